@@ -1,0 +1,22 @@
+# The demo's plan. beacon/by-hand.yaml is what it expects to find.
+version: 1
+name: adopt-beacon
+description: Move the hand-installed beacon to Helm
+vars:
+  logLevel: info
+steps:
+  - id: save
+    backup:
+      resources: ["*.example.test"]
+  - id: adopt
+    needs: [save]
+    timeout: 5m
+    helmAdopt:
+      release: beacon
+      namespace: beacon
+      chart: beacon/chart
+      values:
+        logLevel: "{{ vars.logLevel }}"
+  - id: nothing-lost
+    needs: [adopt]
+    verifyBackup: {backup: save}

@@ -1,0 +1,111 @@
+//! Changes as data. Steps make them, the preview shows them, and only the engine performs them.
+//!
+//! Whatever the action, its consequences are a list of [`Effect`]s. Showing, approving,
+//! journalling, recognising after a crash and undoing all work on effects alone.
+
+mod effect;
+mod perform;
+mod reversibility;
+pub mod settle;
+
+use serde_json::json;
+
+use crate::backup::{Save, Subject};
+use crate::helm::{Install, Installation, Release};
+use crate::k8s::{Method, Request};
+use crate::object::ownership::Ownership;
+use crate::object::{FieldPath, Object, ObjectRef};
+
+pub use effect::{CREATED_BY, Effect, Verb};
+pub use perform::{Performed, Performer};
+pub use reversibility::{Reversibility, lost_by_deleting};
+
+#[derive(Clone)]
+pub enum Action {
+    /// Creates, updates or deletes one object.
+    Write(Request),
+    Install(Box<Install>),
+    /// Writes a file in the state directory, and nothing in the cluster.
+    Save(Save),
+}
+
+#[derive(Clone)]
+pub struct Change {
+    pub action: Action,
+    /// The first is the action's own. The others happen only if that one does.
+    pub effects: Vec<Effect>,
+    pub reversibility: Reversibility,
+    /// Why the server could not confirm the effects in advance, if it could not.
+    pub unverified: Option<String>,
+}
+
+impl Change {
+    pub fn new(action: Action, effects: Vec<Effect>) -> Self {
+        let reversibility =
+            effects.iter().map(Effect::reversibility).min().unwrap_or(Reversibility::Reversible);
+        Self { action, effects, reversibility, unverified: None }
+    }
+
+    /// Rewrites who owns an object's fields, and nothing else. `None` if it is so already.
+    pub fn ownership(
+        target: &ObjectRef,
+        current: &Object,
+        wanted: &Ownership,
+        manager: &str,
+    ) -> Option<Self> {
+        if Ownership::of(current) == *wanted {
+            return None;
+        }
+        let entries = wanted.to_value();
+        let body = json!({"metadata": {"managedFields": entries}});
+        let after = current.with(&FieldPath::of(["metadata", "managedFields"]), Some(entries));
+        let effect = Effect::new(target, Some(current.clone()), Some(after), manager);
+        Some(Self::new(
+            Action::Write(Request::new(Method::Merge, target, body, manager)),
+            vec![effect],
+        ))
+    }
+
+    pub fn part_of(mut self, release: &Release) -> Self {
+        for effect in &mut self.effects {
+            effect.release = Some(release.clone());
+        }
+        self
+    }
+
+    pub fn touches_cluster(&self) -> bool {
+        !self.effects.is_empty()
+    }
+
+    /// One line for progress and for the journal.
+    pub fn title(&self) -> String {
+        match &self.action {
+            Action::Write(request) => {
+                let verb = match self.effects.first() {
+                    _ if request.method == Method::Status => "set the status of",
+                    Some(effect) if effect.only_moves_ownership() => "set the field owners of",
+                    Some(effect) => effect.verb().name(),
+                    None => "write",
+                };
+                format!("{verb} {}", request.target)
+            }
+            Action::Install(install) => {
+                let Installation { release, chart, .. } = &install.what;
+                format!("install {release} from chart {} {}", chart.name, chart.version)
+            }
+            Action::Save(Save { subject: Subject::Definition(target), .. }) => {
+                format!("save {target}")
+            }
+            Action::Save(Save { subject: Subject::Objects(query), .. }) => {
+                let mut title = format!("save {}", query.resource);
+                if let Some(namespace) = &query.namespace {
+                    title += &format!(" in {namespace}");
+                }
+                if let Some(selector) = &query.selector {
+                    title += &format!(" with {selector}");
+                }
+                title
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Finds out what became of a change whose reply never came.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Verb};
+use crate::error::Result;
+use crate::k8s::{self, Api};
+use crate::object::Object;
+
+/// What became of one of a change's effects. One that did not happen has no entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "camelCase")]
+pub enum Fate {
+    Landed {
+        index: usize,
+        after: Option<Object>,
+    },
+    /// Not seen, but the write may still be on its way.
+    InDoubt {
+        index: usize,
+    },
+}
+
+/// Looks in the cluster for the effects that are in doubt, each given with its index.
+pub async fn settle(
+    api: &Api,
+    effects: impl IntoIterator<Item = (usize, &Effect)>,
+    may_still_land: bool,
+) -> Result<Vec<Fate>> {
+    let effects = Vec::from_iter(effects);
+    let live = k8s::each(&effects, |(_, effect)| api.get(&effect.target)).await;
+    let mut fates = Vec::new();
+    let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
+    for ((index, effect), live) in effects.into_iter().zip(live) {
+        let observed = effect.observed(live?.as_ref()).filter(|_| index == 0 || began);
+        began |= observed.is_some();
+        fates.extend(match observed {
+            Some(effect) => Some(Fate::Landed { index, after: effect.after }),
+            // The garbage collector will get to the dependents of what was deleted.
+            None if began && effect.verb() == Verb::Delete => {
+                Some(Fate::Landed { index, after: None })
+            }
+            None => may_still_land.then_some(Fate::InDoubt { index }),
+        });
+    }
+    Ok(fates)
+}

@@ -1,0 +1,255 @@
+//! The commands and their flags. Consent has no environment twin: it is given each time.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+use crate::error::{Error, Result};
+use crate::journal::{RunId, StateDir};
+use crate::k8s::lease;
+use crate::plan::{Overrides, parse_duration};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  error, blocker or wrong usage
+  2  changes are pending (only with --detailed-exitcode)
+  3  paused; run the same command again later
+  4  locked by another run
+  5  the rollback is incomplete";
+
+/// Preview, run, resume and take back migrations of Kubernetes clusters.
+#[derive(Parser)]
+#[command(name = "migrate", version, max_term_width = 100, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a plan and its files, without a cluster
+    Validate(PlanArgs),
+    /// Draw a plan's steps and their order
+    Graph(GraphArgs),
+    /// Show what apply would do, and change nothing
+    Plan(PreviewArgs),
+    /// Preview a plan, ask, and run it; or resume its unfinished run
+    Apply(ApplyArgs),
+    /// Undo a plan's latest run that changed something
+    Rollback(RollbackArgs),
+    /// Show each plan's latest run, or one plan's step by step
+    Status(StatusArgs),
+    /// List all runs, newest first
+    History(StatusArgs),
+    /// Print the JSON Schema of a plan, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// The format of results
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "MIGRATE_OUTPUT",
+        default_value = "text",
+        value_name = "FORMAT",
+        display_order = 90
+    )]
+    pub output: Format,
+    /// Print no colours
+    #[arg(long, global = true, env = "MIGRATE_NO_COLOR", value_parser = FalseyValueParser::new(), display_order = 91)]
+    pub no_color: bool,
+    /// Show every field and retry; twice, every request too
+    #[arg(short, long, global = true, env = "MIGRATE_VERBOSE", action = ArgAction::Count, display_order = 92)]
+    pub verbose: u8,
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    /// The plan file
+    pub plan: PathBuf,
+    #[command(flatten)]
+    pub vars: VarArgs,
+}
+
+#[derive(Args, Default)]
+pub struct VarArgs {
+    /// Set a variable; it takes the type of its default
+    #[arg(long, env = "MIGRATE_VAR", hide_env_values = true, value_name = "NAME=VALUE")]
+    pub var: Vec<String>,
+    /// Set variables from a YAML file
+    #[arg(long, env = "MIGRATE_VAR_FILE", value_name = "FILE")]
+    pub var_file: Vec<PathBuf>,
+}
+
+impl VarArgs {
+    pub fn overrides(&self) -> Result<Overrides> {
+        let split = |pair: &String| {
+            let (name, value) = pair.split_once('=').ok_or_else(|| {
+                Error::new("a --var has no `=`").hint("write it as `--var NAME=VALUE`")
+            })?;
+            Ok((name.to_owned(), value.to_owned()))
+        };
+        Ok(Overrides {
+            files: self.var_file.clone(),
+            values: self.var.iter().map(split).collect::<Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct StateArgs {
+    /// Where the journal and the backups are kept
+    #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR")]
+    pub state_dir: PathBuf,
+}
+
+impl StateArgs {
+    pub fn dir(&self) -> StateDir {
+        StateDir::new(&self.state_dir)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterArgs {
+    /// The kubeconfig, in place of $KUBECONFIG or ~/.kube/config
+    #[arg(long, env = "MIGRATE_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context, in place of the plan's or the current one
+    #[arg(long, env = "MIGRATE_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+    /// The AWS region, for the kubeconfig's credential program
+    #[arg(long, env = "MIGRATE_REGION", value_name = "NAME")]
+    pub region: Option<String>,
+    /// The AWS profile, for the kubeconfig's credential program
+    #[arg(long, env = "MIGRATE_PROFILE", value_name = "NAME")]
+    pub profile: Option<String>,
+    /// The Helm program
+    #[arg(long, env = "MIGRATE_HELM", default_value = "helm", value_name = "PROGRAM")]
+    pub helm: PathBuf,
+    /// The namespace of the Lease that keeps other runs out
+    #[arg(long, env = "MIGRATE_LOCK_NAMESPACE", default_value = lease::DEFAULT_NAMESPACE, value_name = "NAME")]
+    pub lock_namespace: String,
+    /// How long one request may take
+    #[arg(long, env = "MIGRATE_REQUEST_TIMEOUT", default_value = "35s", value_name = "TIME", value_parser = parse_duration)]
+    pub request_timeout: Duration,
+    /// How many steps may run at the same time
+    #[arg(long, env = "MIGRATE_PARALLELISM", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub parallelism: u16,
+}
+
+#[derive(Args)]
+pub struct TargetArgs {
+    /// Only this step and those that it needs
+    #[arg(long, env = "MIGRATE_TARGET", value_name = "STEP")]
+    pub target: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Text,
+    Dot,
+    Mermaid,
+}
+
+#[derive(Args)]
+pub struct GraphArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// How to draw it
+    #[arg(long, default_value = "text")]
+    pub format: GraphFormat,
+}
+
+#[derive(Args)]
+pub struct PreviewArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Exit with 2 if changes are pending
+    #[arg(long, env = "MIGRATE_DETAILED_EXITCODE", value_parser = FalseyValueParser::new())]
+    pub detailed_exitcode: bool,
+    /// Save the preview, for `apply --expect`
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub targets: TargetArgs,
+    #[command(flatten)]
+    pub state: StateArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Do not ask before starting
+    #[arg(short, long, visible_alias = "auto-approve")]
+    pub yes: bool,
+    /// Refuse unless the preview matches this one from `plan --out`
+    #[arg(long, value_name = "FILE")]
+    pub expect: Option<PathBuf>,
+    /// Let this step make changes that cannot be undone
+    #[arg(long, value_name = "STEP")]
+    pub allow_irreversible: Vec<String>,
+    #[command(flatten)]
+    pub targets: TargetArgs,
+    #[command(flatten)]
+    pub state: StateArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub struct RollbackArgs {
+    /// The plan file, or the plan's name
+    pub plan: PathBuf,
+    /// Do not ask before starting
+    #[arg(short, long, visible_alias = "auto-approve")]
+    pub yes: bool,
+    /// Show what would be undone, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Only this step and those that depend on it
+    #[arg(long, value_name = "STEP")]
+    pub step: Option<String>,
+    /// Undo every run back through this one, newest first
+    #[arg(long, value_name = "ID")]
+    pub run: Option<RunId>,
+    /// How long to wait for an object to go or a workload to recover
+    #[arg(long, env = "MIGRATE_TIMEOUT", default_value = "5m", value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub vars: VarArgs,
+    #[command(flatten)]
+    pub state: StateArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// A plan file, or a plan's name
+    pub plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub vars: VarArgs,
+    #[command(flatten)]
+    pub state: StateArgs,
+}

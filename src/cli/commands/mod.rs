@@ -1,0 +1,113 @@
+//! One file for each command, and what they share.
+
+mod apply;
+mod expect;
+mod offline;
+mod plan;
+mod rollback;
+mod status;
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use tokio_util::sync::CancellationToken;
+
+use super::Exit;
+use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
+use super::render::progress::Progress;
+use super::terminal::Terminal;
+use crate::engine::Environment;
+use crate::error::Result;
+use crate::k8s::{ConnectOptions, lease};
+use crate::plan::{ClusterChoice, Identifier, Plan, PlanFile};
+use crate::text::shell_word;
+
+pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
+    match command {
+        Command::Plan(args) => return plan::run(&args, terminal).await,
+        Command::Apply(args) => return apply::run(&args, terminal).await,
+        Command::Rollback(args) => return rollback::run(&args, terminal).await,
+        Command::Validate(args) => offline::validate(&args, terminal)?,
+        Command::Graph(args) => offline::graph(&args, terminal)?,
+        Command::Status(args) => status::status(&args, terminal)?,
+        Command::History(args) => status::history(&args, terminal)?,
+        Command::Schema => terminal.document(&crate::plan::schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "migrate", &mut script);
+            terminal.out(&String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn compile(args: &PlanArgs) -> Result<Plan> {
+    PlanFile::read(&args.plan)?.compile(&args.vars.overrides()?)
+}
+
+/// A plan's name and cluster, from its file or, where that is gone, from its name alone.
+fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> {
+    let is_file = plan.is_file()
+        || plan.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json");
+    if let Some(Identifier(name)) =
+        plan.to_str().and_then(|name| name.parse().ok()).filter(|_| !is_file)
+    {
+        return Ok((name, ClusterChoice::default()));
+    }
+    let file = PlanFile::read(plan).map_err(|error| {
+        error.hint("the plan's name works here too; `migrate status` lists them")
+    })?;
+    file.header(&vars.overrides()?).map(|header| (header.name.0, header.cluster))
+}
+
+fn environment(
+    (cluster, state): (&ClusterArgs, &StateArgs),
+    choice: &ClusterChoice,
+    terminal: &Terminal,
+    stop: CancellationToken,
+) -> Environment {
+    let region = cluster.region.clone().or_else(|| choice.region.clone());
+    let credential_env = [("AWS_REGION", region), ("AWS_PROFILE", cluster.profile.clone())];
+    let progress = Progress::new(terminal);
+    Environment {
+        connect: ConnectOptions {
+            kubeconfig: cluster.kubeconfig.clone(),
+            context: cluster.context.clone().or_else(|| choice.context.clone()),
+            request_timeout: cluster.request_timeout,
+            credential_env: credential_env
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?)))
+                .collect(),
+        },
+        state: state.dir(),
+        helm: cluster.helm.clone(),
+        lock_namespace: cluster.lock_namespace.clone(),
+        parallelism: cluster.parallelism.into(),
+        stop,
+        events: Box::new(move |event| progress.show(&event)),
+    }
+}
+
+/// The words after `migrate VERB` that reach the same plan, state and cluster again. Values of
+/// variables are left out, since they may be secret.
+fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
+    let path = |path: &Path| path.display().to_string();
+    let unless = |value: String, default: &str| (value != default).then_some(value);
+    let flags = [
+        ("--state-dir", unless(path(&state.state_dir), "./state")),
+        ("--kubeconfig", cluster.kubeconfig.as_deref().map(path)),
+        ("--context", cluster.context.clone()),
+        ("--region", cluster.region.clone()),
+        ("--profile", cluster.profile.clone()),
+        ("--helm", unless(path(&cluster.helm), "helm")),
+        ("--lock-namespace", unless(cluster.lock_namespace.clone(), lease::DEFAULT_NAMESPACE)),
+    ];
+    let files = vars.var_file.iter().map(|file| ("--var-file", Some(path(file))));
+    let names = vars
+        .var
+        .iter()
+        .map(|pair| ("--var", pair.split_once('=').map(|(name, _)| format!("{name}=..."))));
+    let flags = flags.into_iter().chain(files).chain(names);
+    let flags = flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", shell_word(&value?))));
+    shell_word(&path(plan)) + &flags.collect::<String>()
+}

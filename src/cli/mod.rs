@@ -1,0 +1,59 @@
+//! The command line: arguments in, text or JSON and an exit code out.
+
+mod args;
+mod commands;
+mod render;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::ErrorKind;
+use args::{Cli, Format};
+use terminal::Terminal;
+
+/// Scripts depend on these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    ChangesPending = 2,
+    Paused = 3,
+    Locked = 4,
+    RollbackIncomplete = 5,
+}
+
+/// Runs `migrate` with this process's arguments and environment.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            message.print().ok();
+            // clap would exit with 2, which here means that changes are pending.
+            return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let terminal = Terminal::new(&cli.output);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let result = match runtime {
+        Err(cause) => Err(crate::error::Error::new(format!("cannot start: {cause}"))),
+        Ok(runtime) => {
+            let result = runtime.block_on(commands::run(cli.command, &terminal));
+            // An unanswered prompt is still blocked on stdin.
+            runtime.shutdown_background();
+            result
+        }
+    };
+    let exit = result.unwrap_or_else(|error| {
+        let exit = if error.kind == ErrorKind::Locked { Exit::Locked } else { Exit::Failed };
+        terminal.err(&render::error::text(&error));
+        if terminal.format == Format::Json {
+            terminal.event(&render::error::json(&error, exit as u8));
+        }
+        exit
+    });
+    ExitCode::from(exit as u8)
+}

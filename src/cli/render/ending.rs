@@ -1,0 +1,125 @@
+//! The last lines of a run: what happened, and the commands for what can be done next.
+
+use serde_json::json;
+
+use super::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
+use super::report::findings;
+use crate::cli::Exit;
+use crate::cli::args::Format;
+use crate::cli::terminal::Terminal;
+use crate::engine::Outcome;
+use crate::journal::{Ending, StepOutcome};
+use crate::text::some_of;
+
+pub fn not_started(terminal: &Terminal) -> Exit {
+    let mut page = Page::default();
+    page.line(0, &[(YELLOW.bold(), "Stopped before anything was changed.")]);
+    conclude(terminal, page, None, Exit::Paused)
+}
+
+pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, undo: &str) -> Exit {
+    let mut page = Page::default();
+    let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
+        page.line(0, &[(GREEN.bold(), "Nothing to do.")]);
+        return conclude(terminal, page, None, Exit::Done);
+    };
+    for (step, result) in &outcome.steps {
+        match result {
+            StepOutcome::Failed(cause) => {
+                let (cause, hint) = cause.split_once("\nhelp: ").unwrap_or((cause, ""));
+                page.blank().labelled(
+                    0,
+                    (RED.bold(), "error: "),
+                    &format!("step `{step}`: {cause}"),
+                );
+                if !hint.is_empty() {
+                    page.labelled(0, (CYAN.bold(), "help: "), hint);
+                }
+            }
+            StepOutcome::Paused(cause) if outcome.needs_consent.contains(step) => {
+                page.blank().labelled(
+                    0,
+                    (YELLOW.bold(), "paused: "),
+                    &format!("step `{step}`: {cause}"),
+                );
+            }
+            _ => {}
+        }
+    }
+    let (style, headline, exit) = match ending {
+        _ if outcome.lost_lease.is_some() && *ending != Ending::Complete => {
+            (RED, "lost its lock", Exit::Locked)
+        }
+        Ending::Complete => (GREEN, "is done", Exit::Done),
+        Ending::Partial => {
+            (GREEN, "has done its targets, and stays open for the other steps", Exit::Done)
+        }
+        Ending::Paused => (YELLOW, "is paused", Exit::Paused),
+        Ending::Failed => (RED, "failed", Exit::Failed),
+    };
+    let untouched =
+        if outcome.changed_something { "" } else { " It changed nothing in the cluster." };
+    page.blank().line(0, &[(style.bold(), &format!("Run {run} {headline}.")), (PLAIN, untouched)]);
+    if !outcome.not_started.is_empty() {
+        page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));
+    }
+    if exit != Exit::Done {
+        page.line(2, &[(PLAIN, "To resume:    "), (BOLD, resume)]);
+    }
+    if outcome.changed_something {
+        page.line(2, &[(PLAIN, "To roll back: "), (BOLD, undo)]);
+    }
+    conclude(terminal, page, Some(outcome), exit)
+}
+
+pub fn of_rollback(
+    terminal: &Terminal,
+    outcome: Option<&Outcome>,
+    again: &str,
+    nothing: &str,
+) -> Exit {
+    let mut page = Page::default();
+    let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
+        page.wrapped(0, nothing);
+        return conclude(terminal, page, None, Exit::Done);
+    };
+    findings(&mut page, 0, &outcome.left);
+    let (style, headline, exit) = match ending {
+        _ if outcome.lost_lease.is_some() && *ending != Ending::Complete => {
+            (RED, "lost its lock", Exit::Locked)
+        }
+        Ending::Complete => (GREEN, "is complete", Exit::Done),
+        Ending::Paused => (YELLOW, "is paused", Exit::Paused),
+        Ending::Partial | Ending::Failed => {
+            (RED, "is incomplete: what is listed above is left", Exit::RollbackIncomplete)
+        }
+    };
+    page.blank().line(0, &[(style.bold(), &format!("The rollback of run {run} {headline}."))]);
+    if let Some(path) = &outcome.saved_copies {
+        page.line(2, &[(PLAIN, "Saved copies: "), (BOLD, &path.display().to_string())]);
+    }
+    if exit != Exit::Done {
+        page.line(2, &[(PLAIN, "To try again: "), (BOLD, again)]);
+    }
+    conclude(terminal, page, Some(outcome), exit)
+}
+
+fn conclude(terminal: &Terminal, page: Page, outcome: Option<&Outcome>, exit: Exit) -> Exit {
+    if terminal.format == Format::Json {
+        terminal.event(&json!({
+            "event": "ended",
+            "exitCode": exit as u8,
+            "run": outcome.map(|outcome| outcome.run),
+            "ending": outcome.map(|outcome| outcome.ending),
+            "notStarted": outcome.map(|outcome| &outcome.not_started),
+            "needsConsent": outcome.map(|outcome| &outcome.needs_consent),
+            "left": outcome.map(|outcome| &outcome.left),
+        }));
+    }
+    match exit {
+        Exit::Done if terminal.format == Format::Text => terminal.out(&page.finish()),
+        Exit::Done => {}
+        _ => terminal.err(&page.finish()),
+    }
+    exit
+}

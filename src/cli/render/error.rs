@@ -1,0 +1,77 @@
+//! Errors, with the line that they are about where there is one.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde_json::{Value, json};
+
+use super::page::{BOLD, CYAN, Page, RED};
+use crate::error::{Error, Excerpt, Span};
+use crate::text::printable;
+
+const MOST_SHOWN: usize = 20;
+
+pub fn text(error: &Error) -> String {
+    let all = [error].into_iter().chain(&error.others);
+    let mut texts: Vec<_> = all.take(MOST_SHOWN).map(one).collect();
+    if error.others.len() >= MOST_SHOWN {
+        texts.push(format!("and {} more\n", error.others.len() + 1 - MOST_SHOWN));
+    }
+    texts.join("\n")
+}
+
+fn one(error: &Error) -> String {
+    let excerpt = error.excerpt.as_deref();
+    if let Some(excerpt) = excerpt.filter(|excerpt| excerpt.source.quotable) {
+        return quoted(error, excerpt);
+    }
+    let mut page = Page::default();
+    page.labelled(0, (RED.bold(), "error: "), &error.message);
+    if let Some(Excerpt { source, span, related }) = excerpt {
+        page.line(2, &[(CYAN, "--> "), (BOLD, &source.locate(span))]);
+        if let Some((span, label)) = related {
+            page.line(
+                2,
+                &[(CYAN, "--> "), (BOLD, &source.locate(span)), (CYAN, &format!(" {label}"))],
+            );
+        }
+    }
+    if let Some(hint) = &error.hint {
+        page.labelled(0, (CYAN.bold(), "help: "), hint);
+    }
+    page.finish()
+}
+
+fn quoted(error: &Error, Excerpt { source, span, related }: &Excerpt) -> String {
+    // A mapping's span is empty and a block's is long. Either way, its first line tells the most.
+    let first_line = |span: &Span| {
+        let start = source.text.floor_char_boundary(span.start);
+        let line_end =
+            source.text[start..].find('\n').map_or(source.text.len(), |length| start + length);
+        start..if span.is_empty() {
+            line_end
+        } else {
+            source.text.floor_char_boundary(span.end).clamp(start, line_end)
+        }
+    };
+    let mut snippet = Snippet::source(&source.text)
+        .path(printable(&source.name))
+        .annotation(AnnotationKind::Primary.span(first_line(span)));
+    if let Some((span, label)) = related {
+        snippet = snippet.annotation(AnnotationKind::Context.span(first_line(span)).label(label));
+    }
+    let group = Group::with_title(Level::ERROR.primary_title(printable(&error.message)))
+        .element(snippet)
+        .elements(error.hint.iter().map(|hint| Level::HELP.message(printable(hint))));
+    Renderer::styled().render(&[group]) + "\n"
+}
+
+pub fn json(error: &Error, exit_code: u8) -> Value {
+    let describe = |error: &Error| {
+        let place = error.excerpt.as_deref().map(|Excerpt { source, span, .. }| {
+            let (line, column) = source.position(span.start);
+            json!({"file": source.name, "line": line, "column": column})
+        });
+        json!({"message": error.message, "hint": error.hint, "place": place})
+    };
+    let errors: Vec<_> = [error].into_iter().chain(&error.others).map(describe).collect();
+    json!({"event": "error", "errors": errors, "exitCode": exit_code})
+}

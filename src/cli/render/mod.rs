@@ -1,0 +1,8 @@
+//! Text for people. All of it goes through a [`page::Page`], which keeps escape codes out.
+
+pub mod ending;
+pub mod error;
+mod fields;
+pub mod page;
+pub mod progress;
+pub mod report;

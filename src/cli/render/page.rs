@@ -1,0 +1,113 @@
+//! Builds styled text. Styles come only from here, and never from the text itself.
+
+use anstyle::{AnsiColor, Style};
+
+use crate::text::printable;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
+
+pub fn outcome_style(status: &str) -> Style {
+    match status {
+        "done" | "rolled back" => GREEN,
+        "failed" | "rollback incomplete" | "not undone" => RED,
+        "skipped" | "not started" => DIM,
+        _ => YELLOW,
+    }
+}
+
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    /// One line, however long, so that it can be searched for and pasted.
+    pub fn line(&mut self, indent: usize, parts: &[(Style, &str)]) -> &mut Self {
+        self.0 += &" ".repeat(indent);
+        for (style, text) in parts.iter().filter(|(_, text)| !text.is_empty()) {
+            self.0 += &format!("{style}{}{style:#}", printable(text).replace('\n', "\\n"));
+        }
+        self.blank()
+    }
+
+    pub fn blank(&mut self) -> &mut Self {
+        self.0.push('\n');
+        self
+    }
+
+    pub fn wrapped(&mut self, indent: usize, prose: &str) -> &mut Self {
+        self.labelled(indent, (PLAIN, ""), prose)
+    }
+
+    /// Prose that hangs from a label. It is wrapped for a terminal, and left whole for a log.
+    pub fn labelled(&mut self, indent: usize, label: (Style, &str), prose: &str) -> &mut Self {
+        let hang = indent + label.1.len();
+        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
+        let width = if is_terminal {
+            textwrap::termwidth().min(110).saturating_sub(hang).max(30)
+        } else {
+            usize::from(u16::MAX)
+        };
+        let options = textwrap::Options::new(width)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        for (index, line) in textwrap::wrap(prose, options).iter().enumerate() {
+            match index {
+                0 => self.line(indent, &[label, (PLAIN, line)]),
+                _ => self.line(hang, &[(PLAIN, line)]),
+            };
+        }
+        self
+    }
+
+    /// Aligned columns, one of which is styled by its content.
+    pub fn table(
+        &mut self,
+        headings: &[&str],
+        rows: impl Iterator<Item = Vec<String>>,
+        styled: (usize, fn(&str) -> Style),
+    ) {
+        let rows: Vec<_> = [headings.iter().map(|heading| (*heading).to_owned()).collect()]
+            .into_iter()
+            .chain(rows)
+            .collect();
+        let width = |column: usize| {
+            rows.iter().map(|row: &Vec<String>| textwrap::core::display_width(&row[column])).max()
+        };
+        let widths: Vec<_> = (0..headings.len()).map(|column| width(column).unwrap_or(0)).collect();
+        for (index, row) in rows.iter().enumerate() {
+            let last = row.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
+            let cell = |(column, text): (usize, &String)| {
+                let style = if index == 0 {
+                    BOLD
+                } else if column == styled.0 {
+                    styled.1(text)
+                } else {
+                    PLAIN
+                };
+                let padding = if column < last {
+                    widths[column] + 2 - textwrap::core::display_width(text)
+                } else {
+                    0
+                };
+                (
+                    style,
+                    format!("{}{}", text.lines().next().unwrap_or_default(), " ".repeat(padding)),
+                )
+            };
+            let cells: Vec<_> = row.iter().enumerate().map(cell).collect();
+            self.line(
+                0,
+                &cells.iter().map(|(style, text)| (*style, text.as_str())).collect::<Vec<_>>(),
+            );
+        }
+    }
+
+    pub fn finish(self) -> String {
+        self.0
+    }
+}

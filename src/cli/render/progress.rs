@@ -1,0 +1,117 @@
+//! Events as they happen: a live line for each running step, plain lines, or JSON.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, outcome_style};
+use super::report::findings;
+use crate::cli::args::Format;
+use crate::cli::terminal::Terminal;
+use crate::engine::Event;
+use crate::text::printable;
+
+/// In a log, a step that goes on waiting says so no more often than this.
+const QUIET_FOR: Duration = Duration::from_secs(5);
+
+pub struct Progress {
+    terminal: Terminal,
+    running: RefCell<HashMap<String, Running>>,
+}
+
+struct Running {
+    bar: Option<ProgressBar>,
+    last_wait: Option<(String, Instant)>,
+}
+
+fn spinner(terminal: &Terminal, name: &str) -> Option<ProgressBar> {
+    let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {wide_msg}").ok()?;
+    let bar = terminal
+        .bars
+        .as_ref()?
+        .add(ProgressBar::new_spinner().with_style(style).with_prefix(printable(name)));
+    bar.enable_steady_tick(Duration::from_millis(100));
+    Some(bar)
+}
+
+/// Shows a spinner while `work` goes on.
+pub async fn during<T>(terminal: &Terminal, name: &str, work: impl Future<Output = T>) -> T {
+    let _bar = spinner(terminal, name);
+    work.await
+}
+
+impl Progress {
+    pub fn new(terminal: &Terminal) -> Self {
+        Self { terminal: terminal.clone(), running: RefCell::default() }
+    }
+
+    pub fn show(&self, event: &Event) {
+        let mut page = Page::default();
+        let mut running = self.running.borrow_mut();
+        match event {
+            Event::RunStarted { run, resumed } => {
+                page.blank().line(
+                    0,
+                    &[(
+                        BOLD,
+                        &format!("{} run {run}", if *resumed { "Resuming" } else { "Starting" }),
+                    )],
+                );
+            }
+            Event::StepStarted { step } => {
+                running.insert(
+                    step.clone(),
+                    Running { bar: spinner(&self.terminal, step), last_wait: None },
+                );
+            }
+            Event::Working { step, message } => set_message(&running, step, message),
+            Event::Waiting { step, message } => {
+                set_message(&running, step, message);
+                let Some(Running { bar: None, last_wait }) = running.get_mut(step) else { return };
+                if last_wait
+                    .as_ref()
+                    .is_some_and(|(said, at)| said == message || at.elapsed() < QUIET_FOR)
+                {
+                    return;
+                }
+                *last_wait = Some((message.clone(), Instant::now()));
+                page.line(0, &[(DIM, &format!("{step}: ")), (PLAIN, message)]);
+            }
+            Event::Changed { step, change }
+                if self.terminal.bars.is_none() || self.terminal.verbose =>
+            {
+                page.line(0, &[(DIM, &format!("{step}: ")), (PLAIN, change)]);
+            }
+            Event::Changed { step, change } => set_message(&running, step, change),
+            Event::Finding { finding, .. } => findings(&mut page, 0, std::slice::from_ref(finding)),
+            Event::Notice { message } => {
+                page.labelled(0, (YELLOW, "note: "), message);
+            }
+            Event::StepEnded { step, outcome, seconds } => {
+                running.remove(step);
+                let (status, message) = outcome.parts();
+                // Why a step failed is said once, at the end, where it is looked for.
+                let message =
+                    if outcome.satisfies_needs() { format!(": {message}") } else { String::new() };
+                let (status, time) = (
+                    (outcome_style(status), &*format!("{status:7} ")),
+                    format!(" ({seconds:.1}s)"),
+                );
+                page.line(0, &[status, (BOLD, step), (PLAIN, &message), (DIM, &time)]);
+            }
+        }
+        match (self.terminal.format, event) {
+            (Format::Json, Event::Working { .. }) => {}
+            (Format::Json, _) => self.terminal.event(event),
+            (Format::Text, _) => self.terminal.err(&page.finish()),
+        }
+    }
+}
+
+fn set_message(running: &HashMap<String, Running>, step: &str, message: &str) {
+    if let Some(bar) = running.get(step).and_then(|running| running.bar.as_ref()) {
+        bar.set_message(printable(message).replace('\n', " "));
+    }
+}

@@ -1,0 +1,191 @@
+//! A preview: each step's work and findings, then one line that sums it up.
+
+use std::collections::HashSet;
+
+use super::fields;
+use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
+use crate::change::Reversibility;
+use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
+use crate::finding::{Finding, Severity};
+use crate::text::{count, some_of};
+
+pub fn text(report: &Report, verbose: bool) -> String {
+    let mut page = Page::default();
+    let is_rollback = !report.rolls_back.is_empty();
+    let title = match is_rollback {
+        true => format!("Rollback of {}, run {}", report.plan, some_of(&report.rolls_back, 10)),
+        false => format!("Plan {}", report.plan),
+    };
+    let server = format!(" ({})", report.cluster.server);
+    page.line(
+        0,
+        &[(BOLD, &title), (PLAIN, " on "), (BOLD, &report.cluster.context), (DIM, &server)],
+    );
+    if let Some(description) = &report.description {
+        page.wrapped(0, description.trim());
+    }
+    if let Some(run) = report.resumes {
+        page.line(0, &[(YELLOW, &format!("This resumes run {run}, which is unfinished."))]);
+    }
+    findings(&mut page, 0, &report.findings);
+    for each in &report.steps {
+        step(page.blank(), each, verbose, is_rollback);
+    }
+    summary(page.blank(), &report.summary);
+    page.finish()
+}
+
+fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
+    let after = if step.needs.is_empty() {
+        String::new()
+    } else {
+        format!(", after {}", some_of(&step.needs, 4))
+    };
+    page.line(0, &[(BOLD, &step.id), (DIM, &format!(" ({}{after})", step.kind))]);
+    if let Some(summary) = &step.summary {
+        page.line(2, &[(DIM, if step.skipped { "skipped: " } else { "= " }), (DIM, summary)]);
+    }
+    let is_bookkeeping =
+        |action: &&ActionReport| action.kind == ActionKind::Bookkeeping && !verbose;
+    let objects = step.actions.iter().filter(is_bookkeeping).flat_map(|action| &action.objects);
+    let bookkeeping = objects.map(|object| &object.object).collect::<HashSet<_>>().len();
+    let mut bookkeeping = (bookkeeping > 0)
+        .then(|| format!("set the field owners of {}", count(bookkeeping, "object")));
+    for each in &step.actions {
+        if !is_bookkeeping(&each) {
+            action(page, each, verbose);
+        } else if let Some(line) = bookkeeping.take_if(|_| !is_rollback) {
+            page.line(2, &[(CYAN, "> "), (PLAIN, &line)]);
+        }
+    }
+    if let Some(line) = bookkeeping {
+        page.line(2, &[(CYAN, "> "), (PLAIN, &line)]);
+    }
+    let writes = step.actions.iter().filter(|action| !action.objects.is_empty());
+    let mut costs: Vec<_> = writes.map(|action| &action.undo).filter(|_| !is_rollback).collect();
+    costs.sort();
+    costs.dedup();
+    for (index, cost) in costs.into_iter().enumerate() {
+        match cost {
+            Reversibility::Irreversible(loss) => {
+                page.labelled(2, (RED.bold(), "undo: irreversible: "), loss)
+            }
+            Reversibility::Compensable(cost) => {
+                page.labelled(2, (YELLOW, "undo: compensable: "), cost)
+            }
+            Reversibility::Reversible if index == 0 => page.line(2, &[(DIM, "undo: reversible")]),
+            Reversibility::Reversible => page,
+        };
+    }
+    findings(page, 2, &step.findings);
+}
+
+fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
+    let has_title = action.kind != ActionKind::Write;
+    if has_title {
+        page.line(2, &[(CYAN, "> "), (PLAIN, &action.title)]);
+    }
+    for (index, object) in
+        action.objects.iter().enumerate().filter(|_| action.kind != ActionKind::Bookkeeping)
+    {
+        // After a write's first object come those that go with it.
+        fields::object(page, if has_title || index > 0 { 4 } else { 2 }, object, verbose);
+    }
+    if let Some(reason) = &action.unverified {
+        page.line(6, &[(DIM, &format!("not fully verified: {reason}"))]);
+    }
+}
+
+/// Findings that differ only in subject and cause share one heading and one remedy.
+pub fn findings(page: &mut Page, indent: usize, findings: &[Finding]) {
+    let kind = |finding: &Finding| {
+        (finding.severity, finding.code, finding.accepted, finding.remedy.clone())
+    };
+    let mut sorted: Vec<_> = findings.iter().collect();
+    sorted.sort_by_key(|finding| kind(finding));
+    for group in sorted.chunk_by(|a, b| kind(a) == kind(b)) {
+        let Finding { severity, code, accepted, remedy, .. } = group[0];
+        let (style, label) = match severity {
+            Severity::Blocker => (RED, "blocker"),
+            Severity::Deferred => (CYAN, "deferred"),
+            Severity::Warning if *accepted => (YELLOW, "accepted"),
+            Severity::Warning => (YELLOW, "warning"),
+        };
+        page.blank().line(indent, &[(style.bold(), &format!("{label}[{code}]"))]);
+        for finding in group {
+            page.line(indent + 2, &[(BOLD, &finding.subject)]).wrapped(indent + 4, &finding.cause);
+        }
+        if *severity == Severity::Deferred {
+            page.wrapped(
+                indent + 2,
+                "An earlier step may cure this. It is checked again before this step writes.",
+            );
+        } else if !accepted {
+            page.labelled(indent + 2, (CYAN, "help: "), remedy);
+        }
+        let quote = |finding: &&Finding| {
+            finding.accept.as_deref().map(|entry| serde_json::json!(entry).to_string())
+        };
+        match group.iter().filter_map(quote).collect::<Vec<_>>().as_slice() {
+            [] => {}
+            [entry] => {
+                page.line(
+                    indent + 2,
+                    &[(CYAN, "or add: "), (PLAIN, &format!("accept: [{entry}]"))],
+                );
+            }
+            entries => {
+                page.line(indent + 2, &[(CYAN, "or add: "), (PLAIN, "accept:")]);
+                for entry in entries {
+                    page.line(indent + 4, &[(PLAIN, "- "), (PLAIN, entry)]);
+                }
+            }
+        }
+    }
+}
+
+fn summary(page: &mut Page, summary: &Summary) {
+    let Summary {
+        create,
+        update,
+        delete,
+        restarts,
+        irreversible,
+        blockers,
+        deferred,
+        warnings,
+        changes_pending,
+    } = *summary;
+    let mut parts = vec![match changes_pending {
+        true => format!("{create} to create, {update} to update, {delete} to delete"),
+        false if blockers > 0 => "nothing can be changed yet".to_owned(),
+        false => "no changes".to_owned(),
+    }];
+    if changes_pending {
+        parts.push(if restarts == 0 {
+            "no restarts".to_owned()
+        } else {
+            format!("{} to restart", count(restarts, "workload"))
+        });
+    }
+    let counts = [
+        (irreversible, "irreversible change"),
+        (blockers, "blocker"),
+        (deferred, "deferred check"),
+        (warnings, "warning"),
+    ];
+    parts.extend(
+        counts
+            .into_iter()
+            .filter(|(number, _)| *number > 0)
+            .map(|(number, noun)| count(number, noun)),
+    );
+    let style = if blockers > 0 {
+        RED
+    } else if changes_pending {
+        YELLOW
+    } else {
+        GREEN
+    };
+    page.line(0, &[(style.bold(), "Summary: "), (BOLD, &format!("{}.", parts.join("; ")))]);
+}

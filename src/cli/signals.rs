@@ -1,0 +1,32 @@
+//! The first Ctrl-C or SIGTERM asks for a pause. The second ends the process.
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::Exit;
+use super::terminal::Terminal;
+use crate::error::{Error, Result};
+
+/// The token is cancelled by the first signal.
+pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
+    let listen = |kind| {
+        signal(kind).map_err(|cause| Error::new(format!("cannot listen for signals: {cause}")))
+    };
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let (requested, terminal) = (stop.clone(), terminal.clone());
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            if requested.is_cancelled() {
+                // This is no worse than a crash, which the journal is made for.
+                terminal.err("\nStopped at once. Run the same command again to carry on.\n");
+                std::process::exit(Exit::Paused as i32);
+            }
+            terminal.err("\nPausing at the next checkpoint. Press Ctrl-C again to stop at once.\n");
+            requested.cancel();
+        }
+    });
+    Ok(stop)
+}

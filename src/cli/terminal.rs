@@ -1,0 +1,107 @@
+//! The two streams: results on stdout, and progress, questions and errors on stderr.
+
+use std::io::{IsTerminal, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use indicatif::MultiProgress;
+use serde::Serialize;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use super::args::{Format, OutputArgs};
+use crate::engine::report::FORMAT_VERSION;
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub struct Terminal {
+    pub format: Format,
+    pub verbose: bool,
+    /// The live lines, if stderr is a terminal that can show them.
+    pub bars: Option<MultiProgress>,
+}
+
+impl Terminal {
+    pub fn new(args: &OutputArgs) -> Self {
+        if args.no_color {
+            ColorChoice::Never.write_global();
+        }
+        let bars = Some(MultiProgress::new())
+            .filter(|bars| !bars.is_hidden() && args.output == Format::Text);
+        let terminal = Self { format: args.output, verbose: args.verbose > 0, bars };
+        // Only our own lines: those of the client library can hold whole objects.
+        let level = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG]
+            [usize::from(args.verbose.min(2))];
+        let log = terminal.clone();
+        let lines = tracing_subscriber::fmt::layer()
+            .without_time()
+            .with_target(false)
+            .with_writer(move || log.clone());
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(Targets::new().with_target("eks_migrate", level))
+            .try_init()
+            .ok();
+        terminal
+    }
+
+    /// A closed pipe is no reason to abandon a run, so write errors are dropped.
+    pub fn out(&self, text: &str) {
+        self.between_bars(|| AutoStream::auto(std::io::stdout()).write_all(text.as_bytes()).ok());
+    }
+
+    pub fn err(&self, text: &str) {
+        if !text.is_empty() {
+            self.between_bars(|| {
+                AutoStream::auto(std::io::stderr()).write_all(text.as_bytes()).ok()
+            });
+        }
+    }
+
+    fn between_bars<T>(&self, print: impl FnOnce() -> T) {
+        match &self.bars {
+            Some(bars) => bars.suspend(print),
+            None => print(),
+        };
+    }
+
+    /// One JSON document.
+    pub fn document(&self, value: &impl Serialize) {
+        writeln!(std::io::stdout(), "{:#}", serde_json::json!(value)).ok();
+    }
+
+    /// One line of a JSON stream.
+    pub fn event(&self, event: &impl Serialize) {
+        let mut line =
+            serde_json::json!({"formatVersion": FORMAT_VERSION, "time": jiff::Timestamp::now()});
+        json_patch::merge(&mut line, &serde_json::json!(event));
+        writeln!(std::io::stdout(), "{line}").ok();
+    }
+
+    /// Asks for the word `yes`. With no one there to answer, it refuses at once.
+    pub async fn confirm(&self, question: &str) -> Result<()> {
+        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+            return Err(Error::new(
+                "there is no terminal to ask for approval on; nothing was changed",
+            )
+            .hint("pass --yes to go ahead"));
+        }
+        self.err(&format!("\n{} Type yes to go ahead: ", crate::text::printable(question)));
+        let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
+        match answer {
+            Ok(Some(Ok(answer))) if answer.trim().eq_ignore_ascii_case("yes") => Ok(()),
+            _ => Err(Error::new("not approved; nothing was changed")),
+        }
+    }
+}
+
+/// Lets log lines pass between the live ones.
+impl Write for Terminal {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        self.err(&crate::text::printable(&String::from_utf8_lossy(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Runs a previewed plan under both locks, and records how it ended.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use super::execution::Execution;
+use super::preview::Preview;
+use super::schedule::walk;
+use super::session::operator;
+use super::writing::Writing;
+use super::{Event, Outcome, Runner};
+use crate::error::Result;
+use crate::journal::{Ending, Record, StateLock, StepNode, StepOutcome};
+use crate::plan::{PlanStep, names_step};
+
+pub struct Options {
+    /// The steps that may make irreversible changes.
+    pub allow_irreversible: Vec<String>,
+}
+
+impl Options {
+    pub fn consents_to(&self, step: &str) -> bool {
+        self.allow_irreversible.iter().any(|name| names_step(name, step))
+    }
+}
+
+impl Runner<'_> {
+    /// `None` if there was nothing to do, in which case no run is recorded.
+    pub async fn apply(
+        &self,
+        preview: &Preview,
+        lock: &StateLock,
+        options: &Options,
+    ) -> Result<Option<Outcome>> {
+        let session = self.session;
+        if !self.resumes
+            && preview.steps.iter().all(|step| step.work.is_empty() && !step.is_deferred())
+        {
+            return Writing::tidy(session, lock).await.map(|()| None);
+        }
+        let writing =
+            Writing::begin(session, lock, Some((&self.shared.run, !self.resumes))).await?;
+        self.enrol();
+        let outcome = self.run(&writing, preview, options).await;
+        writing.end().await;
+        outcome.map(Some)
+    }
+
+    async fn run(
+        &self,
+        writing: &Writing<'_>,
+        preview: &Preview,
+        options: &Options,
+    ) -> Result<Outcome> {
+        let (session, run, steps) = (self.session, self.shared.run.id, &self.plan.steps);
+        let node = |step: &PlanStep| StepNode {
+            id: step.id.clone(),
+            kind: step.kind.to_owned(),
+            needs: step.needs.iter().map(|&need| steps[need].id.clone()).collect(),
+        };
+        writing
+            .record(
+                run,
+                Record::ApplyBegan { steps: steps.iter().map(node).collect(), by: operator() },
+            )
+            .await?;
+        session.emit(Event::RunStarted { run, resumed: self.resumes });
+
+        let outcome = RefCell::new(Outcome::new(run, Ending::Complete));
+        walk(self.plan, &self.selected, session.env.parallelism, &writing.halt, async |position| {
+            let Ok(at) = preview.steps.binary_search_by_key(&position, |step| step.position) else {
+                return false;
+            };
+            let execution =
+                Execution { runner: self, writing, preview: &preview.steps[at], options };
+            let (result, needs_consent) = execution.run().await;
+            let (mut outcome, id) = (outcome.borrow_mut(), &steps[position].id);
+            outcome.needs_consent.extend(needs_consent.then(|| id.clone()));
+            outcome.steps.push((id.clone(), result.clone()));
+            result.satisfies_needs()
+        })
+        .await;
+
+        let mut outcome = outcome.into_inner();
+        let ended: HashSet<_> = outcome.steps.iter().map(|(id, _)| id).collect();
+        outcome.not_started = self
+            .selected
+            .ones()
+            .map(|at| &steps[at].id)
+            .filter(|id| !ended.contains(id))
+            .cloned()
+            .collect();
+        let results = || outcome.steps.iter().map(|(_, result)| result);
+        outcome.ending = if results().any(|result| matches!(result, StepOutcome::Failed(_))) {
+            Ending::Failed
+        } else if !outcome.not_started.is_empty() || !results().all(StepOutcome::satisfies_needs) {
+            Ending::Paused
+        } else if self.resumes && !self.selected.is_full() {
+            // The steps outside the targets may be half done.
+            Ending::Partial
+        } else {
+            Ending::Complete
+        };
+        writing.record(run, Record::ApplyEnded(outcome.ending)).await?;
+        outcome.changed_something =
+            session.history.borrow().run(run).is_some_and(|run| run.changed_something());
+        outcome.lost_lease = writing.lost_lease();
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,45 @@
+//! One stream of progress, which bars, plain lines and JSON all render.
+
+use serde::Serialize;
+
+use crate::finding::Finding;
+use crate::journal::{RunId, StepOutcome};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Event {
+    RunStarted {
+        run: RunId,
+        resumed: bool,
+    },
+    StepStarted {
+        step: String,
+    },
+    /// What a step is doing this moment.
+    Working {
+        step: String,
+        message: String,
+    },
+    Waiting {
+        step: String,
+        message: String,
+    },
+    Changed {
+        step: String,
+        change: String,
+    },
+    Finding {
+        step: String,
+        finding: Finding,
+    },
+    /// Something about the run as a whole, or a step's failed attempt.
+    Notice {
+        message: String,
+    },
+    StepEnded {
+        step: String,
+        #[serde(flatten)]
+        outcome: StepOutcome,
+        seconds: f64,
+    },
+}

@@ -1,0 +1,245 @@
+//! Runs one step: ask, journal, write, wait, and ask again.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::approval::Approval;
+use super::preview::StepPreview;
+use super::runner::STALE_RETRIES;
+use super::writing::{Place, Waited, Writing};
+use super::{Event, Options, Runner};
+use crate::change::{Change, Reversibility};
+use crate::error::{Error, ErrorKind, Result};
+use crate::finding::Finding;
+use crate::journal::{Record, StepOutcome};
+use crate::k8s::MAX_IN_FLIGHT;
+use crate::plan::{Body, PlanStep};
+use crate::steps::Step;
+use crate::text;
+
+const LAST_LOOK: Duration = Duration::from_secs(30);
+
+/// Why a step stopped short of its end.
+enum Stop {
+    Halted,
+    NeedsConsent(String),
+    Blocked(Vec<Finding>),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// One step, being run.
+pub(super) struct Execution<'a> {
+    pub runner: &'a Runner<'a>,
+    pub writing: &'a Writing<'a>,
+    pub preview: &'a StepPreview,
+    pub options: &'a Options,
+}
+
+impl Execution<'_> {
+    fn planned(&self) -> &PlanStep {
+        &self.runner.plan.steps[self.preview.position]
+    }
+
+    fn emit(&self, event: impl FnOnce(String) -> Event) {
+        self.runner.session.emit(event(self.planned().id.clone()));
+    }
+
+    /// How it ended, and whether that was for want of consent.
+    pub async fn run(&self) -> (StepOutcome, bool) {
+        let (planned, run, started) = (self.planned(), self.runner.shared.run.id, Instant::now());
+        self.emit(|step| Event::StepStarted { step });
+        let result = async {
+            self.writing.record(run, Record::StepBegan { step: planned.id.clone() }).await?;
+            match &planned.body {
+                Body::Skipped(reason) => Ok(StepOutcome::Skipped((*reason).to_owned())),
+                Body::Run(step) => self.with_retries(step.as_ref()).await.map(StepOutcome::Done),
+            }
+        };
+        let result = result.await;
+        let needs_consent = matches!(result, Err(Stop::NeedsConsent(_)));
+        let mut outcome = result.unwrap_or_else(|stop| self.describe(stop));
+        let (step, fingerprint) = (planned.id.clone(), planned.fingerprint.clone());
+        if let Err(error) = self
+            .writing
+            .record(run, Record::StepEnded { step, fingerprint, outcome: outcome.clone() })
+            .await
+        {
+            outcome = self.describe(error.into());
+        }
+        self.emit(|step| Event::StepEnded {
+            step,
+            outcome: outcome.clone(),
+            seconds: started.elapsed().as_secs_f64(),
+        });
+        (outcome, needs_consent)
+    }
+
+    /// A failure halts the other steps. A pause for consent holds back only this one's dependents.
+    fn describe(&self, stop: Stop) -> StepOutcome {
+        let message = match stop {
+            Stop::Halted => return StepOutcome::Paused("stopped at a checkpoint".to_owned()),
+            Stop::NeedsConsent(loss) => {
+                return StepOutcome::Paused(format!("its next change is irreversible: {loss}"));
+            }
+            Stop::Failed(error) => error
+                .hint
+                .iter()
+                .fold(error.to_string(), |message, hint| format!("{message}\nhelp: {hint}")),
+            Stop::Blocked(blockers) => {
+                let message = format!(
+                    "blocked by {}",
+                    text::some_of(
+                        blockers.iter().map(|b| format!("{} on {}", b.code, b.subject)),
+                        3
+                    )
+                );
+                blockers
+                    .into_iter()
+                    .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
+                message
+            }
+        };
+        self.writing.halt.cancel();
+        StepOutcome::Failed(message)
+    }
+
+    async fn with_retries(&self, step: &dyn Step) -> Result<String, Stop> {
+        let planned = self.planned();
+        let backoff = ExponentialBuilder::new()
+            .with_max_delay(Duration::from_secs(60))
+            .with_max_times(planned.retries as usize);
+        let mut pauses = backoff.build();
+        let mut approval = Approval::of(self.preview);
+        loop {
+            let result = self.converge(step, &mut approval).await;
+            let (Err(Stop::Failed(error)), Some(pause)) = (&result, pauses.next()) else {
+                return result;
+            };
+            let message =
+                format!("{}: {error}; trying again in {}", planned.id, text::duration(pause));
+            self.runner.session.emit(Event::Notice { message });
+            if self.writing.halt.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                return result;
+            }
+            let history = self.runner.session.history.borrow();
+            let made = history
+                .run(self.runner.shared.run.id)
+                .into_iter()
+                .flat_map(|run| run.effects_of(&planned.id));
+            approval.retry(made.map(|(_, effect)| effect.clone()));
+        }
+    }
+
+    async fn converge(&self, step: &dyn Step, approval: &mut Approval) -> Result<String, Stop> {
+        let (planned, position) = (self.planned(), self.preview.position);
+        let deadline = Instant::now() + planned.timeout;
+        let view = self.runner.view(position, step);
+        let mut stale_retries = STALE_RETRIES;
+        loop {
+            self.emit(|step| Event::Working { step, message: "checking".to_owned() });
+            // One last look is allowed, so that work which ended just in time counts.
+            let asking = timeout_at(
+                deadline.max(Instant::now() + LAST_LOOK),
+                self.runner.ask(position, step, &view),
+            );
+            let decision = self
+                .writing
+                .halt
+                .run_until_cancelled(asking)
+                .await
+                .ok_or(Stop::Halted)?
+                .map_err(|_| self.timed_out())??;
+            let (blockers, warnings): (Vec<_>, Vec<_>) =
+                decision.findings.into_iter().partition(Finding::blocks);
+            if !blockers.is_empty() {
+                return Err(Stop::Blocked(blockers));
+            }
+            if self.preview.is_deferred() {
+                warnings
+                    .into_iter()
+                    .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
+            }
+            if !decision.changes.is_empty() {
+                approval.check(&decision.changes)?;
+                match self.perform_all(&decision.changes, approval, deadline).await {
+                    Err(Stop::Failed(error))
+                        if error.kind == ErrorKind::Stale && stale_retries > 0 =>
+                    {
+                        stale_retries -= 1
+                    }
+                    performed => performed?,
+                }
+            } else if decision.waits.is_empty() {
+                return Ok(decision.summary);
+            } else if let Waited::Halted =
+                self.writing.wait(&planned.id, &view, decision.waits, deadline).await?
+            {
+                return Err(Stop::Halted);
+            }
+        }
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::new(format!("timed out after {}", text::duration(self.planned().timeout)))
+            .hint("raise the step's `timeout`")
+    }
+
+    /// Between two changes is a checkpoint. Those in flight are always seen through.
+    async fn perform_all(
+        &self,
+        changes: &[Change],
+        approval: &mut Approval,
+        deadline: Instant,
+    ) -> Result<(), Stop> {
+        let step = self.planned().id.as_str();
+        let worst = changes.iter().map(|change| &change.reversibility).min();
+        if let Some(Reversibility::Irreversible(loss)) =
+            worst.filter(|_| !self.options.consents_to(step))
+        {
+            return Err(Stop::NeedsConsent(loss.clone()));
+        }
+        let batch = uuid::Uuid::new_v4().to_string();
+        let place = Place { run: &self.runner.shared.run, step, batch, undoing: false, deadline };
+        let (stop, approval) = (RefCell::new(None), RefCell::new(approval));
+        let perform = async |(index, change): (usize, &Change)| {
+            let result = if self.writing.halt.is_cancelled() {
+                Err(Stop::Halted)
+            } else if Instant::now() >= deadline {
+                Err(self.timed_out().into())
+            } else if stop.borrow().is_some() {
+                return;
+            } else {
+                let position = if changes.len() > 1 {
+                    format!(" ({} of {})", index + 1, changes.len())
+                } else {
+                    String::new()
+                };
+                self.emit(|step| Event::Working { step, message: change.title() + &position });
+                let effects = self.writing.perform(change, &place).await;
+                effects
+                    .and_then(|effects| approval.borrow_mut().performed(change, &effects))
+                    .map_err(Stop::from)
+            };
+            // A real failure is worth more to the operator than a pause or a lost race.
+            let is_failure =
+                |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);
+            if result.is_err() && !stop.borrow().as_ref().is_some_and(is_failure) {
+                stop.replace(result.err());
+            }
+        };
+        futures::stream::iter(changes.iter().enumerate())
+            .for_each_concurrent(MAX_IN_FLIGHT, |change| perform(change))
+            .await;
+        stop.take().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,60 @@
+//! Previews, runs and takes back plans. It never prints: all that it has to say is an [`Event`] or
+//! a [`Report`].
+
+mod apply;
+mod approval;
+mod conflicts;
+mod event;
+mod execution;
+mod hazards;
+mod preview;
+pub mod report;
+mod rollback;
+mod runner;
+mod schedule;
+mod session;
+mod writing;
+
+pub use apply::Options;
+pub use event::Event;
+pub use report::Report;
+pub use rollback::{Rollback, RollbackScope};
+pub use runner::Runner;
+pub use session::{Environment, Session};
+
+use crate::finding::Finding;
+use crate::journal::{Ending, RunId, StepOutcome};
+
+/// How an `apply` or a `rollback` came out.
+pub struct Outcome {
+    pub run: RunId,
+    pub ending: Ending,
+    /// The steps that ended, in the order in which they did.
+    pub steps: Vec<(String, StepOutcome)>,
+    pub not_started: Vec<String>,
+    /// Steps that paused for `--allow-irreversible`.
+    pub needs_consent: Vec<String>,
+    /// What a rollback had to leave, and the file that holds the earlier state of it.
+    pub left: Vec<Finding>,
+    pub saved_copies: Option<std::path::PathBuf>,
+    /// Whether the run has anything for a rollback to undo.
+    pub changed_something: bool,
+    /// Why the run had to stop, if the Lease went to someone else.
+    pub lost_lease: Option<String>,
+}
+
+impl Outcome {
+    fn new(run: RunId, ending: Ending) -> Self {
+        Self {
+            run,
+            ending,
+            steps: Vec::new(),
+            not_started: Vec::new(),
+            needs_consent: Vec::new(),
+            left: Vec::new(),
+            saved_copies: None,
+            changed_something: false,
+            lost_lease: None,
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs the whole plan against a forecast instead of the cluster.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use super::Runner;
+use super::schedule::walk;
+use crate::change::{Action, Change, Effect, Verb};
+use crate::error::{Error, Result};
+use crate::finding::{Code, Finding, Severity};
+use crate::object::health::Progress;
+use crate::object::{FieldPath, ObjectRef};
+use crate::plan::Body;
+use crate::steps::Step;
+use crate::view::{Forecast, View, Wait};
+
+/// No step has this many phases. One that goes on asking is not converging.
+const MOST_ROUNDS: usize = 25;
+
+pub struct Preview {
+    /// Those about the run as a whole.
+    pub(super) findings: Vec<Finding>,
+    pub(super) steps: Vec<StepPreview>,
+}
+
+#[derive(Default)]
+pub(super) struct StepPreview {
+    pub position: usize,
+    pub work: Vec<Work>,
+    pub findings: Vec<Finding>,
+    pub claims: Vec<(ObjectRef, FieldPath)>,
+    pub summary: String,
+}
+
+pub(super) enum Work {
+    Change(Box<Change>),
+    Wait(Wait),
+}
+
+impl StepPreview {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.work
+            .iter()
+            .filter_map(|work| if let Work::Change(change) = work { Some(&**change) } else { None })
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.changes().flat_map(|change| &change.effects)
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Deferred)
+    }
+
+    /// Whether controllers may make objects, unforeseen, before this step ends.
+    fn awaits_controllers(&self) -> bool {
+        let starts_pods = |effect: &Effect| {
+            effect.restarts_pods()
+                || (effect.verb() == Verb::Create && effect.target.resource.is_workload())
+        };
+        let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_)));
+        self.is_deferred()
+            || (waits && (self.effects().next().is_none() || self.effects().any(starts_pods)))
+    }
+}
+
+impl Runner<'_> {
+    pub async fn preview(&self) -> Result<Preview> {
+        let env = &self.session.env;
+        let mut findings = self.session.state_findings();
+        findings.extend(self.plan.header.cluster.eks.as_ref().map(|name| {
+            let cause = "no step of this plan calls AWS, so the name is not compared with the cluster that the kubeconfig reaches";
+            Finding::new(Code::ClusterEksUnchecked, name, cause, "pin the cluster with `cluster.context`")
+        }));
+        findings.iter_mut().for_each(|finding| finding.weigh(&self.plan.header.accept));
+        if findings.iter().any(Finding::blocks) {
+            // Against the wrong journal, the steps would only report nonsense.
+            return Ok(Preview { findings, steps: Vec::new() });
+        }
+
+        let forecast = Rc::new(Forecast::default());
+        let done = RefCell::new(BTreeMap::new());
+        let errors = RefCell::new(Vec::new());
+        walk(self.plan, &self.selected, env.parallelism, &env.stop, async |position| {
+            let planned = &self.plan.steps[position];
+            let previewed = match &planned.body {
+                Body::Skipped(reason) => Ok(StepPreview {
+                    position,
+                    summary: (*reason).to_owned(),
+                    ..StepPreview::default()
+                }),
+                Body::Run(step) => {
+                    let view = self
+                        .view(position, step.as_ref())
+                        .after(&forecast, self.lineage.ancestors(position).clone());
+                    self.preview_step(position, step.as_ref(), view).await
+                }
+            };
+            match previewed {
+                Ok(mut preview) => {
+                    self.defer(&mut preview, &done.borrow());
+                    forecast.add(position, preview.effects());
+                    done.borrow_mut().insert(position, preview);
+                    true
+                }
+                Err(error) => {
+                    errors.borrow_mut().push(Error {
+                        message: format!("step `{}`: {}", planned.id, error.message),
+                        ..error
+                    });
+                    false
+                }
+            }
+        })
+        .await;
+        self.shared.outlooks.take();
+        Error::gather(errors.take())?;
+
+        let mut steps: Vec<_> = done.take().into_values().collect();
+        for (position, mut finding) in self.write_conflicts(&steps) {
+            finding.weigh(&self.plan.steps[position].accept);
+            steps
+                .iter_mut()
+                .filter(|step| step.position == position)
+                .for_each(|step| step.findings.push(finding.clone()));
+        }
+        Ok(Preview { findings, steps })
+    }
+
+    /// Asks, assumes the answer carried out, and asks again, as the run will.
+    async fn preview_step(
+        &self,
+        position: usize,
+        step: &dyn Step,
+        mut view: View,
+    ) -> Result<StepPreview> {
+        let mut preview = StepPreview { position, ..StepPreview::default() };
+        let mut reported = HashSet::new();
+        for _ in 0..MOST_ROUNDS {
+            let mut decision = self.ask(position, step, &view).await?;
+            let finished = !decision.has_work()
+                || decision.changes.iter().any(|change| !change.touches_cluster());
+            if decision.changes.is_empty() {
+                decision.findings.extend(hopeless(&view, &decision.waits).await?);
+                view.assume_met(decision.waits.iter().cloned());
+                preview.work.extend(decision.waits.into_iter().map(Work::Wait));
+            }
+            let saves: Vec<_> = (decision.changes.iter())
+                .filter_map(|change| {
+                    if let Action::Save(save) = &change.action { Some(save.clone()) } else { None }
+                })
+                .collect();
+            if !saves.is_empty() {
+                self.shared
+                    .outlooks
+                    .borrow_mut()
+                    .insert(self.plan.steps[position].id.clone(), (view.actual(), saves));
+            }
+            view.assume(decision.changes.iter().flat_map(|change| &change.effects));
+            preview
+                .work
+                .extend(decision.changes.into_iter().map(|change| Work::Change(Box::new(change))));
+            decision
+                .findings
+                .retain(|finding| reported.insert((finding.code.name(), finding.subject.clone())));
+            preview.findings.append(&mut decision.findings);
+            if finished {
+                return Ok(StepPreview {
+                    claims: decision.claims,
+                    summary: decision.summary,
+                    ..preview
+                });
+            }
+        }
+        Err(Error::new("each of its changes leads to another")
+            .hint("look for a webhook that rewrites these objects"))
+    }
+
+    /// Puts off the blockers that the step's prerequisites may yet cure.
+    fn defer(&self, preview: &mut StepPreview, done: &BTreeMap<usize, StepPreview>) {
+        let earlier =
+            || self.lineage.ancestors(preview.position).ones().filter_map(|step| done.get(&step));
+        for finding in preview.findings.iter_mut().filter(|finding| finding.blocks()) {
+            let may_be_cured = match finding.code {
+                Code::ObjectMissing
+                | Code::KindUnknown
+                | Code::BackupNothingMatches
+                | Code::ObjectTerminating => earlier().any(StepPreview::awaits_controllers),
+                Code::ObjectRefused | Code::WaitHopeless => earlier().any(|step| {
+                    step.awaits_controllers()
+                        || step.effects().any(|effect| !effect.only_moves_ownership())
+                }),
+                _ => false,
+            };
+            if may_be_cured {
+                finding.severity = Severity::Deferred;
+            }
+        }
+    }
+}
+
+/// Waits that cannot end, on objects that the plan does not change first.
+async fn hopeless(view: &View, waits: &[Wait]) -> Result<Vec<Finding>> {
+    let untouched = waits.iter().filter(|wait| !view.is_foreseen(&wait.target)).cloned();
+    let finding = |(wait, progress): (Wait, Progress)| {
+        let Progress::Failed(cause) = progress else { return None };
+        let remedy =
+            format!("repair it first; see `kubectl describe {}`", wait.target.for_kubectl());
+        Some(Finding::new(
+            Code::WaitHopeless,
+            &wait.target,
+            format!("it will not {}: {cause}", wait.condition),
+            remedy,
+        ))
+    };
+    Ok(view.unmet(untouched).await?.into_iter().filter_map(finding).collect())
+}

@@ -1,0 +1,305 @@
+//! A preview in the form that is shown and saved. Secrets are masked here, once, for all formats.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Runner;
+use super::preview::{Preview, Work};
+use crate::change::{Action, Change, Effect, Reversibility, Verb};
+use crate::finding::{Finding, Severity};
+use crate::helm::recipe::stamps;
+use crate::journal::RunId;
+use crate::k8s::Cluster;
+use crate::object::diff::{diff, is_identity};
+use crate::object::ownership::owners;
+use crate::object::secret::{HIDDEN, is_sensitive};
+use crate::plan::Body;
+use crate::text::digest;
+use crate::view::Wait;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    format_version: u32,
+    pub plan: String,
+    pub description: Option<String>,
+    pub cluster: Cluster,
+    pub resumes: Option<RunId>,
+    pub rolls_back: Vec<RunId>,
+    /// Those about the run as a whole.
+    pub findings: Vec<Finding>,
+    pub steps: Vec<StepReport>,
+    pub summary: Summary,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub create: usize,
+    pub update: usize,
+    pub delete: usize,
+    /// Workloads whose pods are replaced.
+    pub restarts: usize,
+    pub irreversible: usize,
+    pub blockers: usize,
+    pub deferred: usize,
+    pub warnings: usize,
+    /// Whether anything would, or may, be written to the cluster.
+    pub changes_pending: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepReport {
+    pub id: String,
+    pub kind: String,
+    pub needs: Vec<String>,
+    pub skipped: bool,
+    /// How things stand, if there is nothing to do.
+    pub summary: Option<String>,
+    pub actions: Vec<ActionReport>,
+    pub findings: Vec<Finding>,
+    /// Covers the step's inputs, the fields that it changes and what they hold now.
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ActionKind {
+    Write,
+    /// Changes who owns fields, or the status, and no content.
+    Bookkeeping,
+    HelmInstall,
+    Save,
+    Wait,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ActionReport {
+    pub kind: ActionKind,
+    pub title: String,
+    pub objects: Vec<ObjectReport>,
+    pub undo: Reversibility,
+    pub unverified: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectReport {
+    pub object: String,
+    pub verb: Verb,
+    pub restarts_pods: bool,
+    pub fields: Vec<FieldReport>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FieldReport {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+    pub masked: bool,
+    /// The other field managers that have set it.
+    pub owners: Vec<String>,
+    /// Whether it is one of the three marks by which Helm knows its objects.
+    #[serde(skip)]
+    pub is_helm_stamp: bool,
+}
+
+impl Report {
+    pub(super) fn new(plan: &str, cluster: &Cluster) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            plan: plan.to_owned(),
+            description: None,
+            cluster: cluster.clone(),
+            resumes: None,
+            rolls_back: Vec::new(),
+            findings: Vec::new(),
+            steps: Vec::new(),
+            summary: Summary::default(),
+        }
+    }
+
+    pub(super) fn summed(mut self) -> Self {
+        let actions = || self.steps.iter().flat_map(|step| &step.actions);
+        let writes = || {
+            actions()
+                .filter(|action| action.kind != ActionKind::Bookkeeping)
+                .flat_map(|action| &action.objects)
+        };
+        let distinct = |wanted: &dyn Fn(&ObjectReport) -> bool| {
+            writes()
+                .filter(|object| wanted(object))
+                .map(|object| &object.object)
+                .collect::<std::collections::HashSet<_>>()
+                .len()
+        };
+        let findings = |severity| {
+            let all = self.findings.iter().chain(self.steps.iter().flat_map(|step| &step.findings));
+            all.filter(|finding| finding.severity == severity).count()
+        };
+        self.summary = Summary {
+            create: distinct(&|object| object.verb == Verb::Create),
+            update: distinct(&|object| object.verb == Verb::Update),
+            delete: distinct(&|object| object.verb == Verb::Delete),
+            restarts: distinct(&|object| object.restarts_pods),
+            irreversible: actions().filter(|action| action.undo.is_irreversible()).count(),
+            blockers: findings(Severity::Blocker),
+            deferred: findings(Severity::Deferred),
+            warnings: findings(Severity::Warning),
+            changes_pending: actions().any(|action| !action.objects.is_empty())
+                || findings(Severity::Deferred) > 0,
+        };
+        self
+    }
+}
+
+impl StepReport {
+    pub(super) fn new(id: &str, kind: &str) -> Self {
+        let (id, kind, digest) = (id.to_owned(), kind.to_owned(), String::new());
+        Self {
+            id,
+            kind,
+            needs: Vec::new(),
+            skipped: false,
+            summary: None,
+            actions: Vec::new(),
+            findings: Vec::new(),
+            digest,
+        }
+    }
+
+    pub(super) fn add_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    pub(super) fn add_wait(&mut self, wait: &Wait) {
+        let (title, undo) = (format!("wait for {wait}"), Reversibility::Reversible);
+        self.actions.push(ActionReport {
+            kind: ActionKind::Wait,
+            title,
+            objects: Vec::new(),
+            undo,
+            unverified: None,
+        });
+    }
+
+    pub(super) fn add_change(&mut self, change: &Change) {
+        let kind = match change.action {
+            Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
+                ActionKind::Bookkeeping
+            }
+            Action::Write(_) => ActionKind::Write,
+            Action::Install(_) => ActionKind::HelmInstall,
+            Action::Save(_) => ActionKind::Save,
+        };
+        self.actions.push(ActionReport {
+            kind,
+            title: change.title(),
+            objects: change.effects.iter().map(ObjectReport::of).collect(),
+            undo: change.reversibility.clone(),
+            unverified: change.unverified.clone(),
+        });
+    }
+}
+
+impl ObjectReport {
+    fn of(effect: &Effect) -> Self {
+        let mut fields = match (&effect.before, &effect.after) {
+            (None, Some(created)) if !effect.is_release_record() => {
+                diff(&json!({}), &created.content())
+            }
+            _ => effect.fields(),
+        };
+        // A dry run's addresses are made up, and would differ from those that the object gets.
+        let is_allocated = |path: &crate::object::FieldPath| {
+            effect.before.is_none() && path.to_string().starts_with("spec.clusterIP")
+        };
+        fields.retain(|field| !is_identity(&field.path) && !is_allocated(&field.path));
+        let report = |field: crate::object::diff::FieldChange| {
+            let masked = is_sensitive(&effect.target.resource, &field.path);
+            let mask = |value: Option<Value>| {
+                value.map(|value| if masked { HIDDEN.into() } else { value })
+            };
+            let owners = effect
+                .before
+                .iter()
+                .filter(|_| field.before.is_some())
+                .flat_map(|before| owners(before, &field.path));
+            FieldReport {
+                path: field.path.to_string(),
+                owners: owners.filter(|owner| *owner != effect.writer).map(str::to_owned).collect(),
+                is_helm_stamp: stamps().contains(&field.path),
+                before: mask(field.before),
+                after: mask(field.after),
+                masked,
+            }
+        };
+        let fields = fields.into_iter().map(report).collect();
+        Self {
+            object: effect.target.to_string(),
+            verb: effect.verb(),
+            restarts_pods: effect.restarts_pods(),
+            fields,
+        }
+    }
+}
+
+impl Runner<'_> {
+    pub fn report(&self, preview: &Preview) -> Report {
+        let mut report = Report::new(&self.session.plan, &self.session.cluster);
+        report.description.clone_from(&self.plan.header.description);
+        report.resumes = self.resumes.then_some(self.shared.run.id);
+        report.findings.clone_from(&preview.findings);
+        for previewed in &preview.steps {
+            let planned = &self.plan.steps[previewed.position];
+            let mut step = StepReport::new(&planned.id, planned.kind);
+            step.needs =
+                planned.needs.iter().map(|&need| self.plan.steps[need].id.clone()).collect();
+            step.skipped = matches!(planned.body, Body::Skipped(_));
+            let is_settled = previewed.work.is_empty()
+                && previewed.findings.iter().all(|f| f.severity == Severity::Warning);
+            step.summary = is_settled.then(|| previewed.summary.clone());
+            step.findings.clone_from(&previewed.findings);
+            step.findings.sort_by_key(|finding| finding.severity);
+            for work in &previewed.work {
+                match work {
+                    Work::Change(change) => step.add_change(change),
+                    Work::Wait(wait) => step.add_wait(wait),
+                }
+            }
+            step.digest = digest(&json!([
+                planned.fingerprint,
+                previewed.changes().map(essence).collect::<Vec<_>>()
+            ]));
+            report.steps.push(step);
+        }
+        report.summed()
+    }
+}
+
+/// What has to stay the same for a saved preview to hold. New values follow from the plan and the
+/// chart; they are left out because some are random, or made up by a dry run.
+fn essence(change: &Change) -> Value {
+    let chart = if let Action::Install(install) = &change.action {
+        install.what.chart.digest.as_str()
+    } else {
+        ""
+    };
+    let effect = |effect: &Effect| {
+        let fields: Vec<_> =
+            effect.fields().into_iter().map(|field| json!([field.path, field.before])).collect();
+        json!([effect.target.to_string(), effect.verb(), fields])
+    };
+    json!([change.title(), chart, change.effects.iter().map(effect).collect::<Vec<_>>()])
+}

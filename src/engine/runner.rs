@@ -1,0 +1,130 @@
+//! A plan bound to a run. The preview and the real thing ask its steps through the same code.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use fixedbitset::FixedBitSet;
+use jiff::Timestamp;
+
+use super::{Session, hazards};
+use crate::error::{ErrorKind, Result};
+use crate::finding::Obstacle;
+use crate::journal::{Run, RunHeader};
+use crate::object::ownership::plan_manager;
+use crate::plan::{Body, Lineage, Plan};
+use crate::steps::{Context, Decision, Shared, Step};
+use crate::view::View;
+
+/// How often an object may change under a step's eyes before the step gives up on it.
+pub(super) const STALE_RETRIES: usize = 10;
+
+pub struct Runner<'a> {
+    pub(super) session: &'a Session,
+    pub(super) plan: &'a Plan,
+    pub(super) lineage: Lineage,
+    pub(super) selected: FixedBitSet,
+    pub(super) shared: Shared<'a>,
+    pub(super) resumes: bool,
+    positions: HashMap<&'a str, usize>,
+}
+
+impl<'a> Runner<'a> {
+    /// With `targets`, only those steps and what they need are run.
+    pub fn new(session: &'a Session, plan: &'a Plan, targets: &[String]) -> Result<Self> {
+        let lineage = Lineage::of(plan);
+        let mut selected = FixedBitSet::with_capacity(plan.steps.len());
+        selected.set_range(.., targets.is_empty());
+        for target in targets {
+            for step in plan.find(target)? {
+                selected.insert(step);
+                selected.union_with(lineage.ancestors(step));
+            }
+        }
+        let resumed = session.resumable();
+        let resumes = resumed.is_some();
+        let run = resumed.unwrap_or_else(|| RunHeader {
+            id: session.next_run,
+            uid: uuid::Uuid::new_v4().to_string(),
+            plan: session.plan.clone(),
+            cluster: session.cluster.clone(),
+            started: Timestamp::now(),
+        });
+        let mut declared: HashMap<_, Vec<_>> = HashMap::new();
+        for step in &plan.steps {
+            let Body::Run(step) = &step.body else { continue };
+            step.declares().iter().for_each(|document| {
+                declared.entry(document.name.as_str()).or_default().push(document)
+            });
+        }
+        let shared = Shared {
+            helm: &session.helm,
+            history: &session.history,
+            backups: session.env.state.backups(&run),
+            run,
+            manager: plan_manager(&session.plan),
+            fingerprints: plan
+                .steps
+                .iter()
+                .map(|step| (step.id.as_str(), step.fingerprint.as_str()))
+                .collect(),
+            declared,
+            outlooks: RefCell::default(),
+        };
+        let positions = plan
+            .steps
+            .iter()
+            .enumerate()
+            .map(|(position, step)| (step.id.as_str(), position))
+            .collect();
+        Ok(Self { session, plan, lineage, selected, shared, resumes, positions })
+    }
+
+    /// Adds the run to the history, unless it is being resumed.
+    pub(super) fn enrol(&self) {
+        if !self.resumes {
+            self.session.history.borrow_mut().0.push(Run::new(self.shared.run.clone()));
+        }
+    }
+
+    /// The cluster, less what the step's dependents have done since it finished in its present form.
+    pub(super) fn view(&self, position: usize, step: &dyn Step) -> View {
+        let planned = &self.plan.steps[position];
+        let history = self.session.history.borrow();
+        let first_run = if step.is_per_run() { self.shared.run.id } else { 0 };
+        let is_dependent = |id: &str| {
+            self.positions.get(id).is_some_and(|&other| self.lineage.precedes(position, other))
+        };
+        let since = history.finished_since(&planned.id, &planned.fingerprint, first_run);
+        let later = since.map(|since| history.effects_after(since, is_dependent));
+        View::live(&self.session.api).rewinding(later.unwrap_or_default())
+    }
+
+    /// Asks a step, adds the checks that hold for every change, and applies `accept`.
+    pub(super) async fn ask(
+        &self,
+        position: usize,
+        step: &dyn Step,
+        view: &View,
+    ) -> Result<Decision> {
+        let planned = &self.plan.steps[position];
+        let cx = Context { step: &planned.id, view, shared: &self.shared };
+        let mut tries_left = STALE_RETRIES;
+        let mut decision = loop {
+            match step.decide(&cx).await {
+                Ok(decision) => break decision,
+                Err(Obstacle::Finding(finding)) => {
+                    break Decision { findings: vec![finding], ..Decision::default() };
+                }
+                Err(Obstacle::Error(error)) if error.kind == ErrorKind::Stale && tries_left > 0 => {
+                    tries_left -= 1
+                }
+                Err(Obstacle::Error(error)) => return Err(error),
+            }
+        };
+        let hazards =
+            hazards::check(view, &decision.changes, &self.session.lease_location()).await?;
+        decision.findings.extend(hazards);
+        decision.findings.iter_mut().for_each(|finding| finding.weigh(&planned.accept));
+        Ok(decision)
+    }
+}

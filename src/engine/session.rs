@@ -1,0 +1,225 @@
+//! One plan, one cluster and what the journal says about the two.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::Event;
+use crate::change::settle::settle;
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::helm::Helm;
+use crate::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
+use crate::k8s::lease::{self, Claimant, Lease, Unfinished};
+use crate::k8s::{self, Api, Cluster, ConnectOptions};
+use crate::object::ObjectRef;
+
+/// What the command line decides.
+pub struct Environment {
+    pub connect: ConnectOptions,
+    pub state: StateDir,
+    pub helm: PathBuf,
+    pub lock_namespace: String,
+    pub parallelism: usize,
+    /// Cancelled to ask for a pause.
+    pub stop: CancellationToken,
+    pub events: Box<dyn Fn(Event)>,
+}
+
+pub struct Session {
+    pub(super) env: Environment,
+    pub(super) api: Api,
+    pub cluster: Cluster,
+    pub(super) helm: Helm,
+    pub(super) plan: String,
+    pub(super) history: RefCell<History>,
+    /// This plan's latest run on each other cluster.
+    pub(super) elsewhere: Vec<Run>,
+    pub(super) next_run: RunId,
+    pub(super) lease: Lease,
+    /// What has been found out about unanswered writes, and is not in the journal yet.
+    pub(super) unrecorded: RefCell<Vec<(RunId, Record)>>,
+}
+
+impl Session {
+    /// Reads the journal and the Lease. It takes no lock and writes nothing.
+    pub async fn open(env: Environment, plan: &str) -> Result<Self> {
+        let (api, cluster, endpoint) = k8s::connect(&env.connect).await?;
+        let lease = Lease::read(&api, &lease::location(&env.lock_namespace)).await?;
+        let (mut history, mut elsewhere, mut next_run) = (History::default(), Vec::<Run>::new(), 1);
+        if let Some(store) = env.state.store()? {
+            next_run = store.next_run_id()?;
+            for header in store.headers(Some(plan))?.into_iter().rev() {
+                if header.cluster.uid == cluster.uid {
+                    history.0.push(store.load(header)?);
+                } else if elsewhere.iter().all(|run| run.header.cluster.uid != header.cluster.uid) {
+                    elsewhere.push(store.load(header)?);
+                }
+            }
+            history.0.reverse();
+        }
+        let helm = Helm::new(env.helm.clone(), endpoint);
+        let (history, unrecorded) = (history.into(), RefCell::default());
+        let session = Self {
+            env,
+            api,
+            cluster,
+            helm,
+            plan: plan.to_owned(),
+            history,
+            elsewhere,
+            next_run,
+            lease,
+            unrecorded,
+        };
+        session.settle_doubts().await?;
+        Ok(session)
+    }
+
+    pub fn has_history(&self) -> bool {
+        !self.history.borrow().0.is_empty()
+    }
+
+    pub(super) fn emit(&self, event: Event) {
+        (self.env.events)(event);
+    }
+
+    pub(super) fn lease_location(&self) -> ObjectRef {
+        lease::location(&self.env.lock_namespace)
+    }
+
+    pub(super) fn claimant(&self, lock: &StateLock) -> Claimant {
+        let identity =
+            format!("{} (process {}, plan {})", operator(), std::process::id(), self.plan);
+        Claimant { identity, state: lock.identity.clone() }
+    }
+
+    pub fn check_free(&self, lock: &StateLock) -> Result<()> {
+        self.lease.check_free_for(&self.claimant(lock))
+    }
+
+    /// Looks in the cluster for writes that were journalled but never answered.
+    pub(super) async fn settle_doubts(&self) -> Result<()> {
+        let doubted: Vec<_> = (self.history.borrow().0.iter())
+            .flat_map(|run| {
+                run.deeds.iter().map(|(seq, deed)| (run.header.id, run.updated, *seq, deed))
+            })
+            .filter(|(.., deed)| deed.doubts().next().is_some())
+            .map(|(run, updated, seq, deed)| (run, updated, seq, deed.clone()))
+            .collect();
+        for (run, at, intent, deed) in doubted {
+            // Whoever sent it is gone by now, and no write of theirs outlasts their Lease.
+            let longest = self.api.request_timeout();
+            let quiet_at = deed.quiet_at.unwrap_or_else(|| {
+                Timestamp::now() + self.lease.time_left().unwrap_or(longest).min(longest)
+            });
+            let may_still_land = Timestamp::now() < quiet_at;
+            let fates = settle(&self.api, deed.doubts(), may_still_land).await?;
+            let record = Record::Settled { intent, fates, quiet_at };
+            if let Some(run) = self.history.borrow_mut().run_mut(run) {
+                run.absorb(Entry { seq: intent, at, record: record.clone() });
+            }
+            self.unrecorded.borrow_mut().push((run, record));
+        }
+        Ok(())
+    }
+
+    /// The run that `apply` would carry on with.
+    pub(super) fn resumable(&self) -> Option<RunHeader> {
+        self.history
+            .borrow()
+            .0
+            .last()
+            .filter(|run| run.is_resumable())
+            .map(|run| run.header.clone())
+    }
+
+    /// What the Lease should say about this plan.
+    pub(super) fn unfinished(&self) -> Option<Unfinished> {
+        let history = self.history.borrow();
+        history.0.last().filter(|run| run.is_unfinished()).map(|run| self.mark(&run.header))
+    }
+
+    pub(super) fn mark(&self, run: &RunHeader) -> Unfinished {
+        let path = self.env.state.path();
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Unfinished {
+            run: run.uid.clone(),
+            state: format!("{}:{}", gethostname::gethostname().display(), path.display()),
+        }
+    }
+
+    /// The plan's unfinished run, if it is in some other state directory.
+    pub(super) fn foreign_run(&self) -> Option<Unfinished> {
+        self.lease
+            .unfinished()
+            .remove(&self.plan)
+            .filter(|mark| !self.history.borrow().knows(&mark.run))
+    }
+
+    /// Whether the Lease or the journal is behind what is known, after a crash.
+    pub(super) fn needs_tidying(&self, lock: &StateLock) -> bool {
+        self.lease.is_abandoned_by(&self.claimant(lock))
+            || !self.unrecorded.borrow().is_empty()
+            || self.lease.unfinished().remove(&self.plan).map(|mark| mark.run)
+                != self.unfinished().map(|mark| mark.run)
+    }
+
+    /// Reasons why this state directory and this cluster do not belong together.
+    pub(super) fn state_findings(&self) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.foreign_run().map(|Unfinished { run, state }| {
+            let cause = format!(
+                "the cluster has an unfinished run of this plan whose journal is not here; it was in {state}. \
+                 Starting afresh would record half-migrated objects as the originals"
+            );
+            Finding::new(Code::StateMissing, format!("run/{run}"), cause, "pass that directory as --state-dir")
+        }));
+        for Run { header, .. } in
+            self.elsewhere.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
+        {
+            findings.push(self.other_cluster(header));
+        }
+        if let Some(Run { header, .. }) = self
+            .history
+            .borrow()
+            .0
+            .iter()
+            .find(|run| run.is_mid_rollback() && self.is_latest_change(run))
+        {
+            let cause = format!("the rollback of run {} has not finished", header.id);
+            let remedy = "finish it with `migrate rollback`";
+            findings.push(Finding::new(
+                Code::StateRollbackUnfinished,
+                format!("run/{}", header.uid),
+                cause,
+                remedy,
+            ));
+        }
+        findings
+    }
+
+    /// Whether no later run's changes stand on top of this one's.
+    fn is_latest_change(&self, run: &Run) -> bool {
+        let history = self.history.borrow();
+        let mut later = history.0.iter().filter(|later| later.header.id > run.header.id);
+        later.all(|later| matches!(later.state, crate::journal::RunState::Rollback { .. }))
+    }
+
+    pub(super) fn other_cluster(&self, run: &RunHeader) -> Finding {
+        let Cluster { context, server, .. } = &run.cluster;
+        let cause = format!(
+            "run {} of this plan belongs to another cluster, `{context}` at {server}; this is `{}` at {}",
+            run.id, self.cluster.context, self.cluster.server
+        );
+        let remedy = "switch to that cluster's context, or give this cluster its own --state-dir";
+        Finding::new(Code::StateOtherCluster, format!("run/{}", run.uid), cause, remedy)
+    }
+}
+
+/// Who is running this, for the journal and the Lease.
+pub(super) fn operator() -> String {
+    let user = std::env::var("USER").map(|user| format!("{user}@")).unwrap_or_default();
+    format!("{user}{}", gethostname::gethostname().display())
+}

@@ -1,0 +1,190 @@
+//! A session that holds both locks: journal first, then write, then journal again.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Event, Session};
+use crate::change::{Change, Effect, Performed, Performer};
+use crate::error::{Error, Result};
+use crate::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
+use crate::k8s::lease::Held;
+use crate::object::health::{Progress, pod_trouble};
+use crate::text;
+use crate::view::{View, Wait};
+
+pub(super) struct Writing<'a> {
+    pub session: &'a Session,
+    journal: Journal,
+    lease: Held,
+    /// Cancelled when work has to stop at the next checkpoint.
+    pub halt: CancellationToken,
+}
+
+/// Where in a run a change belongs.
+pub(super) struct Place<'a> {
+    pub run: &'a RunHeader,
+    pub step: &'a str,
+    pub batch: String,
+    pub undoing: bool,
+    pub deadline: Instant,
+}
+
+pub(super) enum Waited {
+    Over,
+    Halted,
+}
+
+impl<'a> Writing<'a> {
+    /// `working_on` is the run that will write, and whether it is new to the journal.
+    pub async fn begin(
+        session: &'a Session,
+        lock: &StateLock,
+        working_on: Option<(&RunHeader, bool)>,
+    ) -> Result<Self> {
+        // The journal must know a run before the Lease names it, or a crash would orphan the name.
+        let new_run = working_on.filter(|(_, is_new)| *is_new).map(|(run, _)| run);
+        let journal = Journal::open(&session.env.state.journal(), new_run)?;
+        let mark = working_on.map(|(run, _)| session.mark(run)).or_else(|| session.unfinished());
+        let lease =
+            session.lease.clone().acquire(&session.claimant(lock), &session.plan, mark).await?;
+        for (run, record) in session.unrecorded.take() {
+            journal.append(run, record).await?;
+        }
+        Ok(Self { session, journal, lease, halt: session.env.stop.child_token() })
+    }
+
+    /// Brings the journal and the Lease up to date after a crash, when there is nothing else to do.
+    pub async fn tidy(session: &'a Session, lock: &StateLock) -> Result<()> {
+        if session.needs_tidying(lock) {
+            Self::begin(session, lock, None).await?.end().await;
+        }
+        Ok(())
+    }
+
+    /// Releases the Lease. If that fails it expires by itself, so the run's result stands.
+    pub async fn end(self) {
+        if let Err(error) = self.lease.release(self.session.unfinished()).await {
+            self.session.emit(Event::Notice {
+                message: format!("{error}; the Lease will expire by itself"),
+            });
+        }
+    }
+
+    pub fn lost_lease(&self) -> Option<String> {
+        self.lease.permit.lost()
+    }
+
+    pub async fn record(&self, run: RunId, record: Record) -> Result<Seq> {
+        let entry = self.journal.append(run, record).await?;
+        let seq = entry.seq;
+        if let Some(run) = self.session.history.borrow_mut().run_mut(run) {
+            run.absorb(entry);
+        }
+        Ok(seq)
+    }
+
+    /// Performs a change, and returns the effects that it had. It is never cut off midway.
+    pub async fn perform(&self, change: &Change, place: &Place<'_>) -> Result<Vec<Effect>> {
+        let Session { api, helm, env, history, .. } = self.session;
+        let (run, step, title) = (place.run.id, place.step.to_owned(), change.title());
+        let mut intent = None;
+        if change.touches_cluster() {
+            let (batch, effects, undoing) =
+                (place.batch.clone(), change.effects.clone(), place.undoing);
+            let record = Record::Intent {
+                step: step.clone(),
+                batch,
+                title: title.clone(),
+                effects,
+                undoing,
+            };
+            intent = Some(self.record(run, record).await?);
+        }
+        let performer = Performer {
+            api,
+            helm,
+            permit: &self.lease.permit,
+            backups: env.state.backups(place.run),
+        };
+        let limit = place.deadline.saturating_duration_since(Instant::now());
+        let Performed { fates, saved, error } = performer.perform(change, limit).await?;
+        if let Some(intent) = intent {
+            let quiet_at = Timestamp::now() + api.request_timeout();
+            self.record(run, Record::Settled { intent, fates, quiet_at }).await?;
+        }
+        if let Some(error) = error {
+            return Err(error);
+        }
+        let count =
+            saved.as_ref().map(|(_, objects)| format!(" ({})", text::count(*objects, "object")));
+        self.session.emit(Event::Changed {
+            step: step.clone(),
+            change: title + &count.unwrap_or_default(),
+        });
+        if let Some((save, objects)) = saved {
+            self.record(run, Record::Saved { step, save, objects }).await?;
+        }
+        let history = history.borrow();
+        let deed = intent.and_then(|intent| history.run(run)?.deeds.get(&intent));
+        Ok(deed.map(|deed| deed.effects.values().cloned().collect()).unwrap_or_default())
+    }
+
+    /// Polls until every wait is over, telling what it is waiting for.
+    pub async fn wait(
+        &self,
+        step: &str,
+        view: &View,
+        mut waits: Vec<Wait>,
+        deadline: Instant,
+    ) -> Result<Waited> {
+        let mut pause = Duration::from_millis(50);
+        loop {
+            let Some(unmet) = self.halt.run_until_cancelled(view.unmet(waits)).await.transpose()?
+            else {
+                return Ok(Waited::Halted);
+            };
+            let hopeless =
+                unmet.iter().find(|(_, progress)| matches!(progress, Progress::Failed(_)));
+            let Some((wait, Progress::Pending(state) | Progress::Failed(state))) =
+                hopeless.or(unmet.first())
+            else {
+                return Ok(Waited::Over);
+            };
+            let out_of_time = Instant::now() >= deadline;
+            let mut state = state.clone();
+            if hopeless.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
+                let pods = view.unready_pods(&wait.target).await.unwrap_or_default();
+                state.extend(
+                    pods.iter().find_map(pod_trouble).map(|trouble| format!("; {trouble}")),
+                );
+            }
+            if hopeless.is_some() || out_of_time {
+                let gave_up = if hopeless.is_some() { "gave up" } else { "timed out" };
+                let hint = format!("see `kubectl describe {}`", wait.target.for_kubectl());
+                return Err(Error::new(format!("{gave_up} waiting for {wait}: {state}")).hint(hint));
+            }
+            let more = if unmet.len() > 1 {
+                format!(" (and {} more)", unmet.len() - 1)
+            } else {
+                String::new()
+            };
+            self.session.emit(Event::Waiting {
+                step: step.to_owned(),
+                message: format!("waiting for {wait}: {state}{more}"),
+            });
+            if let Some(reason) = self.lost_lease() {
+                return Err(Error::new(reason));
+            }
+            waits = unmet.into_iter().map(|(wait, _)| wait).collect();
+            self.halt
+                .run_until_cancelled(tokio::time::sleep_until(deadline.min(Instant::now() + pause)))
+                .await;
+            pause = pause.mul_f32(1.4).min(LONGEST_PAUSE);
+        }
+    }
+}
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -1,0 +1,238 @@
+//! What checks report: a stable code, a subject, a cause and a remedy.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use crate::error::Error;
+use crate::text::nearest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Blocker,
+    /// A blocker that an earlier step may cure. It is checked again before its step writes.
+    Deferred,
+    Warning,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gravity {
+    Warns,
+    Blocks,
+    /// Going on could only fail or do harm, so no one can accept it.
+    Stops,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $gravity:ident,)*) => {
+        /// Each of these is described in docs/findings.md.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        pub enum Code { $(#[serde(rename = $name)] $variant,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            fn gravity(self) -> Gravity {
+                match self { $(Self::$variant => Gravity::$gravity,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    BackupChanged "backup.changed" Blocks,
+    BackupMissing "backup.missing" Blocks,
+    BackupNothingMatches "backup.nothing-matches" Blocks,
+    BackupReplaced "backup.replaced" Blocks,
+    ClusterEksUnchecked "cluster.eks-unchecked" Warns,
+    DeleteDependentsUnchecked "delete.dependents-unchecked" Warns,
+    DeleteRecreated "delete.recreated" Blocks,
+    FieldReconciled "field.reconciled" Blocks,
+    HelmFreshInstall "helm.fresh-install" Warns,
+    HelmHookReplaces "helm.hook-replaces" Blocks,
+    HelmHookRuns "helm.hook-runs" Warns,
+    HelmOrphaned "helm.orphaned" Warns,
+    HelmOtherRelease "helm.other-release" Blocks,
+    HelmReleaseBusy "helm.release-busy" Stops,
+    HelmReleaseExists "helm.release-exists" Blocks,
+    HelmReleaseMovedOn "helm.release-moved-on" Warns,
+    HelmSettingLost "helm.setting-lost" Blocks,
+    HelmVersionUnpinned "helm.version-unpinned" Warns,
+    KindUnknown "kind.unknown" Stops,
+    ObjectImmutable "object.immutable" Stops,
+    ObjectInvalid "object.invalid" Stops,
+    ObjectMissing "object.missing" Stops,
+    ObjectNeedsNamespace "object.needs-namespace" Stops,
+    ObjectRefused "object.refused" Stops,
+    ObjectTerminating "object.terminating" Stops,
+    PatchDropsListContent "patch.drops-list-content" Blocks,
+    PlanLocksItselfOut "plan.locks-itself-out" Blocks,
+    PlanWriteConflict "plan.write-conflict" Blocks,
+    RollbackChanged "rollback.changed" Warns,
+    RollbackInUse "rollback.in-use" Warns,
+    RollbackIrreversible "rollback.irreversible" Warns,
+    RollbackFailed "rollback.failed" Warns,
+    RollbackNewAddress "rollback.new-address" Warns,
+    RollbackUnhealthy "rollback.unhealthy" Warns,
+    StateMissing "state.missing" Blocks,
+    StateOtherCluster "state.other-cluster" Stops,
+    StateRollbackUnfinished "state.rollback-unfinished" Blocks,
+    WaitHopeless "wait.hopeless" Stops,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    pub subject: String,
+    pub cause: String,
+    pub remedy: String,
+    /// The entry for `accept` that would make this blocker a warning.
+    pub accept: Option<String>,
+    pub accepted: bool,
+}
+
+impl Finding {
+    pub fn new(
+        code: Code,
+        subject: impl fmt::Display,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let warns = code.gravity() == Gravity::Warns;
+        Self {
+            code,
+            severity: if warns { Severity::Warning } else { Severity::Blocker },
+            accept: (code.gravity() == Gravity::Blocks).then(|| format!("{code}:{subject}")),
+            subject: subject.to_string(),
+            cause: cause.into(),
+            remedy: remedy.into(),
+            accepted: false,
+        }
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+
+    pub fn weigh(&mut self, accepted: &[Acceptance]) {
+        if accepted.iter().any(|acceptance| acceptance.covers(self)) {
+            (self.severity, self.accept, self.accepted) = (Severity::Warning, None, true);
+        }
+    }
+}
+
+/// An entry of `accept`: a code, and optionally the subjects that it is limited to.
+#[derive(Clone, Debug)]
+pub struct Acceptance {
+    code: Code,
+    subject: Option<String>,
+}
+
+impl Acceptance {
+    fn covers(&self, finding: &Finding) -> bool {
+        let within = |pattern: &String| {
+            // Names may contain dots, so a dot separates parts only within a field path.
+            let separators = if pattern.contains('#') { ".[(" } else { "#" };
+            let subject = finding.subject.as_str();
+            let parents =
+                subject.match_indices(|c| separators.contains(c)).map(|(at, _)| &subject[..at]);
+            let pattern = WildMatch::new(pattern);
+            parents.chain([subject]).any(|part| pattern.matches(part))
+        };
+        self.code == finding.code && self.subject.as_ref().is_none_or(within)
+    }
+}
+
+impl FromStr for Acceptance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, subject) = text.split_once(':').map_or((text, None), |(n, s)| (n, Some(s)));
+        let Some(&code) = Code::ALL.iter().find(|code| code.name() == name) else {
+            let nearest = nearest(name, Code::ALL.iter().map(|code| code.name()));
+            let hint = nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            return Err(format!("unknown finding code `{name}`{hint}"));
+        };
+        if code.gravity() == Gravity::Stops {
+            return Err(format!("`{code}` cannot be accepted; follow its remedy instead"));
+        }
+        Ok(Self { code, subject: subject.map(str::to_owned) })
+    }
+}
+
+crate::yaml::text_field!(Acceptance);
+
+/// Why a check could not go on: something to report, or a failure to look at all.
+#[derive(Debug)]
+pub enum Obstacle {
+    Finding(Finding),
+    Error(Error),
+}
+
+pub type Checked<T> = Result<T, Obstacle>;
+
+impl From<Finding> for Obstacle {
+    fn from(finding: Finding) -> Self {
+        Self::Finding(finding)
+    }
+}
+
+impl<E: Into<Error>> From<E> for Obstacle {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_acceptance_covers_its_subject_and_what_is_inside_it() {
+        let finding = Finding::new(Code::HelmSettingLost, "configmap/a/b.c#data.debug", "", "");
+        let covers = |text: &str| text.parse::<Acceptance>().unwrap().covers(&finding);
+        assert!(covers("helm.setting-lost") && covers(finding.accept.as_ref().unwrap()));
+        for subject in ["configmap/a/b.c", "configmap/a/b.c#data", "configmap/*"] {
+            assert!(covers(&format!("helm.setting-lost:{subject}")), "{subject}");
+        }
+        for subject in ["configmap/a/b", "configmap/a/b.c#data.de", "configmap/a", ""] {
+            assert!(!covers(&format!("helm.setting-lost:{subject}")), "{subject}");
+        }
+        assert!(!covers("field.reconciled"));
+    }
+
+    #[test]
+    fn the_manual_lists_exactly_these_codes_with_their_gravity() {
+        let row = |code: &Code| {
+            let gravity = match code.gravity() {
+                Gravity::Warns => "warning",
+                Gravity::Blocks => "blocker",
+                Gravity::Stops => "final",
+            };
+            format!("`{code}` | {gravity}")
+        };
+        let mut expected: Vec<_> = Code::ALL.iter().map(row).collect();
+        let mut documented: Vec<_> = include_str!("../docs/findings.md")
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `"))
+            .map(|line| format!("`{}", line.split(" | ").take(2).collect::<Vec<_>>().join(" | ")))
+            .collect();
+        expected.sort();
+        documented.sort();
+        assert_eq!(documented, expected);
+    }
+}

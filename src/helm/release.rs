@@ -1,0 +1,133 @@
+//! Release records: the Secrets in which Helm keeps each revision.
+
+use std::fmt;
+use std::io::{Read, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Install, Recipe};
+use crate::error::{Error, Result};
+use crate::k8s::Query;
+use crate::object::{Object, ObjectRef, Resource, Selector, text};
+
+/// On a record: the run that installed it. Helm copies labels to later revisions.
+pub const RUN_LABEL: &str = "eks-migrate/run";
+/// On a record: a digest of the chart reference and the values that it was installed from.
+pub const INPUTS_LABEL: &str = "eks-migrate/inputs";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+}
+
+impl Release {
+    pub fn records(&self) -> Query {
+        Query::new(&Resource::secrets(), Some(&self.namespace))
+            .selecting(Selector::equals([("owner", "helm"), ("name", &self.name)]))
+    }
+
+    pub fn first_record(&self) -> ObjectRef {
+        let name = format!("sh.helm.release.v1.{}.v1", self.name);
+        Resource::secrets().named(Some(&self.namespace), &name)
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "release/{}/{}", self.namespace, self.name)
+    }
+}
+
+pub struct Record(pub Object);
+
+/// What a revision was made from, and what it rendered.
+pub struct Contents {
+    pub chart: String,
+    pub version: String,
+    pub values: Value,
+    pub manifest: String,
+    pub recipe: Recipe,
+}
+
+impl Record {
+    pub fn latest(secrets: Vec<Object>) -> Option<Self> {
+        secrets.into_iter().map(Self).max_by_key(Self::revision)
+    }
+
+    pub fn revision(&self) -> u32 {
+        self.0.label("version").and_then(|number| number.parse().ok()).unwrap_or_default()
+    }
+
+    pub fn status(&self) -> &str {
+        self.0.label("status").unwrap_or("unknown")
+    }
+
+    /// The run that wrote this very revision.
+    pub fn installed_by(&self) -> Option<&str> {
+        self.0.label(RUN_LABEL).filter(|_| self.revision() == 1)
+    }
+
+    pub fn contents(&self) -> Result<Contents> {
+        let release = self.decode().ok_or_else(|| {
+            Error::new(format!("the Helm record {} is damaged", self.0.name()))
+                .hint("`helm get all` on the release shows what Helm makes of it")
+        })?;
+        let chart = &release["chart"]["metadata"];
+        Ok(Contents {
+            chart: text(&chart["name"]).to_owned(),
+            version: text(&chart["version"]).to_owned(),
+            values: release["config"].as_object().cloned().unwrap_or_default().into(),
+            manifest: text(&release["manifest"]).to_owned(),
+            recipe: if release["apply_method"] == "ssa" {
+                Recipe::ServerSide
+            } else {
+                Recipe::ClientSide
+            },
+        })
+    }
+
+    fn decode(&self) -> Option<Value> {
+        let stored = BASE64_STANDARD.decode(text(&self.0["data"]["release"])).ok()?;
+        let mut json = Vec::new();
+        GzDecoder::new(BASE64_STANDARD.decode(stored).ok()?.as_slice())
+            .read_to_end(&mut json)
+            .ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+
+    /// The record that an install will leave, as far as later steps read it.
+    pub fn foreseen(install: &Install, objects: &[Value], recipe: Recipe) -> Result<Self> {
+        let super::Installation { release, chart, values, .. } = &install.what;
+        let manifest: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+        let contents = json!({
+            "chart": {"metadata": {"name": chart.name, "version": chart.version}},
+            "config": values,
+            "manifest": manifest,
+            "apply_method": if recipe == Recipe::ServerSide { "ssa" } else { "csa" },
+        });
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+        let packed =
+            packer.write_all(contents.to_string().as_bytes()).and_then(|()| packer.finish());
+        let packed =
+            packed.map_err(|cause| Error::new(format!("cannot compress a release: {cause}")))?;
+        let system =
+            [("owner", "helm"), ("name", &release.name), ("status", "deployed"), ("version", "1")];
+        let own = install.labels.iter().map(|(key, value)| (*key, value.as_str()));
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "helm.sh/release.v1",
+            "metadata": {
+                "name": release.first_record().name,
+                "namespace": release.namespace,
+                "labels": Value::from_iter(system.into_iter().chain(own)),
+            },
+            "data": {"release": BASE64_STANDARD.encode(BASE64_STANDARD.encode(packed))},
+        });
+        Ok(Self(secret.into()))
+    }
+}

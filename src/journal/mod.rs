@@ -1,0 +1,13 @@
+//! The state directory and its journal: an append-only log from which all status is derived.
+
+mod dir;
+mod history;
+mod record;
+mod run;
+mod store;
+
+pub use dir::{StateDir, StateLock};
+pub use history::History;
+pub use record::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
+pub use run::{Run, RunHeader, RunState};
+pub use store::{Journal, Store};

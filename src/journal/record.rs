@@ -1,0 +1,120 @@
+//! What the journal holds. This is a stored format: fields may be added, never renamed.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::backup::Save;
+use crate::change::Effect;
+use crate::change::settle::Fate;
+use crate::object::FieldPath;
+
+pub type RunId = i64;
+/// An entry's position in the whole journal.
+pub type Seq = i64;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub seq: Seq,
+    pub at: Timestamp,
+    pub record: Record,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct EffectId {
+    pub intent: Seq,
+    pub index: usize,
+}
+
+/// A step's place in the graph, kept so that rollback does not need the plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepNode {
+    pub id: String,
+    pub kind: String,
+    pub needs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Record {
+    /// `apply` started or resumed the run.
+    ApplyBegan {
+        steps: Vec<StepNode>,
+        by: String,
+    },
+    ApplyEnded(Ending),
+    StepBegan {
+        step: String,
+    },
+    StepEnded {
+        step: String,
+        fingerprint: String,
+        outcome: StepOutcome,
+    },
+    Saved {
+        step: String,
+        save: Save,
+        objects: usize,
+    },
+    /// Durable before the write is sent. It holds each object's prior state.
+    Intent {
+        step: String,
+        /// Shared by changes that were decided together, and so may be undone together.
+        batch: String,
+        title: String,
+        effects: Vec<Effect>,
+        /// Whether this write is part of a rollback.
+        undoing: bool,
+    },
+    /// What became of those effects of an intent that were still in doubt.
+    Settled {
+        intent: Seq,
+        fates: Vec<Fate>,
+        /// From when no write of the intent can land any more.
+        quiet_at: Timestamp,
+    },
+    RollbackBegan {
+        /// `None` is the whole run.
+        steps: Option<Vec<String>>,
+        by: String,
+    },
+    /// These fields could not be restored. With none, the effects are wholly undone.
+    Undone {
+        effects: Vec<EffectId>,
+        left: Vec<FieldPath>,
+    },
+    RollbackEnded(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Complete,
+    /// All that could be done is done, but that is not everything.
+    Partial,
+    Paused,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", content = "message", rename_all = "camelCase")]
+pub enum StepOutcome {
+    Done(String),
+    Skipped(String),
+    Paused(String),
+    Failed(String),
+}
+
+impl StepOutcome {
+    pub fn satisfies_needs(&self) -> bool {
+        matches!(self, Self::Done(_) | Self::Skipped(_))
+    }
+
+    pub fn parts(&self) -> (&'static str, &str) {
+        match self {
+            Self::Done(message) => ("done", message),
+            Self::Skipped(message) => ("skipped", message),
+            Self::Paused(message) => ("paused", message),
+            Self::Failed(message) => ("failed", message),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Reads, dry runs and writes of objects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::transport::{Call, Transport};
+use super::{ApiError, Catalog, Method, Permit, Request};
+use crate::error::{Error, ErrorKind};
+use crate::object::ownership::Ownership;
+use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector};
+
+const PAGE_SIZE: usize = 500;
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+#[derive(Clone)]
+pub struct Api {
+    pub(super) transport: Arc<Transport>,
+    pub(super) catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
+}
+
+/// Which objects to list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    pub resource: Resource,
+    /// `None` is every namespace.
+    pub namespace: Option<String>,
+    pub selector: Option<Selector>,
+    #[serde(skip)]
+    metadata_only: bool,
+}
+
+impl Query {
+    pub fn new(resource: &Resource, namespace: Option<&str>) -> Self {
+        Self {
+            resource: resource.clone(),
+            namespace: namespace.filter(|_| resource.namespaced).map(str::to_owned),
+            selector: None,
+            metadata_only: false,
+        }
+    }
+
+    pub fn selecting(self, selector: impl Into<Option<Selector>>) -> Self {
+        Self { selector: selector.into(), ..self }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    pub fn selects(&self, object: &Object) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(object))
+    }
+
+    /// Whether an object of this name is within reach, whatever its labels.
+    pub fn reaches(&self, target: &ObjectRef) -> bool {
+        target.resource == self.resource
+            && (self.namespace.is_none() || self.namespace == target.namespace)
+    }
+}
+
+pub enum Page {
+    Objects(Vec<Object>),
+    /// The server has forgotten the listing. Discard the pages so far; they will come again.
+    Restart,
+}
+
+/// A write that was not carried out.
+pub enum Unwritten {
+    /// The object is no longer the one that the request was built on.
+    Stale {
+        in_doubt: bool,
+    },
+    Failed(ApiError),
+}
+
+impl Unwritten {
+    pub fn in_doubt(&self) -> bool {
+        matches!(
+            self,
+            Self::Stale { in_doubt: true } | Self::Failed(ApiError { in_doubt: true, .. })
+        )
+    }
+
+    pub fn into_error(self, target: &ObjectRef) -> Error {
+        match self {
+            Self::Failed(cause) => cause.into(),
+            Self::Stale { .. } => {
+                Error::new(format!("{target} keeps changing while it is being read"))
+                    .hint("find out what writes to it, or run the same command again")
+                    .with_kind(ErrorKind::Stale)
+            }
+        }
+    }
+}
+
+impl Api {
+    pub(super) fn new(transport: Transport) -> Self {
+        Self { transport: Arc::new(transport), catalog: Arc::default() }
+    }
+
+    pub fn request_timeout(&self) -> Duration {
+        self.transport.timeout
+    }
+
+    pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
+        self.get_with(target, false).await
+    }
+
+    pub(super) async fn get_with(
+        &self,
+        target: &ObjectRef,
+        urgent: bool,
+    ) -> Result<Option<Object>, ApiError> {
+        let call =
+            Call { urgent, ..Call::new(format!("read {target}"), http::Method::GET, target.url()) };
+        match self.transport.send(call, None).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => Ok(Some(reply?.into())),
+        }
+    }
+
+    pub async fn list(&self, query: &Query) -> Result<Vec<Object>, ApiError> {
+        let mut all = Vec::new();
+        self.pages(query, |page| {
+            match page {
+                Page::Objects(objects) => all.extend(objects),
+                Page::Restart => all.clear(),
+            }
+            Ok::<_, ApiError>(())
+        })
+        .await?;
+        Ok(all)
+    }
+
+    /// Hands over a listing page by page, so that its size does not matter.
+    pub async fn pages<E: From<ApiError>>(
+        &self,
+        query: &Query,
+        mut take: impl FnMut(Page) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut token, mut restarts) = (String::new(), 0);
+        loop {
+            match self.page(query, &token, PAGE_SIZE).await {
+                Err(error) if error.code == 410 && restarts < 3 => {
+                    restarts += 1;
+                    token.clear();
+                    take(Page::Restart)?;
+                }
+                page => {
+                    let (objects, next) = page?;
+                    take(Page::Objects(objects))?;
+                    if next.is_empty() {
+                        return Ok(());
+                    }
+                    token = next;
+                }
+            }
+        }
+    }
+
+    /// One page, and the token for the next if there is more.
+    pub async fn page(
+        &self,
+        query: &Query,
+        token: &str,
+        size: usize,
+    ) -> Result<(Vec<Object>, String), ApiError> {
+        let Query { resource, namespace, .. } = query;
+        let url = resource.url(namespace.as_deref());
+        let mut call = Call::new(format!("list {resource}"), http::Method::GET, url)
+            .param("limit", &size.to_string());
+        if let Some(selector) = &query.selector {
+            call = call.param("labelSelector", &selector.to_string());
+        }
+        if !token.is_empty() {
+            call = call.param("continue", token);
+        }
+        if query.metadata_only {
+            call.accept = METADATA_ONLY;
+        }
+        let action = call.action.clone();
+        let mut list = self.transport.send(call, None).await?;
+        let next = crate::object::text(&list["metadata"]["continue"]).to_owned();
+        let items = match list.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => items,
+            Some(Value::Null) => Vec::new(),
+            _ => {
+                return Err(ApiError {
+                    action,
+                    ..ApiError::unanswered("the reply is not a list".into())
+                });
+            }
+        };
+        // Items of built-in kinds come without their type.
+        let typed = |mut item: Value| {
+            FieldPath::of(["apiVersion"]).set(&mut item, Some(resource.api_version().into()));
+            FieldPath::of(["kind"]).set(&mut item, Some(resource.kind.as_str().into()));
+            item.into()
+        };
+        Ok((items.into_iter().map(typed).collect(), next))
+    }
+
+    /// What the server would make of a request. Nothing is stored.
+    pub async fn dry_run(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Result<Object, Unwritten> {
+        self.submit(request, current, None).await
+    }
+
+    pub async fn write(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: &Permit,
+    ) -> Result<Object, Unwritten> {
+        self.submit(request, current, Some(permit)).await
+    }
+
+    /// Sends a request built on `current`, and again if only the object's status has moved since.
+    async fn submit(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: Option<&Permit>,
+    ) -> Result<Object, Unwritten> {
+        let mut current = current.cloned();
+        let mut in_doubt = false;
+        for _ in 0..10 {
+            let mut reply = self.send_once(request, current.as_ref(), permit).await;
+            if request.method == Method::Strategic
+                && matches!(&reply, Err(error) if error.code == 415)
+            {
+                let merge = Request { method: Method::Merge, ..request.clone() };
+                reply = self.send_once(&merge, current.as_ref(), permit).await;
+            }
+            let error = match reply {
+                Ok(object) => return Ok(object.into()),
+                Err(error) => error,
+            };
+            in_doubt |= error.in_doubt;
+            let failed = |error| Unwritten::Failed(ApiError { in_doubt, ..error });
+            if !error.may_be_stale() {
+                return Err(failed(error));
+            }
+            match (&current, self.get(&request.target).await.map_err(failed)?) {
+                (known, fresh) if *known == fresh => return Err(failed(error)),
+                (Some(known), Some(fresh)) if same_but_for_status(known, &fresh) => {
+                    current = Some(fresh)
+                }
+                _ => break,
+            }
+        }
+        Err(Unwritten::Stale { in_doubt })
+    }
+
+    async fn send_once(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: Option<&Permit>,
+    ) -> Result<Value, ApiError> {
+        self.transport.send(request.call(current, permit.is_none()), permit).await
+    }
+}
+
+fn same_but_for_status(known: &Object, fresh: &Object) -> bool {
+    known.uid() == fresh.uid()
+        && known.is_terminating() == fresh.is_terminating()
+        && known.content() == fresh.content()
+        && Ownership::of(known) == Ownership::of(fresh)
+}

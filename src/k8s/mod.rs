@@ -1,0 +1,29 @@
+//! The Kubernetes API: anyone may read and dry-run, and only the holder of the Lease may write.
+
+mod api;
+mod connect;
+mod discovery;
+mod error;
+pub mod lease;
+mod permit;
+mod request;
+mod transport;
+
+pub use api::{Api, Page, Query, Unwritten};
+pub use connect::{Cluster, ConnectOptions, Endpoint, connect};
+pub use discovery::{Catalog, Served};
+pub use error::ApiError;
+pub use permit::Permit;
+pub use request::{Method, Request};
+
+/// How many requests are in flight at most, whatever the number of running steps.
+pub const MAX_IN_FLIGHT: usize = 16;
+
+/// Maps items to requests, a bounded number at a time, and keeps their order.
+pub async fn each<I: IntoIterator, F: Future>(
+    items: I,
+    request: impl FnMut(I::Item) -> F,
+) -> Vec<F::Output> {
+    use futures::StreamExt;
+    futures::stream::iter(items).map(request).buffered(MAX_IN_FLIGHT).collect().await
+}

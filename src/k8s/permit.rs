@@ -1,0 +1,58 @@
+//! The right to write, which lasts as long as the Lease is known to be ours.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::watch;
+
+#[derive(Clone, Debug)]
+pub(super) enum Tenure {
+    /// By the wall clock, which keeps counting while the machine sleeps.
+    Until(SystemTime),
+    Lost(String),
+}
+
+/// Only a held Lease can make one, and no write can be sent without one.
+#[derive(Clone)]
+pub struct Permit {
+    pub(super) tenure: watch::Receiver<Tenure>,
+    /// How long to wait for an overdue renewal.
+    pub(super) patience: Duration,
+}
+
+const OVERDUE: &str = "the cluster's Lease could not be renewed, so another run may take over";
+
+impl Permit {
+    /// Succeeds while it is safe to start a write, and says why not otherwise.
+    pub async fn confirm(&self) -> Result<(), String> {
+        let mut tenure = self.tenure.clone();
+        let known = tenure
+            .wait_for(|tenure| !matches!(tenure, Tenure::Until(end) if *end <= SystemTime::now()));
+        match tokio::time::timeout(self.patience, known).await {
+            Ok(Ok(tenure)) => match &*tenure {
+                Tenure::Until(_) => Ok(()),
+                Tenure::Lost(reason) => Err(reason.clone()),
+            },
+            _ => Err(OVERDUE.to_owned()),
+        }
+    }
+
+    /// Resolves, with the reason, when a program that writes on our behalf has to be stopped.
+    pub async fn lapsed(&self) -> String {
+        loop {
+            match &*self.tenure.borrow() {
+                Tenure::Lost(reason) => return reason.clone(),
+                Tenure::Until(end) if *end <= SystemTime::now() => return OVERDUE.to_owned(),
+                Tenure::Until(_) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// Why the Lease is no longer ours, if it is not.
+    pub fn lost(&self) -> Option<String> {
+        match &*self.tenure.borrow() {
+            Tenure::Lost(reason) => Some(reason.clone()),
+            Tenure::Until(_) => None,
+        }
+    }
+}

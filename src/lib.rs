@@ -1,0 +1,28 @@
+//! Previewed, resumable and reversible migrations for EKS clusters.
+//!
+//! The supported interface is the `migrate` command line, so this library offers only its entry
+//! point. `docs/architecture.md` explains how the modules fit together.
+
+#![forbid(unsafe_code)]
+
+mod backup;
+mod change;
+mod cli;
+mod engine;
+mod error;
+mod files;
+mod finding;
+mod helm;
+mod journal;
+mod k8s;
+mod object;
+mod plan;
+mod process;
+mod steps;
+mod template;
+mod text;
+mod undo;
+mod view;
+mod yaml;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `migrate` program.
+
+fn main() -> std::process::ExitCode {
+    eks_migrate::main()
+}

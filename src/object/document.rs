@@ -1,0 +1,78 @@
+//! Objects as they are written in manifests, before the cluster has said what their kind is.
+
+use serde_json::Value;
+
+use super::{FieldPath, Name, ObjectRef, content_of, items, secret, text};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+    /// The object without status or server fields, so that a dump from kubectl is a manifest too.
+    pub body: Value,
+}
+
+impl Document {
+    /// The objects in one YAML document: itself, or the items of a `List`.
+    pub fn expand(value: Value) -> Result<Vec<Self>> {
+        if text(&value["kind"]).ends_with("List") && value.get("items").is_some() {
+            return items(&value["items"]).iter().cloned().map(Self::new).collect();
+        }
+        Ok(vec![Self::new(value)?])
+    }
+
+    fn new(value: Value) -> Result<Self> {
+        let required = |field: &Value, name: &str| {
+            field.as_str().filter(|text| !text.is_empty()).map(str::to_owned).ok_or_else(|| {
+                Error::new(format!("this object's `{name}` is missing or is not text"))
+                    .hint("every object needs `apiVersion`, `kind` and `metadata.name`")
+            })
+        };
+        let api_version = required(&value["apiVersion"], "apiVersion")?;
+        let kind = required(&value["kind"], "kind")?;
+        let name = required(&value["metadata"]["name"], "metadata.name")?;
+        let namespace = match &value["metadata"]["namespace"] {
+            Value::Null => None,
+            namespace if namespace == "" => None,
+            namespace => Some(required(namespace, "metadata.namespace")?),
+        };
+        for name in namespace.iter().chain([&name]) {
+            name.parse::<Name>().map_err(Error::new)?;
+        }
+        let mut body = content_of(value);
+        if api_version == "v1" && kind == "Secret" {
+            secret::fold_string_data(&mut body);
+        }
+        Ok(Self { api_version, kind, namespace, name, body })
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub const LAST_TIER: u8 = 3;
+
+    /// When to make it: after what it needs, and before any webhook that could stand in its way.
+    pub fn tier(&self) -> u8 {
+        match self.kind.as_str() {
+            "Namespace" | "CustomResourceDefinition" => 0,
+            "ServiceAccount" | "ConfigMap" | "Secret" | "Role" | "ClusterRole"
+            | "PriorityClass" | "StorageClass" | "IngressClass" | "RuntimeClass" => 1,
+            "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => {
+                Self::LAST_TIER
+            }
+            _ => 2,
+        }
+    }
+
+    /// The body to send for `target`, whose namespace may have come from a default.
+    pub fn body_for(&self, target: &ObjectRef) -> Value {
+        let mut body = self.body.clone();
+        let namespace = target.namespace.as_deref().map(Value::from);
+        FieldPath::of(["metadata", "namespace"]).set(&mut body, namespace);
+        body
+    }
+}

@@ -1,0 +1,214 @@
+//! Names for kinds of object and for single objects.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use super::{Object, items, text};
+
+const URL_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// A kind of object, at one API version. Two versions of a kind are equal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resource {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    fn v1(group: &str, kind: &str, namespaced: bool) -> Self {
+        let plural = format!("{}s", kind.to_lowercase());
+        Self { group: group.into(), version: "v1".into(), kind: kind.into(), plural, namespaced }
+    }
+
+    pub fn namespaces() -> Self {
+        Self::v1("", "Namespace", false)
+    }
+
+    pub fn secrets() -> Self {
+        Self::v1("", "Secret", true)
+    }
+
+    pub fn service_accounts() -> Self {
+        Self::v1("", "ServiceAccount", true)
+    }
+
+    pub fn pods() -> Self {
+        Self::v1("", "Pod", true)
+    }
+
+    pub fn leases() -> Self {
+        Self::v1("coordination.k8s.io", "Lease", true)
+    }
+
+    pub fn autoscalers() -> Self {
+        Self::v1("autoscaling", "HorizontalPodAutoscaler", true)
+    }
+
+    pub fn definitions() -> Self {
+        Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", false)
+    }
+
+    /// The versions that a CustomResourceDefinition serves, the stored one first.
+    pub fn defined_by(definition: &Object) -> Vec<Self> {
+        let spec = &definition["spec"];
+        let mut versions: Vec<_> =
+            items(&spec["versions"]).iter().filter(|version| version["served"] == true).collect();
+        versions.sort_by_key(|version| version["storage"] != true);
+        let resource = |version: &serde_json::Value| Self {
+            group: text(&spec["group"]).into(),
+            version: text(&version["name"]).into(),
+            kind: text(&spec["names"]["kind"]).into(),
+            plural: text(&spec["names"]["plural"]).into(),
+            namespaced: spec["scope"] == "Namespaced",
+        };
+        versions.into_iter().map(resource).collect()
+    }
+
+    /// Where this kind's CustomResourceDefinition is, if it has one.
+    pub fn definition(&self) -> ObjectRef {
+        Self::definitions().named(None, &self.to_string())
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.group.as_str() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// Whether this is one of `kinds` in `group`.
+    pub fn is(&self, group: &str, kinds: &[&str]) -> bool {
+        self.group == group && kinds.contains(&self.kind.as_str())
+    }
+
+    pub fn is_workload(&self) -> bool {
+        self.is("apps", &["Deployment", "StatefulSet", "DaemonSet"])
+    }
+
+    pub fn is_config(&self) -> bool {
+        self.is("", &["ConfigMap", "Secret"])
+    }
+
+    pub fn is_webhook(&self) -> bool {
+        let kinds = ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
+        self.is("admissionregistration.k8s.io", &kinds)
+    }
+
+    pub fn named(&self, namespace: Option<&str>, name: &str) -> ObjectRef {
+        let namespace = namespace.filter(|_| self.namespaced).map(str::to_owned);
+        ObjectRef { resource: self.clone(), namespace, name: name.to_owned() }
+    }
+
+    pub fn reference(&self, object: &Object) -> ObjectRef {
+        self.named(object.namespace(), object.name())
+    }
+
+    pub fn url(&self, namespace: Option<&str>) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope = namespace.filter(|_| self.namespaced).map(|namespace| {
+            format!("namespaces/{}/", utf8_percent_encode(namespace, URL_SEGMENT))
+        });
+        format!("/{root}/{}/{}{}", self.api_version(), scope.unwrap_or_default(), self.plural)
+    }
+}
+
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.group == other.group
+    }
+}
+
+impl Eq for Resource {}
+
+impl Hash for Resource {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.group, &self.kind).hash(state);
+    }
+}
+
+/// `configmaps`, `widgets.example.test`.
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.group.as_str() {
+            "" => f.write_str(&self.plural),
+            group => write!(f, "{}.{group}", self.plural),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ObjectRef {
+    pub resource: Resource,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn url(&self) -> String {
+        let name = utf8_percent_encode(&self.name, URL_SEGMENT);
+        format!("{}/{name}", self.resource.url(self.namespace.as_deref()))
+    }
+
+    pub fn parent_namespace(&self) -> Option<Self> {
+        Some(Resource::namespaces().named(None, self.namespace.as_deref()?))
+    }
+
+    /// The subject of a finding about one field.
+    pub fn field(&self, path: &super::FieldPath) -> String {
+        format!("{self}#{path}")
+    }
+
+    /// The arguments that name this object to kubectl.
+    pub fn for_kubectl(&self) -> String {
+        let namespace = self.namespace.as_ref().map(|namespace| format!(" -n {namespace}"));
+        let name = crate::text::shell_word(&self.name);
+        format!("{} {name}{}", self.resource, namespace.unwrap_or_default())
+    }
+}
+
+/// `configmap/kube-system/cilium-config`, `namespace/web`.
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/", self.resource.kind.to_lowercase())?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, "{namespace}/")?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+/// The name of an object or a namespace: one segment of a URL, and never a flag.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name(String);
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let forbidden = |c: char| c.is_control() || "/%".contains(c);
+        if name.trim().is_empty() {
+            Err("a name cannot be empty".to_owned())
+        } else if name.contains(forbidden) || name.starts_with('-') || matches!(name, "." | "..") {
+            Err(format!("`{name}` is not a Kubernetes name"))
+        } else {
+            Ok(Self(name.to_owned()))
+        }
+    }
+}
+
+impl std::ops::Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+crate::yaml::text_field!(Name);

@@ -1,0 +1,255 @@
+//! Renders and checks each step, expanding `forEach`.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::format::{Common, STEP_FIELDS, Timeout};
+use super::{Body, Header, Identifier, PlanFile, PlanStep};
+use crate::error::{Error, Result};
+use crate::steps::{KINDS, Kind, Site};
+use crate::template::Scope;
+use crate::text::suggest;
+use crate::yaml::{self, Node};
+
+const MAX_STEPS: usize = 100_000;
+
+/// A step whose `needs` are still names.
+pub(super) struct Draft<'a> {
+    pub step: PlanStep,
+    /// The id as written, without an instance's key.
+    pub group: String,
+    pub needs: Vec<Node>,
+    pub node: &'a Node,
+}
+
+impl PlanFile {
+    pub(super) fn read_header(&self, scope: &Scope, fields: &[&str]) -> Result<Header> {
+        let header: Header =
+            scope.render_node(&only(&self.root, fields), &self.source)?.read(&self.source)?;
+        if header.version != 1 {
+            let node = self.root.get("version").unwrap_or(&self.root);
+            return Err(self
+                .error(node, format!("unknown plan format {}", header.version))
+                .hint("this program reads `version: 1`"));
+        }
+        Ok(header)
+    }
+
+    pub(super) fn check_fields<'a>(
+        &self,
+        node: &Node,
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<()> {
+        let unknown = node.entries().iter().filter_map(|(key, _)| {
+            let name = key.text().filter(|name| known.clone().all(|field| field != *name))?;
+            Some(
+                self.error(key, format!("unknown field `{name}`"))
+                    .hint(suggest(name, known.clone())),
+            )
+        });
+        Error::gather(unknown.collect())
+    }
+
+    /// Reports the first mistake of every step, not just of the first step that has one.
+    pub(super) fn drafts(&self, scope: &Scope, header: &Header) -> Result<Vec<Draft<'_>>> {
+        let list = self.root.get("steps").unwrap_or(&self.root);
+        if list.items().is_empty() {
+            return Err(self
+                .error(list, "a plan needs a list of `steps`")
+                .hint("each has an `id` and one kind, such as `backup:`"));
+        }
+        let (mut drafts, mut errors) = (Vec::new(), Vec::new());
+        let mut ids = HashMap::new();
+        for node in list.items() {
+            match self.expand(node, scope, header, &mut ids) {
+                Ok(instances) => drafts.extend(instances),
+                Err(mut error) => {
+                    let others = std::mem::take(&mut error.others);
+                    errors.extend([error].into_iter().chain(others));
+                }
+            }
+            if drafts.len() > MAX_STEPS {
+                return Err(self
+                    .error(node, format!("the plan has more than {MAX_STEPS} steps"))
+                    .hint("split it"));
+            }
+        }
+        Error::gather(errors).map(|()| drafts)
+    }
+
+    fn expand<'a>(
+        &self,
+        node: &'a Node,
+        scope: &Scope,
+        header: &Header,
+        ids: &mut HashMap<String, &'a Node>,
+    ) -> Result<Vec<Draft<'a>>> {
+        self.check_fields(node, STEP_FIELDS.into_iter().chain(KINDS.iter().map(|kind| kind.name)))?;
+        let id_node = node
+            .get("id")
+            .ok_or_else(|| self.error(node, "this step has no `id`").hint("add `id: NAME`"))?;
+        let Identifier(id) = scope.render_node(id_node, &self.source)?.read(&self.source)?;
+        if let Some(first) = ids.insert(id.clone(), id_node) {
+            let error = self
+                .error(id_node, format!("duplicate step id `{id}`"))
+                .hint("give each step its own id");
+            return Err(error.related(first.span.clone(), "first used here"));
+        }
+        let written = Written { file: self, node, group: id, kind: self.kind_of(node)?, header };
+        let Some(list) = node.get("forEach") else {
+            return Ok(vec![written.instance(written.group.clone(), scope, None)?]);
+        };
+        let items = self.items(&scope.render_node(list, &self.source)?)?;
+        if items.is_empty() {
+            return Ok(vec![written.instance(
+                written.group.clone(),
+                scope,
+                Some("`forEach` is empty"),
+            )?]);
+        }
+        let instance = |(key, item)| {
+            written.instance(format!("{}[{key}]", written.group), &scope.with_item(item), None)
+        };
+        items.into_iter().map(instance).collect()
+    }
+
+    fn kind_of<'a>(&self, step: &'a Node) -> Result<(&'static Kind, &'a Node)> {
+        let mut given = step.entries().iter().filter_map(|(key, spec)| {
+            Some((KINDS.iter().find(|kind| key.text() == Some(kind.name))?, key, spec))
+        });
+        match (given.next(), given.next()) {
+            (Some((kind, _, spec)), None) => Ok((kind, spec)),
+            (Some((_, first, _)), Some((_, second, _))) => Err(self
+                .error(second, "a step has exactly one kind")
+                .related(first.span.clone(), "this is its kind")
+                .hint("make this a step of its own")),
+            (None, _) => Err(self
+                .error(step, "this step has no kind")
+                .hint(suggest("", KINDS.iter().map(|kind| kind.name)))),
+        }
+    }
+
+    /// Each item of a `forEach` with its key. Keys outlast edits to the list; positions would not.
+    fn items(&self, list: &Node) -> Result<Vec<(String, Value)>> {
+        let keyed: Vec<_> = match &list.kind {
+            yaml::Kind::Map(entries) => {
+                let entry = |(key, value): &'_ (Node, Node)| json!({"key": key.text(), "value": value.to_lossless_value()});
+                entries.iter().map(|pair| (&pair.0, entry(pair))).collect()
+            }
+            yaml::Kind::List(items) => items
+                .iter()
+                .map(|item| {
+                    let key = ["key", "id", "name"].into_iter().find_map(|field| item.get(field));
+                    (key.unwrap_or(item), item.to_lossless_value())
+                })
+                .collect(),
+            _ => return Err(self.error(list, "`forEach` takes a list or a mapping")),
+        };
+        let mut seen = HashMap::new();
+        let check = |(node, item): (&Node, Value)| {
+            let key = node.text().filter(|key| {
+                !node.is_null() && !key.is_empty() && !key.contains(char::is_control)
+            });
+            let hint = "an item is text, or a mapping with a `key`, `id` or `name`";
+            let key = key.ok_or_else(|| {
+                self.error(node, "this item has no key to name its step by").hint(hint)
+            })?;
+            match seen.insert(key.to_owned(), node.span.clone()) {
+                Some(first) => Err(self
+                    .error(node, format!("duplicate `forEach` key `{key}`"))
+                    .related(first, "first given here")),
+                None => Ok((key.to_owned(), item)),
+            }
+        };
+        keyed.into_iter().map(check).collect()
+    }
+}
+
+/// A step as it stands in the file, before `item` is known.
+struct Written<'a, 'b> {
+    file: &'b PlanFile,
+    node: &'a Node,
+    group: String,
+    kind: (&'static Kind, &'a Node),
+    header: &'b Header,
+}
+
+impl<'a> Written<'a, '_> {
+    fn instance(
+        &self,
+        id: String,
+        scope: &Scope,
+        mut skipped: Option<&'static str>,
+    ) -> Result<Draft<'a>> {
+        let PlanFile { source, folder, .. } = self.file;
+        let (kind, spec) = self.kind;
+        let render = |fields: &[&str]| scope.render_node(&only(self.node, fields), source);
+        let (common, needs) = if skipped.is_some() {
+            // With no item, only the needs that do not mention one can be followed.
+            let needs = self.node.get("needs").map_or(&[][..], Node::items);
+            (
+                render(&[])?,
+                needs.iter().filter_map(|need| scope.render_node(need, source).ok()).collect(),
+            )
+        } else {
+            let common = render(&["needs", "timeout", "retries", "accept"])?;
+            let needs = common.get("needs").map(|needs| needs.items().to_vec());
+            (common, needs.unwrap_or_default())
+        };
+        if let (None, Some(when)) = (skipped, self.node.get("when"))
+            && !scope.render_node(when, source)?.read::<bool>(source).map_err(explain_when)?
+        {
+            skipped = Some("`when` is false");
+        }
+        let Common { timeout, retries, mut accept, .. } = common.read(source)?;
+        accept.extend(self.header.accept.iter().cloned());
+        let (body, fingerprint) = match skipped {
+            Some(reason) => {
+                self.check_skipped(kind, spec)?;
+                (Body::Skipped(reason), String::new())
+            }
+            None => {
+                let spec = scope.render_node(spec, source)?;
+                let site = Site::new(&spec, source, scope, folder);
+                (Body::Run((kind.compile)(&site)?), site.fingerprint(kind.name))
+            }
+        };
+        let timeout = timeout.map_or(Timeout::DEFAULT, |timeout| timeout.0);
+        let step = PlanStep {
+            id,
+            kind: kind.name,
+            needs: Vec::new(),
+            timeout,
+            retries,
+            accept,
+            fingerprint,
+            body,
+        };
+        Ok(Draft { step, group: self.group.clone(), needs, node: self.node })
+    }
+
+    /// A skipped step's values and files may well be absent, but a misspelt field is a mistake now.
+    fn check_skipped(&self, kind: &Kind, spec: &Node) -> Result<()> {
+        let schema = (kind.schema)(&mut schemars::SchemaGenerator::default());
+        let fields = schema
+            .get("properties")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(|fields| fields.keys());
+        self.file.check_fields(spec, fields.map(String::as_str).collect::<Vec<_>>().into_iter())
+    }
+}
+
+fn explain_when(error: Error) -> Error {
+    error.hint("write a condition, such as \"{{ vars.stage == 'prod' }}\"")
+}
+
+/// A mapping with just these fields.
+fn only(node: &Node, fields: &[&str]) -> Node {
+    let wanted = |(key, _): &&(Node, Node)| key.text().is_some_and(|name| fields.contains(&name));
+    Node {
+        span: node.span.clone(),
+        kind: yaml::Kind::Map(node.entries().iter().filter(wanted).cloned().collect()),
+    }
+}

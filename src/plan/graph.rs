@@ -1,0 +1,143 @@
+//! Resolves `needs`, refuses cycles, and answers what comes before what.
+
+use std::collections::HashMap;
+
+use fixedbitset::FixedBitSet;
+use petgraph::algo::{astar, has_path_connecting, kosaraju_scc};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::DfsPostOrder;
+
+use super::compile::Draft;
+use super::{Body, Plan, PlanFile, PlanStep};
+use crate::error::{Error, Result};
+use crate::text::suggest;
+
+/// Edges lead from a step to those that it needs.
+type Graph = DiGraph<(), ()>;
+
+impl PlanFile {
+    /// Sorts the steps so that each follows its needs, and otherwise keeps the file's order.
+    pub(super) fn link(&self, drafts: Vec<Draft<'_>>) -> Result<Vec<PlanStep>> {
+        let graph = self.graph(&drafts)?;
+        self.refuse_cycles(&graph, &drafts)?;
+        self.check_backups(&graph, &drafts)?;
+
+        let mut position = vec![0; drafts.len()];
+        let mut search = DfsPostOrder::empty(&graph);
+        let mut next = 0;
+        for start in graph.node_indices() {
+            search.move_to(start);
+            while let Some(node) = search.next(&graph) {
+                position[node.index()] = next;
+                next += 1;
+            }
+        }
+        let place = |(node, draft): (NodeIndex, Draft<'_>)| {
+            let mut needs: Vec<_> =
+                graph.neighbors(node).map(|need| position[need.index()]).collect();
+            needs.sort_unstable();
+            needs.dedup();
+            (position[node.index()], PlanStep { needs, ..draft.step })
+        };
+        let mut steps: Vec<_> = graph.node_indices().zip(drafts).map(place).collect();
+        steps.sort_by_key(|(position, _)| *position);
+        Ok(steps.into_iter().map(|(_, step)| step).collect())
+    }
+
+    fn graph(&self, drafts: &[Draft<'_>]) -> Result<Graph> {
+        let mut graph = Graph::new();
+        let mut named: HashMap<&str, Vec<NodeIndex>> = HashMap::new();
+        for Draft { step, group, .. } in drafts {
+            let node = graph.add_node(());
+            named.entry(group).or_default().push(node);
+            named.entry(&step.id).or_insert_with(|| vec![node]);
+        }
+        for (node, draft) in graph.node_indices().zip(drafts) {
+            for need in &draft.needs {
+                let name = need.text().unwrap_or_default();
+                let needed = named.get(name).ok_or_else(|| {
+                    let mut known: Vec<_> =
+                        named.keys().copied().filter(|id| *id != draft.group).collect();
+                    known.sort_unstable();
+                    self.error(need, format!("there is no step `{name}`"))
+                        .hint(suggest(name, known))
+                })?;
+                graph.extend_with_edges(needed.iter().map(|needed| (node, *needed)));
+            }
+        }
+        Ok(graph)
+    }
+
+    fn refuse_cycles(&self, graph: &Graph, drafts: &[Draft<'_>]) -> Result<()> {
+        for component in kosaraju_scc(graph) {
+            let Some(&start) = component.iter().min() else { continue };
+            let Some(next) = graph.neighbors(start).find(|next| component.contains(next)) else {
+                continue;
+            };
+            let way_back =
+                astar(graph, next, |node| node == start, |_| 1, |_| 0).map(|(_, path)| path);
+            let cycle = [start].into_iter().chain(way_back.unwrap_or_default());
+            let ids: Vec<_> = cycle.map(|node| drafts[node.index()].step.id.as_str()).collect();
+            let node = drafts[start.index()].node;
+            let error = self.error(
+                node.get("needs").unwrap_or(node),
+                format!("these steps form a cycle: {}", ids.join(" -> ")),
+            );
+            return Err(error.hint("each needs the next; remove one of these `needs`"));
+        }
+        Ok(())
+    }
+
+    fn check_backups(&self, graph: &Graph, drafts: &[Draft<'_>]) -> Result<()> {
+        let backups =
+            || graph.node_indices().zip(drafts).filter(|(_, draft)| draft.step.kind == "backup");
+        let check = |(node, draft): (NodeIndex, &Draft<'_>)| {
+            let Body::Run(step) = &draft.step.body else { return None };
+            let name = step.reads_backup()?;
+            let (message, hint) = match backups().find(|(_, backup)| backup.step.id == name) {
+                None => {
+                    let hint = suggest(name, backups().map(|(_, backup)| backup.step.id.as_str()));
+                    (format!("there is no `backup` step `{name}`"), hint)
+                }
+                Some((_, backup)) if matches!(backup.step.body, Body::Skipped(_)) => (
+                    format!("the backup `{name}` is skipped"),
+                    "give this step the same `when`".to_owned(),
+                ),
+                Some((backup, _)) if !has_path_connecting(graph, node, backup, None) => (
+                    format!("this step could run before the backup `{name}`"),
+                    format!("add `{name}` to its `needs`"),
+                ),
+                Some(_) => return None,
+            };
+            let field = draft.node.get(draft.step.kind).and_then(|spec| spec.get("backup"));
+            Some(self.error(field.unwrap_or(draft.node), message).hint(hint))
+        };
+        Error::gather(graph.node_indices().zip(drafts).filter_map(check).collect())
+    }
+}
+
+/// For each step, all the steps that it needs, directly or not.
+pub struct Lineage(Vec<FixedBitSet>);
+
+impl Lineage {
+    pub fn of(plan: &Plan) -> Self {
+        let mut all: Vec<FixedBitSet> = Vec::with_capacity(plan.steps.len());
+        for (position, step) in plan.steps.iter().enumerate() {
+            let mut ancestors = FixedBitSet::with_capacity(position);
+            for &need in &step.needs {
+                ancestors.union_with(&all[need]);
+                ancestors.insert(need);
+            }
+            all.push(ancestors);
+        }
+        Self(all)
+    }
+
+    pub fn ancestors(&self, step: usize) -> &FixedBitSet {
+        &self.0[step]
+    }
+
+    pub fn precedes(&self, earlier: usize, later: usize) -> bool {
+        self.0[later].contains(earlier)
+    }
+}

@@ -1,0 +1,116 @@
+//! From a plan file to a graph of steps. Nothing here touches a cluster.
+
+mod compile;
+mod format;
+mod graph;
+mod schema;
+mod vars;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Error, Result, Source};
+use crate::finding::Acceptance;
+use crate::steps::Step;
+use crate::template::Scope;
+use crate::yaml::{self, Node};
+
+pub use format::{ClusterChoice, Header, Identifier, parse_duration};
+pub use graph::Lineage;
+pub use schema::schema;
+pub use vars::Overrides;
+
+pub struct Plan {
+    pub header: Header,
+    /// Every step comes after those that it needs.
+    pub steps: Vec<PlanStep>,
+}
+
+pub struct PlanStep {
+    /// `id`, or `id[key]` for an instance of a `forEach`.
+    pub id: String,
+    pub kind: &'static str,
+    /// Positions in [`Plan::steps`].
+    pub needs: Vec<usize>,
+    pub timeout: Duration,
+    pub retries: u32,
+    /// The step's own entries and the plan's.
+    pub accept: Vec<Acceptance>,
+    /// Changes whenever the step's fields or files do.
+    pub fingerprint: String,
+    pub body: Body,
+}
+
+pub enum Body {
+    Run(Box<dyn Step>),
+    /// With the reason. It keeps its place in the graph, so that order holds across it.
+    Skipped(&'static str),
+}
+
+/// Whether `name` stands for the step `id`: itself, or the `forEach` that it is an instance of.
+pub fn names_step(name: &str, id: &str) -> bool {
+    id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
+}
+
+/// A plan file that has been parsed but not yet compiled.
+pub struct PlanFile {
+    source: Arc<Source>,
+    root: Node,
+    folder: PathBuf,
+}
+
+impl PlanFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let source = yaml::read(path, true)?;
+        let mut documents = yaml::parse(&source)?.unambiguous()?.into_iter();
+        let hint = "a plan is one mapping with `version: 1`, `name` and `steps`";
+        let Some(root) = documents.next() else {
+            return Err(Error::new(format!("{} is empty", path.display())).hint(hint));
+        };
+        if let Some(extra) = documents.next() {
+            return Err(Error::new("a plan is a single YAML document")
+                .hint(hint)
+                .at(&source, extra.span));
+        }
+        if root.entries().is_empty() {
+            return Err(Error::new("this is not a plan").hint(hint).at(&source, root.span));
+        }
+        Ok(Self { source, root, folder: path.parent().map(Path::to_owned).unwrap_or_default() })
+    }
+
+    /// The name and the cluster alone, which need neither the plan's files nor all its variables.
+    pub fn header(&self, overrides: &Overrides) -> Result<Header> {
+        let mut vars = self.vars(overrides)?;
+        vars.retain(|_, value| !value.is_null());
+        self.read_header(&Scope::new(vars), &["version", "name", "cluster"])
+    }
+
+    pub fn compile(&self, overrides: &Overrides) -> Result<Plan> {
+        self.check_fields(&self.root, format::PLAN_FIELDS.iter().copied())?;
+        let vars = self.vars(overrides)?;
+        self.require(&vars)?;
+        let scope = Scope::new(vars);
+        let header =
+            self.read_header(&scope, &["version", "name", "cluster", "description", "accept"])?;
+        let steps = self.link(self.drafts(&scope, &header)?)?;
+        Ok(Plan { header, steps })
+    }
+
+    fn error(&self, node: &Node, message: impl Into<String>) -> Error {
+        Error::new(message).at(&self.source, node.span.clone())
+    }
+}
+
+impl Plan {
+    /// The positions of the steps that `name` stands for.
+    pub fn find(&self, name: &str) -> Result<Vec<usize>> {
+        let found: Vec<_> =
+            (0..self.steps.len()).filter(|&at| names_step(name, &self.steps[at].id)).collect();
+        if found.is_empty() {
+            let hint = crate::text::suggest(name, self.steps.iter().map(|step| step.id.as_str()));
+            return Err(Error::new(format!("the plan has no step `{name}`")).hint(hint));
+        }
+        Ok(found)
+    }
+}

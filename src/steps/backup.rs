@@ -1,0 +1,142 @@
+//! `backup`: saves objects as YAML files under the state directory.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use super::{Compile, Context, Decision, Site, Step};
+use crate::backup::{Save, Subject};
+use crate::change::{Action, Change};
+use crate::error::Result;
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::{self, Query};
+use crate::object::{Name, Resource, Selector};
+use crate::text::{count, digest, file_name};
+use crate::view::View;
+
+/// Saves objects as YAML files that kubectl can apply.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// Kinds as kubectl takes them, or globs over CRD names such as `*.cilium.io`.
+    resources: Vec<String>,
+    /// Kinds or globs to leave out.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Only this namespace. Left out, all of them.
+    namespace: Option<Name>,
+    /// Only objects with these labels.
+    selector: Option<Selector>,
+}
+
+impl Compile for Spec {
+    fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {
+        if self.resources.is_empty() {
+            return Err(site.error(
+                "resources",
+                "nothing to back up",
+                "name at least one kind or glob",
+            ));
+        }
+        Ok(Box::new(self))
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Spec {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let saved = cx.saved_by(cx.step);
+        let objects = saved.iter().filter(|(save, _)| matches!(save.subject, Subject::Objects(_)));
+        let folder = cx.shared.backups.join(file_name(cx.step));
+        let mut decision = Decision::done(format!(
+            "{} saved in {}",
+            count(objects.map(|(_, objects)| objects).sum(), "object"),
+            folder.display()
+        ));
+        let mut resources = Vec::new();
+        for name in &self.resources {
+            for resource in decision.despite(matching(cx.view, name).await)?.unwrap_or_default() {
+                if !resources.contains(&resource) && !self.excludes(cx.view, &resource).await? {
+                    resources.push(resource);
+                }
+            }
+        }
+        for saves in k8s::each(&resources, |resource| self.saves(cx, resource)).await {
+            let missing = saves?
+                .into_iter()
+                .filter(|save| saved.iter().all(|(done, _)| done.file != save.file));
+            decision
+                .changes
+                .extend(missing.map(|save| Change::new(Action::Save(save), Vec::new())));
+        }
+        Ok(decision)
+    }
+
+    fn is_per_run(&self) -> bool {
+        true
+    }
+}
+
+impl Spec {
+    async fn excludes(&self, view: &View, resource: &Resource) -> Result<bool> {
+        let served = view.served(|served| served.resource == *resource).await?;
+        Ok(self.exclude.iter().any(|name| {
+            WildMatch::new(name).matches(&resource.to_string())
+                || served.iter().any(|s| s.answers_to(name))
+        }))
+    }
+
+    /// The file for a kind's objects, and the one for its definition if it has one.
+    async fn saves(&self, cx: &Context<'_>, resource: &Resource) -> Result<Vec<Save>> {
+        let query =
+            Query::new(resource, self.namespace.as_deref()).selecting(self.selector.clone());
+        cx.view.check_listable(&query).await?;
+        // An edited scope makes new files beside the run's first ones.
+        let scope = match (&query.namespace, &query.selector) {
+            (None, None) => String::new(),
+            scope => format!(".{}", &digest(&serde_json::json!(scope))[..8]),
+        };
+        let folder = PathBuf::from(file_name(cx.step));
+        let file = folder.join(file_name(&format!("{resource}{scope}.yaml")));
+        let save =
+            |subject, file| Save { subject, file, fingerprint: cx.fingerprint(cx.step).to_owned() };
+        let mut saves = vec![save(Subject::Objects(query), file)];
+        if resource.group.contains('.') && cx.view.get(&resource.definition()).await?.is_some() {
+            let file = folder.join("definitions").join(file_name(&format!("{resource}.yaml")));
+            saves.push(save(Subject::Definition(resource.definition()), file));
+        }
+        Ok(saves)
+    }
+}
+
+/// Globs go by the CRDs themselves: discovery silently omits a group whose server is down.
+async fn matching(view: &View, name: &str) -> Checked<Vec<Resource>> {
+    if !name.contains(['*', '?']) {
+        return Ok(vec![view.resolve(name).await?]);
+    }
+    let (glob, definitions) = (WildMatch::new(name), Resource::definitions());
+    let listed = view.list(&Query::new(&definitions, None).metadata_only()).await?;
+    let matched = listed.iter().filter(|definition| glob.matches(definition.name()));
+    let mut resources = Vec::new();
+    for definition in
+        k8s::each(matched, async |found| view.get(&definitions.reference(found)).await).await
+    {
+        resources.extend(
+            definition?.and_then(|definition| Resource::defined_by(&definition).into_iter().next()),
+        );
+    }
+    if resources.is_empty() {
+        let remedy = "check it against `kubectl get crds`; globs do not match built-in kinds";
+        return Err(Finding::new(
+            Code::BackupNothingMatches,
+            name,
+            "no CRD matches this glob",
+            remedy,
+        )
+        .into());
+    }
+    Ok(resources)
+}

@@ -1,0 +1,81 @@
+//! Everything that a step may know: the cluster, its plan, and what the journal says of its run.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use crate::backup::Save;
+use crate::change::Effect;
+use crate::helm::Helm;
+use crate::journal::{History, Run, RunHeader};
+use crate::object::ObjectRef;
+use crate::object::document::Document;
+use crate::view::View;
+
+/// A backup that the preview has seen coming: the cluster as it will be then, and the files.
+pub type Outlook = (View, Vec<Save>);
+
+/// What is the same for all steps of a run.
+pub struct Shared<'a> {
+    pub helm: &'a Helm,
+    pub history: &'a RefCell<History>,
+    pub run: RunHeader,
+    pub backups: PathBuf,
+    /// The field manager of the whole plan.
+    pub manager: String,
+    pub fingerprints: HashMap<&'a str, &'a str>,
+    /// What the plan's steps apply, by object name and in plan order.
+    pub declared: HashMap<&'a str, Vec<&'a Document>>,
+    pub outlooks: RefCell<HashMap<String, Outlook>>,
+}
+
+pub struct Context<'a> {
+    pub step: &'a str,
+    pub view: &'a View,
+    pub shared: &'a Shared<'a>,
+}
+
+impl Context<'_> {
+    pub fn manager(&self) -> &str {
+        &self.shared.manager
+    }
+
+    /// Whether this journal has a run of this UID, which proves that what it labelled is ours.
+    pub fn knows_run(&self, uid: &str) -> bool {
+        self.shared.history.borrow().knows(uid)
+    }
+
+    /// What this step has done in this run and when, oldest first.
+    pub fn own_effects(&self) -> Vec<(Timestamp, Effect)> {
+        self.read_run(|run| {
+            run.effects_of(self.step).map(|(deed, effect)| (deed.at, effect.clone())).collect()
+        })
+    }
+
+    pub fn fingerprint(&self, step: &str) -> &str {
+        self.shared.fingerprints.get(step).copied().unwrap_or_default()
+    }
+
+    /// The files that a backup step, as it is written now, has saved in this run.
+    pub fn saved_by(&self, step: &str) -> Vec<(Save, usize)> {
+        self.read_run(|run| {
+            let saved = run.steps.get(step).into_iter().flat_map(|step| &step.saved);
+            saved.filter(|(save, _)| save.fingerprint == self.fingerprint(step)).cloned().collect()
+        })
+    }
+
+    /// Every document in the plan for one object.
+    pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
+        let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
+        named.filter(|document| {
+            target.resource.is(document.group(), &[&document.kind])
+                && (target.namespace.is_none() || target.namespace == document.namespace)
+        })
+    }
+
+    fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {
+        self.shared.history.borrow().run(self.shared.run.id).map(read).unwrap_or_default()
+    }
+}

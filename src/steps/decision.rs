@@ -1,0 +1,56 @@
+//! A step's answer.
+
+use crate::change::Change;
+use crate::error::Result;
+use crate::finding::{Checked, Finding, Obstacle};
+use crate::object::{FieldPath, ObjectRef};
+use crate::view::{View, Wait};
+
+/// Changes come first, then waits. With neither, the step is done.
+#[derive(Default)]
+pub struct Decision {
+    /// These may be made in any order, and at the same time.
+    pub changes: Vec<Change>,
+    pub waits: Vec<Wait>,
+    pub findings: Vec<Finding>,
+    /// The fields that the step cares about, whether or not they need changing now.
+    pub claims: Vec<(ObjectRef, FieldPath)>,
+    /// How things stand once it is done.
+    pub summary: String,
+}
+
+impl Decision {
+    pub fn done(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::default() }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changes.is_empty() || !self.waits.is_empty()
+    }
+
+    /// Notes a finding and goes on, so that one object's trouble does not hide another's.
+    pub fn despite<T>(&mut self, checked: Checked<T>) -> Result<Option<T>> {
+        match checked {
+            Ok(value) => Ok(Some(value)),
+            Err(Obstacle::Error(error)) => Err(error),
+            Err(Obstacle::Finding(finding)) => {
+                self.findings.push(finding);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Adds those of `waits` that are not over already.
+    pub async fn wait_for(
+        &mut self,
+        view: &View,
+        waits: impl IntoIterator<Item = Wait>,
+    ) -> Result<()> {
+        self.waits.extend(view.unmet(waits).await?.into_iter().map(|(wait, _)| wait));
+        Ok(())
+    }
+
+    pub fn claim(&mut self, target: &ObjectRef, fields: Vec<FieldPath>) {
+        self.claims.extend(fields.into_iter().map(|field| (target.clone(), field)));
+    }
+}

@@ -1,0 +1,96 @@
+//! After the install: Helm's word is not taken for it.
+
+use super::HelmAdopt;
+use super::install::Placed;
+use crate::change::Change;
+use crate::finding::Checked;
+use crate::helm::{MANAGER, Recipe, Record, Rendered};
+use crate::k8s;
+use crate::object::health::{Condition, keeps_old_pods};
+use crate::object::ownership::{Ownership, is_controller, owners};
+use crate::steps::{Context, Decision};
+use crate::text::count;
+use crate::view::Wait;
+
+impl HelmAdopt {
+    pub(super) async fn keep_deployed(
+        &self,
+        cx: &Context<'_>,
+        record: &Record,
+    ) -> Checked<Decision> {
+        let contents = record.contents()?;
+        let documents = Rendered::parse(&contents.manifest)?.objects;
+        let summary =
+            format!("{} is deployed, with {}", self.release, count(documents.len(), "object"));
+        let mut decision = Decision::done(summary);
+        let objects = self.place(cx.view, &documents, &mut decision).await?;
+
+        // In a preview of the install, the objects are the prediction itself.
+        if !cx.view.is_foreseen(&self.release.first_record()) {
+            for repair in
+                k8s::each(&objects, |placed| self.repair(cx, contents.recipe, placed)).await
+            {
+                let repair = decision.despite(repair)?.flatten();
+                decision.changes.extend(repair.map(|change| change.part_of(&self.release)));
+            }
+        }
+        if decision.has_work() {
+            return Ok(decision);
+        }
+        let installed_now = record.installed_by() == Some(&cx.shared.run.uid);
+        if installed_now {
+            decision.changes.extend(objects.iter().filter_map(|placed| self.hand_over(cx, placed)));
+        }
+        if self.wait && !decision.has_work() && (installed_now || !cx.own_effects().is_empty()) {
+            let rolls = |placed: &&Placed<'_>| {
+                placed.target.resource.is_workload()
+                    && placed.live.as_ref().is_some_and(|live| !keeps_old_pods(live))
+            };
+            let rollouts = objects
+                .iter()
+                .filter(rolls)
+                .map(|placed| Wait::new(&placed.target, Condition::Rollout));
+            decision.wait_for(cx.view, rollouts).await?;
+        }
+        Ok(decision)
+    }
+
+    /// The write that would make an object what the release says it is, if it is not.
+    async fn repair(
+        &self,
+        cx: &Context<'_>,
+        recipe: Recipe,
+        placed: &Placed<'_>,
+    ) -> Checked<Option<Change>> {
+        let Placed { document, target, live } = placed;
+        if live.is_none() && matches!(target.resource.kind.as_str(), "Job" | "Pod") {
+            // These are cleaned up when they finish, and making them again would run them again.
+            return Ok(None);
+        }
+        let mut body = self.release.stamp(document.body_for(target));
+        let propose =
+            |body| cx.view.propose(recipe.request(target, body, live.is_some()), live.as_ref());
+        let change = propose(body.clone()).await?;
+        let (Some(change), Some(live)) = (&change, live) else { return Ok(change) };
+        // What a controller has set since, such as replicas or a CA bundle, is not drift.
+        for field in change.effects.iter().flat_map(|effect| effect.fields()) {
+            if owners(live, &field.path).into_iter().any(is_controller) {
+                field.path.copy(live, &mut body);
+            }
+        }
+        propose(body).await
+    }
+
+    /// Whoever installed by hand still co-owns every field that Helm found equal, and the first
+    /// `helm upgrade` to change one would fail on that conflict.
+    fn hand_over(&self, cx: &Context<'_>, placed: &Placed<'_>) -> Option<Change> {
+        let live = placed.live.as_ref().filter(|_| !cx.view.is_rewound(&placed.target))?;
+        let change = Change::ownership(
+            &placed.target,
+            live,
+            &Ownership::of(live).handed_to(MANAGER),
+            cx.manager(),
+        )?;
+        Some(change.part_of(&self.release))
+    }
+}

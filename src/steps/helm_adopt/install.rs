@@ -1,0 +1,254 @@
+//! Everything up to and including `helm install`.
+
+use super::{HelmAdopt, loss};
+use crate::change::{Action, CREATED_BY, Change, Effect, Reversibility};
+use crate::error::Result;
+use crate::finding::{Checked, Code, Finding};
+use crate::helm::release::{INPUTS_LABEL, RUN_LABEL};
+use crate::helm::{ChartSource, Install, Installation, MANAGER, Recipe, Record, Rendered};
+use crate::k8s::{self, Method, Request};
+use crate::object::document::Document;
+use crate::object::health::Condition;
+use crate::object::ownership::{Ownership, owners};
+use crate::object::{Object, ObjectRef, Resource, secret};
+use crate::steps::{Context, Decision};
+use crate::text::{count, some_of};
+use crate::view::{Survey, View, Wait};
+
+/// A rendered object, where it goes, and what is there now.
+pub(super) struct Placed<'a> {
+    pub document: &'a Document,
+    pub target: ObjectRef,
+    pub live: Option<Object>,
+}
+
+impl HelmAdopt {
+    /// `stale` is a record of ours that has to go first.
+    pub(super) async fn install(
+        &self,
+        cx: &Context<'_>,
+        stale: Option<&Record>,
+    ) -> Checked<Decision> {
+        // Helm writes to the cluster as it is, whatever this step has seen of it before.
+        let cx = &Context { view: &cx.view.actual(), ..*cx };
+        let what = self.installation(cx).await?;
+        let (rendered, offline) = render(cx, &what).await?;
+        let mut decision = Decision::default();
+        if let ChartSource::Remote { version: None, .. } = self.source {
+            let remedy = format!("add `version: \"{}\"`", what.chart.version);
+            let cause = "with no version, each run takes the newest chart";
+            decision.findings.push(Finding::new(
+                Code::HelmVersionUnpinned,
+                &self.release,
+                cause,
+                remedy,
+            ));
+        }
+        self.lay_foundations(cx, &rendered, &mut decision).await?;
+        if decision.has_work() {
+            return Ok(decision);
+        }
+
+        let objects = self.place(cx.view, &rendered.objects, &mut decision).await?;
+        let hooks = self.place(cx.view, &rendered.hooks, &mut decision).await?;
+        let mut change = self.predict(cx, what, &objects, &hooks, &mut decision).await?;
+        if offline {
+            change.unverified = Some(
+                "the chart was rendered without the cluster, as some kinds are still to come"
+                    .into(),
+            );
+        }
+        decision.findings.extend(loss::report(cx, &self.release, &change.effects));
+        self.clear_the_way(cx, stale, &objects, &hooks, &mut decision).await?;
+        if !decision.has_work() {
+            decision.changes.push(change);
+        }
+        Ok(decision)
+    }
+
+    /// Makes the namespace and the missing CRDs as journalled writes. Helm would overwrite a live
+    /// CRD, and could not take a new one back.
+    async fn lay_foundations(
+        &self,
+        cx: &Context<'_>,
+        rendered: &Rendered,
+        decision: &mut Decision,
+    ) -> Result<()> {
+        let metadata = serde_json::json!({"name": self.release.namespace, "annotations": {CREATED_BY: cx.shared.run.plan}});
+        let namespace = Document::expand(
+            serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+        )?;
+        let documents = [namespace.as_slice(), &rendered.definitions].concat();
+        let mut waits = Vec::new();
+        for Placed { document, target, live } in self.place(cx.view, &documents, decision).await? {
+            if live.is_none() {
+                let request =
+                    Request::new(Method::Post, &target, document.body_for(&target), cx.manager());
+                let change = decision
+                    .despite(cx.view.predict(Request { strict: false, ..request }, None).await)?;
+                decision.changes.extend(change);
+            } else if target.resource == Resource::definitions() {
+                waits.push(Wait::new(&target, Condition::established()));
+            }
+        }
+        decision.wait_for(cx.view, waits).await
+    }
+
+    pub(super) async fn place<'a>(
+        &self,
+        view: &View,
+        documents: &'a [Document],
+        decision: &mut Decision,
+    ) -> Result<Vec<Placed<'a>>> {
+        let place = async |document| -> Checked<Placed<'a>> {
+            let target = view.locate(document, Some(&self.release.namespace)).await?;
+            Ok(Placed { document, live: view.get(&target).await?, target })
+        };
+        let placed = k8s::each(documents, place).await;
+        placed.into_iter().filter_map(|placed| decision.despite(placed).transpose()).collect()
+    }
+
+    /// The install, with a dry run of the very request that Helm will send for each object.
+    async fn predict(
+        &self,
+        cx: &Context<'_>,
+        what: Installation,
+        objects: &[Placed<'_>],
+        hooks: &[Placed<'_>],
+        decision: &mut Decision,
+    ) -> Result<Change> {
+        let recipe = cx.shared.helm.recipe().await?;
+        let (mut effects, unverified) =
+            self.predict_objects(cx.view, recipe, objects, decision).await?;
+        let bodies: Vec<_> =
+            objects.iter().map(|placed| placed.document.body_for(&placed.target)).collect();
+        let states = effects.iter().filter(|effect| effect.target.resource == Resource::secrets());
+        let install = Install {
+            labels: vec![
+                (RUN_LABEL, cx.shared.run.uid.clone()),
+                (INPUTS_LABEL, self.inputs.clone()),
+            ],
+            force_conflicts: effects.iter().any(takes_fields),
+            secrets: states
+                .flat_map(|e| e.before.iter().chain(&e.after))
+                .flat_map(|o| secret::spellings(o))
+                .collect(),
+            what,
+        };
+        let record = Record::foreseen(&install, &bodies, recipe)?;
+        effects.insert(0, Effect::new(&self.release.first_record(), None, Some(record.0), MANAGER));
+        effects.extend(hooks.iter().map(|Placed { document, target, .. }| {
+            Effect::new(target, None, Some(document.body_for(target).into()), MANAGER)
+        }));
+        let change =
+            Change::new(Action::Install(Box::new(install)), effects).part_of(&self.release);
+        Ok(Change { unverified, ..change })
+    }
+
+    pub(super) async fn predict_objects(
+        &self,
+        view: &View,
+        recipe: Recipe,
+        objects: &[Placed<'_>],
+        decision: &mut Decision,
+    ) -> Result<(Vec<Effect>, Option<String>)> {
+        let (mut effects, mut unverified) = (Vec::new(), None);
+        let mut view = view.clone();
+        for tier in 0..=Document::LAST_TIER {
+            let predict = |Placed { document, target, live }: &'_ Placed<'_>| {
+                let body = self.release.stamp(document.body_for(target));
+                let (request, live, view) =
+                    (recipe.request(target, body, live.is_some()), live.clone(), &view);
+                async move { view.predict(request, live.as_ref()).await }
+            };
+            let known = effects.len();
+            for change in
+                k8s::each(objects.iter().filter(|placed| placed.document.tier() == tier), predict)
+                    .await
+            {
+                if let Some(change) = decision.despite(change)? {
+                    unverified = unverified.or(change.unverified);
+                    effects.extend(change.effects);
+                }
+            }
+            view.assume(&effects[known..]);
+        }
+        Ok((effects, unverified))
+    }
+
+    /// Deletes our stale record, and live objects that hooks would replace, so that each is saved.
+    async fn clear_the_way(
+        &self,
+        cx: &Context<'_>,
+        stale: Option<&Record>,
+        objects: &[Placed<'_>],
+        hooks: &[Placed<'_>],
+        decision: &mut Decision,
+    ) -> Checked<()> {
+        let delete = async |target: &ObjectRef, object: &Object, ours: bool| -> Checked<Change> {
+            let change =
+                cx.view.propose_delete(target, object, &Survey::default(), cx.manager()).await?;
+            let reversibility =
+                if ours { Reversibility::Reversible } else { change.reversibility.clone() };
+            Ok(Change { reversibility, ..change.part_of(&self.release) })
+        };
+        if let Some(record) = stale {
+            decision.changes.push(delete(&self.release.first_record(), &record.0, true).await?);
+            let earlier = Rendered::parse(&record.contents()?.manifest)?.objects;
+            for Placed { target, live, .. } in
+                self.place(cx.view, &earlier, &mut Decision::default()).await?
+            {
+                if live.is_some() && objects.iter().all(|placed| placed.target != target) {
+                    let cause = "the earlier install had it and this one does not, so it stays outside the release";
+                    decision.findings.push(Finding::new(
+                        Code::HelmOrphaned,
+                        target,
+                        cause,
+                        "remove it with a `delete` step",
+                    ));
+                }
+            }
+        }
+        let made = cx.own_effects();
+        for Placed { target, live, .. } in hooks {
+            let Some(live) = live else { continue };
+            if live.is_terminating() {
+                decision.wait_for(cx.view, [Wait::gone(target, live)]).await?;
+                continue;
+            }
+            let ours = made.iter().any(|(_, effect)| {
+                effect.after.as_ref().is_some_and(|made| made.uid() == live.uid())
+            });
+            decision.changes.push(delete(target, live, ours).await?);
+            decision.findings.extend((!ours).then(|| {
+                let cause = "the chart has an install hook of this name, so the live object would be deleted and made again";
+                Finding::new(Code::HelmHookReplaces, target, cause, "set `hooks: false`")
+            }));
+        }
+        if !hooks.is_empty() {
+            let names = some_of(hooks.iter().map(|hook| &hook.target), 4);
+            let cause = format!("the install runs {}: {names}", count(hooks.len(), "hook"));
+            let remedy = "rollback removes their objects but not what their pods did; `hooks: false` skips them";
+            decision.findings.push(Finding::new(Code::HelmHookRuns, &self.release, cause, remedy));
+        }
+        Ok(())
+    }
+}
+
+/// Renders against the cluster, unless the chart uses kinds that it does not serve yet.
+pub(super) async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rendered, bool)> {
+    match cx.shared.helm.render(what, None).await {
+        Err(error) if error.message.contains("no matches for kind") => {
+            Ok((cx.shared.helm.render(what, Some(&cx.view.capabilities().await?)).await?, true))
+        }
+        rendered => Ok((rendered?, false)),
+    }
+}
+
+/// Whether server-side apply would meet a conflict. Each such field is in the preview.
+fn takes_fields(effect: &Effect) -> bool {
+    effect.before.as_ref().is_some_and(|before| {
+        let untracked = Ownership::of(before).managers().next().is_none();
+        untracked || effect.fields().iter().any(|field| !owners(before, &field.path).is_empty())
+    })
+}

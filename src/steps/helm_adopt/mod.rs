@@ -1,0 +1,115 @@
+//! `helmAdopt`: live objects become a Helm release.
+//!
+//! The release record says where things stand, so that is where each decision starts:
+//!
+//! | record | next |
+//! |---|---|
+//! | none | make the namespace and CRDs, then install |
+//! | deployed as planned | hand over field ownership, read back, wait for rollouts |
+//! | ours, but pending, failed or of other inputs | delete that record alone, and start over |
+//! | anyone else's | leave it alone |
+
+mod deployed;
+mod install;
+mod loss;
+mod spec;
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::{Context, Decision, Step};
+use crate::error::Result;
+use crate::finding::{Checked, Code, Finding};
+use crate::helm::release::INPUTS_LABEL;
+use crate::helm::{Chart, ChartSource, Installation, Record, Release};
+
+pub use spec::Spec;
+
+struct HelmAdopt {
+    release: Release,
+    source: ChartSource,
+    values: Value,
+    hooks: bool,
+    wait: bool,
+    /// A digest of the source and the values, short enough for a label.
+    inputs: String,
+    chart: OnceCell<Rc<Chart>>,
+}
+
+#[async_trait(?Send)]
+impl Step for HelmAdopt {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let Some(record) = Record::latest(cx.view.list(&self.release.records()).await?) else {
+            return self.install(cx, None).await;
+        };
+        let ours = record.installed_by().is_some_and(|run| cx.knows_run(run));
+        let as_planned =
+            record.revision() == 1 && record.0.label(INPUTS_LABEL) == Some(&self.inputs);
+        match record.status() {
+            "deployed" if as_planned => self.keep_deployed(cx, &record).await,
+            "deployed" | "failed" | "pending-install" if ours => {
+                self.install(cx, Some(&record)).await
+            }
+            "deployed" => Ok(self.leave_deployed(cx, &record).await?),
+            status => {
+                let Release { name, namespace } = &self.release;
+                let cause = format!(
+                    "revision {} is {status}, and no run in this journal left it so",
+                    record.revision()
+                );
+                let remedy = format!(
+                    "see `helm history {name} -n {namespace}` and let whoever started it finish; \
+                     `helm uninstall` would delete its objects"
+                );
+                Err(Finding::new(Code::HelmReleaseBusy, &self.release, cause, remedy).into())
+            }
+        }
+    }
+}
+
+impl HelmAdopt {
+    async fn installation(&self, cx: &Context<'_>) -> Result<Installation> {
+        let fetch = async || cx.shared.helm.fetch(&self.source).await.map(Rc::new);
+        let chart = self.chart.get_or_try_init(fetch).await?.clone();
+        Ok(Installation {
+            release: self.release.clone(),
+            chart,
+            values: self.values.clone(),
+            hooks: self.hooks,
+        })
+    }
+
+    /// A healthy release that someone else installed, or has upgraded, is theirs to manage.
+    async fn leave_deployed(&self, cx: &Context<'_>, record: &Record) -> Result<Decision> {
+        let (live, planned) = (record.contents()?, self.installation(cx).await?);
+        let mut decision =
+            Decision::done(format!("{} is at revision {}", self.release, record.revision()));
+        let difference =
+            if (&live.chart, &live.version) != (&planned.chart.name, &planned.chart.version) {
+                format!("chart {} {}", live.chart, live.version)
+            } else if live.values != planned.values {
+                "other values".to_owned()
+            } else {
+                return Ok(decision);
+            };
+        let cause =
+            format!("revision {} has {difference}, and is left as it is", record.revision());
+        decision.findings.push(
+            if record.0.label(INPUTS_LABEL).is_some() && record.revision() > 1 {
+                Finding::new(
+                    Code::HelmReleaseMovedOn,
+                    &self.release,
+                    cause,
+                    "change it with `helm upgrade` from now on",
+                )
+            } else {
+                let remedy = "choose another release name, or change this one with `helm upgrade`";
+                Finding::new(Code::HelmReleaseExists, &self.release, cause, remedy)
+            },
+        );
+        Ok(decision)
+    }
+}

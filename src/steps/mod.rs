@@ -1,0 +1,78 @@
+//! The step kinds. A step looks at the cluster and decides; it cannot write, and keeps no progress.
+
+mod backup;
+mod context;
+mod decision;
+mod delete;
+mod helm_adopt;
+mod manifest;
+mod patch;
+mod site;
+mod verify_backup;
+mod wait;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+
+use crate::error::Result;
+use crate::finding::Checked;
+use crate::object::document::Document;
+
+pub use context::{Context, Shared};
+pub use decision::Decision;
+pub use site::Site;
+
+/// Every kind that a plan can name.
+pub const KINDS: &[Kind] = &[
+    Kind::of::<backup::Spec>("backup"),
+    Kind::of::<verify_backup::Spec>("verifyBackup"),
+    Kind::of::<manifest::Spec>("manifest"),
+    Kind::of::<patch::Spec>("patch"),
+    Kind::of::<delete::Spec>("delete"),
+    Kind::of::<wait::Spec>("wait"),
+    Kind::of::<helm_adopt::Spec>("helmAdopt"),
+];
+
+#[async_trait(?Send)]
+pub trait Step {
+    /// Says what should happen next. It is asked again after each change and wait, until done.
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision>;
+
+    /// The objects that it applies under the plan's field manager.
+    fn declares(&self) -> &[Document] {
+        &[]
+    }
+
+    /// The `backup` step whose files it reads.
+    fn reads_backup(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether each run needs its own result, so that an earlier run's does not count.
+    fn is_per_run(&self) -> bool {
+        false
+    }
+}
+
+/// A kind's fields as they are written in a plan.
+trait Compile: DeserializeOwned + JsonSchema {
+    /// Does every check that needs no cluster, and reads the files that the step names.
+    fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>>;
+}
+
+pub struct Kind {
+    pub name: &'static str,
+    pub compile: fn(&Site<'_>) -> Result<Box<dyn Step>>,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
+impl Kind {
+    const fn of<S: Compile>(name: &'static str) -> Self {
+        Self {
+            name,
+            compile: |site| site.node.read::<S>(site.source)?.compile(site),
+            schema: S::json_schema,
+        }
+    }
+}

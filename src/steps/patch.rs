@@ -1,0 +1,178 @@
+//! `patch`: a merge patch of one object, and additions to its lists.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Compile, Context, Decision, Site, Step};
+use crate::change::Effect;
+use crate::error::{Error, Result};
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::{Method, Request};
+use crate::object::diff::{FieldChange, is_identity, leaves};
+use crate::object::merge::overlay;
+use crate::object::{FieldPath, Name, ObjectRef, Resource, Segment, content_of, items, secret};
+use crate::yaml::{Kind, Node};
+
+/// Changes some fields of an object that exists.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// A kind, as kubectl takes it.
+    resource: String,
+    name: Name,
+    namespace: Option<Name>,
+    /// A JSON merge patch: maps merge, lists are replaced, and null removes.
+    #[serde(default)]
+    merge: Map<String, Value>,
+    /// Items to add to lists that lack them, by field path or nested as in the object.
+    #[serde(default)]
+    append: BTreeMap<String, Value>,
+}
+
+struct Patch {
+    resource: String,
+    name: Name,
+    namespace: Option<Name>,
+    merge: Value,
+    appends: Vec<(FieldPath, Vec<Value>)>,
+}
+
+impl Compile for Spec {
+    fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {
+        let Self { resource, name, namespace, merge, append } = self;
+        if merge.is_empty() && append.is_empty() {
+            return Err(site.error(
+                "merge",
+                "this patch changes nothing",
+                "give `merge`, `append` or both",
+            ));
+        }
+        let merge = Value::from(merge);
+        let content = content_of(merge.clone());
+        let is_fixed = |field: &FieldPath| field.get(&content).is_none() || is_identity(field);
+        if let Some(field) = leaves(&merge).into_iter().find(is_fixed) {
+            return Err(site.error(
+                "merge",
+                format!("`{field}` belongs to the server"),
+                "leave it out",
+            ));
+        }
+        let mut appends = Vec::new();
+        if !append.is_empty() {
+            collect_appends(site, site.field("append"), &FieldPath::default(), &mut appends)?;
+        }
+        Ok(Box::new(Patch { resource, name, namespace, merge, appends }))
+    }
+}
+
+fn collect_appends(
+    site: &Site<'_>,
+    node: &Node,
+    parent: &FieldPath,
+    appends: &mut Vec<(FieldPath, Vec<Value>)>,
+) -> Result<()> {
+    for (key, value) in node.entries() {
+        let tail: FieldPath =
+            key.text().unwrap_or_default().parse().map_err(|m| site.blame(key, Error::new(m)))?;
+        let path = FieldPath([parent.0.clone(), tail.0].concat());
+        match &value.kind {
+            Kind::List(items) => {
+                appends.push((path, items.iter().map(Node::to_manifest_value).collect()))
+            }
+            Kind::Map(_) => collect_appends(site, value, &path, appends)?,
+            _ => {
+                let error = Error::new("expected a list of items to append");
+                return Err(site.blame(value, error.hint("write `spec.sourceRepos: [ITEM]`")));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[async_trait(?Send)]
+impl Step for Patch {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let target = cx.view.find(&self.resource, self.namespace.as_deref(), &self.name).await?;
+        let Some(current) = cx.view.get(&target).await? else {
+            let remedy = "correct the name, or make this step need the one that creates it";
+            return Err(
+                Finding::new(Code::ObjectMissing, target, "it does not exist", remedy).into()
+            );
+        };
+        let mut body = self.merge.clone();
+        if target.resource == Resource::secrets() {
+            secret::fold_string_data(&mut body);
+        }
+        let mut decision = Decision::done(format!("{target} is as patched"));
+        decision.claim(&target, leaves(&body));
+
+        let mut result = current.content();
+        json_patch::merge(&mut result, &body);
+        for (path, wanted) in &self.appends {
+            append(&target, &mut result, path, wanted)?;
+            // A merge patch cannot reach into a list, so the outermost one is sent whole.
+            let outermost =
+                path.0.iter().take_while(|segment| matches!(segment, Segment::Field(_)));
+            FieldPath(outermost.cloned().collect()).copy(&result, &mut body);
+        }
+        let request = Request::new(Method::Merge, &target, body, cx.manager());
+        if let Some(change) = cx.view.propose(request, Some(&current)).await? {
+            decision.findings.extend(change.effects.iter().flat_map(dropped_list_content));
+            decision.changes.push(change);
+        }
+        Ok(decision)
+    }
+}
+
+fn append(
+    target: &ObjectRef,
+    object: &mut Value,
+    path: &FieldPath,
+    wanted: &[Value],
+) -> Result<(), Finding> {
+    let mut parents = (1..=path.0.len()).map(|length| FieldPath(path.0[..length].to_vec()));
+    let unusable = parents.find(|parent| match (parent.get(object), parent.0.last()) {
+        (None, Some(Segment::Item { .. })) => true,
+        (Some(value), _) if parent == path => !value.is_array(),
+        (value, _) => value.is_some_and(|value| !value.is_object() && !value.is_array()),
+    });
+    if let Some(field) = unusable {
+        let (cause, remedy) =
+            ("there is no list to append to here", "check the path against the object");
+        return Err(Finding::new(Code::ObjectInvalid, target.field(&field), cause, remedy));
+    }
+    let mut list = path.get(object).map(items).unwrap_or_default().to_vec();
+    for item in wanted {
+        // The server adds defaults, so an item is there if one has all of its fields.
+        if !list.iter().any(|present| overlay(present, item) == *present) {
+            list.push(item.clone());
+        }
+    }
+    path.set(object, Some(list.into()));
+    Ok(())
+}
+
+/// A merge patch replaces a list whole, so naming one container's image erases its environment.
+fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
+    let drops = |FieldChange { path, before, after }: &FieldChange| match (before, after) {
+        _ if path.is_order() => false,
+        (Some(Value::Array(before)), Some(Value::Array(after))) => {
+            before.iter().any(|item| !after.contains(item))
+        }
+        (Some(_), None) => path.0.iter().any(|segment| matches!(segment, Segment::Item { .. })),
+        _ => false,
+    };
+    let finding = |change: FieldChange| {
+        Finding::new(
+            Code::PatchDropsListContent,
+            effect.target.field(&change.path),
+            "a merge patch replaces a whole list, and this patch leaves out content that is there now",
+            "use `append`, or a `manifest` step, which merges lists by key; or write the list in full",
+        )
+    };
+    effect.fields().into_iter().filter(drops).map(finding).collect()
+}

@@ -1,0 +1,89 @@
+//! Where in the plan a step was written: for pointing at its fields, and for reading its files.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result, Source};
+use crate::template::Scope;
+use crate::text::digest;
+use crate::yaml::{self, Node};
+
+pub struct Site<'a> {
+    /// The mapping under the step's kind, already rendered.
+    pub node: &'a Node,
+    pub source: &'a Arc<Source>,
+    pub scope: &'a Scope,
+    folder: &'a Path,
+    inputs: RefCell<Vec<Value>>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        node: &'a Node,
+        source: &'a Arc<Source>,
+        scope: &'a Scope,
+        folder: &'a Path,
+    ) -> Self {
+        Self { node, source, scope, folder, inputs: RefCell::new(vec![node.to_lossless_value()]) }
+    }
+
+    /// Changes whenever the step's fields or files do.
+    pub fn fingerprint(&self, kind: &str) -> String {
+        digest(&json!([kind, *self.inputs.borrow()]))
+    }
+
+    /// Makes something that was read from a file part of the fingerprint.
+    pub fn depend_on(&self, input: Value) {
+        self.inputs.borrow_mut().push(input);
+    }
+
+    /// A field's value, or the whole step if it is not given.
+    pub fn field(&self, name: &str) -> &'a Node {
+        self.node.get(name).unwrap_or(self.node)
+    }
+
+    pub fn blame(&self, node: &Node, error: Error) -> Error {
+        error.at(self.source, node.span.clone())
+    }
+
+    pub fn error(&self, field: &str, message: impl Into<String>, hint: &str) -> Error {
+        self.blame(self.field(field), Error::new(message).hint(hint))
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.join(relative)
+    }
+
+    /// Reads the files that a list field names. A folder stands for its YAML and JSON files.
+    pub fn read_files(&self, field: &str, names: &[String]) -> Result<Vec<Arc<Source>>> {
+        let mut sources = Vec::new();
+        for (name, node) in names.iter().zip(self.field(field).items()) {
+            let blame = |error: Error| {
+                let hint =
+                    error.hint.clone().unwrap_or("paths are relative to the plan file".into());
+                self.blame(node, error.hint(hint))
+            };
+            for file in files_at(&self.path(name)).map_err(blame)? {
+                sources.push(yaml::read(&file, false).map_err(blame)?);
+            }
+        }
+        Ok(sources)
+    }
+}
+
+fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = crate::files::entries(path)?;
+    files.retain(|file| {
+        file.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json")
+    });
+    if files.is_empty() {
+        return Err(Error::new(format!("{} has no .yaml, .yml or .json file", path.display())));
+    }
+    Ok(files)
+}

@@ -1,0 +1,111 @@
+//! Small helpers for the words that people read.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+/// `1 object`, `2 objects`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A hint for a name that is none of `known`: the nearest one, or else the choices.
+pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    match nearest(typed, known.iter().copied()) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "there is none to choose from".to_owned(),
+        None => format!("choose from {}", some_of(known.iter().map(|k| format!("`{k}`")), 20)),
+    }
+}
+
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    known
+        .into_iter()
+        .map(|name| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name))
+        .filter(|(distance, _)| *distance <= typed.len().div_ceil(3))
+        .min()
+        .map(|(_, name)| name)
+}
+
+/// Spells out the characters that would steer a terminal or reorder its text.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && c != '\n') || reorders {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// One shell word that means exactly `word`, for commands that are printed to be pasted.
+pub fn shell_word(word: &str) -> String {
+    let bare = |c: char| c.is_ascii_alphanumeric() || "_-./=:@,+".contains(c);
+    if !word.is_empty() && word.chars().all(bare) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+pub fn duration(duration: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
+}
+
+/// The SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
+pub fn digest(value: &serde_json::Value) -> String {
+    hex::encode(Sha256::digest(value.to_string()))
+}
+
+/// A file name for `name` that stays inside its folder and differs for different names.
+pub fn file_name(name: &str) -> String {
+    let safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.len() <= 150 && name.chars().all(safe) && name.starts_with(|c| c != '.') {
+        return name.to_owned();
+    }
+    let stem: String =
+        name.chars().take(100).map(|c| if safe(c) && c != '.' { c } else { '_' }).collect();
+    format!("{stem}-{}", &digest(&name.into())[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_are_spelled_out() {
+        assert_eq!(printable("a\u{1b}[2J\r\n한"), "a\\u{1b}[2J\\r\n한");
+    }
+
+    #[test]
+    fn file_names_cannot_leave_their_folder_or_collide() {
+        assert_eq!(file_name("widgets.example.test"), "widgets.example.test");
+        for hostile in ["..", "../x", "/etc", "", "a[b/c]"] {
+            let name = file_name(hostile);
+            assert!(!name.contains('/') && !name.starts_with('.') && !name.is_empty(), "{name}");
+        }
+        assert_ne!(file_name("a/b"), file_name("a b"));
+    }
+
+    #[test]
+    fn shell_words_are_quoted_only_when_needed() {
+        assert_eq!(shell_word("plans/a.yaml"), "plans/a.yaml");
+        assert_eq!(shell_word("it's $x"), r"'it'\''s $x'");
+    }
+}

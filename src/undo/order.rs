@@ -1,0 +1,134 @@
+//! Which effects to undo, and in what order. That is mostly the reverse of doing, but not always.
+
+use std::collections::HashMap;
+
+use crate::change::{Effect, Verb};
+use crate::journal::{EffectId, Run, Seq};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, text};
+
+#[derive(Clone)]
+pub struct Item {
+    pub step: String,
+    pub effect: Effect,
+    /// Its own id, and those of later effects that undoing it makes moot.
+    pub covers: Vec<EffectId>,
+    /// The field managers of all those effects.
+    pub writers: Vec<String>,
+    /// If an earlier rollback restored part of it, the fields that remain.
+    pub remaining: Option<Vec<FieldPath>>,
+    /// What was deleted along with a Namespace or a CRD, and cannot come back without it.
+    pub contents: Vec<Object>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// Release records, so that a stray `helm uninstall` finds nothing; and webhooks that the run
+    /// added, which could refuse the rest.
+    Disarm,
+    /// Before any workload, so that pods which restart find their old configuration.
+    Configuration,
+    Rest,
+}
+
+/// Groups that are undone one after another. Within a group, order does not matter.
+pub fn waves(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<Item>> {
+    let mut batches: HashMap<&str, Seq> = HashMap::new();
+    for (seq, deed) in &run.deeds {
+        batches.entry(&deed.batch).or_insert(*seq);
+    }
+    let items = items(run, in_scope);
+    let deleted: HashMap<_, _> = (items.iter().map(|item| &item.effect))
+        .filter(|effect| effect.verb() == Verb::Delete)
+        .filter_map(|effect| {
+            effect.before.as_ref().map(|object| (object.uid().to_owned(), object.clone()))
+        })
+        .collect();
+
+    let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
+    let mut keyed = Vec::new();
+    for item in items.into_iter().rev() {
+        // An object's own history always unwinds newest first.
+        let phase = latest_phase.entry(item.effect.target.clone()).or_insert(Phase::Disarm);
+        *phase = phase_of(&item.effect).max(*phase);
+        let batch =
+            run.deeds.get(&item.covers[0].intent).and_then(|deed| batches.get(deed.batch.as_str()));
+        keyed.push((
+            (*phase, std::cmp::Reverse(batch.copied()), rank(&item.effect, &deleted)),
+            item,
+        ));
+    }
+    keyed.sort_by_key(|(key, _)| *key);
+    keyed
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|wave| wave.iter().rev().map(|(_, item)| item.clone()).collect())
+        .collect()
+}
+
+/// The standing effects, oldest first. Whatever the run went on to do to an object that it had
+/// created is moot, since that object is to be deleted.
+fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
+    let mut items: Vec<Item> = Vec::new();
+    let mut creations: HashMap<String, usize> = HashMap::new();
+    for (&intent, deed) in run.deeds.iter().filter(|(_, deed)| in_scope(&deed.step)) {
+        let mut container: Option<usize> = None;
+        for (index, effect) in deed.standing().filter(|(_, effect)| !effect.in_doubt) {
+            let id = EffectId { intent, index };
+            let uid = effect.before.as_ref().or(effect.after.as_ref()).map_or("", Object::uid);
+            if let Some(&position) = creations.get(uid).or(container.as_ref()) {
+                let item = &mut items[position];
+                item.covers.push(id);
+                item.writers.push(effect.writer.clone());
+                item.contents.extend(effect.before.clone().filter(|_| container == Some(position)));
+                continue;
+            }
+            match effect.verb() {
+                Verb::Create => drop(creations.insert(uid.to_owned(), items.len())),
+                Verb::Delete if is_container(&effect.target.resource) => {
+                    container = Some(items.len())
+                }
+                Verb::Delete | Verb::Update => {}
+            }
+            items.push(Item {
+                step: deed.step.clone(),
+                effect: effect.clone(),
+                covers: vec![id],
+                writers: vec![effect.writer.clone()],
+                remaining: deed.left.get(&index).cloned(),
+                contents: Vec::new(),
+            });
+        }
+    }
+    items
+}
+
+fn is_container(resource: &Resource) -> bool {
+    [Resource::namespaces(), Resource::definitions()].contains(resource)
+}
+
+fn phase_of(effect: &Effect) -> Phase {
+    let resource = &effect.target.resource;
+    let has_owner =
+        effect.before.as_ref().is_some_and(|object| !object.owner_references().is_empty());
+    match effect.verb() {
+        Verb::Create if effect.is_release_record() || resource.is_webhook() => Phase::Disarm,
+        Verb::Delete if effect.is_release_record() || has_owner => Phase::Rest,
+        Verb::Update | Verb::Delete if resource.is_config() => Phase::Configuration,
+        _ => Phase::Rest,
+    }
+}
+
+/// The order among effects that were decided together: owners come back before their dependents,
+/// and new objects go only when nothing refers to them any more.
+fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
+    let deleted_owner = |object: &&Object| {
+        object.owner_references().iter().find_map(|owner| deleted.get(text(&owner["uid"])))
+    };
+    match effect.verb() {
+        Verb::Delete => {
+            std::iter::successors(effect.before.as_ref(), deleted_owner).take(deleted.len()).count()
+        }
+        Verb::Update => 0,
+        Verb::Create if is_container(&effect.target.resource) => usize::MAX,
+        Verb::Create => usize::MAX - 1,
+    }
+}

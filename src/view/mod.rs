@@ -1,0 +1,153 @@
+//! The cluster as one step should see it. This is all that a step is given, and it cannot write.
+//!
+//! A view is the live cluster with two kinds of layer on top. In a preview, the effects of earlier
+//! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
+//! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
+
+mod kinds;
+mod layers;
+mod predict;
+mod removal;
+mod wait;
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
+
+use crate::change::Effect;
+use crate::error::Result;
+use crate::k8s::{Api, Query};
+use crate::object::{Object, ObjectRef, Resource};
+use layers::Layers;
+
+pub use layers::Forecast;
+pub use predict::replacing;
+pub use removal::Survey;
+pub use wait::Wait;
+
+#[derive(Clone)]
+pub struct View {
+    api: Api,
+    /// The plan's forecast, and the steps in it that come before this one.
+    inherited: Option<(Rc<Forecast>, FixedBitSet)>,
+    assumed: Layers<Effect>,
+    assumed_met: HashSet<Wait>,
+    /// Oldest first.
+    rewound: Layers<Effect>,
+}
+
+impl View {
+    pub fn live(api: &Api) -> Self {
+        Self {
+            api: api.clone(),
+            inherited: None,
+            assumed: Layers::default(),
+            assumed_met: HashSet::new(),
+            rewound: Layers::default(),
+        }
+    }
+
+    pub fn after(self, forecast: &Rc<Forecast>, steps: FixedBitSet) -> Self {
+        Self { inherited: Some((forecast.clone(), steps)), ..self }
+    }
+
+    pub fn rewinding(mut self, effects: Vec<Effect>) -> Self {
+        for effect in effects {
+            self.rewound.push(effect.target.clone(), effect);
+        }
+        self
+    }
+
+    /// This view with nothing taken off.
+    pub fn actual(&self) -> Self {
+        Self { rewound: Layers::default(), ..self.clone() }
+    }
+
+    pub fn assume<'a>(&mut self, effects: impl IntoIterator<Item = &'a Effect>) {
+        for effect in effects {
+            self.assumed.push(effect.target.clone(), effect.clone());
+        }
+    }
+
+    pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
+        let live = self.api.get(target).await?;
+        Ok(self.rewind(target, self.foresee(target, live)))
+    }
+
+    pub async fn list(&self, query: &Query) -> Result<Vec<Object>> {
+        let mut objects = match self.api.list(query).await {
+            Err(error) if error.is_not_found() && self.is_layered(&query.resource.definition()) => {
+                Vec::new()
+            }
+            listed => listed?,
+        };
+        let layered = self.layered(query);
+        objects.retain(|object| !layered.contains(&query.resource.reference(object)));
+        for object in crate::k8s::each(&layered, |target| self.get(target)).await {
+            objects.extend(object?.filter(|object| query.selects(object)));
+        }
+        objects.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
+        Ok(objects)
+    }
+
+    /// Fails as listing would, at the price of one object.
+    pub async fn check_listable(&self, query: &Query) -> Result<()> {
+        if !self.is_layered(&query.resource.definition()) {
+            self.api.page(query, "", 1).await?;
+        }
+        Ok(())
+    }
+
+    /// The objects within a query's reach that this view shows otherwise than the cluster does.
+    pub fn layered(&self, query: &Query) -> HashSet<ObjectRef> {
+        let own =
+            self.assumed.targets(&query.resource).chain(self.rewound.targets(&query.resource));
+        let mut targets: HashSet<_> = own.cloned().collect();
+        if let Some((forecast, steps)) = &self.inherited {
+            targets.extend(forecast.targets(&query.resource, steps));
+        }
+        targets.retain(|target| query.reaches(target));
+        targets
+    }
+
+    /// Whether a change to this object has been predicted but not made.
+    pub fn is_foreseen(&self, target: &ObjectRef) -> bool {
+        !self.foreseen(target).is_empty()
+    }
+
+    /// Whether a dependent of this step has changed the object since the step finished.
+    pub fn is_rewound(&self, target: &ObjectRef) -> bool {
+        !self.rewound.of(target).is_empty()
+    }
+
+    fn is_layered(&self, target: &ObjectRef) -> bool {
+        self.is_foreseen(target) || self.is_rewound(target)
+    }
+
+    fn foreseen(&self, target: &ObjectRef) -> Vec<Effect> {
+        let inherited =
+            self.inherited.iter().flat_map(|(forecast, steps)| forecast.of(target, steps));
+        inherited.chain(self.assumed.of(target).iter().cloned()).collect()
+    }
+
+    fn foresee(&self, target: &ObjectRef, live: Option<Object>) -> Option<Object> {
+        self.foreseen(target).iter().fold(live, |object, effect| effect.forward(object))
+    }
+
+    fn rewind(&self, target: &ObjectRef, actual: Option<Object>) -> Option<Object> {
+        self.rewound.of(target).iter().rfold(actual, |object, effect| effect.backward(object))
+    }
+
+    /// The CustomResourceDefinitions that only this view has, or has differently.
+    fn layered_definitions(&self) -> Vec<Object> {
+        let latest = |target: ObjectRef| {
+            let foreseen = self.foreseen(&target).pop().and_then(|effect| effect.after);
+            self.rewound.of(&target).first().map_or(foreseen, |effect| effect.before.clone())
+        };
+        self.layered(&Query::new(&Resource::definitions(), None))
+            .into_iter()
+            .filter_map(latest)
+            .collect()
+    }
+}

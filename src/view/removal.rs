@@ -1,0 +1,132 @@
+//! Deleting an object, and everything that goes with it.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::View;
+use super::predict::rejection;
+use crate::change::{Action, Change, Effect};
+use crate::error::Result;
+use crate::finding::Checked;
+use crate::k8s::{self, Method, Query, Request, Unwritten};
+use crate::object::{Object, ObjectRef, Resource, text};
+
+/// The metadata of every object in a namespace, or in the cluster.
+#[derive(Default)]
+pub struct Survey {
+    pub objects: Vec<(ObjectRef, Object)>,
+    /// The kinds and API groups that could not be listed.
+    pub unchecked: Vec<String>,
+}
+
+impl View {
+    pub async fn survey(&self, namespace: Option<&str>) -> Result<Survey> {
+        // Read afresh, since a kind that is missed here would be lost without a word.
+        let catalog = self.api.catalog(|_| false).await?;
+        let served = self.served(|served| served.stored).await?;
+        let mut seen = HashSet::new();
+        let resources: Vec<_> = (served.iter().map(|served| &served.resource))
+            .filter(|resource| {
+                resource.kind != "Event" && (resource.namespaced || namespace.is_none())
+            })
+            .filter(|resource| seen.insert(*resource))
+            .collect();
+        let list = async |resource: &&Resource| {
+            self.list(&Query::new(resource, namespace).metadata_only()).await
+        };
+        let mut survey = Survey { objects: Vec::new(), unchecked: catalog.broken.clone() };
+        for (resource, listed) in resources.iter().zip(k8s::each(&resources, list).await) {
+            match listed {
+                Ok(objects) => {
+                    survey.objects.extend(objects.into_iter().map(|o| (resource.reference(&o), o)))
+                }
+                Err(_) => survey.unchecked.push(resource.to_string()),
+            }
+        }
+        Ok(survey)
+    }
+
+    /// The deletion of `object`, with a saved copy of what it takes along out of `survey`.
+    pub async fn propose_delete(
+        &self,
+        target: &ObjectRef,
+        object: &Object,
+        survey: &Survey,
+        manager: &str,
+    ) -> Checked<Change> {
+        let request = Request::new(Method::Delete, target, Value::Null, manager);
+        if !self.is_foreseen(target) {
+            match self.api.dry_run(&request, Some(object)).await {
+                Ok(_) => {}
+                Err(Unwritten::Failed(error)) if error.lacks_dry_run() => {}
+                Err(Unwritten::Failed(error)) => return Err(rejection(target, error)),
+                Err(stale) => return Err(stale.into_error(target).into()),
+            }
+        }
+        let mut effects = vec![Effect::new(target, Some(object.clone()), None, manager)];
+        let dependents = survey.going_with(target, object);
+        for (target, saved) in
+            dependents.iter().zip(k8s::each(&dependents, |target| self.get(target)).await)
+        {
+            effects.extend(saved?.map(|saved| Effect::new(target, Some(saved), None, manager)));
+        }
+        Ok(Change::new(Action::Write(request), effects))
+    }
+}
+
+impl Survey {
+    /// What Kubernetes deletes along with an object, owners first, less what it would make again.
+    fn going_with(&self, root: &ObjectRef, object: &Object) -> Vec<&ObjectRef> {
+        let contained = |target: &ObjectRef| {
+            target.parent_namespace().as_ref() == Some(root)
+                || target.resource.definition() == *root
+        };
+        let mut doomed = HashSet::from([object.uid()]);
+        let mut dependents = Vec::new();
+        loop {
+            let orphaned = |object: &Object| {
+                let owners = object.owner_references();
+                !owners.is_empty()
+                    && owners.iter().all(|owner| doomed.contains(text(&owner["uid"])))
+            };
+            let next: Vec<_> = (self.objects.iter())
+                .filter(|(target, object)| {
+                    !doomed.contains(object.uid()) && (contained(target) || orphaned(object))
+                })
+                .collect();
+            if next.is_empty() {
+                return dependents;
+            }
+            doomed.extend(next.iter().map(|(_, object)| object.uid()));
+            dependents.extend(
+                next.into_iter().filter(|(t, o)| !is_automatic(t, o)).map(|(target, _)| target),
+            );
+        }
+    }
+
+    /// What someone has put here, as opposed to what Kubernetes keeps or is already removing.
+    pub fn deliberate(&self) -> impl Iterator<Item = &ObjectRef> {
+        let deliberate = |(target, object): &&(ObjectRef, Object)| {
+            !is_automatic(target, object)
+                && !object.is_terminating()
+                && object.owner_references().is_empty()
+        };
+        self.objects.iter().filter(deliberate).map(|(target, _)| target)
+    }
+}
+
+/// Whether one of Kubernetes' own controllers made this, and would make it again.
+fn is_automatic(target: &ObjectRef, object: &Object) -> bool {
+    match (target.resource.kind.as_str(), target.name.as_str()) {
+        ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") => true,
+        ("Pod" | "ReplicaSet" | "ControllerRevision" | "EndpointSlice", _) => {
+            object.controller().is_some()
+        }
+        ("Job", _) => object.controller().is_some_and(|owner| owner.starts_with("cronjob/")),
+        ("Endpoints", _) => {
+            crate::object::ownership::Ownership::of(object).has("kube-controller-manager")
+        }
+        _ => false,
+    }
+}

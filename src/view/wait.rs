@@ -1,0 +1,110 @@
+//! Waits as data: the engine polls them, and the preview lists them.
+
+use std::fmt;
+
+use super::View;
+use crate::change::Effect;
+use crate::error::Result;
+use crate::k8s::{self, Catalog, Query};
+use crate::object::health::{self, Condition, Progress};
+use crate::object::{Object, ObjectRef, Resource, Selector};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Wait {
+    pub target: ObjectRef,
+    pub condition: Condition,
+}
+
+impl Wait {
+    pub fn new(target: &ObjectRef, condition: Condition) -> Self {
+        Self { target: target.clone(), condition }
+    }
+
+    pub fn gone(target: &ObjectRef, object: &Object) -> Self {
+        Self::new(target, Condition::Deleted(Some(object.uid().to_owned())))
+    }
+
+    /// The state that this waits for, as a statement.
+    pub fn achieved(&self) -> String {
+        let target = &self.target;
+        match &self.condition {
+            Condition::Rollout => format!("{target} is rolled out"),
+            Condition::Deleted(_) => format!("{target} is gone"),
+            Condition::Status { kind, status } => format!("{target} has {kind}={status}"),
+        }
+    }
+}
+
+/// Completes "waiting for ...".
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.target, self.condition)
+    }
+}
+
+impl View {
+    pub fn assume_met(&mut self, waits: impl IntoIterator<Item = Wait>) {
+        self.assumed_met.extend(waits);
+    }
+
+    pub async fn assume_gone(&mut self, target: &ObjectRef) -> Result<()> {
+        let deletion = Effect::new(target, self.get(target).await?, None, "");
+        self.assume([&deletion]);
+        Ok(())
+    }
+
+    /// Those of `waits` that are not over, each with how it stands.
+    pub async fn unmet(
+        &self,
+        waits: impl IntoIterator<Item = Wait>,
+    ) -> Result<Vec<(Wait, Progress)>> {
+        let check = async |wait: Wait| self.progress(&wait).await.map(|progress| (wait, progress));
+        let mut checked = k8s::each(waits, check).await.into_iter().collect::<Result<Vec<_>>>()?;
+        checked.retain(|(_, progress)| *progress != Progress::Met);
+        Ok(checked)
+    }
+
+    async fn progress(&self, wait: &Wait) -> Result<Progress> {
+        // A dependent has changed the object since, which it could do only after this wait.
+        if self.assumed_met.contains(wait) || self.is_rewound(&wait.target) {
+            return Ok(Progress::Met);
+        }
+        let object = self.get(&wait.target).await?;
+        let progress = wait.condition.check(object.as_ref());
+        if let Some(definition) = object.filter(|_| wait.target.resource == Resource::definitions())
+            && progress == Progress::Met
+            && !self.is_foreseen(&wait.target)
+            && !self.is_discoverable(&definition).await?
+        {
+            return Ok(Progress::Pending("the server does not list its kind yet".into()));
+        }
+        Ok(progress)
+    }
+
+    /// Discovery, which Helm relies on too, lags a moment behind `Established`.
+    async fn is_discoverable(&self, definition: &Object) -> Result<bool> {
+        let versions = Resource::defined_by(definition);
+        let lists_all = |catalog: &Catalog| {
+            versions.iter().all(|defined| {
+                catalog
+                    .served
+                    .iter()
+                    .any(|s| s.resource == *defined && s.resource.version == defined.version)
+            })
+        };
+        Ok(lists_all(&*self.api.catalog(lists_all).await?))
+    }
+
+    /// The pods of a workload that are not ready.
+    pub async fn unready_pods(&self, workload: &ObjectRef) -> Result<Vec<Object>> {
+        let Some(object) = self.get(workload).await?.filter(|_| workload.resource.is_workload())
+        else {
+            return Ok(Vec::new());
+        };
+        let query = Query::new(&Resource::pods(), workload.namespace.as_deref());
+        let mut pods =
+            self.list(&query.selecting(Selector::from_spec(&object["spec"]["selector"]))).await?;
+        pods.retain(|pod| !health::is_ready(pod) && !pod.is_terminating());
+        Ok(pods)
+    }
+}

@@ -1,0 +1,119 @@
+//! Starts the control plane.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::tether::Tether;
+use super::{Client, eventually, kubelet, tool};
+
+/// Logs every write of the `audited` group as it arrives, whether or not it succeeds.
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [ResponseStarted, ResponseComplete]
+rules:
+  - {level: Metadata, userGroups: [audited], verbs: [create, update, patch, delete, deletecollection]}
+  - {level: None}
+";
+
+pub struct Cluster {
+    pub admin: Client,
+    pub kubeconfig: PathBuf,
+    pub folder: PathBuf,
+    _kubelet: kubelet::Kubelet,
+    _processes: Tether,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        // Another process can take a port between its choice and its use.
+        let mut failure = String::new();
+        for _ in 0..3 {
+            match Self::try_start() {
+                Ok(cluster) => return cluster,
+                Err(log) => failure = log,
+            }
+        }
+        panic!("the control plane did not start:\n{failure}");
+    }
+
+    fn try_start() -> Result<Self, String> {
+        let mut processes = Tether::new();
+        let folder = processes.folder.clone();
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [etcd, peer, api] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let token = uuid::Uuid::new_v4().to_string();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let kubeconfig = folder.join("kubeconfig");
+        for (file, text) in [
+            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+            ("accounts.key", key.serialize_pem()),
+            ("accounts.pub", key.public_key_pem()),
+            ("audit.yaml", AUDIT_POLICY.to_owned()),
+            ("kubeconfig", config(api, &token, &folder.join("certs/apiserver.crt")).to_string()),
+        ] {
+            std::fs::write(folder.join(file), text).unwrap();
+        }
+        let start = |processes: &mut Tether, program: &str, flags: &str| {
+            processes.spawn(
+                &tool("cluster", program),
+                &flags.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
+            );
+        };
+        start(&mut processes, "etcd", &format!(
+            "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{etcd} --advertise-client-urls=http://127.0.0.1:{etcd}
+             --listen-peer-urls=http://127.0.0.1:{peer} --initial-advertise-peer-urls=http://127.0.0.1:{peer}
+             --initial-cluster=default=http://127.0.0.1:{peer} --unsafe-no-fsync"
+        ));
+        // Service addresses are on loopback too, so a webhook can never lead off the machine.
+        start(&mut processes, "kube-apiserver", &format!(
+            "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
+             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
+             --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+             --service-account-issuer=https://lab.test --audit-policy-file=audit.yaml --audit-log-path=audit.log
+             --audit-log-maxsize=10000"
+        ));
+        let admin = eventually(|| {
+            let ready = Client::connect(&kubeconfig, None)
+                .filter(|client| client.send("GET", "/readyz", &Value::Null).0 == 200);
+            let log = |program| std::fs::read_to_string(processes.log(program)).unwrap_or_default();
+            let logs = log("etcd") + &log("kube-apiserver");
+            match ready {
+                Some(client) => Ok(Ok(client)),
+                None if processes.has_lost_a_process() => Ok(Err(logs)),
+                None => Err(logs),
+            }
+        })?;
+        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        start(&mut processes, "kube-scheduler", common);
+        start(
+            &mut processes,
+            "kube-controller-manager",
+            &format!(
+            "{common} --controllers=*,-node-lifecycle-controller --root-ca-file=certs/apiserver.crt
+             --service-account-private-key-file=accounts.key"
+        ),
+        );
+        let kubelet = kubelet::Kubelet::start(&admin);
+        eventually(|| {
+            admin
+                .get("/api/v1/namespaces/default/serviceaccounts/default")
+                .ok_or("no controllers yet".to_owned())
+        });
+        Ok(Self { admin, kubeconfig, folder, _kubelet: kubelet, _processes: processes })
+    }
+}
+
+fn config(port: u16, token: &str, authority: &std::path::Path) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
+        "clusters": [{"name": "lab", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": authority}}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+    })
+}

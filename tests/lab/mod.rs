@@ -1,0 +1,42 @@
+//! A real Kubernetes control plane on loopback, for the tests and the demo.
+//!
+//! etcd, the API server, the controller manager and the scheduler are the real programs. Only the
+//! kubelet is played by a stand-in, so no container runs.
+
+mod client;
+mod cluster;
+mod kubelet;
+mod tether;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use client::Client;
+pub use cluster::Cluster;
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// A program that `scripts/setup` has installed under `prefix`.
+pub fn tool(prefix: &str, name: &str) -> PathBuf {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools").join(prefix).join("bin").join(name);
+    assert!(path.exists(), "{} is missing; run scripts/setup, or use scripts/test", path.display());
+    path
+}
+
+/// Polls until `check` passes. The limit only turns a hang into a failure with its last reason.
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(reason) => {
+                assert!(started.elapsed() < Duration::from_secs(90), "gave up: {reason}")
+            }
+        }
+        std::thread::sleep(Duration::from_millis(60));
+    }
+}

@@ -1,0 +1,25 @@
+//! `lab PROGRAM [ARG]...` runs a program with `KUBECONFIG` set to a lab cluster that ends with it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "the lab is test code")]
+
+#[path = "mod.rs"]
+mod lab;
+
+use std::process::{Command, ExitCode};
+
+fn main() -> ExitCode {
+    let mut args = std::env::args_os().skip(1);
+    let Some(program) = args.next() else {
+        eprintln!("usage: lab PROGRAM [ARG]...");
+        return ExitCode::FAILURE;
+    };
+    let cluster = lab::Cluster::start();
+    let status = Command::new(program)
+        .args(args)
+        .env("KUBECONFIG", &cluster.kubeconfig)
+        .env("LAB", &cluster.folder)
+        .status();
+    // Proof that the cluster lasted as long as the program did.
+    let lasted = cluster.admin.get("/version").is_some();
+    if status.unwrap().success() && lasted { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
