@@ -238,7 +238,7 @@ impl Execution<'_> {
             }
         };
         futures::stream::iter(changes.iter().enumerate())
-            .for_each_concurrent(MAX_IN_FLIGHT, |change| perform(change))
+            .for_each_concurrent(MAX_IN_FLIGHT, perform)
             .await;
         stop.take().map_or(Ok(()), Err)
     }

@@ -221,11 +221,7 @@ impl ObjectReport {
             }
             _ => effect.fields(),
         };
-        // A dry run's addresses are made up, and would differ from those that the object gets.
-        let is_allocated = |path: &crate::object::FieldPath| {
-            effect.before.is_none() && path.to_string().starts_with("spec.clusterIP")
-        };
-        fields.retain(|field| !is_identity(&field.path) && !is_allocated(&field.path));
+        fields.retain(|field| !is_identity(&field.path));
         let report = |field: crate::object::diff::FieldChange| {
             let masked = is_sensitive(&effect.target.resource, &field.path);
             let mask = |value: Option<Value>| {

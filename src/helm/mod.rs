@@ -198,7 +198,7 @@ impl Installation {
             common.into_iter().chain(flags).chain(no_hooks).chain(operands).map(OsString::from);
         (
             args.chain([self.chart.path.clone().into()]).collect(),
-            self.values.to_string().into_bytes(),
+            crate::yaml::to_json(&self.values).into_bytes(),
         )
     }
 }

@@ -112,7 +112,8 @@ impl Lease {
         let expected = self.unfinished().remove(plan);
         let started = loop {
             self.check_free_for(claimant)?;
-            if self.unfinished().remove(plan) != expected {
+            // A claim whose reply was lost shows up here as a conflict with ourselves.
+            if self.holder() != claimant.identity && self.unfinished().remove(plan) != expected {
                 return Err(Error::new(format!("another run of `{plan}` started in the meantime"))
                     .hint("run the same command again to see where things stand")
                     .with_kind(ErrorKind::Locked));

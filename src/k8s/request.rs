@@ -58,7 +58,7 @@ impl Request {
         };
         let mut call = Call {
             content_type,
-            body: self.guarded_body(current, dry_run).to_string().into_bytes(),
+            body: crate::yaml::to_json(&self.guarded_body(current, dry_run)).into_bytes(),
             about_secret: target.resource == Resource::secrets(),
             ..Call::new(format!("{action} {target}"), verb, url)
         };

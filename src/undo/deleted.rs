@@ -1,13 +1,15 @@
 //! Undoing a deletion: make the object again from its saved copy, under its owners' new UIDs.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::{Item, Successors, Verdict};
 use crate::change::{Action, Change, Effect, lost_by_deleting};
-use crate::finding::{Checked, Code, Finding, Obstacle};
-use crate::k8s::{Method, Request};
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::{Method, Query, Request};
 use crate::object::ownership::{Ownership, UNDO_MANAGER};
-use crate::object::{FieldPath, Object, ObjectRef, items, text};
+use crate::object::{FieldPath, Object, ObjectRef, allocated, items, text};
 use crate::view::{View, Wait};
 
 pub(super) async fn undo(
@@ -79,18 +81,11 @@ async fn recreate(
     check_owners(view, target, &body).await?;
     // A kind with no status subresource takes its status here, and any other ignores it.
     FieldPath::of(["status"]).copy(saved, &mut body);
-    let create = |body| {
-        view.predict(
-            Request { strict: false, ..Request::new(Method::Post, target, body, UNDO_MANAGER) },
-            None,
-        )
-    };
-    let (mut change, note) = match create(body.clone()).await {
-        Err(Obstacle::Finding(_)) if target.resource.is("", &["Service"]) => {
-            (create(without_addresses(body)).await?, Some(new_address(target)))
-        }
-        change => (change?, None),
-    };
+    let taken = taken_addresses(view, target, &body).await;
+    taken.iter().for_each(|field| field.set(&mut body, None));
+    let request = Request::new(Method::Post, target, body, UNDO_MANAGER);
+    let mut change = view.predict(Request { strict: false, ..request }, None).await?;
+    let note = (!taken.is_empty()).then(|| new_address(target));
     for effect in &mut change.effects {
         effect.restores = Some(saved.uid().to_owned());
     }
@@ -125,14 +120,21 @@ async fn check_owners(view: &View, target: &ObjectRef, body: &Value) -> Checked<
     }
 }
 
-fn without_addresses(mut service: Value) -> Value {
-    for field in ["clusterIP", "clusterIPs", "healthCheckNodePort"] {
-        FieldPath::of(["spec", field]).set(&mut service, None);
+/// The IPs and ports of a Service that others have been given since. A dry run does not check them.
+async fn taken_addresses(view: &View, target: &ObjectRef, saved: &Value) -> Vec<FieldPath> {
+    let mut fields = allocated::fields(&target.resource, saved);
+    if !fields.is_empty() {
+        // Without the right to list them all, the create itself will tell.
+        let others = view.list(&Query::new(&target.resource, None)).await.unwrap_or_default();
+        let held = others.iter().flat_map(|other| {
+            allocated::fields(&target.resource, other)
+                .into_iter()
+                .filter_map(|field| field.get(other))
+        });
+        let held: HashSet<_> = held.collect();
+        fields.retain(|field| field.get(saved).is_some_and(|value| held.contains(value)));
     }
-    if let Some(Value::Array(ports)) = service.pointer_mut("/spec/ports") {
-        ports.iter_mut().for_each(|port| FieldPath::of(["nodePort"]).set(port, None));
-    }
-    service
+    fields
 }
 
 fn new_address(target: &ObjectRef) -> Finding {

@@ -116,6 +116,16 @@ impl View {
         !self.foreseen(target).is_empty()
     }
 
+    /// Whether this view's own step has a change to this object predicted.
+    fn is_assumed(&self, target: &ObjectRef) -> bool {
+        !self.assumed.of(target).is_empty()
+    }
+
+    /// Whether this object's creation has been predicted but not made.
+    fn is_pending(&self, target: &ObjectRef) -> bool {
+        self.foreseen(target).iter().any(|effect| effect.before.is_none())
+    }
+
     /// Whether a dependent of this step has changed the object since the step finished.
     pub fn is_rewound(&self, target: &ObjectRef) -> bool {
         !self.rewound.of(target).is_empty()

@@ -7,7 +7,7 @@ use crate::change::{Action, Change, Effect};
 use crate::finding::{Checked, Code, Finding, Obstacle};
 use crate::k8s::{ApiError, Method, Request, Unwritten};
 use crate::object::merge::{Prefer, overlay, replay};
-use crate::object::{FieldPath, Object, ObjectRef, Resource, content_of, health, text};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, content_of, health, text};
 
 impl View {
     /// The change that `request` makes to the object as `seen` here, or `None` if it makes none.
@@ -25,6 +25,13 @@ impl View {
                 let body =
                     replay(&seen.content(), &wanted, &current.content(), Prefer::Current).value;
                 actual.predict(replacing(&request, &current, body), Some(&current)).await?
+            }
+            // Asking the server again about its own prediction would add nothing.
+            Some(seen)
+                if self.is_assumed(&request.target)
+                    && compose(&request, Some(seen)) == seen.content() =>
+            {
+                return Ok(None);
             }
             _ => self.predict(request, seen).await?,
         };
@@ -49,7 +56,7 @@ impl View {
         } else {
             (None, self.api.dry_run(&request, current).await)
         };
-        let (after, unverified) = match attempt {
+        let (mut after, unverified) = match attempt {
             Ok(after) => (after, None),
             Err(Unwritten::Failed(error)) => {
                 let local = local.unwrap_or_else(|| composed_object(&request, current));
@@ -57,6 +64,12 @@ impl View {
             }
             Err(stale) => return Err(stale.into_error(target).into()),
         };
+        if current.is_none() || self.is_pending(target) {
+            let asked = compose(&request, current);
+            for field in allocated::fields(&target.resource, &after) {
+                after = after.with(&field, field.get(&asked).cloned());
+            }
+        }
         let effect = Effect::new(target, current.cloned(), Some(after), &request.manager);
         Ok(Change { unverified, ..Change::new(Action::Write(request), vec![effect]) })
     }

@@ -160,6 +160,24 @@ pub fn to_string(value: &Value) -> Result<String> {
         .map_err(|cause| Error::new(format!("cannot write YAML: {cause}")))
 }
 
+/// JSON that means the same when it is read as YAML, as the API server and Helm do. Left raw,
+/// these characters would be folded as line breaks, or refused.
+pub fn to_json(value: &Value) -> String {
+    let mut json = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => json += &format!("\\u{:04x}", u32::from(c)),
+            c => json.push(c),
+        }
+    }
+    json
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

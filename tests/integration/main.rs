@@ -1,1 +1,19 @@
+//! Drives the real binary against a real control plane and real Helm. Run it with `scripts/test`.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "this is test code")]
+
+#[path = "../lab/mod.rs"]
+mod lab;
+mod support;
+
+mod backups;
+mod command_line;
+mod engine;
+mod every_kind;
+mod examples;
+mod faults;
+mod helm;
+mod locks;
+mod plan_errors;
+mod preview;
+mod rollback;

@@ -11,9 +11,13 @@ use super::RUNTIME;
 pub struct Client(pub kube::Client);
 
 impl Client {
-    /// As the administrator, or as `user` in the `audited` group. `None` before there is a certificate.
+    /// As the administrator, or as an audited user such as `w0001`. `None` before there is a certificate.
     pub fn connect(kubeconfig: &Path, user: Option<&str>) -> Option<Self> {
         RUNTIME.block_on(async {
+            let text = std::fs::read_to_string(kubeconfig).ok()?;
+            let token = serde_json::from_str::<Value>(&text).ok()?["users"][0]["user"]["token"]
+                .as_str()?
+                .to_owned();
             let kubeconfig = Kubeconfig::read_from(kubeconfig).ok()?;
             let mut config =
                 kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
@@ -21,8 +25,9 @@ impl Client {
                     .ok()?;
             (config.default_retry, config.disable_compression, config.proxy_url) =
                 (false, true, None);
-            config.auth_info.impersonate = user.map(str::to_owned);
-            config.auth_info.impersonate_groups = user.map(|_| vec!["audited".to_owned()]);
+            if let Some(user) = user {
+                config.auth_info.token = Some(format!("{token}-{user}").into());
+            }
             kube::Client::try_from(config).ok().map(Self)
         })
     }

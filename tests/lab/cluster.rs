@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use super::tether::Tether;
 use super::{Client, eventually, kubelet, tool};
 
-/// Logs every write of the `audited` group as it arrives, whether or not it succeeds.
+/// How many users there are besides the administrator. Each test is one of them.
+const USERS: usize = 10_000;
+
+/// Logs every write of those users as it arrives, whether or not it succeeds.
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -45,10 +48,12 @@ impl Cluster {
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [etcd, peer, api] = listeners.map(|listener| listener.local_addr().unwrap().port());
         let token = uuid::Uuid::new_v4().to_string();
+        let users: String =
+            (0..USERS).map(|n| format!("{token}-w{n:04},w{n:04},w{n:04},audited\n")).collect();
         let key = rcgen::KeyPair::generate().unwrap();
         let kubeconfig = folder.join("kubeconfig");
         for (file, text) in [
-            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+            ("tokens.csv", format!("{token},admin,admin,system:masters\n{users}")),
             ("accounts.key", key.serialize_pem()),
             ("accounts.pub", key.public_key_pem()),
             ("audit.yaml", AUDIT_POLICY.to_owned()),

@@ -205,7 +205,7 @@ impl Unwinding<'_> {
                     Verdict::Done => return Ok(Some(Left::new())),
                     Verdict::Left(left) => return Ok(Some(left)),
                     Verdict::Wait(wait) => {
-                        drop(self.writing.wait(&item.step, self.view, vec![wait], deadline).await?)
+                        self.writing.wait(&item.step, self.view, vec![wait], deadline).await?;
                     }
                     Verdict::Change(change, note) => {
                         let effects = self.writing.perform(&change, &place).await?;

@@ -1,0 +1,72 @@
+//! The plans and the demo that ship with the project.
+
+use std::process::Command;
+
+use crate::lab::tool;
+use crate::plan_errors::offline;
+use crate::support::outcome::Outcome;
+use crate::support::{World, private_cluster, repository_file};
+
+#[test]
+fn every_example_plan_is_valid() {
+    let files =
+        std::fs::read_dir(repository_file("plans")).unwrap().map(|entry| entry.unwrap().path());
+    let plans: Vec<_> = files.filter(|file| file.is_file()).collect();
+    assert!(plans.len() >= 2);
+    for plan in plans {
+        Outcome::of(
+            Command::new(env!("CARGO_BIN_EXE_migrate")).env_clear().arg("validate").arg(plan),
+        )
+        .exits(0);
+    }
+}
+
+#[test]
+fn the_demo_tells_its_story_and_the_other_example_runs_on_its_cluster() {
+    let cluster = private_cluster();
+    let world = World::on(&cluster);
+    let programs = [env!("CARGO_BIN_EXE_migrate").into(), tool("cluster", "helm")];
+    let path = programs
+        .iter()
+        .map(|program| program.parent().unwrap())
+        .chain(["/usr/bin", "/bin"].map(std::path::Path::new));
+    let mut story = Command::new(repository_file("scripts/demo-story"));
+    story
+        .env_clear()
+        .current_dir(repository_file(""))
+        .env("PATH", std::env::join_paths(path).unwrap());
+    story
+        .env("KUBECONFIG", &cluster.kubeconfig)
+        .env("LAB", world.path(""))
+        .env("HOME", world.path(""));
+    Outcome::of(&mut story).exits(0).says("blocker[helm.setting-lost]").says("have their old UIDs");
+
+    let plan = repository_file("plans/reconfigure-beacon.yaml");
+    let run =
+        |verb: &str| world.finish(world.migrate_command(verb).arg(&plan).spawn().unwrap()).exits(0);
+    run("apply --yes");
+    run("apply --yes").says("Nothing to do");
+    run("rollback --yes");
+}
+
+#[test]
+fn the_manuals_plan_is_valid_and_every_field_is_in_its_reference() {
+    let page =
+        |name: &str| std::fs::read_to_string(repository_file(&format!("docs/{name}.md"))).unwrap();
+    let plans = page("plans");
+    offline(
+        plans.split("```").nth(1).unwrap().trim_start_matches("yaml").as_bytes(),
+        "validate plan.yaml",
+    )
+    .exits(0);
+
+    let (steps, schema) = (page("steps"), offline(b"", "schema").json());
+    for (name, field) in schema["properties"]["steps"]["items"]["properties"].as_object().unwrap() {
+        let Some(fields) = field["properties"].as_object() else {
+            assert!(plans.contains(&format!("`{name}`")), "{name}");
+            continue;
+        };
+        let section = steps.split("\n## ").find(|section| section.starts_with(name)).expect(name);
+        assert!(fields.keys().all(|field| section.contains(&format!("`{field}`"))), "{name}");
+    }
+}

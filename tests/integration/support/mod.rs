@@ -1,0 +1,32 @@
+//! What the tests share.
+
+pub mod harness;
+pub mod outcome;
+pub mod proxy;
+pub mod registry;
+pub mod snapshot;
+mod world;
+
+pub use world::{Helm, World, config_map, deployment, private_cluster, repository_file, workload};
+
+/// Makes a test of `body` for each major version of Helm.
+macro_rules! on_both_helms {
+    ($(fn $name:ident($helm:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn run($helm: crate::support::Helm) $body
+
+            #[test]
+            fn helm3() {
+                run(crate::support::Helm::V3);
+            }
+
+            #[test]
+            fn helm4() {
+                run(crate::support::Helm::V4);
+            }
+        }
+    )*};
+}
+pub(crate) use on_both_helms;
