@@ -48,23 +48,41 @@ macro_rules! codes {
 
 codes! {
     BackupChanged "backup.changed" Blocks,
+    BackupEmpty "backup.empty" Warns,
     BackupMissing "backup.missing" Blocks,
     BackupNothingMatches "backup.nothing-matches" Blocks,
     BackupReplaced "backup.replaced" Blocks,
+    CiliumConfigDormant "cilium.config-dormant" Warns,
+    CiliumNodeConfigClash "cilium.node-config-clash" Blocks,
+    CiliumUpgradeCompatibility "cilium.upgrade-compatibility" Blocks,
     ClusterEksUnchecked "cluster.eks-unchecked" Warns,
     DeleteDependentsUnchecked "delete.dependents-unchecked" Warns,
+    DeleteNothing "delete.nothing" Warns,
     DeleteRecreated "delete.recreated" Blocks,
     FieldReconciled "field.reconciled" Blocks,
+    HelmCrdInRelease "helm.crd-in-release" Warns,
+    HelmDuplicateContainer "helm.duplicate-container" Blocks,
+    HelmDuplicateValue "helm.duplicate-value" Blocks,
+    HelmEksAddOn "helm.eks-add-on" Blocks,
     HelmFreshInstall "helm.fresh-install" Warns,
+    HelmGitOpsOwned "helm.gitops-owned" Blocks,
     HelmHookReplaces "helm.hook-replaces" Blocks,
     HelmHookRuns "helm.hook-runs" Warns,
+    HelmLiveOnly "helm.live-only" Warns,
+    HelmObjectAdded "helm.object-added" Warns,
     HelmOrphaned "helm.orphaned" Warns,
     HelmOtherRelease "helm.other-release" Blocks,
     HelmReleaseBusy "helm.release-busy" Stops,
     HelmReleaseExists "helm.release-exists" Blocks,
     HelmReleaseMovedOn "helm.release-moved-on" Warns,
+    HelmRenderedTwice "helm.rendered-twice" Blocks,
+    HelmRestart "helm.restart" Warns,
+    HelmSecretRegenerated "helm.secret-regenerated" Blocks,
     HelmSettingLost "helm.setting-lost" Blocks,
+    HelmStillListed "helm.still-listed" Warns,
+    HelmUnusedValue "helm.unused-value" Warns,
     HelmVersionUnpinned "helm.version-unpinned" Warns,
+    HelmWouldDelete "helm.would-delete" Blocks,
     KindUnknown "kind.unknown" Stops,
     ObjectImmutable "object.immutable" Stops,
     ObjectInvalid "object.invalid" Stops,
@@ -73,18 +91,26 @@ codes! {
     ObjectRefused "object.refused" Stops,
     ObjectTerminating "object.terminating" Stops,
     PatchDropsListContent "patch.drops-list-content" Blocks,
+    PatchIgnored "patch.ignored" Blocks,
     PlanLocksItselfOut "plan.locks-itself-out" Blocks,
     PlanWriteConflict "plan.write-conflict" Blocks,
+    ProbeFailed "probe.failed" Blocks,
+    ProbeNoNodes "probe.no-nodes" Blocks,
+    ProbeNeverRan "probe.never-ran" Blocks,
+    RestoreOwnerMissing "restore.owner-missing" Warns,
     RollbackChanged "rollback.changed" Warns,
     RollbackInUse "rollback.in-use" Warns,
     RollbackIrreversible "rollback.irreversible" Warns,
     RollbackFailed "rollback.failed" Warns,
-    RollbackNewAddress "rollback.new-address" Warns,
-    RollbackUnhealthy "rollback.unhealthy" Warns,
+        RollbackUnhealthy "rollback.unhealthy" Warns,
+    ServiceNewAddress "service.new-address" Warns,
     StateMissing "state.missing" Blocks,
     StateOtherCluster "state.other-cluster" Stops,
     StateRollbackUnfinished "state.rollback-unfinished" Blocks,
+    StateStepEdited "state.step-edited" Warns,
+    WaitDoubtful "wait.doubtful" Warns,
     WaitHopeless "wait.hopeless" Stops,
+    WebhookDown "webhook.down" Stops,
 }
 
 impl fmt::Display for Code {
@@ -103,6 +129,8 @@ pub struct Finding {
     /// The entry for `accept` that would make this blocker a warning.
     pub accept: Option<String>,
     pub accepted: bool,
+    /// A name for findings of one code and one reason, by which `accept` can take them together.
+    pub group: Option<&'static str>,
 }
 
 impl Finding {
@@ -121,15 +149,35 @@ impl Finding {
             cause: cause.into(),
             remedy: remedy.into(),
             accepted: false,
+            group: None,
         }
+    }
+
+    pub fn in_group(self, group: &'static str) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
+    /// For a case that is worse than its code's usual one, and cannot be accepted.
+    pub fn without_appeal(self) -> Self {
+        Self { accept: None, ..self }
+    }
+
+    /// For a case that is milder than its code's usual one.
+    pub fn harmless(self) -> Self {
+        Self { severity: Severity::Warning, accept: None, ..self }
     }
 
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
     }
 
+    pub fn is_accepted_by(&self, accepted: &[Acceptance]) -> bool {
+        (self.accept.is_some() || self.severity == Severity::Warning)
+            && accepted.iter().any(|acceptance| acceptance.covers(self))
+    }
+
     pub fn weigh(&mut self, accepted: &[Acceptance]) {
-        if accepted.iter().any(|acceptance| acceptance.covers(self)) {
+        if self.is_accepted_by(accepted) {
             (self.severity, self.accept, self.accepted) = (Severity::Warning, None, true);
         }
     }
@@ -153,7 +201,11 @@ impl Acceptance {
             let pattern = WildMatch::new(pattern);
             parents.chain([subject]).any(|part| pattern.matches(part))
         };
-        self.code == finding.code && self.subject.as_ref().is_none_or(within)
+        self.code == finding.code
+            && self
+                .subject
+                .as_ref()
+                .is_none_or(|subject| Some(subject.as_str()) == finding.group || within(subject))
     }
 }
 
@@ -179,7 +231,7 @@ crate::yaml::text_field!(Acceptance);
 /// Why a check could not go on: something to report, or a failure to look at all.
 #[derive(Debug)]
 pub enum Obstacle {
-    Finding(Finding),
+    Finding(Box<Finding>),
     Error(Error),
 }
 
@@ -187,7 +239,7 @@ pub type Checked<T> = Result<T, Obstacle>;
 
 impl From<Finding> for Obstacle {
     fn from(finding: Finding) -> Self {
-        Self::Finding(finding)
+        Self::Finding(Box::new(finding))
     }
 }
 

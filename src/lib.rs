@@ -21,6 +21,7 @@ mod process;
 mod steps;
 mod template;
 mod text;
+mod timeout;
 mod undo;
 mod view;
 mod yaml;

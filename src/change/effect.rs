@@ -42,6 +42,10 @@ pub struct Effect {
     /// For an object made from a saved copy: the UID that it had.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restores: Option<String>,
+    /// For an object that only serves a check, and is removed afterwards. It is journalled so that
+    /// a crash cannot leak it, but does not count as a change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transient: bool,
     /// Set while the write is sent but not seen. `after` is then still the prediction.
     #[serde(skip)]
     pub in_doubt: bool,
@@ -55,7 +59,16 @@ impl Effect {
         writer: &str,
     ) -> Self {
         let (target, writer) = (target.clone(), writer.to_owned());
-        Self { target, before, after, writer, release: None, restores: None, in_doubt: false }
+        Self {
+            target,
+            before,
+            after,
+            writer,
+            release: None,
+            restores: None,
+            transient: false,
+            in_doubt: false,
+        }
     }
 
     pub fn verb(&self) -> Verb {

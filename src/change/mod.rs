@@ -32,7 +32,7 @@ pub enum Action {
 #[derive(Clone)]
 pub struct Change {
     pub action: Action,
-    /// The first is the action's own. The others happen only if that one does.
+    /// The first is the action's own, and the others follow from it.
     pub effects: Vec<Effect>,
     pub reversibility: Reversibility,
     /// Why the server could not confirm the effects in advance, if it could not.
@@ -71,6 +71,15 @@ impl Change {
             effect.release = Some(release.clone());
         }
         self
+    }
+
+    pub fn transient(mut self) -> Self {
+        self.effects.iter_mut().for_each(|effect| effect.transient = true);
+        Self { reversibility: Reversibility::Reversible, ..self }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.effects.iter().any(|effect| effect.transient)
     }
 
     pub fn touches_cluster(&self) -> bool {

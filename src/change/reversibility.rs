@@ -48,6 +48,8 @@ pub fn lost_by_deleting(resource: &Resource) -> Option<&'static str> {
         Some("every object of its kind is deleted with it")
     } else if resource.is("", &["PersistentVolumeClaim", "PersistentVolume"]) {
         Some("its data may be deleted, and a saved copy would not bind again")
+    } else if *resource == Resource::nodes() {
+        Some("its pods are deleted, and only its kubelet can register it again")
     } else if resource.is("batch", &["Job"]) {
         Some("a saved copy would run it again")
     } else {

@@ -32,14 +32,14 @@ pub async fn settle(
     let mut fates = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {
-        let observed = effect.observed(live?.as_ref()).filter(|_| index == 0 || began);
+        // Dependents go only with their owner. Anything else is judged by its own evidence.
+        let is_dependent = index > 0 && effect.verb() == Verb::Delete;
+        let observed = effect.observed(live?.as_ref()).filter(|_| began || !is_dependent);
         began |= observed.is_some();
         fates.extend(match observed {
             Some(effect) => Some(Fate::Landed { index, after: effect.after }),
             // The garbage collector will get to the dependents of what was deleted.
-            None if began && effect.verb() == Verb::Delete => {
-                Some(Fate::Landed { index, after: None })
-            }
+            None if began && is_dependent => Some(Fate::Landed { index, after: None }),
             None => may_still_land.then_some(Fate::InDoubt { index }),
         });
     }

@@ -9,7 +9,8 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use crate::error::{Error, Result};
 use crate::journal::{RunId, StateDir};
 use crate::k8s::lease;
-use crate::plan::{Overrides, parse_duration};
+use crate::plan::Overrides;
+use crate::timeout::parse_duration;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -22,7 +23,7 @@ Exit codes:
 
 /// Preview, run, resume and take back migrations of Kubernetes clusters.
 #[derive(Parser)]
-#[command(name = "migrate", version, max_term_width = 100, after_help = EXIT_CODES)]
+#[command(name = "migrate", version, max_term_width = 80, after_help = EXIT_CODES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -42,6 +43,8 @@ pub enum Command {
     Apply(ApplyArgs),
     /// Undo a plan's latest run that changed something
     Rollback(RollbackArgs),
+    /// Put the objects of a backup back, as a run that can be rolled back
+    Restore(RestoreArgs),
     /// Show each plan's latest run, or one plan's step by step
     Status(StatusArgs),
     /// List all runs, newest first
@@ -188,8 +191,26 @@ pub struct PreviewArgs {
     /// Save the preview, for `apply --expect`
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Write the Helm values that would keep live settings
+    #[arg(long, value_name = "FILE")]
+    pub suggest_values: Option<PathBuf>,
     #[command(flatten)]
     pub targets: TargetArgs,
+    #[command(flatten)]
+    pub state: StateArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+/// What every command that runs steps takes.
+#[derive(Args)]
+pub struct RunArgs {
+    /// Do not ask before starting
+    #[arg(short, long, visible_alias = "auto-approve")]
+    pub yes: bool,
+    /// Let this step make changes that cannot be undone
+    #[arg(long, value_name = "STEP")]
+    pub allow_irreversible: Vec<String>,
     #[command(flatten)]
     pub state: StateArgs,
     #[command(flatten)]
@@ -200,21 +221,30 @@ pub struct PreviewArgs {
 pub struct ApplyArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
-    /// Do not ask before starting
-    #[arg(short, long, visible_alias = "auto-approve")]
-    pub yes: bool,
     /// Refuse unless the preview matches this one from `plan --out`
     #[arg(long, value_name = "FILE")]
     pub expect: Option<PathBuf>,
-    /// Let this step make changes that cannot be undone
-    #[arg(long, value_name = "STEP")]
-    pub allow_irreversible: Vec<String>,
     #[command(flatten)]
     pub targets: TargetArgs,
     #[command(flatten)]
-    pub state: StateArgs,
+    pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    /// A backup's folder, or one of its files
+    pub backup: PathBuf,
+    /// Show what would be restored, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Leave objects that exist as they are
+    #[arg(long)]
+    pub only_missing: bool,
+    /// Take this blocker as a warning
+    #[arg(long, value_name = "CODE[:SUBJECT]")]
+    pub accept: Vec<String>,
     #[command(flatten)]
-    pub cluster: ClusterArgs,
+    pub run: RunArgs,
 }
 
 #[derive(Args)]

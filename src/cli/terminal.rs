@@ -89,7 +89,8 @@ impl Terminal {
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
         match answer {
             Ok(Some(Ok(answer))) if answer.trim().eq_ignore_ascii_case("yes") => Ok(()),
-            _ => Err(Error::new("not approved; nothing was changed")),
+            _ => Err(Error::new("not approved; nothing was changed")
+                .hint("only the word `yes` approves")),
         }
     }
 }

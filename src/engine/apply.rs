@@ -56,6 +56,7 @@ impl Runner<'_> {
         let node = |step: &PlanStep| StepNode {
             id: step.id.clone(),
             kind: step.kind.to_owned(),
+            fingerprint: step.fingerprint.clone(),
             needs: step.needs.iter().map(|&need| steps[need].id.clone()).collect(),
         };
         writing

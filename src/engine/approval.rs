@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::preview::StepPreview;
 use crate::change::{Change, Effect, Verb};
 use crate::error::{Error, Result};
-use crate::object::ownership::owners;
+use crate::object::ownership::{is_controller, is_ours, owners};
 use crate::object::{FieldPath, ObjectRef};
 use crate::text::some_of;
 
@@ -27,22 +29,27 @@ fn subject(effect: &Effect, path: &FieldPath) -> String {
 
 /// Approval is for objects and fields, not for values that only the server could choose.
 pub(super) struct Approval {
-    /// `None` for a deferred step, whose preview said that it could not be shown yet.
-    shown: Option<Writes>,
+    shown: Writes,
+    /// What each field that is to be overwritten was shown to hold.
+    held: HashMap<(ObjectRef, FieldPath), Option<Value>>,
+    /// A deferred step's preview said that some of its objects could not be shown yet.
+    is_partial: bool,
     written: Writes,
     rounds: usize,
 }
 
-const AGAIN: &str =
-    "the cluster has changed since the preview; run the same command again to see how";
+const AGAIN: &str = "run the same command again to see how things stand now";
 const MOST_ROUNDS: usize = 100;
 
 impl Approval {
     pub fn of(preview: &StepPreview) -> Self {
-        let mut shown = Writes::new();
+        let (mut shown, mut held) = (Writes::new(), HashMap::new());
         for change in preview.changes() {
             for effect in &change.effects {
                 add(&mut shown, effect);
+                for field in effect.fields().into_iter().filter(|_| change.unverified.is_none()) {
+                    held.entry((effect.target.clone(), field.path)).or_insert(field.before);
+                }
                 if change.unverified.is_some() && effect.verb() == Verb::Update {
                     // The server may add defaults that could not be foreseen.
                     shown
@@ -52,18 +59,15 @@ impl Approval {
                 }
             }
         }
-        Self { shown: (!preview.is_deferred()).then_some(shown), written: Writes::new(), rounds: 0 }
+        Self { shown, held, is_partial: preview.is_deferred(), written: Writes::new(), rounds: 0 }
     }
 
     /// Starts afresh after a failure, when what the failed attempt made may have to be cleared.
     pub fn retry(&mut self, made: impl IntoIterator<Item = Effect>) {
         (self.written, self.rounds) = (Writes::new(), 0);
-        if let Some(shown) = &mut self.shown {
-            for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
-                let anything =
-                    [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
-                shown.entry(effect.target).or_default().extend(anything);
-            }
+        for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
+            let anything = [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
+            self.shown.entry(effect.target).or_default().extend(anything);
         }
     }
 
@@ -73,13 +77,25 @@ impl Approval {
             return Err(Error::new(format!("it keeps having to {}", change.title()))
                 .hint("find out what else writes to it"));
         }
-        for effect in changes.iter().flat_map(|change| &change.effects) {
+        for effect in changes
+            .iter()
+            .filter(|change| !change.is_transient())
+            .flat_map(|change| &change.effects)
+        {
             for path in effect.paths() {
                 let rewrites = effect.verb() == Verb::Update && self.created(effect);
                 if includes(&self.written, effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
-                if self.shown.as_ref().is_some_and(|shown| !includes(shown, effect, &path)) {
+                if let Some(writer) = self.newer_writer(effect, &path) {
+                    let message = format!(
+                        "{writer} has changed {} since the preview, and it is not overwritten unseen",
+                        subject(effect, &path)
+                    );
+                    return Err(Error::new(message).hint(AGAIN));
+                }
+                let was_deferred = self.is_partial && !self.shown.contains_key(&effect.target);
+                if !was_deferred && !includes(&self.shown, effect, &path) {
                     let message = format!(
                         "it would {} {}, which the preview did not show",
                         effect.verb().name(),
@@ -90,6 +106,17 @@ impl Approval {
             }
         }
         Ok(())
+    }
+
+    /// Who has given a field another value than the one that was approved for overwriting.
+    fn newer_writer<'e>(&self, effect: &'e Effect, path: &FieldPath) -> Option<&'e str> {
+        let (now, shown) =
+            (effect.before.as_ref()?, self.held.get(&(effect.target.clone(), path.clone()))?);
+        let is_other = |owner: &&str| {
+            !is_controller(owner) && !is_ours(owner) && *owner != crate::helm::MANAGER
+        };
+        let has_moved = !path.is_order() && path.get(now) != shown.as_ref();
+        owners(now, path).into_iter().find(is_other).filter(|_| has_moved)
     }
 
     fn created(&self, effect: &Effect) -> bool {

@@ -142,7 +142,7 @@ impl Execution<'_> {
 
     async fn converge(&self, step: &dyn Step, approval: &mut Approval) -> Result<String, Stop> {
         let (planned, position) = (self.planned(), self.preview.position);
-        let deadline = Instant::now() + planned.timeout;
+        let (started, deadline) = (jiff::Timestamp::now(), Instant::now() + planned.timeout);
         let view = self.runner.view(position, step);
         let mut stale_retries = STALE_RETRIES;
         loop {
@@ -150,7 +150,7 @@ impl Execution<'_> {
             // One last look is allowed, so that work which ended just in time counts.
             let asking = timeout_at(
                 deadline.max(Instant::now() + LAST_LOOK),
-                self.runner.ask(position, step, &view),
+                self.runner.ask(position, step, &view, started),
             );
             let decision = self
                 .writing

@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use jiff::Timestamp;
+
 use super::Runner;
 use super::schedule::walk;
 use crate::change::{Action, Change, Effect, Verb};
 use crate::error::{Error, Result};
 use crate::finding::{Code, Finding, Severity};
 use crate::object::health::Progress;
-use crate::object::{FieldPath, ObjectRef};
+use crate::object::{FieldPath, ObjectRef, Resource};
 use crate::plan::Body;
 use crate::steps::Step;
 use crate::view::{Forecast, View, Wait};
@@ -30,6 +32,7 @@ pub(super) struct StepPreview {
     pub work: Vec<Work>,
     pub findings: Vec<Finding>,
     pub claims: Vec<(ObjectRef, FieldPath)>,
+    pub suggested_values: Option<serde_json::Value>,
     pub summary: String,
 }
 
@@ -61,7 +64,7 @@ impl StepPreview {
         };
         let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_)));
         self.is_deferred()
-            || (waits && (self.effects().next().is_none() || self.effects().any(starts_pods)))
+            || (waits && (self.changes().next().is_none() || self.effects().any(starts_pods)))
     }
 }
 
@@ -69,6 +72,7 @@ impl Runner<'_> {
     pub async fn preview(&self) -> Result<Preview> {
         let env = &self.session.env;
         let mut findings = self.session.state_findings();
+        findings.extend(self.edits_since());
         findings.extend(self.plan.header.cluster.eks.as_ref().map(|name| {
             let cause = "no step of this plan calls AWS, so the name is not compared with the cluster that the kubeconfig reaches";
             Finding::new(Code::ClusterEksUnchecked, name, cause, "pin the cluster with `cluster.context`")
@@ -136,9 +140,9 @@ impl Runner<'_> {
         mut view: View,
     ) -> Result<StepPreview> {
         let mut preview = StepPreview { position, ..StepPreview::default() };
-        let mut reported = HashSet::new();
+        let (mut reported, started) = (HashSet::new(), Timestamp::now());
         for _ in 0..MOST_ROUNDS {
-            let mut decision = self.ask(position, step, &view).await?;
+            let mut decision = self.ask(position, step, &view, started).await?;
             let finished = !decision.has_work()
                 || decision.changes.iter().any(|change| !change.touches_cluster());
             if decision.changes.is_empty() {
@@ -165,6 +169,7 @@ impl Runner<'_> {
                 .findings
                 .retain(|finding| reported.insert((finding.code.name(), finding.subject.clone())));
             preview.findings.append(&mut decision.findings);
+            preview.suggested_values = decision.suggested_values.or(preview.suggested_values);
             if finished {
                 return Ok(StepPreview {
                     claims: decision.claims,
@@ -182,15 +187,26 @@ impl Runner<'_> {
         let earlier =
             || self.lineage.ancestors(preview.position).ones().filter_map(|step| done.get(&step));
         for finding in preview.findings.iter_mut().filter(|finding| finding.blocks()) {
+            let changes = |relevant: fn(&Resource) -> bool| {
+                earlier()
+                    .flat_map(StepPreview::effects)
+                    .any(|effect| relevant(&effect.target.resource) && !effect.transient)
+            };
+            let awaits_controllers = || earlier().any(StepPreview::awaits_controllers);
             let may_be_cured = match finding.code {
-                Code::ObjectMissing
-                | Code::KindUnknown
-                | Code::BackupNothingMatches
-                | Code::ObjectTerminating => earlier().any(StepPreview::awaits_controllers),
-                Code::ObjectRefused | Code::WaitHopeless => earlier().any(|step| {
-                    step.awaits_controllers()
-                        || step.effects().any(|effect| !effect.only_moves_ownership())
-                }),
+                // An operator may bring its own kinds, and those have a group with a dot.
+                Code::KindUnknown => finding.subject.contains('.') && awaits_controllers(),
+                Code::ObjectMissing | Code::BackupNothingMatches | Code::ObjectTerminating => {
+                    awaits_controllers()
+                }
+                Code::WebhookDown => {
+                    awaits_controllers()
+                        || changes(|kind| {
+                            kind.is_webhook() || kind.is_workload() || kind.kind == "Service"
+                        })
+                }
+                Code::ObjectRefused => changes(governs_admission),
+                Code::WaitHopeless => awaits_controllers() || changes(|_| true),
                 _ => false,
             };
             if may_be_cured {
@@ -215,4 +231,17 @@ async fn hopeless(view: &View, waits: &[Wait]) -> Result<Vec<Finding>> {
         ))
     };
     Ok(view.unmet(untouched).await?.into_iter().filter_map(finding).collect())
+}
+
+/// Whether objects of this kind decide what others are allowed.
+fn governs_admission(resource: &Resource) -> bool {
+    let groups = [
+        "rbac.authorization.k8s.io",
+        "admissionregistration.k8s.io",
+        "kyverno.io",
+        "constraints.gatekeeper.sh",
+    ];
+    groups.contains(&resource.group.as_str())
+        || resource.is("", &["Namespace", "ResourceQuota", "LimitRange", "ServiceAccount"])
+        || resource.is("scheduling.k8s.io", &["PriorityClass"])
 }

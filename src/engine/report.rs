@@ -11,6 +11,7 @@ use crate::helm::recipe::stamps;
 use crate::journal::RunId;
 use crate::k8s::Cluster;
 use crate::object::diff::{diff, is_identity};
+use crate::object::health::Condition;
 use crate::object::ownership::owners;
 use crate::object::secret::{HIDDEN, is_sensitive};
 use crate::plan::Body;
@@ -46,7 +47,7 @@ pub struct Summary {
     pub blockers: usize,
     pub deferred: usize,
     pub warnings: usize,
-    /// Whether anything would, or may, be written to the cluster.
+    /// Whether anything in the cluster would, or may, be changed.
     pub changes_pending: bool,
 }
 
@@ -61,6 +62,8 @@ pub struct StepReport {
     pub summary: Option<String>,
     pub actions: Vec<ActionReport>,
     pub findings: Vec<Finding>,
+    /// Helm values that would keep settings which are now lost.
+    pub suggested_values: Option<Value>,
     /// Covers the step's inputs, the fields that it changes and what they hold now.
     pub digest: String,
 }
@@ -72,6 +75,8 @@ pub enum ActionKind {
     /// Changes who owns fields, or the status, and no content.
     Bookkeeping,
     HelmInstall,
+    /// Makes or removes a pod that only serves a check.
+    Probe,
     Save,
     Wait,
 }
@@ -126,6 +131,16 @@ impl Report {
         }
     }
 
+    /// Whether anything would be written to the cluster, if only for a check.
+    pub fn writes(&self) -> bool {
+        self.summary.changes_pending
+            || self
+                .steps
+                .iter()
+                .flat_map(|step| &step.actions)
+                .any(|action| action.kind == ActionKind::Probe)
+    }
+
     pub(super) fn summed(mut self) -> Self {
         let actions = || self.steps.iter().flat_map(|step| &step.actions);
         let writes = || {
@@ -171,6 +186,7 @@ impl StepReport {
             summary: None,
             actions: Vec::new(),
             findings: Vec::new(),
+            suggested_values: None,
             digest,
         }
     }
@@ -196,6 +212,7 @@ impl StepReport {
 
     pub(super) fn add_change(&mut self, change: &Change) {
         let kind = match change.action {
+            _ if change.is_transient() => ActionKind::Probe,
             Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
                 ActionKind::Bookkeeping
             }
@@ -206,7 +223,12 @@ impl StepReport {
         self.actions.push(ActionReport {
             kind,
             title: change.title(),
-            objects: change.effects.iter().map(ObjectReport::of).collect(),
+            objects: change
+                .effects
+                .iter()
+                .filter(|effect| !effect.transient)
+                .map(ObjectReport::of)
+                .collect(),
             undo: change.reversibility.clone(),
             unverified: change.unverified.clone(),
         });
@@ -263,20 +285,27 @@ impl Runner<'_> {
             step.needs =
                 planned.needs.iter().map(|&need| self.plan.steps[need].id.clone()).collect();
             step.skipped = matches!(planned.body, Body::Skipped(_));
-            let is_settled = previewed.work.is_empty()
+            let is_settled = (previewed.work.is_empty()
+                || previewed.changes().any(Change::is_transient))
                 && previewed.findings.iter().all(|f| f.severity == Severity::Warning);
             step.summary = is_settled.then(|| previewed.summary.clone());
+            step.suggested_values.clone_from(&previewed.suggested_values);
             step.findings.clone_from(&previewed.findings);
             step.findings.sort_by_key(|finding| finding.severity);
             for work in &previewed.work {
                 match work {
                     Work::Change(change) => step.add_change(change),
+                    Work::Wait(Wait { condition: Condition::Finished { .. }, .. }) => {}
                     Work::Wait(wait) => step.add_wait(wait),
                 }
             }
             step.digest = digest(&json!([
                 planned.fingerprint,
-                previewed.changes().map(essence).collect::<Vec<_>>()
+                previewed
+                    .changes()
+                    .filter(|change| !change.is_transient())
+                    .map(essence)
+                    .collect::<Vec<_>>()
             ]));
             report.steps.push(step);
         }

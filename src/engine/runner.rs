@@ -1,18 +1,20 @@
 //! A plan bound to a run. The preview and the real thing ask its steps through the same code.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
 use super::{Session, hazards};
+use crate::change::Effect;
 use crate::error::{ErrorKind, Result};
-use crate::finding::Obstacle;
-use crate::journal::{Run, RunHeader};
+use crate::finding::{Code, Finding, Obstacle};
+use crate::journal::{Run, RunHeader, Seq, StepNode};
 use crate::object::ownership::plan_manager;
 use crate::plan::{Body, Lineage, Plan};
 use crate::steps::{Context, Decision, Shared, Step};
+use crate::text::some_of;
 use crate::view::View;
 
 /// How often an object may change under a step's eyes before the step gives up on it.
@@ -90,13 +92,55 @@ impl<'a> Runner<'a> {
     pub(super) fn view(&self, position: usize, step: &dyn Step) -> View {
         let planned = &self.plan.steps[position];
         let history = self.session.history.borrow();
-        let first_run = if step.is_per_run() { self.shared.run.id } else { 0 };
         let is_dependent = |id: &str| {
             self.positions.get(id).is_some_and(|&other| self.lineage.precedes(position, other))
         };
-        let since = history.finished_since(&planned.id, &planned.fingerprint, first_run);
-        let later = since.map(|since| history.effects_after(since, is_dependent));
-        View::live(&self.session.api).rewinding(later.unwrap_or_default())
+        let since = |first_run| {
+            history.finished_since(&planned.id, &planned.fingerprint, first_run).unwrap_or(Seq::MAX)
+        };
+        let this_run = since(if step.is_per_run() { self.shared.run.id } else { 0 });
+        // Whatever the run, a step must know that a dependent has removed what it reads from.
+        let counts = |seq, effect: &Effect| {
+            seq >= this_run || (effect.target.resource.is_container() && effect.after.is_none())
+        };
+        let later = history
+            .effects_after(since(0), is_dependent)
+            .filter(|(seq, effect)| counts(*seq, effect));
+        View::live(&self.session.api).rewinding(
+            later.map(|(_, effect)| effect.clone()).collect(),
+            !self.is_undisturbed(position),
+        )
+    }
+
+    /// Whether a step was done in its present form, and none that it needs has acted since.
+    fn is_undisturbed(&self, position: usize) -> bool {
+        let (planned, history) = (&self.plan.steps[position], self.session.history.borrow());
+        let is_needed = |id: &str| {
+            self.positions.get(id).is_some_and(|&other| self.lineage.precedes(other, position))
+        };
+        history
+            .last_done(&planned.id, &planned.fingerprint)
+            .is_some_and(|done| !history.changed_after(done, is_needed))
+    }
+
+    /// On a resume: the steps that changed something, and have been edited or removed since.
+    pub(super) fn edits_since(&self) -> Vec<Finding> {
+        let history = self.session.history.borrow();
+        let Some(run) = history.run(self.shared.run.id) else { return Vec::new() };
+        let finding = |node: &StepNode| {
+            let now = self.shared.fingerprints.get(node.id.as_str());
+            let changed = run
+                .effects_of(&node.id)
+                .filter(|(_, effect)| !effect.transient)
+                .map(|(_, effect)| effect.target.to_string());
+            let changed: BTreeSet<_> = changed.collect();
+            (!changed.is_empty() && now != Some(&node.fingerprint.as_str())).then(|| {
+                let fate = if now.is_some() { "its fields, files or variables are different now" } else { "it is no longer in the plan" };
+                let cause = format!("run {} has changed {} in this step, and {fate}", run.header.id, some_of(&changed, 3));
+                Finding::new(Code::StateStepEdited, &node.id, cause, "those changes stay unless the plan replaces them; roll back first to start afresh")
+            })
+        };
+        run.graph.iter().filter_map(finding).collect()
     }
 
     /// Asks a step, adds the checks that hold for every change, and applies `accept`.
@@ -105,15 +149,22 @@ impl<'a> Runner<'a> {
         position: usize,
         step: &dyn Step,
         view: &View,
+        started: Timestamp,
     ) -> Result<Decision> {
         let planned = &self.plan.steps[position];
-        let cx = Context { step: &planned.id, view, shared: &self.shared };
+        let cx = Context {
+            step: &planned.id,
+            view,
+            shared: &self.shared,
+            accept: &planned.accept,
+            attempt: (started, planned.timeout),
+        };
         let mut tries_left = STALE_RETRIES;
         let mut decision = loop {
             match step.decide(&cx).await {
                 Ok(decision) => break decision,
                 Err(Obstacle::Finding(finding)) => {
-                    break Decision { findings: vec![finding], ..Decision::default() };
+                    break Decision { findings: vec![*finding], ..Decision::default() };
                 }
                 Err(Obstacle::Error(error)) if error.kind == ErrorKind::Stale && tries_left > 0 => {
                     tries_left -= 1
@@ -123,7 +174,7 @@ impl<'a> Runner<'a> {
         };
         let hazards =
             hazards::check(view, &decision.changes, &self.session.lease_location()).await?;
-        decision.findings.extend(hazards);
+        decision.findings.extend(step.lints().iter().cloned().chain(hazards));
         decision.findings.iter_mut().for_each(|finding| finding.weigh(&planned.accept));
         Ok(decision)
     }

@@ -78,10 +78,6 @@ impl Session {
         Ok(session)
     }
 
-    pub fn has_history(&self) -> bool {
-        !self.history.borrow().0.is_empty()
-    }
-
     pub(super) fn emit(&self, event: Event) {
         (self.env.events)(event);
     }
@@ -139,7 +135,7 @@ impl Session {
     /// What the Lease should say about this plan.
     pub(super) fn unfinished(&self) -> Option<Unfinished> {
         let history = self.history.borrow();
-        history.0.last().filter(|run| run.is_unfinished()).map(|run| self.mark(&run.header))
+        history.unfinished().map(|run| self.mark(&run.header))
     }
 
     pub(super) fn mark(&self, run: &RunHeader) -> Unfinished {
@@ -181,13 +177,7 @@ impl Session {
         {
             findings.push(self.other_cluster(header));
         }
-        if let Some(Run { header, .. }) = self
-            .history
-            .borrow()
-            .0
-            .iter()
-            .find(|run| run.is_mid_rollback() && self.is_latest_change(run))
-        {
+        if let Some(Run { header, .. }) = self.history.borrow().unfinished_rollback() {
             let cause = format!("the rollback of run {} has not finished", header.id);
             let remedy = "finish it with `migrate rollback`";
             findings.push(Finding::new(
@@ -198,13 +188,6 @@ impl Session {
             ));
         }
         findings
-    }
-
-    /// Whether no later run's changes stand on top of this one's.
-    fn is_latest_change(&self, run: &Run) -> bool {
-        let history = self.history.borrow();
-        let mut later = history.0.iter().filter(|later| later.header.id > run.header.id);
-        later.all(|later| matches!(later.state, crate::journal::RunState::Rollback { .. }))
     }
 
     pub(super) fn other_cluster(&self, run: &RunHeader) -> Finding {

@@ -3,13 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use flate2::read::GzDecoder;
 use serde::Serialize;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::Helm;
+use super::{Helm, values};
 use crate::error::{Error, IoContext, Result};
 use crate::files::entries;
+use crate::object::FieldPath;
 use crate::yaml;
 
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +31,7 @@ pub struct Chart {
     pub path: PathBuf,
     pub name: String,
     pub version: String,
+    pub app_version: String,
     pub digest: String,
     _download: Option<TempDir>,
 }
@@ -37,6 +41,86 @@ impl ChartSource {
         let path = path.canonicalize().doing("read the chart", path)?;
         Ok(Self::Local { digest: digest(&path)?, path })
     }
+
+    /// The same chart at another version, where it comes from somewhere that has versions.
+    pub fn at_version(&self, wanted: &str) -> Option<Self> {
+        let mut other = self.clone();
+        let Self::Remote { version, .. } = &mut other else { return None };
+        *version = Some(wanted.to_owned());
+        Some(other)
+    }
+}
+
+/// The parts of a chart that say which values it takes.
+#[derive(Default)]
+pub struct ChartContents {
+    pub defaults: Value,
+    /// Each by its path within the chart.
+    pub templates: Vec<(String, String)>,
+}
+
+impl Chart {
+    /// A local chart is read in place, and may have been edited while earlier steps ran.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if digest(&self.path)? == self.digest {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "the chart {} has been edited since the preview",
+            self.path.display()
+        ))
+        .hint("run the same command again to see it as it is now"))
+    }
+
+    /// Subcharts count where they are unpacked, as `helm package` leaves them.
+    pub fn contents(&self) -> Result<ChartContents> {
+        let mut files = Vec::new();
+        if self.path.is_dir() {
+            read_folder(&self.path, Path::new(""), &mut files)?;
+        } else {
+            read_archive(&self.path, &mut files).doing("read", &self.path)?;
+        }
+        // A parent's values win over its subcharts' own.
+        files.sort_by_key(|(name, _)| std::cmp::Reverse(name.matches('/').count()));
+        let mut contents = ChartContents { defaults: json!({}), templates: Vec::new() };
+        for (name, text) in files {
+            let parts: Vec<_> = name.split('/').collect();
+            if parts.contains(&"templates") {
+                contents.templates.push((name, text));
+            } else if let (subcharts, ["values.yaml"]) = parts.as_chunks()
+                && let Some(document) = yaml::parse_generated(&name, &text)?.documents.first()
+            {
+                let mut layer = json!({});
+                FieldPath::of(subcharts.iter().map(|[_, name]| *name))
+                    .set(&mut layer, Some(document.to_manifest_value()));
+                values::merge(&mut contents.defaults, layer);
+            }
+        }
+        Ok(contents)
+    }
+}
+
+fn read_folder(root: &Path, inside: &Path, files: &mut Vec<(String, String)>) -> Result<()> {
+    for entry in entries(&root.join(inside))? {
+        let name = inside.join(entry.file_name().unwrap_or_default());
+        if entry.is_dir() {
+            read_folder(root, &name, files)?;
+        } else if let Ok(text) = std::fs::read_to_string(&entry) {
+            files.push((name.display().to_string(), text));
+        }
+    }
+    Ok(())
+}
+
+fn read_archive(path: &Path, files: &mut Vec<(String, String)>) -> std::io::Result<()> {
+    for entry in tar::Archive::new(GzDecoder::new(std::fs::File::open(path)?)).entries()? {
+        let entry = entry?;
+        let name: PathBuf = entry.path()?.components().skip(1).collect();
+        files.extend(
+            std::io::read_to_string(entry).ok().map(|text| (name.display().to_string(), text)),
+        );
+    }
+    Ok(())
 }
 
 impl Helm {
@@ -77,8 +161,8 @@ impl Helm {
                 .unwrap_or_default()
                 .to_owned()
         };
-        let (name, version) = (field("name"), field("version"));
-        Ok(Chart { digest: digest(&path)?, path, name, version, _download: download })
+        let [name, version, app_version] = ["name", "version", "appVersion"].map(field);
+        Ok(Chart { digest: digest(&path)?, path, name, version, app_version, _download: download })
     }
 }
 

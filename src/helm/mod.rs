@@ -7,6 +7,7 @@ mod chart;
 pub mod recipe;
 pub mod release;
 mod render;
+pub mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,13 +20,13 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use crate::error::{Error, Result};
 use crate::k8s::{Endpoint, Permit};
-use crate::object::secret::HIDDEN;
+use crate::object::secret::{HIDDEN, sounds_secret};
 use crate::process::run_tethered;
 
-pub use chart::{Chart, ChartSource};
+pub use chart::{Chart, ChartContents, ChartSource};
 pub use recipe::Recipe;
 pub use release::{Record, Release};
-pub use render::{Capabilities, Rendered};
+pub use render::{Capabilities, Rendered, Repeat};
 
 /// The field manager that both majors write under.
 pub const MANAGER: &str = "helm";
@@ -106,6 +107,7 @@ impl Helm {
         }
         let (args, values) = install.what.command_line("install", flags);
         let _slot = self.slots.acquire().await;
+        install.what.chart.check_unchanged()?;
         permit.confirm().await.map_err(Error::new)?;
         let action = format!("install {}", install.what.release.name);
         let outcome = tokio::select! {
@@ -185,6 +187,13 @@ impl From<Error> for Failure {
 }
 
 impl Installation {
+    /// The values whose keys suggest that they are secret.
+    fn secret_values(&self) -> Vec<String> {
+        let secret =
+            values::leaves(&self.values).filter(|(key, _)| sounds_secret(&key.to_string()));
+        secret.filter_map(|(_, value)| values::printed(value)).collect()
+    }
+
     /// The arguments and the input. Values go through stdin, never through argv or a file.
     fn command_line(&self, verb: &str, flags: Vec<String>) -> (Vec<OsString>, Vec<u8>) {
         let common = [
@@ -206,10 +215,13 @@ impl Installation {
 /// Helm passes on the server's messages, which can quote a whole Secret.
 fn scrub(message: &str, secrets: &[String]) -> String {
     let cut = |line: &str| {
-        let end = ["kind Secret", "Kind=Secret"].iter().find_map(|m| Some(line.find(m)? + m.len()));
+        let end =
+            ["kind Secret", "Kind=Secret", "unknown anchor", "invalid map key", "cannot decode"]
+                .iter()
+                .find_map(|m| Some(line.find(m)? + m.len()));
         match end {
             Some(end) => {
-                format!("{}; the rest is withheld, as it may quote the Secret", &line[..end])
+                format!("{}; the rest is withheld, as it may quote a secret", &line[..end])
             }
             None => line.to_owned(),
         }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{MANAGER, Release};
 use crate::k8s::{Method, Request};
-use crate::object::{FieldPath, Object, ObjectRef, content_of};
+use crate::object::{FieldPath, Object, ObjectRef, Segment, content_of};
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
@@ -50,15 +50,11 @@ fn retain_rendered_keys(target: &ObjectRef, body: &mut Value) {
     if resource.is("apps", &["Deployment"]) {
         body.pointer_mut("/spec/strategy").into_iter().for_each(retain);
     }
-    let pod = if resource.is("batch", &["CronJob"]) {
-        "/spec/jobTemplate/spec/template/spec"
-    } else if resource.is_workload() || resource.is("batch", &["Job"]) {
-        "/spec/template/spec"
-    } else {
-        return;
-    };
-    if let Some(Value::Array(volumes)) = body.pointer_mut(&format!("{pod}/volumes")) {
+    if let Some(path) = resource.pod_spec().map(|pod| pod.join(Segment::Field("volumes".into())))
+        && let Some(Value::Array(mut volumes)) = path.get(body).cloned()
+    {
         volumes.iter_mut().for_each(retain);
+        path.set(body, Some(volumes.into()));
     }
 }
 

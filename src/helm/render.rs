@@ -1,10 +1,14 @@
 //! What a chart renders to, sorted by how Helm treats each part.
 
-use super::{Helm, Installation, Recipe};
-use crate::error::Result;
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::{Helm, Installation, Recipe, scrub};
+use crate::error::{Error, Result};
 use crate::object::document::Document;
-use crate::object::text;
-use crate::yaml;
+use crate::object::{FieldPath, ObjectRef};
+use crate::yaml::{self, Duplicate, Node};
 
 const HOOK: &str = "helm.sh/hook";
 const SOURCE: &str = "---\n# Source: ";
@@ -23,6 +27,18 @@ pub struct Rendered {
     pub definitions: Vec<Document>,
     /// The hooks that an install runs.
     pub hooks: Vec<Document>,
+    /// How many more there are that leave their name to the server.
+    pub nameless_hooks: usize,
+    pub repeats: Vec<Repeat>,
+    /// For each name among `objects`, their positions and the templates that made them.
+    index: HashMap<String, Vec<(usize, String)>>,
+}
+
+/// A key that an object has twice, with different values.
+pub struct Repeat {
+    pub document: Document,
+    pub path: FieldPath,
+    pub values: [Value; 2],
 }
 
 impl Helm {
@@ -48,7 +64,11 @@ impl Helm {
         }
         let (args, values) = what.command_line("template", flags);
         let output =
-            self.read(&format!("render the chart {}", what.chart.name), args, &values).await?;
+            self.read(&format!("render the chart {}", what.chart.name), args, &values).await;
+        let output = output.map_err(|error| Error {
+            message: scrub(&error.message, &what.secret_values()),
+            ..error
+        })?;
         Rendered::parse(&output)
     }
 }
@@ -59,25 +79,67 @@ impl Rendered {
         let mut rendered = Self::default();
         for part in format!("\n{output}").split(&format!("\n{SOURCE}")) {
             let (file, body) = part.split_once('\n').unwrap_or((part, ""));
-            let folder = file.split('/').find(|part| matches!(*part, "crds" | "templates"));
             let parsed =
                 yaml::parse_generated(&format!("{file} (rendered)"), &format!("{body}\n"))?;
-            for node in &parsed.documents {
+            for (position, node) in parsed.documents.iter().enumerate() {
                 let value = node.to_manifest_value();
-                let events = value["metadata"]["annotations"][HOOK].as_str();
-                let list = match events {
-                    _ if folder == Some("crds") => &mut rendered.definitions,
-                    None => &mut rendered.objects,
-                    Some(events) if events.contains("-install") => &mut rendered.hooks,
-                    Some(_) => continue,
-                };
-                // A hook may leave its name to the server. It then replaces nothing.
-                if events.is_none() || !text(&value["metadata"]["name"]).is_empty() {
-                    let documents = Document::expand(value);
-                    list.extend(documents.map_err(|e| e.at(&parsed.source, node.span.clone()))?);
+                if let (Some(events), None) =
+                    (value["metadata"]["annotations"][HOOK].as_str(), value["metadata"].get("name"))
+                {
+                    rendered.nameless_hooks += usize::from(events.contains("-install"));
+                    continue;
+                }
+                for document in Document::expand(value)
+                    .map_err(|error| error.at(&parsed.source, node.span.clone()))?
+                {
+                    let duplicates =
+                        parsed.duplicates.iter().filter(|duplicate| duplicate.document == position);
+                    rendered.repeats.extend(
+                        duplicates.filter_map(|duplicate| Repeat::of(&document, duplicate)),
+                    );
+                    rendered.add(document, file);
                 }
             }
         }
         Ok(rendered)
+    }
+
+    fn add(&mut self, document: Document, file: &str) {
+        let folder = file.split('/').find(|part| matches!(*part, "crds" | "templates"));
+        match document.body["metadata"]["annotations"][HOOK].as_str() {
+            _ if folder == Some("crds") => self.definitions.push(document),
+            Some(events) if events.contains("-install") => self.hooks.push(document),
+            Some(_) => {}
+            None => {
+                self.index
+                    .entry(document.name.clone())
+                    .or_default()
+                    .push((self.objects.len(), file.to_owned()));
+                self.objects.push(document);
+            }
+        }
+    }
+
+    fn find(&self, target: &ObjectRef) -> Option<&(usize, String)> {
+        self.index
+            .get(&target.name)?
+            .iter()
+            .find(|(position, _)| self.objects[*position].is(target))
+    }
+
+    pub fn object(&self, target: &ObjectRef) -> Option<&Document> {
+        self.find(target).map(|(position, _)| &self.objects[*position])
+    }
+
+    pub fn template_of(&self, target: &ObjectRef) -> &str {
+        self.find(target).map_or("", |(_, file)| file)
+    }
+}
+
+impl Repeat {
+    fn of(document: &Document, duplicate: &Duplicate) -> Option<Self> {
+        let values = [&duplicate.first.1, &duplicate.second.1].map(Node::to_manifest_value);
+        let path = FieldPath::of(duplicate.path.iter().map(String::as_str));
+        (values[0] != values[1]).then(|| Self { document: document.clone(), path, values })
     }
 }

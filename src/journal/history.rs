@@ -1,6 +1,6 @@
 //! One plan's runs on one cluster.
 
-use super::{Run, RunId, Seq};
+use super::{Run, RunId, RunState, Seq};
 use crate::change::Effect;
 
 /// Oldest first.
@@ -20,6 +20,23 @@ impl History {
         self.0.iter().any(|run| run.header.uid == uid)
     }
 
+    /// The oldest run of a rollback that has not ended, unless a later run has built on top of it.
+    pub fn unfinished_rollback(&self) -> Option<&Run> {
+        let is_built_on = |run: &Run| {
+            let is_later = |other: &&Run| {
+                other.header.started > run.updated
+                    && !matches!(other.state, RunState::Rollback { .. })
+            };
+            self.0.iter().filter(is_later).any(Run::changed_something)
+        };
+        self.0.iter().find(|run| run.is_mid_rollback() && !is_built_on(run))
+    }
+
+    /// The run that has left the cluster somewhere between its start and its end.
+    pub fn unfinished(&self) -> Option<&Run> {
+        self.unfinished_rollback().or(self.0.last().filter(|run| run.is_unfinished()))
+    }
+
     /// Since when a step has been finished in its present form, looking no further back than
     /// `first_run`.
     pub fn finished_since(&self, step: &str, fingerprint: &str, first_run: RunId) -> Option<Seq> {
@@ -30,10 +47,30 @@ impl History {
         completions.take_while(|(_, then)| then == fingerprint).last().map(|(seq, _)| *seq)
     }
 
+    /// When a step was last done, if it has not been edited since.
+    pub fn last_done(&self, step: &str, fingerprint: &str) -> Option<Seq> {
+        let (seq, then) =
+            self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last())?;
+        (then == fingerprint).then_some(*seq)
+    }
+
+    /// Whether any of the chosen steps has changed the cluster after `since`, or been undone.
+    pub fn changed_after(&self, since: Seq, chosen: impl Fn(&str) -> bool) -> bool {
+        let mut deeds = self.0.iter().flat_map(|run| run.deeds.range(since..));
+        deeds.any(|(_, deed)| {
+            chosen(&deed.step) && deed.effects.values().any(|effect| !effect.transient)
+        })
+    }
+
     /// The standing effects that the chosen steps have had after `since`, oldest first.
-    pub fn effects_after(&self, since: Seq, chosen: impl Fn(&str) -> bool) -> Vec<Effect> {
-        let deeds = self.0.iter().flat_map(|run| run.deeds.range(since..)).map(|(_, deed)| deed);
-        let effects = deeds.filter(|deed| chosen(&deed.step)).flat_map(|deed| deed.standing());
-        effects.map(|(_, effect)| effect.clone()).collect()
+    pub fn effects_after(
+        &self,
+        since: Seq,
+        chosen: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (Seq, &Effect)> {
+        let deeds = self.0.iter().flat_map(move |run| run.deeds.range(since..));
+        deeds
+            .filter(move |(_, deed)| chosen(&deed.step))
+            .flat_map(|(seq, deed)| deed.standing().map(|(_, effect)| (*seq, effect)))
     }
 }

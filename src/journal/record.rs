@@ -31,6 +31,7 @@ pub struct StepNode {
     pub id: String,
     pub kind: String,
     pub needs: Vec<String>,
+    pub fingerprint: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -87,6 +87,8 @@ pub struct Run {
     pub graph: Vec<StepNode>,
     pub steps: HashMap<String, StepHistory>,
     pub deeds: BTreeMap<Seq, Deed>,
+    /// What its latest rollback was limited to.
+    pub rollback_steps: Option<Vec<String>>,
     applied: bool,
 }
 
@@ -100,6 +102,7 @@ impl Run {
             graph: Vec::new(),
             steps: HashMap::new(),
             deeds: BTreeMap::new(),
+            rollback_steps: None,
             applied: false,
         }
     }
@@ -152,6 +155,7 @@ impl Run {
                 let whole =
                     steps.is_none() || matches!(self.state, RunState::Rollback { whole: true, .. });
                 (self.state, self.by) = (RunState::Rollback { whole, ending: None }, by);
+                self.rollback_steps = steps.filter(|_| !whole);
             }
             Record::Undone { effects, left } => {
                 for EffectId { intent, index } in effects {
@@ -185,7 +189,9 @@ impl Run {
 
     /// Whether it has had, or may have had, any effect on the cluster.
     pub fn changed_something(&self) -> bool {
-        self.deeds.values().any(|deed| !deed.undoing && !deed.effects.is_empty())
+        self.deeds
+            .values()
+            .any(|deed| !deed.undoing && deed.effects.values().any(|effect| !effect.transient))
     }
 
     /// Whether a rollback was cut off, paused, or stopped by errors.
@@ -201,11 +207,13 @@ impl Run {
         !self.applied && !matches!(self.state, RunState::Rollback { whole: true, .. })
     }
 
+    pub fn has_changes_in_place(&self) -> bool {
+        self.deeds.values().any(|deed| deed.standing().any(|(_, effect)| !effect.transient))
+    }
+
     /// Whether it has left the cluster somewhere between its start and its end.
     pub fn is_unfinished(&self) -> bool {
-        self.is_mid_rollback()
-            || (self.is_resumable()
-                && self.deeds.values().any(|deed| deed.standing().next().is_some()))
+        self.is_mid_rollback() || (self.is_resumable() && self.has_changes_in_place())
     }
 
     /// The effects of one step that are still in place, oldest first.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::transport::{Call, Transport};
+use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Method, Permit, Request};
 use crate::error::{Error, ErrorKind};
 use crate::object::ownership::Ownership;
@@ -121,6 +121,18 @@ impl Api {
             Err(error) if error.is_not_found() => Ok(None),
             reply => Ok(Some(reply?.into())),
         }
+    }
+
+    /// The end of a pod's output.
+    pub async fn logs(&self, pod: &ObjectRef) -> Result<String, ApiError> {
+        let call =
+            Call::new(format!("read the logs of {pod}"), http::Method::GET, pod.url() + "/log");
+        let call = Call {
+            accept: TEXT,
+            urgent: true,
+            ..call.param("tailLines", "20").param("limitBytes", "4096")
+        };
+        Ok(crate::object::text(&self.transport.send(call, None).await?).to_owned())
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Object>, ApiError> {

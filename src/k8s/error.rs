@@ -35,14 +35,26 @@ impl ApiError {
     pub(super) fn from_reply(code: http::StatusCode, body: &[u8], secret: bool) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let causes = items(&status["details"]["causes"]);
-        let fields: Vec<_> =
-            causes.iter().filter_map(|cause| cause["field"].as_str()).map(str::to_owned).collect();
+        let fields: Vec<_> = causes
+            .iter()
+            .filter_map(|cause| cause["field"].as_str())
+            .filter(|field| *field != "patch")
+            .map(str::to_owned)
+            .collect();
         let full = match status["message"].as_str() {
             Some(message) => message.to_owned(),
             None => format!("{code} {}", String::from_utf8_lossy(body).trim()),
         };
         let message = if secret && !is_about_access(code, &full) {
-            let gist = [WEBHOOK_DOWN, SCHEMA_MISMATCH, NO_DRY_RUN, IMMUTABLE[0], "unknown field"];
+            let gist = [
+                WEBHOOK_DOWN,
+                SCHEMA_MISMATCH,
+                NO_DRY_RUN,
+                IMMUTABLE[0],
+                "unknown field",
+                "illegal base64",
+                "cannot unmarshal",
+            ];
             let reasons = causes.iter().map(|cause| text(&cause["reason"]));
             let parts: Vec<_> = (fields.iter().map(String::as_str))
                 .chain(reasons)
@@ -53,7 +65,11 @@ impl ApiError {
                 parts.join(", ")
             )
         } else {
-            abridge(&full)
+            // A patch that does not decode comes back as the whole patched object, then the reason.
+            let echoed = full
+                .split_once("patch: Invalid value: ")
+                .and_then(|(_, rest)| rest.rsplit_once("}\": "));
+            abridge(echoed.map_or(&full, |(_, reason)| reason))
         };
         Self { code: code.as_u16(), message, fields, ..Self::default() }
     }
@@ -84,6 +100,10 @@ impl ApiError {
     /// Whether authorization, quota, a policy or a webhook stands in the way.
     pub fn is_refusal(&self) -> bool {
         matches!(self.code, 400 | 403 | 405 | 422) || self.message.contains(WEBHOOK_DOWN)
+    }
+
+    pub fn is_webhook_down(&self) -> bool {
+        self.message.contains(WEBHOOK_DOWN)
     }
 
     pub fn lacks_dry_run(&self) -> bool {

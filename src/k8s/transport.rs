@@ -15,6 +15,9 @@ use crate::text;
 
 pub(super) const JSON: &str = "application/json";
 
+/// The reply is then one string.
+pub(super) const TEXT: &str = "*/*";
+
 pub(super) struct Call {
     pub action: String,
     pub method: http::Method,
@@ -123,7 +126,10 @@ impl Transport {
         }
         let body = body.collect_bytes().await.map_err(|cause| no_answer(&cause))?;
         if head.status.is_success() {
-            return serde_json::from_slice(&body).map_err(|cause| no_answer(&cause));
+            return match call.accept {
+                TEXT => Ok(String::from_utf8_lossy(&body).into()),
+                _ => serde_json::from_slice(&body).map_err(|cause| no_answer(&cause)),
+            };
         }
         let retry_after = header(RETRY_AFTER).and_then(|s| s.parse().ok()).map(Duration::from_secs);
         Err(ApiError { retry_after, ..ApiError::from_reply(head.status, &body, call.about_secret) })

@@ -53,19 +53,19 @@ impl Document {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// Whether this describes `target`. One that names no namespace describes it in any.
+    pub fn is(&self, target: &ObjectRef) -> bool {
+        self.name == target.name
+            && target.resource.is(self.group(), &[&self.kind])
+            && (self.namespace.is_none()
+                || target.namespace.is_none()
+                || self.namespace == target.namespace)
+    }
+
     pub const LAST_TIER: u8 = 3;
 
-    /// When to make it: after what it needs, and before any webhook that could stand in its way.
     pub fn tier(&self) -> u8 {
-        match self.kind.as_str() {
-            "Namespace" | "CustomResourceDefinition" => 0,
-            "ServiceAccount" | "ConfigMap" | "Secret" | "Role" | "ClusterRole"
-            | "PriorityClass" | "StorageClass" | "IngressClass" | "RuntimeClass" => 1,
-            "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => {
-                Self::LAST_TIER
-            }
-            _ => 2,
-        }
+        tier_of(&self.kind)
     }
 
     /// The body to send for `target`, whose namespace may have come from a default.
@@ -74,5 +74,18 @@ impl Document {
         let namespace = target.namespace.as_deref().map(Value::from);
         FieldPath::of(["metadata", "namespace"]).set(&mut body, namespace);
         body
+    }
+}
+
+/// When to make an object of this kind: after what it needs, and before any webhook that could stand in its way.
+pub fn tier_of(kind: &str) -> u8 {
+    match kind {
+        "Namespace" | "CustomResourceDefinition" => 0,
+        "ServiceAccount" | "ConfigMap" | "Secret" | "Role" | "ClusterRole" | "PriorityClass"
+        | "StorageClass" | "IngressClass" | "RuntimeClass" => 1,
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => {
+            Document::LAST_TIER
+        }
+        _ => 2,
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Object, items, text};
@@ -16,6 +17,10 @@ pub enum Condition {
     Status {
         kind: String,
         status: String,
+    },
+    /// A pod has ended, cannot start, or has had its time.
+    Finished {
+        by: Timestamp,
     },
 }
 
@@ -35,7 +40,14 @@ impl Condition {
 
     pub fn check(&self, object: Option<&Object>) -> Progress {
         match (self, object) {
-            (Self::Deleted(_), None) => Progress::Met,
+            (Self::Deleted(_) | Self::Finished { .. }, None) => Progress::Met,
+            (Self::Finished { by }, Some(pod)) if has_ended(pod) || Timestamp::now() >= *by => {
+                Progress::Met
+            }
+            (Self::Finished { .. }, Some(pod)) => Progress::Pending(
+                pod_trouble(pod)
+                    .unwrap_or_else(|| format!("it is {}", text(&pod["status"]["phase"]))),
+            ),
             (Self::Deleted(Some(uid)), Some(object)) if object.uid() != uid => Progress::Met,
             (_, None) => Progress::Pending("it does not exist yet".into()),
             (_, Some(object)) if object.is_terminating() => Progress::Pending(held_by(object)),
@@ -61,7 +73,7 @@ pub fn held_by(object: &Object) -> String {
     }
 }
 
-fn find_condition<'a>(object: &'a Object, kind: &str) -> Option<&'a Value> {
+pub fn find_condition<'a>(object: &'a Object, kind: &str) -> Option<&'a Value> {
     items(&object["status"]["conditions"])
         .iter()
         .find(|condition| text(&condition["type"]).eq_ignore_ascii_case(kind))
@@ -69,6 +81,15 @@ fn find_condition<'a>(object: &'a Object, kind: &str) -> Option<&'a Value> {
 
 pub fn is_ready(pod: &Object) -> bool {
     find_condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
+}
+
+fn has_ended(pod: &Object) -> bool {
+    let waiting = text(&pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"]);
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+        || matches!(
+            waiting,
+            "InvalidImageName" | "ErrImageNeverPull" | "CreateContainerConfigError"
+        )
 }
 
 fn is_behind(observed: &Value, object: &Object) -> bool {
@@ -176,6 +197,7 @@ impl fmt::Display for Condition {
         match self {
             Self::Rollout => f.write_str("roll out"),
             Self::Deleted(_) => f.write_str("be gone"),
+            Self::Finished { .. } => f.write_str("finish"),
             Self::Status { kind, status } if status == "True" => write!(f, "be {kind}"),
             Self::Status { kind, status } => write!(f, "have {kind}={status}"),
         }

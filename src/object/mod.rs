@@ -10,6 +10,7 @@ pub mod health;
 pub mod merge;
 pub mod ownership;
 mod path;
+pub mod provenance;
 mod reference;
 pub mod secret;
 mod selector;

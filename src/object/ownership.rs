@@ -9,12 +9,23 @@ use super::{FieldPath, Object, Segment, items, text};
 /// The owner that the server invents for an object that had none when it was first applied to.
 const IMPLICIT_MANAGER: &str = "before-first-apply";
 
-/// Whether a field manager is a program that keeps setting its fields, going by its name.
+fn is_kubernetes(manager: &str) -> bool {
+    matches!(
+        manager,
+        "kubelet"
+            | "kube-apiserver"
+            | "kube-controller-manager"
+            | "kube-scheduler"
+            | "clusterrole-aggregation-controller"
+    )
+}
+
+/// Whether a field manager is a program that keeps setting its fields. This is a guess from its name.
 pub fn is_controller(manager: &str) -> bool {
     let marks = ["controller", "operator", "autoscaler", "scheduler", "cainjector", "keda"];
-    !is_ours(manager)
-        && (matches!(manager, "kubelet" | "kube-apiserver" | "manager")
-            || marks.iter().any(|mark| manager.contains(mark)))
+    is_kubernetes(manager)
+        || manager == "manager"
+        || (!is_ours(manager) && marks.iter().any(|mark| manager.contains(mark)))
 }
 
 /// The field manager of everything that a plan writes.
@@ -25,7 +36,7 @@ pub fn plan_manager(plan: &str) -> String {
 /// Undo writes under its own name, so that what it touched can be handed back.
 pub const UNDO_MANAGER: &str = "migrate-undo";
 
-fn is_ours(manager: &str) -> bool {
+pub fn is_ours(manager: &str) -> bool {
     manager.starts_with("migrate/") || manager == UNDO_MANAGER
 }
 
@@ -35,10 +46,14 @@ fn entries(object: &Object) -> &[Value] {
 
 /// The managers of a field, or else of the indivisible value that holds it.
 pub fn owners<'a>(object: &'a Object, path: &FieldPath) -> Vec<&'a str> {
+    // An apply of a Secret's `stringData` is recorded under that name, though it lands in `data`.
+    let as_written = (path.is_under(&["data"]) && object["kind"] == "Secret")
+        .then(|| FieldPath::of(["stringData", path.last_name()]));
     let claims: Vec<_> = entries(object)
         .iter()
         .filter_map(|entry| {
-            Some((claim_depth(&entry["fieldsV1"], object, path)?, text(&entry["manager"])))
+            let depth = |path| claim_depth(&entry["fieldsV1"], object, path);
+            Some((depth(path).max(as_written.as_ref().and_then(depth))?, text(&entry["manager"])))
         })
         .collect();
     let deepest = claims.iter().map(|(depth, _)| *depth).max();
@@ -101,6 +116,26 @@ impl Ownership {
         self.claims().map(|([name, ..], _)| name.as_str())
     }
 
+    /// Whether some manager owns a field here that it does not own in `later`.
+    pub fn has_more_than(&self, later: &Self) -> bool {
+        self.claims()
+            .any(|(id, fields)| later.fields(id).is_none_or(|left| !fields.is_subset(left)))
+    }
+
+    /// Whose work would be lost with the object. Kubernetes' own controllers have none, and nor has
+    /// any other that only tags it or injects a certificate.
+    pub fn authors(&self) -> impl Iterator<Item = &str> {
+        let is_upkeep = |field: &Vec<String>| {
+            field[0] == "f:metadata" || field.last().is_some_and(|last| last == "f:caBundle")
+        };
+        let is_author = move |name: &str, fields: &FieldSet| {
+            !is_kubernetes(name) && !(is_controller(name) && fields.iter().all(is_upkeep))
+        };
+        self.claims()
+            .filter(move |([name, ..], fields)| is_author(name, fields))
+            .map(|([name, ..], _)| name.as_str())
+    }
+
     /// Leaves `heir` as the only owner of its fields, so that its next apply meets no conflict.
     ///
     /// kubectl's entries go whole, since they also claim defaults that a later chart may set.
@@ -125,11 +160,16 @@ impl Ownership {
     pub fn returned(mut self, before: &Self, after: &Self, writer: &str) -> Self {
         let none = FieldSet::new();
         let undone = self.take(UNDO_MANAGER);
+        // The writer still has a field that it took from another only if undo has left that field.
+        let taken = before.0.iter().filter(|([name, ..], _)| name != writer);
+        let taken: FieldSet =
+            taken.flat_map(|(id, (had, _))| had - after.fields(id).unwrap_or(&none)).collect();
+        let mut not_undone = FieldSet::new();
         for (id @ [name, ..], (fields, _)) in &mut self.0 {
             if name == writer || name == IMPLICIT_MANAGER {
-                let (had, got) = (before.fields(id), after.fields(id));
-                let gained = got.unwrap_or(&none) - had.unwrap_or(&none);
-                fields.retain(|field| !gained.contains(field));
+                let gained = after.fields(id).unwrap_or(&none) - before.fields(id).unwrap_or(&none);
+                not_undone.extend(&(&gained & &taken) & fields);
+                fields.retain(|field| !gained.contains(field) || not_undone.contains(field));
             }
         }
         let taken_since: FieldSet = (self.0.iter())
@@ -142,7 +182,7 @@ impl Ownership {
             let lost = &(had - after.fields(id).unwrap_or(&none)) | &(had & &undone);
             let (fields, current) =
                 self.0.entry(id.clone()).or_insert((none.clone(), entry.clone()));
-            fields.extend(&lost - &taken_since);
+            fields.extend(&(&lost - &taken_since) - &not_undone);
             if fields == had {
                 current.clone_from(entry);
             }

@@ -86,6 +86,14 @@ impl FieldPath {
         self.0.iter().zip(&other.0).all(|(ours, theirs)| ours == theirs)
     }
 
+    /// The name of the innermost field, list items aside.
+    pub fn last_name(&self) -> &str {
+        let mut names = self.0.iter().filter_map(|segment| {
+            if let Segment::Field(name) = segment { Some(name) } else { None }
+        });
+        names.next_back().map_or("", String::as_str)
+    }
+
     pub fn is_order(&self) -> bool {
         self.0.last() == Some(&Segment::Order)
     }

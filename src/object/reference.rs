@@ -7,7 +7,7 @@ use std::str::FromStr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Object, items, text};
+use super::{FieldPath, Object, items, text};
 
 const URL_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -41,6 +41,14 @@ impl Resource {
 
     pub fn pods() -> Self {
         Self::v1("", "Pod", true)
+    }
+
+    pub fn nodes() -> Self {
+        Self::v1("", "Node", false)
+    }
+
+    pub fn events() -> Self {
+        Self::v1("", "Event", true)
     }
 
     pub fn leases() -> Self {
@@ -90,6 +98,21 @@ impl Resource {
 
     pub fn is_workload(&self) -> bool {
         self.is("apps", &["Deployment", "StatefulSet", "DaemonSet"])
+    }
+
+    /// Where this kind has the spec of the pods that it makes.
+    pub fn pod_spec(&self) -> Option<FieldPath> {
+        if self.is("batch", &["CronJob"]) {
+            Some(FieldPath::of(["spec", "jobTemplate", "spec", "template", "spec"]))
+        } else {
+            (self.is_workload() || self.is("batch", &["Job"]))
+                .then(|| FieldPath::of(["spec", "template", "spec"]))
+        }
+    }
+
+    /// Whether deleting one deletes the objects in it, or of it.
+    pub fn is_container(&self) -> bool {
+        *self == Self::namespaces() || *self == Self::definitions()
     }
 
     pub fn is_config(&self) -> bool {
@@ -161,7 +184,7 @@ impl ObjectRef {
     }
 
     /// The subject of a finding about one field.
-    pub fn field(&self, path: &super::FieldPath) -> String {
+    pub fn field(&self, path: &FieldPath) -> String {
         format!("{self}#{path}")
     }
 

@@ -54,3 +54,11 @@ pub fn show(resource: &Resource, path: &FieldPath, value: Option<&Value>) -> Str
         Some(json) => json,
     }
 }
+
+/// Whether the name of a variable or a Helm value suggests that it holds a secret.
+pub fn sounds_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
+        .iter()
+        .any(|word| name.contains(word))
+}

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::format::{Common, STEP_FIELDS, Timeout};
+use super::format::{Common, STEP_FIELDS};
 use super::{Body, Header, Identifier, PlanFile, PlanStep};
 use crate::error::{Error, Result};
 use crate::steps::{KINDS, Kind, Site};
 use crate::template::Scope;
 use crate::text::suggest;
+use crate::timeout::Timeout;
 use crate::yaml::{self, Node};
 
 const MAX_STEPS: usize = 100_000;

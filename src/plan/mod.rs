@@ -16,7 +16,7 @@ use crate::steps::Step;
 use crate::template::Scope;
 use crate::yaml::{self, Node};
 
-pub use format::{ClusterChoice, Header, Identifier, parse_duration};
+pub use format::{ClusterChoice, Header, Identifier};
 pub use graph::Lineage;
 pub use schema::schema;
 pub use vars::Overrides;
@@ -103,6 +103,33 @@ impl PlanFile {
 }
 
 impl Plan {
+    /// A plan that no file describes.
+    pub fn of_one_step(
+        name: &str,
+        kind: &'static str,
+        fingerprint: String,
+        accept: Vec<Acceptance>,
+        step: Box<dyn Step>,
+    ) -> Self {
+        let (cluster, name) = (ClusterChoice::default(), Identifier(name.to_owned()));
+        let header =
+            Header { version: 1, name, description: None, cluster, accept: accept.clone() };
+        let (id, timeout, body) = (kind.to_owned(), Duration::from_secs(3600), Body::Run(step));
+        Self {
+            header,
+            steps: vec![PlanStep {
+                id,
+                kind,
+                needs: Vec::new(),
+                timeout,
+                retries: 0,
+                accept,
+                fingerprint,
+                body,
+            }],
+        }
+    }
+
     /// The positions of the steps that `name` stands for.
     pub fn find(&self, name: &str) -> Result<Vec<usize>> {
         let found: Vec<_> =

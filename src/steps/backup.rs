@@ -56,13 +56,46 @@ impl Step for Spec {
             count(objects.map(|(_, objects)| objects).sum(), "object"),
             folder.display()
         ));
+        if let Some(name) = self.namespace.as_deref() {
+            let namespace = Resource::namespaces().named(None, name);
+            // Someone who may only read inside a namespace cannot see it from outside.
+            if matches!(cx.view.get(&namespace).await, Ok(None)) {
+                return Err(Finding::new(
+                    Code::ObjectMissing,
+                    namespace,
+                    "it does not exist",
+                    "correct `namespace`",
+                )
+                .into());
+            }
+        }
         let mut resources = Vec::new();
         for name in &self.resources {
             for resource in decision.despite(matching(cx.view, name).await)?.unwrap_or_default() {
-                if !resources.contains(&resource) && !self.excludes(cx.view, &resource).await? {
+                let definition = resource.definition();
+                let is_retired = cx.view.is_rewound(&definition)
+                    && cx.view.actual().get(&definition).await?.is_none();
+                if !is_retired
+                    && !resources.contains(&resource)
+                    && !self.excludes(cx.view, &resource).await?
+                {
                     resources.push(resource);
                 }
             }
+        }
+        let queries: Vec<_> = resources.iter().map(|resource| self.query(resource)).collect();
+        let found = k8s::each(&queries, |query| cx.view.finds_any(query))
+            .await
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
+        if saved.is_empty() && !found.is_empty() && !found.contains(&true) {
+            let remedy = "if that is a surprise, check `resources`, `namespace` and `selector`";
+            decision.findings.push(Finding::new(
+                Code::BackupEmpty,
+                cx.step,
+                "there is no object to save",
+                remedy,
+            ));
         }
         for saves in k8s::each(&resources, |resource| self.saves(cx, resource)).await {
             let missing = saves?
@@ -81,6 +114,10 @@ impl Step for Spec {
 }
 
 impl Spec {
+    fn query(&self, resource: &Resource) -> Query {
+        Query::new(resource, self.namespace.as_deref()).selecting(self.selector.clone())
+    }
+
     async fn excludes(&self, view: &View, resource: &Resource) -> Result<bool> {
         let served = view.served(|served| served.resource == *resource).await?;
         Ok(self.exclude.iter().any(|name| {
@@ -91,9 +128,7 @@ impl Spec {
 
     /// The file for a kind's objects, and the one for its definition if it has one.
     async fn saves(&self, cx: &Context<'_>, resource: &Resource) -> Result<Vec<Save>> {
-        let query =
-            Query::new(resource, self.namespace.as_deref()).selecting(self.selector.clone());
-        cx.view.check_listable(&query).await?;
+        let query = self.query(resource);
         // An edited scope makes new files beside the run's first ones.
         let scope = match (&query.namespace, &query.selector) {
             (None, None) => String::new(),

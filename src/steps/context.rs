@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::backup::Save;
 use crate::change::Effect;
+use crate::finding::{Acceptance, Finding};
 use crate::helm::Helm;
 use crate::journal::{History, Run, RunHeader};
 use crate::object::ObjectRef;
@@ -35,6 +37,9 @@ pub struct Context<'a> {
     pub step: &'a str,
     pub view: &'a View,
     pub shared: &'a Shared<'a>,
+    pub accept: &'a [Acceptance],
+    /// When the present attempt at this step began, and how long it may take.
+    pub attempt: (Timestamp, Duration),
 }
 
 impl Context<'_> {
@@ -42,9 +47,18 @@ impl Context<'_> {
         &self.shared.manager
     }
 
+    pub fn accepts(&self, finding: &Finding) -> bool {
+        finding.is_accepted_by(self.accept)
+    }
+
     /// Whether this journal has a run of this UID, which proves that what it labelled is ours.
     pub fn knows_run(&self, uid: &str) -> bool {
         self.shared.history.borrow().knows(uid)
+    }
+
+    /// Whether any run has finished this step as it is written now.
+    pub fn was_done_before(&self) -> bool {
+        self.shared.history.borrow().last_done(self.step, self.fingerprint(self.step)).is_some()
     }
 
     /// What this step has done in this run and when, oldest first.
@@ -69,10 +83,7 @@ impl Context<'_> {
     /// Every document in the plan for one object.
     pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
         let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
-        named.filter(|document| {
-            target.resource.is(document.group(), &[&document.kind])
-                && (target.namespace.is_none() || target.namespace == document.namespace)
-        })
+        named.filter(|document| document.is(target))
     }
 
     fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {

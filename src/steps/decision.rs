@@ -15,6 +15,8 @@ pub struct Decision {
     pub findings: Vec<Finding>,
     /// The fields that the step cares about, whether or not they need changing now.
     pub claims: Vec<(ObjectRef, FieldPath)>,
+    /// Helm values that would cure some of the findings.
+    pub suggested_values: Option<serde_json::Value>,
     /// How things stand once it is done.
     pub summary: String,
 }
@@ -34,7 +36,7 @@ impl Decision {
             Ok(value) => Ok(Some(value)),
             Err(Obstacle::Error(error)) => Err(error),
             Err(Obstacle::Finding(finding)) => {
-                self.findings.push(finding);
+                self.findings.push(*finding);
                 Ok(None)
             }
         }

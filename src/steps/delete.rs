@@ -45,12 +45,35 @@ impl Step for Spec {
             .view
             .find(&self.resource, self.namespace.as_deref(), self.name.as_deref().unwrap_or("*"))
             .await?;
+        if let (Some(namespace), None) = (self.namespace.as_deref(), &place.namespace) {
+            let cause = format!(
+                "{} have no namespace, so this would not be limited to {namespace}",
+                place.resource
+            );
+            return Err(Finding::new(
+                Code::ObjectInvalid,
+                place,
+                cause,
+                "remove `namespace` if the whole cluster is meant",
+            )
+            .into());
+        }
         let mut decision = Decision::done(match &self.selector {
             Some(selector) => format!("no {} match {selector}", place.resource),
             None => format!("{place} is not there"),
         });
         let deleted = cx.own_effects();
         let mut objects = self.find(cx, &place).await?;
+        let is_as_found =
+            cx.view.layered(&Query::new(&place.resource, place.namespace.as_deref())).is_empty();
+        if objects.is_empty() && deleted.is_empty() && is_as_found && !cx.was_done_before() {
+            decision.findings.push(Finding::new(
+                Code::DeleteNothing,
+                &place,
+                "there is nothing to delete",
+                "if that is a surprise, check the name and the namespace",
+            ));
+        }
         if let Some((since, _)) = deleted.first() {
             objects.retain(|object| !is_replacement(object, *since));
         }

@@ -7,6 +7,8 @@ mod delete;
 mod helm_adopt;
 mod manifest;
 mod patch;
+mod probe;
+pub mod restore;
 mod site;
 mod verify_backup;
 mod wait;
@@ -16,7 +18,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
 use crate::error::Result;
-use crate::finding::Checked;
+use crate::finding::{Checked, Finding};
 use crate::object::document::Document;
 
 pub use context::{Context, Shared};
@@ -31,6 +33,7 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<patch::Spec>("patch"),
     Kind::of::<delete::Spec>("delete"),
     Kind::of::<wait::Spec>("wait"),
+    Kind::of::<probe::Spec>("probe"),
     Kind::of::<helm_adopt::Spec>("helmAdopt"),
 ];
 
@@ -38,6 +41,11 @@ pub const KINDS: &[Kind] = &[
 pub trait Step {
     /// Says what should happen next. It is asked again after each change and wait, until done.
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision>;
+
+    /// What can be found without a cluster.
+    fn lints(&self) -> &[Finding] {
+        &[]
+    }
 
     /// The objects that it applies under the plan's field manager.
     fn declares(&self) -> &[Document] {

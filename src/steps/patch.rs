@@ -14,7 +14,10 @@ use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{Method, Request};
 use crate::object::diff::{FieldChange, is_identity, leaves};
 use crate::object::merge::overlay;
-use crate::object::{FieldPath, Name, ObjectRef, Resource, Segment, content_of, items, secret};
+use crate::object::{
+    FieldPath, Name, Object, ObjectRef, Resource, Segment, content_of, items, secret,
+};
+use crate::text::some_of;
 use crate::yaml::{Kind, Node};
 
 /// Changes some fields of an object that exists.
@@ -114,18 +117,54 @@ impl Step for Patch {
         json_patch::merge(&mut result, &body);
         for (path, wanted) in &self.appends {
             append(&target, &mut result, path, wanted)?;
-            // A merge patch cannot reach into a list, so the outermost one is sent whole.
-            let outermost =
-                path.0.iter().take_while(|segment| matches!(segment, Segment::Field(_)));
-            FieldPath(outermost.cloned().collect()).copy(&result, &mut body);
+            outermost_list(path).copy(&result, &mut body);
         }
-        let request = Request::new(Method::Merge, &target, body, cx.manager());
-        if let Some(change) = cx.view.propose(request, Some(&current)).await? {
-            decision.findings.extend(change.effects.iter().flat_map(dropped_list_content));
-            decision.changes.push(change);
+        let change = cx
+            .view
+            .propose(
+                Request::new(Method::Merge, &target, body.clone(), cx.manager()),
+                Some(&current),
+            )
+            .await?;
+        let effect = change.as_ref().and_then(|change| change.effects.first());
+        if !cx.view.is_rewound(&target) {
+            decision.findings.extend(ignored(
+                &target,
+                &body,
+                &current,
+                effect.and_then(|effect| effect.after.as_ref()).unwrap_or(&current),
+            ));
         }
+        decision.findings.extend(effect.map(dropped_list_content).unwrap_or_default());
+        decision.changes.extend(change);
         Ok(decision)
     }
+}
+
+/// The server answers some writes with success and leaves the field as it was.
+fn ignored(target: &ObjectRef, body: &Value, before: &Object, after: &Object) -> Vec<Finding> {
+    let is_ignored = |field: &FieldPath| match (field.get(body), field.get(after)) {
+        (_, result) if result != field.get(before) => false,
+        // These ask for the default, and a list's items may gain theirs.
+        (Some(wanted), _) if wanted.is_null() || *wanted == "" || !items(wanted).is_empty() => {
+            false
+        }
+        // `0.5` and `500m` are one quantity, which only the server can tell.
+        (_, Some(Value::String(result))) if result.starts_with(|c: char| c.is_ascii_digit()) => {
+            false
+        }
+        (wanted, result) => result.is_some() && wanted != result,
+    };
+    let finding = |field: FieldPath| {
+        let remedy = "it may have a subresource of its own, or a webhook that sets it";
+        Finding::new(
+            Code::PatchIgnored,
+            target.field(&field),
+            "the server would accept the patch and leave this field as it is",
+            remedy,
+        )
+    };
+    leaves(body).into_iter().filter(is_ignored).map(finding).collect()
 }
 
 fn append(
@@ -166,13 +205,34 @@ fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
         (Some(_), None) => path.0.iter().any(|segment| matches!(segment, Segment::Item { .. })),
         _ => false,
     };
-    let finding = |change: FieldChange| {
+    let mut by_list: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for FieldChange { path, .. } in effect.fields().into_iter().filter(drops) {
+        let list = outermost_list(&path);
+        by_list
+            .entry(effect.target.field(&list))
+            .or_default()
+            .push(FieldPath(path.0[list.0.len()..].to_vec()).to_string());
+    }
+    let finding = |(list, parts): (String, Vec<String>)| {
+        let lost = if parts.concat().is_empty() {
+            "some of its items".to_owned()
+        } else {
+            some_of(parts, 4)
+        };
+        let remedy = "use `append`, or a `manifest` step, which merges lists by key; or write the list in full";
         Finding::new(
             Code::PatchDropsListContent,
-            effect.target.field(&change.path),
-            "a merge patch replaces a whole list, and this patch leaves out content that is there now",
-            "use `append`, or a `manifest` step, which merges lists by key; or write the list in full",
+            list,
+            format!("a merge patch replaces a whole list, and this one leaves out {lost}"),
+            remedy,
         )
     };
-    effect.fields().into_iter().filter(drops).map(finding).collect()
+    by_list.into_iter().map(finding).collect()
+}
+
+/// A merge patch cannot reach into a list, so it deals in the outermost one on a path.
+fn outermost_list(path: &FieldPath) -> FieldPath {
+    FieldPath(
+        path.0.iter().take_while(|segment| matches!(segment, Segment::Field(_))).cloned().collect(),
+    )
 }

@@ -97,8 +97,7 @@ async fn compare(view: &View, query: &Query, saved: Vec<Object>) -> Result<Vec<F
 }
 
 fn judge(target: &ObjectRef, saved: &Object, current: Option<&Object>) -> Option<Finding> {
-    let remedy =
-        "roll back, or accept this if it is expected; `exclude` kinds that change by themselves";
+    let remedy = "accept it if the plan is meant to do this; `migrate restore` puts back what is already lost";
     let finding = |code, cause: String| Some(Finding::new(code, target, cause, remedy));
     match current {
         None => finding(Code::BackupMissing, "it is in the backup, but not in the cluster".into()),

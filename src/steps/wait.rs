@@ -7,8 +7,9 @@ use serde::Deserialize;
 use super::{Compile, Context, Decision, Site, Step};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
-use crate::object::Name;
-use crate::object::health::Condition;
+use crate::object::health::{Condition, find_condition};
+use crate::object::{Name, items, text};
+use crate::text::suggest;
 use crate::view::Wait;
 
 /// Waits for an object, up to the step's timeout.
@@ -47,6 +48,28 @@ impl Step for Spec {
         let wait = Wait::new(&target, self.condition.clone());
         let mut decision = Decision::done(wait.achieved());
         decision.wait_for(cx.view, [wait]).await?;
+        if decision.has_work() && !cx.view.is_foreseen(&target) {
+            let doubt = match (cx.view.get(&target).await?, &self.condition) {
+                (None, _) => Some("it does not exist, and no earlier step creates it".to_owned()),
+                (Some(object), Condition::Status { kind, .. })
+                    if find_condition(&object, kind).is_none() =>
+                {
+                    let known = items(&object["status"]["conditions"])
+                        .iter()
+                        .map(|condition| text(&condition["type"]));
+                    Some(format!("it has no condition {kind} now; {}", suggest(kind, known)))
+                }
+                _ => None,
+            };
+            decision.findings.extend(doubt.map(|cause| {
+                Finding::new(
+                    Code::WaitDoubtful,
+                    target,
+                    cause,
+                    "unless something else brings that about, this will time out",
+                )
+            }));
+        }
         Ok(decision)
     }
 }

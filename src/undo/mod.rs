@@ -8,15 +8,20 @@ mod deleted;
 mod order;
 mod updated;
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use tokio::sync::Mutex;
 
 use crate::change::{Change, Effect};
 use crate::error::Result;
-use crate::finding::{Checked, Code, Finding, Obstacle};
+use crate::finding::{Code, Finding, Obstacle};
 use crate::helm::{Record, Release};
 use crate::journal::History;
-use crate::object::{FieldPath, Object};
-use crate::view::{View, Wait};
+use crate::object::{FieldPath, Object, ObjectRef};
+use crate::view::{Survey, View, Wait};
 
 pub use order::{Item, waves};
 
@@ -39,84 +44,115 @@ impl Verdict {
     }
 }
 
-/// The UIDs of objects that were deleted and have been made again from their saved copies.
-#[derive(Clone, Default)]
-pub struct Successors(HashMap<String, String>);
+/// What one rollback has learnt so far. Its preview has one of its own.
+pub struct Undoer {
+    /// The new UID of each deleted object that has been made again from its saved copy.
+    successors: RefCell<HashMap<String, String>>,
+    /// Objects that had to be left. What they refer to has to stay as well.
+    kept: RefCell<Vec<(ObjectRef, Object)>>,
+    /// The UIDs of the runs in the journal.
+    our_runs: HashSet<String>,
+    releases: Mutex<HashMap<Release, Option<Finding>>>,
+    surveys: Mutex<HashMap<Option<String>, Rc<Survey>>>,
+}
 
-impl Successors {
-    pub fn of(history: &History) -> Self {
-        let mut successors = Self::default();
+impl Undoer {
+    pub fn new(history: &History) -> Self {
+        let undoer = Self {
+            successors: RefCell::default(),
+            kept: RefCell::default(),
+            our_runs: history.0.iter().map(|run| run.header.uid.clone()).collect(),
+            releases: Mutex::default(),
+            surveys: Mutex::default(),
+        };
         let deeds = history.0.iter().flat_map(|run| run.deeds.values());
-        successors
-            .note(deeds.flat_map(|deed| deed.effects.values()).filter(|effect| !effect.in_doubt));
-        successors
+        undoer.note(deeds.flat_map(|deed| deed.effects.values()).filter(|effect| !effect.in_doubt));
+        undoer
     }
 
-    pub fn note<'a>(&mut self, effects: impl IntoIterator<Item = &'a Effect>) {
+    /// Takes note of what a verdict's change has done.
+    pub fn note<'a>(&self, effects: impl IntoIterator<Item = &'a Effect>) {
         for effect in effects {
             if let (Some(old), Some(new)) = (&effect.restores, &effect.after) {
-                self.0.insert(old.clone(), new.uid().to_owned());
+                self.successors.borrow_mut().insert(old.clone(), new.uid().to_owned());
             }
         }
     }
 
-    pub fn latest<'a>(&'a self, uid: &'a str) -> &'a str {
-        let line = std::iter::successors(Some(uid), |uid| self.0.get(*uid).map(String::as_str));
-        line.take(self.0.len() + 1).last().unwrap_or(uid)
+    /// What to do next about one item.
+    pub async fn decide(&self, view: &View, item: &Item) -> Result<Verdict> {
+        if let Some(release) = &item.effect.release
+            && let Some(finding) = self.moved_on(view, release).await?
+        {
+            return Ok(Verdict::left(finding));
+        }
+        let Effect { target, before, after, .. } = &item.effect;
+        let live = view.get(target).await?;
+        let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
+        let verdict = match (before, after) {
+            (None, Some(made)) => created::undo(self, view, item, live_as(made)).await,
+            (Some(before), Some(after)) => {
+                updated::undo(view, item, (before, after), live_as(after)).await
+            }
+            (Some(saved), None) => deleted::undo(self, view, item, saved, live.clone()).await,
+            (None, None) => Ok(Verdict::Done),
+        };
+        let verdict = match verdict {
+            Ok(verdict) => verdict,
+            Err(Obstacle::Error(error)) => return Err(error),
+            Err(Obstacle::Finding(refusal)) => {
+                // What is gone will not come back by trying again, so it is no failure of ours.
+                let is_lasting = matches!(refusal.code, Code::ObjectMissing | Code::KindUnknown);
+                let code = if is_lasting { Code::RollbackChanged } else { Code::RollbackFailed };
+                let remedy = "remove the cause and roll back again, or restore it by hand from the saved copy";
+                Verdict::left(Finding::new(code, refusal.subject, refusal.cause, remedy))
+            }
+        };
+        if let (Verdict::Left(_), Some(live)) = (&verdict, live) {
+            self.kept.borrow_mut().push((target.clone(), live));
+        }
+        Ok(verdict)
+    }
+
+    fn latest_uid(&self, uid: &str) -> String {
+        let successors = self.successors.borrow();
+        let line = std::iter::successors(Some(uid), |uid| successors.get(*uid).map(String::as_str));
+        line.take(successors.len() + 1).last().unwrap_or(uid).to_owned()
     }
 
     /// Whether `live` is the object `known`, or its restored self.
-    fn same(&self, known: &Object, live: &Object) -> bool {
-        self.latest(known.uid()) == live.uid()
+    fn is_same(&self, known: &Object, live: &Object) -> bool {
+        self.latest_uid(known.uid()) == live.uid()
     }
-}
 
-/// What to do next about one item.
-pub async fn decide(view: &View, item: &Item, successors: &Successors) -> Result<Verdict> {
-    let attempt = async || -> Checked<Verdict> {
-        let Effect { target, before, after, .. } = &item.effect;
-        let live = view.get(target).await?;
-        match (before, after) {
-            (None, Some(made)) => {
-                created::undo(view, item, live.filter(|live| successors.same(made, live))).await
+    /// Where `owner`'s dependents could be. It is listed once, however many objects are deleted.
+    async fn survey(&self, view: &View, owner: &ObjectRef) -> Result<Rc<Survey>> {
+        let mut surveys = self.surveys.lock().await;
+        Ok(match surveys.entry(owner.namespace.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => {
+                slot.insert(Rc::new(view.survey(owner.namespace.as_deref()).await?)).clone()
             }
-            (Some(before), Some(after)) => {
-                let live = live.filter(|live| successors.same(after, live));
-                updated::undo(view, item, (before, after), live).await
-            }
-            (Some(saved), None) => deleted::undo(view, item, saved, live, successors).await,
-            (None, None) => Ok(Verdict::Done),
-        }
-    };
-    match attempt().await {
-        Ok(verdict) => Ok(verdict),
-        Err(Obstacle::Error(error)) => Err(error),
-        Err(Obstacle::Finding(refusal)) => {
-            let remedy =
-                "remove the cause and roll back again, or restore it by hand from the saved copy";
-            Ok(Verdict::left(Finding::new(
-                Code::RollbackFailed,
-                refusal.subject,
-                refusal.cause,
-                remedy,
-            )))
-        }
+        })
     }
-}
 
-/// Objects of a release that has had other revisions since are Helm's now, and must be left.
-pub async fn check_release(
-    view: &View,
-    release: &Release,
-    is_our_run: impl Fn(&str) -> bool,
-) -> Result<Option<Finding>> {
-    let latest = Record::latest(view.list(&release.records()).await?);
-    Ok(latest.filter(|record| !record.installed_by().is_some_and(&is_our_run)).map(|record| {
-        let cause = format!("someone else has installed revision {} since, so the release and its objects stay", record.revision());
-        let remedy = format!(
-            "to give that up, `kubectl delete secret -n {} -l owner=helm,name={}` and roll back again; never `helm uninstall`",
-            release.namespace, release.name
-        );
-        Finding::new(Code::RollbackChanged, release, cause, remedy)
-    }))
+    /// Objects of a release that has had other revisions since are Helm's now, and must be left.
+    async fn moved_on(&self, view: &View, release: &Release) -> Result<Option<Finding>> {
+        let mut releases = self.releases.lock().await;
+        if let Some(known) = releases.get(release) {
+            return Ok(known.clone());
+        }
+        let latest = Record::latest(view.list(&release.records()).await?);
+        let foreign = latest
+            .filter(|record| !record.installed_by().is_some_and(|run| self.our_runs.contains(run)));
+        let finding = foreign.map(|record| {
+            let cause = format!("someone else has installed revision {} since, so the release and its objects stay", record.revision());
+            let remedy = format!(
+                "to give that up, `kubectl delete secret -n {} -l owner=helm,name={}` and roll back again; never `helm uninstall`",
+                release.namespace, release.name
+            );
+            Finding::new(Code::RollbackChanged, release, cause, remedy)
+        });
+        Ok(releases.entry(release.clone()).or_insert(finding).clone())
+    }
 }

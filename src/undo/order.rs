@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use crate::change::{Effect, Verb};
 use crate::journal::{EffectId, Run, Seq};
-use crate::object::{FieldPath, Object, ObjectRef, Resource, text};
+use crate::object::document::tier_of;
+use crate::object::{FieldPath, Object, ObjectRef, text};
 
 #[derive(Clone)]
 pub struct Item {
@@ -83,7 +84,7 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
             }
             match effect.verb() {
                 Verb::Create => drop(creations.insert(uid.to_owned(), items.len())),
-                Verb::Delete if is_container(&effect.target.resource) => {
+                Verb::Delete if effect.target.resource.is_container() => {
                     container = Some(items.len())
                 }
                 Verb::Delete | Verb::Update => {}
@@ -101,10 +102,6 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
     items
 }
 
-fn is_container(resource: &Resource) -> bool {
-    [Resource::namespaces(), Resource::definitions()].contains(resource)
-}
-
 fn phase_of(effect: &Effect) -> Phase {
     let resource = &effect.target.resource;
     let has_owner =
@@ -118,7 +115,7 @@ fn phase_of(effect: &Effect) -> Phase {
 }
 
 /// The order among effects that were decided together: owners come back before their dependents,
-/// and new objects go only when nothing refers to them any more.
+/// and new objects go after whatever may refer to them.
 fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
     let deleted_owner = |object: &&Object| {
         object.owner_references().iter().find_map(|owner| deleted.get(text(&owner["uid"])))
@@ -128,7 +125,9 @@ fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
             std::iter::successors(effect.before.as_ref(), deleted_owner).take(deleted.len()).count()
         }
         Verb::Update => 0,
-        Verb::Create if is_container(&effect.target.resource) => usize::MAX,
-        Verb::Create => usize::MAX - 1,
+        Verb::Create => {
+            let kind = &effect.target.resource.kind;
+            usize::MAX - 2 * usize::from(tier_of(kind)) - usize::from(kind == "Service")
+        }
     }
 }

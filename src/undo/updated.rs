@@ -1,11 +1,12 @@
 //! Undoing an update: first the values that are still as the run left them, then their owners.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Item, Verdict};
 use crate::change::Change;
 use crate::finding::{Checked, Code, Finding, Obstacle};
 use crate::k8s::{Method, Request};
+use crate::object::diff::diff;
 use crate::object::merge::{Merged, Prefer, replay};
 use crate::object::ownership::{Ownership, UNDO_MANAGER, owners};
 use crate::object::{FieldPath, Object, secret};
@@ -39,15 +40,33 @@ pub(super) async fn undo(
     }
     let Merged { value, conflicts } =
         replay(&after.content(), &wanted, &live.content(), Prefer::Current);
+    let mut refused = Vec::new();
     if value != live.content() {
         let request = replacing(
             &Request::new(Method::Replace, target, Value::Null, UNDO_MANAGER),
             &live,
-            value,
+            value.clone(),
         );
         match view.propose(Request { strict: false, ..request }, Some(&live)).await {
             Ok(Some(change)) => return Ok(Verdict::change(change)),
-            Ok(None) => {}
+            Ok(None) => {
+                let is_empty = |value: &Option<Value>| {
+                    value.as_ref().is_none_or(|value| *value == json!({}) || *value == json!([]))
+                };
+                let stuck = diff(&live.content(), &value)
+                    .into_iter()
+                    .filter(|field| !is_empty(&field.before) || !is_empty(&field.after));
+                refused.extend(stuck.map(|field| {
+                    let cause = "the server or a webhook puts the run's value back, so it stays";
+                    let finding = Finding::new(
+                        Code::RollbackChanged,
+                        target.field(&field.path),
+                        cause,
+                        "look for a mutating webhook",
+                    );
+                    (field.path, finding)
+                }));
+            }
             Err(Obstacle::Finding(refusal)) if item.effect.reversibility().is_irreversible() => {
                 let remedy =
                     "only deleting it and making it again from the saved copy can restore it";
@@ -71,11 +90,8 @@ pub(super) async fn undo(
         return Ok(Verdict::change(change));
     }
     let left = |path: FieldPath| (path.clone(), changed_since(item, &path, [before, after, &live]));
-    Ok(if conflicts.is_empty() {
-        Verdict::Done
-    } else {
-        Verdict::Left(conflicts.into_iter().map(left).collect())
-    })
+    let left: Vec<_> = conflicts.into_iter().map(left).chain(refused).collect();
+    Ok(if left.is_empty() { Verdict::Done } else { Verdict::Left(left) })
 }
 
 fn changed_since(item: &Item, path: &FieldPath, states: [&Object; 3]) -> Finding {

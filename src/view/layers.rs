@@ -39,23 +39,34 @@ impl<T> Layers<T> {
 
 /// What each step previewed so far will do. A step sees only the steps that it needs.
 #[derive(Default)]
-pub struct Forecast(RefCell<Layers<(usize, Effect)>>);
+pub struct Forecast {
+    effects: RefCell<Layers<(usize, Effect)>>,
+    /// The steps with effects that last.
+    changing: RefCell<FixedBitSet>,
+}
 
 impl Forecast {
     pub fn add<'a>(&self, step: usize, effects: impl IntoIterator<Item = &'a Effect>) {
         for effect in effects {
-            self.0.borrow_mut().push(effect.target.clone(), (step, effect.clone()));
+            self.effects.borrow_mut().push(effect.target.clone(), (step, effect.clone()));
+            if !effect.transient {
+                self.changing.borrow_mut().grow_and_insert(step);
+            }
         }
     }
 
+    pub(super) fn has_changes(&self, steps: &FixedBitSet) -> bool {
+        !self.changing.borrow().is_disjoint(steps)
+    }
+
     pub(super) fn of(&self, target: &ObjectRef, steps: &FixedBitSet) -> Vec<Effect> {
-        let layers = self.0.borrow();
+        let layers = self.effects.borrow();
         let visible = layers.of(target).iter().filter(|(step, _)| steps.contains(*step));
         visible.map(|(_, effect)| effect.clone()).collect()
     }
 
     pub(super) fn targets(&self, resource: &Resource, steps: &FixedBitSet) -> Vec<ObjectRef> {
-        let layers = self.0.borrow();
+        let layers = self.effects.borrow();
         let visible =
             |target: &&ObjectRef| layers.of(target).iter().any(|(step, _)| steps.contains(*step));
         layers.targets(resource).filter(visible).cloned().collect()

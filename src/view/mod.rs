@@ -8,6 +8,7 @@ mod kinds;
 mod layers;
 mod predict;
 mod removal;
+mod revival;
 mod wait;
 
 use std::collections::HashSet;
@@ -23,7 +24,7 @@ use layers::Layers;
 
 pub use layers::Forecast;
 pub use predict::replacing;
-pub use removal::Survey;
+pub use removal::{Survey, is_automatic};
 pub use wait::Wait;
 
 #[derive(Clone)]
@@ -35,6 +36,8 @@ pub struct View {
     assumed_met: HashSet<Wait>,
     /// Oldest first.
     rewound: Layers<Effect>,
+    /// Whether a step that this one needs has changed anything since this one was last done.
+    upstream_changed: bool,
 }
 
 impl View {
@@ -45,6 +48,7 @@ impl View {
             assumed: Layers::default(),
             assumed_met: HashSet::new(),
             rewound: Layers::default(),
+            upstream_changed: false,
         }
     }
 
@@ -52,7 +56,8 @@ impl View {
         Self { inherited: Some((forecast.clone(), steps)), ..self }
     }
 
-    pub fn rewinding(mut self, effects: Vec<Effect>) -> Self {
+    pub fn rewinding(mut self, effects: Vec<Effect>, upstream_changed: bool) -> Self {
+        self.upstream_changed = upstream_changed;
         for effect in effects {
             self.rewound.push(effect.target.clone(), effect);
         }
@@ -68,6 +73,17 @@ impl View {
         for effect in effects {
             self.assumed.push(effect.target.clone(), effect.clone());
         }
+    }
+
+    pub fn is_preview(&self) -> bool {
+        self.inherited.is_some()
+    }
+
+    /// Whether the step was done in its present form, and none that it needs has changed the cluster
+    /// since, or is about to.
+    pub fn is_undisturbed(&self) -> bool {
+        !self.upstream_changed
+            && !self.inherited.as_ref().is_some_and(|(forecast, steps)| forecast.has_changes(steps))
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
@@ -91,12 +107,17 @@ impl View {
         Ok(objects)
     }
 
-    /// Fails as listing would, at the price of one object.
-    pub async fn check_listable(&self, query: &Query) -> Result<()> {
-        if !self.is_layered(&query.resource.definition()) {
-            self.api.page(query, "", 1).await?;
+    pub async fn logs(&self, pod: &ObjectRef) -> Result<String> {
+        Ok(self.api.logs(pod).await?)
+    }
+
+    /// Whether a query finds anything. It fails as listing would, at the price of one object.
+    pub async fn finds_any(&self, query: &Query) -> Result<bool> {
+        if self.is_layered(&query.resource.definition()) {
+            return Ok(true);
         }
-        Ok(())
+        let (objects, more) = self.api.page(query, "", 1).await?;
+        Ok(!objects.is_empty() || !more.is_empty() || !self.layered(query).is_empty())
     }
 
     /// The objects within a query's reach that this view shows otherwise than the cluster does.

@@ -208,10 +208,19 @@ pub(super) fn rejection(target: &ObjectRef, error: ApiError) -> Obstacle {
             Code::ObjectImmutable,
             "give this field its live value; only a new object can have another",
         )
+    } else if error.is_invalid()
+        && ["of type string", "expected string"].iter().any(|words| error.message.contains(words))
+    {
+        (
+            Code::ObjectInvalid,
+            "this has to be text: put it in quotes, or add `| str` to its expression",
+        )
     } else if error.is_invalid() {
-        (Code::ObjectInvalid, "correct the field that the server names")
+        (Code::ObjectInvalid, "correct the object")
+    } else if error.is_webhook_down() {
+        (Code::WebhookDown, "repair the webhook's service, or exempt this object from the webhook")
     } else if error.is_refusal() {
-        (Code::ObjectRefused, "grant the permission, or satisfy or repair the policy or webhook")
+        (Code::ObjectRefused, "grant the permission, or satisfy the policy")
     } else {
         return error.into();
     };

@@ -106,18 +106,15 @@ impl Survey {
     }
 
     /// What someone has put here, as opposed to what Kubernetes keeps or is already removing.
-    pub fn deliberate(&self) -> impl Iterator<Item = &ObjectRef> {
-        let deliberate = |(target, object): &&(ObjectRef, Object)| {
-            !is_automatic(target, object)
-                && !object.is_terminating()
-                && object.owner_references().is_empty()
-        };
-        self.objects.iter().filter(deliberate).map(|(target, _)| target)
+    pub fn deliberate(&self) -> impl Iterator<Item = &(ObjectRef, Object)> {
+        self.objects
+            .iter()
+            .filter(|(target, object)| !is_automatic(target, object) && !object.is_terminating())
     }
 }
 
 /// Whether one of Kubernetes' own controllers made this, and would make it again.
-fn is_automatic(target: &ObjectRef, object: &Object) -> bool {
+pub fn is_automatic(target: &ObjectRef, object: &Object) -> bool {
     match (target.resource.kind.as_str(), target.name.as_str()) {
         ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") => true,
         ("Pod" | "ReplicaSet" | "ControllerRevision" | "EndpointSlice", _) => {

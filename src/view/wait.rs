@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::View;
-use crate::change::Effect;
+use crate::change::{Effect, Verb};
 use crate::error::Result;
 use crate::k8s::{self, Catalog, Query};
 use crate::object::health::{self, Condition, Progress};
@@ -29,6 +29,7 @@ impl Wait {
         let target = &self.target;
         match &self.condition {
             Condition::Rollout => format!("{target} is rolled out"),
+            Condition::Finished { .. } => format!("{target} has finished"),
             Condition::Deleted(_) => format!("{target} is gone"),
             Condition::Status { kind, status } => format!("{target} has {kind}={status}"),
         }
@@ -65,11 +66,10 @@ impl View {
     }
 
     async fn progress(&self, wait: &Wait) -> Result<Progress> {
-        // A dependent has changed the object since, which it could do only after this wait.
-        if self.assumed_met.contains(wait) || self.is_rewound(&wait.target) {
+        if self.assumed_met.contains(wait) || self.is_superseded(&wait.target) {
             return Ok(Progress::Met);
         }
-        let object = self.get(&wait.target).await?;
+        let object = self.foresee(&wait.target, self.api.get(&wait.target).await?);
         let progress = wait.condition.check(object.as_ref());
         if let Some(definition) = object.filter(|_| wait.target.resource == Resource::definitions())
             && progress == Progress::Met
@@ -79,6 +79,13 @@ impl View {
             return Ok(Progress::Pending("the server does not list its kind yet".into()));
         }
         Ok(progress)
+    }
+
+    /// A dependent has changed the object since, which it could do only after this wait. New work
+    /// upstream is a new reason to wait, unless the dependent made or removed the object.
+    fn is_superseded(&self, target: &ObjectRef) -> bool {
+        let later = self.rewound.of(target);
+        later.iter().any(|effect| self.is_undisturbed() || effect.verb() != Verb::Update)
     }
 
     /// Discovery, which Helm relies on too, lags a moment behind `Established`.

@@ -13,7 +13,7 @@ use crate::error::{Error, IoContext, Result, Source, Span};
 
 pub use de::from_text;
 pub(crate) use de::text_field;
-pub use parse::{Parsed, parse};
+pub use parse::{Duplicate, Parsed, parse};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 

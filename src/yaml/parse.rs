@@ -23,6 +23,8 @@ pub struct Parsed {
 /// A key that one mapping has twice.
 #[derive(Clone, Debug)]
 pub struct Duplicate {
+    /// An index into [`Parsed::documents`].
+    pub document: usize,
     /// The keys and list positions that lead to it, itself last.
     pub path: Vec<String>,
     pub first: (Node, Node),
@@ -132,7 +134,8 @@ impl Builder<'_> {
                 let second = (key, value);
                 let first = std::mem::replace(&mut entries[position], second.clone());
                 let path = self.path.iter().cloned().chain([name]).collect();
-                self.parsed.duplicates.push(Duplicate { path, first, second });
+                let document = self.parsed.documents.len();
+                self.parsed.duplicates.push(Duplicate { document, path, first, second });
             } else {
                 positions.insert(name, entries.len());
                 entries.push((key, value));

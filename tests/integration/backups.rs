@@ -204,3 +204,16 @@ fn a_loss_that_the_plan_itself_would_cause_is_foreseen() {
     world.apply().exits(1).says("blocker[backup.missing]");
     assert_eq!(world.audited_writes(), [""; 0]);
 }
+
+#[test]
+fn a_plan_that_saves_a_kind_and_then_removes_it_can_be_applied_again() {
+    let world = World::new();
+    world.by_hand(crate::every_kind::GADGETS).kubectl(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/gadgets.NS.test",
+    ]);
+    world.plan("- {id: save, backup: {resources: [gadgets.NS.test]}}\n- {id: drop, needs: [save], delete: {resource: crd, name: gadgets.NS.test}}");
+    world.migrate("apply plan.yaml --yes --allow-irreversible drop").exits(0);
+    world.without_changes(|| world.apply().exits(0));
+}

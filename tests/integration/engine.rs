@@ -294,3 +294,19 @@ fn expect_holds_apply_to_the_saved_preview() {
     world.edit("configmaps/web", &json!({"data": {"color": "red"}}));
     world.migrate("apply plan.yaml --yes --expect saved.json").exits(0);
 }
+
+#[test]
+fn a_wait_looks_again_when_what_it_follows_has_changed() {
+    let world = web();
+    let plan = |image: &str| {
+        world.plan(&format!(
+            "- {{id: roll, manifest: {{objects: [{}]}}}}
+- {{id: ready, needs: [roll], timeout: 8s, wait: {{resource: deploy, name: web, namespace: NS, for: rollout}}}}
+- {{id: mark, needs: [ready], patch: {{resource: deploy, name: web, namespace: NS, merge: {{metadata: {{labels: {{ok: 'yes'}}}}}}}}}}",
+            crate::support::deployment("web", image)
+        ))
+    };
+    plan("web:1").apply().exits(0);
+    plan("broken").apply().exits(1).says("timed out waiting for deployment/NS/web");
+    plan("web:2").preview().exits(0).says("state.step-edited");
+}

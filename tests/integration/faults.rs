@@ -57,20 +57,26 @@ fn an_update_never_resurrects_a_deleted_object() {
 }
 
 #[test]
-fn after_a_conflict_the_new_prior_state_is_the_one_that_is_restored() {
+fn a_lost_race_is_decided_again_but_a_newer_value_is_not_overwritten_unseen() {
     let world = recolor();
     race(&world, |world| {
-        drop(world.send(
-            "PATCH",
-            "configmaps/web",
-            &json!({"data": {"color": "pink", "late": "1"}}),
-        ))
+        drop(world.send("PATCH", "configmaps/web", &json!({"data": {"late": "1"}})))
     });
     world.apply().exits(0);
     world.rollback().exits(0);
+
+    race(&world, |world| {
+        drop(world.send("PATCH", "configmaps/web", &json!({"data": {"color": "hotfix"}})))
+    });
+    world
+        .apply()
+        .exits(1)
+        .says("someone has changed configmap/NS/web#data.color since the preview");
+    world.apply().exits(0).says(r#""hotfix" -> "blue""#);
+    world.rollback().exits(0);
     assert_eq!(
         world.get("configmaps/web")["data"],
-        json!({"color": "pink", "keep": "me", "late": "1"})
+        json!({"color": "hotfix", "keep": "me", "late": "1"})
     );
 }
 

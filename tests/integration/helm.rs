@@ -1,6 +1,8 @@
 //! `helmAdopt`, with the real Helm of both majors.
 
+mod cilium;
 mod failures;
+mod loss;
 mod sources;
 
 use serde_json::{Value, json};
@@ -73,7 +75,7 @@ on_both_helms! {
         let world = beacon(helm);
         world.edit("configmaps/beacon", &json!({"data": {"extra": "by hand"}}));
         let (pods, uid) = (pod_uids(&world), world.uid("deployments/beacon"));
-        world.apply().exits(0).says("no restarts").never_says("warning");
+        world.apply().exits(0).says("no restarts").says("helm.live-only").says("; 1 warning.");
         assert_eq!((pod_uids(&world), world.uid("deployments/beacon")), (pods, uid));
 
         world.helm("upgrade beacon ./chart --set image=beacon:3,logLevel=error,range=9").exits(0);

@@ -16,4 +16,7 @@ mod helm;
 mod locks;
 mod plan_errors;
 mod preview;
+mod probes;
+mod real_node;
+mod restore;
 mod rollback;

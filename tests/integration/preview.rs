@@ -116,7 +116,7 @@ fn a_merge_patch_that_would_erase_list_content_blocks() {
         .preview()
         .exits(1)
         .says("patch.drops-list-content")
-        .says("containers[name=web].env[name=MODE]");
+        .says("leaves out [name=web].env[name=MODE]");
 
     world.plan("- {id: a, patch: {resource: deploy, name: web, namespace: NS, append: {'spec.template.spec.containers[name=web].env': [{name: B}]}}}");
     world.apply().exits(0).says("restarts its pods");
@@ -267,4 +267,55 @@ fn a_plan_cannot_put_a_webhook_before_its_own_lease() {
     };
     plan("Fail").apply().exits(1).says("plan.locks-itself-out");
     plan("Ignore").preview().exits(0);
+}
+
+#[test]
+fn a_refusal_is_deferred_only_behind_a_step_that_could_lift_it() {
+    let world = web();
+    world.edit(
+        "/api/v1/namespaces/NS",
+        &json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
+    );
+    let pod = "- {id: pod, needs: [a], manifest: {objects: [{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: NS}, spec: {containers: [{name: c, image: i}]}}]}}";
+    world
+        .plan(&(patch("a", "cm", "{data: {color: blue}}", "") + pod))
+        .preview()
+        .exits(1)
+        .says("blocker[object.refused]");
+    let relax = "- {id: a, patch: {resource: ns, name: NS, merge: {metadata: {labels: {pod-security.kubernetes.io/enforce: null}}}}}\n";
+    world.plan(&(relax.to_owned() + pod)).preview().exits(0).says("deferred[object.refused]");
+}
+
+#[test]
+fn steps_that_would_quietly_do_something_else_say_so() {
+    let world = web();
+    for (step, code, words) in [
+        ("patch: {resource: ns, name: NS, merge: {spec: {finalizers: []}}}", 1, "patch.ignored"),
+        (
+            "patch: {resource: deploy, name: web, namespace: NS, merge: {spec: {replica: 1}}}",
+            1,
+            r#"refuses it: strict decoding error: unknown field "spec.replica""#,
+        ),
+        (
+            "patch: {resource: cm, name: web, namespace: NS, merge: {data: {n: 1}}}",
+            1,
+            "put it in quotes",
+        ),
+        (
+            "delete: {resource: clusterrole, selector: a=b, namespace: NS}",
+            1,
+            "would not be limited to NS",
+        ),
+        ("delete: {resource: cm, name: typo, namespace: NS}", 0, "delete.nothing"),
+        ("backup: {resources: [cm], namespace: NS-typo}", 1, "object.missing"),
+        ("backup: {resources: [secrets], namespace: NS}", 0, "backup.empty"),
+        (
+            "wait: {resource: deploy, name: web, namespace: NS, for: condition=Availble}",
+            0,
+            "did you mean `Available`?",
+        ),
+    ] {
+        world.plan(&format!("- {{id: a, {step}}}")).preview().exits(code).says(words);
+    }
+    world.migrate("plan plan.yaml --out plan.yaml").exits(1).says("is not overwritten");
 }

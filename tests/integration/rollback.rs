@@ -134,7 +134,7 @@ fn a_service_gets_its_address_back_or_says_that_it_has_a_new_one() {
 
     world.apply().exits(0);
     service("squatter", &address);
-    world.rollback().exits(0).says("rollback.new-address");
+    world.rollback().exits(0).says("service.new-address");
     assert_ne!(world.get("services/s")["spec"]["clusterIP"], address);
 }
 
@@ -217,4 +217,72 @@ fn apply_refuses_during_an_unfinished_rollback() {
     world.without_changes(|| world.apply().exits(1).says("state.rollback-unfinished"));
     world.rollback().exits(0);
     world.apply().exits(0);
+}
+
+#[test]
+fn a_created_object_stays_for_an_operators_data_an_attached_object_or_a_kept_user() {
+    let world = World::new();
+    let user = format!(
+        "- {{id: user, needs: [web], manifest: {{objects: [{}]}}}}",
+        crate::support::deployment("web", "web:1")
+    );
+    world
+        .plan(&(["filled", "owner", "tagged", "web"].map(|name| create(name, "")).concat() + &user))
+        .apply()
+        .exits(0);
+    world.edit("configmaps/filled?fieldManager=db-operator", &json!({"data": {"password": "x"}}));
+    world.edit(
+        "configmaps/tagged?fieldManager=db-operator",
+        &json!({"metadata": {"annotations": {"seen": "yes"}}}),
+    );
+    let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": world.uid("configmaps/owner")}]);
+    world.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": {"name": "attached", "ownerReferences": owners}}),
+    );
+    world.edit("deployments/web", &json!({"spec": {"replicas": 1}}));
+
+    world
+        .rollback()
+        .exits(5)
+        .says("would also delete secret/NS/attached")
+        .says("deployment/NS/web stays, and refers to it");
+    assert_eq!(
+        ["filled", "owner", "web", "tagged"]
+            .map(|name| world.find(&format!("configmaps/{name}")).is_some()),
+        [true, true, true, false]
+    );
+}
+
+#[test]
+fn a_rollback_of_one_step_finds_its_run_and_keeps_its_scope_when_resumed() {
+    let world = World::new();
+    let save = "- {id: save, backup: {resources: [cm], namespace: NS}}\n";
+    world.plan(&(create("a", "") + &create("b", "") + save)).apply().exits(0);
+    world.plan(&(create("a", "") + &create("b", "") + &create("c", "") + save)).apply().exits(0);
+    world.apply().exits(0);
+    world.proxy.once(|seen| seen.writes("/configmaps/"), || Fate::KillBefore);
+    assert_eq!(world.migrate("rollback plan.yaml --yes --step a").code, None);
+    world.apply().exits(1).says("state.rollback-unfinished");
+    world.rollback().exits(0);
+    assert_eq!(
+        ["a", "b", "c"].map(|name| world.find(&format!("configmaps/{name}")).is_some()),
+        [false, true, true]
+    );
+
+    world.rollback().exits(0);
+    world.rollback().exits(0).says("`--run 1` takes those back too");
+}
+
+#[test]
+fn a_wrong_name_or_state_directory_is_no_finished_rollback() {
+    let world = World::new();
+    world.plan(&create("a", "")).apply().exits(0);
+    world.migrate("rollback tset --yes").exits(1).says("did you mean `test`?");
+    world
+        .migrate("rollback plan.yaml --yes --state-dir nowhere")
+        .exits(1)
+        .says("there is no run of `test`");
+    assert!(!world.path("nowhere").exists());
 }

@@ -1,7 +1,7 @@
 //! Starts the control plane.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -25,12 +25,24 @@ pub struct Cluster {
     pub admin: Client,
     pub kubeconfig: PathBuf,
     pub folder: PathBuf,
-    _kubelet: kubelet::Kubelet,
-    _processes: Tether,
+    kubelet: Option<kubelet::Kubelet>,
+    processes: Tether,
 }
 
 impl Cluster {
+    /// With two nodes that a stand-in plays.
     pub fn start() -> Self {
+        let mut cluster = Self::without_nodes();
+        cluster.kubelet = Some(kubelet::Kubelet::start(&cluster.admin));
+        cluster
+    }
+
+    /// Starts a program in the cluster's folder, to end with the cluster.
+    pub fn spawn(&mut self, program: &Path, flags: &str) {
+        self.processes.spawn(program, flags);
+    }
+
+    pub fn without_nodes() -> Self {
         // Another process can take a port between its choice and its use.
         let mut failure = String::new();
         for _ in 0..3 {
@@ -61,25 +73,19 @@ impl Cluster {
         ] {
             std::fs::write(folder.join(file), text).unwrap();
         }
-        let start = |processes: &mut Tether, program: &str, flags: &str| {
-            processes.spawn(
-                &tool("cluster", program),
-                &flags.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
-            );
-        };
-        start(&mut processes, "etcd", &format!(
+        processes.spawn(&tool("cluster", "etcd"), &format!(
             "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{etcd} --advertise-client-urls=http://127.0.0.1:{etcd}
              --listen-peer-urls=http://127.0.0.1:{peer} --initial-advertise-peer-urls=http://127.0.0.1:{peer}
              --initial-cluster=default=http://127.0.0.1:{peer} --unsafe-no-fsync"
         ));
         // Service addresses are on loopback too, so a webhook can never lead off the machine.
-        start(&mut processes, "kube-apiserver", &format!(
+        processes.spawn(&tool("cluster", "kube-apiserver"), &format!(
             "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
              --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --service-account-issuer=https://lab.test --audit-policy-file=audit.yaml --audit-log-path=audit.log
-             --audit-log-maxsize=10000"
+             --audit-log-maxsize=10000 --kubelet-preferred-address-types=InternalIP"
         ));
         let admin = eventually(|| {
             let ready = Client::connect(&kubeconfig, None)
@@ -92,27 +98,27 @@ impl Cluster {
                 None => Err(logs),
             }
         })?;
+        let mut cluster = Self { admin, kubeconfig, folder, kubelet: None, processes };
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
-        start(&mut processes, "kube-scheduler", common);
-        start(
-            &mut processes,
-            "kube-controller-manager",
+        cluster.spawn(&tool("cluster", "kube-scheduler"), common);
+        cluster.spawn(
+            &tool("cluster", "kube-controller-manager"),
             &format!(
             "{common} --controllers=*,-node-lifecycle-controller --root-ca-file=certs/apiserver.crt
              --service-account-private-key-file=accounts.key"
         ),
         );
-        let kubelet = kubelet::Kubelet::start(&admin);
         eventually(|| {
-            admin
+            cluster
+                .admin
                 .get("/api/v1/namespaces/default/serviceaccounts/default")
                 .ok_or("no controllers yet".to_owned())
         });
-        Ok(Self { admin, kubeconfig, folder, _kubelet: kubelet, _processes: processes })
+        Ok(cluster)
     }
 }
 
-fn config(port: u16, token: &str, authority: &std::path::Path) -> Value {
+fn config(port: u16, token: &str, authority: &Path) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -82,7 +82,9 @@ async fn tend(client: &Client, pod: &Value) {
             spec["restartPolicy"] == "Always",
         ) {
             (true, true) => ("Pending", json!({"waiting": {"reason": "ImagePullBackOff"}})),
-            (true, false) => ("Failed", json!({"terminated": {"exitCode": 1}})),
+            (true, false) => {
+                ("Failed", json!({"terminated": {"exitCode": 1, "message": "it broke"}}))
+            }
             (false, true) => ("Running", json!({"running": {"startedAt": now}})),
             (false, false) => ("Succeeded", json!({"terminated": {"exitCode": 0}})),
         };

@@ -33,11 +33,12 @@ impl Tether {
         Self { folder, children: vec![leader], watchdog }
     }
 
-    pub fn spawn(&mut self, program: &Path, args: &[String]) {
+    pub fn spawn(&mut self, program: &Path, flags: &str) {
         let log = File::create(self.log(&program.file_name().unwrap().to_string_lossy())).unwrap();
         let child = Command::new(program)
-            .args(args)
+            .args(flags.split_whitespace())
             .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
             .current_dir(&self.folder)
             .process_group(self.children[0].id().try_into().unwrap())
             .stdin(Stdio::null())

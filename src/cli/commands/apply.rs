@@ -4,21 +4,49 @@ use serde_json::json;
 
 use super::expect::Expected;
 use super::{compile, environment, identify, same_place};
-use crate::cli::args::{ApplyArgs, Format, VarArgs};
+use crate::cli::args::{ApplyArgs, Format, PlanArgs, RunArgs, VarArgs};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::{Options, Report, Runner, Session};
 use crate::error::{Error, Result};
-use crate::plan::ClusterChoice;
+use crate::plan::{ClusterChoice, Plan};
 use crate::text::{count, shell_word};
 
 pub async fn run(args: &ApplyArgs, terminal: &Terminal) -> Result<Exit> {
+    let ApplyArgs { plan: PlanArgs { plan: path, vars }, run, targets, expect } = args;
     let plan = compile(&args.plan)?;
-    for step in args.allow_irreversible.iter().chain(&args.targets.target) {
+    let expected = expect.as_deref().map(Expected::read).transpose()?;
+    let mut resume = format!("migrate apply {}", same_place(path, vars, &run.state, &run.cluster));
+    resume.extend(targets.target.iter().map(|step| format!(" --target {}", shell_word(step))));
+    // Rollback needs variables only where the plan's name or context is made from them.
+    let no_vars = VarArgs::default();
+    let is_same = |(name, choice): (String, ClusterChoice)| {
+        name == plan.header.name.0 && choice.context == plan.header.cluster.context
+    };
+    let vars = if identify(path, &no_vars).is_ok_and(is_same) { &no_vars } else { vars };
+    let undo = format!("migrate rollback {}", same_place(path, vars, &run.state, &run.cluster));
+    execute(&plan, run, &targets.target, expected, Commands { resume, undo }, terminal).await
+}
+
+/// What the last lines offer.
+pub struct Commands {
+    pub resume: String,
+    pub undo: String,
+}
+
+/// Locks, previews, asks and runs.
+pub async fn execute(
+    plan: &Plan,
+    args: &RunArgs,
+    targets: &[String],
+    expected: Option<Expected>,
+    mut commands: Commands,
+    terminal: &Terminal,
+) -> Result<Exit> {
+    for step in args.allow_irreversible.iter().chain(targets) {
         plan.find(step)?;
     }
-    let expected = args.expect.as_deref().map(Expected::read).transpose()?;
     let options = Options { allow_irreversible: args.allow_irreversible.clone() };
     let name = &plan.header.name.0;
 
@@ -31,7 +59,7 @@ pub async fn run(args: &ApplyArgs, terminal: &Terminal) -> Result<Exit> {
         return Ok(ending::not_started(terminal));
     };
     session.check_free(&lock)?;
-    let runner = Runner::new(&session, &plan, &args.targets.target)?;
+    let runner = Runner::new(&session, plan, targets)?;
     let approved = async {
         let preview = progress::during(terminal, "previewing", runner.preview()).await?;
         let report = runner.report(&preview);
@@ -49,7 +77,7 @@ pub async fn run(args: &ApplyArgs, terminal: &Terminal) -> Result<Exit> {
         }
         expected.as_ref().map_or(Ok(()), |expected| expected.check(&report))?;
         announce_pauses(&report, &options, terminal);
-        if !args.yes && report.summary.changes_pending {
+        if !args.yes && report.writes() {
             terminal.confirm(&format!("Apply this to `{}`?", session.cluster.context)).await?;
         }
         Ok(preview)
@@ -61,31 +89,14 @@ pub async fn run(args: &ApplyArgs, terminal: &Terminal) -> Result<Exit> {
     };
     let outcome = runner.apply(&preview, &lock, &options).await?;
 
-    let place = same_place(&args.plan.plan, &args.plan.vars, &args.state, &args.cluster);
     let consent = args
         .allow_irreversible
         .iter()
         .chain(outcome.iter().flat_map(|outcome| &outcome.needs_consent));
-    let flags = consent
-        .map(|step| ("--allow-irreversible", step))
-        .chain(args.targets.target.iter().map(|step| ("--target", step)));
-    let flags: String = flags.map(|(flag, step)| format!(" {flag} {}", shell_word(step))).collect();
-    let resume = format!("migrate apply {place}{flags}");
-    // Rollback needs variables only where the plan's name or context is made from them.
-    let no_vars = VarArgs::default();
-    let same_without = |(plain, choice): (String, ClusterChoice)| {
-        plain == *name && choice.context == plan.header.cluster.context
-    };
-    let vars = if identify(&args.plan.plan, &no_vars).is_ok_and(same_without) {
-        &no_vars
-    } else {
-        &args.plan.vars
-    };
-    let undo = format!(
-        "migrate rollback {}",
-        same_place(&args.plan.plan, vars, &args.state, &args.cluster)
-    );
-    Ok(ending::of_apply(terminal, outcome.as_ref(), &resume, &undo))
+    commands
+        .resume
+        .extend(consent.map(|step| format!(" --allow-irreversible {}", shell_word(step))));
+    Ok(ending::of_apply(terminal, outcome.as_ref(), &commands.resume, &commands.undo))
 }
 
 fn announce_pauses(report: &Report, options: &Options, terminal: &Terminal) {

@@ -26,6 +26,15 @@ struct ExpectedStep {
 }
 
 pub fn save(report: &Report, path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+        && Expected::read(path).is_err()
+    {
+        return Err(Error::new(format!(
+            "{} exists and is not a saved preview, so it is not overwritten",
+            path.display()
+        ))
+        .hint("name a new file"));
+    }
     std::fs::write(path, format!("{:#}\n", serde_json::json!(report))).doing("write", path)
 }
 

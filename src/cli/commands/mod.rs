@@ -4,8 +4,10 @@ mod apply;
 mod expect;
 mod offline;
 mod plan;
+mod restore;
 mod rollback;
 mod status;
+mod suggestions;
 
 use std::path::Path;
 
@@ -19,6 +21,7 @@ use super::terminal::Terminal;
 use crate::engine::Environment;
 use crate::error::Result;
 use crate::k8s::{ConnectOptions, lease};
+use crate::object::secret::sounds_secret;
 use crate::plan::{ClusterChoice, Identifier, Plan, PlanFile};
 use crate::text::shell_word;
 
@@ -27,6 +30,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Plan(args) => return plan::run(&args, terminal).await,
         Command::Apply(args) => return apply::run(&args, terminal).await,
         Command::Rollback(args) => return rollback::run(&args, terminal).await,
+        Command::Restore(args) => return restore::run(&args, terminal).await,
         Command::Validate(args) => offline::validate(&args, terminal)?,
         Command::Graph(args) => offline::graph(&args, terminal)?,
         Command::Status(args) => status::status(&args, terminal)?,
@@ -88,8 +92,8 @@ fn environment(
     }
 }
 
-/// The words after `migrate VERB` that reach the same plan, state and cluster again. Values of
-/// variables are left out, since they may be secret.
+/// The words after `migrate VERB` that reach the same plan, state and cluster again. The values
+/// of variables that sound secret are left out.
 fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
     let path = |path: &Path| path.display().to_string();
     let unless = |value: String, default: &str| (value != default).then_some(value);
@@ -103,10 +107,14 @@ fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
         ("--lock-namespace", unless(cluster.lock_namespace.clone(), lease::DEFAULT_NAMESPACE)),
     ];
     let files = vars.var_file.iter().map(|file| ("--var-file", Some(path(file))));
-    let names = vars
-        .var
-        .iter()
-        .map(|pair| ("--var", pair.split_once('=').map(|(name, _)| format!("{name}=..."))));
+    let names = vars.var.iter().map(|pair| {
+        (
+            "--var",
+            pair.split_once('=').map(|(name, value)| {
+                format!("{name}={}", if sounds_secret(name) { "..." } else { value })
+            }),
+        )
+    });
     let flags = flags.into_iter().chain(files).chain(names);
     let flags = flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", shell_word(&value?))));
     shell_word(&path(plan)) + &flags.collect::<String>()

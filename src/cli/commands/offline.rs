@@ -8,11 +8,20 @@ use crate::cli::args::{Format, GraphArgs, GraphFormat, PlanArgs};
 use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::plan::{Body, Plan};
 use crate::text::{count, printable};
 
 pub fn validate(args: &PlanArgs, terminal: &Terminal) -> Result<()> {
     let plan = compile(args)?;
+    let lints = plan.steps.iter().flat_map(|step| {
+        let lints = if let Body::Run(body) = &step.body { body.lints() } else { &[] };
+        lints.iter().filter(|lint| lint.blocks() && !lint.is_accepted_by(&step.accept))
+    });
+    let describe = |lint: &Finding| {
+        Error::new(format!("{} ({}): {}", lint.subject, lint.code, lint.cause)).hint(&lint.remedy)
+    };
+    Error::gather(lints.map(describe).collect())?;
     let (name, steps) = (&plan.header.name.0, plan.steps.len());
     match terminal.format {
         Format::Json => terminal.document(

@@ -2,37 +2,50 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{compile, environment, expect};
+use super::{compile, environment, expect, suggestions};
 use crate::cli::Exit;
-use crate::cli::args::{Format, PreviewArgs};
+use crate::cli::args::{ClusterArgs, Format, PreviewArgs, StateArgs};
 use crate::cli::render::{progress, report};
 use crate::cli::terminal::Terminal;
-use crate::engine::{Runner, Session};
+use crate::engine::{Report, Runner, Session};
 use crate::error::Result;
+use crate::plan::Plan;
 
 pub async fn run(args: &PreviewArgs, terminal: &Terminal) -> Result<Exit> {
     let plan = compile(&args.plan)?;
-    let env = environment(
-        (&args.cluster, &args.state),
-        &plan.header.cluster,
-        terminal,
-        CancellationToken::new(),
-    );
-    let session = Session::open(env, &plan.header.name.0).await?;
-    let runner = Runner::new(&session, &plan, &args.targets.target)?;
-    let report = runner.report(&progress::during(terminal, "previewing", runner.preview()).await?);
+    let report = show(&plan, &args.targets.target, (&args.cluster, &args.state), terminal).await?;
     if let Some(path) = &args.out {
         expect::save(&report, path)?;
     }
+    if let Some(path) = &args.suggest_values {
+        suggestions::save(&report, path, terminal)?;
+    }
+    Ok(exit(&report, args.detailed_exitcode))
+}
+
+pub async fn show(
+    plan: &Plan,
+    targets: &[String],
+    place: (&ClusterArgs, &StateArgs),
+    terminal: &Terminal,
+) -> Result<Report> {
+    let env = environment(place, &plan.header.cluster, terminal, CancellationToken::new());
+    let session = Session::open(env, &plan.header.name.0).await?;
+    let runner = Runner::new(&session, plan, targets)?;
+    let report = runner.report(&progress::during(terminal, "previewing", runner.preview()).await?);
     match terminal.format {
         Format::Json => terminal.document(&report),
         Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
     }
-    Ok(if report.summary.blockers > 0 {
+    Ok(report)
+}
+
+pub fn exit(report: &Report, detailed: bool) -> Exit {
+    if report.summary.blockers > 0 {
         Exit::Failed
-    } else if args.detailed_exitcode && report.summary.changes_pending {
+    } else if detailed && report.summary.changes_pending {
         Exit::ChangesPending
     } else {
         Exit::Done
-    })
+    }
 }

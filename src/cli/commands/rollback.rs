@@ -1,5 +1,7 @@
 //! `migrate rollback`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{environment, identify, same_place};
@@ -8,11 +10,12 @@ use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::{Rollback, RollbackScope, Session};
-use crate::error::Result;
-use crate::text::shell_word;
+use crate::error::{Error, Result};
+use crate::text::{shell_word, suggest};
 
 pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     let (name, choice) = identify(&args.plan, &args.vars)?;
+    check_known(args, &name)?;
     let lock = if args.dry_run { None } else { Some(args.state.dir().lock(&name).await?) };
     let stop = signals::pause_on_signal(terminal)?;
     let env = environment((&args.cluster, &args.state), &choice, terminal, stop.clone());
@@ -34,7 +37,7 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
             Format::Text if rollback.is_empty() => {}
             Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
         }
-        if !args.yes && !args.dry_run && report.summary.changes_pending {
+        if !args.yes && !args.dry_run && report.writes() {
             terminal.confirm(&format!("Roll this back on `{}`?", session.cluster.context)).await?;
         }
         Result::<_>::Ok(())
@@ -54,14 +57,25 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     );
     again.extend(args.step.iter().map(|step| format!(" --step {}", shell_word(step))));
     again.extend(args.run.iter().map(|run| format!(" --run {run}")));
-    let nothing = match session.has_history() {
-        true => {
-            format!("Nothing to roll back: no change of `{name}` is in place from its latest run.")
-        }
-        false => format!(
-            "Nothing to roll back: {} has no run of `{name}`.",
-            args.state.state_dir.display()
-        ),
-    };
+    let mut nothing =
+        format!("Nothing to roll back for `{name}` in {}.", args.state.state_dir.display());
+    nothing.extend(rollback.latest_standing().filter(|_| args.step.is_none()).map(|run| {
+        format!(" The changes of run {run} are still in place; `--run {run}` takes those back too.")
+    }));
     Ok(ending::of_rollback(terminal, outcome.as_ref(), &again, &nothing))
+}
+
+/// A mistyped name or the wrong folder must not pass for a finished rollback.
+fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
+    let state = args.state.dir();
+    let runs = state.store()?.map(|store| store.headers(None)).transpose()?.unwrap_or_default();
+    let plans: BTreeSet<_> = runs.iter().map(|run| run.plan.as_str()).collect();
+    if plans.contains(name) || (args.plan.is_file() && state.path().exists()) {
+        return Ok(());
+    }
+    let hint = match plans.is_empty() {
+        true => "pass the --state-dir that `apply` used".to_owned(),
+        false => suggest(name, plans),
+    };
+    Err(Error::new(format!("there is no run of `{name}` in {}", state.path().display())).hint(hint))
 }

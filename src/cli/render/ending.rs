@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
+use super::findings::findings;
 use super::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
-use super::report::findings;
 use crate::cli::Exit;
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
 use crate::engine::Outcome;
+use crate::finding::Code;
 use crate::journal::{Ending, StepOutcome};
 use crate::text::some_of;
 
@@ -83,7 +84,7 @@ pub fn of_rollback(
         page.wrapped(0, nothing);
         return conclude(terminal, page, None, Exit::Done);
     };
-    findings(&mut page, 0, &outcome.left);
+    findings(&mut page, 0, &outcome.left, true);
     let (style, headline, exit) = match ending {
         _ if outcome.lost_lease.is_some() && *ending != Ending::Complete => {
             (RED, "lost its lock", Exit::Locked)
@@ -98,7 +99,9 @@ pub fn of_rollback(
     if let Some(path) = &outcome.saved_copies {
         page.line(2, &[(PLAIN, "Saved copies: "), (BOLD, &path.display().to_string())]);
     }
-    if exit != Exit::Done {
+    let is_final = *ending == Ending::Partial
+        && outcome.left.iter().all(|finding| finding.code == Code::RollbackIrreversible);
+    if exit != Exit::Done && !is_final {
         page.line(2, &[(PLAIN, "To try again: "), (BOLD, again)]);
     }
     conclude(terminal, page, Some(outcome), exit)

@@ -3,6 +3,7 @@
 pub mod ending;
 pub mod error;
 mod fields;
+mod findings;
 pub mod page;
 pub mod progress;
 pub mod report;

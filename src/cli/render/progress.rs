@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::findings::findings;
 use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, outcome_style};
-use super::report::findings;
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
 use crate::engine::Event;
@@ -27,7 +27,7 @@ struct Running {
 }
 
 fn spinner(terminal: &Terminal, name: &str) -> Option<ProgressBar> {
-    let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {wide_msg}").ok()?;
+    let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {msg}").ok()?;
     let bar = terminal
         .bars
         .as_ref()?
@@ -85,7 +85,9 @@ impl Progress {
                 page.line(0, &[(DIM, &format!("{step}: ")), (PLAIN, change)]);
             }
             Event::Changed { step, change } => set_message(&running, step, change),
-            Event::Finding { finding, .. } => findings(&mut page, 0, std::slice::from_ref(finding)),
+            Event::Finding { finding, .. } => {
+                findings(&mut page, 0, std::slice::from_ref(finding), true)
+            }
             Event::Notice { message } => {
                 page.labelled(0, (YELLOW, "note: "), message);
             }

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::fields;
+use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::change::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
-use crate::finding::{Finding, Severity};
 use crate::text::{count, some_of};
 
 pub fn text(report: &Report, verbose: bool) -> String {
@@ -27,7 +27,7 @@ pub fn text(report: &Report, verbose: bool) -> String {
     if let Some(run) = report.resumes {
         page.line(0, &[(YELLOW, &format!("This resumes run {run}, which is unfinished."))]);
     }
-    findings(&mut page, 0, &report.findings);
+    findings(&mut page, 0, &report.findings, verbose);
     for each in &report.steps {
         step(page.blank(), each, verbose, is_rollback);
     }
@@ -43,7 +43,11 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     };
     page.line(0, &[(BOLD, &step.id), (DIM, &format!(" ({}{after})", step.kind))]);
     if let Some(summary) = &step.summary {
-        page.line(2, &[(DIM, if step.skipped { "skipped: " } else { "= " }), (DIM, summary)]);
+        match (step.skipped, step.actions.is_empty()) {
+            (true, _) => page.line(2, &[(DIM, "skipped: "), (DIM, summary)]),
+            (_, true) => page.line(2, &[(DIM, "= "), (DIM, summary)]),
+            (_, false) => page.line(2, &[(CYAN, "> "), (PLAIN, summary)]),
+        };
     }
     let is_bookkeeping =
         |action: &&ActionReport| action.kind == ActionKind::Bookkeeping && !verbose;
@@ -52,6 +56,9 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     let mut bookkeeping = (bookkeeping > 0)
         .then(|| format!("set the field owners of {}", count(bookkeeping, "object")));
     for each in &step.actions {
+        if each.kind == ActionKind::Probe && step.summary.is_some() && !verbose {
+            continue;
+        }
         if !is_bookkeeping(&each) {
             action(page, each, verbose);
         } else if let Some(line) = bookkeeping.take_if(|_| !is_rollback) {
@@ -77,7 +84,8 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
             Reversibility::Reversible => page,
         };
     }
-    findings(page, 2, &step.findings);
+    findings(page, 2, &step.findings, verbose);
+    step.suggested_values.iter().for_each(|values| suggestion(page, values));
 }
 
 fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
@@ -96,51 +104,16 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
     }
 }
 
-/// Findings that differ only in subject and cause share one heading and one remedy.
-pub fn findings(page: &mut Page, indent: usize, findings: &[Finding]) {
-    let kind = |finding: &Finding| {
-        (finding.severity, finding.code, finding.accepted, finding.remedy.clone())
-    };
-    let mut sorted: Vec<_> = findings.iter().collect();
-    sorted.sort_by_key(|finding| kind(finding));
-    for group in sorted.chunk_by(|a, b| kind(a) == kind(b)) {
-        let Finding { severity, code, accepted, remedy, .. } = group[0];
-        let (style, label) = match severity {
-            Severity::Blocker => (RED, "blocker"),
-            Severity::Deferred => (CYAN, "deferred"),
-            Severity::Warning if *accepted => (YELLOW, "accepted"),
-            Severity::Warning => (YELLOW, "warning"),
-        };
-        page.blank().line(indent, &[(style.bold(), &format!("{label}[{code}]"))]);
-        for finding in group {
-            page.line(indent + 2, &[(BOLD, &finding.subject)]).wrapped(indent + 4, &finding.cause);
-        }
-        if *severity == Severity::Deferred {
-            page.wrapped(
-                indent + 2,
-                "An earlier step may cure this. It is checked again before this step writes.",
-            );
-        } else if !accepted {
-            page.labelled(indent + 2, (CYAN, "help: "), remedy);
-        }
-        let quote = |finding: &&Finding| {
-            finding.accept.as_deref().map(|entry| serde_json::json!(entry).to_string())
-        };
-        match group.iter().filter_map(quote).collect::<Vec<_>>().as_slice() {
-            [] => {}
-            [entry] => {
-                page.line(
-                    indent + 2,
-                    &[(CYAN, "or add: "), (PLAIN, &format!("accept: [{entry}]"))],
-                );
-            }
-            entries => {
-                page.line(indent + 2, &[(CYAN, "or add: "), (PLAIN, "accept:")]);
-                for entry in entries {
-                    page.line(indent + 4, &[(PLAIN, "- "), (PLAIN, entry)]);
-                }
-            }
-        }
+fn suggestion(page: &mut Page, values: &serde_json::Value) {
+    page.blank().line(
+        2,
+        &[
+            (CYAN.bold(), "These values keep the live settings"),
+            (DIM, " (--suggest-values FILE writes them)"),
+        ],
+    );
+    for line in crate::yaml::to_string(values).unwrap_or_else(|_| values.to_string()).lines() {
+        page.line(4, &[(PLAIN, line)]);
     }
 }
 

@@ -1,8 +1,8 @@
 //! Takes runs back: chooses what to undo, and shows it before anything is written.
 
+mod health;
 mod unwind;
 
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,12 +11,11 @@ use super::report::{Report, StepReport};
 use super::{Event, Session};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
-use crate::helm::Release;
 use crate::journal::{Ending, Run, RunHeader, RunId, RunState};
 use crate::k8s;
 use crate::plan::names_step;
 use crate::text::{duration, suggest};
-use crate::undo::{self, Item, Successors, Verdict};
+use crate::undo::{self, Item, Undoer, Verdict};
 use crate::view::View;
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
@@ -71,23 +70,19 @@ impl<'a> Rollback<'a> {
         {
             return Err(Error::new(format!("{cause} ({code})")).hint(remedy));
         }
+        let pending = history.unfinished_rollback();
+        let changes = |run: &&Run| match &scope.step {
+            Some(step) => run.deeds.values().any(|deed| {
+                with_dependents(run, step).contains(&deed.step) && !deed.effects.is_empty()
+            }),
+            None => run.changed_something(),
+        };
         let oldest = match scope.run {
             Some(id) => Some(history.run(id).ok_or_else(|| {
                 Error::new(format!("`{}` has no run {id} on this cluster", session.plan))
                     .hint("`migrate history` lists the runs")
             })?),
-            None => {
-                // An earlier `--run` that was cut off is carried to its end.
-                let pending = history
-                    .0
-                    .iter()
-                    .rev()
-                    .take_while(|run| matches!(run.state, RunState::Rollback { .. }));
-                let pending = pending.filter(|run| run.is_mid_rollback()).last();
-                pending
-                    .or_else(|| history.0.iter().rfind(|run| run.changed_something()))
-                    .or(history.0.last())
-            }
+            None => pending.or_else(|| history.0.iter().rfind(changes)).or(history.0.last()),
         };
         let mut targets = Vec::new();
         for run in history
@@ -96,7 +91,12 @@ impl<'a> Rollback<'a> {
             .rev()
             .take_while(|run| oldest.is_some_and(|oldest| run.header.id >= oldest.header.id))
         {
-            let steps = scope.step.as_ref().map(|step| with_dependents(run, step));
+            let steps = match (&scope.step, scope.run, pending) {
+                (Some(step), ..) => Some(with_dependents(run, step)),
+                // One that was cut off is carried to its own end, and no further.
+                (None, None, Some(pending)) => pending.rollback_steps.clone(),
+                (None, ..) => None,
+            };
             targets.push(Target { run: run.header.clone(), steps });
         }
         if let (Some(step), Some(run)) = (&scope.step, oldest)
@@ -110,6 +110,17 @@ impl<'a> Rollback<'a> {
         targets
             .retain(|target| history.run(target.run.id).is_some_and(|run| has_work(run, target)));
         Ok(Self { session, timeout: scope.timeout, targets })
+    }
+
+    /// The latest run that still has changes in place.
+    pub fn latest_standing(&self) -> Option<RunId> {
+        self.session
+            .history
+            .borrow()
+            .0
+            .iter()
+            .rfind(|run| run.has_changes_in_place())
+            .map(|run| run.header.id)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -145,37 +156,16 @@ impl<'a> Rollback<'a> {
             .unwrap_or_default()
     }
 
-    /// The releases among these items that must be left alone, and why.
-    async fn moved_on(
-        &self,
-        view: &View,
-        waves: &[Vec<Item>],
-    ) -> Result<HashMap<Release, Finding>> {
-        let releases: HashSet<_> =
-            waves.iter().flatten().filter_map(|item| item.effect.release.as_ref()).collect();
-        let mut moved_on = HashMap::new();
-        for release in releases {
-            let finding =
-                undo::check_release(view, release, |run| self.session.history.borrow().knows(run))
-                    .await?;
-            moved_on.extend(finding.map(|finding| (release.clone(), finding)));
-        }
-        Ok(moved_on)
-    }
-
     /// Goes through the same verdicts as the rollback will, assuming each one carried out.
     pub async fn preview(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
         let mut view = View::live(&self.session.api);
-        let mut successors = Successors::of(&self.session.history.borrow());
+        let undoer = Undoer::new(&self.session.history.borrow());
         for target in &self.targets {
-            let waves = self.waves(target);
-            let moved_on = self.moved_on(&view, &waves).await?;
-            for mut wave in waves {
+            for mut wave in self.waves(target) {
                 for _ in 0..MOST_ROUNDS {
-                    let verdicts =
-                        k8s::each(&wave, |item| verdict(&view, item, &successors, &moved_on)).await;
+                    let verdicts = k8s::each(&wave, |item| undoer.decide(&view, item)).await;
                     let mut unfinished = Vec::new();
                     for (item, verdict) in wave.into_iter().zip(verdicts) {
                         let step = self.section(&mut report, target, &item.step);
@@ -193,7 +183,7 @@ impl<'a> Rollback<'a> {
                                 step.add_change(&change);
                                 step.add_findings(note);
                                 view.assume(&change.effects);
-                                successors.note(&change.effects);
+                                undoer.note(&change.effects);
                             }
                         }
                         unfinished.push(item);
@@ -222,18 +212,6 @@ impl<'a> Rollback<'a> {
                 report.steps.len() - 1
             });
         &mut report.steps[position]
-    }
-}
-
-async fn verdict(
-    view: &View,
-    item: &Item,
-    successors: &Successors,
-    moved_on: &HashMap<Release, Finding>,
-) -> Result<Verdict> {
-    match item.effect.release.as_ref().and_then(|release| moved_on.get(release)) {
-        Some(finding) => Ok(Verdict::left(finding.clone())),
-        None => undo::decide(view, item, successors).await,
     }
 }
 

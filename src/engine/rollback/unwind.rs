@@ -1,26 +1,21 @@
 //! Carries a rollback out. One object's trouble never keeps another from being restored.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use tokio::time::Instant;
 
-use super::{MOST_ROUNDS, Rollback, Target, verdict};
+use super::{MOST_ROUNDS, Rollback, Target};
 use crate::backup;
 use crate::engine::session::operator;
-use crate::engine::writing::{Place, Waited, Writing};
+use crate::engine::writing::{Place, Writing};
 use crate::engine::{Event, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finding::{Code, Finding};
-use crate::helm::Release;
 use crate::journal::{Ending, Record, StateLock, StepOutcome};
 use crate::k8s;
-use crate::object::health::{Condition, Progress, keeps_old_pods};
-use crate::object::{FieldPath, ObjectRef};
-use crate::undo::{Item, Successors, Verdict};
-use crate::view::{View, Wait};
-
-const HEALTH: &str = "health";
+use crate::object::FieldPath;
+use crate::undo::{Item, Undoer, Verdict};
+use crate::view::View;
 
 /// What remains of an item: nothing, or some fields with the reason for each.
 type Left = Vec<(FieldPath, Finding)>;
@@ -46,19 +41,12 @@ impl Rollback<'_> {
                 .record(run.id, Record::RollbackBegan { steps: steps.clone(), by: operator() })
                 .await?;
         }
-        let successors = RefCell::new(Successors::of(&self.session.history.borrow()));
+        let undoer = Undoer::new(&self.session.history.borrow());
         let view = View::live(&self.session.api);
         for target in &self.targets {
             let waves = self.waves(target);
-            let moved_on = self.moved_on(&view, &waves).await?;
-            let unwinding = Unwinding {
-                rollback: self,
-                writing,
-                target,
-                view: &view,
-                successors: &successors,
-                moved_on,
-            };
+            let unwinding =
+                Unwinding { rollback: self, writing, target, view: &view, undoer: &undoer };
             let known = outcome.left.len();
             unwinding.run(waves, outcome).await?;
             let left = &outcome.left[known..];
@@ -85,13 +73,12 @@ impl Rollback<'_> {
 }
 
 /// One run, being undone.
-struct Unwinding<'a> {
-    rollback: &'a Rollback<'a>,
-    writing: &'a Writing<'a>,
-    target: &'a Target,
-    view: &'a View,
-    successors: &'a RefCell<Successors>,
-    moved_on: HashMap<Release, Finding>,
+pub(super) struct Unwinding<'a> {
+    pub rollback: &'a Rollback<'a>,
+    pub writing: &'a Writing<'a>,
+    pub target: &'a Target,
+    pub view: &'a View,
+    undoer: &'a Undoer,
 }
 
 impl Unwinding<'_> {
@@ -145,7 +132,13 @@ impl Unwinding<'_> {
         Ok(())
     }
 
-    fn end_step(&self, step: &str, result: StepOutcome, started: Instant, outcome: &mut Outcome) {
+    pub(super) fn end_step(
+        &self,
+        step: &str,
+        result: StepOutcome,
+        started: Instant,
+        outcome: &mut Outcome,
+    ) {
         let seconds = started.elapsed().as_secs_f64();
         self.rollback.session.emit(Event::StepEnded {
             step: step.to_owned(),
@@ -199,9 +192,8 @@ impl Unwinding<'_> {
             if self.writing.halt.is_cancelled() {
                 return Ok(None);
             }
-            let successors = self.successors.borrow().clone();
             let round = async {
-                match verdict(self.view, item, &successors, &self.moved_on).await? {
+                match self.undoer.decide(self.view, item).await? {
                     Verdict::Done => return Ok(Some(Left::new())),
                     Verdict::Left(left) => return Ok(Some(left)),
                     Verdict::Wait(wait) => {
@@ -209,7 +201,7 @@ impl Unwinding<'_> {
                     }
                     Verdict::Change(change, note) => {
                         let effects = self.writing.perform(&change, &place).await?;
-                        self.successors.borrow_mut().note(&effects);
+                        self.undoer.note(&effects);
                         note.into_iter().for_each(|finding| {
                             self.rollback
                                 .session
@@ -227,84 +219,5 @@ impl Unwinding<'_> {
         }
         Err(Error::new("it changes again as soon as it is restored")
             .hint("stop whatever else writes to it, and roll back again"))
-    }
-
-    /// Waits for the restored workloads that were healthy before the run to be so again.
-    async fn check_health(&self, outcome: &mut Outcome) {
-        let workloads = self.restored_workloads();
-        if workloads.is_empty() || self.writing.halt.is_cancelled() {
-            return;
-        }
-        self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
-        let (started, known) = (Instant::now(), outcome.left.len());
-        for workload in &workloads {
-            if let Err(Error { message, hint, .. }) =
-                self.await_recovery(workload, started + self.rollback.timeout).await
-            {
-                outcome.left.push(Finding::new(
-                    Code::RollbackUnhealthy,
-                    workload,
-                    message,
-                    hint.unwrap_or_default(),
-                ));
-            }
-        }
-        let result = match outcome.left.len() - known {
-            _ if self.writing.halt.is_cancelled() => {
-                StepOutcome::Paused("stopped at a checkpoint".to_owned())
-            }
-            0 => StepOutcome::Done(format!(
-                "{} rolled out",
-                crate::text::count(workloads.len(), "workload")
-            )),
-            unhealthy => StepOutcome::Failed(format!(
-                "{} not rolled out",
-                crate::text::count(unhealthy, "workload")
-            )),
-        };
-        self.end_step(HEALTH, result, started, outcome);
-    }
-
-    fn restored_workloads(&self) -> Vec<ObjectRef> {
-        let history = self.rollback.session.history.borrow();
-        let deeds = history.run(self.target.run.id).into_iter().flat_map(|run| run.deeds.values());
-        let deeds: Vec<_> = deeds.filter(|deed| self.target.includes(&deed.step)).collect();
-        let mut first = HashMap::new();
-        for effect in deeds.iter().flat_map(|deed| deed.effects.values()) {
-            first.entry(&effect.target).or_insert(&effect.before);
-        }
-        let mut workloads = Vec::new();
-        for effect in
-            deeds.iter().filter(|deed| deed.undoing).flat_map(|deed| deed.effects.values())
-        {
-            let was_healthy = first[&effect.target].as_ref().is_some_and(|original| {
-                !keeps_old_pods(original)
-                    && Condition::Rollout.check(Some(original)) == Progress::Met
-            });
-            let moves_pods =
-                effect.paths().iter().any(|path| path.overlaps(&FieldPath::of(["spec"])));
-            if effect.target.resource.is_workload()
-                && was_healthy
-                && moves_pods
-                && !workloads.contains(&effect.target)
-            {
-                workloads.push(effect.target.clone());
-            }
-        }
-        workloads
-    }
-
-    async fn await_recovery(&self, workload: &ObjectRef, deadline: Instant) -> Result<Waited> {
-        let waits = vec![Wait::new(workload, Condition::Rollout)];
-        self.writing.wait(HEALTH, self.view, waits, deadline).await.map_err(|error| match workload
-            .resource
-            .kind
-            .as_str()
-        {
-            "StatefulSet" => error.hint(
-                "a StatefulSet does not replace a pod that never became ready; delete that pod",
-            ),
-            _ => error,
-        })
     }
 }

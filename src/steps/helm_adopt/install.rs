@@ -1,7 +1,9 @@
 //! Everything up to and including `helm install`.
 
-use super::{HelmAdopt, loss};
-use crate::change::{Action, CREATED_BY, Change, Effect, Reversibility};
+use super::loss::Review;
+use super::trials::Trials;
+use super::{HelmAdopt, known};
+use crate::change::{Action, CREATED_BY, Change, Effect};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::release::{INPUTS_LABEL, RUN_LABEL};
@@ -12,8 +14,7 @@ use crate::object::health::Condition;
 use crate::object::ownership::{Ownership, owners};
 use crate::object::{Object, ObjectRef, Resource, secret};
 use crate::steps::{Context, Decision};
-use crate::text::{count, some_of};
-use crate::view::{Survey, View, Wait};
+use crate::view::{View, Wait};
 
 /// A rendered object, where it goes, and what is there now.
 pub(super) struct Placed<'a> {
@@ -32,6 +33,9 @@ impl HelmAdopt {
         // Helm writes to the cluster as it is, whatever this step has seen of it before.
         let cx = &Context { view: &cx.view.actual(), ..*cx };
         let what = self.installation(cx).await?;
+        if let Some(finding) = known::check_values(&what) {
+            return Err(finding.into());
+        }
         let (rendered, offline) = render(cx, &what).await?;
         let mut decision = Decision::default();
         if let ChartSource::Remote { version: None, .. } = self.source {
@@ -49,17 +53,44 @@ impl HelmAdopt {
             return Ok(decision);
         }
 
+        let trials = Trials {
+            helm: cx.shared.helm,
+            what: &what,
+            capabilities: cx.view.capabilities().await?,
+            cache: &self.trials,
+        };
         let objects = self.place(cx.view, &rendered.objects, &mut decision).await?;
-        let hooks = self.place(cx.view, &rendered.hooks, &mut decision).await?;
-        let mut change = self.predict(cx, what, &objects, &hooks, &mut decision).await?;
+        for placed in objects.iter().filter(|placed| placed.live.is_none()) {
+            if trials.names_at_random(placed.document).await {
+                let cause = "the chart names it at random, so the install could be neither shown nor undone";
+                decision.findings.push(Finding::new(
+                    Code::ObjectInvalid,
+                    &placed.target,
+                    cause,
+                    "fix its name with a value",
+                ));
+            }
+        }
+        let (mut hooks, mut nameless_hooks) = (Vec::new(), rendered.nameless_hooks);
+        for hook in self.place(cx.view, &rendered.hooks, &mut decision).await? {
+            match trials.names_at_random(hook.document).await {
+                true => nameless_hooks += 1,
+                false => hooks.push(hook),
+            }
+        }
+        let mut change = self.predict(cx, what.clone(), &objects, &hooks, &mut decision).await?;
         if offline {
             change.unverified = Some(
                 "the chart was rendered without the cluster, as some kinds are still to come"
                     .into(),
             );
         }
-        decision.findings.extend(loss::report(cx, &self.release, &change.effects));
-        self.clear_the_way(cx, stale, &objects, &hooks, &mut decision).await?;
+        Review::new(cx, self, trials, &rendered, &change.effects).report(&mut decision).await?;
+        if let Some(record) = stale {
+            self.forget(cx, record, &objects, &mut decision).await?;
+        }
+        self.shield(cx, &objects, &mut decision).await?;
+        self.make_room_for_hooks(cx, &hooks, nameless_hooks, &mut decision).await?;
         if !decision.has_work() {
             decision.changes.push(change);
         }
@@ -86,7 +117,7 @@ impl HelmAdopt {
                     Request::new(Method::Post, &target, document.body_for(&target), cx.manager());
                 let change = decision
                     .despite(cx.view.predict(Request { strict: false, ..request }, None).await)?;
-                decision.changes.extend(change);
+                decision.changes.extend(change.map(|change| change.part_of(&self.release)));
             } else if target.resource == Resource::definitions() {
                 waits.push(Wait::new(&target, Condition::established()));
             }
@@ -128,7 +159,7 @@ impl HelmAdopt {
                 (RUN_LABEL, cx.shared.run.uid.clone()),
                 (INPUTS_LABEL, self.inputs.clone()),
             ],
-            force_conflicts: effects.iter().any(takes_fields),
+            force_conflicts: unverified.is_some() || effects.iter().any(takes_fields),
             secrets: states
                 .flat_map(|e| e.before.iter().chain(&e.after))
                 .flat_map(|o| secret::spellings(o))
@@ -145,7 +176,7 @@ impl HelmAdopt {
         Ok(Change { unverified, ..change })
     }
 
-    pub(super) async fn predict_objects(
+    async fn predict_objects(
         &self,
         view: &View,
         recipe: Recipe,
@@ -175,68 +206,10 @@ impl HelmAdopt {
         }
         Ok((effects, unverified))
     }
-
-    /// Deletes our stale record, and live objects that hooks would replace, so that each is saved.
-    async fn clear_the_way(
-        &self,
-        cx: &Context<'_>,
-        stale: Option<&Record>,
-        objects: &[Placed<'_>],
-        hooks: &[Placed<'_>],
-        decision: &mut Decision,
-    ) -> Checked<()> {
-        let delete = async |target: &ObjectRef, object: &Object, ours: bool| -> Checked<Change> {
-            let change =
-                cx.view.propose_delete(target, object, &Survey::default(), cx.manager()).await?;
-            let reversibility =
-                if ours { Reversibility::Reversible } else { change.reversibility.clone() };
-            Ok(Change { reversibility, ..change.part_of(&self.release) })
-        };
-        if let Some(record) = stale {
-            decision.changes.push(delete(&self.release.first_record(), &record.0, true).await?);
-            let earlier = Rendered::parse(&record.contents()?.manifest)?.objects;
-            for Placed { target, live, .. } in
-                self.place(cx.view, &earlier, &mut Decision::default()).await?
-            {
-                if live.is_some() && objects.iter().all(|placed| placed.target != target) {
-                    let cause = "the earlier install had it and this one does not, so it stays outside the release";
-                    decision.findings.push(Finding::new(
-                        Code::HelmOrphaned,
-                        target,
-                        cause,
-                        "remove it with a `delete` step",
-                    ));
-                }
-            }
-        }
-        let made = cx.own_effects();
-        for Placed { target, live, .. } in hooks {
-            let Some(live) = live else { continue };
-            if live.is_terminating() {
-                decision.wait_for(cx.view, [Wait::gone(target, live)]).await?;
-                continue;
-            }
-            let ours = made.iter().any(|(_, effect)| {
-                effect.after.as_ref().is_some_and(|made| made.uid() == live.uid())
-            });
-            decision.changes.push(delete(target, live, ours).await?);
-            decision.findings.extend((!ours).then(|| {
-                let cause = "the chart has an install hook of this name, so the live object would be deleted and made again";
-                Finding::new(Code::HelmHookReplaces, target, cause, "set `hooks: false`")
-            }));
-        }
-        if !hooks.is_empty() {
-            let names = some_of(hooks.iter().map(|hook| &hook.target), 4);
-            let cause = format!("the install runs {}: {names}", count(hooks.len(), "hook"));
-            let remedy = "rollback removes their objects but not what their pods did; `hooks: false` skips them";
-            decision.findings.push(Finding::new(Code::HelmHookRuns, &self.release, cause, remedy));
-        }
-        Ok(())
-    }
 }
 
 /// Renders against the cluster, unless the chart uses kinds that it does not serve yet.
-pub(super) async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rendered, bool)> {
+async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rendered, bool)> {
     match cx.shared.helm.render(what, None).await {
         Err(error) if error.message.contains("no matches for kind") => {
             Ok((cx.shared.helm.render(what, Some(&cx.view.capabilities().await?)).await?, true))
@@ -245,10 +218,12 @@ pub(super) async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Ren
     }
 }
 
-/// Whether server-side apply would meet a conflict. Each such field is in the preview.
+/// Whether server-side apply would meet a conflict. That can be so with no change of value, where a
+/// default makes an indivisible field differ from its render.
 fn takes_fields(effect: &Effect) -> bool {
-    effect.before.as_ref().is_some_and(|before| {
-        let untracked = Ownership::of(before).managers().next().is_none();
-        untracked || effect.fields().iter().any(|field| !owners(before, &field.path).is_empty())
-    })
+    let (Some(before), Some(after)) = (&effect.before, &effect.after) else { return false };
+    let owned = Ownership::of(before);
+    owned.managers().next().is_none()
+        || owned.has_more_than(&Ownership::of(after))
+        || effect.fields().iter().any(|field| !owners(before, &field.path).is_empty())
 }

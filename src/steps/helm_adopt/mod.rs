@@ -9,10 +9,14 @@
 //! | ours, but pending, failed or of other inputs | delete that record alone, and start over |
 //! | anyone else's | leave it alone |
 
+mod clearing;
 mod deployed;
 mod install;
+mod known;
 mod loss;
 mod spec;
+mod suggest;
+mod trials;
 
 use std::rc::Rc;
 
@@ -36,7 +40,12 @@ struct HelmAdopt {
     wait: bool,
     /// A digest of the source and the values, short enough for a label.
     inputs: String,
+    upgrade_from: Option<ChartSource>,
+    /// About the values files.
+    lints: Vec<Finding>,
     chart: OnceCell<Rc<Chart>>,
+    running_chart: OnceCell<Option<Rc<Chart>>>,
+    trials: trials::Cache,
 }
 
 #[async_trait(?Send)]
@@ -67,6 +76,10 @@ impl Step for HelmAdopt {
                 Err(Finding::new(Code::HelmReleaseBusy, &self.release, cause, remedy).into())
             }
         }
+    }
+
+    fn lints(&self) -> &[Finding] {
+        &self.lints
     }
 }
 

@@ -5,12 +5,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::HelmAdopt;
-use crate::error::{Error, Result};
-use crate::helm::{ChartSource, Release};
-use crate::object::Name;
+use crate::error::{Error, Result, Source};
+use crate::finding::{Code, Finding};
+use crate::helm::{ChartSource, Release, values};
+use crate::object::{FieldPath, Name};
 use crate::steps::{Compile, Site, Step};
 use crate::text::digest;
-use crate::yaml;
+use crate::yaml::{self, Duplicate};
 
 /// Makes live objects a Helm release. With none there, it installs the chart.
 #[derive(Deserialize, JsonSchema)]
@@ -23,6 +24,8 @@ pub struct Spec {
     /// The URL of a chart repository.
     repo: Option<String>,
     version: Option<String>,
+    /// The version, folder or archive of the chart that is running, if that cannot be detected.
+    upgrade_from: Option<String>,
     /// Values files, taken as they are. Later ones win.
     #[serde(default)]
     values_files: Vec<String>,
@@ -56,17 +59,26 @@ impl Compile for Spec {
             ));
         }
         let source = self.source(site)?;
-        let mut values = json!({});
+        let upgrade_from = self.upgrade_from.as_ref().map(|from| match source.at_version(from) {
+            Some(earlier) if !site.path(from).exists() => Ok(earlier),
+            _ => ChartSource::local(&site.path(from))
+                .map_err(|error| site.blame(site.field("upgradeFrom"), error)),
+        });
+        let (mut values, mut lints) = (json!({}), Vec::new());
         for file in site.read_files("valuesFiles", &self.values_files)? {
-            for document in yaml::parse(&file)?.unambiguous()? {
+            let parsed = yaml::parse(&file)?;
+            lints.extend(
+                parsed.duplicates.iter().map(|duplicate| duplicate_value(&file, duplicate)),
+            );
+            for document in parsed.documents {
                 let layer = document.to_manifest_value();
                 if !layer.is_object() {
                     return Err(Error::new("values must be a mapping").at(&file, document.span));
                 }
-                merge_values(&mut values, layer);
+                values::merge(&mut values, layer);
             }
         }
-        merge_values(&mut values, self.values.into());
+        values::merge(&mut values, self.values.into());
         let inputs = digest(&json!([source, values]))[..32].to_owned();
         site.depend_on(inputs.as_str().into());
         Ok(Box::new(HelmAdopt {
@@ -76,7 +88,11 @@ impl Compile for Spec {
             hooks: self.hooks.unwrap_or(true),
             wait: self.wait.unwrap_or(true),
             inputs,
+            upgrade_from: upgrade_from.transpose()?,
+            lints,
             chart: Default::default(),
+            running_chart: Default::default(),
+            trials: Default::default(),
         }))
     }
 }
@@ -84,6 +100,15 @@ impl Compile for Spec {
 impl Spec {
     fn source(&self, site: &Site<'_>) -> Result<ChartSource> {
         let Self { chart, repo, version, plain_http, .. } = self;
+        for (field, url) in [("chart", Some(chart)), ("repo", repo.as_ref())] {
+            let host = url.and_then(|url| url.split_once("://")?.1.split('/').next());
+            if host.is_some_and(|host| host.contains('@')) {
+                let error = Error::new(format!(
+                    "`{field}` has credentials in its URL, which other processes could see"
+                ));
+                return Err(error.hint("log in with `helm repo add` and write `chart: REPO/NAME`, or with `helm registry login`"));
+            }
+        }
         let path = site.path(chart);
         let remote = |chart: String, repo| ChartSource::Remote {
             chart,
@@ -118,14 +143,11 @@ impl Spec {
     }
 }
 
-/// As Helm merges its values files: maps merge, anything else replaces, and null is kept.
-pub fn merge_values(base: &mut Value, layer: Value) {
-    match (base, layer) {
-        (Value::Object(base), Value::Object(layer)) => {
-            for (key, value) in layer {
-                merge_values(base.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (base, layer) => *base = layer,
-    }
+/// Helm takes a repeated key's last value without a word, and drops the whole first block.
+fn duplicate_value(file: &Source, duplicate: &Duplicate) -> Finding {
+    let [first, second] =
+        [&duplicate.first.0, &duplicate.second.0].map(|key| file.locate(&key.span));
+    let key = FieldPath::of(duplicate.path.iter().map(String::as_str));
+    let cause = format!("it is set at {first} and again at {second}, so all of the first is lost");
+    Finding::new(Code::HelmDuplicateValue, format!("values#{key}"), cause, "merge the two into one")
 }

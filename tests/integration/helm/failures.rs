@@ -88,6 +88,34 @@ on_both_helms! {
         assert_nothing_deleted(&world);
     }
 
+    fn objects_are_restored_even_if_someone_deleted_the_stuck_record(helm) {
+        let world = beacon(helm);
+        let before = Snapshot::of(&world);
+        world.proxy.once(|seen| seen.from_helm && seen.writes("/secrets/sh.helm"), || Fate::KillBefore);
+        assert_eq!(world.apply().code, None);
+        world.send("DELETE", "secrets/sh.helm.release.v1.beacon.v1", &json!(null));
+        world.rollback().exits(0);
+        before.assert_same(&Snapshot::of(&world), "after rollback");
+    }
+
+    fn a_secret_written_as_string_data_is_restored_run_by_run(helm) {
+        let world = beacon(helm);
+        world.kubectl(&["create", "secret", "generic", "s", "--from-literal=pw=first"]);
+        world.write("chart/templates/s.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  pw: {{ .Values.password }}");
+        let before = Snapshot::of(&world);
+        for password in ["one", "two"] {
+            adopt(&world, "accept: [helm.setting-lost]", &format!("values: {{password: {password}}}"));
+            world.apply().exits(0);
+        }
+        world.rollback().exits(0);
+        assert_eq!(world.get("secrets/s")["data"]["pw"], "b25l");
+        world.migrate("rollback plan.yaml --yes --run 1").exits(0);
+        before.assert_same(&Snapshot::of(&world), "after both");
+
+        adopt(&world, "", "values: {password: '*hunter2'}");
+        world.preview().exits(1).says("could not render").never_says("hunter2");
+    }
+
     fn other_peoples_releases_are_left_alone(helm) {
         let world = beacon(helm);
         world.helm("install beacon ./chart --take-ownership --skip-crds").exits(0);
@@ -141,4 +169,29 @@ fn a_missing_or_old_helm_is_explained() {
     wrap_helm(&world, "true");
     world.write("wrapped", "#!/bin/sh\nprintf v3.17.4");
     world.migrate("plan plan.yaml --helm ./wrapped").exits(1).says("Helm 3.17.4 is not supported");
+}
+
+#[test]
+fn a_chart_that_is_edited_after_the_preview_is_not_installed() {
+    let world = beacon(Helm::V4);
+    let editor = world.clone();
+    world.proxy.once(
+        |seen| seen.writes("/leases"),
+        move || {
+            editor.write("chart/README", "edited");
+            Fate::Pass
+        },
+    );
+    world.without_changes(|| world.apply().exits(1).says("has been edited since the preview"));
+}
+
+#[test]
+fn a_hook_with_a_random_name_runs_and_an_object_with_one_blocks() {
+    let world = beacon(Helm::V4);
+    let random = |annotations: &str| {
+        let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: r-{{ randAlpha 6 | lower }}\n  annotations: ";
+        world.write("chart/templates/random.yaml", &format!("{template}{annotations}"))
+    };
+    random("{}").preview().exits(1).says("names it at random");
+    random("{helm.sh/hook: pre-install}").apply().exits(0).says("1 with a generated name");
 }

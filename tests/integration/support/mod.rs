@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod harness;
+pub mod node;
 pub mod outcome;
 pub mod proxy;
 pub mod registry;

@@ -78,6 +78,11 @@ impl Snapshot {
             })
             .collect();
         running.sort();
+        running.extend(
+            each(&pods["items"])
+                .filter(|pod| pod["spec"]["restartPolicy"] == "Never")
+                .map(|pod| pod["metadata"]["name"].to_string()),
+        );
         objects.insert(
             "pods".to_owned(),
             Fields::from([("image and configuration".to_owned(), json!(running))]),

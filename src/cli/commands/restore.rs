@@ -1,0 +1,36 @@
+//! `migrate restore`: a plan of one step, made from a backup.
+
+use super::apply::{Commands, execute};
+use super::same_place;
+use crate::cli::Exit;
+use crate::cli::args::{RestoreArgs, VarArgs};
+use crate::cli::terminal::Terminal;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::steps::restore::Restore;
+
+pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
+    let restore = Restore::read(&args.backup, args.only_missing)?;
+    let (name, fingerprint) = (format!("restore-{}", &restore.digest[..8]), restore.digest.clone());
+    let accept = args
+        .accept
+        .iter()
+        .map(|entry| entry.parse().map_err(crate::error::Error::new))
+        .collect::<Result<_>>()?;
+    let plan = Plan::of_one_step(&name, "restore", fingerprint, accept, Box::new(restore));
+    if args.dry_run {
+        return super::plan::show(&plan, &[], (&args.run.cluster, &args.run.state), terminal)
+            .await
+            .map(|report| super::plan::exit(&report, false));
+    }
+    let place = |first: &std::path::Path| {
+        same_place(first, &VarArgs::default(), &args.run.state, &args.run.cluster)
+    };
+    let mut resume = format!("migrate restore {}", place(&args.backup));
+    resume.extend(args.only_missing.then_some(" --only-missing"));
+    resume.extend(
+        args.accept.iter().map(|entry| format!(" --accept {}", crate::text::shell_word(entry))),
+    );
+    let commands = Commands { resume, undo: format!("migrate rollback {}", place(name.as_ref())) };
+    execute(&plan, &args.run, &[], None, commands, terminal).await
+}

@@ -1,0 +1,59 @@
+//! `plan --suggest-values`: writes the suggested Helm values as a values file.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::cli::terminal::Terminal;
+use crate::engine::Report;
+use crate::error::{Error, IoContext, Result};
+use crate::helm::values;
+use crate::text::{printable, some_of};
+use crate::yaml;
+
+const HEADING: &str =
+    "# Suggested by `migrate plan` to keep live settings. List this file last in `valuesFiles`.\n";
+
+/// What an earlier plan suggested stays in the file, since the plan may be using it by now.
+pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
+    let suggesting: Vec<_> = report
+        .steps
+        .iter()
+        .filter_map(|step| Some((&step.id, step.suggested_values.as_ref()?)))
+        .collect();
+    let suggested = match suggesting.as_slice() {
+        [] => {
+            terminal.err(&printable(&format!(
+                "No values are suggested, so {} is not written.\n",
+                path.display()
+            )));
+            return Ok(());
+        }
+        [(_, suggested)] => Value::clone(suggested),
+        several => {
+            let message = format!(
+                "the steps {} each have suggested values",
+                some_of(several.iter().map(|(id, _)| id), 5)
+            );
+            return Err(
+                Error::new(message).hint("choose one with --target, or copy them from the preview")
+            );
+        }
+    };
+    let mut all = json!({});
+    if path.exists() {
+        let earlier = yaml::read(path, false)?;
+        if !earlier.text.starts_with(HEADING) && !earlier.text.trim().is_empty() {
+            return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
+                .hint("name a new file"));
+        }
+        yaml::parse(&earlier)?
+            .documents
+            .iter()
+            .for_each(|document| values::merge(&mut all, document.to_manifest_value()));
+    }
+    values::merge(&mut all, suggested);
+    std::fs::write(path, HEADING.to_owned() + &yaml::to_string(&all)?).doing("write", path)?;
+    terminal.err(&printable(&format!("The suggested values are in {}.\n", path.display())));
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Findings, with the exact line that accepts each blocker.
+
+use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
+use crate::finding::{Finding, Severity};
+
+/// Of findings that are taken as a whole or need no action, without `-v`.
+const MOST_SHOWN: usize = 5;
+
+/// Those that differ only in subject and cause share one heading and one remedy.
+pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: bool) {
+    let kind = |finding: &Finding| {
+        (finding.severity, finding.code, finding.group, finding.accepted, finding.remedy.clone())
+    };
+    let mut sorted: Vec<_> = findings.iter().collect();
+    sorted.sort_by_key(|finding| kind(finding));
+    for alike in sorted.chunk_by(|a, b| kind(a) == kind(b)) {
+        let Finding { severity, code, accepted, remedy, group, .. } = alike[0];
+        let (style, label) = match severity {
+            Severity::Blocker => (RED, "blocker"),
+            Severity::Deferred => (CYAN, "deferred"),
+            Severity::Warning if *accepted => (YELLOW, "accepted"),
+            Severity::Warning => (YELLOW, "warning"),
+        };
+        let name = group.map_or_else(|| code.to_string(), |group| format!("{code}:{group}"));
+        page.blank().line(indent, &[(style.bold(), &format!("{label}[{name}]"))]);
+        let is_brief = !verbose
+            && (group.is_some() || *severity == Severity::Warning)
+            && alike.len() > MOST_SHOWN + 1;
+        for finding in alike.iter().take(if is_brief { MOST_SHOWN } else { usize::MAX }) {
+            page.line(indent + 2, &[(BOLD, &finding.subject)]).wrapped(indent + 4, &finding.cause);
+        }
+        if is_brief {
+            page.line(
+                indent + 2,
+                &[(DIM, &format!("and {} more; -v shows all", alike.len() - MOST_SHOWN))],
+            );
+        }
+        if *severity == Severity::Deferred {
+            page.wrapped(
+                indent + 2,
+                "An earlier step may cure this. It is checked again before this step writes.",
+            );
+        } else if !accepted {
+            page.labelled(indent + 2, (CYAN, "help: "), remedy);
+        }
+        let mut entries: Vec<_> =
+            alike.iter().filter_map(|finding| finding.accept.as_deref()).collect();
+        if group.is_some() && !entries.is_empty() {
+            entries = vec![&name];
+        }
+        acceptance(page, indent + 2, &entries);
+    }
+}
+
+fn acceptance(page: &mut Page, indent: usize, entries: &[&str]) {
+    let quoted = |entry: &str| serde_json::json!(entry).to_string();
+    match entries {
+        [] => {}
+        [entry] => {
+            page.line(
+                indent,
+                &[(CYAN, "or add: "), (PLAIN, &format!("accept: [{}]", quoted(entry)))],
+            );
+        }
+        entries => {
+            page.line(indent, &[(CYAN, "or add: "), (PLAIN, "accept:")]);
+            for entry in entries {
+                page.line(indent + 2, &[(PLAIN, "- "), (PLAIN, &quoted(entry))]);
+            }
+        }
+    }
+}

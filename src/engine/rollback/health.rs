@@ -1,0 +1,95 @@
+//! The end of a rollback: restored objects are not yet restored pods.
+
+use std::collections::HashMap;
+
+use tokio::time::Instant;
+
+use super::unwind::Unwinding;
+use crate::engine::writing::Waited;
+use crate::engine::{Event, Outcome};
+use crate::error::{Error, Result};
+use crate::finding::{Code, Finding};
+use crate::journal::StepOutcome;
+use crate::object::health::{Condition, Progress, keeps_old_pods};
+use crate::object::{FieldPath, ObjectRef};
+use crate::text::count;
+use crate::view::Wait;
+
+const HEALTH: &str = "health";
+
+impl Unwinding<'_> {
+    /// Waits for the restored workloads that were healthy before the run to be so again.
+    pub(super) async fn check_health(&self, outcome: &mut Outcome) {
+        let workloads = self.restored_workloads();
+        if workloads.is_empty() || self.writing.halt.is_cancelled() {
+            return;
+        }
+        self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
+        let (started, known) = (Instant::now(), outcome.left.len());
+        for workload in &workloads {
+            if let Err(Error { message, hint, .. }) =
+                self.await_recovery(workload, started + self.rollback.timeout).await
+            {
+                outcome.left.push(Finding::new(
+                    Code::RollbackUnhealthy,
+                    workload,
+                    message,
+                    hint.unwrap_or_default(),
+                ));
+            }
+        }
+        let result = match outcome.left.len() - known {
+            _ if self.writing.halt.is_cancelled() => {
+                StepOutcome::Paused("stopped at a checkpoint".to_owned())
+            }
+            0 => StepOutcome::Done(format!("{} rolled out", count(workloads.len(), "workload"))),
+            unhealthy => {
+                StepOutcome::Failed(format!("{} not rolled out", count(unhealthy, "workload")))
+            }
+        };
+        self.end_step(HEALTH, result, started, outcome);
+    }
+
+    fn restored_workloads(&self) -> Vec<ObjectRef> {
+        let history = self.rollback.session.history.borrow();
+        let deeds = history.run(self.target.run.id).into_iter().flat_map(|run| run.deeds.values());
+        let deeds: Vec<_> = deeds.filter(|deed| self.target.includes(&deed.step)).collect();
+        let mut first = HashMap::new();
+        for effect in deeds.iter().flat_map(|deed| deed.effects.values()) {
+            first.entry(&effect.target).or_insert(&effect.before);
+        }
+        let mut workloads = Vec::new();
+        for effect in
+            deeds.iter().filter(|deed| deed.undoing).flat_map(|deed| deed.effects.values())
+        {
+            let was_healthy = first[&effect.target].as_ref().is_some_and(|original| {
+                !keeps_old_pods(original)
+                    && Condition::Rollout.check(Some(original)) == Progress::Met
+            });
+            let moves_pods =
+                effect.paths().iter().any(|path| path.overlaps(&FieldPath::of(["spec"])));
+            if effect.target.resource.is_workload()
+                && was_healthy
+                && moves_pods
+                && !workloads.contains(&effect.target)
+            {
+                workloads.push(effect.target.clone());
+            }
+        }
+        workloads
+    }
+
+    async fn await_recovery(&self, workload: &ObjectRef, deadline: Instant) -> Result<Waited> {
+        let waits = vec![Wait::new(workload, Condition::Rollout)];
+        self.writing.wait(HEALTH, self.view, waits, deadline).await.map_err(|error| match workload
+            .resource
+            .kind
+            .as_str()
+        {
+            "StatefulSet" => error.hint(
+                "a StatefulSet does not replace a pod that never became ready; delete that pod",
+            ),
+            _ => error,
+        })
+    }
+}

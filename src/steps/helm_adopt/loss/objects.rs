@@ -1,0 +1,196 @@
+//! Checks on whole objects: whose they are, what they would hold twice, and what could vanish later.
+
+use serde_json::Value;
+
+use super::settings::{image_parts, is_cosmetic};
+use super::{Adopted, Review};
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::helm::Release;
+use crate::k8s;
+use crate::object::diff::diff;
+use crate::object::ownership::{is_controller, owners};
+use crate::object::provenance::{Keeper, keeper};
+use crate::object::secret::LAST_APPLIED;
+use crate::object::{FieldPath, Object, Resource, Segment, items, text};
+use crate::text::{count, some_of};
+use crate::view::View;
+
+/// With this annotation set to `keep`, Helm does not delete an object.
+pub(in crate::steps::helm_adopt) const KEEP: &str = "helm.sh/resource-policy";
+
+/// The other release that an object belongs to. A mark whose release is gone does not count.
+pub(in crate::steps::helm_adopt) async fn taken_from(
+    view: &View,
+    object: &Object,
+    ours: &Release,
+) -> Result<Option<Release>> {
+    let Some(other) = Release::claiming(object).filter(|other| other != ours) else {
+        return Ok(None);
+    };
+    Ok((!view.list(&other.records().metadata_only()).await?.is_empty()).then_some(other))
+}
+
+pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for adopted @ Adopted { target, original, .. } in &review.adopted {
+        if let Some(other) = taken_from(review.cx.view, original, &review.step.release).await? {
+            let remedy = "take it out of that release first, or out of this chart";
+            findings.push(Finding::new(
+                Code::HelmOtherRelease,
+                target,
+                format!("it belongs to {other}"),
+                remedy,
+            ));
+            let cause = format!(
+                "{other} will still list it, and `helm uninstall` of that release would delete it"
+            );
+            let remedy = format!("it gets `{KEEP}: keep`, so upgrade that release without it next");
+            findings.push(Finding::new(Code::HelmStillListed, target, cause, remedy));
+        }
+        if let Some((keeper, evidence)) = keeper(original) {
+            let cause = format!(
+                "{} keeps it, going by {evidence}, and would revert or delete it",
+                keeper.name()
+            );
+            findings.push(match keeper {
+                Keeper::EksAddOn => Finding::new(
+                    Code::HelmEksAddOn,
+                    target,
+                    cause,
+                    "first run `aws eks delete-addon --preserve`, then accept this",
+                ),
+                _ => Finding::new(
+                    Code::HelmGitOpsOwned,
+                    target,
+                    cause,
+                    "first take it out of that tool, without pruning, then accept this",
+                ),
+            });
+        }
+        findings.extend(duplicated_containers(adopted));
+    }
+    Ok(findings)
+}
+
+/// Containers merge by name, so one that the chart names otherwise ends up there twice.
+fn duplicated_containers(adopted: &Adopted<'_>) -> Vec<Finding> {
+    let Some(pod) = adopted.target.resource.pod_spec() else { return Vec::new() };
+    let mut findings = Vec::new();
+    for list in ["containers", "initContainers"].map(|list| pod.join(Segment::Field(list.into()))) {
+        let [live, rendered, merged] =
+            [&*adopted.original, &adopted.document.body, adopted.predicted]
+                .map(|o| list.get(o).map_or(&[][..], items));
+        let among = |all: &[Value], container: &Value| {
+            all.iter().any(|other| other["name"] == container["name"])
+        };
+        let program = |container: &Value| {
+            image_parts(text(&container["image"])).0.rsplit('/').next().map(str::to_owned)
+        };
+        let all_new = !rendered.iter().any(|container| among(live, container));
+        for old in live.iter().filter(|old| !among(rendered, old) && among(merged, old)) {
+            let Some(new) = rendered
+                .iter()
+                .find(|new| !among(live, new) && (all_new || program(new) == program(old)))
+            else {
+                continue;
+            };
+            let cause = format!(
+                "the chart calls its container `{}`, so each pod would run both",
+                text(&new["name"])
+            );
+            let subject = adopted.target.field(&list.join(Segment::item("name", old)));
+            findings.push(Finding::new(
+                Code::HelmDuplicateContainer,
+                subject,
+                cause,
+                "give the two the same name first",
+            ));
+        }
+    }
+    findings
+}
+
+pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
+    let release = &review.step.release;
+    if review.adopted.is_empty() {
+        let cause = "none of the chart's objects is there, so this installs and adopts nothing";
+        return vec![Finding::new(
+            Code::HelmFreshInstall,
+            release,
+            cause,
+            "if that is a surprise, check `release` and `namespace`",
+        )];
+    }
+    let mut findings: Vec<_> = k8s::each(&review.adopted, |adopted| live_only(review, adopted))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    findings.extend(review.added.iter().map(|target| {
+        let remedy =
+            "if one is meant to be a live object under another name, look for `fullnameOverride`";
+        Finding::new(Code::HelmObjectAdded, target, "the chart adds it", remedy)
+    }));
+    for Adopted { target, effect, document, .. } in &review.adopted {
+        if effect.restarts_pods() {
+            let paths = effect.paths();
+            let fields = paths
+                .iter()
+                .filter(|path| path.is_under(&["spec", "template"]))
+                .map(|path| FieldPath(path.0[2..].to_vec()));
+            let cause = format!("its pods will be replaced, because of {}", some_of(fields, 3));
+            findings.push(Finding::new(
+                Code::HelmRestart,
+                target,
+                cause,
+                "to adopt without a restart, make the pod template the same",
+            ));
+        }
+        if target.resource == Resource::definitions()
+            && document.body["metadata"]["annotations"][KEEP] != "keep"
+        {
+            let cause = "it becomes part of the release, so `helm uninstall` would delete it and every object of its kind";
+            findings.push(Finding::new(
+                Code::HelmCrdInRelease,
+                target,
+                cause,
+                "look for a value that keeps CRDs, or leaves them out",
+            ));
+        }
+    }
+    findings
+}
+
+/// Fields that survive the install only because Helm does not know of them.
+async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding> {
+    let Adopted { target, document, predicted, .. } = adopted;
+    let unremarkable = [
+        LAST_APPLIED,
+        KEEP,
+        crate::change::CREATED_BY,
+        "kubectl.kubernetes.io/restartedAt",
+        "finalizers",
+    ];
+    let extras = |chart: &Value| {
+        let added = diff(chart, &predicted.content())
+            .into_iter()
+            .filter(|field| field.before.is_none())
+            .map(|field| field.path);
+        let by_hand = |path: &FieldPath| {
+            owners(predicted, path).into_iter().all(|owner| !is_controller(owner))
+        };
+        let noted = |path: &FieldPath| {
+            !unremarkable.contains(&path.last_name()) && !is_cosmetic(path) && by_hand(path)
+        };
+        added.filter(noted).collect::<Vec<_>>()
+    };
+    // Most of what an object has beyond its render is defaults, which only the server can tell.
+    extras(&document.body_for(target)).first()?;
+    let fields = extras(&review.pristine(adopted, document).await?);
+    fields.first()?;
+    let cause =
+        format!("the chart lacks {}: {}", count(fields.len(), "live field"), some_of(&fields, 6));
+    let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";
+    Some(Finding::new(Code::HelmLiveOnly, target, cause, remedy))
+}

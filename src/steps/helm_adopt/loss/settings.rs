@@ -1,0 +1,200 @@
+//! Live settings that the install would change or drop, sorted by why.
+
+use serde_json::{Value, json};
+
+use super::{Adopted, Review};
+use crate::finding::{Code, Finding};
+use crate::helm::recipe::stamps;
+use crate::helm::{Chart, Rendered, values};
+use crate::object::diff::FieldChange;
+use crate::object::ownership::owners;
+use crate::object::{FieldPath, Resource, Segment, secret, text};
+
+/// Each of these can be accepted as a whole.
+const REQUESTED: &str = "requested";
+const UPGRADE: &str = "upgrade";
+
+pub(in crate::steps::helm_adopt) struct Lost<'a> {
+    pub adopted: &'a Adopted<'a>,
+    pub field: FieldChange,
+    pub finding: Finding,
+}
+
+pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Vec<Lost<'a>> {
+    let changed: Vec<_> = review
+        .adopted
+        .iter()
+        .map(|adopted| (adopted, overwritten(adopted)))
+        .filter(|(_, fields)| !fields.is_empty())
+        .collect();
+    if changed.is_empty() {
+        return Vec::new();
+    }
+    let (trials, no_values) = (&review.trials, json!({}));
+    let (volatile, plain, running) =
+        tokio::join!(trials.volatile(), trials.render(&no_values), review.running_render());
+    let mut lost = Vec::new();
+    for (adopted, fields) in changed {
+        let target = adopted.target;
+        let as_shipped = match running.as_ref().and_then(|running| running.object(target)) {
+            Some(document) => {
+                review.pristine(adopted, document).await.or_else(|| Some(document.body.clone()))
+            }
+            None => None,
+        };
+        for field in fields {
+            let (subject, cause) = (target.field(&field.path), describe(adopted, &field));
+            let setting =
+                |remedy: &str| Finding::new(Code::HelmSettingLost, &subject, cause.clone(), remedy);
+            let finding = if volatile.includes(target, &field.path) {
+                let cause =
+                    "the chart makes up a new value each time, so the live one would be replaced";
+                let remedy =
+                    "give the live value through the chart's values, or turn off its generation";
+                Finding::new(Code::HelmSecretRegenerated, &subject, cause, remedy)
+            } else if drops_version(adopted, &field) {
+                let cause = "the CRD would stop serving this version, and its objects with it";
+                Finding::new(
+                    Code::HelmWouldDelete,
+                    &subject,
+                    cause,
+                    "migrate those objects first, or keep CRDs out of the release",
+                )
+            } else if is_requested(review, plain.as_deref(), adopted, &field) {
+                setting("your values ask for these; check that they are meant").in_group(REQUESTED)
+            } else if as_shipped.as_ref().map_or_else(
+                || is_new_release_of(&trials.what.chart, &field),
+                |shipped| field.path.get(shipped) == field.before.as_ref(),
+            ) {
+                setting("no one has set these by hand; they come with the new chart version")
+                    .in_group(UPGRADE)
+            } else {
+                setting("set the chart's values so that it keeps the live setting")
+            };
+            lost.push(Lost { adopted, field, finding });
+        }
+    }
+    lost
+}
+
+/// The fields that had a value before the run, and would not keep it.
+fn overwritten(adopted: &Adopted<'_>) -> Vec<FieldChange> {
+    let mut fields = adopted.effect.fields();
+    fields.retain(|field| {
+        let had = field.path.get(&adopted.original);
+        had.is_some()
+            && had != field.after.as_ref()
+            && !field.path.is_order()
+            && !is_cosmetic(&field.path)
+            && !only_gains(field)
+    });
+    fields
+}
+
+/// A list of grants or exemptions that keeps all its items has lost nothing. One of arguments may.
+fn only_gains(field: &FieldChange) -> bool {
+    let is_set = ["rules", "subjects", "tolerations"].contains(&field.path.last_name());
+    let keeps_all =
+        |before: &Vec<Value>, after: &Vec<Value>| before.iter().all(|item| after.contains(item));
+    match (&field.before, &field.after) {
+        (Some(Value::Array(before)), Some(Value::Array(after))) => {
+            is_set && keeps_all(before, after)
+        }
+        (Some(Value::Object(before)), _) => before.is_empty(),
+        _ => false,
+    }
+}
+
+/// Marks that say what made an object, and set nothing. They are in the diff, but are no loss.
+pub(in crate::steps::helm_adopt) fn is_cosmetic(path: &FieldPath) -> bool {
+    let marks = [
+        "helm.sh/chart",
+        "chart",
+        "heritage",
+        "app.kubernetes.io/version",
+        "app.kubernetes.io/managed-by",
+    ];
+    match path.0.as_slice() {
+        [.., Segment::Field(map), Segment::Field(key)] if map == "labels" => {
+            marks.contains(&key.as_str())
+        }
+        [.., Segment::Field(map), Segment::Field(key)] if map == "annotations" => {
+            key.contains("checksum") || stamps().contains(path)
+        }
+        _ => false,
+    }
+}
+
+fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
+    let show = |value: Option<&Value>| secret::show(&adopted.target.resource, &field.path, value);
+    let change = match (&field.before, &field.after) {
+        (Some(Value::Array(before)), Some(Value::Array(after)))
+            if before.iter().any(|item| !after.contains(item)) =>
+        {
+            let only_in = |ours: &[Value], theirs: &[Value]| {
+                ours.iter().filter(|item| !theirs.contains(item)).cloned().collect::<Value>()
+            };
+            format!(
+                "loses {} and gains {}",
+                show(Some(&only_in(before, after))),
+                show(Some(&only_in(after, before)))
+            )
+        }
+        (before, after) => format!("{} -> {}", show(before.as_ref()), show(after.as_ref())),
+    };
+    let set_by = owners(adopted.live, &field.path).first().map(|owner| format!(", set by {owner}"));
+    change + &set_by.unwrap_or_default()
+}
+
+fn drops_version(adopted: &Adopted<'_>, field: &FieldChange) -> bool {
+    let is_version =
+        matches!(field.path.0.as_slice(), [_, _, Segment::Item { .. }]) && field.after.is_none();
+    adopted.target.resource == Resource::definitions()
+        && field.path.is_under(&["spec", "versions"])
+        && (is_version || (field.path.last_name() == "served" && field.after == Some(false.into())))
+}
+
+/// The new value is one that the user wrote, and is there because they wrote it. A side effect of
+/// some other value is not plainly asked for.
+fn is_requested(
+    review: &Review<'_>,
+    without_values: Option<&Rendered>,
+    adopted: &Adopted<'_>,
+    field: &FieldChange,
+) -> bool {
+    let (Some(new), Some(rendered)) = (&field.after, field.path.get(&adopted.document.body)) else {
+        return false;
+    };
+    let by_default =
+        without_values.and_then(|plain| field.path.get(&plain.object(adopted.target)?.body));
+    let decoded = secret::spellings(&json!({"data": {"": new}}))
+        .last()
+        .filter(|_| secret::is_sensitive(&adopted.target.resource, &field.path));
+    let printed =
+        decoded.or_else(|| values::printed(rendered)).unwrap_or_else(|| rendered.to_string());
+    let is_written = |(_, given): (FieldPath, &Value)| {
+        given == rendered
+            || values::printed(given).is_some_and(|word| {
+                word == printed || (given.is_string() && word.len() > 2 && printed.contains(&word))
+            })
+    };
+    by_default != Some(rendered) && values::leaves(&review.trials.what.values).any(is_written)
+}
+
+/// An image's repository and tag.
+pub(in crate::steps::helm_adopt) fn image_parts(image: &str) -> (&str, &str) {
+    let image = image.split_once('@').map_or(image, |(named, _)| named);
+    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((image, ""))
+}
+
+/// Whether an image moves, within its repository, to the version that the chart ships.
+pub(super) fn is_new_release_of(chart: &Chart, field: &FieldChange) -> bool {
+    let (Some(before), Some(after)) = (&field.before, &field.after) else { return false };
+    let (old, new) = (image_parts(text(before)), image_parts(text(after)));
+    let shipped = chart.app_version.trim_start_matches('v');
+    field.path.last_name() == "image"
+        && old.0 == new.0
+        && old.1 != new.1
+        && !shipped.is_empty()
+        && new.1.trim_start_matches('v') == shipped
+}

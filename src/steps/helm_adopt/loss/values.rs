@@ -1,0 +1,108 @@
+//! Values that do not do what they seem to.
+
+use serde_json::{Value, json};
+
+use super::Review;
+use crate::finding::{Code, Finding};
+use crate::helm::{Rendered, values};
+use crate::k8s;
+use crate::object::FieldPath;
+use crate::object::secret::HIDDEN;
+use crate::text::nearest;
+
+/// Each doubtful value costs a render.
+const MOST_TRIED: usize = 48;
+
+/// Helm installs a repeated key without a word, and its last value wins.
+pub(super) fn rendered_twice(review: &Review<'_>) -> Vec<Finding> {
+    let finding = |repeat: &crate::helm::Repeat| {
+        let (document, path) = (&repeat.document, &repeat.path);
+        let target = review
+            .adopted
+            .iter()
+            .map(|adopted| adopted.target)
+            .chain(review.added.iter().copied())
+            .find(|target| document.is(target))?;
+        let [first, last] = repeat.values.each_ref().map(|value| match document.kind.as_str() {
+            "Secret" => HIDDEN.to_owned(),
+            _ => crate::object::secret::show(&target.resource, path, Some(value)),
+        });
+        let cause = format!(
+            "the chart renders this key twice, as {first} and then as {last}, and the last wins"
+        );
+        let remedy = "set it through its own value, and take it out of `extraConfig` or the like";
+        Some(Finding::new(Code::HelmRenderedTwice, target.field(path), cause, remedy))
+    };
+    review.rendered.repeats.iter().filter_map(finding).collect()
+}
+
+/// A value has no effect if the render is the same with some other value in its place.
+pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
+    let (trials, given, no_values) = (&review.trials, &review.trials.what.values, json!({}));
+    if values::leaves(given).next().is_none() {
+        return Vec::new();
+    }
+    let (volatile, plain) = tokio::join!(trials.volatile(), trials.render(&no_values));
+    let Some(baseline) = trials.baseline().await else { return Vec::new() };
+    let defaults =
+        trials.what.chart.contents().map(|contents| contents.defaults).unwrap_or_default();
+    let all_text = |rendered: &Rendered| {
+        rendered.objects.iter().map(|document| document.body.to_string()).collect::<String>()
+    };
+    let (with, without) = (all_text(&baseline), plain.as_deref().map(all_text).unwrap_or_default());
+    let is_visible = |value: &Value| {
+        value
+            .as_str()
+            .is_some_and(|word| word.len() > 4 && with.contains(word) && !without.contains(word))
+    };
+
+    let mut doubtful: Vec<_> =
+        values::leaves(given).filter(|(_, value)| !value.is_null() && !is_visible(value)).collect();
+    doubtful.sort_by_key(|(key, _)| key.get(&defaults).is_some());
+    doubtful.truncate(MOST_TRIED);
+    let is_idle = async |(key, value): &(FieldPath, &Value)| {
+        // A value that switches something off shows its effect only when it is taken away.
+        let mut removed = given.clone();
+        key.set(&mut removed, None);
+        for other in [values::with(given, key, something_else(value)), removed] {
+            match trials.render(&other).await {
+                Some(trial) if volatile.differences(&baseline, &trial).is_empty() => {}
+                _ => return false,
+            }
+        }
+        true
+    };
+    let idle = k8s::each(&doubtful, is_idle).await;
+    let known: Vec<_> = values::keys(&defaults).iter().map(|(key, _)| key.to_string()).collect();
+    let finding = |key: &FieldPath| {
+        let meant = nearest(&key.to_string(), known.iter().map(String::as_str))
+            .filter(|_| key.get(&defaults).is_none());
+        let cause = format!(
+            "it has no effect on what the chart renders{}",
+            meant.map(|key| format!("; did you mean `{key}`?")).unwrap_or_default()
+        );
+        Finding::new(
+            Code::HelmUnusedValue,
+            format!("values#{key}"),
+            cause,
+            "check its spelling, and that its feature is turned on",
+        )
+    };
+    doubtful.iter().zip(idle).filter(|(_, idle)| *idle).map(|((key, _), _)| finding(key)).collect()
+}
+
+fn something_else(value: &Value) -> Value {
+    match value {
+        Value::Bool(flag) => (!flag).into(),
+        Value::Number(number) => (number.as_i64().unwrap_or(0).saturating_add(1)).into(),
+        // A version stays a version, and crosses whatever it is compared with.
+        Value::String(word)
+            if word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.') =>
+        {
+            "0.1".into()
+        }
+        Value::String(word) => format!("{word}x").into(),
+        Value::Array(items) if items.is_empty() => json!(["x"]),
+        _ => json!([]),
+    }
+}

@@ -1,0 +1,144 @@
+//! Renders the chart with other values, to learn which value causes what.
+//!
+//! These renders leave the cluster out, which is faster, and are only compared with each other.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use crate::helm::{Capabilities, Chart, Helm, Installation, Rendered};
+use crate::object::diff::{FieldChange, diff};
+use crate::object::document::Document;
+use crate::object::{FieldPath, ObjectRef};
+use crate::text::digest;
+
+/// Kept for as long as the step is, so that the run need not repeat the preview's renders.
+pub type Cache = RefCell<HashMap<String, Option<Rc<Rendered>>>>;
+
+pub struct Trials<'a> {
+    pub helm: &'a Helm,
+    pub what: &'a Installation,
+    pub capabilities: Capabilities,
+    pub cache: &'a Cache,
+}
+
+/// A rendered object, by kind and name.
+pub type Label = (String, String);
+
+fn label(document: &Document) -> Label {
+    (document.kind.clone(), document.name.clone())
+}
+
+impl Trials<'_> {
+    /// `None` if the chart refuses these values.
+    pub async fn render(&self, values: &Value) -> Option<Rc<Rendered>> {
+        self.render_chart(&self.what.chart, values, 0).await
+    }
+
+    pub async fn baseline(&self) -> Option<Rc<Rendered>> {
+        self.render(&self.what.values).await
+    }
+
+    /// Each `take` is rendered anew.
+    pub async fn render_chart(
+        &self,
+        chart: &Rc<Chart>,
+        values: &Value,
+        take: u8,
+    ) -> Option<Rc<Rendered>> {
+        let key = digest(&json!([chart.digest, values, take]));
+        if let Some(known) = self.cache.borrow().get(&key) {
+            return known.clone();
+        }
+        let what =
+            Installation { chart: chart.clone(), values: values.clone(), ..self.what.clone() };
+        let rendered = self.helm.render(&what, Some(&self.capabilities)).await.ok().map(Rc::new);
+        self.cache.borrow_mut().insert(key, rendered.clone());
+        rendered
+    }
+
+    /// Whether the install would call this object something else.
+    pub async fn names_at_random(&self, document: &Document) -> bool {
+        let has = |rendered: &Rendered, wanted: &Document| {
+            rendered
+                .objects
+                .iter()
+                .chain(&rendered.hooks)
+                .any(|other| other.name == wanted.name && other.kind == wanted.kind)
+        };
+        let Some(first) = self.baseline().await.filter(|first| !has(first, document)) else {
+            return false;
+        };
+        // It may also be missing from a render without the cluster because it depends on `lookup`.
+        let Some(second) = self.render_chart(&self.what.chart, &self.what.values, 1).await else {
+            return false;
+        };
+        first
+            .objects
+            .iter()
+            .chain(&first.hooks)
+            .any(|other| other.kind == document.kind && !has(&second, other))
+    }
+
+    /// The fields that come out differently each time: passwords, certificates and their checksums.
+    pub async fn volatile(&self) -> Volatile {
+        let again = self.render_chart(&self.what.chart, &self.what.values, 1);
+        let (Some(first), Some(second)) = tokio::join!(self.baseline(), again) else {
+            return Volatile::default();
+        };
+        let changes = Volatile::default().differences(&first, &second);
+        Volatile(
+            changes.into_iter().map(|(document, change)| (label(document), change.path)).collect(),
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct Volatile(HashSet<(Label, FieldPath)>);
+
+impl Volatile {
+    pub fn includes(&self, target: &ObjectRef, path: &FieldPath) -> bool {
+        let same = |(kind, name): &Label| *kind == target.resource.kind && *name == target.name;
+        self.0.iter().any(|(object, field)| same(object) && field.overlaps(path))
+    }
+
+    /// How two renders differ, chance aside. An object that only one has differs at the empty path.
+    pub fn differences<'r>(
+        &self,
+        from: &'r Rendered,
+        to: &'r Rendered,
+    ) -> Vec<(&'r Document, FieldChange)> {
+        let index = |rendered: &'r Rendered| -> HashMap<_, _> {
+            rendered
+                .objects
+                .iter()
+                .chain(&rendered.hooks)
+                .map(|d| ((label(d), &d.namespace), d))
+                .collect()
+        };
+        let (old, new) = (index(from), index(to));
+        let mut changes = Vec::new();
+        for (key, document) in
+            new.iter().chain(old.iter().filter(|(key, _)| !new.contains_key(*key)))
+        {
+            let [before, after] =
+                [&old, &new].map(|side| side.get(key).map(|document| &document.body));
+            let fields = match (before, after) {
+                (Some(before), Some(after)) => diff(before, after),
+                _ => vec![FieldChange {
+                    path: FieldPath::default(),
+                    before: before.cloned(),
+                    after: after.cloned(),
+                }],
+            };
+            let steady = fields
+                .into_iter()
+                .filter(|field| !self.0.contains(&(key.0.clone(), field.path.clone())));
+            changes.extend(steady.map(|field| (*document, field)));
+        }
+        changes.sort_by_key(|(document, change)| (label(document), change.path.to_string()));
+        changes
+    }
+}

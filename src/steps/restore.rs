@@ -1,0 +1,227 @@
+//! The one step of `migrate restore`: the objects of a backup become as they were saved.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{Context, Decision, Step};
+use crate::backup;
+use crate::change::{CREATED_BY, Change, Verb};
+use crate::error::{Error, Result};
+use crate::files::entries;
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::{self, Method, Request};
+use crate::object::diff::leaves;
+use crate::object::document::Document;
+use crate::object::health::Condition;
+use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, text};
+use crate::text::{count, digest};
+use crate::view::{Wait, is_automatic, replacing};
+
+pub struct Restore {
+    /// In waves: what is needed comes before what needs it.
+    waves: Vec<Vec<Saved>>,
+    only_missing: bool,
+    /// Names this backup by its content, wherever it is moved.
+    pub digest: String,
+}
+
+struct Saved {
+    document: Document,
+    object: Object,
+}
+
+impl Restore {
+    /// Reads a backup file, or all those under a folder. Each must be whole.
+    pub fn read(path: &Path, only_missing: bool) -> Result<Self> {
+        let mut objects = Vec::new();
+        collect(path, &mut objects)?;
+        let mut uids = HashSet::new();
+        objects.retain(|object| uids.insert(object.uid().to_owned()));
+        if objects.is_empty() {
+            let hint = "name a backup step's folder under STATE/backups, or one of its files";
+            return Err(Error::new(format!("{} holds no saved object", path.display())).hint(hint));
+        }
+        let digest = digest(&json!(objects));
+        let namespaces: std::collections::BTreeSet<_> =
+            objects.iter().filter_map(Object::namespace).collect();
+        let is_saved = |name: &&str| {
+            objects.iter().any(|object| object["kind"] == "Namespace" && object.name() == *name)
+        };
+        let implied = namespaces.into_iter().filter(|name| !is_saved(name));
+        let implied: Vec<Object> = implied
+            .map(|name| {
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).into()
+            })
+            .collect();
+
+        let owners: std::collections::HashMap<_, _> =
+            objects.iter().map(|object| (object.uid(), object)).collect();
+        let saved_owner = |object: &&Object| {
+            object
+                .owner_references()
+                .iter()
+                .find_map(|owner| owners.get(text(&owner["uid"])).copied())
+        };
+        let mut keyed = Vec::new();
+        for object in implied.iter().chain(&objects) {
+            let depth =
+                std::iter::successors(Some(object), saved_owner).take(objects.len() + 1).count();
+            for document in Document::expand(object.to_value())? {
+                keyed.push(((depth, document.tier()), Saved { document, object: object.clone() }));
+            }
+        }
+        keyed.sort_by_key(|(key, _)| *key);
+        let mut waves: Vec<Vec<Saved>> = Vec::new();
+        let mut last = None;
+        for (key, saved) in keyed {
+            match waves.last_mut().filter(|_| last == Some(key)) {
+                Some(wave) => wave.push(saved),
+                None => waves.push(vec![saved]),
+            }
+            last = Some(key);
+        }
+        Ok(Self { waves, only_missing, digest })
+    }
+}
+
+fn collect(path: &Path, objects: &mut Vec<Object>) -> Result<()> {
+    if !path.is_dir() {
+        return backup::read(path, |object| objects.push(object));
+    }
+    let is_part = |entry: &std::path::PathBuf| {
+        entry.is_dir() || entry.extension().is_some_and(|kind| kind == "yaml")
+    };
+    entries(path)?.into_iter().filter(is_part).try_for_each(|entry| collect(&entry, objects))
+}
+
+#[async_trait(?Send)]
+impl Step for Restore {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let saved = self.waves.iter().flatten().filter(|saved| !saved.object.uid().is_empty());
+        let mut decision = Decision::done(format!("{} in place", count(saved.count(), "object")));
+        let made: HashSet<_> = cx
+            .own_effects()
+            .into_iter()
+            .filter(|(_, e)| e.verb() == Verb::Create)
+            .map(|(_, e)| e.target)
+            .collect();
+        for wave in &self.waves {
+            let mut definitions = Vec::new();
+            for outcome in k8s::each(wave, |saved| self.restore(cx, saved, &made)).await {
+                let Some((target, change, mut notes)) = decision.despite(outcome)? else {
+                    continue;
+                };
+                decision.changes.extend(change);
+                decision.findings.append(&mut notes);
+                if target.resource == Resource::definitions() {
+                    definitions.push(Wait::new(&target, Condition::established()));
+                }
+            }
+            if decision.changes.is_empty() {
+                decision.wait_for(cx.view, definitions).await?;
+            }
+            if decision.has_work() {
+                break;
+            }
+        }
+        Ok(decision)
+    }
+}
+
+impl Restore {
+    async fn restore(
+        &self,
+        cx: &Context<'_>,
+        saved: &Saved,
+        made: &HashSet<ObjectRef>,
+    ) -> Checked<(ObjectRef, Option<Change>, Vec<Finding>)> {
+        let Saved { document, object } = saved;
+        let target = cx.view.locate(document, None).await?;
+        let live = cx.view.get(&target).await?;
+        // A live CRD may be newer than the saved one, and others' objects depend on it.
+        let is_left = self.only_missing
+            || object.uid().is_empty()
+            || target.resource == Resource::definitions();
+        let is_new = made.contains(&target) || cx.view.is_foreseen(&target);
+        if is_automatic(&target, object) || (live.is_some() && is_left && !is_new) {
+            return Ok((target, None, Vec::new()));
+        }
+        let mut content = document.body_for(&target);
+        let mut notes = with_live_owners(cx, &target, object, &mut content).await?;
+        let marker = FieldPath::annotation(CREATED_BY);
+        let change = match live {
+            None => {
+                if leaves(&content).is_empty() {
+                    marker.set(&mut content, Some(cx.shared.run.plan.as_str().into()));
+                }
+                let (change, note) =
+                    cx.view.propose_revival(&target, object, content, cx.manager()).await?;
+                notes.extend(note);
+                Some(change)
+            }
+            Some(live) if is_new => {
+                cx.view.propose_status(&target, object, &live, cx.manager()).await?
+            }
+            Some(live) => {
+                allocated::fields(&target.resource, &live)
+                    .iter()
+                    .chain([&marker])
+                    .for_each(|field| field.copy(&live, &mut content));
+                let like = Request {
+                    strict: false,
+                    ..Request::new(Method::Replace, &target, Value::Null, cx.manager())
+                };
+                let mut change =
+                    cx.view.propose(replacing(&like, &live, content), Some(&live)).await?;
+                let new_owner = |change: &&mut Change| {
+                    change
+                        .effects
+                        .iter()
+                        .flat_map(|e| e.paths())
+                        .any(|p| p.is_under(&["metadata", "ownerReferences"]))
+                };
+                if let Some(change) = change.as_mut().filter(new_owner) {
+                    change.unverified = Some("its owner's UID may be a new one".to_owned());
+                }
+                change
+            }
+        };
+        Ok((target, change, notes))
+    }
+}
+
+/// Points each owner reference at the object that has that name now. One that points at nothing
+/// is dropped, since it would get the object collected again.
+async fn with_live_owners(
+    cx: &Context<'_>,
+    target: &ObjectRef,
+    saved: &Object,
+    content: &mut Value,
+) -> Result<Vec<Finding>> {
+    let (mut references, mut notes) = (Vec::new(), Vec::new());
+    for reference in saved.owner_references() {
+        if let Some(owner) = cx.view.owner(target, reference).await? {
+            let mut reference = reference.clone();
+            FieldPath::of(["uid"]).set(&mut reference, Some(owner.uid().into()));
+            references.push(reference);
+        } else {
+            let cause = format!(
+                "its owner, {} {}, is not there, so it is restored without one",
+                text(&reference["kind"]),
+                text(&reference["name"])
+            );
+            notes.push(Finding::new(
+                Code::RestoreOwnerMissing,
+                target,
+                cause,
+                "restore the owner first if it should have one",
+            ));
+        }
+    }
+    FieldPath::of(["metadata", "ownerReferences"])
+        .set(content, (!references.is_empty()).then(|| references.into()));
+    Ok(notes)
+}
