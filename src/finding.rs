@@ -98,6 +98,7 @@ codes! {
     ProbeNoNodes "probe.no-nodes" Blocks,
     ProbeNeverRan "probe.never-ran" Blocks,
     RestoreOwnerMissing "restore.owner-missing" Warns,
+    RestoreSkipped "restore.skipped" Warns,
     RollbackChanged "rollback.changed" Warns,
     RollbackInUse "rollback.in-use" Warns,
     RollbackIrreversible "rollback.irreversible" Warns,

@@ -40,6 +40,14 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
+/// Two long texts from a little before where they first differ, so that a short form shows it.
+pub fn around_difference(first: &str, second: &str) -> [String; 2] {
+    const LEAD: usize = 40;
+    let shared = first.bytes().zip(second.bytes()).take_while(|(a, b)| a == b).count();
+    let start = if shared > 2 * LEAD { first.floor_char_boundary(shared - LEAD) } else { 0 };
+    [first, second].map(|text| format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..]))
+}
+
 /// Spells out the characters that would steer a terminal or reorder its text.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());

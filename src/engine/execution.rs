@@ -1,6 +1,7 @@
 //! Runs one step: ask, journal, write, wait, and ask again.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -96,13 +97,7 @@ impl Execution<'_> {
                 .iter()
                 .fold(error.to_string(), |message, hint| format!("{message}\nhelp: {hint}")),
             Stop::Blocked(blockers) => {
-                let message = format!(
-                    "blocked by {}",
-                    text::some_of(
-                        blockers.iter().map(|b| format!("{} on {}", b.code, b.subject)),
-                        3
-                    )
-                );
+                let message = blocked_by(&blockers);
                 blockers
                     .into_iter()
                     .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
@@ -122,11 +117,13 @@ impl Execution<'_> {
         let mut approval = Approval::of(self.preview);
         loop {
             let result = self.converge(step, &mut approval).await;
-            let (Err(Stop::Failed(error)), Some(pause)) = (&result, pauses.next()) else {
-                return result;
+            let (cause, pause) = match (&result, pauses.next()) {
+                (Err(Stop::Failed(error)), Some(pause)) => (error.to_string(), pause),
+                (Err(Stop::Blocked(blockers)), Some(pause)) => (blocked_by(blockers), pause),
+                _ => return result,
             };
             let message =
-                format!("{}: {error}; trying again in {}", planned.id, text::duration(pause));
+                format!("{}: {cause}; trying again in {}", planned.id, text::duration(pause));
             self.runner.session.emit(Event::Notice { message });
             if self.writing.halt.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
                 return result;
@@ -145,6 +142,12 @@ impl Execution<'_> {
         let (started, deadline) = (jiff::Timestamp::now(), Instant::now() + planned.timeout);
         let view = self.runner.view(position, step);
         let mut stale_retries = STALE_RETRIES;
+        let shown = self
+            .preview
+            .findings
+            .iter()
+            .map(|finding| (finding.code.name(), finding.subject.clone()));
+        let mut told: HashSet<_> = shown.collect();
         loop {
             self.emit(|step| Event::Working { step, message: "checking".to_owned() });
             // One last look is allowed, so that work which ended just in time counts.
@@ -164,10 +167,11 @@ impl Execution<'_> {
             if !blockers.is_empty() {
                 return Err(Stop::Blocked(blockers));
             }
-            if self.preview.is_deferred() {
-                warnings
-                    .into_iter()
-                    .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
+            for finding in warnings
+                .into_iter()
+                .filter(|new| told.insert((new.code.name(), new.subject.clone())))
+            {
+                self.emit(|step| Event::Finding { step, finding });
             }
             if !decision.changes.is_empty() {
                 approval.check(&decision.changes)?;
@@ -242,4 +246,9 @@ impl Execution<'_> {
             .await;
         stop.take().map_or(Ok(()), Err)
     }
+}
+
+fn blocked_by(blockers: &[Finding]) -> String {
+    let each = blockers.iter().map(|blocker| format!("{} on {}", blocker.code, blocker.subject));
+    format!("blocked by {}", text::some_of(each, 3))
 }

@@ -1,5 +1,7 @@
 //! Helm values as a tree of keys.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::object::{FieldPath, Segment};
@@ -45,4 +47,19 @@ pub fn with(values: &Value, key: &FieldPath, value: Value) -> Value {
     let mut changed = values.clone();
     key.set(&mut changed, Some(value));
     changed
+}
+
+/// `bpf.lbMapMax` and `bpf-lb-map-max` have the same words.
+pub fn words(name: &str) -> HashSet<String> {
+    let mut spaced = String::new();
+    let mut after_lower = false;
+    for c in name.chars() {
+        if c.is_uppercase() && after_lower {
+            spaced.push(' ');
+        }
+        after_lower = c.is_lowercase();
+        spaced.push(if c.is_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
+    }
+    let stem = |word: &str| word.trim_end_matches("count").trim_end_matches(['s', 'd']).to_owned();
+    spaced.split_whitespace().map(stem).filter(|word| !word.is_empty()).collect()
 }

@@ -124,13 +124,16 @@ impl Api {
     }
 
     /// The end of a pod's output.
-    pub async fn logs(&self, pod: &ObjectRef) -> Result<String, ApiError> {
+    pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String, ApiError> {
         let call =
             Call::new(format!("read the logs of {pod}"), http::Method::GET, pod.url() + "/log");
         let call = Call {
             accept: TEXT,
             urgent: true,
-            ..call.param("tailLines", "20").param("limitBytes", "4096")
+            ..call
+                .param("container", container)
+                .param("tailLines", "20")
+                .param("limitBytes", "4096")
         };
         Ok(crate::object::text(&self.transport.send(call, None).await?).to_owned())
     }

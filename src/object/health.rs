@@ -18,8 +18,9 @@ pub enum Condition {
         kind: String,
         status: String,
     },
-    /// A pod has ended, cannot start, or has had its time.
+    /// One container of a pod has ended, cannot start, or has had its time.
     Finished {
+        container: &'static str,
         by: Timestamp,
     },
 }
@@ -41,7 +42,9 @@ impl Condition {
     pub fn check(&self, object: Option<&Object>) -> Progress {
         match (self, object) {
             (Self::Deleted(_) | Self::Finished { .. }, None) => Progress::Met,
-            (Self::Finished { by }, Some(pod)) if has_ended(pod) || Timestamp::now() >= *by => {
+            (Self::Finished { container, by }, Some(pod))
+                if has_ended(pod, container) || Timestamp::now() >= *by =>
+            {
                 Progress::Met
             }
             (Self::Finished { .. }, Some(pod)) => Progress::Pending(
@@ -83,11 +86,18 @@ pub fn is_ready(pod: &Object) -> bool {
     find_condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
 }
 
-fn has_ended(pod: &Object) -> bool {
-    let waiting = text(&pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"]);
-    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+/// By name, since a webhook may have added others.
+pub fn container_state<'a>(pod: &'a Object, name: &str) -> &'a Value {
+    let mut statuses = items(&pod["status"]["containerStatuses"]).iter();
+    statuses.find(|status| status["name"] == name).map_or(&Value::Null, |status| &status["state"])
+}
+
+fn has_ended(pod: &Object, container: &str) -> bool {
+    let state = container_state(pod, container);
+    state["terminated"].is_object()
+        || pod["status"]["phase"] == "Failed"
         || matches!(
-            waiting,
+            text(&state["waiting"]["reason"]),
             "InvalidImageName" | "ErrImageNeverPull" | "CreateContainerConfigError"
         )
 }

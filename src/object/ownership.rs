@@ -129,7 +129,7 @@ impl Ownership {
             field[0] == "f:metadata" || field.last().is_some_and(|last| last == "f:caBundle")
         };
         let is_author = move |name: &str, fields: &FieldSet| {
-            !is_kubernetes(name) && !(is_controller(name) && fields.iter().all(is_upkeep))
+            !(is_kubernetes(name) || (is_controller(name) && fields.iter().all(is_upkeep)))
         };
         self.claims()
             .filter(move |([name, ..], fields)| is_author(name, fields))

@@ -36,10 +36,12 @@ pub fn fold_string_data(secret: &mut Value) {
 /// Every form in which a Secret's values could turn up in another program's message.
 pub fn spellings(secret: &Value) -> impl Iterator<Item = String> {
     let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
-    values.flat_map(|value| {
-        let decoded = BASE64_STANDARD.decode(text(value)).unwrap_or_default();
-        [text(value).to_owned(), String::from_utf8_lossy(&decoded).into_owned()]
-    })
+    values.flat_map(|value| [text(value).to_owned(), decoded(value)])
+}
+
+/// A value of `data`, as text.
+pub fn decoded(value: &Value) -> String {
+    String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned()
 }
 
 /// A field's value in one short line, for a message.

@@ -84,11 +84,12 @@ impl Step for Spec {
             }
         }
         let queries: Vec<_> = resources.iter().map(|resource| self.query(resource)).collect();
-        let found = k8s::each(&queries, |query| cx.view.finds_any(query))
+        let unsaved = queries.iter().filter(|_| saved.is_empty());
+        let found = k8s::each(unsaved, |query| cx.view.finds_any(query))
             .await
             .into_iter()
             .collect::<Result<Vec<_>>>()?;
-        if saved.is_empty() && !found.is_empty() && !found.contains(&true) {
+        if !found.is_empty() && !found.contains(&true) {
             let remedy = "if that is a surprise, check `resources`, `namespace` and `selector`";
             decision.findings.push(Finding::new(
                 Code::BackupEmpty,

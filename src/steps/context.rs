@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::backup::Save;
-use crate::change::Effect;
+use crate::change::{CREATED_BY, Effect};
 use crate::finding::{Acceptance, Finding};
 use crate::helm::Helm;
 use crate::journal::{History, Run, RunHeader};
-use crate::object::ObjectRef;
+use crate::object::diff::leaves;
 use crate::object::document::Document;
+use crate::object::{FieldPath, ObjectRef};
 use crate::view::View;
 
 /// A backup that the preview has seen coming: the cluster as it will be then, and the files.
@@ -45,6 +47,13 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn manager(&self) -> &str {
         &self.shared.manager
+    }
+
+    /// Marks an object that is to be created, if it has no field by which to know it as ours.
+    pub fn mark_if_bare(&self, body: &mut Value) {
+        if leaves(body).is_empty() {
+            FieldPath::annotation(CREATED_BY).set(body, Some(self.shared.run.plan.as_str().into()));
+        }
     }
 
     pub fn accepts(&self, finding: &Finding) -> bool {

@@ -3,7 +3,8 @@
 use crate::change::Change;
 use crate::error::Result;
 use crate::finding::{Checked, Finding, Obstacle};
-use crate::object::{FieldPath, ObjectRef};
+use crate::object::health::Condition;
+use crate::object::{FieldPath, ObjectRef, Resource};
 use crate::view::{View, Wait};
 
 /// Changes come first, then waits. With neither, the step is done.
@@ -50,6 +51,15 @@ impl Decision {
     ) -> Result<()> {
         self.waits.extend(view.unmet(waits).await?.into_iter().map(|(wait, _)| wait));
         Ok(())
+    }
+
+    /// Once these objects need no more changes, waits for those that are CRDs to be usable.
+    pub async fn await_definitions(&mut self, view: &View, targets: &[ObjectRef]) -> Result<()> {
+        let is_due = self.changes.is_empty();
+        let definitions =
+            targets.iter().filter(|target| is_due && target.resource == Resource::definitions());
+        self.wait_for(view, definitions.map(|target| Wait::new(target, Condition::established())))
+            .await
     }
 
     pub fn claim(&mut self, target: &ObjectRef, fields: Vec<FieldPath>) {

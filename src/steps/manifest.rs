@@ -15,12 +15,10 @@ use crate::finding::Checked;
 use crate::k8s::{self, Method, Request};
 use crate::object::diff::leaves;
 use crate::object::document::Document;
-use crate::object::health::Condition;
 use crate::object::merge::overlay;
 use crate::object::ownership::owners;
-use crate::object::{FieldPath, Name, Object, ObjectRef, Resource};
+use crate::object::{FieldPath, Name, Object, ObjectRef};
 use crate::text::count;
-use crate::view::Wait;
 use crate::yaml::{self, Node};
 
 /// Creates or updates objects by server-side apply.
@@ -118,7 +116,7 @@ impl Step for Manifest {
         for tier in 0..=Document::LAST_TIER {
             let documents: Vec<_> =
                 self.documents.iter().filter(|document| document.tier() == tier).collect();
-            let mut definitions = Vec::new();
+            let mut targets = Vec::new();
             for (document, outcome) in
                 documents.iter().zip(k8s::each(&documents, |d| self.apply(cx, d)).await)
             {
@@ -126,13 +124,9 @@ impl Step for Manifest {
                 let claimed = leaves(&document.body).into_iter().filter(|field| !self.cedes(field));
                 decision.claim(&target, claimed.collect());
                 decision.changes.extend(change);
-                if target.resource == Resource::definitions() {
-                    definitions.push(Wait::new(&target, Condition::established()));
-                }
+                targets.push(target);
             }
-            if decision.changes.is_empty() {
-                decision.wait_for(cx.view, definitions).await?;
-            }
+            decision.await_definitions(cx.view, &targets).await?;
             if decision.has_work() {
                 break;
             }
@@ -160,10 +154,7 @@ impl Manifest {
         let mut body = document.body_for(&target);
         let marker = FieldPath::annotation(CREATED_BY);
         match &current {
-            None if leaves(&body).is_empty() => {
-                marker.set(&mut body, Some(cx.shared.run.plan.as_str().into()))
-            }
-            None => {}
+            None => cx.mark_if_bare(&mut body),
             Some(current) => {
                 body = with_other_steps_fields(cx, document, &target, current);
                 // An apply that left these out would delete them.

@@ -1,6 +1,6 @@
 //! The one step of `migrate restore`: the objects of a backup become as they were saved.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -13,12 +13,10 @@ use crate::error::{Error, Result};
 use crate::files::entries;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{self, Method, Request};
-use crate::object::diff::leaves;
 use crate::object::document::Document;
-use crate::object::health::Condition;
 use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, text};
 use crate::text::{count, digest};
-use crate::view::{Wait, is_automatic, replacing};
+use crate::view::{is_automatic, replacing};
 
 pub struct Restore {
     /// In waves: what is needed comes before what needs it.
@@ -38,6 +36,24 @@ impl Restore {
     pub fn read(path: &Path, only_missing: bool) -> Result<Self> {
         let mut objects = Vec::new();
         collect(path, &mut objects)?;
+        let mut copies = HashMap::new();
+        for object in &objects {
+            let identity =
+                (&object["kind"], &object["apiVersion"], object.namespace(), object.name());
+            if copies.insert(identity, object).is_some_and(|other| {
+                other.uid() != object.uid() || other.content() != object.content()
+            }) {
+                let message = format!(
+                    "{} holds different copies of {} {}",
+                    path.display(),
+                    text(&object["kind"]),
+                    object.name()
+                );
+                return Err(
+                    Error::new(message).hint("name the folder of one run's one backup step")
+                );
+            }
+        }
         let mut uids = HashSet::new();
         objects.retain(|object| uids.insert(object.uid().to_owned()));
         if objects.is_empty() {
@@ -45,8 +61,7 @@ impl Restore {
             return Err(Error::new(format!("{} holds no saved object", path.display())).hint(hint));
         }
         let digest = digest(&json!(objects));
-        let namespaces: std::collections::BTreeSet<_> =
-            objects.iter().filter_map(Object::namespace).collect();
+        let namespaces: BTreeSet<_> = objects.iter().filter_map(Object::namespace).collect();
         let is_saved = |name: &&str| {
             objects.iter().any(|object| object["kind"] == "Namespace" && object.name() == *name)
         };
@@ -57,8 +72,7 @@ impl Restore {
             })
             .collect();
 
-        let owners: std::collections::HashMap<_, _> =
-            objects.iter().map(|object| (object.uid(), object)).collect();
+        let owners: HashMap<_, _> = objects.iter().map(|object| (object.uid(), object)).collect();
         let saved_owner = |object: &&Object| {
             object
                 .owner_references()
@@ -101,7 +115,10 @@ fn collect(path: &Path, objects: &mut Vec<Object>) -> Result<()> {
 impl Step for Restore {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let saved = self.waves.iter().flatten().filter(|saved| !saved.object.uid().is_empty());
-        let mut decision = Decision::done(format!("{} in place", count(saved.count(), "object")));
+        let mut decision = Decision::done(format!(
+            "nothing more to restore of {}",
+            count(saved.count(), "saved object")
+        ));
         let made: HashSet<_> = cx
             .own_effects()
             .into_iter()
@@ -109,20 +126,16 @@ impl Step for Restore {
             .map(|(_, e)| e.target)
             .collect();
         for wave in &self.waves {
-            let mut definitions = Vec::new();
+            let mut targets = Vec::new();
             for outcome in k8s::each(wave, |saved| self.restore(cx, saved, &made)).await {
                 let Some((target, change, mut notes)) = decision.despite(outcome)? else {
                     continue;
                 };
                 decision.changes.extend(change);
                 decision.findings.append(&mut notes);
-                if target.resource == Resource::definitions() {
-                    definitions.push(Wait::new(&target, Condition::established()));
-                }
+                targets.push(target);
             }
-            if decision.changes.is_empty() {
-                decision.wait_for(cx.view, definitions).await?;
-            }
+            decision.await_definitions(cx.view, &targets).await?;
             if decision.has_work() {
                 break;
             }
@@ -149,14 +162,17 @@ impl Restore {
         if is_automatic(&target, object) || (live.is_some() && is_left && !is_new) {
             return Ok((target, None, Vec::new()));
         }
+        if let Some((cause, remedy)) = unsafe_to_restore(&target, object) {
+            let note =
+                live.is_none().then(|| Finding::new(Code::RestoreSkipped, &target, cause, remedy));
+            return Ok((target, None, Vec::from_iter(note)));
+        }
         let mut content = document.body_for(&target);
         let mut notes = with_live_owners(cx, &target, object, &mut content).await?;
         let marker = FieldPath::annotation(CREATED_BY);
         let change = match live {
             None => {
-                if leaves(&content).is_empty() {
-                    marker.set(&mut content, Some(cx.shared.run.plan.as_str().into()));
-                }
+                cx.mark_if_bare(&mut content);
                 let (change, note) =
                     cx.view.propose_revival(&target, object, content, cx.manager()).await?;
                 notes.extend(note);
@@ -190,6 +206,28 @@ impl Restore {
             }
         };
         Ok((target, change, notes))
+    }
+}
+
+/// Why a saved copy would do harm, and what to do instead.
+fn unsafe_to_restore(target: &ObjectRef, saved: &Object) -> Option<(&'static str, &'static str)> {
+    let has_run = matches!(text(&saved["status"]["phase"]), "Succeeded" | "Failed")
+        || saved["status"]["startTime"].is_string();
+    if target.resource.is("", &["PersistentVolume", "PersistentVolumeClaim"]) {
+        Some((
+            "it is not restored: a saved copy would not bind again, and could get its disk deleted",
+            "bind a new claim to the volume by hand",
+        ))
+    } else if has_run
+        && (target.resource.is("batch", &["Job"])
+            || (target.resource == Resource::pods() && saved["spec"]["restartPolicy"] != "Always"))
+    {
+        Some((
+            "it is not restored, as that would run it again",
+            "create it by hand if it should run again",
+        ))
+    } else {
+        None
     }
 }
 

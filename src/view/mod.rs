@@ -107,8 +107,8 @@ impl View {
         Ok(objects)
     }
 
-    pub async fn logs(&self, pod: &ObjectRef) -> Result<String> {
-        Ok(self.api.logs(pod).await?)
+    pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {
+        Ok(self.api.logs(pod, container).await?)
     }
 
     /// Whether a query finds anything. It fails as listing would, at the price of one object.

@@ -9,7 +9,8 @@ use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{Method, Query, Request};
-use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, text};
+use crate::object::merge::overlay;
+use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, items, text};
 
 impl View {
     /// The object that now has the kind and name in one of `dependent`'s owner references.
@@ -74,7 +75,7 @@ impl View {
         all.iter().flat_map(addresses).collect()
     }
 
-    /// A custom resource starts with no status, and may have no controller to write one.
+    /// A custom resource starts with no status or a default one, and may have no controller to write one.
     pub async fn propose_status(
         &self,
         target: &ObjectRef,
@@ -82,7 +83,16 @@ impl View {
         live: &Object,
         manager: &str,
     ) -> Result<Option<Change>> {
-        if !live["status"].is_null() || saved["status"].is_null() {
+        let is_written = items(&live["metadata"]["managedFields"])
+            .iter()
+            .any(|entry| entry["subresource"] == "status");
+        let is_there = saved["status"].is_null()
+            || overlay(&live["status"], &saved["status"]) == live["status"];
+        if is_written
+            || is_there
+            || !target.resource.group.contains('.')
+            || self.get(&target.resource.definition()).await?.is_none()
+        {
             return Ok(None);
         }
         let has_status = !self

@@ -46,6 +46,12 @@ fn each_failing_node_is_named_and_a_resume_tries_again() {
         (world.get("pods")["items"].clone(), world.find("configmaps/after")),
         (json!([]), None)
     );
+    world.plan(&probe("retries: 1", "image: broken")).apply().exits(1).says("trying again");
+    world
+        .plan(&probe("accept: [probe.failed]", "image: broken"))
+        .apply()
+        .exits(0)
+        .says("accepted[probe.failed]");
     world.plan(&probe("", "image: broken, expect: failure")).apply().exits(0);
 }
 
@@ -84,4 +90,13 @@ fn a_probe_is_no_change_but_needs_approval_and_repeats_only_for_a_reason() {
     }
     world.rollback().exits(0);
     assert_eq!(world.get("configmaps/a")["data"]["a"], "drifted");
+}
+
+#[test]
+fn a_pod_left_by_a_crash_is_removed_even_if_the_namespace_was_edited() {
+    let world = world();
+    world.proxy.once(|seen| seen.writes("/pods"), || crate::support::proxy::Fate::KillAfter);
+    assert_eq!(world.plan(&probe("", "image: fine")).apply().code, None);
+    world.plan(&probe("", "image: fine").replace("NS", "default")).apply().exits(0);
+    assert_eq!(world.get("pods")["items"], json!([]));
 }

@@ -20,7 +20,7 @@ fn backed_up() -> World {
     let crd =
         GADGETS.replace("storage: true", "storage: true, subresources: {status: {}}").replace(
             "{size:",
-            "{status: {type: object, x-kubernetes-preserve-unknown-fields: true}, size:",
+            "{status: {type: object, default: {phase: new}, x-kubernetes-preserve-unknown-fields: true}, size:",
         );
     world.by_hand(&crd).kubectl(&["wait", "--for=condition=Established", "crd/gadgets.NS.test"]);
     let make = |metadata: Value| {
@@ -117,4 +117,28 @@ fn an_object_whose_owner_is_gone_comes_back_without_one() {
     world.migrate(RESTORE).exits(0).says("restore.owner-missing");
     assert_eq!(world.get("configmaps/c")["metadata"]["ownerReferences"], Value::Null);
     world.migrate("restore plan.yaml").exits(1).says("is damaged");
+}
+
+#[test]
+fn volumes_and_finished_jobs_are_left_and_two_copies_are_refused() {
+    let world = World::new();
+    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}";
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: v}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    world.by_hand(&format!("---\n{job}\n---\n{claim}")).kubectl(&[
+        "wait",
+        "--for=condition=Complete",
+        "job/j",
+    ]);
+    world.plan("- {id: save, backup: {resources: [jobs, pvc], namespace: NS}}").apply().exits(0);
+    world.kubectl(&["delete", "job/j", "pvc/v"]);
+    world.without_changes(|| {
+        world
+            .migrate(RESTORE)
+            .exits(0)
+            .says("could get its disk deleted")
+            .says("would run it again")
+    });
+
+    world.by_hand(claim).apply().exits(0);
+    world.migrate(RESTORE).exits(1).says("holds different copies of PersistentVolumeClaim v");
 }

@@ -1,20 +1,21 @@
 //! Everything up to and including `helm install`.
 
+use serde_json::json;
+
 use super::loss::Review;
 use super::trials::Trials;
 use super::{HelmAdopt, known};
-use crate::change::{Action, CREATED_BY, Change, Effect};
+use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::release::{INPUTS_LABEL, RUN_LABEL};
 use crate::helm::{ChartSource, Install, Installation, MANAGER, Recipe, Record, Rendered};
 use crate::k8s::{self, Method, Request};
 use crate::object::document::Document;
-use crate::object::health::Condition;
 use crate::object::ownership::{Ownership, owners};
 use crate::object::{Object, ObjectRef, Resource, secret};
 use crate::steps::{Context, Decision};
-use crate::view::{View, Wait};
+use crate::view::View;
 
 /// A rendered object, where it goes, and what is there now.
 pub(super) struct Placed<'a> {
@@ -105,24 +106,24 @@ impl HelmAdopt {
         rendered: &Rendered,
         decision: &mut Decision,
     ) -> Result<()> {
-        let metadata = serde_json::json!({"name": self.release.namespace, "annotations": {CREATED_BY: cx.shared.run.plan}});
-        let namespace = Document::expand(
-            serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
-        )?;
-        let documents = [namespace.as_slice(), &rendered.definitions].concat();
-        let mut waits = Vec::new();
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.release.namespace}});
+        let documents = [Document::expand(namespace)?.as_slice(), &rendered.definitions].concat();
+        let mut targets = Vec::new();
         for Placed { document, target, live } in self.place(cx.view, &documents, decision).await? {
             if live.is_none() {
-                let request =
-                    Request::new(Method::Post, &target, document.body_for(&target), cx.manager());
-                let change = decision
-                    .despite(cx.view.predict(Request { strict: false, ..request }, None).await)?;
+                let mut body = document.body_for(&target);
+                cx.mark_if_bare(&mut body);
+                let request = Request {
+                    strict: false,
+                    ..Request::new(Method::Post, &target, body, cx.manager())
+                };
+                let change = decision.despite(cx.view.predict(request, None).await)?;
                 decision.changes.extend(change.map(|change| change.part_of(&self.release)));
-            } else if target.resource == Resource::definitions() {
-                waits.push(Wait::new(&target, Condition::established()));
+            } else {
+                targets.push(target);
             }
         }
-        decision.wait_for(cx.view, waits).await
+        decision.await_definitions(cx.view, &targets).await
     }
 
     pub(super) async fn place<'a>(

@@ -6,7 +6,7 @@
 mod pod;
 mod verdict;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -90,9 +90,7 @@ struct Slot {
 #[async_trait(?Send)]
 impl Step for Spec {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
-        let query = Query::new(&Resource::pods(), Some(&self.namespace))
-            .selecting(Selector::equals([(pod::LABEL, pod::family(cx).as_str())]));
-        let pods = cx.view.list(&query).await?;
+        let pods = self.pods(cx).await?;
         if pods.is_empty() && cx.view.is_undisturbed() && !self.always {
             return Ok(Decision::done(
                 "it has passed, and nothing that it needs has changed since",
@@ -106,7 +104,7 @@ impl Step for Spec {
             count(slots.len(), "pod"),
             self.expect.verb()
         ));
-        if pods.iter().any(|pod| cx.view.is_foreseen(&query.resource.reference(pod))) {
+        if pods.iter().any(|pod| cx.view.is_foreseen(&Resource::pods().reference(pod))) {
             return Ok(decision);
         }
         let record = Record::of(cx, self.expect);
@@ -161,6 +159,25 @@ impl Record {
 }
 
 impl Spec {
+    /// The step's pods, also where it had another namespace when it made them.
+    async fn pods(&self, cx: &Context<'_>) -> Result<Vec<Object>> {
+        let earlier =
+            cx.own_effects().into_iter().filter_map(|(_, effect)| effect.target.namespace);
+        let namespaces: BTreeSet<_> = earlier.chain([self.namespace.to_string()]).collect();
+        let selector = Selector::equals([(pod::LABEL, pod::family(cx).as_str())]);
+        let mut pods = Vec::new();
+        for namespace in &namespaces {
+            pods.extend(
+                cx.view
+                    .list(
+                        &Query::new(&Resource::pods(), Some(namespace)).selecting(selector.clone()),
+                    )
+                    .await?,
+            );
+        }
+        Ok(pods)
+    }
+
     async fn slots(&self, cx: &Context<'_>) -> Checked<Vec<Slot>> {
         let slot = |node: Option<&str>| Slot {
             target: Resource::pods().named(Some(&self.namespace), &pod::name(cx, node)),
@@ -215,7 +232,7 @@ impl Spec {
             let started = record.started.get(pod.uid()).filter(|started| **started >= cx.attempt.0);
             let finished = started
                 .and_then(|at| at.checked_add(self.pod_timeout(cx)).ok())
-                .map(|by| Condition::Finished { by });
+                .map(|by| Condition::Finished { container: pod::CONTAINER, by });
             match finished.filter(|finished| finished.check(Some(pod)) != Progress::Met) {
                 _ if pod.is_terminating() => decision.waits.push(Wait::gone(&target, pod)),
                 Some(finished) => decision.waits.push(Wait::new(&target, finished)),

@@ -9,6 +9,7 @@ use crate::text::digest;
 
 /// Finds a step's pods again, whichever run left them.
 pub const LABEL: &str = "eks-migrate/probe";
+pub const CONTAINER: &str = "probe";
 const FINGERPRINT: &str = "eks-migrate/fingerprint";
 
 pub fn family(cx: &Context<'_>) -> String {
@@ -61,7 +62,7 @@ impl Spec {
                 "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
                 "volumes": volumes,
                 "containers": [{
-                    "name": "probe",
+                    "name": CONTAINER,
                     "image": self.image,
                     "command": command,
                     "volumeMounts": mounts,

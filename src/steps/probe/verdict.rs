@@ -2,9 +2,10 @@
 
 use std::str::FromStr;
 
+use super::pod::CONTAINER;
 use crate::finding::{Code, Finding};
 use crate::k8s::Query;
-use crate::object::health::pod_trouble;
+use crate::object::health::{container_state, pod_trouble};
 use crate::object::{Object, ObjectRef, Resource, text};
 use crate::view::View;
 
@@ -65,7 +66,7 @@ impl Expect {
 /// The command's own exit code, or why there is none.
 fn exit_code(pod: &Object) -> Result<i64, String> {
     let status = &pod["status"];
-    let state = &status["containerStatuses"][0]["state"];
+    let state = container_state(pod, CONTAINER);
     if let Some(reason) = status["reason"].as_str() {
         return Err(format!("the pod was stopped: {reason}"));
     }
@@ -73,6 +74,7 @@ fn exit_code(pod: &Object) -> Result<i64, String> {
         (Some(exit @ (126 | 127)), _) => {
             Err(format!("the command was not found or cannot be run (exit {exit})"))
         }
+        (Some(137), _) => Err("the command was killed".to_owned()),
         (Some(exit), "" | "Completed" | "Error") => Ok(exit),
         (Some(_), reason) => Err(format!("the container ended with {reason}")),
         (None, _) if state["running"].is_object() => {
@@ -87,12 +89,12 @@ fn exit_code(pod: &Object) -> Result<i64, String> {
 
 /// What the pod printed or, if it never started, what Kubernetes said about it.
 pub async fn output(view: &View, target: &ObjectRef, pod: &Object) -> String {
-    let state = &pod["status"]["containerStatuses"][0]["state"];
+    let state = container_state(pod, CONTAINER);
     if let Some(message) = state["terminated"]["message"].as_str() {
         return message.to_owned();
     }
     if state["terminated"].is_object() || state["running"].is_object() {
-        return view.logs(target).await.unwrap_or_else(|error| format!("({error})"));
+        return view.logs(target, CONTAINER).await.unwrap_or_else(|error| format!("({error})"));
     }
     let events = view
         .list(&Query::new(&Resource::events(), target.namespace.as_deref()))
@@ -112,9 +114,10 @@ mod tests {
 
     #[test]
     fn only_the_commands_own_failure_is_the_expected_one() {
+        let sidecar = json!({"name": "a-proxy", "state": {"terminated": {"exitCode": 1}}});
         let judge = |state: Value| {
             Expect::Failure
-                .judge(&json!({"status": {"containerStatuses": [{"state": state}]}}).into())
+                .judge(&json!({"status": {"containerStatuses": [sidecar.clone(), {"name": CONTAINER, "state": state}]}}).into())
                 .map(|finding| finding.code)
         };
         assert_eq!(judge(json!({"terminated": {"exitCode": 1, "reason": "Error"}})), None);
@@ -125,7 +128,7 @@ mod tests {
         for state in [
             json!({"terminated": {"exitCode": 127, "reason": "Error"}}),
             json!({"terminated": {"exitCode": 128, "reason": "StartError"}}),
-            json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}),
+            json!({"terminated": {"exitCode": 137, "reason": "Error"}}),
             json!({"waiting": {"reason": "ImagePullBackOff"}}),
             json!({"running": {}}),
         ] {

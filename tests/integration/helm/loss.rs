@@ -253,3 +253,35 @@ fn a_crd_is_never_deleted_by_a_hook_or_robbed_of_a_version() {
     world.apply().exits(1).says("blocker[helm.would-delete]");
     assert_eq!(world.audited_writes(), [""; 0]);
 }
+
+#[test]
+fn a_selector_that_gains_a_label_blocks() {
+    let world = beacon(Helm::V4);
+    edit_template(&world, "selector: {app: beacon}", "selector: {app: beacon, part: web}");
+    assert_eq!(
+        findings(&world),
+        ["blocker helm.setting-lost service/NS/beacon#spec.selector.part"]
+    );
+}
+
+#[test]
+fn one_feature_that_explains_several_losses_is_suggested_first() {
+    let world = beacon(Helm::V4);
+    world.edit("configmaps/beacon", &json!({"data": {"logLevel": "turbo", "interval": "1s"}}));
+    edit_template(
+        &world,
+        "{{ .Values.logLevel | quote }}",
+        r#"{{ ternary "turbo" .Values.logLevel .Values.turbo.enabled }}"#,
+    );
+    edit_template(
+        &world,
+        "{{ .Values.interval | quote }}",
+        r#"{{ ternary "1s" .Values.interval .Values.turbo.enabled }}"#,
+    );
+    let defaults = std::fs::read_to_string(world.path("chart/values.yaml")).unwrap();
+    world.write("chart/values.yaml", &(defaults + "turbo: {enabled: false}"));
+    assert_eq!(
+        world.migrate("plan plan.yaml -o json").json()["steps"][0]["suggestedValues"],
+        json!({"turbo": {"enabled": true}})
+    );
+}

@@ -66,8 +66,8 @@ async fn moving_defaults(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Fin
     let running = minor_version(image_parts(agent_image(&agent.original)?).1)?;
     let state = match given[COMPATIBILITY].as_str() {
         Some(set) if minor_version(set).is_some_and(|set| set <= running) => return None,
-        Some(set) => format!("it is {set}, which is newer than"),
-        None => "it is not set, so the newest defaults apply, whatever those of".to_owned(),
+        Some(set) => format!("it is {set}"),
+        None => "it is not set".to_owned(),
     };
     let running = format!("{}.{}", running.0, running.1);
     let pinned = values::with(given, &FieldPath::of([COMPATIBILITY]), running.as_str().into());
@@ -101,12 +101,14 @@ async fn moving_defaults(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Fin
         format!("values#{COMPATIBILITY}"),
         format!("set `{COMPATIBILITY}: \"{running}\"`, or the version first installed"),
     );
-    let cause = format!("{state} the running {running}");
+    let cause = format!(
+        "{state} and Cilium {running} is running, so the defaults of a later version apply"
+    );
     Some(match moves.as_slice() {
         [] => Finding::new(
             Code::CiliumUpgradeCompatibility,
             subject,
-            cause + ". No default moves with this chart, but may with the next",
+            cause + ". None moves with this chart, but may with the next",
             remedy,
         )
         .harmless(),

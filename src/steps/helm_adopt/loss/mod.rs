@@ -1,6 +1,7 @@
 //! The loss report: everything that the install would take away, now or later.
 
 mod objects;
+mod requested;
 mod settings;
 mod values;
 
@@ -20,7 +21,7 @@ use crate::steps::{Context, Decision};
 use crate::view::replacing;
 
 pub(super) use objects::{KEEP, taken_from};
-pub(super) use settings::{Lost, image_parts, is_cosmetic};
+pub(super) use settings::{Lost, UPGRADE, image_parts, is_cosmetic};
 
 /// One live object that the chart renders.
 pub(super) struct Adopted<'a> {

@@ -190,7 +190,7 @@ async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding
     let fields = extras(&review.pristine(adopted, document).await?);
     fields.first()?;
     let cause =
-        format!("the chart lacks {}: {}", count(fields.len(), "live field"), some_of(&fields, 6));
+        format!("the chart lacks {}: {}", count(fields.len(), "live field"), some_of(&fields, 100));
     let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";
     Some(Finding::new(Code::HelmLiveOnly, target, cause, remedy))
 }

@@ -2,17 +2,19 @@
 
 use serde_json::{Value, json};
 
+use super::requested::is_spelled_out;
 use super::{Adopted, Review};
 use crate::finding::{Code, Finding};
 use crate::helm::recipe::stamps;
-use crate::helm::{Chart, Rendered, values};
+use crate::helm::{Chart, Rendered};
 use crate::object::diff::FieldChange;
 use crate::object::ownership::owners;
 use crate::object::{FieldPath, Resource, Segment, secret, text};
+use crate::text::around_difference;
 
 /// Each of these can be accepted as a whole.
 const REQUESTED: &str = "requested";
-const UPGRADE: &str = "upgrade";
+pub(in crate::steps::helm_adopt) const UPGRADE: &str = "upgrade";
 
 pub(in crate::steps::helm_adopt) struct Lost<'a> {
     pub adopted: &'a Adopted<'a>,
@@ -77,18 +79,34 @@ pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Vec<Lost<'a>> {
     lost
 }
 
-/// The fields that had a value before the run, and would not keep it.
+/// The fields that would not stay as they were before the run.
 fn overwritten(adopted: &Adopted<'_>) -> Vec<FieldChange> {
     let mut fields = adopted.effect.fields();
     fields.retain(|field| {
         let had = field.path.get(&adopted.original);
-        had.is_some()
+        (had.is_some() || narrows(&field.path))
             && had != field.after.as_ref()
             && !field.path.is_order()
             && !is_cosmetic(&field.path)
             && !only_gains(field)
     });
     fields
+}
+
+/// Where the absence of a field is itself the setting: every pod, any node, no limit.
+fn narrows(path: &FieldPath) -> bool {
+    let limits = [
+        "selector",
+        "podSelector",
+        "namespaceSelector",
+        "objectSelector",
+        "nodeSelector",
+        "affinity",
+        "limits",
+    ];
+    let is_limit =
+        |part: &Segment| matches!(part, Segment::Field(name) if limits.contains(&name.as_str()));
+    path.0.iter().any(is_limit) && path.last_name() != "kubernetes.io/os"
 }
 
 /// A list of grants or exemptions that keeps all its items has lost nothing. One of arguments may.
@@ -119,7 +137,7 @@ pub(in crate::steps::helm_adopt) fn is_cosmetic(path: &FieldPath) -> bool {
             marks.contains(&key.as_str())
         }
         [.., Segment::Field(map), Segment::Field(key)] if map == "annotations" => {
-            key.contains("checksum") || stamps().contains(path)
+            (key.contains("checksum") && path.is_under(&["spec"])) || stamps().contains(path)
         }
         _ => false,
     }
@@ -139,6 +157,10 @@ fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
                 show(Some(&only_in(before, after))),
                 show(Some(&only_in(after, before)))
             )
+        }
+        (Some(Value::String(before)), Some(Value::String(after))) => {
+            let [before, after] = around_difference(before, after).map(Value::from);
+            format!("{} -> {}", show(Some(&before)), show(Some(&after)))
         }
         (before, after) => format!("{} -> {}", show(before.as_ref()), show(after.as_ref())),
     };
@@ -162,23 +184,16 @@ fn is_requested(
     adopted: &Adopted<'_>,
     field: &FieldChange,
 ) -> bool {
-    let (Some(new), Some(rendered)) = (&field.after, field.path.get(&adopted.document.body)) else {
-        return false;
-    };
+    let Some(rendered) = field.path.get(&adopted.document.body) else { return false };
     let by_default =
         without_values.and_then(|plain| field.path.get(&plain.object(adopted.target)?.body));
-    let decoded = secret::spellings(&json!({"data": {"": new}}))
-        .last()
-        .filter(|_| secret::is_sensitive(&adopted.target.resource, &field.path));
-    let printed =
-        decoded.or_else(|| values::printed(rendered)).unwrap_or_else(|| rendered.to_string());
-    let is_written = |(_, given): (FieldPath, &Value)| {
-        given == rendered
-            || values::printed(given).is_some_and(|word| {
-                word == printed || (given.is_string() && word.len() > 2 && printed.contains(&word))
-            })
-    };
-    by_default != Some(rendered) && values::leaves(&review.trials.what.values).any(is_written)
+    let is_encoded =
+        adopted.target.resource == Resource::secrets() && field.path.is_under(&["data"]);
+    let plain =
+        |value: &Value| if is_encoded { secret::decoded(value).into() } else { value.clone() };
+    let live = field.before.as_ref().map(plain).unwrap_or_default();
+    by_default != Some(rendered)
+        && is_spelled_out(&review.trials.what.values, &field.path, &live, &plain(rendered))
 }
 
 /// An image's repository and tag.

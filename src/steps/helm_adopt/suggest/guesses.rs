@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
+use crate::helm::values::words;
 use crate::helm::{ChartContents, Rendered, values};
 use crate::object::{FieldPath, Segment, items};
 use crate::steps::helm_adopt::loss::Lost;
@@ -27,6 +28,21 @@ impl<'a> Guesser<'a> {
             (key.to_string(), (key.clone(), key.get(&effective).cloned().unwrap_or_default()))
         };
         Self { contents, keys: all.map(with_value).collect() }
+    }
+
+    /// The switches that are off, and that are named after something in `clues`.
+    pub fn features(&self, clues: &str) -> Vec<FieldPath> {
+        let clues = words(clues);
+        let is_hinted = |key: &FieldPath| match key.0.as_slice() {
+            [.., Segment::Field(feature), Segment::Field(switch)] => {
+                switch == "enabled" && words(feature).is_subset(&clues)
+            }
+            _ => false,
+        };
+        let off = self.keys.values().filter(|(key, now)| *now == false && is_hinted(key));
+        let mut features: Vec<_> = off.map(|(key, _)| key.clone()).collect();
+        features.sort_by_key(|key| key.0.len());
+        features
     }
 
     /// Keys with a value to try, the most likely first.
@@ -227,19 +243,4 @@ fn block_guesses(
         }
     }
     guesses
-}
-
-/// `bpf.lbMapMax` and `bpf-lb-map-max` have the same words.
-fn words(name: &str) -> HashSet<String> {
-    let mut spaced = String::new();
-    let mut after_lower = false;
-    for c in name.chars() {
-        if c.is_uppercase() && after_lower {
-            spaced.push(' ');
-        }
-        after_lower = c.is_lowercase();
-        spaced.push(if c.is_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
-    }
-    let stem = |word: &str| word.trim_end_matches("count").trim_end_matches(['s', 'd']).to_owned();
-    spaced.split_whitespace().map(stem).filter(|word| !word.is_empty()).collect()
 }

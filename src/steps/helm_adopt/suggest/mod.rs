@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::loss::{Lost, Review, is_cosmetic};
+use super::loss::{Lost, Review, UPGRADE, is_cosmetic};
 use super::trials::Volatile;
 use crate::error::Result;
 use crate::finding::Code;
 use crate::helm::{Rendered, values};
-use crate::object::diff::FieldChange;
+use crate::object::FieldPath;
+use crate::object::diff::{FieldChange, diff};
 use crate::object::document::Document;
 use crate::object::merge::overlay;
 use crate::object::secret::is_sensitive;
@@ -24,23 +25,31 @@ const MOST_RENDERS: usize = 160;
 
 /// The values to add. Each finding that was searched for is told the result.
 pub(super) async fn values(review: &Review<'_>, lost: &mut [Lost<'_>]) -> Result<Option<Value>> {
+    let is_upgrade = lost.iter().any(|lost| lost.finding.group == Some(UPGRADE));
     let is_open = |lost: &&mut Lost<'_>| {
         let finding = &lost.finding;
         finding.code == Code::HelmSettingLost
             && finding.group.is_none()
             && !review.cx.accepts(finding)
     };
-    let mut open = lost.iter_mut().filter(is_open).peekable();
-    if open.peek().is_none() {
+    let mut open: Vec<_> = lost.iter_mut().filter(is_open).collect();
+    if open.is_empty() {
         return Ok(None);
     }
     let Some(rendered) = review.trials.baseline().await else { return Ok(None) };
     let contents = review.trials.what.chart.contents()?;
     let guesser = Guesser::new(&contents, &review.trials.what.values);
     let volatile = review.trials.volatile().await;
-    let mut search =
-        Search { review, volatile, rendered, added: json!({}), renders_left: MOST_RENDERS };
-    for lost in open {
+    let mut search = Search {
+        review,
+        volatile,
+        rendered,
+        added: json!({}),
+        renders_left: MOST_RENDERS,
+        is_upgrade,
+    };
+    search.try_features(&open, &guesser).await;
+    for lost in &mut open {
         let outcome = search.keep(lost, &guesser).await;
         lost.finding.cause += &format!("; {outcome}");
     }
@@ -54,31 +63,72 @@ struct Search<'a> {
     rendered: Rc<Rendered>,
     added: Value,
     renders_left: usize,
+    is_upgrade: bool,
 }
 
 impl Search<'_> {
+    /// Several losses often have one cause: a feature that is on in the cluster and off in the values.
+    async fn try_features(&mut self, open: &[&mut Lost<'_>], guesser: &Guesser<'_>) {
+        let kept = |rendered: &Rendered| open.iter().filter(|lost| keeps(rendered, lost)).count();
+        let unrendered = self
+            .review
+            .adopted
+            .iter()
+            .filter(|adopted| adopted.target.resource.kind == "ConfigMap")
+            .flat_map(|adopted| {
+                diff(&adopted.original["data"], &adopted.document.body["data"])
+                    .into_iter()
+                    .filter(|field| field.before.is_some())
+            });
+        let clues = unrendered.chain(open.iter().map(|lost| lost.field.clone()));
+        let clues: String = clues
+            .map(|field| {
+                format!("{} {} ", field.path.last_name(), field.before.unwrap_or_default())
+            })
+            .collect();
+        for key in guesser.features(&clues).into_iter().take(MOST_GUESSES) {
+            if open.len() < kept(&self.rendered) + 2 {
+                return;
+            }
+            if let Some((added, trial)) = self.try_value(&key, true.into()).await
+                && kept(&trial) >= kept(&self.rendered) + 2
+                && self.harms(&trial).len() + 2 <= kept(&trial) - kept(&self.rendered)
+            {
+                (self.added, self.rendered) = (added, trial);
+            }
+        }
+    }
+
+    /// The values found so far with one more, and their render, unless that repeats a key.
+    async fn try_value(&mut self, key: &FieldPath, value: Value) -> Option<(Value, Rc<Rendered>)> {
+        self.renders_left = self.renders_left.checked_sub(1)?;
+        let added = values::with(&self.added, key, value);
+        let mut all = self.review.trials.what.values.clone();
+        values::merge(&mut all, added.clone());
+        let trial = self.review.trials.render(&all).await?;
+        (trial.repeats.len() <= self.rendered.repeats.len()).then_some((added, trial))
+    }
+
     async fn keep(&mut self, lost: &Lost<'_>, guesser: &Guesser<'_>) -> String {
         if is_sensitive(&lost.adopted.target.resource, &lost.field.path) {
             return "no value is suggested, as it would show the Secret".to_owned();
         }
         if keeps(&self.rendered, lost) {
-            return "the suggested values keep it too".to_owned();
+            return "the suggested values keep it".to_owned();
+        }
+        if self.is_upgrade && lost.field.path.last_name() == "image" {
+            return "no value is suggested, as it would hold this image back from the upgrade"
+                .to_owned();
         }
         let given = &self.review.trials.what.values;
         let mut compromise = None;
         for (key, value) in guesser.guesses(lost, &self.rendered).into_iter().take(MOST_GUESSES) {
-            let Some(left) = self.renders_left.checked_sub(1) else {
+            if self.renders_left == 0 {
                 return "the search for values stopped before it; add those found and plan again"
                     .to_owned();
-            };
-            self.renders_left = left;
-            let added = values::with(&self.added, &key, value);
-            let mut all = given.clone();
-            values::merge(&mut all, added.clone());
-            let trial = self.review.trials.render(&all).await;
-            let Some(trial) = trial.filter(|trial| {
-                keeps(trial, lost) && trial.repeats.len() <= self.rendered.repeats.len()
-            }) else {
+            }
+            let tried = self.try_value(&key, value).await;
+            let Some((added, trial)) = tried.filter(|(_, trial)| keeps(trial, lost)) else {
                 continue;
             };
             let harms = self.harms(&trial);
