@@ -92,6 +92,12 @@ impl Store {
         Ok(run)
     }
 
+    /// The position of a run's newest entry, or zero.
+    pub fn last_activity(&self, run: RunId) -> Result<Seq> {
+        let query = "SELECT coalesce(max(seq), 0) FROM entries WHERE run = ?1";
+        self.sql(|db| db.prepare_cached(query)?.query_row([run], |row| row.get(0)))
+    }
+
     pub fn next_run_id(&self) -> Result<RunId> {
         self.sql(|db| {
             db.query_row("SELECT coalesce(max(id), 0) + 1 FROM runs", [], |row| row.get(0))

@@ -186,8 +186,17 @@ impl Builder<'_> {
 
     fn syntax_error(&self, cause: &events::ScanError) -> Error {
         let at = cause.marker().byte_offset().unwrap_or_default();
-        self.error(&format!("invalid YAML: {}", cause.info()), at..at)
-            .hint("check the indentation and the quotes here and on the line above")
+        let text = &self.parsed.source.text;
+        let hint = if text.lines().any(|line| line.starts_with("```")) {
+            "remove the Markdown fences"
+        } else if text.lines().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
+            "the file is indented with tabs; YAML takes only spaces"
+        } else if text.contains('\u{a0}') {
+            "the file has no-break spaces, as pasted from a web page; replace them with plain ones"
+        } else {
+            "check the indentation and the quotes here and on the line above"
+        };
+        self.error(&format!("invalid YAML: {}", cause.info()), at..at).hint(hint)
     }
 
     fn too_deep(&self, span: Span) -> Error {

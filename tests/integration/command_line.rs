@@ -85,3 +85,30 @@ fn json_is_one_event_a_line() {
     let error = offline(b"version: 2\nname: p", "plan plan.yaml -o json").exits(1).json();
     assert_eq!(error["errors"][0]["place"]["line"], 1);
 }
+
+#[test]
+fn status_follows_a_rollback_past_runs_that_changed_nothing() {
+    let world = World::new();
+    world.plan(&(create("a", "") + "- {id: save, backup: {resources: [cm], namespace: NS}}"));
+    for _ in 0..2 {
+        world.apply().exits(0);
+    }
+    world.rollback().exits(0);
+    let latest = world.migrate("status plan.yaml -o json").exits(0).json()["runs"][0].take();
+    assert_eq!((&latest["run"], &latest["status"]), (&1.into(), &"rolled back".into()));
+}
+
+#[test]
+fn profile_and_region_reach_the_credential_program() {
+    let world = World::new();
+    let mut config: Value =
+        serde_json::from_str(&std::fs::read_to_string(world.path("kubeconfig")).unwrap()).unwrap();
+    let version = "client.authentication.k8s.io/v1beta1";
+    let reply = serde_json::json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "unused"}});
+    let script = format!("echo $AWS_PROFILE $AWS_REGION >seen; echo '{reply}'");
+    config["users"][0]["user"]["exec"] =
+        serde_json::json!({"apiVersion": version, "command": "sh", "args": ["-c", script]});
+    world.write("kubeconfig", &config.to_string()).plan(&create("a", ""));
+    world.migrate("plan plan.yaml --profile ops --region eu-west-1").exits(0);
+    assert_eq!(std::fs::read_to_string(world.path("seen")).unwrap(), "ops eu-west-1\n");
+}

@@ -319,3 +319,56 @@ fn steps_that_would_quietly_do_something_else_say_so() {
     }
     world.migrate("plan plan.yaml --out plan.yaml").exits(1).says("is not overwritten");
 }
+
+#[test]
+fn dropping_replicas_under_an_idle_autoscaler_would_reset_them_and_blocks() {
+    let world = World::new();
+    let plan =
+        |object: &str| world.plan(&format!("- {{id: a, manifest: {{objects: [{object}]}}}}"));
+    plan(&deployment("web", "web:1")).apply().exits(0);
+    world.kubectl(&["autoscale", "deployment/web", "--min=2", "--max=4"]);
+    plan(&deployment("web", "web:1").replace(r#""replicas":2,"#, ""))
+        .preview()
+        .exits(1)
+        .says("spec.replicas: 2 -> 1")
+        .says("field.reconciled");
+}
+
+#[test]
+fn deleting_what_a_controller_makes_blocks_and_once_accepted_spares_the_replacements() {
+    let world = web();
+    let plan = |more: &str| {
+        world.plan(&format!(
+            "- {{id: a, delete: {{resource: po, selector: app=web, namespace: NS}}, {more}}}"
+        ))
+    };
+    plan("").preview().exits(1).says("delete.recreated");
+    plan("accept: [delete.recreated]").apply().exits(0);
+    assert_eq!(world.audited_writes().iter().filter(|write| write.contains("/pods/")).count(), 2);
+}
+
+#[test]
+fn a_dead_webhook_blocks_unless_an_earlier_step_removes_it_and_rollback_brings_it_back_last() {
+    let cluster = private_cluster();
+    let world = World::on(&cluster);
+    world.by_hand(&config_map("web", "{color: red}"));
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}]);
+    let webhook = json!({"name": "dead.example.test", "sideEffects": "None", "admissionReviewVersions": ["v1"], "rules": rules,
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "NS"}}, "clientConfig": {"service": {"name": "none", "namespace": "NS"}}});
+    let url = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    world.send("POST", url, &json!({"metadata": {"name": "NS"}, "webhooks": [webhook]}));
+    world.plan(&patch("a", "cm", "{data: {color: blue}}", ""));
+    crate::lab::eventually(|| {
+        Some(world.preview().text())
+            .filter(|text| text.contains("blocker[webhook.down]"))
+            .ok_or("not in force yet".to_owned())
+    });
+
+    let remove = "- {id: remove, delete: {resource: validatingwebhookconfiguration, name: NS}}\n";
+    world
+        .plan(&(remove.to_owned() + &patch("a", "cm", "{data: {color: blue}}", "needs: [remove]")));
+    world.apply().exits(0).says("deferred[webhook.down]");
+    world.rollback().exits(0);
+    assert_eq!(world.get("configmaps/web")["data"]["color"], "red");
+    world.send("DELETE", &format!("{url}/NS"), &json!(null));
+}

@@ -1,5 +1,6 @@
 //! `migrate status` and `migrate history`: what the journal says, also while a run goes on.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use jiff::Timestamp;
@@ -87,10 +88,18 @@ fn show(
     let mut runs = Vec::new();
     if let Some(store) = state.store()? {
         let active = state.holder().map(|(plan, _)| plan);
+        let mut headers = Vec::new();
+        for header in store.headers(plan.as_deref())? {
+            // A rollback may reach past later runs that changed nothing.
+            headers.push((
+                if latest_only { store.last_activity(header.id)? } else { header.id },
+                header,
+            ));
+        }
+        headers.sort_by_key(|(position, _)| Reverse(*position));
         let mut seen = HashSet::new();
-        for header in store.headers(plan.as_deref())?.into_iter().rev() {
-            let is_latest = seen.insert((header.plan.clone(), header.cluster.uid.clone()));
-            if is_latest || !latest_only {
+        for (_, header) in headers {
+            if seen.insert((header.plan.clone(), header.cluster.uid.clone())) || !latest_only {
                 let is_active = active.as_ref() == Some(&header.plan);
                 runs.push(describe(&store.load(header)?, is_active));
             }

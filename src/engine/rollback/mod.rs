@@ -1,6 +1,7 @@
 //! Takes runs back: chooses what to undo, and shows it before anything is written.
 
 mod health;
+mod targets;
 mod unwind;
 
 use std::time::Duration;
@@ -9,14 +10,13 @@ use jiff::Timestamp;
 
 use super::report::{Report, StepReport};
 use super::{Event, Session};
-use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::journal::{Ending, Run, RunHeader, RunId, RunState};
+use crate::error::Result;
+use crate::journal::RunId;
 use crate::k8s;
-use crate::plan::names_step;
-use crate::text::{duration, suggest};
+use crate::text::duration;
 use crate::undo::{self, Item, Undoer, Verdict};
 use crate::view::View;
+use targets::Target;
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
 const MOST_ROUNDS: usize = 8;
@@ -37,79 +37,9 @@ pub struct Rollback<'a> {
     targets: Vec<Target>,
 }
 
-struct Target {
-    run: RunHeader,
-    /// `None` is the whole run.
-    steps: Option<Vec<String>>,
-}
-
-impl Target {
-    fn includes(&self, step: &str) -> bool {
-        self.steps.as_ref().is_none_or(|steps| steps.iter().any(|id| id == step))
-    }
-}
-
 impl<'a> Rollback<'a> {
     pub fn new(session: &'a Session, scope: &RollbackScope) -> Result<Self> {
-        let history = session.history.borrow();
-        if let Some(mark) = session.foreign_run() {
-            let message = format!(
-                "the cluster has an unfinished run of `{}` whose journal is not here (state.missing)",
-                session.plan
-            );
-            return Err(Error::new(message)
-                .hint(format!("it was in {}; pass that directory as --state-dir", mark.state)));
-        }
-        let foreign = session.elsewhere.iter().find(|run| {
-            scope.run.map_or(history.0.is_empty() || run.is_unfinished(), |wanted| {
-                wanted == run.header.id
-            })
-        });
-        if let Some(Finding { code, cause, remedy, .. }) =
-            foreign.map(|run| session.other_cluster(&run.header))
-        {
-            return Err(Error::new(format!("{cause} ({code})")).hint(remedy));
-        }
-        let pending = history.unfinished_rollback();
-        let changes = |run: &&Run| match &scope.step {
-            Some(step) => run.deeds.values().any(|deed| {
-                with_dependents(run, step).contains(&deed.step) && !deed.effects.is_empty()
-            }),
-            None => run.changed_something(),
-        };
-        let oldest = match scope.run {
-            Some(id) => Some(history.run(id).ok_or_else(|| {
-                Error::new(format!("`{}` has no run {id} on this cluster", session.plan))
-                    .hint("`migrate history` lists the runs")
-            })?),
-            None => pending.or_else(|| history.0.iter().rfind(changes)).or(history.0.last()),
-        };
-        let mut targets = Vec::new();
-        for run in history
-            .0
-            .iter()
-            .rev()
-            .take_while(|run| oldest.is_some_and(|oldest| run.header.id >= oldest.header.id))
-        {
-            let steps = match (&scope.step, scope.run, pending) {
-                (Some(step), ..) => Some(with_dependents(run, step)),
-                // One that was cut off is carried to its own end, and no further.
-                (None, None, Some(pending)) => pending.rollback_steps.clone(),
-                (None, ..) => None,
-            };
-            targets.push(Target { run: run.header.clone(), steps });
-        }
-        if let (Some(step), Some(run)) = (&scope.step, oldest)
-            && targets.iter().all(|target| target.steps.as_ref().is_some_and(Vec::is_empty))
-        {
-            let hint = suggest(step, run.graph.iter().map(|node| node.id.as_str()));
-            return Err(
-                Error::new(format!("run {} has no step `{step}`", run.header.id)).hint(hint)
-            );
-        }
-        targets
-            .retain(|target| history.run(target.run.id).is_some_and(|run| has_work(run, target)));
-        Ok(Self { session, timeout: scope.timeout, targets })
+        Ok(Self { session, timeout: scope.timeout, targets: targets::choose(session, scope)? })
     }
 
     /// The latest run that still has changes in place.
@@ -213,30 +143,4 @@ impl<'a> Rollback<'a> {
             });
         &mut report.steps[position]
     }
-}
-
-/// Whether rolling back would do anything, if only to close a run or look at its workloads again.
-fn has_work(run: &Run, target: &Target) -> bool {
-    let stands = run
-        .deeds
-        .values()
-        .any(|deed| target.includes(&deed.step) && deed.standing().next().is_some());
-    let incomplete =
-        matches!(run.state, RunState::Rollback { ending, .. } if ending != Some(Ending::Complete));
-    stands || incomplete || (run.is_resumable() && target.steps.is_none())
-}
-
-fn with_dependents(run: &Run, name: &str) -> Vec<String> {
-    let mut chosen: Vec<_> =
-        run.graph.iter().map(|node| &node.id).filter(|id| names_step(name, id)).cloned().collect();
-    let mut next = 0;
-    while let Some(step) = chosen.get(next).cloned() {
-        let dependents = run
-            .graph
-            .iter()
-            .filter(|node| node.needs.contains(&step) && !chosen.contains(&node.id));
-        chosen.extend(dependents.map(|node| node.id.clone()).collect::<Vec<_>>());
-        next += 1;
-    }
-    chosen
 }

@@ -124,6 +124,7 @@ impl State {
         let fate = tokio::task::spawn_blocking(move || rule(&seen)).await.unwrap();
 
         head.headers.remove("host");
+        head.headers.remove("authorization");
         let request = http::Request::from_parts(head, Body::from(body));
         let upstream = self.upstream.0.clone();
         let pass = async move { upstream.send(request).await.map_err(|cause| cause.to_string()) };

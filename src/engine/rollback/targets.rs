@@ -1,0 +1,107 @@
+//! Which runs a rollback undoes, and which of their steps.
+
+use super::RollbackScope;
+use crate::engine::Session;
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::journal::{Ending, History, Run, RunHeader, RunState};
+use crate::plan::names_step;
+use crate::text::suggest;
+
+pub(super) struct Target {
+    pub run: RunHeader,
+    /// `None` is the whole run.
+    pub steps: Option<Vec<String>>,
+}
+
+impl Target {
+    pub fn includes(&self, step: &str) -> bool {
+        self.steps.as_ref().is_none_or(|steps| steps.iter().any(|id| id == step))
+    }
+}
+
+/// Newest first. Runs that have nothing left to undo are left out.
+pub(super) fn choose(session: &Session, scope: &RollbackScope) -> Result<Vec<Target>> {
+    check_state(session, scope)?;
+    let history = session.history.borrow();
+    let Some(oldest) = oldest_run(&history, scope)? else { return Ok(Vec::new()) };
+    let runs = || history.0.iter().rev().take_while(|run| run.header.id >= oldest.header.id);
+    if let Some(step) = &scope.step
+        && runs().all(|run| with_dependents(run, step).is_empty())
+    {
+        let hint = suggest(step, oldest.graph.iter().map(|node| node.id.as_str()));
+        return Err(Error::new(format!("run {} has no step `{step}`", oldest.header.id)).hint(hint));
+    }
+    // A rollback that was cut off is carried to its own end, and no further.
+    let resumed = history.unfinished_rollback().filter(|_| scope.run.is_none());
+    let target = |run: &Run| {
+        let steps = match &scope.step {
+            Some(step) => Some(with_dependents(run, step)),
+            None => resumed.and_then(|run| run.rollback_steps.clone()),
+        };
+        Some(Target { run: run.header.clone(), steps }).filter(|target| has_work(run, target))
+    };
+    Ok(runs().filter_map(target).collect())
+}
+
+/// Refuses a state directory and a cluster that do not belong together.
+fn check_state(session: &Session, scope: &RollbackScope) -> Result<()> {
+    if let Some(mark) = session.foreign_run() {
+        let message = "the cluster has an unfinished run of this plan whose journal is not here";
+        let hint = format!("it was in {}; pass that directory as --state-dir", mark.state);
+        return Err(Error::new(format!("{message} (state.missing)")).hint(hint));
+    }
+    let is_meant = |run: &&Run| match scope.run {
+        Some(wanted) => wanted == run.header.id,
+        None => run.is_unfinished() || session.history.borrow().0.is_empty(),
+    };
+    let Some(run) = session.elsewhere.iter().find(is_meant) else { return Ok(()) };
+    let Finding { code, cause, remedy, .. } = session.other_cluster(&run.header);
+    Err(Error::new(format!("{cause} ({code})")).hint(remedy))
+}
+
+fn oldest_run<'h>(history: &'h History, scope: &RollbackScope) -> Result<Option<&'h Run>> {
+    if let Some(id) = scope.run {
+        let unknown = || Error::new(format!("this plan has no run {id} on this cluster"));
+        return history
+            .run(id)
+            .map(Some)
+            .ok_or_else(|| unknown().hint("`migrate history` lists the runs"));
+    }
+    let has_acted = |run: &&Run| match scope.step.as_ref().map(|step| with_dependents(run, step)) {
+        Some(steps) => {
+            run.deeds.values().any(|deed| steps.contains(&deed.step) && !deed.effects.is_empty())
+        }
+        None => run.changed_something(),
+    };
+    Ok(history
+        .unfinished_rollback()
+        .or_else(|| history.0.iter().rfind(has_acted))
+        .or(history.0.last()))
+}
+
+/// Whether rolling back would do anything, if only to close a run or look at its workloads again.
+fn has_work(run: &Run, target: &Target) -> bool {
+    let stands = run
+        .deeds
+        .values()
+        .any(|deed| target.includes(&deed.step) && deed.standing().next().is_some());
+    let incomplete =
+        matches!(run.state, RunState::Rollback { ending, .. } if ending != Some(Ending::Complete));
+    stands || incomplete || (run.is_resumable() && target.steps.is_none())
+}
+
+fn with_dependents(run: &Run, name: &str) -> Vec<String> {
+    let mut chosen: Vec<_> =
+        run.graph.iter().map(|node| &node.id).filter(|id| names_step(name, id)).cloned().collect();
+    let mut next = 0;
+    while let Some(step) = chosen.get(next).cloned() {
+        let dependents = run
+            .graph
+            .iter()
+            .filter(|node| node.needs.contains(&step) && !chosen.contains(&node.id));
+        chosen.extend(dependents.map(|node| node.id.clone()).collect::<Vec<_>>());
+        next += 1;
+    }
+    chosen
+}
