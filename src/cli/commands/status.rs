@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::identify;
+use crate::change::Effect;
 use crate::cli::args::{Format, StatusArgs};
 use crate::cli::render::page::{Page, outcome_style};
 use crate::cli::terminal::Terminal;
@@ -190,17 +191,17 @@ fn describe(run: &Run, is_active: bool) -> RunStatus {
         started: run.header.started,
         updated: run.updated,
         by: run.by.clone(),
-        changed: deeds()
-            .flat_map(|deed| deed.effects.values())
-            .map(|effect| &effect.target)
-            .collect::<HashSet<_>>()
-            .len(),
-        in_place: deeds()
-            .flat_map(|deed| deed.standing())
-            .map(|(_, effect)| &effect.target)
-            .collect::<HashSet<_>>()
-            .len(),
+        changed: objects(deeds().flat_map(|deed| deed.effects.values())),
+        in_place: objects(deeds().flat_map(|deed| deed.standing()).map(|(_, effect)| effect)),
         next,
         steps: steps.collect(),
     }
+}
+
+fn objects<'a>(effects: impl Iterator<Item = &'a Effect>) -> usize {
+    effects
+        .filter(|effect| !effect.transient)
+        .map(|effect| &effect.target)
+        .collect::<HashSet<_>>()
+        .len()
 }

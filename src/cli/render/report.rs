@@ -160,5 +160,5 @@ fn summary(page: &mut Page, summary: &Summary) {
     } else {
         GREEN
     };
-    page.line(0, &[(style.bold(), "Summary: "), (BOLD, &format!("{}.", parts.join("; ")))]);
+    page.labelled(0, (style.bold(), "Summary: "), &format!("{}.", parts.join("; ")));
 }
