@@ -168,6 +168,11 @@ impl Finding {
         Self { severity: Severity::Warning, accept: None, ..self }
     }
 
+    /// The same for a finding that a step reports again, whatever its wording.
+    pub fn identity(&self) -> (&'static str, String) {
+        (self.code.name(), self.subject.clone())
+    }
+
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
     }

@@ -142,12 +142,7 @@ impl Execution<'_> {
         let (started, deadline) = (jiff::Timestamp::now(), Instant::now() + planned.timeout);
         let view = self.runner.view(position, step);
         let mut stale_retries = STALE_RETRIES;
-        let shown = self
-            .preview
-            .findings
-            .iter()
-            .map(|finding| (finding.code.name(), finding.subject.clone()));
-        let mut told: HashSet<_> = shown.collect();
+        let mut told: HashSet<_> = self.preview.findings.iter().map(Finding::identity).collect();
         loop {
             self.emit(|step| Event::Working { step, message: "checking".to_owned() });
             // One last look is allowed, so that work which ended just in time counts.
@@ -167,10 +162,7 @@ impl Execution<'_> {
             if !blockers.is_empty() {
                 return Err(Stop::Blocked(blockers));
             }
-            for finding in warnings
-                .into_iter()
-                .filter(|new| told.insert((new.code.name(), new.subject.clone())))
-            {
+            for finding in warnings.into_iter().filter(|new| told.insert(new.identity())) {
                 self.emit(|step| Event::Finding { step, finding });
             }
             if !decision.changes.is_empty() {

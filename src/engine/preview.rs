@@ -165,9 +165,7 @@ impl Runner<'_> {
             preview
                 .work
                 .extend(decision.changes.into_iter().map(|change| Work::Change(Box::new(change))));
-            decision
-                .findings
-                .retain(|finding| reported.insert((finding.code.name(), finding.subject.clone())));
+            decision.findings.retain(|finding| reported.insert(finding.identity()));
             preview.findings.append(&mut decision.findings);
             preview.suggested_values = decision.suggested_values.or(preview.suggested_values);
             if finished {

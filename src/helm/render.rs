@@ -127,6 +127,11 @@ impl Rendered {
             .find(|(position, _)| self.objects[*position].is(target))
     }
 
+    /// Everything that an install writes, CRDs aside.
+    pub fn objects_and_hooks(&self) -> impl Iterator<Item = &Document> {
+        self.objects.iter().chain(&self.hooks)
+    }
+
     pub fn object(&self, target: &ObjectRef) -> Option<&Document> {
         self.find(target).map(|(position, _)| &self.objects[*position])
     }

@@ -1,6 +1,6 @@
 //! The one step of `migrate restore`: the objects of a backup become as they were saved.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -79,25 +79,16 @@ impl Restore {
                 .iter()
                 .find_map(|owner| owners.get(text(&owner["uid"])).copied())
         };
-        let mut keyed = Vec::new();
+        let mut waves: BTreeMap<_, Vec<Saved>> = BTreeMap::new();
         for object in implied.iter().chain(&objects) {
             let depth =
                 std::iter::successors(Some(object), saved_owner).take(objects.len() + 1).count();
             for document in Document::expand(object.to_value())? {
-                keyed.push(((depth, document.tier()), Saved { document, object: object.clone() }));
+                let wave = waves.entry((depth, document.tier())).or_default();
+                wave.push(Saved { document, object: object.clone() });
             }
         }
-        keyed.sort_by_key(|(key, _)| *key);
-        let mut waves: Vec<Vec<Saved>> = Vec::new();
-        let mut last = None;
-        for (key, saved) in keyed {
-            match waves.last_mut().filter(|_| last == Some(key)) {
-                Some(wave) => wave.push(saved),
-                None => waves.push(vec![saved]),
-            }
-            last = Some(key);
-        }
-        Ok(Self { waves, only_missing, digest })
+        Ok(Self { waves: waves.into_values().collect(), only_missing, digest })
     }
 }
 

@@ -63,9 +63,7 @@ impl Trials<'_> {
     pub async fn names_at_random(&self, document: &Document) -> bool {
         let has = |rendered: &Rendered, wanted: &Document| {
             rendered
-                .objects
-                .iter()
-                .chain(&rendered.hooks)
+                .objects_and_hooks()
                 .any(|other| other.name == wanted.name && other.kind == wanted.kind)
         };
         let Some(first) = self.baseline().await.filter(|first| !has(first, document)) else {
@@ -75,11 +73,7 @@ impl Trials<'_> {
         let Some(second) = self.render_chart(&self.what.chart, &self.what.values, 1).await else {
             return false;
         };
-        first
-            .objects
-            .iter()
-            .chain(&first.hooks)
-            .any(|other| other.kind == document.kind && !has(&second, other))
+        first.objects_and_hooks().any(|other| other.kind == document.kind && !has(&second, other))
     }
 
     /// The fields that come out differently each time: passwords, certificates and their checksums.
@@ -111,12 +105,7 @@ impl Volatile {
         to: &'r Rendered,
     ) -> Vec<(&'r Document, FieldChange)> {
         let index = |rendered: &'r Rendered| -> HashMap<_, _> {
-            rendered
-                .objects
-                .iter()
-                .chain(&rendered.hooks)
-                .map(|d| ((label(d), &d.namespace), d))
-                .collect()
+            rendered.objects_and_hooks().map(|d| ((label(d), &d.namespace), d)).collect()
         };
         let (old, new) = (index(from), index(to));
         let mut changes = Vec::new();
