@@ -5,9 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+mod aws_auth;
 mod backup;
 mod change;
 mod cli;
+mod decision;
+mod drain;
 mod engine;
 mod error;
 mod files;

@@ -81,8 +81,8 @@ impl Scope {
             if value.is_undefined() {
                 return Err(tera::Error::message("this expression has no value"));
             }
-            let json = serde_json::to_string(value).map_err(tera::Error::message)?;
-            Ok(tera::Value::safe_string(&json))
+            let json = serde_json::to_value(value).map_err(tera::Error::message)?;
+            Ok(tera::Value::safe_string(&yaml::to_json(&json)))
         });
         tera.autoescape_on(sealed.then_some(NAME));
         tera.set_escape_fn(|text, out| write!(out, "{SEAL}{}{SEAL}", hex::encode(text)));
@@ -128,6 +128,13 @@ impl Scope {
         }
         Ok(())
     }
+}
+
+/// The objects that one of the program's own templates makes of `vars`.
+pub fn built_in(text: &str, vars: &Value) -> Result<Vec<Value>> {
+    let source = Source { name: NAME.to_owned(), text: text.to_owned(), quotable: false };
+    let scope = Scope::new(vars.as_object().cloned().unwrap_or_default());
+    Ok(scope.render_file(&source.into())?.1.iter().map(Node::to_manifest_value).collect())
 }
 
 fn describe(error: tera::Error) -> (Error, Span) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::helm::{Release, recipe::RELEASE_NAME, release::RUN_LABEL};
+use crate::helm::{Record, Release, recipe::RELEASE_NAME, release::RUN_LABEL};
 use crate::object::diff::{FieldChange, diff};
 use crate::object::merge::{Prefer, replay};
 use crate::object::ownership::{Ownership, owners};
@@ -46,6 +46,13 @@ pub struct Effect {
     /// a crash cannot leak it, but does not count as a change.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub transient: bool,
+    /// For what a controller is expected to do: the object that tells it to. `after` stays the
+    /// prediction, since no one can say when that controller has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<ObjectRef>,
+    /// For a deed that leaves nothing to undo, such as a request for a sync.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spent: bool,
     /// Set while the write is sent but not seen. `after` is then still the prediction.
     #[serde(skip)]
     pub in_doubt: bool,
@@ -67,6 +74,8 @@ impl Effect {
             release: None,
             restores: None,
             transient: false,
+            agent: None,
+            spent: false,
             in_doubt: false,
         }
     }
@@ -107,7 +116,7 @@ impl Effect {
     }
 
     pub fn is_release_record(&self) -> bool {
-        self.release.as_ref().is_some_and(|release| release.first_record() == self.target)
+        Record::is_at(&self.target)
     }
 
     /// What `current` becomes if this effect comes on top of it.
@@ -136,6 +145,7 @@ impl Effect {
     /// This prediction as it turned out, if `live` shows the writer's hand.
     pub fn observed(&self, live: Option<&Object>) -> Option<Self> {
         let after = match (&self.before, &self.after, live) {
+            _ if self.agent.is_some() => self.after.clone(),
             (Some(before), None, live) => {
                 let gone =
                     live.is_none_or(|live| live.uid() != before.uid() || live.is_terminating());

@@ -8,13 +8,15 @@ mod perform;
 mod reversibility;
 pub mod settle;
 
-use serde_json::json;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
 
 use crate::backup::{Save, Subject};
 use crate::helm::{Install, Installation, Release};
 use crate::k8s::{Method, Request};
 use crate::object::ownership::Ownership;
-use crate::object::{FieldPath, Object, ObjectRef};
+use crate::object::{Object, ObjectRef};
 
 pub use effect::{CREATED_BY, Effect, Verb};
 pub use perform::{Performed, Performer};
@@ -27,6 +29,10 @@ pub enum Action {
     Install(Box<Install>),
     /// Writes a file in the state directory, and nothing in the cluster.
     Save(Save),
+    /// Writes a file for the operator.
+    Export(PathBuf, String),
+    /// Does nothing but have its effects journalled, before a controller is set to work.
+    Expect(String),
 }
 
 #[derive(Clone)]
@@ -37,13 +43,23 @@ pub struct Change {
     pub reversibility: Reversibility,
     /// Why the server could not confirm the effects in advance, if it could not.
     pub unverified: Option<String>,
+    /// Text that must not be shown, in whichever field it is.
+    pub secrets: Vec<String>,
 }
 
 impl Change {
     pub fn new(action: Action, effects: Vec<Effect>) -> Self {
         let reversibility =
             effects.iter().map(Effect::reversibility).min().unwrap_or(Reversibility::Reversible);
-        Self { action, effects, reversibility, unverified: None }
+        Self { action, effects, reversibility, unverified: None, secrets: Vec::new() }
+    }
+
+    /// A merge patch whose result is worked out here, without a dry run.
+    pub fn merge(target: &ObjectRef, current: &Object, patch: Value, manager: &str) -> Self {
+        let mut after = current.to_value();
+        json_patch::merge(&mut after, &patch);
+        let effect = Effect::new(target, Some(current.clone()), Some(after.into()), manager);
+        Self::new(Action::Write(Request::new(Method::Merge, target, patch, manager)), vec![effect])
     }
 
     /// Rewrites who owns an object's fields, and nothing else. `None` if it is so already.
@@ -53,17 +69,8 @@ impl Change {
         wanted: &Ownership,
         manager: &str,
     ) -> Option<Self> {
-        if Ownership::of(current) == *wanted {
-            return None;
-        }
-        let entries = wanted.to_value();
-        let body = json!({"metadata": {"managedFields": entries}});
-        let after = current.with(&FieldPath::of(["metadata", "managedFields"]), Some(entries));
-        let effect = Effect::new(target, Some(current.clone()), Some(after), manager);
-        Some(Self::new(
-            Action::Write(Request::new(Method::Merge, target, body, manager)),
-            vec![effect],
-        ))
+        let patch = || json!({"metadata": {"managedFields": wanted.to_value()}});
+        (Ownership::of(current) != *wanted).then(|| Self::merge(target, current, patch(), manager))
     }
 
     pub fn part_of(mut self, release: &Release) -> Self {
@@ -76,6 +83,11 @@ impl Change {
     pub fn transient(mut self) -> Self {
         self.effects.iter_mut().for_each(|effect| effect.transient = true);
         Self { reversibility: Reversibility::Reversible, ..self }
+    }
+
+    pub fn spent(mut self) -> Self {
+        self.effects.iter_mut().for_each(|effect| effect.spent = true);
+        self
     }
 
     pub fn is_transient(&self) -> bool {
@@ -102,6 +114,8 @@ impl Change {
                 let Installation { release, chart, .. } = &install.what;
                 format!("install {release} from chart {} {}", chart.name, chart.version)
             }
+            Action::Export(path, _) => format!("write {}", path.display()),
+            Action::Expect(title) => title.clone(),
             Action::Save(Save { subject: Subject::Definition(target), .. }) => {
                 format!("save {target}")
             }

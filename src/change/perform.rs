@@ -7,6 +7,7 @@ use super::settle::{Fate, settle};
 use super::{Action, Change};
 use crate::backup::Save;
 use crate::error::{Error, Result};
+use crate::files::write_atomically;
 use crate::helm::Helm;
 use crate::k8s::{Api, Method, Permit, Request};
 
@@ -27,6 +28,15 @@ pub struct Performed {
     pub error: Option<Error>,
 }
 
+impl Performed {
+    fn as_predicted(change: &Change) -> Self {
+        let effects = change.effects.iter().enumerate();
+        let fates =
+            effects.map(|(index, effect)| Fate::Landed { index, after: effect.after.clone() });
+        Self { fates: fates.collect(), ..Self::default() }
+    }
+}
+
 impl Performer<'_> {
     /// An `Err` means that it is not known what happened. The next run finds out.
     pub async fn perform(&self, change: &Change, limit: Duration) -> Result<Performed> {
@@ -38,6 +48,10 @@ impl Performer<'_> {
                 let fates = settle(self.api, change.effects.iter().enumerate(), killed).await?;
                 Ok(Performed { fates, saved: None, error: failure.map(|failure| failure.error) })
             }
+            Action::Export(path, text) => {
+                write_atomically(path, text).map(|()| Performed::default())
+            }
+            Action::Expect(_) => Ok(Performed::as_predicted(change)),
             Action::Save(save) => {
                 let saved = save.perform(self.api, &self.backups).await?;
                 Ok(Performed { saved: Some((save.clone(), saved)), ..Performed::default() })

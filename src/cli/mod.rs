@@ -48,7 +48,11 @@ pub fn main() -> ExitCode {
         }
     };
     let exit = result.unwrap_or_else(|error| {
-        let exit = if error.kind == ErrorKind::Locked { Exit::Locked } else { Exit::Failed };
+        let exit = match error.kind {
+            ErrorKind::Locked => Exit::Locked,
+            ErrorKind::Irrevocable => Exit::RollbackIncomplete,
+            ErrorKind::Failed | ErrorKind::Stale => Exit::Failed,
+        };
         terminal.err(&render::error::text(&error));
         if terminal.format == Format::Json {
             terminal.event(&render::error::json(&error, exit as u8));

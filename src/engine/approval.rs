@@ -83,7 +83,9 @@ impl Approval {
             .flat_map(|change| &change.effects)
         {
             for path in effect.paths() {
-                let rewrites = effect.verb() == Verb::Update && self.created(effect);
+                let rewrites = effect.verb() == Verb::Update
+                    && self.created(effect)
+                    && !includes(&self.shown, effect, &path);
                 if includes(&self.written, effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
@@ -113,7 +115,9 @@ impl Approval {
         let (now, shown) =
             (effect.before.as_ref()?, self.held.get(&(effect.target.clone(), path.clone()))?);
         let is_other = |owner: &&str| {
-            !is_controller(owner) && !is_ours(owner) && *owner != crate::helm::MANAGER
+            !is_controller(owner)
+                && !is_ours(owner)
+                && !owner.eq_ignore_ascii_case(crate::helm::MANAGER)
         };
         let has_moved = !path.is_order() && path.get(now) != shown.as_ref();
         owners(now, path).into_iter().find(is_other).filter(|_| has_moved)

@@ -11,7 +11,8 @@ use tokio::time::{Instant, timeout_at};
 use super::approval::Approval;
 use super::preview::StepPreview;
 use super::runner::STALE_RETRIES;
-use super::writing::{Place, Waited, Writing};
+use super::waiting::{Vigil, Waited};
+use super::writing::{Place, Writing};
 use super::{Event, Options, Runner};
 use crate::change::{Change, Reversibility};
 use crate::error::{Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ const LAST_LOOK: Duration = Duration::from_secs(30);
 enum Stop {
     Halted,
     NeedsConsent(String),
+    /// With what a person has to do first.
+    Paused(String),
     Blocked(Vec<Finding>),
     Failed(Error),
 }
@@ -85,10 +88,11 @@ impl Execution<'_> {
         (outcome, needs_consent)
     }
 
-    /// A failure halts the other steps. A pause for consent holds back only this one's dependents.
+    /// A failure halts the other steps. A pause holds back only this one's dependents.
     fn describe(&self, stop: Stop) -> StepOutcome {
         let message = match stop {
-            Stop::Halted => return StepOutcome::Paused("stopped at a checkpoint".to_owned()),
+            Stop::Halted => return StepOutcome::halted(),
+            Stop::Paused(reason) => return StepOutcome::Paused(reason),
             Stop::NeedsConsent(loss) => {
                 return StepOutcome::Paused(format!("its next change is irreversible: {loss}"));
             }
@@ -143,8 +147,9 @@ impl Execution<'_> {
         let view = self.runner.view(position, step);
         let mut stale_retries = STALE_RETRIES;
         let mut told: HashSet<_> = self.preview.findings.iter().map(Finding::identity).collect();
+        let mut vigil = Vigil::default();
+        self.emit(|step| Event::Working { step, message: "checking".to_owned() });
         loop {
-            self.emit(|step| Event::Working { step, message: "checking".to_owned() });
             // One last look is allowed, so that work which ended just in time counts.
             let asking = timeout_at(
                 deadline.max(Instant::now() + LAST_LOOK),
@@ -175,11 +180,19 @@ impl Execution<'_> {
                     }
                     performed => performed?,
                 }
-            } else if decision.waits.is_empty() {
-                return Ok(decision.summary);
-            } else if let Waited::Halted =
-                self.writing.wait(&planned.id, &view, decision.waits, deadline).await?
-            {
+                continue;
+            }
+            let waited = match (decision.hold, decision.pause) {
+                _ if !decision.waits.is_empty() => {
+                    self.writing.wait(&planned.id, &view, decision.waits, deadline).await?
+                }
+                (Some(hold), _) => {
+                    self.writing.hold(&planned.id, hold, &mut vigil, deadline).await?
+                }
+                (None, Some(reason)) => return Err(Stop::Paused(reason)),
+                (None, None) => return Ok(decision.summary),
+            };
+            if let Waited::Halted = waited {
                 return Err(Stop::Halted);
             }
         }

@@ -9,7 +9,8 @@ use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::k8s::Query;
 use crate::object::ownership::{is_controller, owners};
-use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector, items, text};
+use crate::object::provenance::{Keeper, keeper};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector, gitops, items, text};
 use crate::view::View;
 
 pub(super) async fn check(
@@ -19,13 +20,14 @@ pub(super) async fn check(
 ) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut autoscalers = HashMap::new();
+    findings.extend(changes.iter().filter_map(|change| kept_in_git(change.effects.first()?)));
     for effect in changes.iter().flat_map(|change| &change.effects) {
         findings.extend(locks_out(view, effect, lease).await?);
         let Some(before) = &effect.before else { continue };
         for field in effect.fields() {
             let mut by = owners(before, &field.path)
                 .into_iter()
-                .find(|owner| is_controller(owner))
+                .find(|owner| is_controller(owner) && !gitops::MANAGERS.contains(owner))
                 .map(str::to_owned);
             if field.path == FieldPath::of(["spec", "replicas"]) {
                 by = autoscaler(view, &effect.target, &mut autoscalers).await.or(by);
@@ -40,6 +42,18 @@ pub(super) async fn check(
         }
     }
     Ok(findings)
+}
+
+fn kept_in_git(effect: &Effect) -> Option<Finding> {
+    // An adoption and a handover have blockers of their own for this.
+    let is_judged = effect.release.is_some() || effect.agent.is_some();
+    if is_judged || effect.spent || effect.only_moves_ownership() {
+        return None;
+    }
+    let (tool, evidence) =
+        keeper(effect.before.as_ref()?).filter(|(tool, _)| *tool != Keeper::EksAddOn)?;
+    let cause = format!("{} manages it, going by {evidence}, and will revert this", tool.name());
+    Some(Finding::new(Code::GitOpsReverted, &effect.target, cause, "make the same change in Git"))
 }
 
 /// An autoscaler owns no field until it first scales, so it has to be looked for.

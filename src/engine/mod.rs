@@ -13,6 +13,7 @@ mod rollback;
 mod runner;
 mod schedule;
 mod session;
+mod waiting;
 mod writing;
 
 pub use apply::Options;

@@ -39,6 +39,8 @@ pub(super) struct StepPreview {
 pub(super) enum Work {
     Change(Box<Change>),
     Wait(Wait),
+    Hold(String),
+    Pause(String),
 }
 
 impl StepPreview {
@@ -62,8 +64,9 @@ impl StepPreview {
             effect.restarts_pods()
                 || (effect.verb() == Verb::Create && effect.target.resource.is_workload())
         };
-        let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_)));
+        let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_) | Work::Hold(_)));
         self.is_deferred()
+            || self.work.iter().any(|work| matches!(work, Work::Pause(_)))
             || (waits && (self.changes().next().is_none() || self.effects().any(starts_pods)))
     }
 }
@@ -143,12 +146,18 @@ impl Runner<'_> {
         let (mut reported, started) = (HashSet::new(), Timestamp::now());
         for _ in 0..MOST_ROUNDS {
             let mut decision = self.ask(position, step, &view, started).await?;
-            let finished = !decision.has_work()
-                || decision.changes.iter().any(|change| !change.touches_cluster());
+            let mut finished = !decision.has_work();
             if decision.changes.is_empty() {
                 decision.findings.extend(hopeless(&view, &decision.waits).await?);
                 view.assume_met(decision.waits.iter().cloned());
                 preview.work.extend(decision.waits.into_iter().map(Work::Wait));
+                if let Some(hold) = decision.hold {
+                    view.outwait(&hold.what);
+                    preview.work.push(Work::Hold(hold.what));
+                }
+                // What follows a pause is previewed by the command that resumes.
+                finished |= decision.pause.is_some();
+                preview.work.extend(decision.pause.map(Work::Pause));
             }
             let saves: Vec<_> = (decision.changes.iter())
                 .filter_map(|change| {
@@ -156,12 +165,13 @@ impl Runner<'_> {
                 })
                 .collect();
             if !saves.is_empty() {
+                finished = true;
                 self.shared
                     .outlooks
                     .borrow_mut()
                     .insert(self.plan.steps[position].id.clone(), (view.actual(), saves));
             }
-            view.assume(decision.changes.iter().flat_map(|change| &change.effects));
+            decision.changes.iter().for_each(|change| view.assume_made(change));
             preview
                 .work
                 .extend(decision.changes.into_iter().map(|change| Work::Change(Box::new(change))));

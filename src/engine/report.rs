@@ -13,7 +13,7 @@ use crate::k8s::Cluster;
 use crate::object::diff::{diff, is_identity};
 use crate::object::health::Condition;
 use crate::object::ownership::owners;
-use crate::object::secret::{HIDDEN, is_sensitive};
+use crate::object::secret::{HIDDEN, is_sensitive, reveals};
 use crate::plan::Body;
 use crate::text::digest;
 use crate::view::Wait;
@@ -79,6 +79,11 @@ pub enum ActionKind {
     Probe,
     Save,
     Wait,
+    /// Writes a file for the operator.
+    Export,
+    /// What a controller will do once it is set to work.
+    Delegated,
+    Pause,
 }
 
 #[derive(Serialize)]
@@ -168,7 +173,8 @@ impl Report {
             blockers: findings(Severity::Blocker),
             deferred: findings(Severity::Deferred),
             warnings: findings(Severity::Warning),
-            changes_pending: actions().any(|action| !action.objects.is_empty())
+            changes_pending: actions()
+                .any(|action| !action.objects.is_empty() || action.kind == ActionKind::Pause)
                 || findings(Severity::Deferred) > 0,
         };
         self
@@ -199,15 +205,13 @@ impl StepReport {
         }
     }
 
-    pub(super) fn add_wait(&mut self, wait: &Wait) {
-        let (title, undo) = (format!("wait for {wait}"), Reversibility::Reversible);
-        self.actions.push(ActionReport {
-            kind: ActionKind::Wait,
-            title,
-            objects: Vec::new(),
-            undo,
-            unverified: None,
-        });
+    pub(super) fn add_wait(&mut self, what: impl std::fmt::Display) {
+        self.add_idle(ActionKind::Wait, format!("wait for {what}"));
+    }
+
+    fn add_idle(&mut self, kind: ActionKind, title: String) {
+        let (objects, undo) = (Vec::new(), Reversibility::Reversible);
+        self.actions.push(ActionReport { kind, title, objects, undo, unverified: None });
     }
 
     pub(super) fn add_change(&mut self, change: &Change) {
@@ -219,6 +223,8 @@ impl StepReport {
             Action::Write(_) => ActionKind::Write,
             Action::Install(_) => ActionKind::HelmInstall,
             Action::Save(_) => ActionKind::Save,
+            Action::Export(..) => ActionKind::Export,
+            Action::Expect(_) => ActionKind::Delegated,
         };
         self.actions.push(ActionReport {
             kind,
@@ -227,7 +233,7 @@ impl StepReport {
                 .effects
                 .iter()
                 .filter(|effect| !effect.transient)
-                .map(ObjectReport::of)
+                .map(|effect| ObjectReport::of(effect, &change.secrets))
                 .collect(),
             undo: change.reversibility.clone(),
             unverified: change.unverified.clone(),
@@ -236,16 +242,16 @@ impl StepReport {
 }
 
 impl ObjectReport {
-    fn of(effect: &Effect) -> Self {
+    fn of(effect: &Effect, secrets: &[String]) -> Self {
         let mut fields = match (&effect.before, &effect.after) {
-            (None, Some(created)) if !effect.is_release_record() => {
-                diff(&json!({}), &created.content())
-            }
+            _ if effect.is_release_record() => Vec::new(),
+            (None, Some(created)) => diff(&json!({}), &created.content()),
             _ => effect.fields(),
         };
         fields.retain(|field| !is_identity(&field.path));
         let report = |field: crate::object::diff::FieldChange| {
-            let masked = is_sensitive(&effect.target.resource, &field.path);
+            let masked = is_sensitive(&effect.target.resource, &field.path)
+                || field.before.iter().chain(&field.after).any(|value| reveals(value, secrets));
             let mask = |value: Option<Value>| {
                 value.map(|value| if masked { HIDDEN.into() } else { value })
             };
@@ -297,6 +303,10 @@ impl Runner<'_> {
                     Work::Change(change) => step.add_change(change),
                     Work::Wait(Wait { condition: Condition::Finished { .. }, .. }) => {}
                     Work::Wait(wait) => step.add_wait(wait),
+                    Work::Hold(what) => step.add_wait(what),
+                    Work::Pause(reason) => {
+                        step.add_idle(ActionKind::Pause, format!("pause: {reason}"))
+                    }
                 }
             }
             step.digest = digest(&json!([

@@ -8,12 +8,13 @@ use jiff::Timestamp;
 
 use super::{Session, hazards};
 use crate::change::Effect;
+use crate::decision::Decision;
 use crate::error::{ErrorKind, Result};
 use crate::finding::{Code, Finding, Obstacle};
 use crate::journal::{Run, RunHeader, Seq, StepNode};
 use crate::object::ownership::plan_manager;
 use crate::plan::{Body, Lineage, Plan};
-use crate::steps::{Context, Decision, Shared, Step};
+use crate::steps::{Context, Shared, Step};
 use crate::text::some_of;
 use crate::view::View;
 
@@ -52,8 +53,10 @@ impl<'a> Runner<'a> {
             started: Timestamp::now(),
         });
         let mut declared: HashMap<_, Vec<_>> = HashMap::new();
+        let mut charts = HashMap::new();
         for step in &plan.steps {
             let Body::Run(step) = &step.body else { continue };
+            charts.extend(step.installs());
             step.declares().iter().for_each(|document| {
                 declared.entry(document.name.as_str()).or_default().push(document)
             });
@@ -70,6 +73,7 @@ impl<'a> Runner<'a> {
                 .map(|step| (step.id.as_str(), step.fingerprint.as_str()))
                 .collect(),
             declared,
+            charts,
             outlooks: RefCell::default(),
         };
         let positions = plan
@@ -105,7 +109,7 @@ impl<'a> Runner<'a> {
         };
         let later = history
             .effects_after(since(0), is_dependent)
-            .filter(|(seq, effect)| counts(*seq, effect));
+            .filter(|(seq, effect)| !effect.spent && counts(*seq, effect));
         View::live(&self.session.api).rewinding(
             later.map(|(_, effect)| effect.clone()).collect(),
             !self.is_undisturbed(position),

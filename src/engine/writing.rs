@@ -1,19 +1,15 @@
 //! A session that holds both locks: journal first, then write, then journal again.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Event, Session};
 use crate::change::{Change, Effect, Performed, Performer};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
 use crate::k8s::lease::Held;
-use crate::object::health::{Progress, pod_trouble};
 use crate::text;
-use crate::view::{View, Wait};
 
 pub(super) struct Writing<'a> {
     pub session: &'a Session,
@@ -30,11 +26,6 @@ pub(super) struct Place<'a> {
     pub batch: String,
     pub undoing: bool,
     pub deadline: Instant,
-}
-
-pub(super) enum Waited {
-    Over,
-    Halted,
 }
 
 impl<'a> Writing<'a> {
@@ -131,60 +122,4 @@ impl<'a> Writing<'a> {
         let deed = intent.and_then(|intent| history.run(run)?.deeds.get(&intent));
         Ok(deed.map(|deed| deed.effects.values().cloned().collect()).unwrap_or_default())
     }
-
-    /// Polls until every wait is over, telling what it is waiting for.
-    pub async fn wait(
-        &self,
-        step: &str,
-        view: &View,
-        mut waits: Vec<Wait>,
-        deadline: Instant,
-    ) -> Result<Waited> {
-        let mut pause = Duration::from_millis(50);
-        loop {
-            let Some(unmet) = self.halt.run_until_cancelled(view.unmet(waits)).await.transpose()?
-            else {
-                return Ok(Waited::Halted);
-            };
-            let hopeless =
-                unmet.iter().find(|(_, progress)| matches!(progress, Progress::Failed(_)));
-            let Some((wait, Progress::Pending(state) | Progress::Failed(state))) =
-                hopeless.or(unmet.first())
-            else {
-                return Ok(Waited::Over);
-            };
-            let out_of_time = Instant::now() >= deadline;
-            let mut state = state.clone();
-            if hopeless.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
-                let pods = view.unready_pods(&wait.target).await.unwrap_or_default();
-                state.extend(
-                    pods.iter().find_map(pod_trouble).map(|trouble| format!("; {trouble}")),
-                );
-            }
-            if hopeless.is_some() || out_of_time {
-                let gave_up = if hopeless.is_some() { "gave up" } else { "timed out" };
-                let hint = format!("see `kubectl describe {}`", wait.target.for_kubectl());
-                return Err(Error::new(format!("{gave_up} waiting for {wait}: {state}")).hint(hint));
-            }
-            let more = if unmet.len() > 1 {
-                format!(" (and {} more)", unmet.len() - 1)
-            } else {
-                String::new()
-            };
-            self.session.emit(Event::Waiting {
-                step: step.to_owned(),
-                message: format!("waiting for {wait}: {state}{more}"),
-            });
-            if let Some(reason) = self.lost_lease() {
-                return Err(Error::new(reason));
-            }
-            waits = unmet.into_iter().map(|(wait, _)| wait).collect();
-            self.halt
-                .run_until_cancelled(tokio::time::sleep_until(deadline.min(Instant::now() + pause)))
-                .await;
-            pause = pause.mul_f32(1.4).min(LONGEST_PAUSE);
-        }
-    }
 }
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);

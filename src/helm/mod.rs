@@ -8,6 +8,7 @@ pub mod recipe;
 pub mod release;
 mod render;
 pub mod values;
+mod volatile;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -25,8 +26,9 @@ use crate::process::run_tethered;
 
 pub use chart::{Chart, ChartContents, ChartSource};
 pub use recipe::Recipe;
-pub use release::{Record, Release};
+pub use release::{Contents, Record, Release};
 pub use render::{Capabilities, Rendered, Repeat};
+pub use volatile::Volatile;
 
 /// The field manager that both majors write under.
 pub const MANAGER: &str = "helm";
@@ -52,6 +54,8 @@ pub struct Installation {
     pub chart: Rc<Chart>,
     pub values: Value,
     pub hooks: bool,
+    /// Whether the chart is told that it renders an upgrade.
+    pub is_upgrade: bool,
 }
 
 /// Everything about one `helm install`.

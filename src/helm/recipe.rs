@@ -9,6 +9,8 @@ use crate::object::{FieldPath, Object, ObjectRef, Segment, content_of};
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// With this annotation set to `keep`, Helm does not delete an object.
+pub const KEEP: &str = "helm.sh/resource-policy";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recipe {

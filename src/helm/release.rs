@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::{Install, Recipe};
 use crate::error::{Error, Result};
 use crate::k8s::Query;
-use crate::object::{Object, ObjectRef, Resource, Selector, text};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector, text};
+
+const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 
 /// On a record: the run that installed it. Helm copies labels to later revisions.
 pub const RUN_LABEL: &str = "eks-migrate/run";
@@ -31,7 +33,11 @@ impl Release {
     }
 
     pub fn first_record(&self) -> ObjectRef {
-        let name = format!("sh.helm.release.v1.{}.v1", self.name);
+        self.record(1)
+    }
+
+    pub fn record(&self, revision: u32) -> ObjectRef {
+        let name = format!("{RECORD_PREFIX}{}.v{revision}", self.name);
         Resource::secrets().named(Some(&self.namespace), &name)
     }
 }
@@ -54,6 +60,10 @@ pub struct Contents {
 }
 
 impl Record {
+    pub fn is_at(target: &ObjectRef) -> bool {
+        target.resource == Resource::secrets() && target.name.starts_with(RECORD_PREFIX)
+    }
+
     pub fn latest(secrets: Vec<Object>) -> Option<Self> {
         secrets.into_iter().map(Self).max_by_key(Self::revision)
     }
@@ -88,6 +98,16 @@ impl Record {
                 Recipe::ClientSide
             },
         })
+    }
+
+    /// This record and a new one, as an upgrade that changes nothing leaves them.
+    pub fn upgraded(&self, release: &Release) -> [Object; 2] {
+        let set = |record: &Object, path, value: String| record.with(&path, Some(value.into()));
+        let revision = self.revision() + 1;
+        let next = set(&self.0.content().into(), FieldPath::label("version"), revision.to_string());
+        let next = set(&next, FieldPath::of(["metadata", "name"]), release.record(revision).name);
+        let next = set(&next, FieldPath::of(["metadata", "uid"]), uuid::Uuid::new_v4().to_string());
+        [set(&self.0, FieldPath::label("status"), "superseded".to_owned()), next]
     }
 
     fn decode(&self) -> Option<Value> {

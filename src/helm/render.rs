@@ -29,6 +29,8 @@ pub struct Rendered {
     pub hooks: Vec<Document>,
     /// How many more there are that leave their name to the server.
     pub nameless_hooks: usize,
+    /// The hooks that an upgrade runs. Some are in `hooks` too.
+    pub upgrade_hooks: Vec<Document>,
     pub repeats: Vec<Repeat>,
     /// For each name among `objects`, their positions and the templates that made them.
     index: HashMap<String, Vec<(usize, String)>>,
@@ -49,6 +51,7 @@ impl Helm {
         offline: Option<&Capabilities>,
     ) -> Result<Rendered> {
         let mut flags = vec!["--include-crds".to_owned()];
+        flags.extend(what.is_upgrade.then(|| "--is-upgrade".to_owned()));
         match offline {
             Some(Capabilities { kube_version, api_versions }) => {
                 flags.push(format!("--kube-version={kube_version}"));
@@ -106,7 +109,11 @@ impl Rendered {
 
     fn add(&mut self, document: Document, file: &str) {
         let folder = file.split('/').find(|part| matches!(*part, "crds" | "templates"));
-        match document.body["metadata"]["annotations"][HOOK].as_str() {
+        let events = document.body["metadata"]["annotations"][HOOK].as_str();
+        if events.is_some_and(|events| events.contains("-upgrade")) {
+            self.upgrade_hooks.push(document.clone());
+        }
+        match events {
             _ if folder == Some("crds") => self.definitions.push(document),
             Some(events) if events.contains("-install") => self.hooks.push(document),
             Some(_) => {}

@@ -106,6 +106,11 @@ pub enum StepOutcome {
 }
 
 impl StepOutcome {
+    /// For a step that was stopped from outside, and has no reason of its own to give.
+    pub fn halted() -> Self {
+        Self::Paused("stopped at a checkpoint".to_owned())
+    }
+
     pub fn satisfies_needs(&self) -> bool {
         matches!(self, Self::Done(_) | Self::Skipped(_))
     }

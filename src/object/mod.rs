@@ -6,6 +6,7 @@
 pub mod allocated;
 pub mod diff;
 pub mod document;
+pub mod gitops;
 pub mod health;
 pub mod merge;
 pub mod ownership;

@@ -190,6 +190,11 @@ impl Ownership {
         self
     }
 
+    pub fn without(mut self, manager: &str) -> Self {
+        self.take(manager);
+        self
+    }
+
     fn fields(&self, id: &EntryId) -> Option<&FieldSet> {
         self.0.get(id).map(|(fields, _)| fields)
     }

@@ -1,7 +1,7 @@
 //! Which tool other than Helm keeps an object, going by the marks that each one leaves.
 
-use super::Object;
 use super::ownership::Ownership;
+use super::{Object, gitops};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keeper {
@@ -30,11 +30,11 @@ pub fn keeper(object: &Object) -> Option<(Keeper, String)> {
     let annotation = |key: &str| object.annotation(key).map(|_| format!("the annotation {key}"));
     let managed_by = "app.kubernetes.io/managed-by";
     let evidence = [
-        (Keeper::ArgoCd, annotation("argocd.argoproj.io/tracking-id")),
+        (Keeper::ArgoCd, annotation(gitops::TRACKING_ID)),
         (Keeper::ArgoCd, label("argocd.argoproj.io/instance")),
-        (Keeper::ArgoCd, manager("argocd-controller")),
+        (Keeper::ArgoCd, manager(gitops::ARGO_MANAGER)),
         (Keeper::Flux, label("kustomize.toolkit.fluxcd.io/name")),
-        (Keeper::Flux, label("helm.toolkit.fluxcd.io/name")),
+        (Keeper::Flux, label(gitops::FLUX_NAME)),
         (Keeper::EksAddOn, manager("eks")),
         (Keeper::EksAddOn, label(managed_by).filter(|_| object.label(managed_by) == Some("EKS"))),
     ];

@@ -22,9 +22,23 @@ pub struct Resource {
 }
 
 impl Resource {
-    fn v1(group: &str, kind: &str, namespaced: bool) -> Self {
-        let plural = format!("{}s", kind.to_lowercase());
-        Self { group: group.into(), version: "v1".into(), kind: kind.into(), plural, namespaced }
+    /// A kind whose plural is regular.
+    pub fn new(group: &str, version: &str, kind: &str, namespaced: bool) -> Self {
+        let singular = kind.to_lowercase();
+        let plural = match singular.strip_suffix('y') {
+            Some(stem) => format!("{stem}ies"),
+            None if singular.ends_with('s') => format!("{singular}es"),
+            None => format!("{singular}s"),
+        };
+        Self { group: group.into(), version: version.into(), kind: kind.into(), plural, namespaced }
+    }
+
+    pub fn v1(group: &str, kind: &str, namespaced: bool) -> Self {
+        Self::new(group, "v1", kind, namespaced)
+    }
+
+    pub fn config_maps() -> Self {
+        Self::v1("", "ConfigMap", true)
     }
 
     pub fn namespaces() -> Self {

@@ -39,6 +39,16 @@ pub fn spellings(secret: &Value) -> impl Iterator<Item = String> {
     values.flat_map(|value| [text(value).to_owned(), decoded(value)])
 }
 
+/// Whether any text inside `value` holds one of `secrets`.
+pub fn reveals(value: &Value, secrets: &[String]) -> bool {
+    match value {
+        Value::String(text) => secrets.iter().any(|secret| text.contains(secret)),
+        Value::Array(items) => items.iter().any(|item| reveals(item, secrets)),
+        Value::Object(fields) => fields.values().any(|field| reveals(field, secrets)),
+        scalar => secrets.contains(&scalar.to_string()),
+    }
+}
+
 /// A value of `data`, as text.
 pub fn decoded(value: &Value) -> String {
     String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned()

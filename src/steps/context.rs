@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use crate::backup::Save;
 use crate::change::{CREATED_BY, Effect};
+use crate::error::Result;
 use crate::finding::{Acceptance, Finding};
-use crate::helm::Helm;
+use crate::helm::{ChartSource, Helm, Installation, Release, Rendered};
 use crate::journal::{History, Run, RunHeader};
 use crate::object::diff::leaves;
 use crate::object::document::Document;
@@ -32,6 +33,8 @@ pub struct Shared<'a> {
     pub fingerprints: HashMap<&'a str, &'a str>,
     /// What the plan's steps apply, by object name and in plan order.
     pub declared: HashMap<&'a str, Vec<&'a Document>>,
+    /// Where the plan's `helmAdopt` steps take their charts from.
+    pub charts: HashMap<&'a Release, &'a ChartSource>,
     pub outlooks: RefCell<HashMap<String, Outlook>>,
 }
 
@@ -77,6 +80,12 @@ impl Context<'_> {
         })
     }
 
+    /// What this step is known to have done in this run, or has done so far in this preview.
+    pub fn done_so_far(&self) -> Vec<Effect> {
+        let real = self.own_effects().into_iter().map(|(_, effect)| effect);
+        real.filter(|effect| !effect.in_doubt).chain(self.view.assumptions().cloned()).collect()
+    }
+
     pub fn fingerprint(&self, step: &str) -> &str {
         self.shared.fingerprints.get(step).copied().unwrap_or_default()
     }
@@ -93,6 +102,18 @@ impl Context<'_> {
     pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
         let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
         named.filter(|document| document.is(target))
+    }
+
+    /// Renders against the cluster, unless the chart uses kinds that it does not serve yet; and
+    /// says whether it had to do without.
+    pub async fn render(&self, what: &Installation) -> Result<(Rendered, bool)> {
+        let helm = self.shared.helm;
+        match helm.render(what, None).await {
+            Err(error) if error.message.contains("no matches for kind") => {
+                Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, true))
+            }
+            rendered => Ok((rendered?, false)),
+        }
     }
 
     fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {

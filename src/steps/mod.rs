@@ -1,15 +1,23 @@
 //! The step kinds. A step looks at the cluster and decides; it cannot write, and keeps no progress.
 
+mod access_entries;
+mod aws_auth;
 mod backup;
+mod config_rollout;
 mod context;
-mod decision;
 mod delete;
+mod drain;
+mod extras;
+mod handover;
 mod helm_adopt;
+mod ingress;
 mod manifest;
 mod patch;
+mod placed;
 mod probe;
 pub mod restore;
 mod site;
+mod spot;
 mod verify_backup;
 mod wait;
 
@@ -17,12 +25,13 @@ use async_trait::async_trait;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
+use crate::decision::Decision;
 use crate::error::Result;
 use crate::finding::{Checked, Finding};
+use crate::helm::{ChartSource, Release};
 use crate::object::document::Document;
 
 pub use context::{Context, Shared};
-pub use decision::Decision;
 pub use site::Site;
 
 /// Every kind that a plan can name.
@@ -35,6 +44,15 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<wait::Spec>("wait"),
     Kind::of::<probe::Spec>("probe"),
     Kind::of::<helm_adopt::Spec>("helmAdopt"),
+    Kind::of::<handover::argocd::Spec>("argocdHandover"),
+    Kind::of::<handover::flux::Spec>("fluxHandover"),
+    Kind::of::<aws_auth::Spec>("awsAuth"),
+    Kind::of::<access_entries::Spec>("accessEntries"),
+    Kind::of::<config_rollout::Spec>("configRollout"),
+    Kind::of::<drain::Spec>("drain"),
+    Kind::of::<spot::Spec>("spotConversion"),
+    Kind::of::<ingress::class::Spec>("ingressClass"),
+    Kind::of::<ingress::teardown::Spec>("ingressTeardown"),
 ];
 
 #[async_trait(?Send)]
@@ -50,6 +68,11 @@ pub trait Step {
     /// The objects that it applies under the plan's field manager.
     fn declares(&self) -> &[Document] {
         &[]
+    }
+
+    /// The release that it installs, and where the chart comes from.
+    fn installs(&self) -> Option<(&Release, &ChartSource)> {
+        None
     }
 
     /// The `backup` step whose files it reads.

@@ -11,7 +11,6 @@ use super::{Compile, Context, Decision, Site, Step};
 use crate::change::Effect;
 use crate::error::{Error, Result};
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::{Method, Request};
 use crate::object::diff::{FieldChange, is_identity, leaves};
 use crate::object::merge::overlay;
 use crate::object::{
@@ -119,13 +118,7 @@ impl Step for Patch {
             append(&target, &mut result, path, wanted)?;
             outermost_list(path).copy(&result, &mut body);
         }
-        let change = cx
-            .view
-            .propose(
-                Request::new(Method::Merge, &target, body.clone(), cx.manager()),
-                Some(&current),
-            )
-            .await?;
+        let change = cx.view.propose_merge(&target, &current, body.clone(), cx.manager()).await?;
         let effect = change.as_ref().and_then(|change| change.effects.first());
         if !cx.view.is_rewound(&target) {
             decision.findings.extend(ignored(

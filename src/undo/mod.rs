@@ -5,6 +5,7 @@
 
 mod created;
 mod deleted;
+mod handover;
 mod order;
 mod updated;
 
@@ -16,13 +17,15 @@ use std::rc::Rc;
 use tokio::sync::Mutex;
 
 use crate::change::{Change, Effect};
+use crate::decision::Hold;
 use crate::error::Result;
 use crate::finding::{Code, Finding, Obstacle};
 use crate::helm::{Record, Release};
 use crate::journal::History;
-use crate::object::{FieldPath, Object, ObjectRef};
+use crate::object::{FieldPath, Object, ObjectRef, gitops};
 use crate::view::{Survey, View, Wait};
 
+pub use handover::obstacles;
 pub use order::{Item, waves};
 
 pub enum Verdict {
@@ -30,6 +33,7 @@ pub enum Verdict {
     /// With anything that the operator should know about it.
     Change(Box<Change>, Option<Finding>),
     Wait(Wait),
+    Hold(Hold),
     /// All that can be undone is. The paths are what remains; the empty path is the whole effect.
     Left(Vec<(FieldPath, Finding)>),
 }
@@ -52,6 +56,8 @@ pub struct Undoer {
     kept: RefCell<Vec<(ObjectRef, Object)>>,
     /// The UIDs of the runs in the journal.
     our_runs: HashSet<String>,
+    /// For each release, the revision that a standing handover has had Flux make.
+    expected_revisions: HashMap<Release, u32>,
     releases: Mutex<HashMap<Release, Option<Finding>>>,
     surveys: Mutex<HashMap<Option<String>, Rc<Survey>>>,
 }
@@ -62,6 +68,7 @@ impl Undoer {
             successors: RefCell::default(),
             kept: RefCell::default(),
             our_runs: history.0.iter().map(|run| run.header.uid.clone()).collect(),
+            expected_revisions: handover::expected_revisions(history),
             releases: Mutex::default(),
             surveys: Mutex::default(),
         };
@@ -81,6 +88,9 @@ impl Undoer {
 
     /// What to do next about one item.
     pub async fn decide(&self, view: &View, item: &Item) -> Result<Verdict> {
+        if item.effect.spent {
+            return Ok(Verdict::Done);
+        }
         if let Some(release) = &item.effect.release
             && let Some(finding) = self.moved_on(view, release).await?
         {
@@ -90,6 +100,12 @@ impl Undoer {
         let live = view.get(target).await?;
         let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
         let verdict = match (before, after) {
+            _ if item.effect.agent.is_some() => {
+                handover::undo_delegated(self, view, item, live.clone()).await
+            }
+            (None, Some(made)) if gitops::is_agent(&target.resource) => {
+                handover::dismiss(view, target, live_as(made)).await
+            }
             (None, Some(made)) => created::undo(self, view, item, live_as(made)).await,
             (Some(before), Some(after)) => {
                 updated::undo(view, item, (before, after), live_as(after)).await
@@ -143,8 +159,11 @@ impl Undoer {
             return Ok(known.clone());
         }
         let latest = Record::latest(view.list(&release.records()).await?);
-        let foreign = latest
-            .filter(|record| !record.installed_by().is_some_and(|run| self.our_runs.contains(run)));
+        let expected = self.expected_revisions.get(release).copied().unwrap_or_default();
+        let foreign = latest.filter(|record| {
+            record.revision() > expected
+                && !record.installed_by().is_some_and(|run| self.our_runs.contains(run))
+        });
         let finding = foreign.map(|record| {
             let cause = format!("someone else has installed revision {} since, so the release and its objects stay", record.revision());
             let remedy = format!(

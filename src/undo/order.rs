@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::change::{Effect, Verb};
 use crate::journal::{EffectId, Run, Seq};
 use crate::object::document::tier_of;
-use crate::object::{FieldPath, Object, ObjectRef, text};
+use crate::object::{FieldPath, Object, ObjectRef, gitops, text};
 
 #[derive(Clone)]
 pub struct Item {
@@ -21,10 +21,17 @@ pub struct Item {
     pub contents: Vec<Object>,
 }
 
+impl Item {
+    /// Whether it would be unsafe to undo the rest while this is left.
+    pub fn is_gate(&self) -> bool {
+        self.effect.verb() == Verb::Create && gitops::is_agent(&self.effect.target.resource)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
-    /// Release records, so that a stray `helm uninstall` finds nothing; and webhooks that the run
-    /// added, which could refuse the rest.
+    /// GitOps objects and webhooks that the run added, which could revert or refuse the rest; and
+    /// release records, so that a stray `helm uninstall` finds nothing.
     Disarm,
     /// Before any workload, so that pods which restart find their old configuration.
     Configuration,
@@ -107,7 +114,13 @@ fn phase_of(effect: &Effect) -> Phase {
     let has_owner =
         effect.before.as_ref().is_some_and(|object| !object.owner_references().is_empty());
     match effect.verb() {
-        Verb::Create if effect.is_release_record() || resource.is_webhook() => Phase::Disarm,
+        Verb::Create
+            if effect.is_release_record()
+                || resource.is_webhook()
+                || gitops::is_agent(resource) =>
+        {
+            Phase::Disarm
+        }
         Verb::Delete if effect.is_release_record() || has_owner => Phase::Rest,
         Verb::Update | Verb::Delete if resource.is_config() => Phase::Configuration,
         _ => Phase::Rest,

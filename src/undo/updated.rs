@@ -86,6 +86,8 @@ pub(super) async fn undo(
         &Ownership::of(after),
         &item.effect.writer,
     );
+    let has_left = item.effect.agent.is_some() && !Ownership::of(before).has(&item.effect.writer);
+    let owners = if has_left { owners.without(&item.effect.writer) } else { owners };
     if let Some(change) = Change::ownership(target, &live, &owners, UNDO_MANAGER) {
         return Ok(Verdict::change(change));
     }

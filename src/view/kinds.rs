@@ -73,6 +73,18 @@ impl View {
         Ok(addressed(&self.resolve(typed).await?, namespace, name)?)
     }
 
+    /// Fails unless the cluster serves this very version of a kind.
+    pub async fn require(&self, resource: &Resource) -> Checked<()> {
+        let same = |served: &Served| {
+            served.resource == *resource && served.resource.version == resource.version
+        };
+        if self.served(same).await?.is_empty() {
+            let subject = format!("{}/{}", resource.api_version(), resource.kind);
+            return Err(self.unknown_kind(&subject, Some(&resource.group)).await?.into());
+        }
+        Ok(())
+    }
+
     /// The cluster's version and every API version and kind, in Helm's notation.
     pub async fn capabilities(&self) -> Result<crate::helm::Capabilities> {
         let spell = |served: &Served| {

@@ -29,6 +29,10 @@ impl<T> Layers<T> {
             .map_or(&[], Vec::as_slice)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.0.values().flat_map(HashMap::values).flatten()
+    }
+
     pub fn targets<'a>(
         &'a self,
         resource: &Resource,

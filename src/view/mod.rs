@@ -11,12 +11,13 @@ mod removal;
 mod revival;
 mod wait;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 
-use crate::change::Effect;
+use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::k8s::{Api, Query};
 use crate::object::{Object, ObjectRef, Resource};
@@ -34,6 +35,8 @@ pub struct View {
     inherited: Option<(Rc<Forecast>, FixedBitSet)>,
     assumed: Layers<Effect>,
     assumed_met: HashSet<Wait>,
+    outwaited: HashSet<String>,
+    exported: HashMap<PathBuf, String>,
     /// Oldest first.
     rewound: Layers<Effect>,
     /// Whether a step that this one needs has changed anything since this one was last done.
@@ -47,6 +50,8 @@ impl View {
             inherited: None,
             assumed: Layers::default(),
             assumed_met: HashSet::new(),
+            outwaited: HashSet::new(),
+            exported: HashMap::new(),
             rewound: Layers::default(),
             upstream_changed: false,
         }
@@ -72,6 +77,27 @@ impl View {
     pub fn assume<'a>(&mut self, effects: impl IntoIterator<Item = &'a Effect>) {
         for effect in effects {
             self.assumed.push(effect.target.clone(), effect.clone());
+        }
+    }
+
+    pub fn assume_made(&mut self, change: &Change) {
+        self.assume(&change.effects);
+        if let Action::Export(path, text) = &change.action {
+            self.exported.insert(path.clone(), text.clone());
+        }
+    }
+
+    /// What this view's own step has done so far in a preview.
+    pub fn assumptions(&self) -> impl Iterator<Item = &Effect> {
+        self.assumed.all()
+    }
+
+    /// The text of a file that the step exports, if it is there.
+    pub fn export(&self, path: &Path) -> Result<Option<String>> {
+        match self.exported.get(path) {
+            Some(text) => Ok(Some(text.clone())),
+            None if path.exists() => Ok(Some(crate::yaml::read(path, false)?.text.clone())),
+            None => Ok(None),
         }
     }
 

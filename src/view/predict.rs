@@ -38,6 +38,17 @@ impl View {
         Ok(Some(change).filter(|change| !change.effects.iter().all(Effect::only_moves_ownership)))
     }
 
+    /// The change that a merge patch makes, or `None` if it makes none.
+    pub async fn propose_merge(
+        &self,
+        target: &ObjectRef,
+        seen: &Object,
+        patch: Value,
+        manager: &str,
+    ) -> Checked<Option<Change>> {
+        self.propose(Request::new(Method::Merge, target, patch, manager), Some(seen)).await
+    }
+
     /// The change that `request` makes to `current`, even if that leaves its content as it is.
     pub async fn predict(&self, request: Request, current: Option<&Object>) -> Checked<Change> {
         let target = &request.target;

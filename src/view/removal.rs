@@ -10,7 +10,7 @@ use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::finding::Checked;
 use crate::k8s::{self, Method, Query, Request, Unwritten};
-use crate::object::{Object, ObjectRef, Resource, text};
+use crate::object::{Object, ObjectRef, Resource, Selector, text};
 
 /// The metadata of every object in a namespace, or in the cluster.
 #[derive(Default)]
@@ -22,6 +22,14 @@ pub struct Survey {
 
 impl View {
     pub async fn survey(&self, namespace: Option<&str>) -> Result<Survey> {
+        self.survey_with(namespace, None).await
+    }
+
+    pub async fn survey_with(
+        &self,
+        namespace: Option<&str>,
+        labels: Option<Selector>,
+    ) -> Result<Survey> {
         // Read afresh, since a kind that is missed here would be lost without a word.
         let catalog = self.api.catalog(|_| false).await?;
         let served = self.served(|served| served.stored).await?;
@@ -33,7 +41,8 @@ impl View {
             .filter(|resource| seen.insert(*resource))
             .collect();
         let list = async |resource: &&Resource| {
-            self.list(&Query::new(resource, namespace).metadata_only()).await
+            self.list(&Query::new(resource, namespace).selecting(labels.clone()).metadata_only())
+                .await
         };
         let mut survey = Survey { objects: Vec::new(), unchecked: catalog.broken.clone() };
         for (resource, listed) in resources.iter().zip(k8s::each(&resources, list).await) {

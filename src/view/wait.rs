@@ -48,6 +48,14 @@ impl View {
         self.assumed_met.extend(waits);
     }
 
+    pub fn outwait(&mut self, what: &str) {
+        self.outwaited.insert(what.to_owned());
+    }
+
+    pub fn has_outwaited(&self, what: &str) -> bool {
+        self.outwaited.contains(what)
+    }
+
     pub async fn assume_gone(&mut self, target: &ObjectRef) -> Result<()> {
         let deletion = Effect::new(target, self.get(target).await?, None, "");
         self.assume([&deletion]);

@@ -14,10 +14,13 @@ fn every_example_plan_is_valid() {
     let plans: Vec<_> = files.filter(|file| file.is_file()).collect();
     assert!(plans.len() >= 2);
     for plan in plans {
-        Outcome::of(
-            Command::new(env!("CARGO_BIN_EXE_migrate")).env_clear().arg("validate").arg(plan),
-        )
-        .exits(0);
+        // A plan that has required variables shows them in its opening comment.
+        let text = std::fs::read_to_string(&plan).unwrap();
+        let comment = text.lines().take_while(|line| line.starts_with('#'));
+        let words: Vec<_> = comment.flat_map(str::split_whitespace).collect();
+        let vars = words.windows(2).filter(|pair| pair[0] == "--var").flatten();
+        let mut validate = Command::new(env!("CARGO_BIN_EXE_migrate"));
+        Outcome::of(validate.env_clear().arg("validate").arg(plan).args(vars)).exits(0);
     }
 }
 
@@ -60,13 +63,19 @@ fn the_manuals_plan_is_valid_and_every_field_is_in_its_reference() {
     )
     .exits(0);
 
-    let (steps, schema) = (page("steps"), offline(b"", "schema").json());
+    let pages = std::fs::read_dir(repository_file("docs")).unwrap();
+    let steps: String =
+        pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+    let schema = offline(b"", "schema").json();
     for (name, field) in schema["properties"]["steps"]["items"]["properties"].as_object().unwrap() {
         let Some(fields) = field["properties"].as_object() else {
             assert!(plans.contains(&format!("`{name}`")), "{name}");
             continue;
         };
-        let section = steps.split("\n## ").find(|section| section.starts_with(name)).expect(name);
+        let section = steps
+            .split("\n## ")
+            .find(|section| section.starts_with(&format!("{name}\n")))
+            .expect(name);
         assert!(fields.keys().all(|field| section.contains(&format!("`{field}`"))), "{name}");
     }
 }

@@ -6,13 +6,19 @@
 mod lab;
 mod support;
 
+mod access_entries;
+mod aws_auth;
 mod backups;
 mod command_line;
+mod config_rollout;
+mod drain;
 mod engine;
 mod every_kind;
 mod examples;
 mod faults;
+mod gitops;
 mod helm;
+mod ingress;
 mod locks;
 mod plan_errors;
 mod preview;
@@ -20,3 +26,4 @@ mod probes;
 mod real_node;
 mod restore;
 mod rollback;
+mod spot;

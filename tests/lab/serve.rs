@@ -1,6 +1,7 @@
 //! `lab PROGRAM [ARG]...` runs a program with `KUBECONFIG` set to a lab cluster that ends with it.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "the lab is test code")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the lab is test code")]
+#![allow(dead_code, unused_imports, reason = "the tests use more of the lab than the demo does")]
 
 #[path = "mod.rs"]
 mod lab;

@@ -10,7 +10,7 @@ use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::{Rollback, RollbackScope, Session};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::{shell_word, suggest};
 
 pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
@@ -36,6 +36,11 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
             Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
             Format::Text if rollback.is_empty() => {}
             Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
+        }
+        if report.summary.blockers > 0 {
+            return Err(Error::new("the rollback cannot start; nothing was changed")
+                .hint("follow each remedy, and roll back again")
+                .with_kind(ErrorKind::Irrevocable));
         }
         if !args.yes && !args.dry_run && report.writes() {
             terminal.confirm(&format!("Roll this back on `{}`?", session.cluster.context)).await?;

@@ -37,7 +37,7 @@ pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, un
                     page.labelled(0, (CYAN.bold(), "help: "), hint);
                 }
             }
-            StepOutcome::Paused(cause) if outcome.needs_consent.contains(step) => {
+            StepOutcome::Paused(cause) if *result != StepOutcome::halted() => {
                 page.blank().labelled(
                     0,
                     (YELLOW.bold(), "paused: "),

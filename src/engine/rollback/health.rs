@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tokio::time::Instant;
 
 use super::unwind::Unwinding;
-use crate::engine::writing::Waited;
+use crate::engine::waiting::Waited;
 use crate::engine::{Event, Outcome};
 use crate::error::{Error, Result};
 use crate::finding::{Code, Finding};
@@ -39,9 +39,7 @@ impl Unwinding<'_> {
             }
         }
         let result = match outcome.left.len() - known {
-            _ if self.writing.halt.is_cancelled() => {
-                StepOutcome::Paused("stopped at a checkpoint".to_owned())
-            }
+            _ if self.writing.halt.is_cancelled() => StepOutcome::halted(),
             0 => StepOutcome::Done(format!("{} rolled out", count(workloads.len(), "workload"))),
             unhealthy => {
                 StepOutcome::Failed(format!("{} not rolled out", count(unhealthy, "workload")))

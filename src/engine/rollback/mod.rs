@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::report::{Report, StepReport};
 use super::{Event, Session};
+use crate::change::Effect;
 use crate::error::Result;
 use crate::journal::RunId;
 use crate::k8s;
@@ -86,11 +87,26 @@ impl<'a> Rollback<'a> {
             .unwrap_or_default()
     }
 
+    /// Every effect that is to be undone.
+    fn standing(&self) -> Vec<Effect> {
+        let history = self.session.history.borrow();
+        let runs =
+            self.targets.iter().filter_map(|target| Some((target, history.run(target.run.id)?)));
+        let deeds = runs.flat_map(|(target, run)| {
+            run.deeds.values().filter(|deed| target.includes(&deed.step))
+        });
+        deeds.flat_map(|deed| deed.standing().map(|(_, effect)| effect.clone())).collect()
+    }
+
     /// Goes through the same verdicts as the rollback will, assuming each one carried out.
     pub async fn preview(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
         let mut view = View::live(&self.session.api);
+        report.findings = undo::obstacles(&view, &self.standing()).await?;
+        if !report.findings.is_empty() {
+            return Ok(report.summed());
+        }
         let undoer = Undoer::new(&self.session.history.borrow());
         for target in &self.targets {
             for mut wave in self.waves(target) {
@@ -108,6 +124,10 @@ impl<'a> Rollback<'a> {
                             Verdict::Wait(wait) => {
                                 step.add_wait(&wait);
                                 view.assume_gone(&wait.target).await?;
+                            }
+                            Verdict::Hold(hold) => {
+                                step.add_wait(&hold.what);
+                                view.outwait(&hold.what);
                             }
                             Verdict::Change(change, note) => {
                                 step.add_change(&change);

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{MOST_ROUNDS, Rollback, Target};
 use crate::backup;
 use crate::engine::session::operator;
+use crate::engine::waiting::Vigil;
 use crate::engine::writing::{Place, Writing};
 use crate::engine::{Event, Outcome};
 use crate::error::{Error, ErrorKind, Result};
@@ -86,9 +87,11 @@ impl Unwinding<'_> {
         let session = self.rollback.session;
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize)> = HashMap::new();
-        for (index, wave) in
-            waves.iter().enumerate().take_while(|_| !self.writing.halt.is_cancelled())
-        {
+        let mut is_barred = false;
+        for (index, wave) in waves.iter().enumerate() {
+            if is_barred || self.writing.halt.is_cancelled() {
+                break;
+            }
             let step = wave.first().map_or("", |item| &item.step);
             let (started, left_of_step) = steps.entry(step).or_insert_with(|| {
                 session.emit(Event::StepStarted { step: step.to_owned() });
@@ -97,6 +100,7 @@ impl Unwinding<'_> {
             for (item, left) in wave.iter().zip(k8s::each(wave, |item| self.undo(item)).await) {
                 let left = left?.unwrap_or_default();
                 if !left.is_empty() {
+                    is_barred |= item.is_gate();
                     unrestored.extend(item.effect.before.iter().chain(&item.contents));
                 }
                 for (_, finding) in left {
@@ -106,7 +110,7 @@ impl Unwinding<'_> {
                     }
                 }
             }
-            let is_last = waves[index + 1..].iter().all(|later| later[0].step != step);
+            let is_last = is_barred || waves[index + 1..].iter().all(|later| later[0].step != step);
             if is_last && !self.writing.halt.is_cancelled() {
                 let result = match left_of_step {
                     0 => StepOutcome::Done("undone".to_owned()),
@@ -188,7 +192,9 @@ impl Unwinding<'_> {
             undoing: true,
             deadline,
         };
-        for _ in 0..2 * MOST_ROUNDS {
+        let (mut rounds, mut vigil) = (0, Vigil::default());
+        while rounds < 2 * MOST_ROUNDS {
+            rounds += 1;
             if self.writing.halt.is_cancelled() {
                 return Ok(None);
             }
@@ -198,6 +204,10 @@ impl Unwinding<'_> {
                     Verdict::Left(left) => return Ok(Some(left)),
                     Verdict::Wait(wait) => {
                         self.writing.wait(&item.step, self.view, vec![wait], deadline).await?;
+                    }
+                    Verdict::Hold(hold) => {
+                        rounds -= 1;
+                        self.writing.hold(&item.step, hold, &mut vigil, deadline).await?;
                     }
                     Verdict::Change(change, note) => {
                         let effects = self.writing.perform(&change, &place).await?;

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::HelmAdopt;
-use super::install::Placed;
-use super::loss::{KEEP, taken_from};
+use super::loss::taken_from;
 use crate::change::{Change, Reversibility, lost_by_deleting};
 use crate::finding::{Checked, Code, Finding};
+use crate::helm::recipe::KEEP;
 use crate::helm::{Record, Rendered};
-use crate::k8s::{Method, Request};
 use crate::object::{Object, ObjectRef, text};
+use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
 use crate::text::{count, some_of};
 use crate::view::{Survey, Wait};
@@ -55,10 +55,7 @@ impl HelmAdopt {
                 && taken_from(cx.view, live, &self.release).await?.is_some()
             {
                 let body = json!({"metadata": {"annotations": {KEEP: "keep"}}});
-                let change = cx
-                    .view
-                    .propose(Request::new(Method::Merge, target, body, cx.manager()), Some(live))
-                    .await?;
+                let change = cx.view.propose_merge(target, live, body, cx.manager()).await?;
                 decision.changes.extend(change.map(|change| change.part_of(&self.release)));
             }
         }

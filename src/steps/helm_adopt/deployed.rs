@@ -1,13 +1,13 @@
 //! After the install: Helm's word is not taken for it.
 
 use super::HelmAdopt;
-use super::install::Placed;
 use crate::change::Change;
 use crate::finding::Checked;
 use crate::helm::{MANAGER, Recipe, Record, Rendered};
 use crate::k8s;
 use crate::object::health::{Condition, keeps_old_pods};
 use crate::object::ownership::{Ownership, is_controller, owners};
+use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
 use crate::text::count;
 use crate::view::Wait;

@@ -13,16 +13,10 @@ use crate::helm::{ChartSource, Install, Installation, MANAGER, Recipe, Record, R
 use crate::k8s::{self, Method, Request};
 use crate::object::document::Document;
 use crate::object::ownership::{Ownership, owners};
-use crate::object::{Object, ObjectRef, Resource, secret};
+use crate::object::{Resource, secret};
+use crate::steps::placed::{Placed, place};
 use crate::steps::{Context, Decision};
 use crate::view::View;
-
-/// A rendered object, where it goes, and what is there now.
-pub(super) struct Placed<'a> {
-    pub document: &'a Document,
-    pub target: ObjectRef,
-    pub live: Option<Object>,
-}
 
 impl HelmAdopt {
     /// `stale` is a record of ours that has to go first.
@@ -37,7 +31,7 @@ impl HelmAdopt {
         if let Some(finding) = known::check_values(&what) {
             return Err(finding.into());
         }
-        let (rendered, offline) = render(cx, &what).await?;
+        let (rendered, offline) = cx.render(&what).await?;
         let mut decision = Decision::default();
         if let ChartSource::Remote { version: None, .. } = self.source {
             let remedy = format!("add `version: \"{}\"`", what.chart.version);
@@ -132,12 +126,7 @@ impl HelmAdopt {
         documents: &'a [Document],
         decision: &mut Decision,
     ) -> Result<Vec<Placed<'a>>> {
-        let place = async |document| -> Checked<Placed<'a>> {
-            let target = view.locate(document, Some(&self.release.namespace)).await?;
-            Ok(Placed { document, live: view.get(&target).await?, target })
-        };
-        let placed = k8s::each(documents, place).await;
-        placed.into_iter().filter_map(|placed| decision.despite(placed).transpose()).collect()
+        place(view, &self.release.namespace, documents, decision).await
     }
 
     /// The install, with a dry run of the very request that Helm will send for each object.
@@ -206,16 +195,6 @@ impl HelmAdopt {
             view.assume(&effects[known..]);
         }
         Ok((effects, unverified))
-    }
-}
-
-/// Renders against the cluster, unless the chart uses kinds that it does not serve yet.
-async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rendered, bool)> {
-    match cx.shared.helm.render(what, None).await {
-        Err(error) if error.message.contains("no matches for kind") => {
-            Ok((cx.shared.helm.render(what, Some(&cx.view.capabilities().await?)).await?, true))
-        }
-        rendered => Ok((rendered?, false)),
     }
 }
 

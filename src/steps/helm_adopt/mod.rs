@@ -78,6 +78,10 @@ impl Step for HelmAdopt {
         }
     }
 
+    fn installs(&self) -> Option<(&Release, &ChartSource)> {
+        Some((&self.release, &self.source))
+    }
+
     fn lints(&self) -> &[Finding] {
         &self.lints
     }
@@ -92,6 +96,7 @@ impl HelmAdopt {
             chart,
             values: self.values.clone(),
             hooks: self.hooks,
+            is_upgrade: false,
         })
     }
 

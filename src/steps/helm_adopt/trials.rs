@@ -3,15 +3,13 @@
 //! These renders leave the cluster out, which is faster, and are only compared with each other.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use crate::helm::{Capabilities, Chart, Helm, Installation, Rendered};
-use crate::object::diff::{FieldChange, diff};
+use crate::helm::{Capabilities, Chart, Helm, Installation, Rendered, Volatile};
 use crate::object::document::Document;
-use crate::object::{FieldPath, ObjectRef};
 use crate::text::digest;
 
 /// Kept for as long as the step is, so that the run need not repeat the preview's renders.
@@ -22,13 +20,6 @@ pub struct Trials<'a> {
     pub what: &'a Installation,
     pub capabilities: Capabilities,
     pub cache: &'a Cache,
-}
-
-/// A rendered object, by kind and name.
-pub type Label = (String, String);
-
-fn label(document: &Document) -> Label {
-    (document.kind.clone(), document.name.clone())
 }
 
 impl Trials<'_> {
@@ -82,52 +73,6 @@ impl Trials<'_> {
         let (Some(first), Some(second)) = tokio::join!(self.baseline(), again) else {
             return Volatile::default();
         };
-        let changes = Volatile::default().differences(&first, &second);
-        Volatile(
-            changes.into_iter().map(|(document, change)| (label(document), change.path)).collect(),
-        )
-    }
-}
-
-#[derive(Default)]
-pub struct Volatile(HashSet<(Label, FieldPath)>);
-
-impl Volatile {
-    pub fn includes(&self, target: &ObjectRef, path: &FieldPath) -> bool {
-        let same = |(kind, name): &Label| *kind == target.resource.kind && *name == target.name;
-        self.0.iter().any(|(object, field)| same(object) && field.overlaps(path))
-    }
-
-    /// How two renders differ, chance aside. An object that only one has differs at the empty path.
-    pub fn differences<'r>(
-        &self,
-        from: &'r Rendered,
-        to: &'r Rendered,
-    ) -> Vec<(&'r Document, FieldChange)> {
-        let index = |rendered: &'r Rendered| -> HashMap<_, _> {
-            rendered.objects_and_hooks().map(|d| ((label(d), &d.namespace), d)).collect()
-        };
-        let (old, new) = (index(from), index(to));
-        let mut changes = Vec::new();
-        for (key, document) in
-            new.iter().chain(old.iter().filter(|(key, _)| !new.contains_key(*key)))
-        {
-            let [before, after] =
-                [&old, &new].map(|side| side.get(key).map(|document| &document.body));
-            let fields = match (before, after) {
-                (Some(before), Some(after)) => diff(before, after),
-                _ => vec![FieldChange {
-                    path: FieldPath::default(),
-                    before: before.cloned(),
-                    after: after.cloned(),
-                }],
-            };
-            let steady = fields
-                .into_iter()
-                .filter(|field| !self.0.contains(&(key.0.clone(), field.path.clone())));
-            changes.extend(steady.map(|field| (*document, field)));
-        }
-        changes.sort_by_key(|(document, change)| (label(document), change.path.to_string()));
-        changes
+        Volatile::between(&first, &second)
     }
 }

@@ -11,7 +11,8 @@ use crate::finding::{Code, Finding};
 use crate::helm::{Installation, values};
 use crate::k8s::Query;
 use crate::object::{FieldPath, Object, Resource, Selector, items, text};
-use crate::steps::helm_adopt::loss::{Adopted, Review, image_parts, is_cosmetic};
+use crate::steps::extras::is_cosmetic;
+use crate::steps::helm_adopt::loss::{Adopted, Review, image_parts};
 use crate::text::{count, some_of};
 
 const COMPATIBILITY: &str = "upgradeCompatibility";

@@ -13,15 +13,13 @@ use super::trials::Trials;
 use super::{HelmAdopt, known, suggest};
 use crate::change::Effect;
 use crate::error::Result;
-use crate::helm::{MANAGER, Rendered};
-use crate::k8s::{Method, Request};
+use crate::helm::Rendered;
 use crate::object::document::Document;
 use crate::object::{Object, ObjectRef};
-use crate::steps::{Context, Decision};
-use crate::view::replacing;
+use crate::steps::{Context, Decision, extras};
 
-pub(super) use objects::{KEEP, taken_from};
-pub(super) use settings::{Lost, UPGRADE, image_parts, is_cosmetic};
+pub(super) use objects::taken_from;
+pub(super) use settings::{Lost, UPGRADE, image_parts};
 
 /// One live object that the chart renders.
 pub(super) struct Adopted<'a> {
@@ -96,13 +94,8 @@ impl<'a> Review<'a> {
     /// An object's content if it held only what `document` says and the server's defaults.
     async fn pristine(&self, adopted: &Adopted<'_>, document: &Document) -> Option<Value> {
         let Adopted { target, live, .. } = adopted;
-        let like = Request {
-            strict: false,
-            ..Request::new(Method::Replace, target, Value::Null, MANAGER)
-        };
-        let request = replacing(&like, live, self.step.release.stamp(document.body_for(target)));
-        let mut change = self.cx.view.predict(request, Some(live)).await.ok()?;
-        Some(change.effects.pop()?.after?.content())
+        let body = self.step.release.stamp(document.body_for(target));
+        extras::pristine(self.cx.view, target, live, body).await
     }
 
     /// The chart of the version that is running, rendered with the plan's values.

@@ -2,22 +2,18 @@
 
 use serde_json::Value;
 
-use super::settings::{image_parts, is_cosmetic};
+use super::settings::image_parts;
 use super::{Adopted, Review};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::Release;
+use crate::helm::recipe::KEEP;
 use crate::k8s;
-use crate::object::diff::diff;
-use crate::object::ownership::{is_controller, owners};
 use crate::object::provenance::{Keeper, keeper};
-use crate::object::secret::LAST_APPLIED;
 use crate::object::{FieldPath, Object, Resource, Segment, items, text};
-use crate::text::{count, some_of};
+use crate::steps::extras;
+use crate::text::some_of;
 use crate::view::View;
-
-/// With this annotation set to `keep`, Helm does not delete an object.
-pub(in crate::steps::helm_adopt) const KEEP: &str = "helm.sh/resource-policy";
 
 /// The other release that an object belongs to. A mark whose release is gone does not count.
 pub(in crate::steps::helm_adopt) async fn taken_from(
@@ -164,33 +160,9 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
 
 /// Fields that survive the install only because Helm does not know of them.
 async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding> {
-    let Adopted { target, document, predicted, .. } = adopted;
-    let unremarkable = [
-        LAST_APPLIED,
-        KEEP,
-        crate::change::CREATED_BY,
-        "kubectl.kubernetes.io/restartedAt",
-        "finalizers",
-    ];
-    let extras = |chart: &Value| {
-        let added = diff(chart, &predicted.content())
-            .into_iter()
-            .filter(|field| field.before.is_none())
-            .map(|field| field.path);
-        let by_hand = |path: &FieldPath| {
-            owners(predicted, path).into_iter().all(|owner| !is_controller(owner))
-        };
-        let noted = |path: &FieldPath| {
-            !unremarkable.contains(&path.last_name()) && !is_cosmetic(path) && by_hand(path)
-        };
-        added.filter(noted).collect::<Vec<_>>()
-    };
-    // Most of what an object has beyond its render is defaults, which only the server can tell.
-    extras(&document.body_for(target)).first()?;
-    let fields = extras(&review.pristine(adopted, document).await?);
-    fields.first()?;
-    let cause =
-        format!("the chart lacks {}: {}", count(fields.len(), "live field"), some_of(&fields, 100));
+    let Adopted { target, document, live, predicted, .. } = adopted;
+    let body = review.step.release.stamp(document.body_for(target));
+    let cause = extras::live_only(review.cx.view, target, [live, predicted], body).await?;
     let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";
     Some(Finding::new(Code::HelmLiveOnly, target, cause, remedy))
 }

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::requested::is_spelled_out;
 use super::{Adopted, Review};
 use crate::finding::{Code, Finding};
-use crate::helm::recipe::stamps;
 use crate::helm::{Chart, Rendered};
 use crate::object::diff::FieldChange;
 use crate::object::ownership::owners;
 use crate::object::{FieldPath, Resource, Segment, secret, text};
+use crate::steps::extras::is_cosmetic;
 use crate::text::around_difference;
 
 /// Each of these can be accepted as a whole.
@@ -119,26 +119,6 @@ fn only_gains(field: &FieldChange) -> bool {
             is_set && keeps_all(before, after)
         }
         (Some(Value::Object(before)), _) => before.is_empty(),
-        _ => false,
-    }
-}
-
-/// Marks that say what made an object, and set nothing. They are in the diff, but are no loss.
-pub(in crate::steps::helm_adopt) fn is_cosmetic(path: &FieldPath) -> bool {
-    let marks = [
-        "helm.sh/chart",
-        "chart",
-        "heritage",
-        "app.kubernetes.io/version",
-        "app.kubernetes.io/managed-by",
-    ];
-    match path.0.as_slice() {
-        [.., Segment::Field(map), Segment::Field(key)] if map == "labels" => {
-            marks.contains(&key.as_str())
-        }
-        [.., Segment::Field(map), Segment::Field(key)] if map == "annotations" => {
-            (key.contains("checksum") && path.is_under(&["spec"])) || stamps().contains(path)
-        }
         _ => false,
     }
 }

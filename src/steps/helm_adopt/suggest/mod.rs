@@ -6,16 +6,17 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::loss::{Lost, Review, UPGRADE, is_cosmetic};
-use super::trials::Volatile;
+use super::loss::{Lost, Review, UPGRADE};
 use crate::error::Result;
 use crate::finding::Code;
+use crate::helm::Volatile;
 use crate::helm::{Rendered, values};
 use crate::object::FieldPath;
 use crate::object::diff::{FieldChange, diff};
 use crate::object::document::Document;
 use crate::object::merge::overlay;
 use crate::object::secret::is_sensitive;
+use crate::steps::extras::is_cosmetic;
 use crate::text::some_of;
 use guesses::Guesser;
 

@@ -1,4 +1,4 @@
-//! A step's answer.
+//! What should happen next, as a step or an undo sees it.
 
 use crate::change::Change;
 use crate::error::Result;
@@ -7,12 +7,31 @@ use crate::object::health::Condition;
 use crate::object::{FieldPath, ObjectRef, Resource};
 use crate::view::{View, Wait};
 
-/// Changes come first, then waits. With neither, the step is done.
+/// A wait for something that no one object shows. Whoever asked for it is asked again after a while.
+#[derive(Clone)]
+pub struct Hold {
+    /// Completes "waiting for ...".
+    pub what: String,
+    pub state: String,
+    /// What to do if the time runs out.
+    pub hint: String,
+}
+
+impl Hold {
+    pub fn new(what: impl Into<String>, state: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { what: what.into(), state: state.into(), hint: hint.into() }
+    }
+}
+
+/// Changes come first, then waits, a hold or a pause. With none of them, the step is done.
 #[derive(Default)]
 pub struct Decision {
     /// These may be made in any order, and at the same time.
     pub changes: Vec<Change>,
     pub waits: Vec<Wait>,
+    pub hold: Option<Hold>,
+    /// What a person has to do before the run can go on.
+    pub pause: Option<String>,
     pub findings: Vec<Finding>,
     /// The fields that the step cares about, whether or not they need changing now.
     pub claims: Vec<(ObjectRef, FieldPath)>,
@@ -28,7 +47,21 @@ impl Decision {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.changes.is_empty() || !self.waits.is_empty()
+        !self.changes.is_empty()
+            || !self.waits.is_empty()
+            || self.hold.is_some()
+            || self.pause.is_some()
+    }
+
+    pub fn with(mut self, change: Change) -> Self {
+        self.changes.push(change);
+        self
+    }
+
+    /// Adds a hold, and says so. A preview that has shown it once goes on as if it were over.
+    pub fn holds(&mut self, view: &View, hold: Hold) -> bool {
+        self.hold = Some(hold).filter(|hold| !view.has_outwaited(&hold.what));
+        self.hold.is_some()
     }
 
     /// Notes a finding and goes on, so that one object's trouble does not hide another's.

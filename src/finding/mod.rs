@@ -1,5 +1,7 @@
 //! What checks report: a stable code, a subject, a cause and a remedy.
 
+mod codes;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,6 +10,9 @@ use wildmatch::WildMatch;
 
 use crate::error::Error;
 use crate::text::nearest;
+use codes::Gravity;
+
+pub use codes::Code;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -16,108 +21,6 @@ pub enum Severity {
     /// A blocker that an earlier step may cure. It is checked again before its step writes.
     Deferred,
     Warning,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Gravity {
-    Warns,
-    Blocks,
-    /// Going on could only fail or do harm, so no one can accept it.
-    Stops,
-}
-
-macro_rules! codes {
-    ($($variant:ident $name:literal $gravity:ident,)*) => {
-        /// Each of these is described in docs/findings.md.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-        pub enum Code { $(#[serde(rename = $name)] $variant,)* }
-
-        impl Code {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-
-            fn gravity(self) -> Gravity {
-                match self { $(Self::$variant => Gravity::$gravity,)* }
-            }
-        }
-    };
-}
-
-codes! {
-    BackupChanged "backup.changed" Blocks,
-    BackupEmpty "backup.empty" Warns,
-    BackupMissing "backup.missing" Blocks,
-    BackupNothingMatches "backup.nothing-matches" Blocks,
-    BackupReplaced "backup.replaced" Blocks,
-    CiliumConfigDormant "cilium.config-dormant" Warns,
-    CiliumNodeConfigClash "cilium.node-config-clash" Blocks,
-    CiliumUpgradeCompatibility "cilium.upgrade-compatibility" Blocks,
-    ClusterEksUnchecked "cluster.eks-unchecked" Warns,
-    DeleteDependentsUnchecked "delete.dependents-unchecked" Warns,
-    DeleteNothing "delete.nothing" Warns,
-    DeleteRecreated "delete.recreated" Blocks,
-    FieldReconciled "field.reconciled" Blocks,
-    HelmCrdInRelease "helm.crd-in-release" Warns,
-    HelmDuplicateContainer "helm.duplicate-container" Blocks,
-    HelmDuplicateValue "helm.duplicate-value" Blocks,
-    HelmEksAddOn "helm.eks-add-on" Blocks,
-    HelmFreshInstall "helm.fresh-install" Warns,
-    HelmGitOpsOwned "helm.gitops-owned" Blocks,
-    HelmHookReplaces "helm.hook-replaces" Blocks,
-    HelmHookRuns "helm.hook-runs" Warns,
-    HelmLiveOnly "helm.live-only" Warns,
-    HelmObjectAdded "helm.object-added" Warns,
-    HelmOrphaned "helm.orphaned" Warns,
-    HelmOtherRelease "helm.other-release" Blocks,
-    HelmReleaseBusy "helm.release-busy" Stops,
-    HelmReleaseExists "helm.release-exists" Blocks,
-    HelmReleaseMovedOn "helm.release-moved-on" Warns,
-    HelmRenderedTwice "helm.rendered-twice" Blocks,
-    HelmRestart "helm.restart" Warns,
-    HelmSecretRegenerated "helm.secret-regenerated" Blocks,
-    HelmSettingLost "helm.setting-lost" Blocks,
-    HelmStillListed "helm.still-listed" Warns,
-    HelmUnusedValue "helm.unused-value" Warns,
-    HelmVersionUnpinned "helm.version-unpinned" Warns,
-    HelmWouldDelete "helm.would-delete" Blocks,
-    KindUnknown "kind.unknown" Stops,
-    ObjectImmutable "object.immutable" Stops,
-    ObjectInvalid "object.invalid" Stops,
-    ObjectMissing "object.missing" Stops,
-    ObjectNeedsNamespace "object.needs-namespace" Stops,
-    ObjectRefused "object.refused" Stops,
-    ObjectTerminating "object.terminating" Stops,
-    PatchDropsListContent "patch.drops-list-content" Blocks,
-    PatchIgnored "patch.ignored" Blocks,
-    PlanLocksItselfOut "plan.locks-itself-out" Blocks,
-    PlanWriteConflict "plan.write-conflict" Blocks,
-    ProbeFailed "probe.failed" Blocks,
-    ProbeNoNodes "probe.no-nodes" Blocks,
-    ProbeNeverRan "probe.never-ran" Blocks,
-    RestoreOwnerMissing "restore.owner-missing" Warns,
-    RestoreSkipped "restore.skipped" Warns,
-    RollbackChanged "rollback.changed" Warns,
-    RollbackInUse "rollback.in-use" Warns,
-    RollbackIrreversible "rollback.irreversible" Warns,
-    RollbackFailed "rollback.failed" Warns,
-        RollbackUnhealthy "rollback.unhealthy" Warns,
-    ServiceNewAddress "service.new-address" Warns,
-    StateMissing "state.missing" Blocks,
-    StateOtherCluster "state.other-cluster" Stops,
-    StateRollbackUnfinished "state.rollback-unfinished" Blocks,
-    StateStepEdited "state.step-edited" Warns,
-    WaitDoubtful "wait.doubtful" Warns,
-    WaitHopeless "wait.hopeless" Stops,
-    WebhookDown "webhook.down" Stops,
-}
-
-impl fmt::Display for Code {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -271,26 +174,5 @@ mod tests {
             assert!(!covers(&format!("helm.setting-lost:{subject}")), "{subject}");
         }
         assert!(!covers("field.reconciled"));
-    }
-
-    #[test]
-    fn the_manual_lists_exactly_these_codes_with_their_gravity() {
-        let row = |code: &Code| {
-            let gravity = match code.gravity() {
-                Gravity::Warns => "warning",
-                Gravity::Blocks => "blocker",
-                Gravity::Stops => "final",
-            };
-            format!("`{code}` | {gravity}")
-        };
-        let mut expected: Vec<_> = Code::ALL.iter().map(row).collect();
-        let mut documented: Vec<_> = include_str!("../docs/findings.md")
-            .lines()
-            .filter_map(|line| line.strip_prefix("| `"))
-            .map(|line| format!("`{}", line.split(" | ").take(2).collect::<Vec<_>>().join(" | ")))
-            .collect();
-        expected.sort();
-        documented.sort();
-        assert_eq!(documented, expected);
     }
 }

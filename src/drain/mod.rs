@@ -1,0 +1,1 @@
+//! Emptying nodes, for a step and for an undo.

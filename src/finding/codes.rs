@@ -1,0 +1,158 @@
+//! Every finding code, and how grave it is.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gravity {
+    Warns,
+    Blocks,
+    /// Going on could only fail or do harm, so no one can accept it.
+    Stops,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $gravity:ident,)*) => {
+        /// Each of these is described in docs/findings.md.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        pub enum Code { $(#[serde(rename = $name)] $variant,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub(super) fn gravity(self) -> Gravity {
+                match self { $(Self::$variant => Gravity::$gravity,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    ArgoCollision "argocd.collision" Blocks,
+    ArgoCommitAutomation "argocd.commit-automation" Warns,
+    ArgoDestructive "argocd.destructive" Blocks,
+    ArgoExcluded "argocd.excluded" Blocks,
+    ArgoLabelRewritten "argocd.label-rewritten" Blocks,
+    ArgoLastApplied "argocd.last-applied" Warns,
+    ArgoProject "argocd.project" Stops,
+    ArgoSyncOption "argocd.sync-option" Blocks,
+    ArgoTrackingUnknown "argocd.tracking-unknown" Warns,
+    BackupChanged "backup.changed" Blocks,
+    BackupEmpty "backup.empty" Warns,
+    BackupMissing "backup.missing" Blocks,
+    BackupNothingMatches "backup.nothing-matches" Blocks,
+    BackupReplaced "backup.replaced" Blocks,
+    CiliumConfigDormant "cilium.config-dormant" Warns,
+    CiliumNodeConfigClash "cilium.node-config-clash" Blocks,
+    CiliumUpgradeCompatibility "cilium.upgrade-compatibility" Blocks,
+    ClusterEksUnchecked "cluster.eks-unchecked" Warns,
+    DeleteDependentsUnchecked "delete.dependents-unchecked" Warns,
+    DeleteNothing "delete.nothing" Warns,
+    DeleteRecreated "delete.recreated" Blocks,
+    FieldReconciled "field.reconciled" Blocks,
+    GitOpsAlreadyManaged "gitops.already-managed" Blocks,
+    GitOpsChartUnavailable "gitops.chart-unavailable" Blocks,
+    GitOpsFileExists "gitops.file-exists" Stops,
+    GitOpsFirstSync "gitops.first-sync" Blocks,
+    GitOpsHookReplaces "gitops.hook-replaces" Blocks,
+    GitOpsHookRuns "gitops.hook-runs" Warns,
+    GitOpsLeftOut "gitops.left-out" Blocks,
+    GitOpsLiveOnly "gitops.live-only" Warns,
+    GitOpsMismatch "gitops.mismatch" Stops,
+    GitOpsNoRepo "gitops.no-repo" Stops,
+    GitOpsNotTakenOver "gitops.not-taken-over" Blocks,
+    GitOpsRandomValue "gitops.random-value" Blocks,
+    GitOpsRendersOtherwise "gitops.renders-otherwise" Warns,
+    GitOpsReverted "gitops.reverted" Warns,
+    GitOpsSecretInClear "gitops.secret-in-clear" Blocks,
+    HelmCrdInRelease "helm.crd-in-release" Warns,
+    HelmDuplicateContainer "helm.duplicate-container" Blocks,
+    HelmDuplicateValue "helm.duplicate-value" Blocks,
+    HelmEksAddOn "helm.eks-add-on" Blocks,
+    HelmFreshInstall "helm.fresh-install" Warns,
+    HelmGitOpsOwned "helm.gitops-owned" Blocks,
+    HelmHookReplaces "helm.hook-replaces" Blocks,
+    HelmHookRuns "helm.hook-runs" Warns,
+    HelmLiveOnly "helm.live-only" Warns,
+    HelmObjectAdded "helm.object-added" Warns,
+    HelmOrphaned "helm.orphaned" Warns,
+    HelmOtherRelease "helm.other-release" Blocks,
+    HelmReleaseBusy "helm.release-busy" Stops,
+    HelmReleaseExists "helm.release-exists" Blocks,
+    HelmReleaseMovedOn "helm.release-moved-on" Warns,
+    HelmRenderedTwice "helm.rendered-twice" Blocks,
+    HelmRestart "helm.restart" Warns,
+    HelmSecretRegenerated "helm.secret-regenerated" Blocks,
+    HelmSettingLost "helm.setting-lost" Blocks,
+    HelmStillListed "helm.still-listed" Warns,
+    HelmUnusedValue "helm.unused-value" Warns,
+    HelmVersionUnpinned "helm.version-unpinned" Warns,
+    HelmWouldDelete "helm.would-delete" Blocks,
+    KindUnknown "kind.unknown" Stops,
+    ObjectImmutable "object.immutable" Stops,
+    ObjectInvalid "object.invalid" Stops,
+    ObjectMissing "object.missing" Stops,
+    ObjectNeedsNamespace "object.needs-namespace" Stops,
+    ObjectRefused "object.refused" Stops,
+    ObjectTerminating "object.terminating" Stops,
+    PatchDropsListContent "patch.drops-list-content" Blocks,
+    PatchIgnored "patch.ignored" Blocks,
+    PlanLocksItselfOut "plan.locks-itself-out" Blocks,
+    PlanWriteConflict "plan.write-conflict" Blocks,
+    ProbeFailed "probe.failed" Blocks,
+    ProbeNeverRan "probe.never-ran" Blocks,
+    ProbeNoNodes "probe.no-nodes" Blocks,
+    RestoreOwnerMissing "restore.owner-missing" Warns,
+    RestoreSkipped "restore.skipped" Warns,
+    RollbackChanged "rollback.changed" Warns,
+    RollbackFailed "rollback.failed" Warns,
+    RollbackGitOps "rollback.gitops" Stops,
+    RollbackInUse "rollback.in-use" Warns,
+    RollbackIrreversible "rollback.irreversible" Warns,
+    RollbackUnhealthy "rollback.unhealthy" Warns,
+    ServiceNewAddress "service.new-address" Warns,
+    StateMissing "state.missing" Blocks,
+    StateOtherCluster "state.other-cluster" Stops,
+    StateRollbackUnfinished "state.rollback-unfinished" Blocks,
+    StateStepEdited "state.step-edited" Warns,
+    WaitDoubtful "wait.doubtful" Warns,
+    WaitHopeless "wait.hopeless" Stops,
+    WebhookDown "webhook.down" Stops,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_exactly_these_codes_with_their_gravity() {
+        let row = |code: &Code| {
+            let gravity = match code.gravity() {
+                Gravity::Warns => "warning",
+                Gravity::Blocks => "blocker",
+                Gravity::Stops => "final",
+            };
+            format!("`{code}` | {gravity}")
+        };
+        let mut expected: Vec<_> = Code::ALL.iter().map(row).collect();
+        let mut documented: Vec<_> = include_str!("../../docs/findings.md")
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `"))
+            .map(|line| format!("`{}", line.split(" | ").take(2).collect::<Vec<_>>().join(" | ")))
+            .collect();
+        expected.sort();
+        documented.sort();
+        assert_eq!(documented, expected);
+    }
+}

@@ -1,0 +1,74 @@
+//! Gets the GitOps objects to the cluster: directly, or through a file and Git.
+
+use serde_json::Value;
+
+use super::Handover;
+use crate::change::{Action, Change};
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::{Method, Request};
+use crate::object::ObjectRef;
+use crate::steps::Context;
+use crate::yaml;
+
+const HEADING: &str =
+    "# Written by `migrate` for a handover. Once that is done, it is yours to edit.\n";
+
+impl Handover {
+    /// Writes `objects` to `writeTo`, unless they are there. No one else's file is overwritten.
+    pub(super) fn export(&self, cx: &Context<'_>, objects: &[Value]) -> Checked<Option<Change>> {
+        let Some(path) = &self.write_to else { return Ok(None) };
+        let mut text = HEADING.to_owned();
+        for object in objects {
+            text += &format!("---\n{}", yaml::to_string(object)?);
+        }
+        match cx.view.export(path)? {
+            Some(present) if present == text => Ok(None),
+            Some(present) if !present.starts_with(HEADING) && !present.trim().is_empty() => {
+                let (cause, remedy) = ("it exists, and would be overwritten", "name a new file");
+                Err(Finding::new(Code::GitOpsFileExists, path.display(), cause, remedy).into())
+            }
+            _ => Ok(Some(Change::new(Action::Export(path.clone(), text), Vec::new()))),
+        }
+    }
+
+    pub(super) fn awaiting_git(&self) -> String {
+        let file = self.write_to.as_deref().map(|path| path.display().to_string());
+        format!(
+            "commit {}, and apply again once Git has delivered {}",
+            file.unwrap_or_default(),
+            self.agent
+        )
+    }
+}
+
+pub(super) async fn creation(
+    cx: &Context<'_>,
+    target: &ObjectRef,
+    body: &Value,
+    secrets: &[String],
+) -> Checked<Change> {
+    let request = Request::new(Method::Post, target, body.clone(), cx.manager());
+    Ok(Change { secrets: secrets.to_vec(), ..cx.view.predict(request, None).await? })
+}
+
+/// For an object of the right name that is not for this release, or not as it was predicted.
+pub(super) fn mismatch(
+    target: &ObjectRef,
+    live: &Value,
+    wanted: &Value,
+    fields: &[&str],
+) -> Result<(), Finding> {
+    let at = |object: &Value, field: &str| {
+        let value = object["spec"].pointer(&format!("/{}", field.replace('.', "/")));
+        value.filter(|value| value.as_object().is_none_or(|map| !map.is_empty())).cloned()
+    };
+    let differing: Vec<_> =
+        fields.iter().filter(|field| at(live, field) != at(wanted, field)).collect();
+    if differing.is_empty() {
+        return Ok(());
+    }
+    let differing = crate::text::some_of(differing.iter().map(|field| format!("spec.{field}")), 5);
+    let cause = format!("it exists, and differs from this handover in {differing}");
+    let remedy = "choose another name, or make the two agree; if an earlier attempt made it, roll back first";
+    Err(Finding::new(Code::GitOpsMismatch, target, cause, remedy))
+}

@@ -1,0 +1,85 @@
+//! `argocdHandover` and `fluxHandover`: a Helm release passes to a GitOps controller.
+//!
+//! Both go the same way. They predict the controller's first sync and journal that prediction, with
+//! every object's prior state, before the controller hears of the release. So whatever it gets to
+//! do, and whenever, can be taken back.
+
+pub mod argocd;
+mod delivery;
+mod exposure;
+mod first_sync;
+pub mod flux;
+mod subject;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::Site;
+use crate::error::{Error, Result};
+use crate::helm::Release;
+use crate::object::{ObjectRef, gitops};
+use subject::Rendering;
+
+/// What the two steps have in common.
+struct Handover {
+    tool: Tool,
+    release: Release,
+    repo: Option<String>,
+    chart: Option<String>,
+    version: Option<String>,
+    plain_http: bool,
+    /// The Application or the HelmRelease.
+    agent: ObjectRef,
+    write_to: Option<PathBuf>,
+    create: bool,
+    /// By a digest of the chart's origin and its values.
+    renderings: RefCell<HashMap<String, Rc<Rendering>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tool {
+    ArgoCd,
+    Flux,
+}
+
+impl Tool {
+    fn name(self) -> &'static str {
+        match self {
+            Self::ArgoCd => "Argo CD",
+            Self::Flux => "Flux",
+        }
+    }
+
+    fn manager(self) -> &'static str {
+        match self {
+            Self::ArgoCd => gitops::ARGO_MANAGER,
+            Self::Flux => gitops::FLUX_MANAGER,
+        }
+    }
+}
+
+impl Handover {
+    fn checked(self, site: &Site<'_>) -> Result<Self> {
+        if let Some(repo) = &self.repo {
+            let host = repo.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+            let Some(host) = host else {
+                return Err(site.error(
+                    "repo",
+                    "`repo` is not a URL",
+                    "it starts with https:// or oci://",
+                ));
+            };
+            if host.contains('@') {
+                let hint = format!("give the login to {} in a Secret", self.tool.name());
+                return Err(Error::new("`repo` has credentials in its URL").hint(hint));
+            }
+        }
+        if !self.create && self.write_to.is_none() {
+            let message = "with `create: false`, nothing would tell Git what to deliver";
+            return Err(site.error("create", message, "add `writeTo: FILE`"));
+        }
+        Ok(self)
+    }
+}

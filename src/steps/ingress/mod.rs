@@ -1,0 +1,4 @@
+//! `ingressClass` and `ingressTeardown`.
+
+pub mod class;
+pub mod teardown;
