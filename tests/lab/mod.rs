@@ -5,6 +5,7 @@
 
 mod client;
 mod cluster;
+pub mod http;
 mod kubelet;
 mod tether;
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::proxy::{reply, serve};
+use crate::lab::http::{reply, serve};
 
 /// The address, as `http://host:port`. The chart is `beacon`, under `charts/` for OCI.
 pub fn publish(versions: &[(&str, Vec<u8>)]) -> String {
