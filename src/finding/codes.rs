@@ -50,6 +50,8 @@ codes! {
     CiliumConfigDormant "cilium.config-dormant" Warns,
     CiliumNodeConfigClash "cilium.node-config-clash" Blocks,
     CiliumUpgradeCompatibility "cilium.upgrade-compatibility" Blocks,
+    ClusterEksMismatch "cluster.eks-mismatch" Blocks,
+    ClusterEksNeeded "cluster.eks-needed" Stops,
     ClusterEksUnchecked "cluster.eks-unchecked" Warns,
     ConfigAlreadyFailing "config.already-failing" Warns,
     ConfigAnnotationOwned "config.annotation-owned" Blocks,
