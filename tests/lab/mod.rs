@@ -5,8 +5,10 @@
 
 mod client;
 mod cluster;
+pub mod crds;
 pub mod http;
 mod kubelet;
+pub mod registry;
 mod tether;
 
 use std::path::{Path, PathBuf};

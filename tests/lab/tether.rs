@@ -34,12 +34,17 @@ impl Tether {
     }
 
     pub fn spawn(&mut self, program: &Path, flags: &str) {
+        self.spawn_with(program, flags, &[]);
+    }
+
+    pub fn spawn_with(&mut self, program: &Path, flags: &str, env: &[(&str, String)]) {
         let log = File::create(self.log(&program.file_name().unwrap().to_string_lossy())).unwrap();
         let child = Command::new(program)
             .args(flags.split_whitespace())
             .env_clear()
             .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
-            .current_dir(&self.folder)
+            .envs(env.iter().cloned())
+.current_dir(&self.folder)
             .process_group(self.children[0].id().try_into().unwrap())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{adopt, beacon};
+use crate::lab::registry;
 use crate::support::outcome::each;
 use crate::support::snapshot::Snapshot;
-use crate::support::{Helm, World, config_map, on_both_helms, registry};
+use crate::support::{Helm, World, config_map, on_both_helms};
 
 /// Each finding as `severity code[:group] subject`, sorted.
 pub fn findings(world: &World) -> Vec<String> {
@@ -153,7 +154,7 @@ fn an_upgrade_is_one_group_and_a_hand_edit_stands_out() {
     assert_eq!(findings(&world), expected);
 
     // From a repository, the running version is found by itself.
-    let url = registry::publish(&["1.0.0", "2.0.0"].map(|version| {
+    let url = registry::publish("beacon", &["1.0.0", "2.0.0"].map(|version| {
         (version, std::fs::read(world.path(&format!("beacon-{version}.tgz"))).unwrap())
     }));
     world.plan(&format!("- {{id: a, helmAdopt: {{release: beacon, namespace: NS, chart: beacon, repo: '{url}', version: 2.0.0}}}}"));

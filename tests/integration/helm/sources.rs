@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::{beacon, release_status};
-use crate::support::{on_both_helms, registry};
+use crate::lab::registry;
+use crate::support::on_both_helms;
 
 on_both_helms! {
     fn every_kind_of_source_installs(helm) {
         let world = beacon(helm);
         world.helm("package ./chart").exits(0);
-        let url = registry::publish(&[("1.0.0", std::fs::read(world.path("beacon-1.0.0.tgz")).unwrap())]);
+        let url = registry::publish("beacon", &[("1.0.0", std::fs::read(world.path("beacon-1.0.0.tgz")).unwrap())]);
         let oci = url.replace("http://", "oci://");
         let plan = |source: &str| world.plan(&format!("- {{id: adopt, helmAdopt: {{release: beacon, namespace: NS, {source}}}}}"));
         for source in [

@@ -4,7 +4,6 @@ pub mod harness;
 pub mod node;
 pub mod outcome;
 pub mod proxy;
-pub mod registry;
 pub mod snapshot;
 mod world;
 

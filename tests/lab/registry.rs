@@ -3,17 +3,17 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::lab::http::{reply, serve};
+use super::http::{reply, serve};
 
-/// The address, as `http://host:port`. The chart is `beacon`, under `charts/` for OCI.
-pub fn publish(versions: &[(&str, Vec<u8>)]) -> String {
+/// The address, as `http://host:port`. For OCI, the chart is under `charts/`.
+pub fn publish(chart: &str, versions: &[(&str, Vec<u8>)]) -> String {
     let digest = |bytes: &[u8]| format!("sha256:{}", hex::encode(Sha256::digest(bytes)));
     let blob = |kind: &str, bytes: &[u8]| json!({"mediaType": kind, "digest": digest(bytes), "size": bytes.len()});
     let (bytes, manifest_type) =
         ("application/octet-stream", "application/vnd.oci.image.manifest.v1+json");
     let (mut files, mut entries) = (Vec::new(), Vec::new());
     for (version, archive) in versions {
-        let metadata = json!({"apiVersion": "v2", "name": "beacon", "version": version, "urls": [format!("{version}.tgz")]});
+        let metadata = json!({"apiVersion": "v2", "name": chart, "version": version, "urls": [format!("{version}.tgz")]});
         let config = metadata.to_string().into_bytes();
         let manifest = json!({
             "schemaVersion": 2,
@@ -21,7 +21,7 @@ pub fn publish(versions: &[(&str, Vec<u8>)]) -> String {
             "config": blob("application/vnd.cncf.helm.config.v1+json", &config),
             "layers": [blob("application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive)],
         });
-        let (manifest, repository) = (manifest.to_string().into_bytes(), "/v2/charts/beacon");
+        let (manifest, repository) = (manifest.to_string().into_bytes(), format!("/v2/charts/{chart}"));
         entries.push(metadata);
         files.extend([
             (format!("/{version}.tgz"), bytes, archive.clone()),
@@ -31,7 +31,7 @@ pub fn publish(versions: &[(&str, Vec<u8>)]) -> String {
             (format!("{repository}/blobs/{}", digest(archive)), bytes, archive.clone()),
         ]);
     }
-    let index = json!({"apiVersion": "v1", "entries": {"beacon": entries}});
+    let index = json!({"apiVersion": "v1", "entries": {chart: entries}});
     files.push(("/index.yaml".to_owned(), bytes, index.to_string().into_bytes()));
     let answer = move |request: http::Request<_>| {
         let Some((_, kind, body)) = files.iter().find(|(path, ..)| path == request.uri().path())
