@@ -2,7 +2,7 @@
 
 mod cilium;
 mod failures;
-mod loss;
+pub mod loss;
 mod sources;
 
 use serde_json::{Value, json};

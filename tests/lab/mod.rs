@@ -6,6 +6,7 @@
 mod client;
 mod cluster;
 pub mod crds;
+pub mod gitops;
 pub mod http;
 mod kubelet;
 pub mod registry;

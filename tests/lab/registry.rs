@@ -21,7 +21,8 @@ pub fn publish(chart: &str, versions: &[(&str, Vec<u8>)]) -> String {
             "config": blob("application/vnd.cncf.helm.config.v1+json", &config),
             "layers": [blob("application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive)],
         });
-        let (manifest, repository) = (manifest.to_string().into_bytes(), format!("/v2/charts/{chart}"));
+        let (manifest, repository) =
+            (manifest.to_string().into_bytes(), format!("/v2/charts/{chart}"));
         entries.push(metadata);
         files.extend([
             (format!("/{version}.tgz"), bytes, archive.clone()),

@@ -44,7 +44,7 @@ impl Tether {
             .env_clear()
             .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
             .envs(env.iter().cloned())
-.current_dir(&self.folder)
+            .current_dir(&self.folder)
             .process_group(self.children[0].id().try_into().unwrap())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())

@@ -154,9 +154,12 @@ fn an_upgrade_is_one_group_and_a_hand_edit_stands_out() {
     assert_eq!(findings(&world), expected);
 
     // From a repository, the running version is found by itself.
-    let url = registry::publish("beacon", &["1.0.0", "2.0.0"].map(|version| {
-        (version, std::fs::read(world.path(&format!("beacon-{version}.tgz"))).unwrap())
-    }));
+    let url = registry::publish(
+        "beacon",
+        &["1.0.0", "2.0.0"].map(|version| {
+            (version, std::fs::read(world.path(&format!("beacon-{version}.tgz"))).unwrap())
+        }),
+    );
     world.plan(&format!("- {{id: a, helmAdopt: {{release: beacon, namespace: NS, chart: beacon, repo: '{url}', version: 2.0.0}}}}"));
     assert_eq!(findings(&world), expected);
     world.preview().says(r#"accept: ["helm.setting-lost:upgrade"]"#);

@@ -141,7 +141,8 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
     let mut expected = Fields::new();
     for object in objects {
         let name = object["object"].as_str().unwrap();
-        if object["verb"] != "update" {
+        // A release record is shown without its fields.
+        if object["verb"] != "update" || name.contains("sh.helm.release") {
             shown.push(name.to_owned());
         }
         for field in each(&object["fields"]) {

@@ -48,6 +48,7 @@ pub struct World {
     pub proxy: Arc<Proxy>,
     pub helm: Helm,
     folder: Arc<TempDir>,
+    kept: Arc<Mutex<Vec<Box<dyn Send>>>>,
 }
 
 impl World {
@@ -70,6 +71,7 @@ impl World {
             proxy,
             helm: Helm::V4,
             folder: Arc::new(TempDir::new().unwrap()),
+            kept: Arc::default(),
         };
         world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS"}}));
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
@@ -85,6 +87,11 @@ impl World {
         });
         world.write("kubeconfig", &config.to_string());
         world
+    }
+
+    /// Keeps something, such as a stand-in, for as long as the world lasts.
+    pub fn keep(&self, thing: impl Send + 'static) {
+        self.kept.lock().unwrap().push(Box::new(thing));
     }
 
     pub fn expand(&self, text: &str) -> String {

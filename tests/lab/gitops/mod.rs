@@ -1,0 +1,98 @@
+//! Argo CD and Flux, each for the objects of one namespace.
+//!
+//! Stand-ins play them, with the real Helm and kubectl, and with the real tools' dangerous habits.
+//! Where `LAB_GITOPS` names a folder with the real controllers, those run instead.
+
+mod argocd;
+mod flux;
+mod real;
+mod stand_in;
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::Cluster;
+use super::crds::Crd;
+use stand_in::StandIn;
+
+pub const APPLICATIONS: Crd = Crd {
+    group: "argoproj.io",
+    version: "v1alpha1",
+    kind: "Application",
+    plural: "applications",
+    namespaced: true,
+    has_status: false,
+};
+pub const PROJECTS: Crd = Crd { kind: "AppProject", plural: "appprojects", ..APPLICATIONS };
+pub const HELM_RELEASES: Crd = Crd {
+    group: "helm.toolkit.fluxcd.io",
+    version: "v2",
+    kind: "HelmRelease",
+    plural: "helmreleases",
+    namespaced: true,
+    has_status: true,
+};
+pub const HELM_REPOSITORIES: Crd = Crd {
+    group: "source.toolkit.fluxcd.io",
+    version: "v1",
+    kind: "HelmRepository",
+    plural: "helmrepositories",
+    ..HELM_RELEASES
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tool {
+    ArgoCd,
+    Flux,
+}
+
+/// A tool's controllers. They end when this is dropped.
+pub type Running = Box<dyn Send>;
+
+impl Tool {
+    /// Its kinds and its settings, with no controller yet.
+    pub fn install(self, cluster: &Cluster, namespace: &str) {
+        if self == Self::Flux {
+            HELM_RELEASES.install(cluster);
+            return HELM_REPOSITORIES.install(cluster);
+        }
+        APPLICATIONS.install(cluster);
+        PROJECTS.install(cluster);
+        let part = |name| json!({"name": name, "labels": {"app.kubernetes.io/part-of": "argocd"}});
+        // Without an id, each Argo CD on the cluster would claim the objects of the others.
+        let settings = json!({"application.resourceTrackingMethod": "annotation", "installationID": namespace});
+        let project = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "AppProject",
+            "metadata": {"name": "default"},
+            "spec": {
+                "sourceRepos": ["*"],
+                "destinations": [{"server": "*", "namespace": "*"}],
+                "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+            },
+        });
+        let core = |plural| format!("/api/v1/namespaces/{namespace}/{plural}");
+        for (url, object) in [
+            (core("configmaps"), json!({"metadata": part("argocd-cm"), "data": settings})),
+            (
+                core("secrets"),
+                json!({"metadata": part("argocd-secret"), "stringData": {"server.secretkey": "lab"}}),
+            ),
+            (PROJECTS.url(namespace), project),
+        ] {
+            cluster.admin.must("POST", &url, &object);
+        }
+    }
+
+    pub fn start(self, cluster: &Cluster, namespace: &str) -> Running {
+        let programs = std::env::var_os("LAB_GITOPS").filter(|folder| !folder.is_empty());
+        let stand_in = || StandIn::new(cluster, namespace);
+        match (self, programs.as_ref().map(Path::new)) {
+            (Self::ArgoCd, None) => stand_in().run(&APPLICATIONS, argocd::reconcile),
+            (Self::Flux, None) => flux::start(stand_in()),
+            (Self::ArgoCd, Some(programs)) => real::argocd(programs, cluster, namespace),
+            (Self::Flux, Some(programs)) => real::flux(programs, cluster, namespace),
+        }
+    }
+}

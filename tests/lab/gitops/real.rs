@@ -1,0 +1,99 @@
+//! The real controllers: `argocd`, `source-controller` and `helm-controller`, and a `redis-server`.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+
+use super::{HELM_REPOSITORIES, Running};
+use crate::lab::crds::Crd;
+use crate::lab::tether::Tether;
+use crate::lab::{Cluster, eventually, tool};
+
+pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
+    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
+    assert!(
+        devices.lines().skip(2).all(|line| line.trim_start().starts_with("lo:")),
+        "Argo CD serves its metrics on every address; scripts/test gives it a network of its own"
+    );
+    let mut processes = Tether::new();
+    let folder = processes.folder.clone();
+    let inside = |name: &str| folder.join(name).display().to_string();
+    let helm = tool("cluster", "helm");
+    let env = [
+        ("PATH", format!("{}:/usr/bin:/bin", helm.parent().unwrap().display())),
+        ("HOME", inside("")),
+        ("TMPDIR", inside("")),
+        ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
+        ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
+        ("ARGOCD_FAKE_IN_CLUSTER", "true".to_owned()),
+        ("ARGOCD_GPG_ENABLED", "false".to_owned()),
+        ("ARGOCD_ASK_PASS_SOCK", inside("ask-pass")),
+        ("ARGOCD_PLUGINSOCKFILEPATH", inside("")),
+    ];
+    let [redis, repo, metrics, more_metrics] = free_ports();
+    processes.spawn(Path::new("redis-server"), &format!("--bind 127.0.0.1 --port {redis}"));
+    // The one program takes its role from the name that it is called by.
+    let mut start = |role: &str, flags: String| {
+        std::os::unix::fs::symlink(programs.join("argocd"), inside(role)).unwrap();
+        processes.spawn_with(
+            &folder.join(role),
+            &format!("{flags} --redis 127.0.0.1:{redis}"),
+            &env,
+        );
+    };
+    start(
+        "argocd-repo-server",
+        format!(
+            "--address 127.0.0.1 --port {repo} --metrics-address 127.0.0.1 --metrics-port {metrics} --disable-tls"
+        ),
+    );
+    [redis, repo].into_iter().for_each(await_port);
+    start(
+        "argocd-application-controller",
+        format!(
+            "--namespace {namespace} --repo-server 127.0.0.1:{repo} --repo-server-plaintext --metrics-port {more_metrics}"
+        ),
+    );
+    await_port(more_metrics);
+    Box::new(processes)
+}
+
+pub fn flux(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
+    for (kind, plural) in [
+        ("Bucket", "buckets"),
+        ("ExternalArtifact", "externalartifacts"),
+        ("GitRepository", "gitrepositories"),
+        ("HelmChart", "helmcharts"),
+        ("OCIRepository", "ocirepositories"),
+    ] {
+        Crd { kind, plural, ..HELM_REPOSITORIES }.install(cluster);
+    }
+    let mut processes = Tether::new();
+    let folder = processes.folder.display().to_string();
+    let env = [
+        ("HOME", folder.clone()),
+        ("TMPDIR", folder.clone()),
+        ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
+        ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
+        ("RUNTIME_NAMESPACE", namespace.to_owned()),
+    ];
+    let common = "--watch-all-namespaces=false --metrics-addr=0 --health-addr=0";
+    let [port] = free_ports();
+    let storage = format!(
+        "--storage-path={folder} --storage-addr=127.0.0.1:{port} --storage-adv-addr=127.0.0.1:{port}"
+    );
+    processes.spawn_with(&programs.join("source-controller"), &format!("{common} {storage}"), &env);
+    processes.spawn_with(&programs.join("helm-controller"), common, &env);
+    await_port(port);
+    Box::new(processes)
+}
+
+fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
+fn await_port(port: u16) {
+    eventually(|| {
+        TcpStream::connect(("127.0.0.1", port)).map_err(|cause| format!("{port}: {cause}"))
+    });
+}

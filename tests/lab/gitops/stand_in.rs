@@ -1,0 +1,117 @@
+//! What both stand-ins work with: a loop over their objects, a client, Helm and kubectl.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Running;
+use crate::lab::crds::Crd;
+use crate::lab::{Client, Cluster, tool};
+
+pub struct StandIn {
+    pub client: Client,
+    pub namespace: String,
+    pub folder: PathBuf,
+    pub kubeconfig: PathBuf,
+}
+
+impl StandIn {
+    pub fn new(cluster: &Cluster, namespace: &str) -> Self {
+        Self {
+            client: cluster.admin.clone(),
+            namespace: namespace.to_owned(),
+            folder: tempfile::tempdir_in(&cluster.folder).unwrap().keep(),
+            kubeconfig: cluster.kubeconfig.clone(),
+        }
+    }
+
+    /// Shows `reconcile` each object and its URL, over and over. Giving up on one is its `None`.
+    pub fn run(self, kind: &Crd, reconcile: fn(&Self, &str, Value) -> Option<()>) -> Running {
+        let (url, (alive, ended)) = (kind.url(&self.namespace), channel::<()>());
+        std::thread::spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(120)) == Err(RecvTimeoutError::Timeout) {
+                for object in items(&self.get(&url).unwrap_or_default()["items"]) {
+                    let url = format!("{url}/{}", text(&object["metadata"]["name"]));
+                    reconcile(&self, &url, object.clone());
+                }
+            }
+        });
+        Box::new(alive)
+    }
+
+    pub fn get(&self, url: &str) -> Option<Value> {
+        let (status, object) = self.client.send("GET", url, &Value::Null);
+        (status == 200).then_some(object)
+    }
+
+    pub fn patch(&self, url: &str, manager: &str, patch: &Value) -> Option<Value> {
+        let url = format!("{url}?fieldManager={manager}");
+        let (status, object) = self.client.send("PATCH", &url, patch);
+        (status == 200).then_some(object)
+    }
+
+    /// Runs Helm or kubectl. The result is what it printed, or its complaint.
+    pub fn call(&self, program: &str, args: &str, input: &str) -> Result<String, String> {
+        let (program, stdin) = (tool("cluster", program), self.folder.join("stdin"));
+        let output = std::fs::write(&stdin, input).and_then(|()| {
+            Command::new(&program)
+                .args(args.split_whitespace())
+                .env_clear()
+                .env("PATH", program.parent().unwrap())
+                .envs(["HOME", "TMPDIR", "HELM_DATA_HOME"].map(|name| (name, &self.folder)))
+                .env("KUBECONFIG", &self.kubeconfig)
+                .current_dir(&self.folder)
+                .stdin(File::open(&stdin)?)
+                .output()
+        });
+        let output = output.map_err(|cause| cause.to_string())?;
+        let said = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        output.status.success().then(|| said(&output.stdout)).ok_or_else(|| said(&output.stderr))
+    }
+}
+
+/// Helm's arguments for a chart in a repository or a registry.
+pub fn chart_arguments(repo: &str, chart: &Value, version: &Value) -> String {
+    let (chart, version) = (text(chart), text(version));
+    match repo.starts_with("http://") {
+        true => format!("{chart} --repo {repo} --version {version}"),
+        false => {
+            let registry = repo.trim_start_matches("oci://");
+            format!("oci://{registry}/{chart} --plain-http --version {version}")
+        }
+    }
+}
+
+/// `patch`, which is refused if the object has changed since it was `seen`.
+pub fn if_unchanged(seen: &Value, mut patch: Value) -> Value {
+    patch["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"].clone();
+    patch
+}
+
+pub fn has_finalizer(object: &Value, name: &str) -> bool {
+    items(&object["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == name)
+}
+
+pub fn with_finalizers(object: &Value, names: &[&str]) -> Value {
+    if_unchanged(object, json!({"metadata": {"finalizers": names}}))
+}
+
+pub fn is_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn now() -> String {
+    jiff::Timestamp::now().strftime("%FT%TZ").to_string()
+}
