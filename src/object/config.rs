@@ -1,0 +1,96 @@
+//! The ConfigMaps and Secrets that a workload's containers read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{Object, ObjectRef, Resource, items, text};
+
+/// One ConfigMap or Secret, and what all references to it ask of it together.
+#[derive(Debug, PartialEq)]
+pub struct Use {
+    pub source: ObjectRef,
+    /// Whether pods cannot start without it.
+    pub required: bool,
+    /// The keys that pods cannot start without.
+    pub keys: BTreeSet<String>,
+}
+
+/// In order of kind and name. Pull secrets and storage credentials are the kubelet's, not the
+/// containers', and are left out.
+pub fn used_by(workload: &Object) -> Vec<Use> {
+    let mut uses = BTreeMap::new();
+    for (resource, reference) in references(&workload["spec"]["template"]["spec"]) {
+        let Some(name) = reference["name"].as_str().or(reference["secretName"].as_str()) else {
+            continue;
+        };
+        let source = resource.named(workload.namespace(), name);
+        let known = uses.entry(source.to_string()).or_insert(Use {
+            source,
+            required: false,
+            keys: BTreeSet::new(),
+        });
+        if reference["optional"] != true {
+            known.required = true;
+            let keyed = items(&reference["items"]).iter().chain([reference]);
+            let keys = keyed.map(|item| text(&item["key"])).filter(|key| !key.is_empty());
+            known.keys.extend(keys.map(str::to_owned));
+        }
+    }
+    uses.into_values().collect()
+}
+
+fn references(pod: &Value) -> Vec<(Resource, &Value)> {
+    let containers = || items(&pod["initContainers"]).iter().chain(items(&pod["containers"]));
+    let variables = containers().flat_map(|c| items(&c["env"])).map(|env| &env["valueFrom"]);
+    let environments = containers().flat_map(|c| items(&c["envFrom"]));
+    let volumes = items(&pod["volumes"]);
+    let projections = volumes.iter().flat_map(|volume| items(&volume["projected"]["sources"]));
+    let places = variables.map(|place| (place, "configMapKeyRef", "secretKeyRef"));
+    places
+        .chain(environments.map(|place| (place, "configMapRef", "secretRef")))
+        .chain(volumes.iter().chain(projections).map(|place| (place, "configMap", "secret")))
+        .flat_map(|(place, config_map, secret)| {
+            [(Resource::config_maps(), &place[config_map]), (Resource::secrets(), &place[secret])]
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_way_to_read_configuration_is_found_and_one_required_use_makes_it_required() {
+        let pod = json!({
+            "imagePullSecrets": [{"name": "pull"}],
+            "initContainers": [{"envFrom": [{"secretRef": {"name": "init"}}]}],
+            "containers": [{
+                "envFrom": [{"configMapRef": {"name": "a", "optional": true}}],
+                "env": [
+                    {"valueFrom": {"configMapKeyRef": {"name": "a", "key": "k"}}},
+                    {"valueFrom": {"secretKeyRef": {"name": "a", "key": "k", "optional": true}}},
+                ],
+            }],
+            "volumes": [
+                {"name": "x", "configMap": {"name": "files", "items": [{"key": "f"}]}},
+                {"name": "y", "secret": {"secretName": "tls"}},
+                {"name": "z", "projected": {"sources": [{"configMap": {"name": "p"}}, {"secret": {"name": "p"}}]}},
+            ],
+        });
+        let uses = used_by(&json!({"spec": {"template": {"spec": pod}}}).into());
+        let describe = |used: &Use| format!("{} {} {:?}", used.source, used.required, used.keys);
+        let expected = [
+            r#"configmap/a true {"k"}"#,
+            r#"configmap/files true {"f"}"#,
+            "configmap/p true {}",
+            "secret/a false {}",
+            "secret/init true {}",
+            "secret/p true {}",
+            "secret/tls true {}",
+        ];
+        assert_eq!(uses.iter().map(describe).collect::<Vec<_>>(), expected);
+    }
+}
