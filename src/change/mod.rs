@@ -43,6 +43,8 @@ pub struct Change {
     pub reversibility: Reversibility,
     /// Why the server could not confirm the effects in advance, if it could not.
     pub unverified: Option<String>,
+    /// Why it is needed, where its fields do not show that.
+    pub reason: Option<String>,
     /// Text that must not be shown, in whichever field it is.
     pub secrets: Vec<String>,
 }
@@ -51,7 +53,7 @@ impl Change {
     pub fn new(action: Action, effects: Vec<Effect>) -> Self {
         let reversibility =
             effects.iter().map(Effect::reversibility).min().unwrap_or(Reversibility::Reversible);
-        Self { action, effects, reversibility, unverified: None, secrets: Vec::new() }
+        Self { action, effects, reversibility, unverified: None, reason: None, secrets: Vec::new() }
     }
 
     /// A merge patch whose result is worked out here, without a dry run.

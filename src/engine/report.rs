@@ -94,6 +94,8 @@ pub struct ActionReport {
     pub objects: Vec<ObjectReport>,
     pub undo: Reversibility,
     pub unverified: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -211,7 +213,14 @@ impl StepReport {
 
     fn add_idle(&mut self, kind: ActionKind, title: String) {
         let (objects, undo) = (Vec::new(), Reversibility::Reversible);
-        self.actions.push(ActionReport { kind, title, objects, undo, unverified: None });
+        self.actions.push(ActionReport {
+            kind,
+            title,
+            objects,
+            undo,
+            unverified: None,
+            reason: None,
+        });
     }
 
     pub(super) fn add_change(&mut self, change: &Change) {
@@ -237,6 +246,7 @@ impl StepReport {
                 .collect(),
             undo: change.reversibility.clone(),
             unverified: change.unverified.clone(),
+            reason: change.reason.clone(),
         });
     }
 }

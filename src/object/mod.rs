@@ -4,6 +4,7 @@
 //! exactly cannot afford.
 
 pub mod allocated;
+pub mod config;
 pub mod diff;
 pub mod document;
 pub mod gitops;

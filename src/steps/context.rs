@@ -86,6 +86,17 @@ impl Context<'_> {
         real.filter(|effect| !effect.in_doubt).chain(self.view.assumptions().cloned()).collect()
     }
 
+    /// Whether any step of this run has changed an object's data, or will have before this one.
+    pub fn run_changes_data(&self, target: &ObjectRef) -> bool {
+        let changes_data =
+            |effect: &Effect| effect.paths().iter().any(|path| !path.is_under(&["metadata"]));
+        let has_changed = |run: &Run| {
+            let mut effects = run.deeds.values().flat_map(|deed| deed.standing());
+            effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
+        };
+        self.view.is_foreseen(target) || self.read_run(has_changed)
+    }
+
     pub fn fingerprint(&self, step: &str) -> &str {
         self.shared.fingerprints.get(step).copied().unwrap_or_default()
     }

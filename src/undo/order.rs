@@ -1,11 +1,11 @@
 //! Which effects to undo, and in what order. That is mostly the reverse of doing, but not always.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::change::{Effect, Verb};
 use crate::journal::{EffectId, Run, Seq};
 use crate::object::document::tier_of;
-use crate::object::{FieldPath, Object, ObjectRef, gitops, text};
+use crate::object::{FieldPath, Object, ObjectRef, config, gitops, text};
 
 #[derive(Clone)]
 pub struct Item {
@@ -52,12 +52,20 @@ pub fn waves(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<Item>> {
         })
         .collect();
 
+    let workloads = items.iter().filter(|item| item.effect.target.resource.is_workload());
+    let optional_config: HashSet<_> = workloads
+        .filter_map(|item| item.effect.before.as_ref())
+        .flat_map(config::used_by)
+        .filter(|used| !used.required)
+        .map(|used| used.source)
+        .collect();
+
     let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
     let mut keyed = Vec::new();
     for item in items.into_iter().rev() {
         // An object's own history always unwinds newest first.
         let phase = latest_phase.entry(item.effect.target.clone()).or_insert(Phase::Disarm);
-        *phase = phase_of(&item.effect).max(*phase);
+        *phase = phase_of(&item.effect, &optional_config).max(*phase);
         let batch =
             run.deeds.get(&item.covers[0].intent).and_then(|deed| batches.get(deed.batch.as_str()));
         keyed.push((
@@ -109,7 +117,7 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
     items
 }
 
-fn phase_of(effect: &Effect) -> Phase {
+fn phase_of(effect: &Effect, optional_config: &HashSet<ObjectRef>) -> Phase {
     let resource = &effect.target.resource;
     let has_owner =
         effect.before.as_ref().is_some_and(|object| !object.owner_references().is_empty());
@@ -123,6 +131,8 @@ fn phase_of(effect: &Effect) -> Phase {
         }
         Verb::Delete if effect.is_release_record() || has_owner => Phase::Rest,
         Verb::Update | Verb::Delete if resource.is_config() => Phase::Configuration,
+        // Restored pods would read it if it were still there.
+        Verb::Create if optional_config.contains(&effect.target) => Phase::Configuration,
         _ => Phase::Rest,
     }
 }

@@ -99,6 +99,9 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
         // After a write's first object come those that go with it.
         fields::object(page, if has_title || index > 0 { 4 } else { 2 }, object, verbose);
     }
+    if let Some(reason) = &action.reason {
+        page.labelled(6, (DIM, "why: "), reason);
+    }
     if let Some(reason) = &action.unverified {
         page.line(6, &[(DIM, &format!("not fully verified: {reason}"))]);
     }

@@ -48,7 +48,8 @@ pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<
     }
     let pods = view.unready_pods(target).await?;
     let mut troubles = pods.iter().filter_map(pod_trouble);
-    let trouble = match (troubles.find(|trouble| !trouble.contains("ContainerCreating")), progress) {
+    let trouble = match (troubles.find(|trouble| !trouble.contains("ContainerCreating")), progress)
+    {
         (Some(trouble), _) | (None, Progress::Failed(trouble)) => trouble,
         _ => return Ok(None),
     };
@@ -59,7 +60,12 @@ pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<
         Finding::new(Code::ConfigPodsKept, target, cause, remedy)
     } else {
         let remedy = "unless the new configuration is the repair, the rollout will not finish";
-        Finding::new(Code::ConfigAlreadyFailing, target, format!("it is failing now: {trouble}"), remedy)
+        Finding::new(
+            Code::ConfigAlreadyFailing,
+            target,
+            format!("it is failing now: {trouble}"),
+            remedy,
+        )
     }))
 }
 
@@ -75,7 +81,8 @@ pub fn contested(workload: &Workload, annotation: &FieldPath) -> Option<Finding>
         return Some(Finding::new(Code::ConfigAnnotationOwned, subject, cause, remedy));
     }
     (!others.is_empty()).then(|| {
-        let cause = format!("{} set this annotation, and may put its value back", some_of(others, 2));
+        let cause =
+            format!("{} set this annotation, and may put its value back", some_of(others, 2));
         let remedy = "stop setting it there, or the pods will restart again";
         Finding::new(Code::ConfigAnnotationOwned, subject, cause, remedy).harmless()
     })

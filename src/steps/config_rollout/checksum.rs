@@ -72,7 +72,8 @@ mod tests {
         let mut contents = Contents::default();
         for (name, object) in objects.as_object().unwrap() {
             let (kind, name) = name.split_once('/').unwrap();
-            contents.add(&Resource::v1("", kind, true).named(Some("n"), name), &object.clone().into());
+            contents
+                .add(&Resource::v1("", kind, true).named(Some("n"), name), &object.clone().into());
         }
         contents
     }
@@ -83,10 +84,22 @@ mod tests {
         let awkward = json!({"Z": "e\u{301} \u{2028}\u{2029}>", "a": "\u{8}\u{c}\r\t\u{1}\u{7f}/\\\"\u{1f600}"});
         let vectors = [
             (json!({}), "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"),
-            (json!({"ConfigMap/app": {"metadata": {"labels": {"a": "b"}}}}), "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"),
-            (json!({"ConfigMap/app": {"data": {"b": "1\n", "a": "x<y&z"}}}), "986e6681536ccbe15a2178115634f3c349956a05ded909e7e5413e1d3c52698c"),
-            (json!({"ConfigMap/app": {"data": awkward, "binaryData": {}}}), "2e57cc12ab8945d6e1ffdf629c05b071636fed70e0ce35949591ec50b1a69f61"),
-            (json!({"ConfigMap/app": {"data": {"a": "1"}, "binaryData": {"b": "AAE="}}}), "aa3aa177d286d25230d7ebc883aec4531cb8739e1b5698886d4b7f3473d19d27"),
+            (
+                json!({"ConfigMap/app": {"metadata": {"labels": {"a": "b"}}}}),
+                "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": {"b": "1\n", "a": "x<y&z"}}}),
+                "986e6681536ccbe15a2178115634f3c349956a05ded909e7e5413e1d3c52698c",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": awkward, "binaryData": {}}}),
+                "2e57cc12ab8945d6e1ffdf629c05b071636fed70e0ce35949591ec50b1a69f61",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": {"a": "1"}, "binaryData": {"b": "AAE="}}}),
+                "aa3aa177d286d25230d7ebc883aec4531cb8739e1b5698886d4b7f3473d19d27",
+            ),
             (
                 json!({"ConfigMap/app": {"data": {"a": "1"}}, "Secret/db": {"data": {"pw": "aGk="}, "type": "Opaque"}, "Secret/empty": {}}),
                 "4f6e43a57c0879ad425c8caf6c00628738d6d2aa17fbb3beb7dcaa4d8a2466b8",
@@ -100,8 +113,10 @@ mod tests {
     #[test]
     fn the_ledger_tells_what_changed_came_and_went() {
         let [one, two] = ["1", "2"].map(|value| json!({"data": {"k": value}}));
-        let then = contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": one, "Secret/gone": one}));
-        let now = contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": two, "Secret/new": one}));
+        let then =
+            contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": one, "Secret/gone": one}));
+        let now =
+            contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": two, "Secret/new": one}));
         let changed = Vec::from_iter(now.changed_since(&then.ledger()));
         assert_eq!(changed, ["configmap/edited", "secret/gone", "secret/new"]);
     }

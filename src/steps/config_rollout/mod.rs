@@ -56,11 +56,17 @@ const AT_ONCE: usize = 3;
 impl Compile for Spec {
     fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {
         if self.workloads.is_empty() == self.selector.is_none() {
-            let hint = "`workloads` names them, as in `[deployment/app]`; `selector` takes them by label";
-            return Err(site.error("selector", "give exactly one of `workloads` and `selector`", hint));
+            let hint =
+                "`workloads` names them, as in `[deployment/app]`; `selector` takes them by label";
+            return Err(site.error(
+                "selector",
+                "give exactly one of `workloads` and `selector`",
+                hint,
+            ));
         }
         for (typed, node) in self.workloads.iter().zip(site.field("workloads").items()) {
-            let is_named = |(kind, name): (&str, &str)| !kind.is_empty() && name.parse::<Name>().is_ok();
+            let is_named =
+                |(kind, name): (&str, &str)| !kind.is_empty() && name.parse::<Name>().is_ok();
             if !typed.split_once('/').is_some_and(is_named) {
                 let error = Error::new(format!("`{typed}` is not a kind and a name"));
                 return Err(site.blame(node, error.hint("write it as `deployment/NAME`")));
@@ -85,7 +91,8 @@ impl Step for Spec {
         let mut decision = Decision::default();
         let found = self.find(cx, &mut decision).await?;
         let workloads = Workload::read_all(cx.view, found).await?;
-        let touched: HashSet<_> = cx.done_so_far().into_iter().map(|effect| effect.target).collect();
+        let touched: HashSet<_> =
+            cx.done_so_far().into_iter().map(|effect| effect.target).collect();
         let (mut due, mut rolling, mut kept) = (Vec::new(), Vec::new(), 0);
         for workload in &workloads {
             self.note_inputs(workload, &mut decision);
@@ -134,25 +141,36 @@ impl Spec {
         self.restart || workload.template_annotation(&self.annotation).is_some()
     }
 
-    async fn find(&self, cx: &Context<'_>, decision: &mut Decision) -> Checked<Vec<(ObjectRef, Object)>> {
+    async fn find(
+        &self,
+        cx: &Context<'_>,
+        decision: &mut Decision,
+    ) -> Checked<Vec<(ObjectRef, Object)>> {
         let mut found = Vec::new();
         if let Some(selector) = &self.selector {
             for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
                 let query = Query::new(&Resource::v1("apps", kind, true), Some(&self.namespace));
                 let query = query.selecting(selector.clone());
-                let objects = cx.view.list(&query).await?.into_iter().filter(|object| !object.is_terminating());
+                let objects = cx
+                    .view
+                    .list(&query)
+                    .await?
+                    .into_iter()
+                    .filter(|object| !object.is_terminating());
                 found.extend(objects.map(|object| (query.resource.reference(&object), object)));
             }
             if found.is_empty() {
                 let subject = Resource::namespaces().named(None, &self.namespace);
-                let cause = format!("no Deployment, StatefulSet or DaemonSet in it matches {selector}");
+                let cause =
+                    format!("no Deployment, StatefulSet or DaemonSet in it matches {selector}");
                 let remedy = "the selector is for the workload's own labels, not its pods'";
                 return Err(Finding::new(Code::ObjectMissing, subject, cause, remedy).into());
             }
         }
         for named in k8s::each(&self.workloads, |typed| self.find_named(cx, typed)).await {
             let named = decision.despite(named)?;
-            found.extend(named.filter(|(target, _)| found.iter().all(|(known, _)| known != target)));
+            found
+                .extend(named.filter(|(target, _)| found.iter().all(|(known, _)| known != target)));
         }
         Ok(found)
     }
@@ -184,7 +202,12 @@ impl Spec {
     }
 
     /// The next few restarts. A preview lists them all, and baselines need not take turns.
-    async fn propose(&self, cx: &Context<'_>, mut due: Vec<(&Workload, Need)>, decision: &mut Decision) -> Result<()> {
+    async fn propose(
+        &self,
+        cx: &Context<'_>,
+        mut due: Vec<(&Workload, Need)>,
+        decision: &mut Decision,
+    ) -> Result<()> {
         let (mut restarts, at_once) = (0, self.at_once.map_or(AT_ONCE, NonZeroUsize::get));
         due.retain(|(_, need)| {
             restarts += usize::from(need.rolls);

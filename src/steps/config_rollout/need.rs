@@ -36,7 +36,7 @@ impl Spec {
         }
 
         // Pods cannot be running configuration that this very run has changed.
-        let edited = workload.sources.iter().filter(|source| cx.run_changes(source));
+        let edited = workload.sources.iter().filter(|source| cx.run_changes_data(source));
         let edited: Vec<_> = edited.map(short_name).collect();
         if self.baseline && recorded.is_none() && edited.is_empty() {
             let patch = json!({"metadata": {"annotations": {BASELINE: checksum, LEDGER: ledger}}});
@@ -79,6 +79,8 @@ fn staleness(workload: &Workload, has_checksum: bool, edited: Vec<String>) -> St
         format!("a checksum that does not match {}", all_sources(workload))
     } else {
         let sources = all_sources(workload);
-        format!("the first checksum of {sources}, which restarts pods too; `baseline: true` avoids that")
+        format!(
+            "the first checksum of {sources}, which restarts pods too; `baseline: true` avoids that"
+        )
     }
 }

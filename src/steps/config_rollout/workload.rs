@@ -53,7 +53,10 @@ impl Workload {
     }
 }
 
-async fn read_config(view: &View, wanted: HashSet<ObjectRef>) -> Result<HashMap<ObjectRef, Object>> {
+async fn read_config(
+    view: &View,
+    wanted: HashSet<ObjectRef>,
+) -> Result<HashMap<ObjectRef, Object>> {
     let mut config = HashMap::new();
     for resource in [Resource::config_maps(), Resource::secrets()] {
         let wanted: Vec<_> = wanted.iter().filter(|source| source.resource == resource).collect();
@@ -71,11 +74,15 @@ async fn read_config(view: &View, wanted: HashSet<ObjectRef>) -> Result<HashMap<
 
 fn lack(workload: &ObjectRef, used: &Use, found: Option<&Object>) -> Option<Finding> {
     let Some(found) = found else {
-        let cause = format!("it does not exist, and new pods of {workload} cannot start without it");
+        let cause =
+            format!("it does not exist, and new pods of {workload} cannot start without it");
         let remedy = "create it in an earlier step, or mark the reference optional";
-        return used.required.then(|| Finding::new(Code::ObjectMissing, &used.source, cause, remedy));
+        return used
+            .required
+            .then(|| Finding::new(Code::ObjectMissing, &used.source, cause, remedy));
     };
-    let is_absent = |key: &&String| found["data"][key].is_null() && found["binaryData"][key].is_null();
+    let is_absent =
+        |key: &&String| found["data"][key].is_null() && found["binaryData"][key].is_null();
     let absent: Vec<_> = used.keys.iter().filter(is_absent).collect();
     (!absent.is_empty()).then(|| {
         let cause = format!("it lacks {}, which new pods of {workload} need", some_of(absent, 4));
