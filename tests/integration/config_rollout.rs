@@ -26,7 +26,11 @@ const APP: &str = "workloads: [deployment/app]";
 
 fn app() -> World {
     let world = World::new();
-    world.by_hand(&format!("{}\n---\n{}", config_map("app", "{level: old}"), deployment("app", "app:1")));
+    world.by_hand(&format!(
+        "{}\n---\n{}",
+        config_map("app", "{level: old}"),
+        deployment("app", "app:1")
+    ));
     world
 }
 
@@ -61,12 +65,27 @@ fn change_then_roll_keeps_every_promise() {
 #[test]
 fn only_content_restarts_and_the_preview_names_the_object() {
     let world = app();
-    world.send("POST", "configmaps", &json!({"metadata": {"name": "files"}, "binaryData": {"b": "AAE="}}));
-    world.send("POST", "secrets", &json!({"metadata": {"name": "db"}, "stringData": {"pw": "hunter2"}}));
-    let init = json!({"name": "init", "image": "init:1", "envFrom": [{"secretRef": {"name": "db"}}]});
-    let volume = json!({"name": "other", "projected": {"sources": [{"configMap": {"name": "files"}}]}});
+    world.send(
+        "POST",
+        "configmaps",
+        &json!({"metadata": {"name": "files"}, "binaryData": {"b": "AAE="}}),
+    );
+    world.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": {"name": "db"}, "stringData": {"pw": "hunter2"}}),
+    );
+    let init =
+        json!({"name": "init", "image": "init:1", "envFrom": [{"secretRef": {"name": "db"}}]});
+    let volume =
+        json!({"name": "other", "projected": {"sources": [{"configMap": {"name": "files"}}]}});
     edit_pod(&world, &json!({"initContainers": [init], "volumes": [volume]}));
-    world.plan(&roll(APP)).preview().exits(0).says("the first checksum").says("1 workload to restart");
+    world
+        .plan(&roll(APP))
+        .preview()
+        .exits(0)
+        .says("the first checksum")
+        .says("1 workload to restart");
     world.apply().exits(0);
 
     world.edit("configmaps/files", &json!({"metadata": {"labels": {"chart": "2"}}}));
@@ -76,7 +95,12 @@ fn only_content_restarts_and_the_preview_names_the_object() {
         ("secrets/db", json!({"stringData": {"pw": "hunter3"}}), "secret/db"),
     ] {
         let before = pods(&world, "/metadata/uid");
-        world.edit(object, &edit).apply().exits(0).says(&format!("why: a change in {name}\n")).never_says("hunter");
+        world
+            .edit(object, &edit)
+            .apply()
+            .exits(0)
+            .says(&format!("why: a change in {name}\n"))
+            .never_says("hunter");
         assert!(pods(&world, "/metadata/uid").iter().all(|uid| !before.contains(uid)));
     }
 }
@@ -86,11 +110,20 @@ fn terraforms_checksum_is_taken_over_without_a_write() {
     let world = app();
     world.edit("configmaps/app", &json!({"data": {"level": null, "a": "x<y&z", "b": "1\n"}}));
     let annotations = json!({"config_checksum": "986e6681536ccbe15a2178115634f3c349956a05ded909e7e5413e1d3c52698c"});
-    world.edit("deployments/app", &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})).settle();
+    world
+        .edit(
+            "deployments/app",
+            &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
+        )
+        .settle();
     world.plan(&roll("workloads: [deploy/app], annotation: config_checksum"));
     world.without_changes(|| world.apply().exits(0));
     world.edit("configmaps/app", &json!({"data": {"b": "2"}}));
-    world.apply().exits(0).says("warning[config.annotation-owned]").says("does not match configmap/app");
+    world
+        .apply()
+        .exits(0)
+        .says("warning[config.annotation-owned]")
+        .says("does not match configmap/app");
     assert_pods_read(&world, &json!([{"a": "x<y&z", "b": "2"}]));
 }
 
@@ -135,8 +168,12 @@ fn restart_happens_once_in_each_run_even_if_it_is_resumed() {
 fn optional_config_that_the_run_made_is_gone_before_pods_are_rolled_back() {
     let world = app();
     let sources = json!([{"configMapRef": {"name": "extra", "optional": true}}]);
-    edit_pod(&world, &json!({"containers": [{"name": "app", "image": "app:1", "envFrom": sources}]}));
-    let make = format!("- {{id: change, manifest: {{objects: [{}]}}}}", config_map("extra", "{a: b}"));
+    edit_pod(
+        &world,
+        &json!({"containers": [{"name": "app", "image": "app:1", "envFrom": sources}]}),
+    );
+    let make =
+        format!("- {{id: change, manifest: {{objects: [{}]}}}}", config_map("extra", "{a: b}"));
     world.plan(&change_then_roll(APP).replace(CHANGE, &make)).apply().exits(0);
     assert_pods_read(&world, &json!([{"a": "b"}]));
     let known = world.audited_writes().len();
@@ -150,12 +187,21 @@ fn optional_config_that_the_run_made_is_gone_before_pods_are_rolled_back() {
 #[test]
 fn what_new_pods_could_not_start_without_blocks() {
     let world = app();
-    let variable = json!({"name": "K", "valueFrom": {"configMapKeyRef": {"name": "app", "key": "nope"}}});
+    let variable =
+        json!({"name": "K", "valueFrom": {"configMapKeyRef": {"name": "app", "key": "nope"}}});
     let container = json!({"name": "app", "image": "app:1", "env": [variable], "envFrom": [{"secretRef": {"name": "gone"}}]});
     edit_pod(&world, &json!({"containers": [container]}));
     let refused = world.without_changes(|| world.plan(&roll(APP)).apply().exits(1));
-    refused.says("blocker[config.key-missing]").says("blocker[object.missing]").says("secret/NS/gone");
-    world.plan(&roll("workloads: [deploy/typo, cm/app]")).preview().exits(1).says("deployment/NS/typo").says("only Deployments");
+    refused
+        .says("blocker[config.key-missing]")
+        .says("blocker[object.missing]")
+        .says("secret/NS/gone");
+    world
+        .plan(&roll("workloads: [deploy/typo, cm/app]"))
+        .preview()
+        .exits(1)
+        .says("deployment/NS/typo")
+        .says("only Deployments");
     world.plan(&roll("selector: a=b")).preview().exits(1).says("own labels");
 }
 
@@ -169,32 +215,60 @@ fn pods_that_would_stay_are_reported_and_not_waited_for() {
     ] {
         let mut object: Value = serde_json::from_str(&workload(kind, name, "app:1")).unwrap();
         object["spec"]["updateStrategy"] = strategy;
-        object["spec"].as_object_mut().unwrap().retain(|field, _| field != "replicas" || name == "db");
+        object["spec"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| field != "replicas" || name == "db");
         manifest.extend([config_map(name, "{a: b}"), object.to_string()]);
     }
-    manifest.extend([config_map("idle", "{a: b}"), deployment("idle", "app:1").replace(r#""replicas":2"#, r#""replicas":0"#)]);
-    world.by_hand(&manifest.join("\n---\n")).edit("deployments/app", &json!({"spec": {"paused": true}})).settle();
-    for (what, field) in [("daemonsets/agent", "numberAvailable"), ("statefulsets/db", "readyReplicas")] {
+    manifest.extend([
+        config_map("idle", "{a: b}"),
+        deployment("idle", "app:1").replace(r#""replicas":2"#, r#""replicas":0"#),
+    ]);
+    world
+        .by_hand(&manifest.join("\n---\n"))
+        .edit("deployments/app", &json!({"spec": {"paused": true}}))
+        .settle();
+    for (what, field) in
+        [("daemonsets/agent", "numberAvailable"), ("statefulsets/db", "readyReplicas")]
+    {
         eventually(|| (world.get(what)["status"][field] == 2).then_some(()).ok_or(what.to_owned()));
     }
     let step = roll("workloads: [deploy/app, ds/agent, sts/db, deploy/idle]");
-    world.plan(&step).preview().exits(1).says("3 blockers").says("paused").says("OnDelete").says("partition").says("no pods to restart");
+    world
+        .plan(&step)
+        .preview()
+        .exits(1)
+        .says("3 blockers")
+        .says("paused")
+        .says("OnDelete")
+        .says("partition")
+        .says("no pods to restart");
     world.plan(&step.replace("id: roll", "id: roll, accept: [config.pods-kept]"));
     world.apply().exits(0).says("1 workload up to date; 3 with old pods");
-    assert_eq!(template_annotations(&world, "statefulsets/db")["checksum/migrate"], world.get("pods/db-1")["metadata"]["annotations"]["checksum/migrate"]);
+    assert_eq!(
+        template_annotations(&world, "statefulsets/db")["checksum/migrate"],
+        world.get("pods/db-1")["metadata"]["annotations"]["checksum/migrate"]
+    );
 }
 
 #[test]
 fn a_few_roll_at_a_time_and_the_first_failure_stops_the_rest() {
     let world = World::new();
-    let one = |name: &str| format!("{}\n---\n{}", config_map(name, "{a: b}"), deployment(name, "app:1"));
+    let one =
+        |name: &str| format!("{}\n---\n{}", config_map(name, "{a: b}"), deployment(name, "app:1"));
     world.by_hand(&["a", "b", "c"].map(one).join("\n---\n"));
     let image = |image: &str| json!({"spec": {"template": {"spec": {"containers": [{"name": "b", "image": image, "envFrom": [{"configMapRef": {"name": "b"}}]}]}}}});
     world.edit("deployments/b", &image("broken:1"));
     let is_stuck = || world.get("pods").to_string().contains("ImagePullBackOff");
     eventually(|| is_stuck().then_some(()).ok_or("no pod has failed yet".to_owned()));
     let step = roll("workloads: [deploy/a, deploy/b, deploy/c], atOnce: 1");
-    world.plan(&step).preview().exits(0).says("3 workloads to restart").says("config.already-failing");
+    world
+        .plan(&step)
+        .preview()
+        .exits(0)
+        .says("3 workloads to restart")
+        .says("config.already-failing");
 
     world.proxy.once(|seen| seen.writes("/deployments/b"), || Fate::KillAfter);
     assert_eq!(world.apply().code, None);
@@ -203,7 +277,12 @@ fn a_few_roll_at_a_time_and_the_first_failure_stops_the_rest() {
     world.apply().exits(1).says("deployment/NS/b").says("ImagePullBackOff");
     assert_eq!(template_annotations(&world, "deployments/c"), Value::Null);
 
-    world.edit("deployments/b", &image("app:2")).plan(&step).apply().exits(0).says("3 workloads up to date");
+    world
+        .edit("deployments/b", &image("app:2"))
+        .plan(&step)
+        .apply()
+        .exits(0)
+        .says("3 workloads up to date");
 }
 
 #[test]
@@ -217,7 +296,11 @@ fn more_workloads_than_the_engine_has_rounds_take_their_turns() {
         world.send("POST", "configmaps", &json!({"metadata": {"name": name}}));
         world.send("POST", "deployments", &object);
     }
-    world.plan(&roll("selector: roll=yes, atOnce: 1")).apply().exits(0).says("105 workloads up to date");
+    world
+        .plan(&roll("selector: roll=yes, atOnce: 1"))
+        .apply()
+        .exits(0)
+        .says("105 workloads up to date");
 }
 
 #[test]
@@ -227,12 +310,22 @@ fn an_annotation_that_gitops_takes_off_again_is_a_failure() {
     world.edit("deployments/app", &json!({"metadata": {"annotations": tracked}})).settle();
     let argo = world.clone();
     world.proxy.rule(move |seen| {
-        if seen.url.contains("/deployments/app") && template_annotations(&argo, "deployments/app").is_object() {
-            argo.edit("deployments/app", &json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
+        if seen.url.contains("/deployments/app")
+            && template_annotations(&argo, "deployments/app").is_object()
+        {
+            argo.edit(
+                "deployments/app",
+                &json!({"spec": {"template": {"metadata": {"annotations": null}}}}),
+            );
         }
         Fate::Pass
     });
-    world.plan(&roll(APP)).apply().exits(1).says("Argo CD manages it").says("does not hold the value");
+    world
+        .plan(&roll(APP))
+        .apply()
+        .exits(1)
+        .says("Argo CD manages it")
+        .says("does not hold the value");
     world.proxy.behave();
 }
 

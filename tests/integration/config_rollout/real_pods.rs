@@ -8,12 +8,18 @@ use crate::support::{World, config_map};
 
 fn app() -> World {
     let world = node::world();
-    world.send("POST", "secrets", &json!({"metadata": {"name": "db"}, "stringData": {"pw": "one"}}));
+    world.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": {"name": "db"}, "stringData": {"pw": "one"}}),
+    );
     let sources = json!([{"configMapRef": {"name": "app"}}, {"secretRef": {"name": "db"}}]);
-    let container = json!({"name": "app", "image": IMAGE, "command": ["sleep", "3600"], "envFrom": sources});
+    let container =
+        json!({"name": "app", "image": IMAGE, "command": ["sleep", "3600"], "envFrom": sources});
     let pod = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
     let template = json!({"metadata": {"labels": {"app": "app"}}, "spec": pod});
-    let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "app"}}, "template": template});
+    let spec =
+        json!({"replicas": 1, "selector": {"matchLabels": {"app": "app"}}, "template": template});
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "app"}, "spec": spec});
     world.by_hand(&format!("{}\n---\n{deployment}", config_map("app", "{level: old}")));
     world
