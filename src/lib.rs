@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aws;
 mod aws_auth;
 mod backup;
 mod change;
@@ -21,6 +22,7 @@ mod k8s;
 mod object;
 mod plan;
 mod process;
+mod reach;
 mod steps;
 mod template;
 mod text;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::aws;
 use crate::helm::{Record, Release, recipe::RELEASE_NAME, release::RUN_LABEL};
 use crate::object::diff::{FieldChange, diff};
 use crate::object::merge::{Prefer, replay};
@@ -146,6 +147,10 @@ impl Effect {
     pub fn observed(&self, live: Option<&Object>) -> Option<Self> {
         let after = match (&self.before, &self.after, live) {
             _ if self.agent.is_some() => self.after.clone(),
+            // An update may take minutes to show, and undoing one that never came does no harm.
+            _ if aws::holds(&self.target) => (self.verb() == Verb::Update
+                || self.shows_in_aws(live))
+            .then(|| self.after.clone())?,
             (Some(before), None, live) => {
                 let gone =
                     live.is_none_or(|live| live.uid() != before.uid() || live.is_terminating());
@@ -160,6 +165,18 @@ impl Effect {
             _ => return None,
         };
         Some(Self { after, in_doubt: false, ..self.clone() })
+    }
+
+    /// AWS does not say who wrote what, so this goes by values and by the run's tag.
+    pub fn shows_in_aws(&self, live: Option<&Object>) -> bool {
+        match (&self.before, &self.after, live) {
+            (_, None, live) => live.is_none_or(Object::is_terminating),
+            (None, Some(predicted), Some(live)) => aws::is_made_as(predicted, live),
+            (Some(_), Some(_), Some(live)) => {
+                self.fields().iter().all(|field| field.path.get(live) == field.after.as_ref())
+            }
+            (_, Some(_), None) => false,
+        }
     }
 
     fn created(&self, predicted: &Object, live: &Object) -> bool {

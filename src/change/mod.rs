@@ -27,6 +27,8 @@ pub enum Action {
     /// Creates, updates or deletes one object.
     Write(Request),
     Install(Box<Install>),
+    /// The one AWS call that has the first effect.
+    Aws,
     /// Writes a file in the state directory, and nothing in the cluster.
     Save(Save),
     /// Writes a file for the operator.
@@ -54,6 +56,10 @@ impl Change {
         let reversibility =
             effects.iter().map(Effect::reversibility).min().unwrap_or(Reversibility::Reversible);
         Self { action, effects, reversibility, unverified: None, reason: None, secrets: Vec::new() }
+    }
+
+    pub fn aws(target: &ObjectRef, before: Option<Object>, after: Option<Object>) -> Self {
+        Self::new(Action::Aws, vec![Effect::new(target, before, after, "")])
     }
 
     /// A merge patch whose result is worked out here, without a dry run.
@@ -115,6 +121,10 @@ impl Change {
             Action::Install(install) => {
                 let Installation { release, chart, .. } = &install.what;
                 format!("install {release} from chart {} {}", chart.name, chart.version)
+            }
+            Action::Aws => {
+                let title = |effect: &Effect| format!("{} {}", effect.verb().name(), effect.target);
+                self.effects.first().map(title).unwrap_or_default()
             }
             Action::Export(path, _) => format!("write {}", path.display()),
             Action::Expect(title) => title.clone(),

@@ -9,11 +9,12 @@ use crate::backup::Save;
 use crate::error::{Error, Result};
 use crate::files::write_atomically;
 use crate::helm::Helm;
-use crate::k8s::{Api, Method, Permit, Request};
+use crate::k8s::{Method, Permit, Request};
+use crate::reach::Reach;
 
 /// The means to write. Steps are never given one.
 pub struct Performer<'a> {
-    pub api: &'a Api,
+    pub reach: &'a Reach,
     pub helm: &'a Helm,
     pub permit: &'a Permit,
     pub backups: PathBuf,
@@ -45,23 +46,45 @@ impl Performer<'_> {
             Action::Install(install) => {
                 let failure = self.helm.install(install, limit, self.permit).await.err();
                 let killed = failure.as_ref().is_some_and(|failure| failure.killed);
-                let fates = settle(self.api, change.effects.iter().enumerate(), killed).await?;
+                let fates = settle(self.reach, change.effects.iter().enumerate(), killed).await?;
                 Ok(Performed { fates, saved: None, error: failure.map(|failure| failure.error) })
             }
+            Action::Aws => self.call_aws(change).await,
             Action::Export(path, text) => {
                 write_atomically(path, text).map(|()| Performed::default())
             }
             Action::Expect(_) => Ok(Performed::as_predicted(change)),
             Action::Save(save) => {
-                let saved = save.perform(self.api, &self.backups).await?;
+                let saved = save.perform(&self.reach.api, &self.backups).await?;
                 Ok(Performed { saved: Some((save.clone(), saved)), ..Performed::default() })
             }
         }
     }
 
+    async fn call_aws(&self, change: &Change) -> Result<Performed> {
+        let Some(effect) = change.effects.first() else { return Ok(Performed::default()) };
+        let (target, states) = (&effect.target, [effect.before.as_ref(), effect.after.as_ref()]);
+        let Err(refusal) = self.reach.aws_for(target)?.write(target, states, self.permit).await
+        else {
+            return Ok(Performed::as_predicted(change));
+        };
+        // The SDK retries by itself, so a refusal may be of a repeat of a call that went through.
+        let (in_doubt, error) = (refusal.in_doubt, Error::from(refusal));
+        let live = self.reach.get(target).await.map_err(|_| error.clone())?;
+        if effect.shows_in_aws(live.as_ref()) {
+            return Ok(Performed::as_predicted(change));
+        }
+        let doubts = (0..change.effects.len()).map(|index| Fate::InDoubt { index });
+        Ok(Performed {
+            fates: doubts.filter(|_| in_doubt).collect(),
+            saved: None,
+            error: Some(error),
+        })
+    }
+
     async fn write(&self, request: &Request, change: &Change) -> Result<Performed> {
         let before = change.effects.first().and_then(|effect| effect.before.as_ref());
-        let unwritten = match self.api.write(request, before, self.permit).await {
+        let unwritten = match self.reach.api.write(request, before, self.permit).await {
             Ok(reply) => {
                 let after = (request.method != Method::Delete).then_some(reply);
                 let landed = |index| Fate::Landed { index, after: after.clone() };
@@ -73,7 +96,7 @@ impl Performer<'_> {
         let in_doubt = unwritten.in_doubt();
         let error = unwritten.into_error(&request.target);
         let fates = match in_doubt {
-            true => settle(self.api, change.effects.iter().enumerate(), true)
+            true => settle(self.reach, change.effects.iter().enumerate(), true)
                 .await
                 .map_err(|_| error.clone())?,
             false => Vec::new(),

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
 use crate::error::Result;
-use crate::k8s::{self, Api};
+use crate::k8s;
 use crate::object::Object;
+use crate::reach::Reach;
 
 /// What became of one of a change's effects. One that did not happen has no entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,12 +24,12 @@ pub enum Fate {
 
 /// Looks in the cluster for the effects that are in doubt, each given with its index.
 pub async fn settle(
-    api: &Api,
+    reach: &Reach,
     effects: impl IntoIterator<Item = (usize, &Effect)>,
     may_still_land: bool,
 ) -> Result<Vec<Fate>> {
     let effects = Vec::from_iter(effects);
-    let live = k8s::each(&effects, |(_, effect)| api.get(&effect.target)).await;
+    let live = k8s::each(&effects, |(_, effect)| reach.get(&effect.target)).await;
     let mut fates = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {

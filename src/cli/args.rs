@@ -53,6 +53,19 @@ pub enum Command {
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Print an EKS token, as a kubeconfig's credential program
+    #[command(hide = true)]
+    Token(TokenArgs),
+}
+
+#[derive(Args)]
+pub struct TokenArgs {
+    #[arg(long)]
+    pub cluster: String,
+    #[arg(long)]
+    pub region: Option<String>,
+    #[arg(long)]
+    pub profile: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -138,10 +151,16 @@ pub struct ClusterArgs {
     /// The kubeconfig context, in place of the plan's or the current one
     #[arg(long, env = "MIGRATE_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
-    /// The AWS region, for the kubeconfig's credential program
+    /// Use the pod's service account in place of a kubeconfig
+    #[arg(long, env = "MIGRATE_IN_CLUSTER", value_parser = FalseyValueParser::new())]
+    pub in_cluster: bool,
+    /// The EKS cluster, in place of the plan's
+    #[arg(long, env = "MIGRATE_EKS", value_name = "NAME")]
+    pub eks: Option<String>,
+    /// The AWS region, in place of the plan's
     #[arg(long, env = "MIGRATE_REGION", value_name = "NAME")]
     pub region: Option<String>,
-    /// The AWS profile, for the kubeconfig's credential program
+    /// The AWS profile
     #[arg(long, env = "MIGRATE_PROFILE", value_name = "NAME")]
     pub profile: Option<String>,
     /// The Helm program

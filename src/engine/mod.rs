@@ -4,6 +4,7 @@
 mod apply;
 mod approval;
 mod conflicts;
+mod connect;
 mod event;
 mod execution;
 mod hazards;

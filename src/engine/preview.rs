@@ -7,6 +7,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::Runner;
+use super::connect::Doubt;
 use super::schedule::walk;
 use crate::change::{Action, Change, Effect, Verb};
 use crate::error::{Error, Result};
@@ -76,10 +77,7 @@ impl Runner<'_> {
         let env = &self.session.env;
         let mut findings = self.session.state_findings();
         findings.extend(self.edits_since());
-        findings.extend(self.plan.header.cluster.eks.as_ref().map(|name| {
-            let cause = "no step of this plan calls AWS, so the name is not compared with the cluster that the kubeconfig reaches";
-            Finding::new(Code::ClusterEksUnchecked, name, cause, "pin the cluster with `cluster.context`")
-        }));
+        findings.extend(self.eks_finding()?);
         findings.iter_mut().for_each(|finding| finding.weigh(&self.plan.header.accept));
         if findings.iter().any(Finding::blocks) {
             // Against the wrong journal, the steps would only report nonsense.
@@ -133,6 +131,26 @@ impl Runner<'_> {
                 .for_each(|step| step.findings.push(finding.clone()));
         }
         Ok(Preview { findings, steps })
+    }
+
+    /// A plan that can do without AWS is not held up by it.
+    fn eks_finding(&self) -> Result<Option<Finding>> {
+        let calls_aws = |at: usize| matches!(&self.plan.steps[at].body, Body::Run(step) if !step.iam_actions().is_empty());
+        Ok(match &self.session.doubt {
+            None => None,
+            Some(Doubt::Mismatch(finding)) => Some(finding.clone()),
+            Some(Doubt::Unreachable(_, error)) if self.selected.ones().any(calls_aws) => {
+                return Err(error.clone());
+            }
+            Some(Doubt::Unreachable(name, error)) => {
+                let cause = format!(
+                    "it is not compared with the cluster that the kubeconfig reaches: {error}"
+                );
+                let remedy =
+                    error.hint.as_deref().unwrap_or("pin the cluster with `cluster.context`");
+                Some(Finding::new(Code::ClusterEksUnchecked, name, cause, remedy))
+            }
+        })
     }
 
     /// Asks, assumes the answer carried out, and asks again, as the run will.

@@ -229,7 +229,7 @@ impl StepReport {
             Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
                 ActionKind::Bookkeeping
             }
-            Action::Write(_) => ActionKind::Write,
+            Action::Write(_) | Action::Aws => ActionKind::Write,
             Action::Install(_) => ActionKind::HelmInstall,
             Action::Save(_) => ActionKind::Save,
             Action::Export(..) => ActionKind::Export,

@@ -110,7 +110,7 @@ impl<'a> Runner<'a> {
         let later = history
             .effects_after(since(0), is_dependent)
             .filter(|(seq, effect)| !effect.spent && counts(*seq, effect));
-        View::live(&self.session.api).rewinding(
+        View::live(&self.session.reach).rewinding(
             later.map(|(_, effect)| effect.clone()).collect(),
             !self.is_undisturbed(position),
         )

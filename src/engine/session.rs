@@ -4,21 +4,32 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::Event;
+use super::connect::{Connection, Doubt, connect};
+use crate::aws::{self, AwsOptions};
 use crate::change::settle::settle;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::Helm;
 use crate::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
 use crate::k8s::lease::{self, Claimant, Lease, Unfinished};
-use crate::k8s::{self, Api, Cluster, ConnectOptions};
+use crate::k8s::{Cluster, ConnectOptions};
 use crate::object::ObjectRef;
+use crate::reach::Reach;
 
 /// What the command line decides.
 pub struct Environment {
     pub connect: ConnectOptions,
+    /// Use the pod's service account in place of a kubeconfig.
+    pub in_cluster: bool,
+    /// The EKS cluster's name.
+    pub eks: Option<String>,
+    pub aws: AwsOptions,
+    /// Whether the session is for a rollback, which needs the account that the runs acted in.
+    pub is_undoing: bool,
     pub state: StateDir,
     pub helm: PathBuf,
     pub lock_namespace: String,
@@ -30,7 +41,9 @@ pub struct Environment {
 
 pub struct Session {
     pub(super) env: Environment,
-    pub(super) api: Api,
+    pub(super) reach: Reach,
+    pub(super) doubt: Option<Doubt>,
+    _kubeconfig: Option<NamedTempFile>,
     pub cluster: Cluster,
     pub(super) helm: Helm,
     pub(super) plan: String,
@@ -46,8 +59,10 @@ pub struct Session {
 impl Session {
     /// Reads the journal and the Lease. It takes no lock and writes nothing.
     pub async fn open(env: Environment, plan: &str) -> Result<Self> {
-        let (api, cluster, endpoint) = k8s::connect(&env.connect).await?;
-        let lease = Lease::read(&api, &lease::location(&env.lock_namespace)).await?;
+        let mut connection = connect(&env).await?;
+        let cluster = &connection.cluster;
+        let lease =
+            Lease::read(&connection.reach.api, &lease::location(&env.lock_namespace)).await?;
         let (mut history, mut elsewhere, mut next_run) = (History::default(), Vec::<Run>::new(), 1);
         if let Some(store) = env.state.store()? {
             next_run = store.next_run_id()?;
@@ -60,11 +75,25 @@ impl Session {
             }
             history.0.reverse();
         }
+        let has_called_aws = |run: &&Run| {
+            run.deeds
+                .values()
+                .flat_map(|deed| deed.standing())
+                .any(|(_, effect)| aws::holds(&effect.target))
+        };
+        let account =
+            history.0.iter().rfind(has_called_aws).and_then(|run| run.header.cluster.eks.as_ref());
+        if let Some(account) = account.filter(|_| env.is_undoing) {
+            connection.recall(account, &env.aws).await?;
+        }
+        let Connection { reach, cluster, endpoint, doubt, kubeconfig } = connection;
         let helm = Helm::new(env.helm.clone(), endpoint);
         let (history, unrecorded) = (history.into(), RefCell::default());
         let session = Self {
             env,
-            api,
+            reach,
+            doubt,
+            _kubeconfig: kubeconfig,
             cluster,
             helm,
             plan: plan.to_owned(),
@@ -107,12 +136,12 @@ impl Session {
             .collect();
         for (run, at, intent, deed) in doubted {
             // Whoever sent it is gone by now, and no write of theirs outlasts their Lease.
-            let longest = self.api.request_timeout();
+            let longest = self.reach.api.request_timeout();
             let quiet_at = deed.quiet_at.unwrap_or_else(|| {
                 Timestamp::now() + self.lease.time_left().unwrap_or(longest).min(longest)
             });
             let may_still_land = Timestamp::now() < quiet_at;
-            let fates = settle(&self.api, deed.doubts(), may_still_land).await?;
+            let fates = settle(&self.reach, deed.doubts(), may_still_land).await?;
             let record = Record::Settled { intent, fates, quiet_at };
             if let Some(run) = self.history.borrow_mut().run_mut(run) {
                 run.absorb(Entry { seq: intent, at, record: record.clone() });

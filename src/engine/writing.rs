@@ -79,7 +79,7 @@ impl<'a> Writing<'a> {
 
     /// Performs a change, and returns the effects that it had. It is never cut off midway.
     pub async fn perform(&self, change: &Change, place: &Place<'_>) -> Result<Vec<Effect>> {
-        let Session { api, helm, env, history, .. } = self.session;
+        let Session { reach, helm, env, history, .. } = self.session;
         let (run, step, title) = (place.run.id, place.step.to_owned(), change.title());
         let mut intent = None;
         if change.touches_cluster() {
@@ -95,7 +95,7 @@ impl<'a> Writing<'a> {
             intent = Some(self.record(run, record).await?);
         }
         let performer = Performer {
-            api,
+            reach,
             helm,
             permit: &self.lease.permit,
             backups: env.state.backups(place.run),
@@ -103,7 +103,7 @@ impl<'a> Writing<'a> {
         let limit = place.deadline.saturating_duration_since(Instant::now());
         let Performed { fates, saved, error } = performer.perform(change, limit).await?;
         if let Some(intent) = intent {
-            let quiet_at = Timestamp::now() + api.request_timeout();
+            let quiet_at = Timestamp::now() + reach.api.request_timeout();
             self.record(run, Record::Settled { intent, fates, quiet_at }).await?;
         }
         if let Some(error) = error {

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::object::Resource;
 use crate::text::suggest;
 
+#[derive(Clone)]
 pub struct ConnectOptions {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -28,6 +29,8 @@ pub struct Endpoint {
     pub kubeconfig: OsString,
     pub context: String,
     pub server: String,
+    /// The certificates that the server is checked against, in DER.
+    pub authorities: Vec<Vec<u8>>,
     pub credential_env: Vec<(&'static str, String)>,
 }
 
@@ -37,6 +40,16 @@ pub struct Cluster {
     pub uid: String,
     pub context: String,
     pub server: String,
+    /// Kept with each run, so that a rollback finds the account without the plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eks: Option<Eks>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Eks {
+    pub name: String,
+    pub region: String,
+    pub arn: String,
 }
 
 /// Loads the kubeconfig itself, because kube's default falls back to another cluster on any error.
@@ -70,6 +83,7 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let agent = concat!("migrate/", env!("CARGO_PKG_VERSION"));
     config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
     let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    let authorities = config.root_cert.clone().unwrap_or_default();
     let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
     let api = Api::new(Transport::new(client, options.request_timeout));
 
@@ -80,10 +94,21 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
             ..cause
         })?
         .ok_or_else(|| unusable(&format!("{server} is not a Kubernetes API server")))?;
-    let cluster =
-        Cluster { uid: system.uid().into(), context: context.clone(), server: server.clone() };
+    let cluster = Cluster {
+        uid: system.uid().into(),
+        context: context.clone(),
+        server: server.clone(),
+        eks: None,
+    };
     let kubeconfig = std::env::join_paths(files).map_err(|cause| unusable(&cause))?;
-    Ok((api, cluster, Endpoint { kubeconfig, context, server, credential_env }))
+    Ok((api, cluster, Endpoint { kubeconfig, context, server, authorities, credential_env }))
+}
+
+impl ConnectOptions {
+    /// Whether there is no kubeconfig, and nothing says that there should be one.
+    pub fn lacks_kubeconfig(&self) -> bool {
+        self.kubeconfig.is_none() && kubeconfig_files(self).is_err()
+    }
 }
 
 fn kubeconfig_files(options: &ConnectOptions) -> Result<Vec<PathBuf>> {

@@ -10,7 +10,7 @@ mod request;
 mod transport;
 
 pub use api::{Api, Page, Query, Unwritten};
-pub use connect::{Cluster, ConnectOptions, Endpoint, connect};
+pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
 pub use discovery::{Catalog, Served};
 pub use error::ApiError;
 pub use permit::Permit;

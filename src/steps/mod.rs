@@ -75,6 +75,11 @@ pub trait Step {
         None
     }
 
+    /// What it and its undo ask of AWS, where the plan names an EKS cluster.
+    fn iam_actions(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// The `backup` step whose files it reads.
     fn reads_backup(&self) -> Option<&str> {
         None

@@ -3,6 +3,7 @@
 //! Like a step, undo only looks and decides. Each verdict compares three states (before the run,
 //! after it, and now), so asking again after a crash is always safe.
 
+mod aws;
 mod created;
 mod deleted;
 mod handover;
@@ -100,6 +101,7 @@ impl Undoer {
         let live = view.get(target).await?;
         let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
         let verdict = match (before, after) {
+            _ if crate::aws::holds(target) => Ok(aws::undo(&item.effect, live.clone())),
             _ if item.effect.agent.is_some() => {
                 handover::undo_delegated(self, view, item, live.clone()).await
             }

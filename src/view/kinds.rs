@@ -24,7 +24,7 @@ impl View {
                 || catalog.read_at.elapsed() < FRESH
                 || catalog.served.iter().any(&wanted)
         };
-        let catalog = self.api.catalog(sufficient).await?;
+        let catalog = self.reach.api.catalog(sufficient).await?;
         found.extend(catalog.served.iter().filter(|served| wanted(served)).cloned());
         Ok(found)
     }
@@ -96,13 +96,13 @@ impl View {
         api_versions.sort();
         api_versions.dedup();
         Ok(crate::helm::Capabilities {
-            kube_version: self.api.server_version().await?,
+            kube_version: self.reach.api.server_version().await?,
             api_versions,
         })
     }
 
     async fn unknown_kind(&self, subject: &str, group: Option<&str>) -> Result<Finding> {
-        let catalog = self.api.catalog(|_| true).await?;
+        let catalog = self.reach.api.catalog(|_| true).await?;
         let is_down = |version: &&String| version.split_once('/').map(|(group, _)| group) == group;
         if let Some(version) = catalog.broken.iter().find(is_down) {
             let cause = format!("the server for {version} is not answering");

@@ -17,10 +17,13 @@ use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 
+use crate::aws::Aws;
 use crate::change::{Action, Change, Effect};
 use crate::error::Result;
-use crate::k8s::{Api, Query};
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::Query;
 use crate::object::{Object, ObjectRef, Resource};
+use crate::reach::Reach;
 use layers::Layers;
 
 pub use layers::Forecast;
@@ -30,7 +33,7 @@ pub use wait::Wait;
 
 #[derive(Clone)]
 pub struct View {
-    api: Api,
+    reach: Reach,
     /// The plan's forecast, and the steps in it that come before this one.
     inherited: Option<(Rc<Forecast>, FixedBitSet)>,
     assumed: Layers<Effect>,
@@ -44,9 +47,9 @@ pub struct View {
 }
 
 impl View {
-    pub fn live(api: &Api) -> Self {
+    pub fn live(reach: &Reach) -> Self {
         Self {
-            api: api.clone(),
+            reach: reach.clone(),
             inherited: None,
             assumed: Layers::default(),
             assumed_met: HashSet::new(),
@@ -101,6 +104,18 @@ impl View {
         }
     }
 
+    /// For lookups. `None` if the plan names no EKS cluster.
+    pub fn aws(&self) -> Option<&Aws> {
+        self.reach.aws.as_deref()
+    }
+
+    /// For a step that cannot do without.
+    pub fn require_aws(&self, step: &str) -> Checked<&Aws> {
+        let (cause, remedy) =
+            ("it calls AWS", "name the cluster in the plan: `cluster: {eks: NAME}`");
+        Ok(self.aws().ok_or_else(|| Finding::new(Code::ClusterEksNeeded, step, cause, remedy))?)
+    }
+
     pub fn is_preview(&self) -> bool {
         self.inherited.is_some()
     }
@@ -113,12 +128,12 @@ impl View {
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
-        let live = self.api.get(target).await?;
+        let live = self.reach.get(target).await?;
         Ok(self.rewind(target, self.foresee(target, live)))
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Object>> {
-        let mut objects = match self.api.list(query).await {
+        let mut objects = match self.reach.api.list(query).await {
             Err(error) if error.is_not_found() && self.is_layered(&query.resource.definition()) => {
                 Vec::new()
             }
@@ -134,7 +149,7 @@ impl View {
     }
 
     pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {
-        Ok(self.api.logs(pod, container).await?)
+        Ok(self.reach.api.logs(pod, container).await?)
     }
 
     /// Whether a query finds anything. It fails as listing would, at the price of one object.
@@ -142,7 +157,7 @@ impl View {
         if self.is_layered(&query.resource.definition()) {
             return Ok(true);
         }
-        let (objects, more) = self.api.page(query, "", 1).await?;
+        let (objects, more) = self.reach.api.page(query, "", 1).await?;
         Ok(!objects.is_empty() || !more.is_empty() || !self.layered(query).is_empty())
     }
 

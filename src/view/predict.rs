@@ -65,7 +65,7 @@ impl View {
         let (local, attempt) = if self.is_foreseen(target) {
             self.try_composed(&request, current).await?
         } else {
-            (None, self.api.dry_run(&request, current).await)
+            (None, self.reach.api.dry_run(&request, current).await)
         };
         let (mut after, unverified) = match attempt {
             Ok(after) => (after, None),
@@ -92,13 +92,13 @@ impl View {
         request: &Request,
         current: Option<&Object>,
     ) -> Checked<(Option<Object>, Result<Object, Unwritten>)> {
-        let live = self.api.get(&request.target).await?;
+        let live = self.reach.api.get(&request.target).await?;
         let live = live.filter(|live| current.is_some_and(|current| current.uid() == live.uid()));
         let mut base = current.cloned();
         // Only the server knows which fields an apply drops, and who will own the rest.
         if matches!(request.method, Method::Apply | Method::Strategic)
             && live.is_some()
-            && let Ok(alone) = self.api.dry_run(request, live.as_ref()).await
+            && let Ok(alone) = self.reach.api.dry_run(request, live.as_ref()).await
         {
             base = Effect::new(&request.target, live.clone(), Some(alone), "").forward(base);
         }
@@ -107,7 +107,7 @@ impl View {
             Some(live) => replacing(request, live, local.content()),
             None => Request { method: Method::Post, body: local.content(), ..request.clone() },
         };
-        let attempt = match self.api.dry_run(&check, live.as_ref()).await {
+        let attempt = match self.reach.api.dry_run(&check, live.as_ref()).await {
             Ok(checked) if base.is_none() => Ok(checked),
             Ok(checked) => Ok(local.with_content(checked.content())),
             // The name is taken by an object that will be gone by then. All other checks passed.
@@ -154,6 +154,7 @@ impl View {
         let target = request.target.resource.named(Some("default"), &request.target.name);
         let body = local.with(&namespace, Some("default".into())).content();
         match self
+            .reach
             .api
             .dry_run(&Request { target, body, method: Method::Post, ..request.clone() }, None)
             .await

@@ -31,7 +31,7 @@ impl View {
         labels: Option<Selector>,
     ) -> Result<Survey> {
         // Read afresh, since a kind that is missed here would be lost without a word.
-        let catalog = self.api.catalog(|_| false).await?;
+        let catalog = self.reach.api.catalog(|_| false).await?;
         let served = self.served(|served| served.stored).await?;
         let mut seen = HashSet::new();
         let resources: Vec<_> = (served.iter().map(|served| &served.resource))
@@ -66,7 +66,7 @@ impl View {
     ) -> Checked<Change> {
         let request = Request::new(Method::Delete, target, Value::Null, manager);
         if !self.is_foreseen(target) {
-            match self.api.dry_run(&request, Some(object)).await {
+            match self.reach.api.dry_run(&request, Some(object)).await {
                 Ok(_) => {}
                 Err(Unwritten::Failed(error)) if error.lacks_dry_run() => {}
                 Err(Unwritten::Failed(error)) => return Err(rejection(target, error)),

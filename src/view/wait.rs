@@ -77,7 +77,7 @@ impl View {
         if self.assumed_met.contains(wait) || self.is_superseded(&wait.target) {
             return Ok(Progress::Met);
         }
-        let object = self.foresee(&wait.target, self.api.get(&wait.target).await?);
+        let object = self.foresee(&wait.target, self.reach.get(&wait.target).await?);
         let progress = wait.condition.check(object.as_ref());
         if let Some(definition) = object.filter(|_| wait.target.resource == Resource::definitions())
             && progress == Progress::Met
@@ -107,7 +107,7 @@ impl View {
                     .any(|s| s.resource == *defined && s.resource.version == defined.version)
             })
         };
-        Ok(lists_all(&*self.api.catalog(lists_all).await?))
+        Ok(lists_all(&*self.reach.api.catalog(lists_all).await?))
     }
 
     /// The pods of a workload that are not ready.

@@ -7,6 +7,7 @@ mod lab;
 mod support;
 
 mod access_entries;
+mod aws;
 mod aws_auth;
 mod backups;
 mod command_line;

@@ -8,6 +8,7 @@ mod restore;
 mod rollback;
 mod status;
 mod suggestions;
+mod token;
 
 use std::path::Path;
 
@@ -18,6 +19,7 @@ use super::Exit;
 use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
 use super::render::progress::Progress;
 use super::terminal::Terminal;
+use crate::aws::AwsOptions;
 use crate::engine::Environment;
 use crate::error::Result;
 use crate::k8s::{ConnectOptions, lease};
@@ -35,6 +37,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Graph(args) => offline::graph(&args, terminal)?,
         Command::Status(args) => status::status(&args, terminal)?,
         Command::History(args) => status::history(&args, terminal)?,
+        Command::Token(args) => token::run(args, terminal).await?,
         Command::Schema => terminal.document(&crate::plan::schema()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -71,7 +74,7 @@ fn environment(
     stop: CancellationToken,
 ) -> Environment {
     let region = cluster.region.clone().or_else(|| choice.region.clone());
-    let credential_env = [("AWS_REGION", region), ("AWS_PROFILE", cluster.profile.clone())];
+    let credential_env = [("AWS_REGION", region.clone()), ("AWS_PROFILE", cluster.profile.clone())];
     let progress = Progress::new(terminal);
     Environment {
         connect: ConnectOptions {
@@ -83,6 +86,14 @@ fn environment(
                 .filter_map(|(name, value)| Some((name, value?)))
                 .collect(),
         },
+        in_cluster: cluster.in_cluster,
+        eks: cluster.eks.clone().or_else(|| choice.eks.clone()),
+        aws: AwsOptions {
+            region,
+            profile: cluster.profile.clone(),
+            request_timeout: cluster.request_timeout,
+        },
+        is_undoing: false,
         state: state.dir(),
         helm: cluster.helm.clone(),
         lock_namespace: cluster.lock_namespace.clone(),
@@ -101,6 +112,7 @@ fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
         ("--state-dir", unless(path(&state.state_dir), "./state")),
         ("--kubeconfig", cluster.kubeconfig.as_deref().map(path)),
         ("--context", cluster.context.clone()),
+        ("--eks", cluster.eks.clone()),
         ("--region", cluster.region.clone()),
         ("--profile", cluster.profile.clone()),
         ("--helm", unless(path(&cluster.helm), "helm")),

@@ -9,7 +9,7 @@ use crate::cli::args::{Format, RollbackArgs};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
-use crate::engine::{Rollback, RollbackScope, Session};
+use crate::engine::{Environment, Rollback, RollbackScope, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::{shell_word, suggest};
 
@@ -19,6 +19,7 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     let lock = if args.dry_run { None } else { Some(args.state.dir().lock(&name).await?) };
     let stop = signals::pause_on_signal(terminal)?;
     let env = environment((&args.cluster, &args.state), &choice, terminal, stop.clone());
+    let env = Environment { is_undoing: true, ..env };
     let Some(session) = stop.run_until_cancelled(Session::open(env, &name)).await.transpose()?
     else {
         return Ok(ending::not_started(terminal));

@@ -102,7 +102,7 @@ impl<'a> Rollback<'a> {
     pub async fn preview(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
-        let mut view = View::live(&self.session.api);
+        let mut view = View::live(&self.session.reach);
         report.findings = undo::obstacles(&view, &self.standing()).await?;
         if !report.findings.is_empty() {
             return Ok(report.summed());

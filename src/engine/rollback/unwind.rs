@@ -43,7 +43,7 @@ impl Rollback<'_> {
                 .await?;
         }
         let undoer = Undoer::new(&self.session.history.borrow());
-        let view = View::live(&self.session.api);
+        let view = View::live(&self.session.reach);
         for target in &self.targets {
             let waves = self.waves(target);
             let unwinding =

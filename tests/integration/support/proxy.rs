@@ -1,4 +1,4 @@
-//! Stands between `migrate` (and its Helm) and the API server, to crash it and to lie to it.
+//! Stands between `migrate` (and its Helm) and both the API server and AWS, to crash it and to lie to it.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
@@ -10,6 +10,7 @@ use kube::client::Body;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use crate::lab::aws::{Account, Call, Reply};
 use crate::lab::http::{reply, serve};
 use crate::lab::{Client, RUNTIME};
 
@@ -17,6 +18,8 @@ pub struct Seen {
     pub url: String,
     pub body: String,
     pub from_helm: bool,
+    /// The request as AWS reads it, if it is for AWS.
+    pub aws: Option<Call>,
     /// Its number among the real writes since the rule was set, from one.
     pub write: Option<usize>,
 }
@@ -43,13 +46,16 @@ type Rule = Arc<dyn Fn(&Seen) -> Fate + Send + Sync>;
 
 struct State {
     upstream: Client,
+    account: Arc<Account>,
     rule: Mutex<Rule>,
     writes: AtomicUsize,
     victim: AtomicU32,
+    bearer: Mutex<String>,
 }
 
 pub struct Proxy {
     pub url: String,
+    pub account: Arc<Account>,
     state: Arc<State>,
     server: JoinHandle<()>,
 }
@@ -57,11 +63,20 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(upstream: Client) -> Self {
         let rule: Rule = Arc::new(|_| Fate::Pass);
-        let state =
-            Arc::new(State { upstream, rule: rule.into(), writes: 0.into(), victim: 0.into() });
+        let account = Arc::new(Account::new(""));
+        let (writes, victim, bearer) = Default::default();
+        let state = Arc::new(State {
+            upstream,
+            account: account.clone(),
+            rule: rule.into(),
+            writes,
+            victim,
+            bearer,
+        });
         let shared = state.clone();
         let (url, server) = serve(move |request| shared.clone().handle(request));
-        Self { url, state, server }
+        account.cluster.lock().unwrap()["endpoint"] = url.as_str().into();
+        Self { url, account, state, server }
     }
 
     /// The rule may block, and so may act as another writer in the middle of a request.
@@ -91,6 +106,11 @@ impl Proxy {
         self.state.writes.load(Ordering::SeqCst)
     }
 
+    /// The token of the latest request that had one.
+    pub fn last_bearer(&self) -> String {
+        self.state.bearer.lock().unwrap().clone()
+    }
+
     /// The process that a kill is for, or zero for none.
     pub fn aim_at(&self, process: u32) {
         self.state.victim.store(process, Ordering::SeqCst);
@@ -111,22 +131,40 @@ impl State {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(|cause| cause.to_string())?.to_bytes();
         let (method, url) = (head.method.to_string(), head.uri.to_string());
-        let is_write = method != "GET" && !url.contains("dryRun=All");
+        let aws = Call::read(&head, &body);
+        let is_write =
+            aws.as_ref().map_or(method != "GET" && !url.contains("dryRun=All"), Call::is_write);
         let write = is_write.then(|| self.writes.fetch_add(1, Ordering::SeqCst) + 1);
         let from_helm = head
             .headers
             .get("user-agent")
             .is_some_and(|agent| agent.as_bytes().to_ascii_lowercase().starts_with(b"helm"));
         let rule = self.rule.lock().unwrap().clone();
-        let seen =
-            Seen { url, body: String::from_utf8_lossy(&body).into_owned(), from_helm, write };
+        let seen = Seen {
+            url,
+            body: String::from_utf8_lossy(&body).into_owned(),
+            from_helm,
+            aws: aws.clone(),
+            write,
+        };
         let fate = tokio::task::spawn_blocking(move || rule(&seen)).await.unwrap();
 
         head.headers.remove("host");
-        head.headers.remove("authorization");
+        let login = head.headers.remove("authorization");
+        if let Some(token) =
+            login.as_ref().and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "))
+        {
+            token.clone_into(&mut self.bearer.lock().unwrap());
+        }
         let request = http::Request::from_parts(head, Body::from(body));
-        let upstream = self.upstream.0.clone();
-        let pass = async move { upstream.send(request).await.map_err(|cause| cause.to_string()) };
+        let (upstream, account) = (self.upstream.0.clone(), self.account.clone());
+        let pass = async move {
+            let Some(call) = aws else {
+                return upstream.send(request).await.map_err(|cause| cause.to_string());
+            };
+            let reply = tokio::task::spawn_blocking(move || account.answer(&call)).await;
+            reply.map(Reply::into_response).map_err(|cause| cause.to_string())
+        };
         match fate {
             Fate::Pass => return pass.await,
             Fate::Reply(status, body) => {

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use super::outcome::{Outcome, each};
 use super::proxy::Proxy;
+use crate::lab::aws::{Account, CLUSTER};
 use crate::lab::{Client, Cluster, eventually, tool};
 
 static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(start_cluster);
@@ -113,6 +114,15 @@ impl World {
         self.write("plan.yaml", &format!("version: 1\nname: test\nsteps:\n{steps}\n"))
     }
 
+    /// Writes `plan.yaml` with these steps, for the EKS cluster of this world's account.
+    pub fn eks_plan(&self, steps: &str) -> &Self {
+        self.plan(&format!("{steps}\ncluster: {{eks: {CLUSTER}}}"))
+    }
+
+    pub fn aws(&self) -> &Arc<Account> {
+        &self.proxy.account
+    }
+
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -142,6 +152,7 @@ impl World {
         command.args(self.expand(args).split_whitespace());
         command
             .env("KUBECONFIG", self.path("kubeconfig"))
+            .envs(Account::environment(&self.proxy.url))
             .env("MIGRATE_LOCK_NAMESPACE", &self.name)
             .env("MIGRATE_REQUEST_TIMEOUT", "5s");
         command
@@ -270,7 +281,7 @@ impl World {
         self
     }
 
-    /// Every write of this world's `migrate` and Helm that reached the API server, by its own log.
+    /// Every write of this world's `migrate` and Helm that reached AWS or the API server, by their logs.
     pub fn audited_writes(&self) -> Vec<String> {
         let log =
             std::fs::read_to_string(self.cluster.folder.join("audit.log")).unwrap_or_default();
@@ -281,17 +292,20 @@ impl World {
         let writes = events
             .filter(|event| event["user"]["username"] == self.name)
             .map(|event| format!("{} {}", event["verb"], event["requestURI"]));
-        writes.filter(|write| !write.contains("dryRun=All")).collect()
+        let in_aws = self.aws().writes.lock().unwrap().clone();
+        in_aws.into_iter().chain(writes.filter(|write| !write.contains("dryRun=All"))).collect()
     }
 
     /// Runs `work`, and asserts that it wrote nothing but the Lease.
     #[track_caller]
     pub fn without_changes<T>(&self, work: impl FnOnce() -> T) -> T {
-        let known = self.audited_writes().len();
-        let result = work();
-        let mut writes = self.audited_writes().split_off(known);
-        writes.retain(|write| !write.contains("/leases"));
-        assert_eq!(writes, [""; 0]);
+        let changes = || {
+            let mut writes = self.audited_writes();
+            writes.retain(|write| !write.contains("/leases"));
+            writes
+        };
+        let (known, result) = (changes(), work());
+        assert_eq!(changes(), known);
         result
     }
 }

@@ -1,0 +1,175 @@
+//! Reaches the cluster and its account, and checks that the two belong together.
+
+use std::rc::Rc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::Environment;
+use crate::aws::{Aws, AwsOptions, EksCluster};
+use crate::error::{Error, IoContext, Result};
+use crate::finding::{Code, Finding};
+use crate::k8s::{self, Cluster, ConnectOptions, Eks, Endpoint};
+use crate::reach::Reach;
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+pub(super) struct Connection {
+    pub reach: Reach,
+    pub cluster: Cluster,
+    pub endpoint: Endpoint,
+    pub doubt: Option<Doubt>,
+    /// A kubeconfig made for this run, which Helm reads too. It holds no credential.
+    pub kubeconfig: Option<NamedTempFile>,
+}
+
+/// Why `cluster.eks` is not known to be the cluster.
+pub(super) enum Doubt {
+    Mismatch(Finding),
+    Unreachable(String, Error),
+}
+
+type Account = (Aws, EksCluster);
+
+pub(super) async fn connect(env: &Environment) -> Result<Connection> {
+    let mut account = match &env.eks {
+        Some(name) => Some(account(name, &env.aws).await),
+        None => None,
+    };
+    let made = match account
+        .take_if(|found| found.is_err() && !env.in_cluster && env.connect.lacks_kubeconfig())
+    {
+        Some(Err(error)) => return Err(error),
+        _ if env.in_cluster => Some(in_cluster()?),
+        _ => match &account {
+            Some(Ok(found)) if env.connect.lacks_kubeconfig() => Some(from_eks(found, &env.aws)?),
+            _ => None,
+        },
+    };
+    let options = match &made {
+        Some(file) => ConnectOptions {
+            kubeconfig: Some(file.path().into()),
+            context: None,
+            ..env.connect.clone()
+        },
+        None => env.connect.clone(),
+    };
+    let (api, cluster, endpoint) = k8s::connect(&options).await?;
+    let reach = Reach { api, aws: None };
+    let mut connection = Connection { reach, cluster, endpoint, doubt: None, kubeconfig: made };
+    match account.zip(env.eks.clone()) {
+        Some((Ok(found), _)) => connection.attach(found),
+        Some((Err(error), name)) => connection.doubt = Some(Doubt::Unreachable(name, error)),
+        None => {}
+    }
+    Ok(connection)
+}
+
+async fn account(name: &str, options: &AwsOptions) -> Result<Account> {
+    let aws = Aws::connect(name, options).await?;
+    match aws.locate().await {
+        Ok(located) => Ok((aws, located)),
+        Err(error) if error.is_not_found() => {
+            Err(Error::new(format!("there is no EKS cluster `{name}` in {}", aws.region))
+                .hint("check `cluster.eks`, the region and the AWS account"))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Connection {
+    fn attach(&mut self, (aws, located): Account) {
+        let Endpoint { context, server, authorities, .. } = &self.endpoint;
+        // A tunnel or a pod reaches it at another address, but under the same authority.
+        let pem = located.authority.and_then(|authority| BASE64_STANDARD.decode(authority).ok());
+        let pem: String =
+            String::from_utf8_lossy(&pem.unwrap_or_default()).split_whitespace().collect();
+        let is_same = server.eq_ignore_ascii_case(located.endpoint.trim_end_matches('/'))
+            || authorities.iter().any(|authority| pem.contains(&BASE64_STANDARD.encode(authority)));
+        if !is_same {
+            let cause = format!(
+                "it is at {}, but the context `{context}` reaches {server}",
+                located.endpoint
+            );
+            let remedy = "correct `cluster.eks` or the context, or steps would act on two clusters";
+            self.doubt = Some(Doubt::Mismatch(Finding::new(
+                Code::ClusterEksMismatch,
+                &aws.cluster,
+                cause,
+                remedy,
+            )));
+        }
+        (self.cluster.eks, self.reach.aws) = (Some(located.identity), Some(Rc::new(aws)));
+    }
+
+    /// Turns to the account that a run has acted in, whatever the plan says now.
+    pub async fn recall(
+        &mut self,
+        Eks { name, region, arn }: &Eks,
+        options: &AwsOptions,
+    ) -> Result<()> {
+        if self.cluster.eks.as_ref().is_none_or(|known| known.arn != *arn) {
+            let found =
+                account(name, &AwsOptions { region: Some(region.clone()), ..options.clone() })
+                    .await?;
+            if found.1.identity.arn != *arn {
+                let message = format!(
+                    "the run acted on {arn}, but this login reaches {}",
+                    found.1.identity.arn
+                );
+                return Err(Error::new(message).hint("use a --profile of that account"));
+            }
+            self.attach(found);
+        }
+        Ok(())
+    }
+}
+
+/// The token comes from this very program, so that no AWS CLI is needed and Helm can renew it too.
+fn from_eks((aws, located): &Account, options: &AwsOptions) -> Result<NamedTempFile> {
+    let program = std::env::current_exe().doing("find", "this program".as_ref())?;
+    let mut args = vec![
+        "token".to_owned(),
+        format!("--cluster={}", aws.cluster),
+        format!("--region={}", aws.region),
+    ];
+    args.extend(options.profile.iter().map(|profile| format!("--profile={profile}")));
+    let exec = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": program.to_string_lossy(),
+        "args": args,
+        "interactiveMode": "Never",
+    });
+    let cluster =
+        json!({"server": located.endpoint, "certificate-authority-data": located.authority});
+    kubeconfig(&aws.cluster, &cluster, &json!({"exec": exec}))
+}
+
+fn in_cluster() -> Result<NamedTempFile> {
+    let (Ok(host), Ok(port)) =
+        (std::env::var("KUBERNETES_SERVICE_HOST"), std::env::var("KUBERNETES_SERVICE_PORT"))
+    else {
+        return Err(Error::new("--in-cluster is given, but this is not a pod")
+            .hint("leave it out, and use a kubeconfig"));
+    };
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let authority = format!("{SERVICE_ACCOUNT}/ca.crt");
+    let cluster =
+        json!({"server": format!("https://{host}:{port}"), "certificate-authority": authority});
+    kubeconfig("in-cluster", &cluster, &json!({"tokenFile": format!("{SERVICE_ACCOUNT}/token")}))
+}
+
+fn kubeconfig(name: &str, cluster: &Value, user: &Value) -> Result<NamedTempFile> {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+    });
+    let file = NamedTempFile::new().doing("make a file in", &std::env::temp_dir())?;
+    std::fs::write(file.path(), config.to_string()).doing("write", file.path())?;
+    Ok(file)
+}

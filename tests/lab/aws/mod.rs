@@ -1,0 +1,134 @@
+//! An AWS account on loopback. A front plays what moto lacks, and passes the rest on to it.
+
+mod call;
+mod moto;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+pub use call::{Call, Reply, xml_values};
+
+pub const ACCOUNT: &str = "111122223333";
+pub const REGION: &str = "eu-west-1";
+pub const CLUSTER: &str = "lab";
+
+/// A stand-in for some of AWS's operations. It may block.
+pub trait Service: Any + Send + Sync {
+    /// `None` if the call is not one of its own.
+    fn answer(&self, account: &Account, call: &Call) -> Option<Reply>;
+}
+
+/// For a test that wants one call refused.
+impl<F: Fn(&Call) -> Option<Reply> + Send + Sync + 'static> Service for F {
+    fn answer(&self, _: &Account, call: &Call) -> Option<Reply> {
+        self(call)
+    }
+}
+
+pub struct Account {
+    /// What GetCallerIdentity answers.
+    pub caller: Mutex<String>,
+    /// What DescribeCluster answers.
+    pub cluster: Mutex<Value>,
+    /// Every write that has arrived.
+    pub writes: Mutex<Vec<String>>,
+    services: Mutex<Vec<Arc<dyn Service>>>,
+    /// Its number within the one moto that all accounts share. No one else sees it.
+    moto_id: String,
+}
+
+impl Account {
+    /// `endpoint` is the address of the cluster's API server.
+    pub fn new(endpoint: &str) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let cluster = json!({
+            "name": CLUSTER,
+            "arn": format!("arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{CLUSTER}"),
+            "endpoint": endpoint,
+            "status": "ACTIVE",
+            "version": "1.34",
+            "accessConfig": {"authenticationMode": "CONFIG_MAP"},
+            "identity": {"oidc": {"issuer": format!("https://oidc.eks.{REGION}.amazonaws.com/id/LAB")}},
+        });
+        Self {
+            caller: format!("arn:aws:sts::{ACCOUNT}:assumed-role/ops/operator").into(),
+            cluster: cluster.into(),
+            writes: Mutex::default(),
+            services: Mutex::default(),
+            moto_id: format!("7000{:08}", COUNT.fetch_add(1, Ordering::SeqCst)),
+        }
+    }
+
+    /// The newest service is asked first.
+    pub fn add<S: Service>(&self, service: S) -> Arc<S> {
+        let service = Arc::new(service);
+        self.services.lock().unwrap().insert(0, service.clone());
+        service
+    }
+
+    /// The service of this type that was added last.
+    pub fn service<S: Service>(&self) -> Option<Arc<S>> {
+        let services = self.services.lock().unwrap().clone();
+        services
+            .into_iter()
+            .find_map(|service| (service as Arc<dyn Any + Send + Sync>).downcast().ok())
+    }
+
+    /// The variables that send an SDK to `url`, and nowhere else.
+    pub fn environment(url: &str) -> [(&'static str, &str); 5] {
+        [
+            ("AWS_ENDPOINT_URL", url),
+            ("AWS_REGION", REGION),
+            ("AWS_ACCESS_KEY_ID", "AKIALAB"),
+            ("AWS_SECRET_ACCESS_KEY", "lab"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]
+    }
+
+    /// Blocks, so it is not for the runtime's own threads.
+    pub fn answer(&self, call: &Call) -> Reply {
+        if call.is_write() {
+            self.writes.lock().unwrap().push(call.to_string());
+        }
+        let services = self.services.lock().unwrap().clone();
+        let answer = services.iter().find_map(|service| service.answer(self, call));
+        answer.or_else(|| self.basics(call)).unwrap_or_else(|| moto::pass(&self.moto_id, call))
+    }
+
+    fn basics(&self, call: &Call) -> Option<Reply> {
+        Some(match call.route("eks")[..] {
+            ["GET", "clusters", CLUSTER] => {
+                Reply::json(&json!({"cluster": *self.cluster.lock().unwrap()}))
+            }
+            ["GET", "clusters", name] => call.refuse(
+                404,
+                "ResourceNotFoundException",
+                &format!("No cluster found for name: {name}."),
+            ),
+            _ if call.action() == "GetCallerIdentity" => call.result(&format!(
+                "<Arn>{}</Arn><Account>{ACCOUNT}</Account>",
+                self.caller.lock().unwrap()
+            )),
+            _ => return None,
+        })
+    }
+
+    /// Calls one of moto's query services (iam, ec2, elasticloadbalancing) directly.
+    pub fn try_moto(
+        &self,
+        service: &str,
+        action: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<String, String> {
+        let reply = moto::pass(&self.moto_id, &Call::query(service, action, fields));
+        if reply.status == 200 { Ok(reply.body) } else { Err(reply.body) }
+    }
+
+    #[track_caller]
+    pub fn moto(&self, service: &str, action: &str, fields: &[(&str, &str)]) -> String {
+        self.try_moto(service, action, fields).unwrap()
+    }
+}
