@@ -22,6 +22,7 @@ use crate::object::{FieldPath, Name, Object, ObjectRef, text};
 use crate::steps::placed::{Placed, place};
 use crate::steps::{Compile, Context, Site, Step};
 use crate::template;
+use crate::text::shell_word;
 
 const TEMPLATE: &str = include_str!("../../../templates/flux-helmrelease.yaml.tera");
 
@@ -108,7 +109,7 @@ impl Step for Flux {
         if !cx.view.is_foreseen(agent) && !cx.was_done_before() {
             mismatch(agent, &live, &objects[1], &CONTENT)?;
         }
-        if let Some(state) = readiness(agent, &live)? {
+        if let Some(state) = readiness(cx.step, &live)? {
             let hint = format!(
                 "see `kubectl describe {}`, and check that Flux is running",
                 agent.for_kubectl()
@@ -199,17 +200,14 @@ impl Flux {
 }
 
 /// How far the HelmRelease is, or `None` once it is Ready. An error if Flux has given up.
-fn readiness(agent: &ObjectRef, live: &Object) -> Result<Option<String>> {
+fn readiness(step: &str, live: &Object) -> Result<Option<String>> {
     let is_current = live["status"]["observedGeneration"] == live["metadata"]["generation"];
     let stalled =
         find_condition(live, "Stalled").filter(|stalled| is_current && stalled["status"] == "True");
     if let Some(stalled) = stalled {
         let reason = find_condition(live, "Ready").unwrap_or(stalled);
-        let hint = format!(
-            "mend the cause and run `flux reconcile helmrelease {} -n {} --reset`, or roll back",
-            agent.name,
-            agent.namespace.as_deref().unwrap_or_default()
-        );
+        // A retry of Flux's own would add a revision that no rollback knows of.
+        let hint = format!("roll back with `--step {}`, mend the cause, and apply again", shell_word(step));
         return Err(
             Error::new(format!("Flux has given up: {}", text(&reason["message"]))).hint(hint)
         );

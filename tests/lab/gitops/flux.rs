@@ -28,8 +28,11 @@ name: label
 version: 1.0.0
 runtime: subprocess
 runtimeConfig:
-  platformCommand: [{command: kubectl, args: [label, --local, --overwrite, -f, '-', -o, yaml]}]
+  platformCommand: [{command: sh, args: [$HELM_PLUGIN_DIR/label.sh]}]
 ";
+/// kubectl prints nothing between one object and the next.
+const LABEL: &str =
+    r#"kubectl label --local --overwrite -f - -o yaml "$@" | awk '/^apiVersion:/ {print "---"} 1'"#;
 
 pub fn start(flux: StandIn) -> Running {
     let client = flux.client.clone();
@@ -43,6 +46,7 @@ pub fn start(flux: StandIn) -> Running {
     std::fs::write(&kubeconfig, config.to_string()).unwrap();
     std::fs::create_dir_all(&plugin).unwrap();
     std::fs::write(plugin.join("plugin.yaml"), LABELLER).unwrap();
+std::fs::write(plugin.join("label.sh"), LABEL).unwrap();
     let running = StandIn { kubeconfig, ..flux }.run(&HELM_RELEASES, reconcile);
     Box::new((running, Relay(relay)))
 }
@@ -93,7 +97,7 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
     let release = format!("{name} -n {namespace}");
     let last = flux.call("helm", &format!("get metadata {release} -o json"), "");
     let last: Value = serde_json::from_str(&last.unwrap_or_default()).unwrap_or_default();
-    let force = if last["applyMethod"] == "csa" { "" } else { "--force-conflicts" };
+    let force = if last["applyMethod"] == "ssa" { "--force-conflicts" } else { "" };
     let label = "--post-renderer-args helm.toolkit.fluxcd.io";
     let upgrade = format!(
         "upgrade {release} {source} --install --take-ownership --reset-values -f - {force} --history-max {}

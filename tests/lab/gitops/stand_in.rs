@@ -61,7 +61,7 @@ impl StandIn {
             Command::new(&program)
                 .args(args.split_whitespace())
                 .env_clear()
-                .env("PATH", program.parent().unwrap())
+                .env("PATH", format!("{}:/usr/bin:/bin", program.parent().unwrap().display()))
                 .envs(["HOME", "TMPDIR", "HELM_DATA_HOME"].map(|name| (name, &self.folder)))
                 .env("KUBECONFIG", &self.kubeconfig)
                 .current_dir(&self.folder)
