@@ -1,1 +1,106 @@
-//! Emptying nodes, for a step and for an undo.
+//! Empties nodes without taking a service down. Steps and undo both decide with it.
+//!
+//! All the nodes are cordoned first, so that no pod moves twice. Then each round evicts at most one
+//! pod of each workload, and the next round waits until their replacements are ready.
+
+mod budget;
+mod checks;
+mod fit;
+mod placement;
+mod pods;
+mod requests;
+mod round;
+mod workload;
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::change::{Change, Effect};
+use crate::decision::{Decision, Hold};
+use crate::finding::Checked;
+use crate::k8s;
+use crate::object::{Object, Resource};
+use crate::text::count;
+use crate::view::View;
+use round::Round;
+
+pub use fit::StandIn;
+
+/// How long work on nodes may take, unless the operator says otherwise.
+pub const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+
+const REPLACEMENTS: &str = "the evicted pods' replacements to be ready";
+
+pub struct Drain<'a> {
+    pub view: &'a View,
+    pub manager: &'a str,
+    /// Names the nodes, whichever they are by then. It is what the operator approves.
+    pub scope: String,
+    /// What has been done so far, oldest first. Its evictions say whose replacements to await.
+    pub done: &'a [Effect],
+    /// How many nodes lose pods at the same time.
+    pub at_once: usize,
+    /// In a preview, the nodes that will have joined by then.
+    pub coming: Vec<StandIn>,
+}
+
+pub fn is_cordoned(node: &Object) -> bool {
+    node["spec"]["unschedulable"] == true
+}
+
+impl Drain<'_> {
+    /// What to do next about `nodes`. With no work, they are cordoned and empty.
+    pub async fn decide(&self, nodes: &[Object]) -> Checked<Decision> {
+        let mut decision = Decision::done(format!("{} drained", count(nodes.len(), "node")));
+        let pods = pods::on(self.view, nodes).await?;
+        let open: Vec<_> = nodes.iter().filter(|node| !is_cordoned(node)).collect();
+        if !open.is_empty() || self.view.is_preview() {
+            decision.findings = checks::all(self, nodes, &pods).await?;
+        }
+        let leaving: Vec<_> = pods.into_iter().filter(|pod| !pods::tolerates_cordon(pod)).collect();
+        if !open.is_empty() {
+            for cordon in k8s::each(open, |node| self.cordon(node)).await {
+                let cordon = decision.despite(cordon)?;
+                decision.changes.extend(cordon.flatten());
+            }
+        } else if self.view.is_preview() {
+            self.outline(&leaving, &mut decision).await?;
+        } else {
+            Round::new(self, &leaving).decide(&mut decision).await?;
+        }
+        Ok(decision)
+    }
+
+    async fn cordon(&self, node: &Object) -> Checked<Option<Change>> {
+        let (target, patch) =
+            (Resource::nodes().reference(node), json!({"spec": {"unschedulable": true}}));
+        let change = self.view.propose_merge(&target, node, patch, self.manager).await?;
+        Ok(change.map(|change| change.within(&self.scope)))
+    }
+
+    /// A preview shows every eviction at once: which round each falls in cannot be foreseen.
+    async fn outline(&self, pods: &[Object], decision: &mut Decision) -> Checked<()> {
+        let pods: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating()).collect();
+        // The right to evict is given by namespace, so one trial in each is enough.
+        let samples = pods.chunk_by(|a, b| a.namespace() == b.namespace()).map(|pods| pods[0]);
+        for trial in k8s::each(samples, |pod| self.view.try_eviction(pod, self.manager)).await {
+            decision.despite(trial)?;
+        }
+        decision.changes.extend(pods.iter().map(|pod| self.eviction(pod, 0)));
+        if pods.is_empty() && self.evictions().next().is_some() {
+            decision.holds(self.view, Hold::new(REPLACEMENTS, "", ""));
+        }
+        Ok(())
+    }
+
+    fn eviction(&self, pod: &Object, ready_replicas: usize) -> Change {
+        Change::eviction(pods::keepsake(pod, ready_replicas), self.manager).within(&self.scope)
+    }
+
+    /// The pods that have been evicted, newest first.
+    fn evictions(&self) -> impl Iterator<Item = &Object> {
+        let evictions = self.done.iter().rev().filter(|effect| effect.is_eviction());
+        evictions.filter_map(|effect| effect.before.as_ref())
+    }
+}

@@ -1,0 +1,92 @@
+//! What would hurt or hang, found before anything is cordoned.
+
+use std::collections::HashSet;
+
+use super::budget::Budget;
+use super::workload::{Workload, Workloads};
+use super::{Drain, fit, pods};
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::object::health::is_ready;
+use crate::object::{Object, items, text};
+use crate::text::some_of;
+
+pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Object]) -> Result<Vec<Finding>> {
+    let pods: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating()).collect();
+    let workloads = Workloads::behind(drain.view, pods.iter().copied()).await?;
+    let (staying, leaving): (Vec<_>, Vec<_>) =
+        pods.into_iter().partition(|pod| pods::tolerates_cordon(pod));
+    let budgets = Budget::around(drain.view, &leaving).await?;
+    let has_begun = drain.evictions().next().is_some();
+
+    let mut findings: Vec<_> = staying.iter().map(|pod| stays(pod, &workloads)).collect();
+    for pod in &leaving {
+        findings.extend(losses(pod, &workloads));
+        let trouble = budget_trouble(pod, &workloads, &budgets);
+        // Once under way, it is the drain itself that uses budgets up.
+        findings.extend(trouble.filter(|it| !has_begun || it.code != Code::DrainBudgetExhausted));
+    }
+    findings.extend(fit::check(drain, nodes, &leaving, &workloads).await?);
+    let mut seen = HashSet::new();
+    findings.retain(|finding| seen.insert(finding.identity()));
+    Ok(findings)
+}
+
+/// What evicting this pod would cost.
+pub fn losses(pod: &Object, workloads: &Workloads) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut found = |code, cause: &str, remedy| {
+        findings.push(Finding::new(code, workloads.name_of(pod), cause, remedy));
+    };
+    if pods::controller_of(pod).is_none() {
+        let remedy = "move its work elsewhere and delete it, or accept losing it";
+        found(Code::DrainBarePod, "it has no controller, so nothing would replace it", remedy);
+    }
+    let volumes = items(&pod["spec"]["volumes"]).iter();
+    let scratch = volumes.filter(|volume| volume["emptyDir"].is_object());
+    let scratch = some_of(scratch.map(|volume| text(&volume["name"])), 3);
+    if !scratch.is_empty() {
+        let cause = format!("an eviction deletes what is in its emptyDir {scratch}");
+        found(Code::DrainLocalData, &cause, "accept this if that is only scratch space");
+    }
+    let is_alone = workloads.of(pod).and_then(Workload::replicas) == Some(1);
+    if is_alone && pods::is_service(pod) && is_ready(pod) {
+        let cause = "it has one replica, so it is down until the replacement is ready";
+        found(Code::DrainSingleReplica, cause, "scale it to two first, or accept the gap");
+    }
+    findings
+}
+
+fn stays(pod: &Object, workloads: &Workloads) -> Finding {
+    Finding::new(
+        Code::DrainToleratesCordon,
+        workloads.name_of(pod),
+        "it tolerates a cordon, so an evicted pod could come straight back; it is not evicted",
+        "narrow its tolerations, or accept that it runs there until the node goes",
+    )
+}
+
+fn budget_trouble(pod: &Object, workloads: &Workloads, budgets: &[Budget]) -> Option<Finding> {
+    let name = workloads.name_of(pod);
+    let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+    let [budget] = covering[..] else {
+        return (!covering.is_empty()).then(|| {
+            let cause = format!(
+                "Kubernetes evicts no pod that has several budgets: {}",
+                some_of(covering, 3)
+            );
+            Finding::new(Code::DrainBudgetOverlap, name, cause, "narrow or delete all but one")
+        });
+    };
+    let replicas = workloads.of(pod).and_then(Workload::replicas).unwrap_or(1);
+    if let Some(setting) = budget.forbids_all(replicas) {
+        let cause = format!("{setting}, so no pod of {name} can ever be evicted");
+        let remedy = "add a replica, or relax the budget";
+        return Some(Finding::new(Code::DrainBudgetNever, budget, cause, remedy));
+    }
+    budget.is_exhausted().then(|| {
+        let cause = format!("it allows no eviction now: {}", budget.state());
+        let remedy = "the drain waits for it; repair the pods that are not ready";
+        Finding::new(Code::DrainBudgetExhausted, budget, cause, remedy)
+    })
+}

@@ -1,0 +1,87 @@
+//! What stands behind a pod, and would replace it.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::pods::controller_of;
+use crate::error::Result;
+use crate::k8s::{self, Query};
+use crate::object::{Object, Resource, Selector, text};
+use crate::view::View;
+
+pub struct Workload {
+    /// `deployment/web/shop`. Findings name this, since it outlasts the pod.
+    pub name: String,
+    object: Object,
+}
+
+impl Workload {
+    async fn of(view: &View, pod: &Object) -> Result<Option<Self>> {
+        let place = Resource::pods().reference(pod);
+        let Some(mut reference) = controller_of(pod).cloned() else { return Ok(None) };
+        let Some(mut object) = view.owner(&place, &reference).await? else { return Ok(None) };
+        if let Some(above) = controller_of(&object).cloned()
+            && (reference["kind"] == "ReplicaSet" || above["kind"] == "CronJob")
+            && let Some(parent) = view.owner(&place, &above).await?
+        {
+            (reference, object) = (above, parent);
+        }
+        let kind = text(&reference["kind"]).to_lowercase();
+        let name = format!("{kind}/{}/{}", pod.namespace().unwrap_or_default(), object.name());
+        Ok(Some(Self { name, object }))
+    }
+
+    pub fn replicas(&self) -> Option<usize> {
+        serde_json::from_value(self.object["spec"]["replicas"].clone()).ok()
+    }
+
+    /// Its pods that are not on their way out. Its own status would lag behind an eviction.
+    pub async fn pods(&self, view: &View) -> Result<Vec<Object>> {
+        let selector = &self.object["spec"]["selector"];
+        let query = Query::new(&Resource::pods(), self.object.namespace());
+        let mut pods = view.list(&query.selecting(Selector::from_spec(selector))).await?;
+        // A ReplicaSet is named after what made it.
+        let prefix = format!("{}-", self.object.name());
+        let is_ours = |owner: &Value| {
+            let suffix = text(&owner["name"]).strip_prefix(&prefix);
+            owner["uid"] == self.object.uid()
+                || (owner["kind"] == "ReplicaSet" && suffix.is_some_and(|hash| !hash.contains('-')))
+        };
+        pods.retain(|pod| !pod.is_terminating() && controller_of(pod).is_some_and(is_ours));
+        Ok(pods)
+    }
+}
+
+/// The workloads of some pods, by the UID of each pod's controller.
+pub struct Workloads(HashMap<String, Workload>);
+
+impl Workloads {
+    pub async fn behind<'a>(
+        view: &View,
+        pods: impl IntoIterator<Item = &'a Object>,
+    ) -> Result<Self> {
+        let samples: HashMap<_, _> =
+            pods.into_iter().filter_map(|pod| Some((controller_uid(pod)?, pod))).collect();
+        let found = k8s::each(samples.values(), |pod| Workload::of(view, pod)).await;
+        let mut workloads = HashMap::new();
+        for (uid, workload) in samples.keys().zip(found) {
+            workloads.extend(workload?.map(|workload| ((*uid).to_owned(), workload)));
+        }
+        Ok(Self(workloads))
+    }
+
+    pub fn of(&self, pod: &Object) -> Option<&Workload> {
+        self.0.get(controller_uid(pod)?)
+    }
+
+    /// The pod's workload, or else the pod itself.
+    pub fn name_of(&self, pod: &Object) -> String {
+        let own = || Resource::pods().reference(pod).to_string();
+        self.of(pod).map_or_else(own, |workload| workload.name.clone())
+    }
+}
+
+fn controller_uid(pod: &Object) -> Option<&str> {
+    controller_of(pod)?["uid"].as_str()
+}

@@ -1,0 +1,111 @@
+//! Worlds with nodes of their own, and a watch on the service that runs there.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+
+use super::World;
+use super::outcome::each;
+use crate::lab::{Cluster, RUNTIME, eventually, kubelet};
+
+impl World {
+    /// On a cluster apart from the other tests', some of which run a pod on every node. Its pods
+    /// keep to the nodes labelled `world: NS`.
+    pub fn without_nodes() -> Self {
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::awaiting_nodes().into());
+        Self::on(&SHARED)
+    }
+
+    /// Adds the node `NS-name`, with `extra` merged into it.
+    pub fn add_node(&self, name: &str, extra: &Value) -> &Self {
+        let mut node = json!({"metadata": {"name": format!("NS-{name}"), "labels": {"world": "NS"}}});
+        json_patch::merge(&mut node, extra);
+        kubelet::register(&self.cluster.admin, self.expand(&node.to_string()).parse().unwrap());
+        self
+    }
+
+    /// Runs a Deployment, with `extra` merged into its pods' spec.
+    pub fn run_service(&self, name: &str, replicas: usize, extra: &Value) -> &Self {
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec(extra)});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+        self.send("POST", "deployments", &json!({"metadata": {"name": name}, "spec": spec}));
+        self.settle()
+    }
+
+    /// Adds a budget over `app`, and waits until its controller has counted the pods.
+    pub fn add_budget(&self, name: &str, app: &str, min_available: usize) -> &Self {
+        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+        self.send("POST", BUDGETS, &json!({"metadata": {"name": name}, "spec": spec}));
+        eventually(|| {
+            let budget = self.get(&format!("{BUDGETS}/{name}"));
+            let counted = budget["status"]["currentHealthy"].as_u64() > Some(0);
+            counted.then_some(()).ok_or(budget.to_string())
+        });
+        self
+    }
+
+    /// The node of each pod of `app`, in order, with the world's name as `NS`.
+    pub fn nodes_of(&self, app: &str) -> Vec<String> {
+        let pods = self.get(&format!("pods?labelSelector=app%3D{app}"));
+        let nodes = each(&pods["items"]).filter_map(|pod| pod["spec"]["nodeName"].as_str());
+        let mut nodes: Vec<_> = nodes.map(|node| node.replace(&self.name, "NS")).collect();
+        nodes.sort();
+        nodes
+    }
+
+    pub fn cordoned(&self) -> Vec<String> {
+        let nodes = self.get("/api/v1/nodes?labelSelector=world%3DNS");
+        let nodes = each(&nodes["items"]).filter(|node| node["spec"]["unschedulable"] == true);
+        nodes.map(|node| node["metadata"]["name"].as_str().unwrap().replace(&self.name, "NS")).collect()
+    }
+
+    /// Runs `work`, and returns the fewest ready pods that `app` had at any instant of it. It
+    /// replays the API server's own record of every change, so no dip is too short to be seen.
+    pub fn fewest_ready(&self, app: &str, work: impl FnOnce()) -> usize {
+        let url = self.url(&format!("pods?labelSelector=app%3D{app}"));
+        let start = self.get(&url);
+        let version = start["metadata"]["resourceVersion"].as_str().unwrap();
+        let request = http::Request::get(format!("{url}&watch=1&resourceVersion={version}"));
+        let client = self.cluster.admin.0.clone();
+        let watcher = RUNTIME.spawn(async move {
+            let mut pods: HashMap<_, _> = each(&start["items"]).map(readiness).collect();
+            let events = client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap();
+            let mut lines = std::pin::pin!(events.lines());
+            let mut fewest = usize::MAX;
+            loop {
+                fewest = fewest.min(pods.values().filter(|ready| **ready).count());
+                let event: Value = lines.next().await.unwrap().unwrap().parse().unwrap();
+                if event["object"]["metadata"]["annotations"]["watched"].is_string() {
+                    return fewest;
+                }
+                let (uid, ready) = readiness(&event["object"]);
+                pods.insert(uid, ready && event["type"] != "DELETED");
+            }
+        });
+        work();
+        // The watch ends at this mark, which comes after everything that `work` brought about.
+        let last = self.settle().get(&format!("pods?labelSelector=app%3D{app}"))["items"][0].take();
+        let pod = format!("pods/{}", last["metadata"]["name"].as_str().unwrap());
+        for mark in [json!("yes"), Value::Null] {
+            self.edit(&pod, &json!({"metadata": {"annotations": {"watched": mark}}}));
+        }
+        RUNTIME.block_on(watcher).unwrap()
+    }
+}
+
+pub const BUDGETS: &str = "/apis/policy/v1/namespaces/NS/poddisruptionbudgets";
+
+/// The spec of a pod that keeps to its world's nodes, with `extra` merged into it.
+pub fn pod_spec(extra: &Value) -> Value {
+    let mut spec = json!({"nodeSelector": {"world": "NS"}, "containers": [{"name": "app", "image": "app"}]});
+    json_patch::merge(&mut spec, extra);
+    spec
+}
+
+fn readiness(pod: &Value) -> (String, bool) {
+    let mut conditions = each(&pod["status"]["conditions"]);
+    let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+    (pod["metadata"]["uid"].to_string(), is_ready && pod["metadata"]["deletionTimestamp"].is_null())
+}
