@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::placement::{Placed, objection};
 use super::pods::{self, node_of};
 use super::requests::Amounts;
-use super::workload::Workloads;
+use super::workload::{Workload, Workloads};
 use super::{Drain, is_cordoned};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
@@ -72,7 +72,11 @@ pub async fn check(
     let mut findings = Vec::new();
     for (pod, wanted) in moving {
         let volumes = volumes_of(drain.view, pod).await?;
-        let objection = |node: &Object| objection(pod, &volumes, node, &placed);
+        let is_pinned = workloads.of(pod).is_some_and(Workload::is_pinned);
+let objection = |node: &Object| match is_pinned {
+true => Some(format!("its nodeName is {}", node_of(pod))),
+false => objection(pod, &volumes, node, &placed),
+};
         match choose(&mut rooms, &wanted, objection) {
             Ok(node) => placed.push((pod, node)),
             Err((code, cause, remedy)) => {

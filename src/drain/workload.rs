@@ -36,6 +36,11 @@ impl Workload {
         serde_json::from_value(self.object["spec"]["replicas"].clone()).ok()
     }
 
+    /// Whether its pods name their node, and so pass the scheduler by.
+    pub fn is_pinned(&self) -> bool {
+        self.object["spec"]["template"]["spec"]["nodeName"].is_string()
+    }
+
     /// Its pods that are not on their way out. Its own status would lag behind an eviction.
     pub async fn pods(&self, view: &View) -> Result<Vec<Object>> {
         let selector = &self.object["spec"]["selector"];

@@ -147,7 +147,8 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
         ("pinned", 2, json!({"nodeSelector": {"pool": "old"}})),
         ("hungry", 2, json!({"containers": hungry})),
         ("hardy", 2, json!({"tolerations": [{"operator": "Exists"}]})),
-        ("db", 2, json!({"nodeName": "NS-a", "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})),
+        ("fixed", 2, json!({"nodeName": "NS-a"})),
+        ("db", 2, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})),
     ] {
         world.run_service(name, replicas, &extra);
     }
@@ -164,6 +165,7 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
         "drain.budget-never:poddisruptionbudget/NS/strict",
         "drain.budget-overlap:deployment/NS/twice",
         "drain.fits-nowhere:deployment/NS/db",
+"drain.fits-nowhere:deployment/NS/fixed",
         "drain.fits-nowhere:deployment/NS/pinned",
         "drain.local-data:deployment/NS/cache",
         "drain.no-room:deployment/NS/hungry",
