@@ -7,7 +7,7 @@ use crate::helm::{Record, Release, recipe::RELEASE_NAME, release::RUN_LABEL};
 use crate::object::diff::{FieldChange, diff};
 use crate::object::merge::{Prefer, replay};
 use crate::object::ownership::{Ownership, owners};
-use crate::object::{FieldPath, Object, ObjectRef, health};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, health};
 
 /// Marks a new object that has no field for a manager to own, so that it can be known as ours.
 pub const CREATED_BY: &str = "eks-migrate/created-by";
@@ -114,6 +114,10 @@ impl Effect {
             if self.target.resource.is_workload()
                 && before["spec"]["template"] != after["spec"]["template"]
                 && !health::keeps_old_pods(after))
+    }
+
+    pub fn is_eviction(&self) -> bool {
+        self.spent && self.after.is_none() && self.target.resource == Resource::pods()
     }
 
     pub fn is_release_record(&self) -> bool {
@@ -236,7 +240,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::object::Resource;
 
     /// A Secret whose keys each have a value and an owner.
     fn secret(keys: &[(&str, &str, &str)]) -> Object {

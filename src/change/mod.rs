@@ -47,6 +47,9 @@ pub struct Change {
     pub unverified: Option<String>,
     /// Why it is needed, where its fields do not show that.
     pub reason: Option<String>,
+    /// Names a set whose members cannot be known in advance, such as the pods on some nodes. To
+    /// approve one change within it is to approve them all.
+    pub scope: Option<String>,
     /// Text that must not be shown, in whichever field it is.
     pub secrets: Vec<String>,
 }
@@ -55,7 +58,15 @@ impl Change {
     pub fn new(action: Action, effects: Vec<Effect>) -> Self {
         let reversibility =
             effects.iter().map(Effect::reversibility).min().unwrap_or(Reversibility::Reversible);
-        Self { action, effects, reversibility, unverified: None, reason: None, secrets: Vec::new() }
+        Self {
+            action,
+            effects,
+            reversibility,
+            unverified: None,
+            scope: None,
+            reason: None,
+            secrets: Vec::new(),
+        }
     }
 
     pub fn aws(target: &ObjectRef, before: Option<Object>, after: Option<Object>) -> Self {
@@ -79,6 +90,19 @@ impl Change {
     ) -> Option<Self> {
         let patch = || json!({"metadata": {"managedFields": wanted.to_value()}});
         (Ownership::of(current) != *wanted).then(|| Self::merge(target, current, patch(), manager))
+    }
+
+    /// Its controller makes another pod, so there is nothing for a rollback to do.
+    pub fn eviction(pod: Object, manager: &str) -> Self {
+        let request = Request::eviction(&pod, manager);
+        let cost = "evicted pods are replaced, and do not move back";
+        let effect = Effect::new(&request.target, Some(pod), None, manager);
+        let change = Self::new(Action::Write(request), vec![effect]).spent();
+        Self { reversibility: Reversibility::Compensable(cost.into()), ..change }
+    }
+
+    pub fn within(self, scope: &str) -> Self {
+        Self { scope: Some(scope.to_owned()), ..self }
     }
 
     pub fn part_of(mut self, release: &Release) -> Self {
@@ -112,6 +136,7 @@ impl Change {
             Action::Write(request) => {
                 let verb = match self.effects.first() {
                     _ if request.method == Method::Status => "set the status of",
+                    _ if request.method == Method::Evict => "evict",
                     Some(effect) if effect.only_moves_ownership() => "set the field owners of",
                     Some(effect) => effect.verb().name(),
                     None => "write",

@@ -9,7 +9,7 @@ use crate::backup::Save;
 use crate::error::{Error, Result};
 use crate::files::write_atomically;
 use crate::helm::Helm;
-use crate::k8s::{Method, Permit, Request};
+use crate::k8s::{Permit, Request};
 use crate::reach::Reach;
 
 /// The means to write. Steps are never given one.
@@ -86,7 +86,7 @@ impl Performer<'_> {
         let before = change.effects.first().and_then(|effect| effect.before.as_ref());
         let unwritten = match self.reach.api.write(request, before, self.permit).await {
             Ok(reply) => {
-                let after = (request.method != Method::Delete).then_some(reply);
+                let after = (!request.method.removes()).then_some(reply);
                 let landed = |index| Fate::Landed { index, after: after.clone() };
                 let fates = (0..change.effects.len()).map(landed).collect();
                 return Ok(Performed { fates, ..Performed::default() });

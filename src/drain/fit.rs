@@ -73,10 +73,10 @@ pub async fn check(
     for (pod, wanted) in moving {
         let volumes = volumes_of(drain.view, pod).await?;
         let is_pinned = workloads.of(pod).is_some_and(Workload::is_pinned);
-let objection = |node: &Object| match is_pinned {
-true => Some(format!("its nodeName is {}", node_of(pod))),
-false => objection(pod, &volumes, node, &placed),
-};
+        let objection = |node: &Object| match is_pinned {
+            true => Some(format!("its nodeName is {}", node_of(pod))),
+            false => objection(pod, &volumes, node, &placed),
+        };
         match choose(&mut rooms, &wanted, objection) {
             Ok(node) => placed.push((pod, node)),
             Err((code, cause, remedy)) => {
@@ -108,7 +108,11 @@ fn choose<'a>(
     if !shortages.is_empty() {
         let cause =
             format!("the nodes that suit its pods would run out of {}", some_of(shortages, 3));
-        return Err((Code::DrainNoRoom, cause, "add capacity, or accept this if an autoscaler will"));
+        return Err((
+            Code::DrainNoRoom,
+            cause,
+            "add capacity, or accept this if an autoscaler will",
+        ));
     }
     let cause = match objections.is_empty() {
         true => "no ready node would be left for its pods".to_owned(),

@@ -47,7 +47,8 @@ pub fn objection(
 
 pub fn tolerates(pod: &Object, taint: &Value) -> bool {
     items(&pod["spec"]["tolerations"]).iter().any(|toleration| {
-        let covers = |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
+        let covers =
+            |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
         covers("key")
             && covers("effect")
             && (toleration["operator"] == "Exists"
@@ -141,7 +142,8 @@ mod tests {
     fn pod_affinity_goes_by_the_topology_key() {
         let (here, there) = (node("n1", Value::Null), node("n2", Value::Null));
         let fits = |kind: &str, key: &str| {
-            let term = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": key});
+            let term =
+                json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": key});
             let pod = pod(json!({"affinity": {kind: {REQUIRED: [term]}}}));
             objection(&pod, &[], &here, &[(&pod, &there)]).is_none()
         };

@@ -87,7 +87,8 @@ mod tests {
     fn sidecars_add_up_and_other_init_containers_do_not() {
         let asking = |cpu: &str, restart: &str| json!({"restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});
         let cpu = |init: Value| {
-            let spec = json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": [init]});
+            let spec =
+                json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": [init]});
             Amounts::requested_by(&json!({"spec": spec}).into()).of("cpu")
         };
         assert_eq!(cpu(asking("1", "")), 2000);

@@ -131,6 +131,10 @@ impl<'a> Round<'a> {
 
     fn hold(&self, what: String, state: &str, cure: &str) -> Hold {
         let [nodes, pods] = [count(self.nodes.len(), "node"), count(self.pods.len(), "pod")];
-        Hold::new(what, format!("{state} ({nodes} and {pods} left)"), format!("{cure}, and {RESUME}"))
+        Hold::new(
+            what,
+            format!("{state} ({nodes} and {pods} left)"),
+            format!("{cure}, and {RESUME}"),
+        )
     }
 }

@@ -1,14 +1,14 @@
 //! Holds a running step to what its preview showed, and stops it from fighting another writer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::preview::StepPreview;
 use crate::change::{Change, Effect, Verb};
 use crate::error::{Error, Result};
 use crate::object::ownership::{is_controller, is_ours, owners};
-use crate::object::{FieldPath, ObjectRef};
+use crate::object::{FieldPath, Object, ObjectRef};
 use crate::text::some_of;
 
 type Writes = HashMap<ObjectRef, Vec<(Verb, FieldPath)>>;
@@ -27,6 +27,12 @@ fn subject(effect: &Effect, path: &FieldPath) -> String {
     if path.0.is_empty() { effect.target.to_string() } else { effect.target.field(path) }
 }
 
+/// The same for two effects that do the same to the same object.
+fn deed(effect: &Effect) -> String {
+    let values: Vec<_> = effect.fields().into_iter().map(|field| field.after).collect();
+    json!([effect.target.to_string(), effect.before.as_ref().map(Object::uid), values]).to_string()
+}
+
 /// Approval is for objects and fields, not for values that only the server could choose.
 pub(super) struct Approval {
     shown: Writes,
@@ -34,7 +40,10 @@ pub(super) struct Approval {
     held: HashMap<(ObjectRef, FieldPath), Option<Value>>,
     /// A deferred step's preview said that some of its objects could not be shown yet.
     is_partial: bool,
+    scopes: HashSet<String>,
     written: Writes,
+    /// What has been done within a scope, where one name may stand for several objects in turn.
+    scoped_deeds: HashSet<String>,
     rounds: usize,
 }
 
@@ -59,12 +68,21 @@ impl Approval {
                 }
             }
         }
-        Self { shown, held, is_partial: preview.is_deferred(), written: Writes::new(), rounds: 0 }
+        Self {
+            shown,
+            held,
+            is_partial: preview.is_deferred(),
+            scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
+            written: Writes::new(),
+            scoped_deeds: HashSet::new(),
+            rounds: 0,
+        }
     }
 
     /// Starts afresh after a failure, when what the failed attempt made may have to be cleared.
     pub fn retry(&mut self, made: impl IntoIterator<Item = Effect>) {
         (self.written, self.rounds) = (Writes::new(), 0);
+        self.scoped_deeds.clear();
         for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
             let anything = [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
             self.shown.entry(effect.target).or_default().extend(anything);
@@ -72,7 +90,14 @@ impl Approval {
     }
 
     pub fn check(&mut self, changes: &[Change]) -> Result<()> {
-        self.rounds += 1;
+        let (scoped, changes): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|change| self.is_in_scope(change));
+        for effect in scoped.iter().flat_map(|change| &change.effects) {
+            if self.scoped_deeds.contains(&deed(effect)) {
+                return Err(reverted(effect, &effect.paths().pop().unwrap_or_default()));
+            }
+        }
+        self.rounds += usize::from(!changes.is_empty());
         if let Some(change) = changes.first().filter(|_| self.rounds > MOST_ROUNDS) {
             return Err(Error::new(format!("it keeps having to {}", change.title()))
                 .hint("find out what else writes to it"));
@@ -110,6 +135,10 @@ impl Approval {
         Ok(())
     }
 
+    fn is_in_scope(&self, change: &Change) -> bool {
+        change.scope.as_ref().is_some_and(|scope| self.scopes.contains(scope))
+    }
+
     /// Who has given a field another value than the one that was approved for overwriting.
     fn newer_writer<'e>(&self, effect: &'e Effect, path: &FieldPath) -> Option<&'e str> {
         let (now, shown) =
@@ -136,6 +165,7 @@ impl Approval {
         for effect in &change.effects {
             add(&mut self.written, effect);
             add(&mut predicted, effect);
+            self.scoped_deeds.extend(change.scope.as_ref().map(|_| deed(effect)));
         }
         let surprises = actual.iter().flat_map(|effect| {
             let unforeseen =

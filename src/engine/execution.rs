@@ -178,7 +178,7 @@ impl Execution<'_> {
                     {
                         stale_retries -= 1
                     }
-                    performed => performed?,
+                    performed => stale_retries = performed.map(|()| STALE_RETRIES)?,
                 }
                 continue;
             }

@@ -83,6 +83,7 @@ pub enum ActionKind {
     Export,
     /// What a controller will do once it is set to work.
     Delegated,
+    Eviction,
     Pause,
 }
 
@@ -226,6 +227,7 @@ impl StepReport {
     pub(super) fn add_change(&mut self, change: &Change) {
         let kind = match change.action {
             _ if change.is_transient() => ActionKind::Probe,
+            _ if change.effects.iter().any(Effect::is_eviction) => ActionKind::Eviction,
             Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
                 ActionKind::Bookkeeping
             }
@@ -319,14 +321,10 @@ impl Runner<'_> {
                     }
                 }
             }
-            step.digest = digest(&json!([
-                planned.fingerprint,
-                previewed
-                    .changes()
-                    .filter(|change| !change.is_transient())
-                    .map(essence)
-                    .collect::<Vec<_>>()
-            ]));
+            let lasting = previewed.changes().filter(|change| !change.is_transient());
+            let mut essences: Vec<_> = lasting.map(essence).collect();
+            essences.dedup_by(|a, b| a.is_string() && a == b);
+            step.digest = digest(&json!([planned.fingerprint, essences]));
             report.steps.push(step);
         }
         report.summed()
@@ -336,6 +334,10 @@ impl Runner<'_> {
 /// What has to stay the same for a saved preview to hold. New values follow from the plan and the
 /// chart; they are left out because some are random, or made up by a dry run.
 fn essence(change: &Change) -> Value {
+    if let Some(scope) = &change.scope {
+        // Its members come and go, which is no reason for another review.
+        return scope.as_str().into();
+    }
     let chart = if let Action::Install(install) = &change.action {
         install.what.chart.digest.as_str()
     } else {

@@ -31,6 +31,8 @@ pub struct Query {
     pub selector: Option<Selector>,
     #[serde(skip)]
     metadata_only: bool,
+    #[serde(skip)]
+    node: Option<String>,
 }
 
 impl Query {
@@ -40,6 +42,7 @@ impl Query {
             namespace: namespace.filter(|_| resource.namespaced).map(str::to_owned),
             selector: None,
             metadata_only: false,
+            node: None,
         }
     }
 
@@ -51,8 +54,14 @@ impl Query {
         Self { metadata_only: true, ..self }
     }
 
+    /// For pods: only those on one node.
+    pub fn on_node(self, node: &str) -> Self {
+        Self { node: Some(node.to_owned()), ..self }
+    }
+
     pub fn selects(&self, object: &Object) -> bool {
         self.selector.as_ref().is_none_or(|selector| selector.matches(object))
+            && self.node.as_ref().is_none_or(|node| object["spec"]["nodeName"] == **node)
     }
 
     /// Whether an object of this name is within reach, whatever its labels.
@@ -87,6 +96,10 @@ impl Unwritten {
 
     pub fn into_error(self, target: &ObjectRef) -> Error {
         match self {
+            // Something else has used the budget since the dry run.
+            Self::Failed(cause) if cause.puts_eviction_off() => Error::new(cause.to_string())
+                .hint("the same command carries on")
+                .with_kind(ErrorKind::Stale),
             Self::Failed(cause) => cause.into(),
             Self::Stale { .. } => {
                 Error::new(format!("{target} keeps changing while it is being read"))
@@ -190,6 +203,9 @@ impl Api {
             .param("limit", &size.to_string());
         if let Some(selector) = &query.selector {
             call = call.param("labelSelector", &selector.to_string());
+        }
+        if let Some(node) = &query.node {
+            call = call.param("fieldSelector", &format!("spec.nodeName={node}"));
         }
         if !token.is_empty() {
             call = call.param("continue", token);

@@ -110,10 +110,20 @@ impl ApiError {
         self.message.contains(NO_DRY_RUN)
     }
 
+    /// Whether a budget or a webhook says "not now", which may hold for hours.
+    pub fn puts_eviction_off(&self) -> bool {
+        let says = |words| self.message.contains(words);
+        match self.code {
+            429 => says("disruption budget") || says("denied the request"),
+            500 => says("more than one PodDisruptionBudget"),
+            _ => false,
+        }
+    }
+
     /// How many more attempts this kind of failure deserves.
     pub(super) fn retries(&self) -> usize {
         match self.code {
-            _ if self.is_invalid() => 0,
+            _ if self.is_invalid() || self.puts_eviction_off() => 0,
             _ if self.message.contains(WEBHOOK_DOWN) => 3,
             0 | 429 | 500 | 502 | 503 | 504 => 8,
             _ => 0,

@@ -18,6 +18,14 @@ pub enum Method {
     /// A merge patch of the status subresource.
     Status,
     Delete,
+    /// Deletes a pod if its disruption budget allows.
+    Evict,
+}
+
+impl Method {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Evict)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +43,14 @@ impl Request {
         Self { target: target.clone(), method, body, manager: manager.to_owned(), strict: true }
     }
 
+    pub fn eviction(pod: &Object, manager: &str) -> Self {
+        let metadata = json!({"name": pod.name(), "namespace": pod.namespace()});
+        // Its status keeps changing, so the UID alone says which pod is meant.
+        let options = json!({"preconditions": {"uid": pod.uid()}});
+        let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        Self::new(Method::Evict, &Resource::pods().reference(pod), body, manager)
+    }
+
     pub(super) fn call(&self, current: Option<&Object>, dry_run: bool) -> Call {
         let Self { target, method, .. } = self;
         let url = target.url();
@@ -50,9 +66,11 @@ impl Request {
             }
             Method::Status => (http::Method::PATCH, url + "/status", MERGE_PATCH),
             Method::Delete => (http::Method::DELETE, url, JSON),
+            Method::Evict => (http::Method::POST, url + "/eviction", JSON),
         };
         let action = match (method, current) {
             (Method::Delete, _) => "delete",
+            (Method::Evict, _) => "evict",
             (_, None) => "create",
             (_, Some(_)) => "update",
         };
@@ -75,6 +93,7 @@ impl Request {
 
     fn guarded_body(&self, current: Option<&Object>, dry_run: bool) -> Value {
         let guards = match current {
+            _ if self.method == Method::Evict => Vec::new(),
             Some(object) => {
                 vec![("uid", object.uid()), ("resourceVersion", object.resource_version())]
             }

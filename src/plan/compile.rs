@@ -216,7 +216,11 @@ impl<'a> Written<'a, '_> {
                 (Body::Run((kind.compile)(&site)?), site.fingerprint(kind.name))
             }
         };
-        let timeout = timeout.map_or(Timeout::DEFAULT, |timeout| timeout.0);
+        let timeout = match (timeout, &body) {
+            (Some(Timeout(given)), _) => given,
+            (None, Body::Run(step)) => step.default_timeout(),
+            (None, Body::Skipped(_)) => Timeout::DEFAULT,
+        };
         let step = PlanStep {
             id,
             kind: kind.name,

@@ -21,6 +21,8 @@ mod spot;
 mod verify_backup;
 mod wait;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
@@ -30,6 +32,7 @@ use crate::error::Result;
 use crate::finding::{Checked, Finding};
 use crate::helm::{ChartSource, Release};
 use crate::object::document::Document;
+use crate::timeout::Timeout;
 
 pub use context::{Context, Shared};
 pub use site::Site;
@@ -83,6 +86,11 @@ pub trait Step {
     /// The `backup` step whose files it reads.
     fn reads_backup(&self) -> Option<&str> {
         None
+    }
+
+    /// How long it may take if the plan does not say.
+    fn default_timeout(&self) -> Duration {
+        Timeout::DEFAULT
     }
 
     /// Whether each run needs its own result, so that an earlier run's does not count.

@@ -4,6 +4,7 @@
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
 //! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
 
+mod eviction;
 mod kinds;
 mod layers;
 mod predict;

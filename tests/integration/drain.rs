@@ -1,7 +1,7 @@
 //! `drain`, under the real scheduler, eviction API and disruption controller.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
@@ -74,7 +74,8 @@ fn nothing_more_is_evicted_until_the_replacement_is_ready() {
     let world = World::without_nodes();
     world.add_node("a", &old());
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(&json!({}))});
-    let spec = json!({"replicas": 3, "selector": {"matchLabels": {"app": "web"}}, "template": template});
+    let spec =
+        json!({"replicas": 3, "selector": {"matchLabels": {"app": "web"}}, "template": template});
     world.send("POST", "replicasets", &json!({"metadata": {"name": "web"}, "spec": spec}));
     let observed = |field: &str, value: u64| {
         eventually(|| {
@@ -100,7 +101,8 @@ fn nothing_more_is_evicted_until_the_replacement_is_ready() {
 fn it_waits_for_a_budget_by_name_and_goes_on_when_that_frees_up() {
     let world = world();
     // A fourth pod under the budget, which is not ready, uses up its one disruption.
-    let broken = json!({"nodeName": "NS-spare", "containers": [{"name": "app", "image": "broken"}]});
+    let broken =
+        json!({"nodeName": "NS-spare", "containers": [{"name": "app", "image": "broken"}]});
     pod(&world, "stuck", "web", &broken);
     world.add_budget("web", "web", 3);
     world.preview().exits(0).says("drain.budget-exhausted");
@@ -135,9 +137,17 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
     let in_east = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]}]}});
     let size = json!({"storage": "1Gi"});
     let volume = json!({"capacity": size, "accessModes": ["ReadWriteMany"], "hostPath": {"path": "/data"}, "nodeAffinity": in_east});
-    world.send("POST", "/api/v1/persistentvolumes", &json!({"metadata": {"name": "NS"}, "spec": volume}));
+    world.send(
+        "POST",
+        "/api/v1/persistentvolumes",
+        &json!({"metadata": {"name": "NS"}, "spec": volume}),
+    );
     let claim = json!({"volumeName": "NS", "accessModes": ["ReadWriteMany"], "resources": {"requests": size}});
-    world.send("POST", "persistentvolumeclaims", &json!({"metadata": {"name": "data"}, "spec": claim}));
+    world.send(
+        "POST",
+        "persistentvolumeclaims",
+        &json!({"metadata": {"name": "data"}, "spec": claim}),
+    );
     let hungry = json!([{"name": "app", "image": "app", "resources": {"requests": {"cpu": "3"}}}]);
     for (name, replicas, extra) in [
         ("strict", 2, json!({})),
@@ -148,12 +158,19 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
         ("hungry", 2, json!({"containers": hungry})),
         ("hardy", 2, json!({"tolerations": [{"operator": "Exists"}]})),
         ("fixed", 2, json!({"nodeName": "NS-a"})),
-        ("db", 2, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})),
+        (
+            "db",
+            2,
+            json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
+        ),
     ] {
         world.run_service(name, replicas, &extra);
     }
     pod(&world, "bare", "bare", &json!({"nodeName": "NS-a"}));
-    world.add_budget("strict", "strict", 2).add_budget("one", "twice", 1).add_budget("two", "twice", 1);
+    world
+        .add_budget("strict", "strict", 2)
+        .add_budget("one", "twice", 1)
+        .add_budget("two", "twice", 1);
     world.add_node("spare", &json!({"status": {"allocatable": {"cpu": "4"}}})).plan(PLAN);
 
     let preview = world.migrate("plan plan.yaml -o json").exits(1).json();
@@ -165,7 +182,7 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
         "drain.budget-never:poddisruptionbudget/NS/strict",
         "drain.budget-overlap:deployment/NS/twice",
         "drain.fits-nowhere:deployment/NS/db",
-"drain.fits-nowhere:deployment/NS/fixed",
+        "drain.fits-nowhere:deployment/NS/fixed",
         "drain.fits-nowhere:deployment/NS/pinned",
         "drain.local-data:deployment/NS/cache",
         "drain.no-room:deployment/NS/hungry",
@@ -201,7 +218,9 @@ fn daemons_and_finished_pods_stay_and_a_stateful_set_is_awaited() {
 #[test]
 fn rollback_uncordons_only_what_the_run_cordoned_and_still_exists() {
     let world = world();
-    world.add_node("c", &old()).edit("/api/v1/nodes/NS-a", &json!({"spec": {"unschedulable": true}}));
+    world
+        .add_node("c", &old())
+        .edit("/api/v1/nodes/NS-a", &json!({"spec": {"unschedulable": true}}));
     world.apply().exits(0);
     kubelet::remove(&world.cluster.admin, &world.expand("NS-c"));
     world.rollback().exits(0);

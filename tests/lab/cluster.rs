@@ -32,6 +32,15 @@ pub struct Cluster {
 impl Cluster {
     /// With two nodes that a stand-in plays.
     pub fn start() -> Self {
+        let cluster = Self::awaiting_nodes();
+        for name in ["node-1", "node-2"] {
+            kubelet::register(&cluster.admin, json!({"metadata": {"name": name}}));
+        }
+        cluster
+    }
+
+    /// With no nodes yet, and a stand-in for the kubelets of those that are registered later.
+    pub fn awaiting_nodes() -> Self {
         let mut cluster = Self::without_nodes();
         cluster.kubelet = Some(kubelet::Kubelet::start(&cluster.admin));
         cluster

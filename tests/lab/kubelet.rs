@@ -1,4 +1,4 @@
-//! A stand-in for the kubelets of two nodes. It reports on pods, and runs none.
+//! A stand-in for the kubelets. It reports on pods, and runs none.
 //!
 //! A pod becomes ready, unless its image has `broken` in its name. One that does not restart
 //! succeeds at once. Its `status.message` holds the ConfigMaps that it took its environment from.
@@ -12,22 +12,8 @@ use super::{Client, RUNTIME};
 pub struct Kubelet(JoinHandle<()>);
 
 impl Kubelet {
+    /// Tends the pods on every node, whoever added it.
     pub fn start(client: &Client) -> Self {
-        for name in ["node-1", "node-2"] {
-            let room = json!({"cpu": "1000", "memory": "1000Gi", "pods": "5000"});
-            let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
-            let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": name});
-            client.must(
-                "POST",
-                "/api/v1/nodes",
-                &json!({"metadata": {"name": name, "labels": labels}, "status": status}),
-            );
-            client.must(
-                "PATCH",
-                &format!("/api/v1/nodes/{name}"),
-                &json!({"spec": {"taints": null}}),
-            );
-        }
         let client = client.clone();
         Self(RUNTIME.spawn(async move {
             loop {
@@ -41,6 +27,36 @@ impl Kubelet {
 impl Drop for Kubelet {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+/// Adds a ready node. Its `status.allocatable` is ample unless `node` says otherwise.
+pub fn register(client: &Client, mut node: Value) {
+    let name = node["metadata"]["name"].as_str().unwrap().to_owned();
+    let taints = node["spec"]["taints"].clone();
+    let room = json!({"cpu": "1000", "memory": "1000Gi", "pods": "5000"});
+    let mut status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+    if node["status"].is_object() {
+        json_patch::merge(&mut status, &node["status"]);
+    }
+    node["status"] = status;
+    node["metadata"]["labels"]["kubernetes.io/os"] = "linux".into();
+    node["metadata"]["labels"]["kubernetes.io/hostname"] = name.as_str().into();
+    client.must("POST", "/api/v1/nodes", &node);
+    // Admission adds a `not-ready` taint, and the controller that would lift it does not run.
+    client.must("PATCH", &format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": taints}}));
+}
+
+/// Takes a node away as a terminated instance goes: with its pods, whatever their budgets.
+pub fn remove(client: &Client, name: &str) {
+    client.send("DELETE", &format!("/api/v1/nodes/{name}"), &Value::Null);
+    let on_it = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}");
+    for pod in client.send("GET", &on_it, &Value::Null).1["items"].as_array().into_iter().flatten()
+    {
+        let [namespace, name] =
+            ["namespace", "name"].map(|it| pod["metadata"][it].as_str().unwrap());
+        let url = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+        client.send("DELETE", &url, &json!({"gracePeriodSeconds": 0}));
     }
 }
 

@@ -9,7 +9,7 @@ mod cluster;
 pub mod crds;
 pub mod gitops;
 pub mod http;
-mod kubelet;
+pub mod kubelet;
 pub mod registry;
 mod tether;
 

@@ -9,6 +9,9 @@ use crate::change::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
 use crate::text::{count, some_of};
 
+/// Listed without `-v`.
+const MOST_EVICTIONS: usize = 10;
+
 pub fn text(report: &Report, verbose: bool) -> String {
     let mut page = Page::default();
     let is_rollback = !report.rolls_back.is_empty();
@@ -55,7 +58,13 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     let bookkeeping = objects.map(|object| &object.object).collect::<HashSet<_>>().len();
     let mut bookkeeping = (bookkeeping > 0)
         .then(|| format!("set the field owners of {}", count(bookkeeping, "object")));
-    for each in &step.actions {
+    let is_eviction = |action: &ActionReport| action.kind == ActionKind::Eviction;
+    for alike in step.actions.chunk_by(|a, b| is_eviction(a) && is_eviction(b)) {
+        let each = &alike[0];
+        if is_eviction(each) {
+            evictions(page, alike, verbose);
+            continue;
+        }
         if each.kind == ActionKind::Probe && step.summary.is_some() && !verbose {
             continue;
         }
@@ -104,6 +113,18 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
     }
     if let Some(reason) = &action.unverified {
         page.line(6, &[(DIM, &format!("not fully verified: {reason}"))]);
+    }
+}
+
+fn evictions(page: &mut Page, actions: &[ActionReport], verbose: bool) {
+    let title = format!("evict {}, and any that arrive first", count(actions.len(), "pod"));
+    page.line(2, &[(CYAN, "> "), (PLAIN, &title)]);
+    let shown = if verbose { usize::MAX } else { MOST_EVICTIONS };
+    for pod in actions.iter().flat_map(|action| &action.objects).take(shown) {
+        fields::object(page, 4, pod, verbose);
+    }
+    if actions.len() > shown {
+        page.line(4, &[(DIM, &format!("and {} more; -v shows all", actions.len() - shown))]);
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod harness;
 pub mod node;
+pub mod nodes;
 pub mod outcome;
 pub mod proxy;
 pub mod snapshot;

@@ -20,7 +20,8 @@ impl World {
 
     /// Adds the node `NS-name`, with `extra` merged into it.
     pub fn add_node(&self, name: &str, extra: &Value) -> &Self {
-        let mut node = json!({"metadata": {"name": format!("NS-{name}"), "labels": {"world": "NS"}}});
+        let mut node =
+            json!({"metadata": {"name": format!("NS-{name}"), "labels": {"world": "NS"}}});
         json_patch::merge(&mut node, extra);
         kubelet::register(&self.cluster.admin, self.expand(&node.to_string()).parse().unwrap());
         self
@@ -36,7 +37,8 @@ impl World {
 
     /// Adds a budget over `app`, and waits until its controller has counted the pods.
     pub fn add_budget(&self, name: &str, app: &str, min_available: usize) -> &Self {
-        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+        let spec =
+            json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
         self.send("POST", BUDGETS, &json!({"metadata": {"name": name}, "spec": spec}));
         eventually(|| {
             let budget = self.get(&format!("{BUDGETS}/{name}"));
@@ -58,7 +60,9 @@ impl World {
     pub fn cordoned(&self) -> Vec<String> {
         let nodes = self.get("/api/v1/nodes?labelSelector=world%3DNS");
         let nodes = each(&nodes["items"]).filter(|node| node["spec"]["unschedulable"] == true);
-        nodes.map(|node| node["metadata"]["name"].as_str().unwrap().replace(&self.name, "NS")).collect()
+        nodes
+            .map(|node| node["metadata"]["name"].as_str().unwrap().replace(&self.name, "NS"))
+            .collect()
     }
 
     /// Runs `work`, and returns the fewest ready pods that `app` had at any instant of it. It
@@ -99,7 +103,8 @@ pub const BUDGETS: &str = "/apis/policy/v1/namespaces/NS/poddisruptionbudgets";
 
 /// The spec of a pod that keeps to its world's nodes, with `extra` merged into it.
 pub fn pod_spec(extra: &Value) -> Value {
-    let mut spec = json!({"nodeSelector": {"world": "NS"}, "containers": [{"name": "app", "image": "app"}]});
+    let mut spec =
+        json!({"nodeSelector": {"world": "NS"}, "containers": [{"name": "app", "image": "app"}]});
     json_patch::merge(&mut spec, extra);
     spec
 }

@@ -38,8 +38,12 @@ impl Snapshot {
         let mut urls: Vec<_> = KINDS.iter().map(|kind| world.url(kind)).collect();
         // What tests make outside their namespace.
         urls.extend(
-            ["/api/v1/namespaces/NS-new", "/api/v1/namespaces/NS-new/configmaps"]
-                .map(|url| world.url(url)),
+            [
+                "/api/v1/nodes?labelSelector=world%3DNS,!instance",
+                "/api/v1/namespaces/NS-new",
+                "/api/v1/namespaces/NS-new/configmaps",
+            ]
+            .map(|url| world.url(url)),
         );
         urls.extend(
             [
