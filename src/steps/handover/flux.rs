@@ -207,7 +207,10 @@ fn readiness(step: &str, live: &Object) -> Result<Option<String>> {
     if let Some(stalled) = stalled {
         let reason = find_condition(live, "Ready").unwrap_or(stalled);
         // A retry of Flux's own would add a revision that no rollback knows of.
-        let hint = format!("roll back with `--step {}`, mend the cause, and apply again", shell_word(step));
+        let hint = format!(
+            "roll back with `--step {}`, mend the cause, and apply again",
+            shell_word(step)
+        );
         return Err(
             Error::new(format!("Flux has given up: {}", text(&reason["message"]))).hint(hint)
         );

@@ -46,7 +46,7 @@ pub fn start(flux: StandIn) -> Running {
     std::fs::write(&kubeconfig, config.to_string()).unwrap();
     std::fs::create_dir_all(&plugin).unwrap();
     std::fs::write(plugin.join("plugin.yaml"), LABELLER).unwrap();
-std::fs::write(plugin.join("label.sh"), LABEL).unwrap();
+    std::fs::write(plugin.join("label.sh"), LABEL).unwrap();
     let running = StandIn { kubeconfig, ..flux }.run(&HELM_RELEASES, reconcile);
     Box::new((running, Relay(relay)))
 }

@@ -1,0 +1,68 @@
+//! With `create: false`, the test plays Git: it delivers the file, and takes it away again.
+
+use serde_json::{Value, json};
+
+use super::argocd::CASCADE;
+use super::{SETTINGS, Site, on_both_tools, revisions};
+use crate::lab::gitops::Tool;
+use crate::support::snapshot::Snapshot;
+
+fn exported(tool: Tool) -> Site {
+    let site = Site::released(tool, &[SETTINGS], "--set level=warn");
+    site.hand_over("", "create: false, writeTo: git/beacon.yaml");
+    site.without_changes(|| site.apply().exits(3).says("commit").says("git/beacon.yaml"));
+    site
+}
+
+fn deliver(site: &Site) {
+    site.kubectl(&["apply", "--validate=strict", "-f", "git/beacon.yaml"]);
+}
+
+on_both_tools! {
+    fn it_pauses_for_git_and_will_not_roll_back_against_it(tool) {
+        let site = exported(tool).running();
+        let before = Snapshot::of(&site);
+        site.without_changes(|| site.apply().exits(3));
+        deliver(&site);
+        let done = site.apply().exits(0);
+        if tool == Tool::ArgoCd {
+            done.says("argocd.commit-automation");
+            assert_eq!(site.get(&site.agent())["spec"]["syncPolicy"]["automated"], Value::Null);
+            deliver(&site);
+            assert_eq!(site.get(&site.agent())["spec"]["syncPolicy"]["automated"]["prune"], false);
+        }
+        assert_eq!(revisions(&site).len(), if tool == Tool::Flux { 2 } else { 0 });
+        site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
+
+        site.without_changes(|| site.rollback().exits(5).says("rollback.gitops"));
+        if tool == Tool::Flux {
+            site.edit(&site.agent(), &json!({"spec": {"suspend": true}}));
+        }
+        site.kubectl(&["delete", "-f", "git/beacon.yaml"]);
+        site.assert_rolls_back_to(&before);
+    }
+
+    fn what_git_delivers_must_be_for_this_release(tool) {
+        let site = exported(tool);
+        deliver(&site);
+        let (spec, field) = match tool {
+            Tool::ArgoCd => (json!({"source": {"helm": {"releaseName": null}}}), "spec.source"),
+            Tool::Flux => (json!({"storageNamespace": null}), "spec.storageNamespace"),
+        };
+        site.edit(&site.agent(), &json!({"spec": spec}));
+        site.without_changes(|| site.apply().exits(1).says("gitops.mismatch").says(field));
+    }
+}
+
+#[test]
+fn an_application_that_could_delete_the_workload_blocks() {
+    let site = exported(Tool::ArgoCd);
+    deliver(&site);
+    for (patch, words) in [
+        (json!({"spec": {"syncPolicy": {"automated": {"prune": true}}}}), "it prunes"),
+        (json!({"metadata": {"finalizers": [CASCADE]}}), "has the finalizer"),
+    ] {
+        site.edit(&site.agent(), &patch);
+        site.without_changes(|| site.apply().exits(1).says("argocd.destructive").says(words));
+    }
+}
