@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod aws;
 mod aws_auth;
 mod backup;

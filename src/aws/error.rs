@@ -3,7 +3,7 @@
 use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct AwsError {
@@ -66,7 +66,11 @@ impl std::fmt::Display for AwsError {
 
 impl From<AwsError> for Error {
     fn from(cause: AwsError) -> Self {
-        Self { hint: cause.hint(), ..Self::new(cause.to_string()) }
+        // Someone has made it since we looked, so the next look compares with theirs.
+        let is_stale =
+            cause.action == "eks:CreateAccessEntry" && cause.code == "ResourceInUseException";
+        let kind = if is_stale { ErrorKind::Stale } else { ErrorKind::Failed };
+        Self { kind, hint: cause.hint(), ..Self::new(cause.to_string()) }
     }
 }
 

@@ -3,8 +3,11 @@
 //! Whatever a step changes there is shown as an object of a [`Kind`], with what is written in `spec`
 //! and the rest in `status`. So it is previewed, journalled and undone like any other.
 
+mod access_entry;
+mod auth_mode;
 mod cluster;
 mod error;
+mod principals;
 mod token;
 
 use std::time::Duration;
@@ -19,8 +22,11 @@ use crate::error::{Error, Result};
 use crate::k8s::Permit;
 use crate::object::{Object, ObjectRef, Resource};
 
+pub use access_entry::{ADMIN_POLICY, AccessEntry, AdminPolicy};
+pub use auth_mode::AuthMode;
 pub use cluster::EksCluster;
 pub use error::{Attempted, AwsError};
+pub use principals::IamPrincipal;
 
 const GROUP: &str = "aws";
 
@@ -31,7 +37,7 @@ pub const RUN_TAG: &str = "eks-migrate/run";
 const ATTEMPTS: u32 = 9;
 
 /// Every kind that can be read and written as an object.
-const KINDS: &[&dyn Kind] = &[];
+const KINDS: &[&dyn Kind] = &[&AccessEntry, &AdminPolicy, &auth_mode::ModeStage];
 
 #[async_trait(?Send)]
 trait Kind {

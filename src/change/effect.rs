@@ -89,8 +89,16 @@ impl Effect {
         }
     }
 
+    /// Its verb, but for the creation of aws-auth, which counts as an update of an empty one.
+    pub fn broad_verb(&self) -> Verb {
+        if self.entrywise().is_some() { Verb::Update } else { self.verb() }
+    }
+
     /// The fields that an update changes.
     pub fn fields(&self) -> Vec<FieldChange> {
+        if let Some(edit) = self.entrywise() {
+            return edit.fields();
+        }
         match (&self.before, &self.after) {
             (Some(before), Some(after)) => diff(&before.content(), &after.content()),
             _ => Vec::new(),
@@ -99,7 +107,7 @@ impl Effect {
 
     /// What it writes: the changed fields, or the empty path for a whole object.
     pub fn paths(&self) -> Vec<FieldPath> {
-        match self.verb() {
+        match self.broad_verb() {
             Verb::Update => self.fields().into_iter().map(|field| field.path).collect(),
             Verb::Create | Verb::Delete => vec![FieldPath::default()],
         }
@@ -126,6 +134,9 @@ impl Effect {
 
     /// What `current` becomes if this effect comes on top of it.
     pub fn forward(&self, current: Option<Object>) -> Option<Object> {
+        if let Some((edit, current)) = self.entrywise().zip(current.as_ref()) {
+            return Some(edit.forward(current));
+        }
         let (Some(before), Some(after)) = (&self.before, &self.after) else {
             return self.after.clone();
         };
@@ -139,6 +150,9 @@ impl Effect {
         if self.in_doubt {
             return current;
         }
+        if let Some((edit, current)) = self.entrywise().zip(current.as_ref()) {
+            return Some(edit.backward(current));
+        }
         let (Some(before), Some(after)) = (&self.before, &self.after) else {
             return self.before.clone();
         };
@@ -151,6 +165,7 @@ impl Effect {
     pub fn observed(&self, live: Option<&Object>) -> Option<Self> {
         let after = match (&self.before, &self.after, live) {
             _ if self.agent.is_some() => self.after.clone(),
+            _ if let Some(edit) = self.entrywise() => Some(edit.observed(live?)?),
             // An update may take minutes to show, and undoing one that never came does no harm.
             _ if aws::holds(&self.target) => (self.verb() == Verb::Update
                 || self.shows_in_aws(live))

@@ -4,6 +4,7 @@
 //! journalling, recognising after a crash and undoing all work on effects alone.
 
 mod effect;
+mod entrywise;
 mod perform;
 mod reversibility;
 pub mod settle;
@@ -19,6 +20,7 @@ use crate::object::ownership::Ownership;
 use crate::object::{Object, ObjectRef};
 
 pub use effect::{CREATED_BY, Effect, Verb};
+pub use entrywise::{Entrywise, empty_config_map};
 pub use perform::{Performed, Performer};
 pub use reversibility::{Reversibility, lost_by_deleting};
 

@@ -14,13 +14,13 @@ use crate::text::some_of;
 type Writes = HashMap<ObjectRef, Vec<(Verb, FieldPath)>>;
 
 fn add(writes: &mut Writes, effect: &Effect) {
-    let paths = effect.paths().into_iter().map(|path| (effect.verb(), path));
+    let paths = effect.paths().into_iter().map(|path| (effect.broad_verb(), path));
     writes.entry(effect.target.clone()).or_default().extend(paths);
 }
 
 fn includes(writes: &Writes, effect: &Effect, path: &FieldPath) -> bool {
     let mut known = writes.get(&effect.target).into_iter().flatten();
-    known.any(|(verb, known)| *verb == effect.verb() && known.overlaps(path))
+    known.any(|(verb, known)| *verb == effect.broad_verb() && known.overlaps(path))
 }
 
 fn subject(effect: &Effect, path: &FieldPath) -> String {
@@ -148,7 +148,7 @@ impl Approval {
                 && !is_ours(owner)
                 && !owner.eq_ignore_ascii_case(crate::helm::MANAGER)
         };
-        let has_moved = !path.is_order() && path.get(now) != shown.as_ref();
+        let has_moved = !path.is_order() && effect.overwritten(path) != *shown;
         owners(now, path).into_iter().find(is_other).filter(|_| has_moved)
     }
 

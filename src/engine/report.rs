@@ -257,7 +257,9 @@ impl ObjectReport {
     fn of(effect: &Effect, secrets: &[String]) -> Self {
         let mut fields = match (&effect.before, &effect.after) {
             _ if effect.is_release_record() => Vec::new(),
-            (None, Some(created)) => diff(&json!({}), &created.content()),
+            (None, Some(created)) if effect.entrywise().is_none() => {
+                diff(&json!({}), &created.content())
+            }
             _ => effect.fields(),
         };
         fields.retain(|field| !is_identity(&field.path));

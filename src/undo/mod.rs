@@ -3,17 +3,20 @@
 //! Like a step, undo only looks and decides. Each verdict compares three states (before the run,
 //! after it, and now), so asking again after a crash is always safe.
 
+mod access;
 mod aws;
+mod aws_auth;
 mod created;
 mod deleted;
 mod handover;
 mod order;
 mod updated;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::time::Instant;
 
 use tokio::sync::Mutex;
 
@@ -59,6 +62,8 @@ pub struct Undoer {
     our_runs: HashSet<String>,
     /// For each release, the revision that a standing handover has had Flux make.
     expected_revisions: HashMap<Release, u32>,
+    /// Since when no access entry has leant on the bridge.
+    unbridging: OnceCell<Instant>,
     releases: Mutex<HashMap<Release, Option<Finding>>>,
     surveys: Mutex<HashMap<Option<String>, Rc<Survey>>>,
 }
@@ -70,6 +75,7 @@ impl Undoer {
             kept: RefCell::default(),
             our_runs: history.0.iter().map(|run| run.header.uid.clone()).collect(),
             expected_revisions: handover::expected_revisions(history),
+            unbridging: OnceCell::new(),
             releases: Mutex::default(),
             surveys: Mutex::default(),
         };
@@ -101,6 +107,15 @@ impl Undoer {
         let live = view.get(target).await?;
         let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
         let verdict = match (before, after) {
+            (None, Some(made)) if access::concerns(target) => {
+                access::undo(self, view, item, made, live.clone()).await
+            }
+            _ if let Some(refusal) = aws_auth::would_break(item, live.as_ref()) => {
+                Ok(Verdict::left(refusal))
+            }
+            _ if let Some((edit, live)) = aws_auth::edit_of(self, item, live.as_ref()) => {
+                aws_auth::undo(self, view, item, &edit, live).await
+            }
             _ if crate::aws::holds(target) => Ok(aws::undo(&item.effect, live.clone())),
             _ if item.effect.agent.is_some() => {
                 handover::undo_delegated(self, view, item, live.clone()).await

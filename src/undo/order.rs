@@ -98,6 +98,8 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
                 continue;
             }
             match effect.verb() {
+                // Each write to aws-auth is undone by itself, since the ConfigMap may have to stay.
+                Verb::Create if effect.entrywise().is_some() => {}
                 Verb::Create => drop(creations.insert(uid.to_owned(), items.len())),
                 Verb::Delete if effect.target.resource.is_container() => {
                     container = Some(items.len())
@@ -130,6 +132,8 @@ fn phase_of(effect: &Effect, optional_config: &HashSet<ObjectRef>) -> Phase {
             Phase::Disarm
         }
         Verb::Delete if effect.is_release_record() || has_owner => Phase::Rest,
+        // No pod reads it, and access entries that were made from it have to go first.
+        Verb::Update if effect.entrywise().is_some() => Phase::Rest,
         Verb::Update | Verb::Delete if resource.is_config() => Phase::Configuration,
         // Restored pods would read it if it were still there.
         Verb::Create if optional_config.contains(&effect.target) => Phase::Configuration,

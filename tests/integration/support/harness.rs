@@ -152,7 +152,13 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
         if object["verb"] != "update" || name.contains("sh.helm.release") {
             shown.push(name.to_owned());
         }
-        for field in each(&object["fields"]) {
+        if object["verb"] == "delete" {
+            expected.retain(|known, _| !known.starts_with(&format!("{name}#")));
+        }
+        // Each run tags what it makes with a UID of its own.
+        for field in
+            each(&object["fields"]).filter(|field| field["path"] != "spec.tags.eks-migrate/run")
+        {
             let path = format!("{name}#{}", field["path"].as_str().unwrap());
             expected.retain(|known, _| !is_within(known, &path));
             if let Some(value) = field.get("after").filter(|_| field["masked"] == false) {
@@ -177,6 +183,7 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
     unshown.retain(|subject, _| {
         !subject.starts_with("pods#")
             && !subject.contains("#owner ")
+            && !subject.contains("#text of ")
             && !shown.iter().any(|path| is_within(subject, path))
     });
     assert!(unshown.is_empty(), "changed without being shown: {unshown:#?}");

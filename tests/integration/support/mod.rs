@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod aws_auth;
 pub mod harness;
 pub mod node;
 pub mod nodes;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -10,6 +10,7 @@ use kube::client::Body;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use super::aws_auth::{disguise, redirect};
 use crate::lab::aws::{Account, Call, Reply};
 use crate::lab::http::{reply, serve};
 use crate::lab::{Client, RUNTIME};
@@ -51,6 +52,8 @@ struct State {
     writes: AtomicUsize,
     victim: AtomicU32,
     bearer: Mutex<String>,
+    /// The namespace that stands in for kube-system where aws-auth is concerned.
+    aws_auth_home: OnceLock<String>,
 }
 
 pub struct Proxy {
@@ -72,6 +75,7 @@ impl Proxy {
             writes,
             victim,
             bearer,
+            aws_auth_home: OnceLock::new(),
         });
         let shared = state.clone();
         let (url, server) = serve(move |request| shared.clone().handle(request));
@@ -96,6 +100,10 @@ impl Proxy {
             let act = act.lock().unwrap().take_if(|_| wanted(seen));
             act.map_or(Fate::Pass, |act| act())
         });
+    }
+
+    pub fn keep_aws_auth_in(&self, namespace: &str) {
+        self.state.aws_auth_home.get_or_init(|| namespace.to_owned());
     }
 
     pub fn behave(&self) {
@@ -156,11 +164,15 @@ impl State {
         {
             token.clone_into(&mut self.bearer.lock().unwrap());
         }
+        let mut body = body.to_vec();
+        let is_redirected =
+            self.aws_auth_home.get().is_some_and(|home| redirect(&mut head, &mut body, home));
         let request = http::Request::from_parts(head, Body::from(body));
         let (upstream, account) = (self.upstream.0.clone(), self.account.clone());
         let pass = async move {
             let Some(call) = aws else {
-                return upstream.send(request).await.map_err(|cause| cause.to_string());
+                let reply = upstream.send(request).await.map_err(|cause| cause.to_string())?;
+                return if is_redirected { disguise(reply).await } else { Ok(reply) };
             };
             let reply = tokio::task::spawn_blocking(move || account.answer(&call)).await;
             reply.map(Reply::into_response).map_err(|cause| cause.to_string())

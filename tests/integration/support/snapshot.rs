@@ -74,6 +74,10 @@ impl Snapshot {
                 }
             }
         }
+        super::aws_auth::spell_out(&mut objects);
+        objects.extend(
+            world.aws().objects().into_iter().map(|(name, object)| (name, fields(&object))),
+        );
         let pods = world.get("pods");
         let running = each(&pods["items"]).filter(|pod| pod["status"]["phase"] == "Running");
         let mut running: Vec<_> = running

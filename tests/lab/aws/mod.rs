@@ -1,5 +1,6 @@
 //! An AWS account on loopback. A front plays what moto lacks, and passes the rest on to it.
 
+pub mod access;
 mod call;
 mod moto;
 
@@ -19,6 +20,11 @@ pub const CLUSTER: &str = "lab";
 pub trait Service: Any + Send + Sync {
     /// `None` if the call is not one of its own.
     fn answer(&self, account: &Account, call: &Call) -> Option<Reply>;
+
+    /// What it holds, for snapshots, by the names and with the fields that a preview shows.
+    fn objects(&self) -> Vec<(String, Value)> {
+        Vec::new()
+    }
 }
 
 /// For a test that wants one call refused.
@@ -75,6 +81,11 @@ impl Account {
         services
             .into_iter()
             .find_map(|service| (service as Arc<dyn Any + Send + Sync>).downcast().ok())
+    }
+
+    pub fn objects(&self) -> Vec<(String, Value)> {
+        let services = self.services.lock().unwrap().clone();
+        services.iter().flat_map(|service| service.objects()).collect()
     }
 
     /// The variables that send an SDK to `url`, and nowhere else.

@@ -1,0 +1,80 @@
+//! Who can get into the cluster, by aws-auth and by access entries, and who relies on which.
+
+pub mod bridge;
+mod guard;
+mod nodes;
+
+use std::collections::BTreeSet;
+
+use crate::aws::{AccessEntry, AuthMode};
+use crate::aws_auth::{Mapping, Principal};
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::k8s::Query;
+use crate::view::View;
+
+pub use guard::Guard;
+pub use nodes::relying_on;
+
+/// The access entries, and the mode that says whether aws-auth still counts beside them.
+pub struct Entries {
+    pub mode: AuthMode,
+    /// Their ARNs, with paths.
+    pub principals: BTreeSet<String>,
+}
+
+impl Entries {
+    /// Without AWS, aws-auth is taken for the only way in.
+    pub async fn read(view: &View) -> Result<Self> {
+        let mut entries = Self::none();
+        let Some(aws) = view.aws() else { return Ok(entries) };
+        entries.mode = aws.auth_mode().await?;
+        if entries.mode > AuthMode::ConfigMap {
+            entries.principals.extend(aws.access_entries().await?);
+        }
+        let foreseen = [AuthMode::Both, AuthMode::Api].into_iter();
+        let foreseen = foreseen.filter(|mode| view.is_foreseen(&mode.stage()));
+        entries.mode = foreseen.fold(entries.mode, Ord::max);
+        for target in view.layered(&Query::new(&AccessEntry::of("").resource, None)) {
+            match view.get(&target).await? {
+                Some(_) => entries.principals.insert(target.name),
+                None => entries.principals.remove(&target.name),
+            };
+        }
+        Ok(entries)
+    }
+
+    /// For checks that can do without AWS, by assuming the worst.
+    async fn if_known(view: &View) -> Self {
+        Self::read(view).await.unwrap_or_else(|_| Self::none())
+    }
+
+    fn none() -> Self {
+        Self { mode: AuthMode::ConfigMap, principals: BTreeSet::new() }
+    }
+
+    /// The ARN of the entry for whoever `arn` names.
+    pub fn find(&self, arn: &str) -> Option<&str> {
+        let principal: Principal = arn.parse().ok()?;
+        self.principals.iter().map(String::as_str).find(|known| principal.is(known))
+    }
+
+    /// Why this ARN's mapping in aws-auth has no effect, if it has none.
+    pub fn overrides(&self, arn: &str) -> Option<&'static str> {
+        match self.mode {
+            AuthMode::Api => Some("the cluster is in mode API, and ignores aws-auth"),
+            _ => self.find(arn).map(|_| "its principal has an access entry, which comes first"),
+        }
+    }
+}
+
+/// Warns of those among `mappings` that would be written in vain.
+pub async fn overridden(view: &View, mappings: &[Mapping]) -> Vec<Finding> {
+    let entries = Entries::if_known(view).await;
+    let finding = |mapping: &Mapping| {
+        let cause = format!("this mapping has no effect: {}", entries.overrides(&mapping.arn)?);
+        let remedy = "grant the access in an access entry";
+        Some(Finding::new(Code::AwsAuthOverridden, mapping.subject(), cause, remedy))
+    };
+    mappings.iter().filter_map(finding).collect()
+}

@@ -1,0 +1,112 @@
+//! Undoing the move to access entries, without shutting out anyone who now comes in by one.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::{Item, Undoer, Verdict, created};
+use crate::access::{Entries, bridge};
+use crate::aws::{self, ADMIN_POLICY, AccessEntry, AuthMode};
+use crate::aws_auth::{AuthMap, Equivalent, Principal, location};
+use crate::change::Change;
+use crate::decision::Hold;
+use crate::finding::{Checked, Code, Finding};
+use crate::object::{Object, ObjectRef};
+use crate::view::View;
+
+pub(super) fn concerns(target: &ObjectRef) -> bool {
+    bridge::is_binding(target)
+        || target.resource == AccessEntry::of("").resource
+        || target.resource == AuthMode::Api.stage().resource
+}
+
+/// For something that the run created.
+pub(super) async fn undo(
+    undoer: &Undoer,
+    view: &View,
+    item: &Item,
+    made: &Object,
+    live: Option<Object>,
+) -> Checked<Verdict> {
+    let target = &item.effect.target;
+    match live {
+        Some(live) if bridge::is_binding(target) && undoer.is_same(made, &live) => {
+            unbridge(undoer, view, item, live).await
+        }
+        Some(live) if !aws::holds(target) || !aws::is_made_as(made, &live) => Ok(Verdict::Done),
+        Some(live) if target.resource == AccessEntry::of("").resource => {
+            delete_entry(view, target, made, live).await
+        }
+        Some(_) => Ok(Verdict::left(Finding::new(
+            Code::RollbackIrreversible,
+            target,
+            "EKS never goes back to an earlier authentication mode",
+            "nothing can be done; with no access entries, API_AND_CONFIG_MAP works as CONFIG_MAP did",
+        ))),
+        None => Ok(Verdict::Done),
+    }
+}
+
+fn own_groups(entry: &Object) -> BTreeSet<&str> {
+    AccessEntry::groups(entry).into_iter().filter(|group| !bridge::is_group(group)).collect()
+}
+
+/// One call takes the entry with its policy, and its principal falls back on aws-auth.
+async fn delete_entry(
+    view: &View,
+    target: &ObjectRef,
+    made: &Object,
+    live: Object,
+) -> Checked<Verdict> {
+    let stays = |code, reason: &str| {
+        let cause = format!("the run created it, but it stays because {reason}");
+        let remedy = "if it is not needed, delete it with `aws eks delete-access-entry`";
+        Ok(Verdict::left(Finding::new(code, target, cause, remedy)))
+    };
+    let is_admin = AccessEntry::groups(made).into_iter().any(bridge::is_group);
+    let username = &made["spec"]["username"];
+    let is_edited = own_groups(made) != own_groups(&live)
+        || (username.is_string() && *username != live["spec"]["username"])
+        || AccessEntry::policies(&live).iter().any(|policy| !is_admin || *policy != ADMIN_POLICY);
+    if is_edited && made["spec"]["type"] == "STANDARD" {
+        return stays(Code::RollbackChanged, "someone has changed it since");
+    }
+    if view.get(&AuthMode::Api.stage()).await?.is_some() {
+        return stays(Code::RollbackInUse, "in mode API it is its principal's only way in");
+    }
+    let map = AuthMap::read(view.get(&location()).await?.as_deref()).ok();
+    let principal = target.name.parse::<Principal>().ok();
+    let fallback = map
+        .zip(principal)
+        .and_then(|(map, principal)| Equivalent::of(map.lookup(&principal.to_string())?).ok());
+    let is_as_good = fallback.is_some_and(|fallback| {
+        made["spec"]["type"] == fallback.entry_type()
+            && fallback.is_admin >= is_admin
+            && own_groups(made).iter().all(|group| fallback.groups.contains(*group))
+    });
+    match is_as_good {
+        true => Ok(Verdict::change(Change::aws(target, Some(live), None))),
+        false => {
+            stays(Code::RollbackInUse, "aws-auth no longer gives its principal the same access")
+        }
+    }
+}
+
+/// The binding outlasts every entry that leans on it, and the time that EKS takes to forget one.
+async fn unbridge(undoer: &Undoer, view: &View, item: &Item, live: Object) -> Checked<Verdict> {
+    let target = &item.effect.target;
+    for principal in Entries::read(view).await?.principals {
+        let entry = view.get(&AccessEntry::of(&principal)).await?;
+        if entry.is_some_and(|entry| AccessEntry::groups(&entry).contains(&&*target.name)) {
+            let cause = format!("it stays because the access entry of {principal} has its group");
+            let remedy =
+                format!("give that entry {ADMIN_POLICY}, take the group off, and roll back again");
+            return Ok(Verdict::left(Finding::new(Code::RollbackInUse, target, cause, remedy)));
+        }
+    }
+    let what = "EKS to go back to aws-auth";
+    let waited = undoer.unbridging.get_or_init(Instant::now).elapsed();
+    if waited < bridge::settle(&live) && !view.has_outwaited(what) {
+        return Ok(Verdict::Hold(Hold::new(what, "deleted entries linger", "raise --timeout")));
+    }
+    created::undo(undoer, view, item, Some(live)).await
+}
