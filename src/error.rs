@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Failed,
     /// Another run holds the state directory or the cluster.
     Locked,
+    /// The cluster does not let this user.
+    Forbidden,
     /// Something stands in the way of a whole rollback.
     Irrevocable,
     /// An object changed between a read and the request built on it. Deciding again cures it.

@@ -11,6 +11,7 @@ mod aws_auth;
 mod backup;
 mod change;
 mod cli;
+mod command;
 mod decision;
 mod drain;
 mod engine;

@@ -18,6 +18,7 @@ impl Reach {
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
         match aws::holds(target) {
             true => Ok(self.aws_for(target)?.get(target).await?),
+            false if !target.resource.is_in_cluster() => Ok(None),
             false => Ok(self.api.get(target).await?),
         }
     }

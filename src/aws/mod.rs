@@ -20,15 +20,13 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::k8s::Permit;
-use crate::object::{Object, ObjectRef, Resource};
+use crate::object::{AWS_GROUP, Object, ObjectRef, Resource};
 
 pub use access_entry::{ADMIN_POLICY, AccessEntry, AdminPolicy};
 pub use auth_mode::AuthMode;
 pub use cluster::EksCluster;
 pub use error::{Attempted, AwsError};
 pub use principals::IamPrincipal;
-
-const GROUP: &str = "aws";
 
 /// The tag that names the run which created something. After a lost reply, nothing else would.
 pub const RUN_TAG: &str = "eks-migrate/run";
@@ -56,11 +54,11 @@ trait Kind {
 }
 
 pub fn resource(kind: &str) -> Resource {
-    Resource::v1(GROUP, kind, false)
+    Resource::v1(AWS_GROUP, kind, false)
 }
 
 pub fn holds(target: &ObjectRef) -> bool {
-    target.resource.group == GROUP
+    target.resource.group == AWS_GROUP
 }
 
 /// Its UID is its name, since AWS gives none before it is made.

@@ -128,6 +128,10 @@ impl Effect {
         self.spent && self.after.is_none() && self.target.resource == Resource::pods()
     }
 
+    pub fn is_command(&self) -> bool {
+        self.target.resource == crate::command::resource()
+    }
+
     pub fn is_release_record(&self) -> bool {
         Record::is_at(&self.target)
     }
@@ -164,7 +168,7 @@ impl Effect {
     /// This prediction as it turned out, if `live` shows the writer's hand.
     pub fn observed(&self, live: Option<&Object>) -> Option<Self> {
         let after = match (&self.before, &self.after, live) {
-            _ if self.agent.is_some() => self.after.clone(),
+            _ if self.agent.is_some() || self.is_command() => self.after.clone(),
             _ if let Some(edit) = self.entrywise() => Some(edit.observed(live?)?),
             // An update may take minutes to show, and undoing one that never came does no harm.
             _ if aws::holds(&self.target) => (self.verb() == Verb::Update

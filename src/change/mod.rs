@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::backup::{Save, Subject};
+use crate::command::Command;
 use crate::helm::{Install, Installation, Release};
 use crate::k8s::{Method, Request};
 use crate::object::ownership::Ownership;
@@ -29,6 +30,7 @@ pub enum Action {
     /// Creates, updates or deletes one object.
     Write(Request),
     Install(Box<Install>),
+    Run(Command),
     /// The one AWS call that has the first effect.
     Aws,
     /// Writes a file in the state directory, and nothing in the cluster.
@@ -153,6 +155,7 @@ impl Change {
                 let title = |effect: &Effect| format!("{} {}", effect.verb().name(), effect.target);
                 self.effects.first().map(title).unwrap_or_default()
             }
+            Action::Run(command) => format!("run `{command}`"),
             Action::Export(path, _) => format!("write {}", path.display()),
             Action::Expect(title) => title.clone(),
             Action::Save(Save { subject: Subject::Definition(target), .. }) => {

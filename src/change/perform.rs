@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::settle::{Fate, settle};
 use super::{Action, Change};
 use crate::backup::Save;
+use crate::command::{self, Command, Launcher};
 use crate::error::{Error, Result};
 use crate::files::write_atomically;
 use crate::helm::Helm;
@@ -18,6 +19,9 @@ pub struct Performer<'a> {
     pub helm: &'a Helm,
     pub permit: &'a Permit,
     pub backups: PathBuf,
+    pub launcher: Launcher<'a>,
+    /// Where a command's output is kept.
+    pub log: PathBuf,
 }
 
 /// A change can fail and still have had effects.
@@ -50,6 +54,7 @@ impl Performer<'_> {
                 Ok(Performed { fates, saved: None, error: failure.map(|failure| failure.error) })
             }
             Action::Aws => self.call_aws(change).await,
+            Action::Run(command) => Ok(self.run(command, change, limit).await),
             Action::Export(path, text) => {
                 write_atomically(path, text).map(|()| Performed::default())
             }
@@ -59,6 +64,20 @@ impl Performer<'_> {
                 Ok(Performed { saved: Some((save.clone(), saved)), ..Performed::default() })
             }
         }
+    }
+
+    async fn run(&self, command: &Command, change: &Change, limit: Duration) -> Performed {
+        let running = async {
+            self.permit.confirm().await.map_err(Error::new)?;
+            self.launcher.run(command, limit, Some(&self.log)).await
+        };
+        let (ending, error) = match running.await {
+            Ok(ended) => ended,
+            Err(error) => return Performed { error: Some(error), ..Performed::default() },
+        };
+        let record = change.effects.first().and_then(|effect| effect.after.as_ref());
+        let after = record.map(|record| command::ended(record, ending));
+        Performed { fates: vec![Fate::Landed { index: 0, after }], saved: None, error }
     }
 
     async fn call_aws(&self, change: &Change) -> Result<Performed> {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Effect;
+use crate::command;
 use crate::object::{Object, Resource, items};
 
 /// Ordered worst first.
@@ -23,6 +24,13 @@ impl Reversibility {
 
 impl Effect {
     pub fn reversibility(&self) -> Reversibility {
+        if let Some(record) = self.after.as_ref().filter(|_| self.is_command()) {
+            return match command::undo_of(record) {
+                Some(undo) => Reversibility::Compensable(format!("rollback runs `{undo}`")),
+                None if self.restores.is_some() => Reversibility::Reversible,
+                None => Reversibility::Irreversible("the command has no `undo`".into()),
+            };
+        }
         let resource = &self.target.resource;
         let loss = match (&self.before, &self.after) {
             (Some(_), None) => lost_by_deleting(resource),

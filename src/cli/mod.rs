@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
         let exit = match error.kind {
             ErrorKind::Locked => Exit::Locked,
             ErrorKind::Irrevocable => Exit::RollbackIncomplete,
-            ErrorKind::Failed | ErrorKind::Stale => Exit::Failed,
+            ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::Stale => Exit::Failed,
         };
         terminal.err(&render::error::text(&error));
         if terminal.format == Format::Json {

@@ -2,16 +2,21 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use super::execution::Execution;
-use super::preview::Preview;
+use super::preview::{Preview, StepPreview};
 use super::schedule::walk;
 use super::session::operator;
 use super::writing::Writing;
 use super::{Event, Outcome, Runner};
+use crate::change::Action;
 use crate::error::Result;
 use crate::journal::{Ending, Record, StateLock, StepNode, StepOutcome};
-use crate::plan::{PlanStep, names_step};
+use crate::plan::{Opening, PlanStep, names_step};
 
 pub struct Options {
     /// The steps that may make irreversible changes.
@@ -25,6 +30,30 @@ impl Options {
 }
 
 impl Runner<'_> {
+    /// Whether a run would do nothing, or only take backups for changes that are not coming.
+    pub fn is_idle(&self, preview: &Preview) -> bool {
+        let steps = &self.plan.steps;
+        let is_precaution = |position: usize| {
+            let PlanStep { id, fingerprint, .. } = &steps[position];
+            let mut behind = self.lineage.descendants(position).map(|later| steps[later].kind);
+            behind.any(|kind| !["backup", "verifyBackup", "wait"].contains(&kind))
+                && self.session.history.borrow().last_done(id, fingerprint).is_some()
+        };
+        let is_idle = |step: &StepPreview| {
+            let saves = step.changes().filter(|change| matches!(change.action, Action::Save(_)));
+            !step.is_deferred()
+                && (step.work.is_empty()
+                    || (saves.count() == step.work.len() && is_precaution(step.position)))
+        };
+        !self.resumes && preview.steps.iter().all(is_idle)
+    }
+
+    /// The window's next opening, if it is closed now.
+    pub fn closed_until(&self) -> Option<Opening> {
+        let now = Timestamp::now();
+        self.plan.header.window.as_ref()?.around(now).filter(|opening| !opening.includes(now))
+    }
+
     /// `None` if there was nothing to do, in which case no run is recorded.
     pub async fn apply(
         &self,
@@ -33,17 +62,29 @@ impl Runner<'_> {
         options: &Options,
     ) -> Result<Option<Outcome>> {
         let session = self.session;
-        if !self.resumes
-            && preview.steps.iter().all(|step| step.work.is_empty() && !step.is_deferred())
-        {
+        if self.is_idle(preview) {
             return Writing::tidy(session, lock).await.map(|()| None);
         }
         let writing =
             Writing::begin(session, lock, Some((&self.shared.run, !self.resumes))).await?;
         self.enrol();
-        let outcome = self.run(&writing, preview, options).await;
+        let outcome = tokio::select! {
+            biased;
+            never = self.halt_when_closed(&writing) => match never {},
+            outcome = self.run(&writing, preview, options) => outcome,
+        };
         writing.end().await;
+        session.env.state.forget_routine(&session.history.borrow(), lock)?;
         outcome.map(Some)
+    }
+
+    /// It looks at the wall clock, which a timer would fall behind while the machine sleeps.
+    async fn halt_when_closed(&self, writing: &Writing<'_>) -> Infallible {
+        while self.closed_until().is_none() {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        writing.halt.cancel();
+        std::future::pending().await
     }
 
     async fn run(
@@ -65,6 +106,7 @@ impl Runner<'_> {
                 Record::ApplyBegan { steps: steps.iter().map(node).collect(), by: operator() },
             )
             .await?;
+        writing.record_findings(run, None, &preview.findings).await?;
         session.emit(Event::RunStarted { run, resumed: self.resumes });
 
         let outcome = RefCell::new(Outcome::new(run, Ending::Complete));
@@ -106,6 +148,7 @@ impl Runner<'_> {
         outcome.changed_something =
             session.history.borrow().run(run).is_some_and(|run| run.changed_something());
         outcome.lost_lease = writing.lost_lease();
+        outcome.reopens = self.closed_until().filter(|_| outcome.ending == Ending::Paused);
         Ok(outcome)
     }
 }

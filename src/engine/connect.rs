@@ -20,8 +20,8 @@ pub(super) struct Connection {
     pub cluster: Cluster,
     pub endpoint: Endpoint,
     pub doubt: Option<Doubt>,
-    /// A kubeconfig made for this run, which Helm reads too. It holds no credential.
-    pub kubeconfig: Option<NamedTempFile>,
+    /// Kubeconfigs made for this run, which other programs read too. They hold no credential.
+    pub files: Vec<NamedTempFile>,
 }
 
 /// Why `cluster.eks` is not known to be the cluster.
@@ -57,7 +57,8 @@ pub(super) async fn connect(env: &Environment) -> Result<Connection> {
     };
     let (api, cluster, endpoint) = k8s::connect(&options).await?;
     let reach = Reach { api, aws: None };
-    let mut connection = Connection { reach, cluster, endpoint, doubt: None, kubeconfig: made };
+    let mut connection =
+        Connection { reach, cluster, endpoint, doubt: None, files: Vec::from_iter(made) };
     match account.zip(env.eks.clone()) {
         Some((Ok(found), _)) => connection.attach(found),
         Some((Err(error), name)) => connection.doubt = Some(Doubt::Unreachable(name, error)),
@@ -169,6 +170,26 @@ fn kubeconfig(name: &str, cluster: &Value, user: &Value) -> Result<NamedTempFile
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": user}],
     });
+    temporary(&config)
+}
+
+/// Given somewhere to keep a file, it pins kubectl's context too: that comes from the first file to set one.
+pub(super) fn command_environment(
+    endpoint: &Endpoint,
+    files: Option<&mut Vec<NamedTempFile>>,
+) -> Result<Vec<(&'static str, String)>> {
+    let mut kubeconfig = endpoint.kubeconfig.display().to_string();
+    if let Some(files) = files {
+        let pin = temporary(
+            &json!({"apiVersion": "v1", "kind": "Config", "current-context": endpoint.context}),
+        )?;
+        kubeconfig = format!("{}:{kubeconfig}", files.push_mut(pin).path().display());
+    }
+    let own = [("KUBECONFIG", kubeconfig), ("HELM_KUBECONTEXT", endpoint.context.clone())];
+    Ok(endpoint.credential_env.iter().cloned().chain(own).collect())
+}
+
+fn temporary(config: &Value) -> Result<NamedTempFile> {
     let file = NamedTempFile::new().doing("make a file in", &std::env::temp_dir())?;
     std::fs::write(file.path(), config.to_string()).doing("write", file.path())?;
     Ok(file)

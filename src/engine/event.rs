@@ -28,6 +28,11 @@ pub enum Event {
         step: String,
         change: String,
     },
+    /// A line that a command has printed.
+    Output {
+        step: String,
+        line: String,
+    },
     Finding {
         step: String,
         finding: Finding,

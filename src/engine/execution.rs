@@ -58,12 +58,19 @@ impl Execution<'_> {
         self.runner.session.emit(event(self.planned().id.clone()));
     }
 
+    async fn note(&self, findings: &[Finding]) -> Result<()> {
+        self.writing
+            .record_findings(self.runner.shared.run.id, Some(&self.planned().id), findings)
+            .await
+    }
+
     /// How it ended, and whether that was for want of consent.
     pub async fn run(&self) -> (StepOutcome, bool) {
         let (planned, run, started) = (self.planned(), self.runner.shared.run.id, Instant::now());
         self.emit(|step| Event::StepStarted { step });
         let result = async {
             self.writing.record(run, Record::StepBegan { step: planned.id.clone() }).await?;
+            self.note(&self.preview.findings).await?;
             match &planned.body {
                 Body::Skipped(reason) => Ok(StepOutcome::Skipped((*reason).to_owned())),
                 Body::Run(step) => self.with_retries(step.as_ref()).await.map(StepOutcome::Done),
@@ -165,9 +172,11 @@ impl Execution<'_> {
             let (blockers, warnings): (Vec<_>, Vec<_>) =
                 decision.findings.into_iter().partition(Finding::blocks);
             if !blockers.is_empty() {
+                self.note(&blockers).await?;
                 return Err(Stop::Blocked(blockers));
             }
             for finding in warnings.into_iter().filter(|new| told.insert(new.identity())) {
+                self.note(std::slice::from_ref(&finding)).await?;
                 self.emit(|step| Event::Finding { step, finding });
             }
             if !decision.changes.is_empty() {

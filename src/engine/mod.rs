@@ -8,17 +8,20 @@ mod connect;
 mod event;
 mod execution;
 mod hazards;
+mod permissions;
 mod preview;
 pub mod report;
 mod rollback;
 mod runner;
 mod schedule;
 mod session;
+mod signoff;
 mod waiting;
 mod writing;
 
 pub use apply::Options;
 pub use event::Event;
+pub use preview::Preview;
 pub use report::Report;
 pub use rollback::{Rollback, RollbackScope};
 pub use runner::Runner;
@@ -26,6 +29,7 @@ pub use session::{Environment, Session};
 
 use crate::finding::Finding;
 use crate::journal::{Ending, RunId, StepOutcome};
+use crate::plan::Opening;
 
 /// How an `apply` or a `rollback` came out.
 pub struct Outcome {
@@ -43,6 +47,8 @@ pub struct Outcome {
     pub changed_something: bool,
     /// Why the run had to stop, if the Lease went to someone else.
     pub lost_lease: Option<String>,
+    /// The next opening, if the run stopped because its window closed.
+    pub reopens: Option<Opening>,
 }
 
 impl Outcome {
@@ -57,6 +63,7 @@ impl Outcome {
             saved_copies: None,
             changed_something: false,
             lost_lease: None,
+            reopens: None,
         }
     }
 }

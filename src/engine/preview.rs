@@ -8,10 +8,12 @@ use jiff::Timestamp;
 
 use super::Runner;
 use super::connect::Doubt;
+use super::permissions::{Grants, Used};
 use super::schedule::walk;
 use crate::change::{Action, Change, Effect, Verb};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::finding::{Code, Finding, Severity};
+use crate::k8s::Ledger;
 use crate::object::health::Progress;
 use crate::object::{FieldPath, ObjectRef, Resource};
 use crate::plan::Body;
@@ -35,6 +37,8 @@ pub(super) struct StepPreview {
     pub claims: Vec<(ObjectRef, FieldPath)>,
     pub suggested_values: Option<serde_json::Value>,
     pub summary: String,
+    pub used: Used,
+    is_gate: bool,
 }
 
 pub(super) enum Work {
@@ -67,7 +71,7 @@ impl StepPreview {
         };
         let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_) | Work::Hold(_)));
         self.is_deferred()
-            || self.work.iter().any(|work| matches!(work, Work::Pause(_)))
+            || (!self.is_gate && self.work.iter().any(|work| matches!(work, Work::Pause(_))))
             || (waits && (self.changes().next().is_none() || self.effects().any(starts_pods)))
     }
 }
@@ -85,7 +89,7 @@ impl Runner<'_> {
         }
 
         let forecast = Rc::new(Forecast::default());
-        let done = RefCell::new(BTreeMap::new());
+        let (done, grants) = (RefCell::new(BTreeMap::new()), Grants::default());
         let errors = RefCell::new(Vec::new());
         walk(self.plan, &self.selected, env.parallelism, &env.stop, async |position| {
             let planned = &self.plan.steps[position];
@@ -99,7 +103,7 @@ impl Runner<'_> {
                     let view = self
                         .view(position, step.as_ref())
                         .after(&forecast, self.lineage.ancestors(position).clone());
-                    self.preview_step(position, step.as_ref(), view).await
+                    self.preview_with_rights(position, step.as_ref(), view, &grants).await
                 }
             };
             match previewed {
@@ -130,7 +134,37 @@ impl Runner<'_> {
                 .filter(|step| step.position == position)
                 .for_each(|step| step.findings.push(finding.clone()));
         }
+        if steps
+            .iter()
+            .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
+        {
+            findings.extend(self.check_lease_rights(&grants).await);
+        }
         Ok(Preview { findings, steps })
+    }
+
+    /// A step that may not even look does not hide what the steps after it lack.
+    async fn preview_with_rights(
+        &self,
+        position: usize,
+        step: &dyn Step,
+        view: View,
+        grants: &Grants,
+    ) -> Result<StepPreview> {
+        let ledger = Ledger::default();
+        let (preview, refusal) = match self.preview_step(position, step, view.noting(&ledger)).await
+        {
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                (StepPreview { position, ..StepPreview::default() }, Some(error))
+            }
+            previewed => (previewed?, None),
+        };
+        let mut preview = StepPreview { used: ledger.take(), is_gate: step.is_gate(), ..preview };
+        for mut finding in self.check_rights(&preview, refusal.as_ref(), grants).await {
+            finding.weigh(&self.plan.steps[position].accept);
+            preview.findings.push(finding);
+        }
+        Ok(preview)
     }
 
     /// A plan that can do without AWS is not held up by it.
@@ -231,7 +265,7 @@ impl Runner<'_> {
                             kind.is_webhook() || kind.is_workload() || kind.kind == "Service"
                         })
                 }
-                Code::ObjectRefused => changes(governs_admission),
+                Code::ObjectRefused | Code::PermissionMissing => changes(governs_admission),
                 Code::WaitHopeless => awaits_controllers() || changes(|_| true),
                 _ => false,
             };

@@ -79,6 +79,7 @@ pub enum ActionKind {
     Probe,
     Save,
     Wait,
+    Command,
     /// Writes a file for the operator.
     Export,
     /// What a controller will do once it is set to work.
@@ -176,9 +177,10 @@ impl Report {
             blockers: findings(Severity::Blocker),
             deferred: findings(Severity::Deferred),
             warnings: findings(Severity::Warning),
-            changes_pending: actions()
-                .any(|action| !action.objects.is_empty() || action.kind == ActionKind::Pause)
-                || findings(Severity::Deferred) > 0,
+            changes_pending: actions().any(|action| {
+                !action.objects.is_empty()
+                    || [ActionKind::Pause, ActionKind::Command].contains(&action.kind)
+            }) || findings(Severity::Deferred) > 0,
         };
         self
     }
@@ -234,6 +236,7 @@ impl StepReport {
             Action::Write(_) | Action::Aws => ActionKind::Write,
             Action::Install(_) => ActionKind::HelmInstall,
             Action::Save(_) => ActionKind::Save,
+            Action::Run(_) => ActionKind::Command,
             Action::Export(..) => ActionKind::Export,
             Action::Expect(_) => ActionKind::Delegated,
         };
@@ -243,7 +246,7 @@ impl StepReport {
             objects: change
                 .effects
                 .iter()
-                .filter(|effect| !effect.transient)
+                .filter(|effect| !effect.transient && !effect.is_command())
                 .map(|effect| ObjectReport::of(effect, &change.secrets))
                 .collect(),
             undo: change.reversibility.clone(),
@@ -254,7 +257,7 @@ impl StepReport {
 }
 
 impl ObjectReport {
-    fn of(effect: &Effect, secrets: &[String]) -> Self {
+    pub fn of(effect: &Effect, secrets: &[String]) -> Self {
         let mut fields = match (&effect.before, &effect.after) {
             _ if effect.is_release_record() => Vec::new(),
             (None, Some(created)) if effect.entrywise().is_none() => {

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{Session, hazards};
 use crate::change::Effect;
@@ -12,10 +13,11 @@ use crate::decision::Decision;
 use crate::error::{ErrorKind, Result};
 use crate::finding::{Code, Finding, Obstacle};
 use crate::journal::{Run, RunHeader, Seq, StepNode};
+use crate::k8s::signoff;
 use crate::object::ownership::plan_manager;
-use crate::plan::{Body, Lineage, Plan};
+use crate::plan::{Body, Lineage, Plan, PlanStep};
 use crate::steps::{Context, Shared, Step};
-use crate::text::some_of;
+use crate::text::{digest, some_of};
 use crate::view::View;
 
 /// How often an object may change under a step's eyes before the step gives up on it.
@@ -61,6 +63,13 @@ impl<'a> Runner<'a> {
                 declared.entry(document.name.as_str()).or_default().push(document)
             });
         }
+        let gate = |(position, step): (usize, &'a PlanStep)| {
+            let behind = lineage.descendants(position).map(|later| &plan.steps[later]);
+            let essence = |step: &PlanStep| json!([step.id, step.fingerprint, step.accept]);
+            let all: Value = [step].into_iter().chain(behind).map(essence).collect();
+            (step.id.as_str(), digest(&all))
+        };
+        let gates = plan.steps.iter().enumerate().filter(|(_, step)| step.is_gate());
         let shared = Shared {
             helm: &session.helm,
             history: &session.history,
@@ -74,6 +83,9 @@ impl<'a> Runner<'a> {
                 .collect(),
             declared,
             charts,
+            signoffs: signoff::location(&session.env.lock_namespace),
+            gated: gates.map(gate).collect(),
+            environment: session.environment.clone(),
             outlooks: RefCell::default(),
         };
         let positions = plan

@@ -8,8 +8,9 @@ use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::Event;
-use super::connect::{Connection, Doubt, connect};
+use super::connect::{Connection, Doubt, command_environment, connect};
 use crate::aws::{self, AwsOptions};
+use crate::change::Effect;
 use crate::change::settle::settle;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
@@ -30,6 +31,8 @@ pub struct Environment {
     pub aws: AwsOptions,
     /// Whether the session is for a rollback, which needs the account that the runs acted in.
     pub is_undoing: bool,
+    /// Whether the plan has commands, which need a kubeconfig that is pinned to this cluster.
+    pub runs_commands: bool,
     pub state: StateDir,
     pub helm: PathBuf,
     pub lock_namespace: String,
@@ -43,9 +46,11 @@ pub struct Session {
     pub(super) env: Environment,
     pub(super) reach: Reach,
     pub(super) doubt: Option<Doubt>,
-    _kubeconfig: Option<NamedTempFile>,
+    _files: Vec<NamedTempFile>,
     pub cluster: Cluster,
     pub(super) helm: Helm,
+    /// The variables that lead a command to this cluster.
+    pub(super) environment: Vec<(&'static str, String)>,
     pub(super) plan: String,
     pub(super) history: RefCell<History>,
     /// This plan's latest run on each other cluster.
@@ -86,14 +91,20 @@ impl Session {
         if let Some(account) = account.filter(|_| env.is_undoing) {
             connection.recall(account, &env.aws).await?;
         }
-        let Connection { reach, cluster, endpoint, doubt, kubeconfig } = connection;
+        let has_run_commands = history.standing().any(Effect::is_command);
+        let Connection { reach, cluster, endpoint, doubt, mut files } = connection;
+        let environment = command_environment(
+            &endpoint,
+            (env.runs_commands || has_run_commands).then_some(&mut files),
+        )?;
         let helm = Helm::new(env.helm.clone(), endpoint);
         let (history, unrecorded) = (history.into(), RefCell::default());
         let session = Self {
             env,
             reach,
             doubt,
-            _kubeconfig: kubeconfig,
+            _files: files,
+            environment,
             cluster,
             helm,
             plan: plan.to_owned(),

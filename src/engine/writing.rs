@@ -6,7 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Event, Session};
 use crate::change::{Change, Effect, Performed, Performer};
+use crate::command::Launcher;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
 use crate::k8s::lease::Held;
 use crate::text;
@@ -77,6 +79,19 @@ impl<'a> Writing<'a> {
         Ok(seq)
     }
 
+    pub async fn record_findings(
+        &self,
+        run: RunId,
+        step: Option<&str>,
+        findings: &[Finding],
+    ) -> Result<()> {
+        if !findings.is_empty() {
+            let findings = findings.iter().map(|finding| serde_json::json!(finding)).collect();
+            self.record(run, Record::Found { step: step.map(str::to_owned), findings }).await?;
+        }
+        Ok(())
+    }
+
     /// Performs a change, and returns the effects that it had. It is never cut off midway.
     pub async fn perform(&self, change: &Change, place: &Place<'_>) -> Result<Vec<Effect>> {
         let Session { reach, helm, env, history, .. } = self.session;
@@ -91,14 +106,20 @@ impl<'a> Writing<'a> {
                 title: title.clone(),
                 effects,
                 undoing,
+                secrets: change.secrets.clone(),
             };
             intent = Some(self.record(run, record).await?);
         }
+        let on_line = |line: &str| {
+            self.session.emit(Event::Output { step: step.clone(), line: line.to_owned() })
+        };
         let performer = Performer {
             reach,
             helm,
             permit: &self.lease.permit,
             backups: env.state.backups(place.run),
+            launcher: Launcher { environment: &self.session.environment, on_line: &on_line },
+            log: env.state.logs(place.run).join(text::file_name(&step) + ".log"),
         };
         let limit = place.deadline.saturating_duration_since(Instant::now());
         let Performed { fates, saved, error } = performer.perform(change, limit).await?;

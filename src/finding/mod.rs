@@ -93,7 +93,7 @@ impl Finding {
 }
 
 /// An entry of `accept`: a code, and optionally the subjects that it is limited to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Acceptance {
     code: Code,
     subject: Option<String>,

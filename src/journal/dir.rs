@@ -41,6 +41,11 @@ impl StateDir {
         self.0.join("backups").join(run_folder(run))
     }
 
+    /// Where the output of a run's commands is kept.
+    pub fn logs(&self, run: &RunHeader) -> PathBuf {
+        self.0.join("logs").join(run_folder(run))
+    }
+
     /// Where a rollback puts the earlier state of what it could not restore.
     pub fn leftovers(&self, run: &RunHeader) -> PathBuf {
         self.0.join("leftovers").join(run_folder(run)).with_added_extension("yaml")
@@ -106,7 +111,7 @@ impl StateDir {
                 std::fs::write(&ignore, "*\n").doing("write", &ignore)?;
             }
         } else if !ignore.exists() {
-            let own = "/.gitignore\n/backups\n/id\n/journal.db*\n/leftovers\n/lock\n";
+            let own = "/.gitignore\n/backups\n/id\n/journal.db*\n/leftovers\n/lock\n/logs\n";
             std::fs::write(&ignore, own).doing("write", &ignore)?;
         }
         Ok(())

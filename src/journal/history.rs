@@ -1,5 +1,7 @@
 //! One plan's runs on one cluster.
 
+use jiff::Timestamp;
+
 use super::{Run, RunId, RunState, Seq};
 use crate::change::Effect;
 
@@ -52,6 +54,22 @@ impl History {
         let (seq, then) =
             self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last())?;
         (then == fingerprint).then_some(*seq)
+    }
+
+    pub fn standing(&self) -> impl Iterator<Item = &Effect> {
+        self.effects_after(0, |_| true).map(|(_, effect)| effect)
+    }
+
+    pub fn last_rollback_of(&self, step: &str) -> Option<Timestamp> {
+        self.0.iter().filter_map(|run| run.steps.get(step)?.last_rollback).max()
+    }
+
+    /// A step's newest standing effect, with its run and its time.
+    pub fn latest_effect_of(&self, step: &str) -> Option<(RunId, Timestamp, Effect)> {
+        self.0.iter().rev().find_map(|run| {
+            let (deed, effect) = run.effects_of(step).last()?;
+            Some((run.header.id, deed.at, effect.clone()))
+        })
     }
 
     /// Whether any of the chosen steps has changed the cluster after `since`, or been undone.

@@ -2,12 +2,14 @@
 
 mod dir;
 mod history;
+mod prune;
 mod record;
 mod run;
 mod store;
 
 pub use dir::{StateDir, StateLock};
 pub use history::History;
+pub use prune::{Pruned, Retention};
 pub use record::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
 pub use run::{Run, RunHeader, RunState};
 pub use store::{Journal, Store};

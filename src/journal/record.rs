@@ -51,6 +51,11 @@ pub enum Record {
         fingerprint: String,
         outcome: StepOutcome,
     },
+    /// What checks have reported, as JSON shows it. With no step, it is about the whole run.
+    Found {
+        step: Option<String>,
+        findings: Vec<serde_json::Value>,
+    },
     Saved {
         step: String,
         save: Save,
@@ -65,6 +70,9 @@ pub enum Record {
         effects: Vec<Effect>,
         /// Whether this write is part of a rollback.
         undoing: bool,
+        /// Text that must not be shown.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        secrets: Vec<String>,
     },
     /// What became of those effects of an intent that were still in doubt.
     Settled {

@@ -62,6 +62,8 @@ pub struct StepHistory {
     /// `None` while it runs, or if it was cut off.
     pub outcome: Option<StepOutcome>,
     pub rolled_back: bool,
+    /// When a rollback last reached it.
+    pub last_rollback: Option<Timestamp>,
     /// Each time that it was done, and what it was then.
     pub completions: Vec<(Seq, String)>,
     /// Backup files, with the number of objects in each.
@@ -132,6 +134,7 @@ impl Run {
                     .extend(matches!(outcome, StepOutcome::Done(_)).then_some((seq, fingerprint)));
                 step.outcome = Some(outcome);
             }
+            Record::Found { .. } => {}
             Record::Saved { step, save, objects } => {
                 self.steps.entry(step).or_default().saved.push((save, objects));
             }
@@ -149,7 +152,7 @@ impl Run {
                 for (id, step) in &mut self.steps {
                     if steps.as_ref().is_none_or(|steps| steps.contains(id)) {
                         step.completions.clear();
-                        step.rolled_back = true;
+                        (step.rolled_back, step.last_rollback) = (true, Some(at));
                     }
                 }
                 let whole =

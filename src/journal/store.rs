@@ -76,20 +76,34 @@ impl Store {
     }
 
     pub fn load(&self, header: RunHeader) -> Result<Run> {
+        let mut run = Run::new(header);
+        self.replay(run.header.id, |entry| run.absorb(entry))?;
+        Ok(run)
+    }
+
+    /// Hands over a run's entries, oldest first.
+    pub fn replay(&self, run: RunId, mut take: impl FnMut(Entry)) -> Result<()> {
         let entry = |row: &Row<'_>| {
             let record = decode(row, 2, |json| serde_json::from_str(json))?;
             Ok(Entry { seq: row.get(0)?, at: decode(row, 1, str::parse)?, record })
         };
-        let mut run = Run::new(header);
         self.sql(|db| {
             let mut query = db.prepare_cached(
                 "SELECT seq, at, record FROM entries WHERE run = ?1 ORDER BY seq",
             )?;
-            query
-                .query_map([run.header.id], entry)?
-                .try_for_each(|entry| entry.map(|entry| run.absorb(entry)))
-        })?;
-        Ok(run)
+            query.query_map([run], entry)?.try_for_each(|entry| entry.map(&mut take))
+        })
+    }
+
+    /// What it held is overwritten, since that may be Secrets. Later runs use the space.
+    pub(super) fn remove(path: &Path, run: RunId) -> Result<()> {
+        Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?.sql(|db| {
+            db.pragma_update(None, "secure_delete", true)?;
+            let transaction = db.unchecked_transaction()?;
+            db.execute("DELETE FROM entries WHERE run = ?1", [run])?;
+            db.execute("DELETE FROM runs WHERE id = ?1", [run])?;
+            transaction.commit()
+        })
     }
 
     /// The position of a run's newest entry, or zero.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::transport::{Call, TEXT, Transport};
-use super::{ApiError, Catalog, Method, Permit, Request};
+use super::{ApiError, Catalog, Ledger, Method, Permit, Request, Right};
 use crate::error::{Error, ErrorKind};
 use crate::object::ownership::Ownership;
 use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector};
@@ -20,6 +20,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 pub struct Api {
     pub(super) transport: Arc<Transport>,
     pub(super) catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
+    pub(super) ledger: Option<Ledger>,
 }
 
 /// Which objects to list.
@@ -112,7 +113,7 @@ impl Unwritten {
 
 impl Api {
     pub(super) fn new(transport: Transport) -> Self {
-        Self { transport: Arc::new(transport), catalog: Arc::default() }
+        Self { transport: Arc::new(transport), catalog: Arc::default(), ledger: None }
     }
 
     pub fn request_timeout(&self) -> Duration {
@@ -120,7 +121,9 @@ impl Api {
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
-        self.get_with(target, false).await
+        let reply = self.get_with(target, false).await;
+        self.note(|| vec![Right::on("get", target)], &reply);
+        reply
     }
 
     pub(super) async fn get_with(
@@ -214,7 +217,9 @@ impl Api {
             call.accept = METADATA_ONLY;
         }
         let action = call.action.clone();
-        let mut list = self.transport.send(call, None).await?;
+        let reply = self.transport.send(call, None).await;
+        self.note(|| vec![Right::on_all("list", resource, namespace.as_deref())], &reply);
+        let mut list = reply?;
         let next = crate::object::text(&list["metadata"]["continue"]).to_owned();
         let items = match list.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => items,
@@ -296,7 +301,9 @@ impl Api {
         current: Option<&Object>,
         permit: Option<&Permit>,
     ) -> Result<Value, ApiError> {
-        self.transport.send(request.call(current, permit.is_none()), permit).await
+        let reply = self.transport.send(request.call(current, permit.is_none()), permit).await;
+        self.note(|| Right::to_send(request.method, &request.target, current.is_some()), &reply);
+        reply
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::object::{items, text};
 
 #[derive(Clone, Debug, Default, thiserror::Error)]
@@ -155,6 +155,7 @@ impl From<ApiError> for Error {
             429 | 500.. => Some("the API server is struggling; run the same command again later"),
             _ => None,
         };
-        Self { hint: hint.map(str::to_owned), ..Self::new(cause.to_string()) }
+        let kind = if cause.code == 403 { ErrorKind::Forbidden } else { ErrorKind::Failed };
+        Self { kind, hint: hint.map(str::to_owned), ..Self::new(cause.to_string()) }
     }
 }

@@ -7,6 +7,8 @@ mod error;
 pub mod lease;
 mod permit;
 mod request;
+mod rights;
+pub mod signoff;
 mod transport;
 
 pub use api::{Api, Page, Query, Unwritten};
@@ -15,6 +17,7 @@ pub use discovery::{Catalog, Served};
 pub use error::ApiError;
 pub use permit::Permit;
 pub use request::{Method, Request};
+pub use rights::{Ledger, Right};
 
 /// How many requests are in flight at most, whatever the number of running steps.
 pub const MAX_IN_FLIGHT: usize = 16;

@@ -27,6 +27,10 @@ pub use path::{FieldPath, Segment};
 pub use reference::{Name, ObjectRef, Resource};
 pub use selector::Selector;
 
+/// The groups of what is shown as an object, but is in AWS or on this machine.
+pub const AWS_GROUP: &str = "aws";
+pub const LOCAL_GROUP: &str = "local";
+
 const SERVER_METADATA: [&str; 8] = [
     "uid",
     "resourceVersion",

@@ -110,6 +110,10 @@ impl Resource {
         self.group == group && kinds.contains(&self.kind.as_str())
     }
 
+    pub fn is_in_cluster(&self) -> bool {
+        ![super::AWS_GROUP, super::LOCAL_GROUP].contains(&self.group.as_str())
+    }
+
     pub fn is_workload(&self) -> bool {
         self.is("apps", &["Deployment", "StatefulSet", "DaemonSet"])
     }

@@ -205,15 +205,15 @@ impl<'a> Written<'a, '_> {
         }
         let Common { timeout, retries, mut accept, .. } = common.read(source)?;
         accept.extend(self.header.accept.iter().cloned());
-        let (body, fingerprint) = match skipped {
+        let (body, fingerprint, files) = match skipped {
             Some(reason) => {
                 self.check_skipped(kind, spec)?;
-                (Body::Skipped(reason), String::new())
+                (Body::Skipped(reason), String::new(), Vec::new())
             }
             None => {
                 let spec = scope.render_node(spec, source)?;
                 let site = Site::new(&spec, source, scope, folder);
-                (Body::Run((kind.compile)(&site)?), site.fingerprint(kind.name))
+                (Body::Run((kind.compile)(&site)?), site.fingerprint(kind.name), site.files())
             }
         };
         let timeout = match (timeout, &body) {
@@ -229,6 +229,7 @@ impl<'a> Written<'a, '_> {
             retries,
             accept,
             fingerprint,
+            files,
             body,
         };
         Ok(Draft { step, group: self.group.clone(), needs, node: self.node })

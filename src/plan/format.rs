@@ -5,12 +5,13 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::window::Window;
 use crate::finding::Acceptance;
 use crate::timeout::Timeout;
 use crate::yaml::text_field;
 
-pub(super) const PLAN_FIELDS: [&str; 7] =
-    ["version", "name", "description", "cluster", "vars", "accept", "steps"];
+pub(super) const PLAN_FIELDS: [&str; 8] =
+    ["version", "name", "description", "cluster", "window", "vars", "accept", "steps"];
 pub(super) const STEP_FIELDS: [&str; 7] =
     ["id", "needs", "timeout", "retries", "when", "forEach", "accept"];
 
@@ -23,6 +24,7 @@ pub struct Header {
     pub description: Option<String>,
     #[serde(default)]
     pub cluster: ClusterChoice,
+    pub window: Option<Window>,
     /// Blockers to take as warnings in every step: `CODE` or `CODE:SUBJECT`.
     #[serde(default)]
     pub accept: Vec<Acceptance>,

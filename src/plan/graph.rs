@@ -137,6 +137,10 @@ impl Lineage {
         &self.0[step]
     }
 
+    pub fn descendants(&self, step: usize) -> impl Iterator<Item = usize> {
+        (step..self.0.len()).filter(move |&later| self.precedes(step, later))
+    }
+
     pub fn precedes(&self, earlier: usize, later: usize) -> bool {
         self.0[later].contains(earlier)
     }

@@ -5,6 +5,7 @@ mod format;
 mod graph;
 mod schema;
 mod vars;
+mod window;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use format::{ClusterChoice, Header, Identifier};
 pub use graph::Lineage;
 pub use schema::schema;
 pub use vars::Overrides;
+pub use window::Opening;
 
 pub struct Plan {
     pub header: Header,
@@ -39,7 +41,15 @@ pub struct PlanStep {
     pub accept: Vec<Acceptance>,
     /// Changes whenever the step's fields or files do.
     pub fingerprint: String,
+    /// The files and folders that it names.
+    pub files: Vec<PathBuf>,
     pub body: Body,
+}
+
+impl PlanStep {
+    pub fn is_gate(&self) -> bool {
+        matches!(&self.body, Body::Run(step) if step.is_gate())
+    }
 }
 
 pub enum Body {
@@ -91,8 +101,10 @@ impl PlanFile {
         let vars = self.vars(overrides)?;
         self.require(&vars)?;
         let scope = Scope::new(vars);
-        let header =
-            self.read_header(&scope, &["version", "name", "cluster", "description", "accept"])?;
+        let header = self.read_header(
+            &scope,
+            &["version", "name", "cluster", "description", "window", "accept"],
+        )?;
         let steps = self.link(self.drafts(&scope, &header)?)?;
         Ok(Plan { header, steps })
     }
@@ -112,8 +124,14 @@ impl Plan {
         step: Box<dyn Step>,
     ) -> Self {
         let (cluster, name) = (ClusterChoice::default(), Identifier(name.to_owned()));
-        let header =
-            Header { version: 1, name, description: None, cluster, accept: accept.clone() };
+        let header = Header {
+            version: 1,
+            name,
+            description: None,
+            window: None,
+            cluster,
+            accept: accept.clone(),
+        };
         let (id, timeout, body) = (kind.to_owned(), Duration::from_secs(3600), Body::Run(step));
         Self {
             header,
@@ -125,6 +143,7 @@ impl Plan {
                 retries: 0,
                 accept,
                 fingerprint,
+                files: Vec::new(),
                 body,
             }],
         }

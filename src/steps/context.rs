@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::finding::{Acceptance, Finding};
 use crate::helm::{ChartSource, Helm, Installation, Release, Rendered};
 use crate::journal::{History, Run, RunHeader};
+use crate::k8s::signoff::Signoff;
 use crate::object::diff::leaves;
 use crate::object::document::Document;
 use crate::object::{FieldPath, ObjectRef};
@@ -35,6 +36,12 @@ pub struct Shared<'a> {
     pub declared: HashMap<&'a str, Vec<&'a Document>>,
     /// Where the plan's `helmAdopt` steps take their charts from.
     pub charts: HashMap<&'a Release, &'a ChartSource>,
+    /// The ConfigMap that holds people's decisions.
+    pub signoffs: ObjectRef,
+    /// For each approval, a digest of it and of the steps behind it.
+    pub gated: HashMap<&'a str, String>,
+    /// The variables that lead a command to this run's cluster.
+    pub environment: Vec<(&'static str, String)>,
     pub outlooks: RefCell<HashMap<String, Outlook>>,
 }
 
@@ -95,6 +102,12 @@ impl Context<'_> {
             effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
         };
         self.view.is_foreseen(target) || self.read_run(has_changed)
+    }
+
+    /// The latest decision that anyone has recorded on this step.
+    pub async fn signoff(&self) -> Result<Option<Signoff>> {
+        let all = self.view.get(&self.shared.signoffs).await?;
+        Ok(all.and_then(|all| Signoff::find(&all, &self.shared.run.plan, self.step)))
     }
 
     pub fn fingerprint(&self, step: &str) -> &str {

@@ -1,12 +1,14 @@
 //! The step kinds. A step looks at the cluster and decides; it cannot write, and keeps no progress.
 
 mod access_entries;
+mod approval;
 mod aws_auth;
 mod backup;
 mod config_rollout;
 mod context;
 mod delete;
 mod drain;
+mod exec;
 mod extras;
 mod handover;
 mod helm_adopt;
@@ -31,6 +33,7 @@ use crate::decision::Decision;
 use crate::error::Result;
 use crate::finding::{Checked, Finding};
 use crate::helm::{ChartSource, Release};
+use crate::k8s::Right;
 use crate::object::document::Document;
 use crate::timeout::Timeout;
 
@@ -45,6 +48,8 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<patch::Spec>("patch"),
     Kind::of::<delete::Spec>("delete"),
     Kind::of::<wait::Spec>("wait"),
+    Kind::of::<exec::Spec>("exec"),
+    Kind::of::<approval::Spec>("approval"),
     Kind::of::<probe::Spec>("probe"),
     Kind::of::<helm_adopt::Spec>("helmAdopt"),
     Kind::of::<handover::argocd::Spec>("argocdHandover"),
@@ -81,6 +86,16 @@ pub trait Step {
     /// What it and its undo ask of AWS, where the plan names an EKS cluster.
     fn iam_actions(&self) -> Vec<&'static str> {
         Vec::new()
+    }
+
+    /// What it or its undo asks of the cluster that a preview may not come to ask.
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
+
+    /// Whether all that it does is wait for a person to approve its dependents.
+    fn is_gate(&self) -> bool {
+        false
     }
 
     /// The `backup` step whose files it reads.

@@ -18,6 +18,7 @@ pub struct Site<'a> {
     pub scope: &'a Scope,
     folder: &'a Path,
     inputs: RefCell<Vec<Value>>,
+    named: RefCell<Vec<PathBuf>>,
 }
 
 impl<'a> Site<'a> {
@@ -27,7 +28,8 @@ impl<'a> Site<'a> {
         scope: &'a Scope,
         folder: &'a Path,
     ) -> Self {
-        Self { node, source, scope, folder, inputs: RefCell::new(vec![node.to_lossless_value()]) }
+        let inputs = RefCell::new(vec![node.to_lossless_value()]);
+        Self { node, source, scope, folder, inputs, named: RefCell::default() }
     }
 
     /// Changes whenever the step's fields or files do.
@@ -54,7 +56,17 @@ impl<'a> Site<'a> {
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
+        self.named.borrow_mut().push(self.folder.join(relative));
         self.folder.join(relative)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder
+    }
+
+    /// Those of the paths that the step has asked for that exist.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.named.borrow().iter().filter(|path| path.exists()).cloned().collect()
     }
 
     /// Reads the files that a list field names. A folder stands for its YAML and JSON files.

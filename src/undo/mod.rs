@@ -6,6 +6,7 @@
 mod access;
 mod aws;
 mod aws_auth;
+mod command;
 mod created;
 mod deleted;
 mod handover;
@@ -21,6 +22,7 @@ use std::time::Instant;
 use tokio::sync::Mutex;
 
 use crate::change::{Change, Effect};
+use crate::command::{Ending, ending_of};
 use crate::decision::Hold;
 use crate::error::Result;
 use crate::finding::{Code, Finding, Obstacle};
@@ -80,7 +82,11 @@ impl Undoer {
             surveys: Mutex::default(),
         };
         let deeds = history.0.iter().flat_map(|run| run.deeds.values());
-        undoer.note(deeds.flat_map(|deed| deed.effects.values()).filter(|effect| !effect.in_doubt));
+        let has_taken = |effect: &&Effect| {
+            let ending = effect.after.as_ref().filter(|_| effect.is_command()).map(ending_of);
+            !effect.in_doubt && ending.is_none_or(|ending| ending == Ending::Succeeded)
+        };
+        undoer.note(deeds.flat_map(|deed| deed.effects.values()).filter(has_taken));
         undoer
     }
 
@@ -115,6 +121,9 @@ impl Undoer {
             }
             _ if let Some((edit, live)) = aws_auth::edit_of(self, item, live.as_ref()) => {
                 aws_auth::undo(self, view, item, &edit, live).await
+            }
+            (_, Some(record)) if item.effect.is_command() => {
+                Ok(command::undo(self, &item.effect, record))
             }
             _ if crate::aws::holds(target) => Ok(aws::undo(&item.effect, live.clone())),
             _ if item.effect.agent.is_some() => {

@@ -22,7 +22,7 @@ use crate::aws::Aws;
 use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::Query;
+use crate::k8s::{Ledger, Query};
 use crate::object::{Object, ObjectRef, Resource};
 use crate::reach::Reach;
 use layers::Layers;
@@ -63,6 +63,11 @@ impl View {
 
     pub fn after(self, forecast: &Rc<Forecast>, steps: FixedBitSet) -> Self {
         Self { inherited: Some((forecast.clone(), steps)), ..self }
+    }
+
+    pub fn noting(mut self, ledger: &Ledger) -> Self {
+        self.reach.api = self.reach.api.noting(ledger);
+        self
     }
 
     pub fn rewinding(mut self, effects: Vec<Effect>, upstream_changed: bool) -> Self {

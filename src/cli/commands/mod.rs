@@ -94,6 +94,7 @@ fn environment(
             request_timeout: cluster.request_timeout,
         },
         is_undoing: false,
+        runs_commands: false,
         state: state.dir(),
         helm: cluster.helm.clone(),
         lock_namespace: cluster.lock_namespace.clone(),

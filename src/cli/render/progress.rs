@@ -85,6 +85,9 @@ impl Progress {
                 page.line(0, &[(DIM, &format!("{step}: ")), (PLAIN, change)]);
             }
             Event::Changed { step, change } => set_message(&running, step, change),
+            Event::Output { step, line } => {
+                page.line(0, &[(DIM, &format!("{step}| ")), (PLAIN, &line.replace('\t', "    "))]);
+            }
             Event::Finding { finding, .. } => {
                 findings(&mut page, 0, std::slice::from_ref(finding), true)
             }

@@ -77,7 +77,10 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     if let Some(line) = bookkeeping {
         page.line(2, &[(CYAN, "> "), (PLAIN, &line)]);
     }
-    let writes = step.actions.iter().filter(|action| !action.objects.is_empty());
+    let writes = step
+        .actions
+        .iter()
+        .filter(|action| !action.objects.is_empty() || action.kind == ActionKind::Command);
     let mut costs: Vec<_> = writes.map(|action| &action.undo).filter(|_| !is_rollback).collect();
     costs.sort();
     costs.dedup();

@@ -1,0 +1,155 @@
+//! A user's command: run without a shell, with its output streamed and kept.
+//!
+//! In the journal it is an object that its run creates, with its ending in `status`.
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use crate::error::{Error, IoContext, Result};
+use crate::files::{create_private_dir, open_private};
+use crate::object::{FieldPath, Object, ObjectRef, Resource};
+use crate::process::Tethered;
+use crate::text::{duration, shell_word};
+
+/// A longer line is passed on in pieces.
+const LONGEST_LINE: u64 = 16 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    /// It was cut off, or its run was. No one knows how far it got.
+    Interrupted,
+}
+
+pub fn resource() -> Resource {
+    Resource::v1(crate::object::LOCAL_GROUP, "Command", false)
+}
+
+/// What the journal holds of a command before it is started.
+pub fn record(target: &ObjectRef, inputs: &str, undo: Option<&Command>) -> Object {
+    let metadata = json!({"name": target.name, "uid": uuid::Uuid::new_v4().to_string()});
+    json!({"metadata": metadata, "status": {"inputs": inputs, "undo": undo, "ending": Ending::Interrupted}}).into()
+}
+
+pub fn ended(record: &Object, ending: Ending) -> Object {
+    record.with(&FieldPath::of(["status", "ending"]), Some(json!(ending)))
+}
+
+pub fn ending_of(record: &Object) -> Ending {
+    Ending::deserialize(&record["status"]["ending"]).unwrap_or(Ending::Interrupted)
+}
+
+pub fn undo_of(record: &Object) -> Option<Command> {
+    Command::deserialize(&record["status"]["undo"]).ok()
+}
+
+impl std::fmt::Display for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.argv.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// How commands are run for one cluster.
+pub struct Launcher<'a> {
+    /// Variables that lead to the run's cluster.
+    pub environment: &'a [(&'static str, String)],
+    pub on_line: &'a dyn Fn(&str),
+}
+
+impl Launcher<'_> {
+    /// An `Err` means that it did not start. Otherwise any ending but success comes with its error.
+    pub async fn run(
+        &self,
+        command: &Command,
+        limit: Duration,
+        log: Option<&Path>,
+    ) -> Result<(Ending, Option<Error>)> {
+        let log_file = log.map(|path| open_log(path, command)).transpose()?;
+        let (program, arguments) =
+            command.argv.split_first().ok_or_else(|| Error::new("the command is empty"))?;
+        let program =
+            if program.contains('/') { command.folder.join(program) } else { program.into() };
+        let mut process = tokio::process::Command::new(&program);
+        process.args(arguments).current_dir(&command.folder).envs(self.environment.iter().cloned());
+        let mut tethered = Tethered::spawn(process).map_err(|cause| {
+            Error::io("run", &program, &cause).hint("no shell is involved; the first word is the program, on PATH or relative to the plan")
+        })?;
+        let child = &mut tethered.child;
+        drop(child.stdin.take());
+        let on_line = |line: &str| {
+            if let Some(mut file) = log_file.as_ref() {
+                writeln!(file, "{line}").ok();
+            }
+            (self.on_line)(line);
+        };
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let output = async { tokio::join!(pass_on(stdout, &on_line), pass_on(stderr, &on_line)) };
+        let ending = async move {
+            let status = tokio::time::timeout(limit, tethered.child.wait()).await;
+            // Ends what it has left running, which would keep its output open.
+            drop(tethered);
+            status
+        };
+        let (mut output, mut ending) = (std::pin::pin!(output), std::pin::pin!(ending));
+        let status = tokio::select! {
+            status = &mut ending => {
+                // Something that has left the group may never close it.
+                tokio::time::timeout(Duration::from_secs(5), output).await.ok();
+                status
+            }
+            _ = &mut output => ending.await,
+        };
+        let (ending, what) = match status {
+            Ok(Ok(status)) if status.success() => return Ok((Ending::Succeeded, None)),
+            Ok(Ok(status)) => match status.signal() {
+                Some(signal) => (Ending::Interrupted, format!("was killed by signal {signal}")),
+                None => {
+                    (Ending::Failed, format!("exited with {}", status.code().unwrap_or_default()))
+                }
+            },
+            Ok(Err(cause)) => (Ending::Interrupted, format!("was lost: {cause}")),
+            Err(_) => (
+                Ending::Interrupted,
+                format!("was ended after {}", duration(limit + Duration::from_millis(500))),
+            ),
+        };
+        let hint = log.map(|path| format!("its output is in {}", path.display()));
+        Ok((ending, Some(Error { hint, ..Error::new(format!("`{command}` {what}")) })))
+    }
+}
+
+fn open_log(path: &Path, command: &Command) -> Result<std::fs::File> {
+    path.parent().map(create_private_dir).transpose()?;
+    let mut file = open_private(path)?;
+    std::io::Seek::seek(&mut file, std::io::SeekFrom::End(0)).doing("write", path)?;
+    writeln!(file, "# {:.0} {command}", jiff::Timestamp::now()).doing("write", path)?;
+    Ok(file)
+}
+
+async fn pass_on(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
+    let Some(mut stream) = stream.map(BufReader::new) else { return };
+    let mut line = Vec::new();
+    while (&mut stream)
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
+        on_line(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']));
+        line.clear();
+    }
+}

@@ -1,0 +1,90 @@
+//! People's decisions, kept in the cluster: they must reach a run whose journal is out of their reach.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::transport::Call;
+use super::{Api, ApiError, Method, Request};
+use crate::object::{Object, ObjectRef, Resource, text};
+use crate::text::{digest, file_name};
+
+pub fn location(namespace: &str) -> ObjectRef {
+    Resource::config_maps().named(Some(namespace), "eks-migrate-approvals")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ruling {
+    Approve,
+    /// For a command that was interrupted.
+    Rerun,
+    Skip,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Signoff {
+    pub ruling: Ruling,
+    /// Of what was ruled on. The ruling is void for anything else.
+    pub digest: String,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+fn key(plan: &str, step: &str) -> String {
+    format!("{plan}.{}.{}", file_name(step), &digest(&json!([plan, step]))[..8])
+}
+
+impl Signoff {
+    pub fn find(all: &Object, plan: &str, step: &str) -> Option<Self> {
+        serde_json::from_str(text(&all["data"][key(plan, step)])).ok()
+    }
+}
+
+impl Api {
+    /// The user that the server takes us for, if it tells.
+    pub async fn whoami(&self) -> Option<String> {
+        let reply =
+            self.review("authentication.k8s.io", "SelfSubjectReview", Value::Null).await.ok()?;
+        reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+    }
+
+    /// Asks the server about ourselves. It is sent as a dry run, since it stores nothing.
+    pub(super) async fn review(
+        &self,
+        group: &str,
+        kind: &str,
+        spec: Value,
+    ) -> Result<Value, ApiError> {
+        let resource = Resource::v1(group, kind, false);
+        let body = json!({"apiVersion": resource.api_version(), "kind": kind, "spec": spec});
+        let call =
+            Call::new("ask what this user may do".into(), http::Method::POST, resource.url(None));
+        self.transport
+            .send(Call { body: body.to_string().into(), ..call.param("dryRun", "All") }, None)
+            .await
+    }
+
+    /// It needs no Lease: it is meant to be done while a run waits, or holds it.
+    pub async fn sign_off(
+        &self,
+        target: &ObjectRef,
+        [plan, step]: [&str; 2],
+        signoff: &Signoff,
+    ) -> Result<(), ApiError> {
+        let data = json!({key(plan, step): json!(signoff).to_string()});
+        let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": target.name}, "data": data});
+        let send = |method| {
+            self.transport
+                .send(Request::new(method, target, body.clone(), "migrate").call(None, false), None)
+        };
+        match send(Method::Merge).await {
+            Err(absent) if absent.is_not_found() => match send(Method::Post).await {
+                Err(taken) if taken.is_conflict() => send(Method::Merge).await,
+                created => created,
+            },
+            merged => merged,
+        }
+        .map(drop)
+    }
+}

@@ -1,0 +1,171 @@
+//! `exec`: the escape hatch. What a command has done cannot be seen, so the journal remembers it.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Compile, Context, Decision, Site, Step};
+use crate::change::{Action, Change, Effect};
+use crate::command::{self, Command, Ending, Launcher};
+use crate::error::{IoContext, Result};
+use crate::finding::{Checked, Code, Finding};
+use crate::k8s::signoff::Ruling;
+use crate::text::{digest, shell_word};
+
+/// Runs a program on this machine, in the plan's folder.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// The program and its arguments. No shell is involved unless you name one.
+    command: Vec<String>,
+    /// A check that changes nothing. The command runs only if this fails.
+    unless: Option<Vec<String>>,
+    /// Any values. The command runs again when they change.
+    triggers: Option<Value>,
+    /// Run once in every run.
+    #[serde(default)]
+    always: bool,
+    /// What rollback runs. Without it the command is irreversible.
+    undo: Option<Vec<String>>,
+}
+
+struct Exec {
+    command: Command,
+    unless: Option<Command>,
+    undo: Option<Command>,
+    always: bool,
+    /// A digest of the command and its triggers.
+    inputs: String,
+}
+
+impl Compile for Spec {
+    fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {
+        if self.unless.is_some() && (self.always || self.triggers.is_some()) {
+            let message = "`unless` alone decides whether the command runs";
+            return Err(site.error(
+                "unless",
+                message,
+                "leave it out, or else `always` and `triggers`",
+            ));
+        }
+        let here = site.folder().join(".");
+        let folder = std::path::absolute(&here).doing("find", &here)?;
+        let command = |field: &str, argv: Vec<String>| {
+            if argv.first().is_none_or(String::is_empty) {
+                return Err(site.error(
+                    field,
+                    format!("`{field}` is empty"),
+                    "write it as `[program, argument]`",
+                ));
+            }
+            // So that a Job is given the scripts too.
+            argv.iter()
+                .filter(|word| {
+                    word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/')
+                })
+                .for_each(|word| drop(site.path(word)));
+            Ok(Command { argv, folder: folder.clone() })
+        };
+        Ok(Box::new(Exec {
+            inputs: digest(&json!([self.command, self.triggers])),
+            command: command("command", self.command)?,
+            unless: self.unless.map(|argv| command("unless", argv)).transpose()?,
+            undo: self.undo.map(|argv| command("undo", argv)).transpose()?,
+            always: self.always,
+        }))
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Exec {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        if cx.view.assumptions().next().is_some() {
+            return Ok(Decision::done("it runs only if `unless` fails"));
+        }
+        match &self.unless {
+            Some(unless) => self.by_check(cx, unless).await,
+            None => self.by_journal(cx).await,
+        }
+    }
+}
+
+impl Exec {
+    fn change(&self, cx: &Context<'_>) -> Change {
+        let target = command::resource().named(None, cx.step);
+        let record = command::record(&target, &self.inputs, self.undo.as_ref());
+        Change::new(
+            Action::Run(self.command.clone()),
+            vec![Effect::new(&target, None, Some(record), "")],
+        )
+    }
+
+    async fn by_check(&self, cx: &Context<'_>, unless: &Command) -> Checked<Decision> {
+        if cx.view.is_preview() {
+            let unverified =
+                Some(format!("only if `{unless}` fails, which a preview does not try"));
+            let change = Change { unverified, ..self.change(cx) };
+            // Once it has been done, it is a check like any other, and no pending change.
+            return Ok(Decision::default().with(if cx.was_done_before() {
+                change.transient()
+            } else {
+                change
+            }));
+        }
+        let launcher = Launcher { environment: &cx.shared.environment, on_line: &|_| {} };
+        let has_run = cx.own_effects().last().is_some_and(|(at, effect)| {
+            *at >= cx.attempt.0
+                && effect.after.as_ref().map(command::ending_of) == Some(Ending::Succeeded)
+        });
+        match launcher.run(unless, cx.attempt.1, None).await? {
+            (Ending::Succeeded, _) => {
+                Ok(Decision::done(if has_run { "it has run" } else { "`unless` holds" }))
+            }
+            (Ending::Interrupted, Some(error)) => Err(error.into()),
+            _ if has_run => {
+                let (cause, remedy) = (
+                    "the command has succeeded, yet `unless` still fails, so each run will repeat it",
+                    "make `unless` test what the command does",
+                );
+                let findings = vec![Finding::new(Code::ExecStillNeeded, cx.step, cause, remedy)];
+                Ok(Decision { findings, ..Decision::done("it has run") })
+            }
+            _ => Ok(Decision::default().with(self.change(cx))),
+        }
+    }
+
+    async fn by_journal(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let due = Decision::default().with(self.change(cx));
+        let latest = cx.shared.history.borrow().latest_effect_of(cx.step);
+        let Some((run, at, Some(record))) = latest.map(|(run, at, effect)| (run, at, effect.after))
+        else {
+            return Ok(due);
+        };
+        if record["status"]["inputs"] != *self.inputs || (self.always && run != cx.shared.run.id) {
+            return Ok(due);
+        }
+        match command::ending_of(&record) {
+            Ending::Succeeded => return Ok(Decision::done(format!("it ran in run {run}"))),
+            Ending::Failed => return Ok(due),
+            Ending::Interrupted => {}
+        }
+        let signoff = cx
+            .signoff()
+            .await?
+            .filter(|signoff| signoff.at > at && signoff.digest == cx.fingerprint(cx.step));
+        Ok(match signoff {
+            Some(signoff) if signoff.ruling == Ruling::Rerun => due,
+            Some(signoff) => {
+                Decision::done(format!("it was interrupted, and {} took it as done", signoff.by))
+            }
+            None => {
+                let approve = format!("migrate approve PLAN {}", shell_word(cx.step));
+                let pause = format!(
+                    "`{}` was interrupted; see how far it got, then `{approve} --rerun` or `--skip`",
+                    self.command
+                );
+                Decision { pause: Some(pause), ..Decision::default() }
+            }
+        })
+    }
+}
