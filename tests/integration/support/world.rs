@@ -96,7 +96,7 @@ impl World {
     }
 
     pub fn expand(&self, text: &str) -> String {
-        text.replace("NS", &self.name)
+        text.replace("NS", &self.name).replace(&format!("D{}", self.name), "DNS")
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
