@@ -29,6 +29,10 @@ pub fn helm_repositories() -> Resource {
     Resource::v1("source.toolkit.fluxcd.io", "HelmRepository", true)
 }
 
+pub fn helm_charts() -> Resource {
+    Resource::v1("source.toolkit.fluxcd.io", "HelmChart", true)
+}
+
 /// Whether an object of this kind has a controller install a chart.
 pub fn is_agent(resource: &Resource) -> bool {
     *resource == applications() || *resource == helm_releases()

@@ -11,6 +11,7 @@ use crate::change::{Change, Effect, Verb};
 use crate::decision::Hold;
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
+use crate::helm::release::RUN_LABEL;
 use crate::helm::{Record, Release};
 use crate::journal::History;
 use crate::object::ownership::{Ownership, UNDO_MANAGER, owners};
@@ -57,6 +58,12 @@ pub(super) fn expected_revisions(history: &History) -> HashMap<Release, u32> {
         Some((effect.release.clone()?, record.revision()))
     };
     standing.flat_map(|deed| deed.effects.values()).filter_map(revision).collect()
+}
+
+/// Whether `live` is the release record `made`, which another plan's handover has retired and
+/// brought back under a new UID.
+pub(super) fn is_revived(made: &Object, live: &Object) -> bool {
+    made.label(RUN_LABEL).is_some() && made.label(RUN_LABEL) == live.label(RUN_LABEL)
 }
 
 /// Deletes an Application or a HelmRelease, and nothing with it.

@@ -132,6 +132,11 @@ impl Undoer {
             (None, Some(made)) if gitops::is_agent(&target.resource) => {
                 handover::dismiss(view, target, live_as(made)).await
             }
+            (None, Some(made)) if item.effect.is_release_record() => {
+                let is_it =
+                    |live: &Object| self.is_same(made, live) || handover::is_revived(made, live);
+                created::undo(self, view, item, live.clone().filter(is_it)).await
+            }
             (None, Some(made)) => created::undo(self, view, item, live_as(made)).await,
             (Some(before), Some(after)) => {
                 updated::undo(view, item, (before, after), live_as(after)).await

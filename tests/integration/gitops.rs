@@ -165,7 +165,8 @@ on_both_tools! {
         let site = Site::by_hand(tool, Helm::V3);
         let pods = || Vec::from_iter(each(&site.get("pods")["items"]).map(|pod| pod["metadata"]["uid"].clone()));
         let (before, running) = (Snapshot::of(&site), pods());
-        site.apply().exits(0).says("no restarts");
+        site.migrate("plan plan.yaml --out approved").exits(0).says("no restarts");
+        site.migrate("apply plan.yaml --yes --expect approved").exits(0);
         site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
 
         // Going back half-way leaves a release that Helm can work with.

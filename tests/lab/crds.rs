@@ -23,6 +23,12 @@ pub struct Crd {
 impl Crd {
     /// Returns once the kind can be used. Any number of tests may ask for the same one.
     pub fn install(&self, cluster: &Cluster) {
+        let schemas = std::env::var_os("LAB_CRDS").filter(|folder| !folder.is_empty());
+        self.install_from(cluster, schemas.as_ref().map(Path::new));
+    }
+
+    /// With no folder of `schemas`, the definition takes any content.
+    pub fn install_from(&self, cluster: &Cluster, schemas: Option<&Path>) {
         static INSTALLED: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
         let file = format!("{}_{}.yaml", self.group, self.plural);
         let own = cluster.folder.join(&file);
@@ -30,8 +36,8 @@ impl Crd {
         if installed.contains(&own) {
             return;
         }
-        match std::env::var_os("LAB_CRDS").filter(|folder| !folder.is_empty()) {
-            Some(folder) => install_file(cluster, &Path::new(&folder).join(file), &self.name()),
+        match schemas {
+            Some(folder) => install_file(cluster, &folder.join(file), &self.name()),
             None => {
                 std::fs::write(&own, self.minimal().to_string()).unwrap();
                 install_file(cluster, &own, &self.name());

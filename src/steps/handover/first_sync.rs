@@ -13,7 +13,7 @@ use crate::object::document::Document;
 use crate::object::health::Condition;
 use crate::object::ownership::Ownership;
 use crate::object::provenance::keeper;
-use crate::object::{FieldPath, Object, ObjectRef, secret};
+use crate::object::{FieldPath, Object, ObjectRef, gitops, secret};
 use crate::steps::placed::{Placed, place};
 use crate::steps::{Context, extras};
 use crate::text::{count, some_of};
@@ -185,11 +185,13 @@ impl Handover {
             .collect()
     }
 
-    /// The predictions that this run has journalled, those for release records aside.
+    /// The predictions that this run has journalled, those for Helm's and Flux's own books aside.
     pub(super) fn expected(&self, cx: &Context<'_>) -> Vec<Effect> {
         let mut effects = cx.done_so_far();
         effects.retain(|effect| {
-            effect.agent.as_ref() == Some(&self.agent) && !effect.is_release_record()
+            let is_bookkeeping =
+                effect.is_release_record() || effect.target.resource == gitops::helm_charts();
+            effect.agent.as_ref() == Some(&self.agent) && !is_bookkeeping
         });
         effects
     }

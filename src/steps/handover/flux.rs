@@ -100,9 +100,10 @@ impl Step for Flux {
             return self.begin(cx, &subject, &upgrade, &objects, decision).await;
         };
         mismatch(agent, &live, &objects[1], &ADDRESS)?;
-        if self.handover.expected(cx).is_empty()
-            && live["status"]["history"][0]["name"] == *release.name
-        {
+        let latest = &live["status"]["history"][0];
+        let has_it = latest["name"] == *release.name
+            && (latest["status"] == "deployed" || cx.was_done_before());
+        if has_it && self.handover.expected(cx).is_empty() {
             // It was handed over before this run. What becomes of it now is up to Git.
             return Ok(decision);
         }
@@ -160,7 +161,7 @@ impl Flux {
                 .await?;
             let prediction = sync.predict(&placed, &mut decision).await?;
             if handover.expected(cx).is_empty() {
-                return Ok(decision.with(self.with_records(prediction, subject)));
+                return Ok(decision.with(self.with_bookkeeping(prediction, subject)));
             }
         }
         if let Some(export) = handover.export(cx, objects)? {
@@ -182,10 +183,15 @@ impl Flux {
         Ok(decision)
     }
 
-    /// Flux's upgrade adds a revision, and marks the present one as superseded.
-    fn with_records(&self, mut prediction: Change, Subject { record, .. }: &Subject) -> Change {
-        let release = &self.handover.release;
+    /// Flux's upgrade adds a revision, and marks the present one as superseded. It also makes a
+    /// HelmChart, which it leaves behind when a suspended HelmRelease is deleted.
+    fn with_bookkeeping(&self, mut prediction: Change, Subject { record, .. }: &Subject) -> Change {
+        let Handover { release, agent, .. } = &self.handover;
         let [superseded, next] = record.upgraded(release);
+        let home = agent.namespace.as_deref().unwrap_or_default();
+        let chart = gitops::helm_charts().named(Some(home), &format!("{home}-{}", agent.name));
+        let made =
+            json!({"metadata": {"name": chart.name, "uid": uuid::Uuid::new_v4().to_string()}});
         prediction.effects.extend(self.handover.delegated(vec![
             Effect::new(
                 &release.record(record.revision()),
@@ -194,6 +200,7 @@ impl Flux {
                 FLUX_MANAGER,
             ),
             Effect::new(&release.record(record.revision() + 1), None, Some(next), FLUX_MANAGER),
+            Effect::new(&chart, None, Some(made.into()), FLUX_MANAGER),
         ]));
         prediction.part_of(release)
     }

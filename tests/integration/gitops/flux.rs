@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::argocd::{FRAGILE_HOOK, GENERATED};
 use super::{SETTINGS, Site, revisions};
-use crate::lab::gitops::{HELM_RELEASES, HELM_REPOSITORIES, Tool};
+use crate::lab::gitops::{HELM_CHARTS, HELM_RELEASES, HELM_REPOSITORIES, Tool};
 use crate::support::World;
 use crate::support::snapshot::Snapshot;
 
@@ -28,9 +28,10 @@ fn from_a_namespace_and_name_of_its_own_it_upgrades_the_same_release() {
     assert_eq!(site.get("configmaps/settings")["data"], json!({"level": "warn", "extra": "mine"}));
     assert_eq!(site.get("secrets/login")["data"], login["data"]);
     assert_eq!(site.uid("secrets/login"), login["metadata"]["uid"]);
+    home.get(&format!("{}/NS-shop", HELM_CHARTS.url("NS")));
 
     site.assert_rolls_back_to(&before);
-    for kind in [HELM_RELEASES, HELM_REPOSITORIES] {
+    for kind in [HELM_CHARTS, HELM_RELEASES, HELM_REPOSITORIES] {
         assert_eq!(home.get(&kind.url("NS"))["items"], json!([]));
     }
 }

@@ -142,7 +142,7 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
     for object in objects {
         let name = object["object"].as_str().unwrap();
         // Snapshots leave these out, since they hold ports and their controllers' traces.
-        if ["application/", "helmrelease/", "helmrepository/"]
+        if ["application/", "helmchart/", "helmrelease/", "helmrepository/"]
             .iter()
             .any(|kind| name.starts_with(kind))
         {

@@ -2,7 +2,8 @@
 //!
 //! - looks for the release under Flux's default name and namespace, unless told otherwise;
 //! - upgrades what it finds with the HelmRelease's values alone, and else installs another;
-//! - uninstalls the release when the HelmRelease is deleted, unless that is suspended.
+//! - uninstalls the release when the HelmRelease is deleted, unless that is suspended;
+//! - makes a HelmChart, and leaves it behind.
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -13,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::stand_in::{
     StandIn, chart_arguments, has_finalizer, is_deleted, now, text, with_finalizers,
 };
-use super::{HELM_RELEASES, HELM_REPOSITORIES, Running};
+use super::{HELM_CHARTS, HELM_RELEASES, HELM_REPOSITORIES, Running};
 use crate::lab::Client;
 use crate::lab::http::serve;
 
@@ -91,6 +92,14 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
     (!is_suspended && object["status"]["observedGeneration"] != *generation).then_some(())?;
 
     let chart = &spec["chart"]["spec"];
+    let metadata =
+        json!({"name": format!("{}-{}", flux.namespace, text(&object["metadata"]["name"]))});
+    let made = json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "HelmChart", "metadata": metadata, "spec": chart});
+    flux.client.send(
+        "POST",
+        &format!("{}?fieldManager={MANAGER}", HELM_CHARTS.url(&flux.namespace)),
+        &made,
+    );
     let sources = HELM_REPOSITORIES.url(&flux.namespace);
     let source = flux.get(&format!("{sources}/{}", text(&chart["sourceRef"]["name"])))?;
     let source = chart_arguments(text(&source["spec"]["url"]), &chart["chart"], &chart["version"]);

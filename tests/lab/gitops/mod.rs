@@ -41,6 +41,8 @@ pub const HELM_REPOSITORIES: Crd = Crd {
     ..HELM_RELEASES
 };
 
+pub const HELM_CHARTS: Crd = Crd { kind: "HelmChart", plural: "helmcharts", ..HELM_REPOSITORIES };
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tool {
     ArgoCd,
@@ -90,7 +92,10 @@ impl Tool {
         let stand_in = || StandIn::new(cluster, namespace);
         match (self, programs.as_ref().map(Path::new)) {
             (Self::ArgoCd, None) => stand_in().run(&APPLICATIONS, argocd::reconcile),
-            (Self::Flux, None) => flux::start(stand_in()),
+            (Self::Flux, None) => {
+                HELM_CHARTS.install_from(cluster, None);
+                flux::start(stand_in())
+            }
             (Self::ArgoCd, Some(programs)) => real::argocd(programs, cluster, namespace),
             (Self::Flux, Some(programs)) => real::flux(programs, cluster, namespace),
         }

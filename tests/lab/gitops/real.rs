@@ -43,17 +43,18 @@ pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     start(
         "argocd-repo-server",
         format!(
-            "--address 127.0.0.1 --port {repo} --metrics-address 127.0.0.1 --metrics-port {metrics} --disable-tls"
+            "--address 127.0.0.1 --port {repo} --metrics-address 127.0.0.1 --metrics-port {metrics} --disable-tls --client-ca-path="
         ),
     );
-    [redis, repo].into_iter().for_each(await_port);
+    await_port(redis, &folder.join("redis-server.log"));
+    await_port(repo, &folder.join("argocd-repo-server.log"));
     start(
         "argocd-application-controller",
         format!(
             "--namespace {namespace} --repo-server 127.0.0.1:{repo} --repo-server-plaintext --metrics-port {more_metrics}"
         ),
     );
-    await_port(more_metrics);
+    await_port(more_metrics, &folder.join("argocd-application-controller.log"));
     Box::new(processes)
 }
 
@@ -83,7 +84,7 @@ pub fn flux(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     );
     processes.spawn_with(&programs.join("source-controller"), &format!("{common} {storage}"), &env);
     processes.spawn_with(&programs.join("helm-controller"), common, &env);
-    await_port(port);
+    await_port(port, &processes.log("source-controller"));
     Box::new(processes)
 }
 
@@ -92,8 +93,7 @@ fn free_ports<const N: usize>() -> [u16; N] {
     listeners.map(|listener| listener.local_addr().unwrap().port())
 }
 
-fn await_port(port: u16) {
-    eventually(|| {
-        TcpStream::connect(("127.0.0.1", port)).map_err(|cause| format!("{port}: {cause}"))
-    });
+fn await_port(port: u16, log: &Path) {
+    let said = |_| std::fs::read_to_string(log).unwrap_or_default();
+    eventually(|| TcpStream::connect(("127.0.0.1", port)).map_err(said));
 }

@@ -20,6 +20,7 @@ use super::delivery::{creation, mismatch};
 use super::exposure::exposed;
 use super::first_sync::FirstSync;
 use super::subject::Subject;
+use crate::change::Change;
 use crate::decision::{Decision, Hold};
 use crate::finding::{Checked, Code, Finding};
 use crate::object::document::Document;
@@ -183,11 +184,12 @@ impl ArgoCd {
         };
         for record in records {
             let target = release.record(record.revision());
-            decision.changes.push(
-                cx.view
-                    .propose_delete(&target, &record.0, &Survey::default(), cx.manager())
-                    .await?,
-            );
+            let change = cx
+                .view
+                .propose_delete(&target, &record.0, &Survey::default(), cx.manager())
+                .await?;
+            let reason = "with it, a stray `helm uninstall` would delete the workload";
+            decision.changes.push(Change { reason: Some(reason.into()), ..change });
         }
         Ok(())
     }

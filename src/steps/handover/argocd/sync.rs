@@ -74,5 +74,7 @@ pub(super) async fn request(
         "operation": {"initiatedBy": {"username": cx.manager()}, "info": [info], "sync": sync},
         "status": {"operationState": null},
     });
-    Ok(cx.view.propose_merge(target, application, patch, cx.manager()).await?.map(Change::spent))
+    let change = cx.view.propose_merge(target, application, patch, cx.manager()).await?;
+    Ok(change
+        .map(|change| Change { reason: Some("this asks for one sync".into()), ..change.spent() }))
 }
