@@ -1,9 +1,10 @@
 # The whole checklist for moving a hand-installed Cilium to Helm. Start with
 #   migrate plan plans/adopt-cilium.yaml --var installedVersion=1.17 --suggest-values kept.yaml
 # and copy what it suggests into cilium/values.yaml until no blocker is left.
+# With `--var handOverTo=argocd` or `flux`, the release then goes to that tool.
 version: 1
 name: adopt-cilium
-description: Move the hand-installed CNI to Helm
+description: Move the hand-installed CNI to Helm, and from there to Git
 vars:
   chartVersion: "1.18.6"
   installedVersion: "1.18" # the minor version that was first installed here
@@ -13,6 +14,9 @@ vars:
   probeImage: busybox:1.37
   probeNamespace: default
   egressUrl: http://example.com
+  handOverTo: helm # or argocd, or flux
+  argocdNamespace: argocd
+  fluxNamespace: flux-system
 steps:
   - id: save-config
     backup:
@@ -96,3 +100,23 @@ steps:
     needs: [policy]
     forEach: [deployment, service, networkpolicy]
     delete: {resource: "{{ item }}", name: migrate-target, namespace: "{{ vars.probeNamespace }}"}
+
+  # Only a network that has passed every check is handed over.
+  - id: to-argocd
+    needs: [remove-target, egress]
+    when: "{{ vars.handOverTo == 'argocd' }}"
+    argocdHandover:
+      release: cilium
+      namespace: "{{ vars.namespace }}"
+      argocdNamespace: "{{ vars.argocdNamespace }}"
+      allowRepo: true
+      syncWave: -10 # before whatever needs a network
+      writeTo: cilium/application.yaml
+  - id: to-flux
+    needs: [remove-target, egress]
+    when: "{{ vars.handOverTo == 'flux' }}"
+    fluxHandover:
+      release: cilium
+      namespace: "{{ vars.namespace }}"
+      fluxNamespace: "{{ vars.fluxNamespace }}"
+      writeTo: cilium/helmrelease.yaml

@@ -1,11 +1,13 @@
 //! The plans and the demo that ship with the project.
 
+use std::path::Path;
 use std::process::Command;
 
+use crate::lab::demo::Stage;
 use crate::lab::tool;
 use crate::plan_errors::offline;
 use crate::support::outcome::Outcome;
-use crate::support::{World, private_cluster, repository_file};
+use crate::support::repository_file;
 
 #[test]
 fn every_example_plan_is_valid() {
@@ -26,30 +28,31 @@ fn every_example_plan_is_valid() {
 
 #[test]
 fn the_demo_tells_its_story_and_the_other_example_runs_on_its_cluster() {
-    let cluster = private_cluster();
-    let world = World::on(&cluster);
+    // A cluster of its own, as in the demo: other tests leave theirs broken for a while.
+    let stage = Stage::set();
     let programs = [env!("CARGO_BIN_EXE_migrate").into(), tool("cluster", "helm")];
     let path = programs
         .iter()
         .map(|program| program.parent().unwrap())
-        .chain(["/usr/bin", "/bin"].map(std::path::Path::new));
-    let mut story = Command::new(repository_file("scripts/demo-story"));
-    story
-        .env_clear()
-        .current_dir(repository_file(""))
-        .env("PATH", std::env::join_paths(path).unwrap());
-    story
-        .env("KUBECONFIG", &cluster.kubeconfig)
-        .env("LAB", world.path(""))
-        .env("HOME", world.path(""));
-    Outcome::of(&mut story).exits(0).says("blocker[helm.setting-lost]").says("have their old UIDs");
+        .chain(["/usr/bin", "/bin"].map(Path::new));
+    let path = std::env::join_paths(path).unwrap();
+    let succeeds = |program: &Path, args: &str| {
+        let mut command = Command::new(program);
+        command.args(args.split_whitespace()).current_dir(repository_file("")).env_clear();
+        command.env("PATH", &path).env("HOME", &stage.cluster.folder);
+        command.env("MIGRATE_STATE_DIR", stage.cluster.folder.join("state"));
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        Outcome::of(stage.admit(&mut command)).exits(0)
+    };
+    succeeds(&repository_file("scripts/demo-story"), "")
+        .says("blocker[helm.setting-lost]")
+        .says("application/argocd/beacon manages")
+        .says("have their old UIDs");
 
-    let plan = repository_file("plans/reconfigure-beacon.yaml");
-    let run =
-        |verb: &str| world.finish(world.migrate_command(verb).arg(&plan).spawn().unwrap()).exits(0);
-    run("apply --yes");
-    run("apply --yes").says("Nothing to do");
-    run("rollback --yes");
+    let run = |verb| succeeds(&programs[0], &format!("{verb} plans/reconfigure-beacon.yaml --yes"));
+    run("apply");
+    run("apply").says("Nothing to do");
+    run("rollback");
 }
 
 #[test]

@@ -7,6 +7,7 @@ pub mod aws;
 mod client;
 mod cluster;
 pub mod crds;
+pub mod demo;
 pub mod gitops;
 pub mod http;
 pub mod kubelet;

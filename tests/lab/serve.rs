@@ -14,13 +14,9 @@ fn main() -> ExitCode {
         eprintln!("usage: lab PROGRAM [ARG]...");
         return ExitCode::FAILURE;
     };
-    let cluster = lab::Cluster::start();
-    let status = Command::new(program)
-        .args(args)
-        .env("KUBECONFIG", &cluster.kubeconfig)
-        .env("LAB", &cluster.folder)
-        .status();
+    let stage = lab::demo::Stage::set();
+    let status = stage.admit(Command::new(program).args(args)).status();
     // Proof that the cluster lasted as long as the program did.
-    let lasted = cluster.admin.get("/version").is_some();
+    let lasted = stage.cluster.admin.get("/version").is_some();
     if status.unwrap().success() && lasted { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

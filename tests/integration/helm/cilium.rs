@@ -4,6 +4,8 @@ use serde_json::json;
 
 use super::adopt;
 use super::loss::findings;
+use crate::lab::gitops::Tool;
+use crate::lab::registry;
 use crate::support::{World, private_cluster, repository_file};
 
 const TEMPLATES: &str = r#"apiVersion: v1
@@ -114,10 +116,15 @@ fn the_example_checklist_runs_and_rolls_back() {
     let world = World::on(&cluster);
     install_by_hand(&world);
     add_override(&world, "old", "eth0", &json!({}));
+    world.helm("package ./chart").exits(0);
+    let archive = std::fs::read(world.path("cilium-1.18.0.tgz")).unwrap();
+    let repo = registry::publish("cilium", &[("1.18.0", archive)]);
+    for tool in [Tool::ArgoCd, Tool::Flux] {
+        tool.install(&cluster, &world.name);
+    }
+    world.keep(Tool::ArgoCd.start(&cluster, &world.name));
     // The stand-in kubelet fails a pod by its image, and this plan has one probe that must fail.
     let plan = std::fs::read_to_string(repository_file("plans/adopt-cilium.yaml")).unwrap();
-    let plan = plan
-        .replace("      repo: \"{{ vars.repo }}\"\n      chart: cilium", "      chart: ./chart");
     world.write(
         "plan.yaml",
         &plan.replace(
@@ -129,15 +136,26 @@ fn the_example_checklist_runs_and_rolls_back() {
         "cilium/probe-target.yaml",
         &std::fs::read_to_string(repository_file("plans/cilium/probe-target.yaml")).unwrap(),
     );
-    let apply = "apply plan.yaml --yes --var namespace=NS --var probeNamespace=NS --var installedVersion=1.17 --var staleOverrides=[old]";
+    let vars = format!(
+        "--var namespace=NS --var probeNamespace=NS --var installedVersion=1.17 --var staleOverrides=[old]
+         --var repo={repo} --var chartVersion=1.18.0 --var argocdNamespace=NS --var fluxNamespace=NS"
+    );
+    world.migrate(&format!("plan plan.yaml {vars}")).exits(0).never_says("will do to");
     world
-        .migrate(apply)
+        .migrate(&format!("plan plan.yaml {vars} --var handOverTo=flux"))
+        .exits(0)
+        .says("what Flux will do");
+    let apply = format!("apply plan.yaml --yes {vars} --var handOverTo=argocd");
+    world
+        .migrate(&apply)
         .exits(0)
         .says("done    egress")
         .says("done    policy")
-        .says("done    cni-files");
-    world.without_changes(|| world.migrate(apply).exits(0));
+        .says("done    cni-files")
+        .says("done    to-argocd");
+    assert!(world.path("cilium/application.yaml").exists());
+    world.without_changes(|| world.migrate(&apply).exits(0));
     world.rollback().exits(0);
-    assert_eq!(world.get("secrets")["items"], json!([]));
+    assert_eq!(world.get("secrets?labelSelector=owner%3Dhelm")["items"], json!([]));
     assert!(world.find("/apis/cilium.io/v2/namespaces/NS/ciliumnodeconfigs/old").is_some());
 }
