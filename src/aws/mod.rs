@@ -7,6 +7,8 @@ mod access_entry;
 mod auth_mode;
 mod cluster;
 mod error;
+mod load_balancing;
+mod pod_roles;
 mod principals;
 mod token;
 
@@ -26,6 +28,8 @@ pub use access_entry::{ADMIN_POLICY, AccessEntry, AdminPolicy};
 pub use auth_mode::AuthMode;
 pub use cluster::EksCluster;
 pub use error::{Attempted, AwsError};
+pub use load_balancing::{Part, PartKind};
+pub use pod_roles::Issuer;
 pub use principals::IamPrincipal;
 
 /// The tag that names the run which created something. After a lost reply, nothing else would.

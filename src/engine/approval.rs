@@ -163,6 +163,10 @@ impl Approval {
     pub fn performed(&mut self, change: &Change, actual: &[Effect]) -> Result<()> {
         let mut predicted = Writes::new();
         for effect in &change.effects {
+            // Going on to another object is progress, however many there are.
+            if !effect.transient && !self.written.contains_key(&effect.target) {
+                self.rounds = 0;
+            }
             add(&mut self.written, effect);
             add(&mut predicted, effect);
             self.scoped_deeds.extend(change.scope.as_ref().map(|_| deed(effect)));

@@ -18,12 +18,12 @@ pub(super) async fn check(
     changes: &[Change],
     lease: &ObjectRef,
 ) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
+    let mut findings = super::ingress::stranded(view, changes).await?;
     let mut autoscalers = HashMap::new();
     findings.extend(changes.iter().filter_map(|change| kept_in_git(change.effects.first()?)));
     for effect in changes.iter().flat_map(|change| &change.effects) {
         findings.extend(locks_out(view, effect, lease).await?);
-        let Some(before) = &effect.before else { continue };
+        let Some(before) = effect.before.as_ref().filter(|_| !effect.spent) else { continue };
         for field in effect.fields() {
             let mut by = owners(before, &field.path)
                 .into_iter()

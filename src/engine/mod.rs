@@ -8,6 +8,7 @@ mod connect;
 mod event;
 mod execution;
 mod hazards;
+mod ingress;
 mod permissions;
 mod preview;
 pub mod report;

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::finding::{Code, Finding, Severity};
 use crate::k8s::Ledger;
 use crate::object::health::Progress;
-use crate::object::{FieldPath, ObjectRef, Resource};
+use crate::object::{FieldPath, ObjectRef, Resource, alb};
 use crate::plan::Body;
 use crate::steps::Step;
 use crate::view::{Forecast, View, Wait};
@@ -127,7 +127,9 @@ impl Runner<'_> {
         Error::gather(errors.take())?;
 
         let mut steps: Vec<_> = done.take().into_values().collect();
-        for (position, mut finding) in self.write_conflicts(&steps) {
+        for (position, mut finding) in
+            [self.write_conflicts(&steps), self.unordered_teardowns(&steps)].concat()
+        {
             finding.weigh(&self.plan.steps[position].accept);
             steps
                 .iter_mut()
@@ -266,6 +268,19 @@ impl Runner<'_> {
                         })
                 }
                 Code::ObjectRefused | Code::PermissionMissing => changes(governs_admission),
+                Code::IngressControllerAbsent
+                | Code::IngressClassMissing
+                | Code::IngressCredentials => awaits_controllers(),
+                Code::IngressControllerUnready | Code::IngressWebhook => {
+                    awaits_controllers() || changes(|kind| *kind != alb::ingresses())
+                }
+                Code::IngressGroupBroken => awaits_controllers() || changes(|_| true),
+                // It is terminating, and an earlier step waits for it to go.
+                Code::IngressStranded => {
+                    earlier().flat_map(|step| &step.claims).any(|(target, field)| {
+                        field.0.is_empty() && target.to_string() == finding.subject
+                    })
+                }
                 Code::WaitHopeless => awaits_controllers() || changes(|_| true),
                 _ => false,
             };

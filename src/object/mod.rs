@@ -3,6 +3,7 @@
 //! Typed structs drop the fields they don't know, which a tool that promises to put things back
 //! exactly cannot afford.
 
+pub mod alb;
 pub mod allocated;
 pub mod config;
 pub mod diff;

@@ -93,7 +93,7 @@ impl Context<'_> {
         real.filter(|effect| !effect.in_doubt).chain(self.view.assumptions().cloned()).collect()
     }
 
-    /// Whether any step of this run has changed an object's data, or will have before this one.
+    /// Whether any step of this run has changed more of an object than its metadata, or will have before this one.
     pub fn run_changes_data(&self, target: &ObjectRef) -> bool {
         let changes_data =
             |effect: &Effect| effect.paths().iter().any(|path| !path.is_under(&["metadata"]));
@@ -101,7 +101,7 @@ impl Context<'_> {
             let mut effects = run.deeds.values().flat_map(|deed| deed.standing());
             effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
         };
-        self.view.is_foreseen(target) || self.read_run(has_changed)
+        self.view.foreseen(target).iter().any(changes_data) || self.read_run(has_changed)
     }
 
     /// The latest decision that anyone has recorded on this step.

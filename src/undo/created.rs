@@ -6,7 +6,7 @@ use super::{Item, Undoer, Verdict};
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::Query;
 use crate::object::ownership::{Ownership, UNDO_MANAGER};
-use crate::object::{Object, ObjectRef, Resource, Selector};
+use crate::object::{Object, ObjectRef, Resource, Selector, alb};
 use crate::text::some_of;
 use crate::view::{View, Wait};
 
@@ -137,6 +137,11 @@ async fn in_use(view: &View, target: &ObjectRef, live: &Object) -> Checked<Optio
                 .filter(|object| !object.is_terminating())
                 .map(|object| defined.reference(object)),
         );
+    } else if *resource == alb::classes() {
+        let mut users = view.list(&Query::new(&alb::ingresses(), None)).await?;
+        users.retain(|ingress| ingress["spec"]["ingressClassName"] == *target.name);
+        let names = some_of(users.iter().map(|ingress| alb::ingresses().reference(ingress)), 3);
+        return Ok((!users.is_empty()).then(|| format!("it is the class of {names}")));
     } else if resource.is("", &["PersistentVolumeClaim", "PersistentVolume"])
         && live["status"]["phase"] == "Bound"
     {

@@ -73,14 +73,15 @@ async fn recreate(
     view: &View,
     target: &ObjectRef,
     saved: &Object,
-    content: Value,
+    mut content: Value,
 ) -> Checked<Verdict> {
     check_owners(view, target, &content).await?;
+    let new_address = super::ingress::renew(view, target, saved, &mut content).await?;
     let (mut change, note) = view.propose_revival(target, saved, content, UNDO_MANAGER).await?;
     for effect in &mut change.effects {
         effect.restores = Some(saved.uid().to_owned());
     }
-    Ok(Verdict::Change(Box::new(change), note))
+    Ok(Verdict::Change(Box::new(change), note.or(new_address)))
 }
 
 /// An object whose owners are all gone would be collected again at once.

@@ -10,6 +10,7 @@ mod command;
 mod created;
 mod deleted;
 mod handover;
+mod ingress;
 mod order;
 mod updated;
 

@@ -4,6 +4,7 @@
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
 //! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
 
+mod alb;
 mod eviction;
 mod kinds;
 mod layers;
@@ -203,7 +204,7 @@ impl View {
         self.is_foreseen(target) || self.is_rewound(target)
     }
 
-    fn foreseen(&self, target: &ObjectRef) -> Vec<Effect> {
+    pub fn foreseen(&self, target: &ObjectRef) -> Vec<Effect> {
         let inherited =
             self.inherited.iter().flat_map(|(forecast, steps)| forecast.of(target, steps));
         inherited.chain(self.assumed.of(target).iter().cloned()).collect()

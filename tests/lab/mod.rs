@@ -3,6 +3,7 @@
 //! etcd, the API server, the controller manager and the scheduler are the real programs. Only the
 //! kubelet is played by a stand-in, so no container runs.
 
+pub mod alb;
 pub mod aws;
 mod client;
 mod cluster;

@@ -55,7 +55,12 @@ impl Page {
         let options = textwrap::Options::new(width)
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
-        for (index, line) in textwrap::wrap(prose, options).iter().enumerate() {
+        // An indented line is a command, which has to stay whole to be pasted.
+        let lines = prose.split('\n').flat_map(|line| match line.starts_with("  ") {
+            true => vec![line.into()],
+            false => textwrap::wrap(line, &options),
+        });
+        for (index, line) in lines.collect::<Vec<_>>().iter().enumerate() {
             match index {
                 0 => self.line(indent, &[label, (PLAIN, line)]),
                 _ => self.line(hang, &[(PLAIN, line)]),

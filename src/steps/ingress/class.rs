@@ -1,16 +1,187 @@
-//! `ingressClass`.
+//! `ingressClass`: moves the class annotation to `spec.ingressClassName`, and keeps the load balancer.
 
+use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
+use super::{Choice, class_finding};
+use crate::change::{Change, Reversibility};
 use crate::error::Result;
-use crate::steps::{Compile, Site, Step};
+use crate::finding::{Checked, Code, Finding, Obstacle};
+use crate::k8s::{Method, Request};
+use crate::object::alb::{self, CLASS_ANNOTATION, Estate};
+use crate::object::{FieldPath, Name, Object, Resource, Selector};
+use crate::steps::{Compile, Context, Decision, Site, Step};
+use crate::text::count;
 
+/// Has Ingresses of the AWS Load Balancer Controller name an IngressClass, which it makes if need be.
 #[derive(Deserialize, JsonSchema)]
-pub struct Spec {}
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    namespace: Name,
+    /// The one Ingress.
+    name: Option<Name>,
+    /// The labels of the Ingresses.
+    selector: Option<Selector>,
+    /// The IngressClass. By default, the one that each Ingress names now.
+    class: Option<Name>,
+}
+
+struct Reclass {
+    choice: Choice,
+    class: Option<Name>,
+}
 
 impl Compile for Spec {
     fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {
-        Err(site.error("", "this kind is not built yet", "leave the step out"))
+        let choice = Choice::new(site, self.namespace, self.name, self.selector)?;
+        Ok(Box::new(Reclass { choice, class: self.class }))
     }
+}
+
+#[async_trait(?Send)]
+impl Step for Reclass {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let now = cx.view.alb_estate().await?;
+        let chosen = self.choice.among(&now);
+        if chosen.is_empty() {
+            let remedy = "check the namespace, and the name or the selector";
+            return Err(Finding::new(
+                Code::ObjectMissing,
+                self.choice.subject(),
+                "there is no such Ingress",
+                remedy,
+            )
+            .into());
+        }
+        let mut decision = Decision::done(format!(
+            "`ingressClassName` is set on {}",
+            count(chosen.len(), "object")
+        ));
+        let (mut then, mut moves) = (now.clone(), Vec::new());
+        for ingress in chosen {
+            let class = self.class.as_deref().or(alb::class_name(ingress)).unwrap_or("alb");
+            if then.class_named(class).is_none() {
+                then.classes.push(new_class(class).into());
+            }
+            let target = alb::ingresses().reference(ingress);
+            decision.claim(
+                &target,
+                vec![
+                    FieldPath::annotation(CLASS_ANNOTATION),
+                    FieldPath::of(["spec", "ingressClassName"]),
+                ],
+            );
+            let checked = propose(cx, [&now, &then], ingress, class, &mut decision).await;
+            moves.extend(decision.despite(checked)?.flatten());
+        }
+        // The controller's webhook refuses an Ingress whose class is not there yet.
+        for class in &then.classes[now.classes.len()..] {
+            let request = Request::new(
+                Method::Post,
+                &alb::classes().reference(class),
+                class.to_value(),
+                cx.manager(),
+            );
+            let change = decision.despite(cx.view.predict(request, None).await)?;
+            decision.changes.extend(change);
+        }
+        if decision.changes.is_empty() {
+            decision.changes = moves;
+        }
+        Ok(decision)
+    }
+}
+
+fn new_class(name: &str) -> Value {
+    let resource = alb::classes();
+    json!({
+        "apiVersion": resource.api_version(),
+        "kind": resource.kind,
+        "metadata": {"name": name},
+        "spec": {"controller": alb::CONTROLLER},
+    })
+}
+
+/// `then` is the estate with the classes that this step makes.
+async fn propose(
+    cx: &Context<'_>,
+    [now, then]: [&Estate; 2],
+    ingress: &Object,
+    class: &str,
+    decision: &mut Decision,
+) -> Checked<Option<Change>> {
+    let target = alb::ingresses().reference(ingress);
+    let patch = json!({"metadata": {"annotations": {CLASS_ANNOTATION: null}}, "spec": {"ingressClassName": class}});
+    let local = Change::merge(&target, ingress, patch.clone(), cx.manager());
+    let moved = local.effects[0].after.as_ref().unwrap_or(ingress);
+
+    // An Ingress whose class has gone missing is still the controller's if it has its finalizer.
+    let estate = if alb::is_held(ingress) { then } else { now };
+    let remedy = "leave it out: this step does not move Ingresses between controllers";
+    decision.findings.extend(class_finding(estate, ingress, remedy));
+    if let Some(finding) =
+        class_finding(then, moved, "choose a `class` of the AWS Load Balancer Controller")
+    {
+        return Err(finding.without_appeal().into());
+    }
+    check_admitted(cx, then, moved).await?;
+    let replacement = replacement(then, ingress, moved);
+    decision.findings.extend(replacement.as_ref().map(|cause| {
+        let remedy = "use a class whose IngressClassParams agree with the Ingress, or have none";
+        Finding::new(Code::IngressReplacesAlb, &target, cause, remedy)
+    }));
+
+    let is_due = now.class_named(class).is_some();
+    if !is_due || ingress.content() == moved.content() {
+        return Ok(None);
+    }
+    let change = match cx.view.propose_merge(&target, ingress, patch, cx.manager()).await {
+        Err(Obstacle::Finding(refusal))
+            if refusal.code == Code::ObjectRefused
+                && cx.view.is_foreseen(&alb::classes().named(None, class)) =>
+        {
+            Some(Change {
+                unverified: Some(format!("the IngressClass `{class}` is still to come")),
+                ..local.clone()
+            })
+        }
+        proposed => proposed?,
+    };
+    Ok(change.map(|mut change| {
+        if let Some(cause) = replacement {
+            change.reversibility = Reversibility::Irreversible(format!("{target}: {cause}"));
+        }
+        let params = then.params_of(moved).map(|params| alb::class_params().reference(params));
+        change.reason =
+            params.map(|params| format!("from now on {params} overrides its annotations"));
+        change
+    }))
+}
+
+/// How the move would give the Ingress another load balancer, if it would.
+fn replacement(estate: &Estate, ingress: &Object, moved: &Object) -> Option<String> {
+    let old = alb::held_for(ingress).pop().or_else(|| estate.group_of(ingress))?;
+    let new = estate.group_of(moved)?;
+    let schemes = [ingress, moved].map(|each| estate.scheme_of(each));
+    let (what, [old, new]) =
+        if old == new { ("scheme", schemes) } else { ("group", [&*old, &*new]) };
+    (old != new).then(|| format!("its {what} would change from `{old}` to `{new}`, which gives it another load balancer and another address"))
+}
+
+/// A class's parameters can limit it to some namespaces.
+async fn check_admitted(cx: &Context<'_>, estate: &Estate, moved: &Object) -> Checked<()> {
+    let is_limited = |params: &&Object| params["spec"]["namespaceSelector"].is_object();
+    let Some(params) = estate.params_of(moved).filter(is_limited) else { return Ok(()) };
+    let selector = Selector::from_spec(&params["spec"]["namespaceSelector"]);
+    let namespace = Resource::namespaces().named(None, moved.namespace().unwrap_or_default());
+    if cx.view.get(&namespace).await?.is_some_and(|namespace| selector.matches(&namespace)) {
+        return Ok(());
+    }
+    let cause =
+        format!("{} is only for namespaces with {selector}", alb::class_params().reference(params));
+    let (target, remedy) =
+        (alb::ingresses().reference(moved), "label the namespace, or choose another `class`");
+    Err(Finding::new(Code::IngressClassMismatch, target, cause, remedy).without_appeal().into())
 }

@@ -23,6 +23,7 @@ const KINDS: [&str; 8] = [
     "beacons",
     "jobs",
 ];
+const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/NS/ingresses";
 const CHURN: [&str; 6] = [
     "status",
     "metadata.resourceVersion",
@@ -35,6 +36,7 @@ const CHURN: [&str; 6] = [
 impl Snapshot {
     pub fn of(world: &World) -> Self {
         world.settle();
+        await_addresses(world);
         let mut urls: Vec<_> = KINDS.iter().map(|kind| world.url(kind)).collect();
         // What tests make outside their namespace.
         urls.extend(
@@ -49,6 +51,8 @@ impl Snapshot {
             [
                 "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.NS.test",
                 "/apis/NS.test/v1/gadgets",
+                "/apis/networking.k8s.io/v1/ingressclasses/NS-new",
+                INGRESSES,
             ]
             .map(|url| world.url(url)),
         );
@@ -140,6 +144,15 @@ impl Snapshot {
         let differences = self.differences(other);
         assert!(differences.is_empty(), "{when}: {differences:#?}");
     }
+}
+
+/// An Ingress that is labelled `served` is at rest once its controller has given it an address.
+fn await_addresses(world: &World) {
+    crate::lab::eventually(|| {
+        let served = world.get(&format!("{INGRESSES}?labelSelector=served"));
+        let is_new = |ingress: &&Value| ingress["status"]["loadBalancer"]["ingress"].is_null();
+        each(&served["items"]).find(is_new).map_or(Ok(()), |ingress| Err(ingress.to_string()))
+    });
 }
 
 fn fields(object: &Value) -> Fields {
