@@ -8,7 +8,7 @@ use super::placement::{Placed, objection};
 use super::pods::{self, node_of};
 use super::requests::Amounts;
 use super::workload::{Workload, Workloads};
-use super::{Drain, is_cordoned};
+use super::{Drain, StandIn, is_cordoned};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::k8s::Query;
@@ -16,13 +16,6 @@ use crate::object::health::is_ready;
 use crate::object::{Object, Resource, items};
 use crate::text::some_of;
 use crate::view::View;
-
-/// A node that is still to come.
-pub struct StandIn {
-    pub node: Object,
-    /// The real node whose DaemonSet pods it will have too.
-    pub like: String,
-}
 
 struct Room<'a> {
     node: &'a Object,

@@ -8,8 +8,11 @@ mod checks;
 mod fit;
 mod placement;
 mod pods;
+mod pool;
 mod requests;
+mod roll;
 mod round;
+mod stand_in;
 mod workload;
 
 use std::time::Duration;
@@ -25,7 +28,9 @@ use crate::text::count;
 use crate::view::View;
 use round::Round;
 
-pub use fit::StandIn;
+pub use pool::{NODEGROUP_LABEL, Pool};
+pub use roll::{Roll, scaling_group};
+pub use stand_in::StandIn;
 
 /// How long work on nodes may take, unless the operator says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(6 * 3600);

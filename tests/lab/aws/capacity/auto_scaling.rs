@@ -1,0 +1,117 @@
+//! The Auto Scaling API. Lists come one item to a page.
+
+use super::{Cloud, Group, Mix, NO_SPOT};
+use crate::lab::aws::{Call, Reply};
+
+const TEMPLATE: &str = "lt-0123";
+
+fn element(name: &str, content: impl std::fmt::Display) -> String {
+    format!("<{name}>{content}</{name}>")
+}
+
+fn list(name: &str, members: impl IntoIterator<Item = String>) -> String {
+    element(name, members.into_iter().map(|member| element("member", member)).collect::<String>())
+}
+
+fn page(call: &Call, name: &str, members: Vec<String>) -> Reply {
+    let start = call.field("NextToken").parse().unwrap_or(0);
+    let next = (start + 1 < members.len()).then(|| element("NextToken", start + 1));
+    call.result(&(list(name, members.into_iter().skip(start).take(1)) + &next.unwrap_or_default()))
+}
+
+impl Cloud {
+    pub(super) fn answer_auto_scaling(&mut self, call: &Call) -> Reply {
+        let invalid = |message| call.refuse(400, "ValidationError", message);
+        let id = [call.field("InstanceId"), call.field("InstanceIds.member.1")].concat();
+        let name = [call.field("AutoScalingGroupName"), call.field("AutoScalingGroupNames.member.1")].concat();
+        let found = (self.groups.iter_mut())
+            .find(|(known, group)| **known == name || group.instances.iter().any(|it| it.id == id));
+        let Some((name, group)) = found else {
+            return if call.is_write() { invalid("not found") } else { call.result("") };
+        };
+        let instance = group.instances.iter().position(|instance| instance.id == id);
+        match (call.action(), instance) {
+            ("DescribeAutoScalingGroups", _) => page(call, "AutoScalingGroups", vec![group.xml(name)]),
+            ("DescribeAutoScalingInstances", Some(at)) => {
+                let xml = group.instance_xml(at) + &element("AutoScalingGroupName", name);
+                page(call, "AutoScalingInstances", vec![xml])
+            }
+            ("DescribeInstanceRefreshes", _) => {
+                let refresh = |(at, status)| element("InstanceRefreshId", format!("refresh-{at}")) + &element("Status", status);
+                page(call, "InstanceRefreshes", group.refreshes.iter().enumerate().map(refresh).collect())
+            }
+            ("DescribeScalingActivities", _) => {
+                let failure = element("StatusCode", "Failed") + &element("StatusMessage", NO_SPOT);
+                let has_failed = self.faults.no_spot && group.is_short_of_spot();
+                page(call, "Activities", Vec::from_iter(has_failed.then_some(failure)))
+            }
+            ("UpdateAutoScalingGroup", _) => group.update(call).map_or_else(invalid, |()| call.result("")),
+            (_, Some(at)) if group.instances[at].state != "InService" => invalid("The instance is not InService."),
+            ("SetInstanceProtection", Some(at)) => {
+                group.instances[at].is_protected = call.field("ProtectedFromScaleIn") == "true";
+                call.result("")
+            }
+            ("TerminateInstanceInAutoScalingGroup", Some(at)) => {
+                group.desired -= usize::from(call.field("ShouldDecrementDesiredCapacity") == "true");
+                group.instances[at].terminate();
+                call.result("")
+            }
+            _ => invalid("no such instance, or no such operation in the lab"),
+        }
+    }
+}
+
+impl Group {
+    fn update(&mut self, call: &Call) -> Result<(), &'static str> {
+        let policy = |field: &str| call.field(&format!("MixedInstancesPolicy.{field}"));
+        let terms = |field: &str| policy(&format!("InstancesDistribution.{field}"));
+        let mixed = policy("LaunchTemplate.LaunchTemplateSpecification.Version");
+        let version = match (call.field("LaunchTemplate.Version"), mixed) {
+            (version, "") | ("", version) => version,
+            _ => return Err("LaunchTemplate and MixedInstancesPolicy exclude each other."),
+        };
+        self.template_version = version.parse().map_err(|_| "No launch template version.")?;
+        let types = (1..).map(|at| policy(&format!("LaunchTemplate.Overrides.member.{at}.InstanceType")));
+        self.mix = (!mixed.is_empty()).then(|| Mix {
+            types: types.take_while(|name| !name.is_empty()).map(str::to_owned).collect(),
+            base: terms("OnDemandBaseCapacity").parse().unwrap_or(0),
+            percentage: terms("OnDemandPercentageAboveBaseCapacity").parse().unwrap_or(100),
+            spot_allocation: terms("SpotAllocationStrategy").to_owned(),
+        });
+        self.rebalances = call.field("CapacityRebalance").parse().unwrap_or(self.rebalances);
+        Ok(())
+    }
+
+    fn xml(&self, name: &str) -> String {
+        let template = element("LaunchTemplateId", TEMPLATE) + &element("Version", self.template_version);
+        let launch = self.mix.as_ref().map_or(element("LaunchTemplate", &template), |mix| {
+            let overrides = list("Overrides", mix.types.iter().map(|it| element("InstanceType", it)));
+            let launch = element("LaunchTemplateSpecification", &template) + &overrides;
+            let terms = [
+                element("OnDemandAllocationStrategy", "prioritized"),
+                element("OnDemandBaseCapacity", mix.base),
+                element("OnDemandPercentageAboveBaseCapacity", mix.percentage),
+                element("SpotAllocationStrategy", &mix.spot_allocation),
+            ];
+            let policy = element("LaunchTemplate", launch) + &element("InstancesDistribution", terms.concat());
+            element("MixedInstancesPolicy", policy)
+        });
+        let owner = self.nodegroup.iter().map(|it| element("Key", "eks:nodegroup-name") + &element("Value", it));
+        [
+            element("AutoScalingGroupName", name),
+            element("DesiredCapacity", self.desired),
+            element("CapacityRebalance", self.rebalances),
+            launch,
+            list("Instances", (0..self.instances.len()).map(|at| self.instance_xml(at))),
+            list("Tags", owner),
+        ]
+        .concat()
+    }
+
+    fn instance_xml(&self, at: usize) -> String {
+        let instance = &self.instances[at];
+        element("InstanceId", &instance.id)
+            + &element("LifecycleState", instance.state)
+            + &element("ProtectedFromScaleIn", instance.is_protected)
+    }
+}
