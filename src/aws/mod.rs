@@ -7,9 +7,13 @@ mod access_entry;
 mod auth_mode;
 mod cluster;
 mod error;
+pub mod instance;
 mod load_balancing;
+pub mod nodegroup;
 mod pod_roles;
 mod principals;
+pub mod scaling_group;
+mod shape;
 mod token;
 
 use std::time::Duration;
@@ -39,7 +43,14 @@ pub const RUN_TAG: &str = "eks-migrate/run";
 const ATTEMPTS: u32 = 9;
 
 /// Every kind that can be read and written as an object.
-const KINDS: &[&dyn Kind] = &[&AccessEntry, &AdminPolicy, &auth_mode::ModeStage];
+const KINDS: &[&dyn Kind] = &[
+    &nodegroup::Nodegroups,
+    &scaling_group::ScalingGroups,
+    &instance::Instances,
+    &AccessEntry,
+    &AdminPolicy,
+    &auth_mode::ModeStage,
+];
 
 #[async_trait(?Send)]
 trait Kind {

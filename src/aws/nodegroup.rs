@@ -192,13 +192,17 @@ fn described(name: &str, group: sdk::Nodegroup) -> Nodegroup {
         labels: group.labels.into_iter().flatten().collect(),
         taints: group.taints.into_iter().flatten().map(taint).collect(),
         tags: group.tags.into_iter().flatten().collect(),
-        launch_template: group.launch_template.map(|it| Template { id: it.id, version: it.version }),
+        launch_template: group
+            .launch_template
+            .map(|it| Template { id: it.id, version: it.version }),
         ami_type: word(group.ami_type),
         version: group.version,
         release_version: group.release_version,
         disk_size: group.disk_size,
         ssh_key: ssh.and_then(|ssh| ssh.ec2_ssh_key.clone()),
-        ssh_security_groups: ssh.map(|ssh| ssh.source_security_groups().to_vec()).unwrap_or_default(),
+        ssh_security_groups: ssh
+            .map(|ssh| ssh.source_security_groups().to_vec())
+            .unwrap_or_default(),
         max_unavailable: updates.and_then(|updates| updates.max_unavailable),
         max_unavailable_percentage: updates.and_then(|updates| updates.max_unavailable_percentage),
         update_strategy: word(updates.and_then(|updates| updates.update_strategy())),
@@ -217,7 +221,10 @@ async fn create(aws: &Aws, Nodegroup { name, spec, .. }: Nodegroup) -> Result<()
     });
     let ssh = spec.ssh_key.map(|key| {
         let groups = Some(spec.ssh_security_groups).filter(|groups| !groups.is_empty());
-        sdk::RemoteAccessConfig::builder().ec2_ssh_key(key).set_source_security_groups(groups).build()
+        sdk::RemoteAccessConfig::builder()
+            .ec2_ssh_key(key)
+            .set_source_security_groups(groups)
+            .build()
     });
     let updates = spec.max_unavailable.or(spec.max_unavailable_percentage).map(|_| {
         sdk::NodegroupUpdateConfig::builder()

@@ -104,7 +104,8 @@ impl Aws {
         let pages = call.into_paginator().send().try_collect().await;
         let pages = pages.attempted("autoscaling:DescribeInstanceRefreshes")?;
         let mut refreshes = pages.iter().flat_map(|page| page.instance_refreshes());
-        let running = refreshes.find(|it| it.status().is_some_and(|it| RUNNING.contains(&it.as_str())));
+        let running =
+            refreshes.find(|it| it.status().is_some_and(|it| RUNNING.contains(&it.as_str())));
         Ok(running.and_then(|refresh| refresh.instance_refresh_id.clone()))
     }
 
@@ -177,12 +178,17 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
     let policy = group.mixed_instances_policy();
     let launch = policy.and_then(|policy| policy.launch_template());
     let overrides = launch.map_or(&[][..], |launch| launch.overrides());
-    let template = group.launch_template().or(launch.and_then(|it| it.launch_template_specification()));
+    let template =
+        group.launch_template().or(launch.and_then(|it| it.launch_template_specification()));
     let is_plain = |it: &sdk::LaunchTemplateOverrides| {
-        *it == sdk::LaunchTemplateOverrides::builder().set_instance_type(it.instance_type.clone()).build()
+        *it == sdk::LaunchTemplateOverrides::builder()
+            .set_instance_type(it.instance_type.clone())
+            .build()
     };
     let unsupported = match template {
-        None => Some("it has a launch configuration, and a mix of instances needs a launch template"),
+        None => {
+            Some("it has a launch configuration, and a mix of instances needs a launch template")
+        }
         Some(_) if overrides.iter().all(is_plain) => None,
         Some(_) => Some("its overrides have weights, requirements or templates of their own"),
     };
@@ -232,6 +238,9 @@ mod tests {
             let mix = Mix { on_demand_base_capacity, on_demand_percentage, ..Mix::default() };
             Spec { mixed_instances: Some(mix), ..Spec::default() }.on_demand(total)
         };
-        assert_eq!([share(0, 0, 5), share(2, 0, 1), share(1, 25, 6), share(0, 100, 3)], [0, 1, 3, 3]);
+        assert_eq!(
+            [share(0, 0, 5), share(2, 0, 1), share(1, 25, 6), share(0, 100, 3)],
+            [0, 1, 3, 3]
+        );
     }
 }

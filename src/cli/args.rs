@@ -282,9 +282,9 @@ pub struct RollbackArgs {
     /// Undo every run back through this one, newest first
     #[arg(long, value_name = "ID")]
     pub run: Option<RunId>,
-    /// How long to wait for an object to go or a workload to recover
-    #[arg(long, env = "MIGRATE_TIMEOUT", default_value = "5m", value_name = "TIME", value_parser = parse_duration)]
-    pub timeout: Duration,
+    /// How long to wait for each thing [default: 5m, and 6h where pods move between nodes]
+    #[arg(long, env = "MIGRATE_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub vars: VarArgs,
     #[command(flatten)]

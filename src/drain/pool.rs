@@ -54,7 +54,8 @@ impl Pool {
     pub fn until_updated(&self) -> Option<Hold> {
         let what = format!("an update of {} to end", self.group.target());
         let hint = "the same command carries on once it has";
-        (self.group.status.state == "UPDATING").then(|| Hold::new(what, self.group.condition(), hint))
+        (self.group.status.state == "UPDATING")
+            .then(|| Hold::new(what, self.group.condition(), hint))
     }
 
     pub fn until_deleted(&self) -> Hold {

@@ -67,7 +67,8 @@ impl<'a> Roll<'a> {
             if let Some(starting) = instances.find(|it| it.state.starts_with("Pending")) {
                 let what = format!("every instance of {target} to be in service");
                 let state = format!("{} cannot be protected while it starts", starting.id);
-                if decision.holds(self.view, Hold::new(what, state, "the same command carries on")) {
+                if decision.holds(self.view, Hold::new(what, state, "the same command carries on"))
+                {
                     return decision;
                 }
             }
@@ -83,20 +84,28 @@ impl<'a> Roll<'a> {
     pub fn protect(&self, is_protected: bool, chosen: impl Fn(&Instance) -> bool) -> Vec<Change> {
         let change = |instance: &Instance| {
             let after = Instance { is_protected, ..instance.clone() }.object();
-            Change::aws(&instance.target(), Some(instance.object()), Some(after)).within(&self.scope())
+            Change::aws(&instance.target(), Some(instance.object()), Some(after))
+                .within(&self.scope())
         };
-        let due = self.group.in_service().filter(|it| it.is_protected != is_protected && chosen(it));
+        let due =
+            self.group.in_service().filter(|it| it.is_protected != is_protected && chosen(it));
         due.map(change).collect()
     }
 
     /// What to do next so that the `outgoing` instances are gone and the group is whole again.
-    pub async fn replace(&self, outgoing: &[&str], manager: &str, done: &[Effect]) -> Checked<Decision> {
+    pub async fn replace(
+        &self,
+        outgoing: &[&str],
+        manager: &str,
+        done: &[Effect],
+    ) -> Checked<Decision> {
         let mut decision = Decision::default();
         if outgoing.is_empty() {
             return Ok(decision);
         }
         // AWS may list an instance as in service for a moment after it was told to terminate it.
-        let is_ended = |it: &Instance| done.iter().any(|deed| deed.spent && deed.target.name == it.id);
+        let is_ended =
+            |it: &Instance| done.iter().any(|deed| deed.spent && deed.target.name == it.id);
         let (mut due, others): (Vec<_>, Vec<_>) = (self.group.in_service())
             .filter(|instance| !is_ended(instance))
             .partition(|instance| outgoing.contains(&instance.id.as_str()));
@@ -112,9 +121,11 @@ impl<'a> Roll<'a> {
         }
         let nodes: Vec<_> = due.iter().filter_map(|it| self.node_of(it)).cloned().collect();
         // A preview takes them all at once, with the room that there is while the last is drained.
-        let types = self.group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
+        let types =
+            self.group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
         let coming = StandIn::like(&nodes, (lacking + due.len()).saturating_sub(1), types, &[]);
-        let drain = Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, coming };
+        let drain =
+            Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, coming };
         decision = drain.decide(&nodes).await?;
         if let Some(hold) = &mut decision.hold {
             hold.state += &format!("; {left}");
@@ -140,7 +151,9 @@ impl<'a> Roll<'a> {
         let cost = "terminated instances are replaced by new ones";
         Change {
             reversibility: Reversibility::Compensable(cost.into()),
-            reason: Some("one at a time, each once its node is empty and the group is whole".into()),
+            reason: Some(
+                "one at a time, each once its node is empty and the group is whole".into(),
+            ),
             ..change.spent().within(&self.scope())
         }
     }

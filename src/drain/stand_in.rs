@@ -12,7 +12,12 @@ pub struct StandIn {
 
 impl StandIn {
     /// Copies of each of the `models` in turn, of each of the `types` in turn, with other `labels`.
-    pub fn like(models: &[Object], number: usize, types: &[String], labels: &[(&str, &str)]) -> Vec<Self> {
+    pub fn like(
+        models: &[Object],
+        number: usize,
+        types: &[String],
+        labels: &[(&str, &str)],
+    ) -> Vec<Self> {
         let mut types = types.iter().cycle();
         let copy = |(index, model): (usize, &Object)| {
             let name = format!("coming-{index}");

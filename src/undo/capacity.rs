@@ -36,7 +36,9 @@ pub(super) async fn undo(undoer: &Undoer, view: &View, item: &Item) -> Checked<V
         (Some(before), Some(after)) if ScalingGroup::is_at(target) => {
             restore_purchasing(view, [before, after].map(ScalingGroup::from), &done).await
         }
-        (Some(before), Some(after)) => restore_size(view, [before, after].map(Nodegroup::from)).await,
+        (Some(before), Some(after)) => {
+            restore_size(view, [before, after].map(Nodegroup::from)).await
+        }
         (None, Some(made)) => retire(view, made, done).await,
         (_, None) => Ok(Verdict::Done),
     }
@@ -125,9 +127,11 @@ async fn restore_purchasing(
     if *mix != after.spec.mixed_instances && *mix != before.spec.mixed_instances {
         return left("someone has set another mixed-instances policy since, so that stays");
     }
-    let is_new = |instance: &Instance| before.status.instances.iter().all(|it| it.id != instance.id);
+    let is_new =
+        |instance: &Instance| before.status.instances.iter().all(|it| it.id != instance.id);
     let roll = Roll::of(view, &group).await?;
-    let wanted = Spec { launch_template: group.spec.launch_template.clone(), ..before.spec.clone() };
+    let wanted =
+        Spec { launch_template: group.spec.launch_template.clone(), ..before.spec.clone() };
     if group.spec != wanted {
         return Ok(verdict(&target, roll.reconfigure(wanted, is_new)));
     }
@@ -169,7 +173,8 @@ mod tests {
     #[test]
     fn a_size_comes_back_without_undoing_what_others_did_to_it() {
         let restore = |sizes: [[i32; 3]; 3]| {
-            let [before, after, now] = sizes.map(|[min, desired, max]| Scaling { min, desired, max });
+            let [before, after, now] =
+                sizes.map(|[min, desired, max]| Scaling { min, desired, max });
             let Scaling { min, desired, max } = restored(before, after, now);
             [min, desired, max]
         };

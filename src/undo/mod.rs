@@ -6,6 +6,7 @@
 mod access;
 mod aws;
 mod aws_auth;
+mod capacity;
 mod command;
 mod created;
 mod deleted;
@@ -24,7 +25,7 @@ use tokio::sync::Mutex;
 
 use crate::change::{Change, Effect};
 use crate::command::{Ending, ending_of};
-use crate::decision::Hold;
+use crate::decision::{Decision, Hold};
 use crate::error::Result;
 use crate::finding::{Code, Finding, Obstacle};
 use crate::helm::{Record, Release};
@@ -32,6 +33,7 @@ use crate::journal::History;
 use crate::object::{FieldPath, Object, ObjectRef, gitops};
 use crate::view::{Survey, View, Wait};
 
+pub use capacity::moves_capacity;
 pub use handover::obstacles;
 pub use order::{Item, waves};
 
@@ -41,6 +43,8 @@ pub enum Verdict {
     Change(Box<Change>, Option<Finding>),
     Wait(Wait),
     Hold(Hold),
+    /// A round of a drain: changes, or else a hold, and warnings.
+    Work(Box<Decision>),
     /// All that can be undone is. The paths are what remains; the empty path is the whole effect.
     Left(Vec<(FieldPath, Finding)>),
 }
@@ -61,6 +65,8 @@ pub struct Undoer {
     successors: RefCell<HashMap<String, String>>,
     /// Objects that had to be left. What they refer to has to stay as well.
     kept: RefCell<Vec<(ObjectRef, Object)>>,
+    /// Evictions and writes to Auto Scaling, oldest first. Draining goes on from them.
+    capacity_moves: RefCell<Vec<Effect>>,
     /// The UIDs of the runs in the journal.
     our_runs: HashSet<String>,
     /// For each release, the revision that a standing handover has had Flux make.
@@ -76,6 +82,7 @@ impl Undoer {
         let undoer = Self {
             successors: RefCell::default(),
             kept: RefCell::default(),
+            capacity_moves: RefCell::default(),
             our_runs: history.0.iter().map(|run| run.header.uid.clone()).collect(),
             expected_revisions: handover::expected_revisions(history),
             unbridging: OnceCell::new(),
@@ -94,6 +101,9 @@ impl Undoer {
     /// Takes note of what a verdict's change has done.
     pub fn note<'a>(&self, effects: impl IntoIterator<Item = &'a Effect>) {
         for effect in effects {
+            if capacity::is_memorable(effect) {
+                self.capacity_moves.borrow_mut().push(effect.clone());
+            }
             if let (Some(old), Some(new)) = (&effect.restores, &effect.after) {
                 self.successors.borrow_mut().insert(old.clone(), new.uid().to_owned());
             }
@@ -114,6 +124,8 @@ impl Undoer {
         let live = view.get(target).await?;
         let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
         let verdict = match (before, after) {
+            _ if capacity::is_moot(&item.effect, live.as_ref()) => Ok(Verdict::Done),
+            _ if moves_capacity(&item.effect) => capacity::undo(self, view, item).await,
             (None, Some(made)) if access::concerns(target) => {
                 access::undo(self, view, item, made, live.clone()).await
             }

@@ -24,7 +24,8 @@ pub struct Item {
 impl Item {
     /// Whether it would be unsafe to undo the rest while this is left.
     pub fn is_gate(&self) -> bool {
-        self.effect.verb() == Verb::Create && gitops::is_agent(&self.effect.target.resource)
+        (self.effect.verb() == Verb::Create && gitops::is_agent(&self.effect.target.resource))
+            || super::moves_capacity(&self.effect)
     }
 }
 

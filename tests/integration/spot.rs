@@ -70,7 +70,10 @@ fn assert_instances(world: &World, expected: &[&str]) {
 }
 
 fn calls(operation: &'static str) -> impl Fn(&Seen) -> bool {
-    move |seen| seen.write.is_some() && seen.aws.as_ref().is_some_and(|call: &Call| call.to_string().ends_with(operation))
+    move |seen| {
+        seen.write.is_some()
+            && seen.aws.as_ref().is_some_and(|call: &Call| call.to_string().ends_with(operation))
+    }
 }
 
 fn is_eviction(seen: &Seen) -> bool {
@@ -79,7 +82,11 @@ fn is_eviction(seen: &Seen) -> bool {
 
 /// Runs a command until it has made the first write that `wanted` picks.
 #[track_caller]
-fn kill_after(world: &World, command: &str, wanted: impl Fn(&Seen) -> bool + Send + Sync + 'static) {
+fn kill_after(
+    world: &World,
+    command: &str,
+    wanted: impl Fn(&Seen) -> bool + Send + Sync + 'static,
+) {
     world.proxy.once(wanted, || Fate::KillAfter);
     let outcome = world.migrate(&format!("{command} plan.yaml --yes"));
     assert_eq!(outcome.code, None, "{}", outcome.text());

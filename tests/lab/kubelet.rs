@@ -47,17 +47,19 @@ pub fn register(client: &Client, mut node: Value) {
     client.must("PATCH", &format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": taints}}));
 }
 
-/// Takes a node away as a terminated instance goes: with its pods, whatever their budgets.
-pub fn remove(client: &Client, name: &str) {
+/// Takes a node away as a terminated instance goes: with its pods, whatever their budgets. Returns
+/// how many of them were not on their way out already.
+pub fn remove(client: &Client, name: &str) -> usize {
     client.send("DELETE", &format!("/api/v1/nodes/{name}"), &Value::Null);
     let on_it = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}");
-    for pod in client.send("GET", &on_it, &Value::Null).1["items"].as_array().into_iter().flatten()
-    {
-        let [namespace, name] =
-            ["namespace", "name"].map(|it| pod["metadata"][it].as_str().unwrap());
+    let pods = client.send("GET", &on_it, &Value::Null).1;
+    let pods = || pods["items"].as_array().into_iter().flatten().map(|pod| &pod["metadata"]);
+    for pod in pods() {
+        let [namespace, name] = ["namespace", "name"].map(|field| pod[field].as_str().unwrap());
         let url = format!("/api/v1/namespaces/{namespace}/pods/{name}");
         client.send("DELETE", &url, &json!({"gracePeriodSeconds": 0}));
     }
+    pods().filter(|pod| pod["deletionTimestamp"].is_null()).count()
 }
 
 async fn watch(client: &Client) {

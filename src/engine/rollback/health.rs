@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tokio::time::Instant;
 
+use super::PATIENCE;
 use super::unwind::Unwinding;
 use crate::engine::waiting::Waited;
 use crate::engine::{Event, Outcome};
@@ -27,8 +28,9 @@ impl Unwinding<'_> {
         self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
         let (started, known) = (Instant::now(), outcome.left.len());
         for workload in &workloads {
-            if let Err(Error { message, hint, .. }) =
-                self.await_recovery(workload, started + self.rollback.timeout).await
+            if let Err(Error { message, hint, .. }) = self
+                .await_recovery(workload, started + self.rollback.timeout.unwrap_or(PATIENCE))
+                .await
             {
                 outcome.left.push(Finding::new(
                     Code::RollbackUnhealthy,

@@ -4,8 +4,10 @@ mod health;
 mod targets;
 mod unwind;
 
+use std::rc::Rc;
 use std::time::Duration;
 
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
 use super::report::{Report, StepReport};
@@ -20,20 +22,23 @@ use crate::view::View;
 use targets::Target;
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
-const MOST_ROUNDS: usize = 8;
+const MOST_ROUNDS: usize = 16;
+
+/// How long anything but a move of capacity is waited for, unless the operator says otherwise.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct RollbackScope {
     /// Unwind back through this run. `None` is the latest that changed something.
     pub run: Option<RunId>,
     /// Only this step and its dependents.
     pub step: Option<String>,
-    /// How long to wait for an object to go, or for a workload to recover.
-    pub timeout: Duration,
+    /// How long to wait for an object to go, a workload to recover or pods to move.
+    pub timeout: Option<Duration>,
 }
 
 pub struct Rollback<'a> {
     session: &'a Session,
-    timeout: Duration,
+    timeout: Option<Duration>,
     /// Newest first.
     targets: Vec<Target>,
 }
@@ -102,7 +107,7 @@ impl<'a> Rollback<'a> {
     pub async fn preview(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
-        let mut view = View::live(&self.session.reach);
+        let mut view = View::live(&self.session.reach).after(&Rc::default(), FixedBitSet::new());
         report.findings = undo::obstacles(&view, &self.standing()).await?;
         if !report.findings.is_empty() {
             return Ok(report.summed());
@@ -128,6 +133,18 @@ impl<'a> Rollback<'a> {
                             Verdict::Hold(hold) => {
                                 step.add_wait(&hold.what);
                                 view.outwait(&hold.what);
+                            }
+                            Verdict::Work(work) => {
+                                for change in &work.changes {
+                                    step.add_change(change);
+                                    view.assume(&change.effects);
+                                    undoer.note(&change.effects);
+                                }
+                                if let Some(hold) = work.hold {
+                                    step.add_wait(&hold.what);
+                                    view.outwait(&hold.what);
+                                }
+                                step.add_findings(work.findings);
                             }
                             Verdict::Change(change, note) => {
                                 step.add_change(&change);

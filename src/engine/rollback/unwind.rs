@@ -1,11 +1,13 @@
 //! Carries a rollback out. One object's trouble never keeps another from being restored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::{MOST_ROUNDS, Rollback, Target};
+use super::{MOST_ROUNDS, PATIENCE, Rollback, Target};
 use crate::backup;
+use crate::decision::Decision;
+use crate::drain;
 use crate::engine::session::operator;
 use crate::engine::waiting::Vigil;
 use crate::engine::writing::{Place, Writing};
@@ -15,7 +17,7 @@ use crate::finding::{Code, Finding};
 use crate::journal::{Ending, Record, StateLock, StepOutcome};
 use crate::k8s;
 use crate::object::FieldPath;
-use crate::undo::{Item, Undoer, Verdict};
+use crate::undo::{Item, Undoer, Verdict, moves_capacity};
 use crate::view::View;
 
 /// What remains of an item: nothing, or some fields with the reason for each.
@@ -121,7 +123,7 @@ impl Unwinding<'_> {
         }
         if !unrestored.is_empty() {
             // Items come newest first, and it is each object's oldest state that is wanted.
-            let mut seen = std::collections::HashSet::new();
+            let mut seen = HashSet::new();
             let path = session.env.state.leftovers(&self.target.run);
             let mut file = backup::Writer::create(&path)?;
             unrestored
@@ -183,8 +185,25 @@ impl Unwinding<'_> {
         Ok(Some(left))
     }
 
+    async fn work(&self, work: Decision, place: &Place<'_>, vigil: &mut Vigil) -> Result<()> {
+        for finding in work.findings {
+            self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
+        }
+        if let Some(hold) = work.hold.filter(|_| work.changes.is_empty()) {
+            self.writing.hold(place.step, hold, vigil, place.deadline).await?;
+        }
+        for change in work.changes.iter().take_while(|_| !self.writing.halt.is_cancelled()) {
+            if Instant::now() >= place.deadline {
+                return Err(Error::new(format!("timed out before it could {}", change.title())));
+            }
+            self.undoer.note(&self.writing.perform(change, place).await?);
+        }
+        Ok(())
+    }
+
     async fn converge(&self, item: &Item) -> Result<Option<Left>> {
-        let deadline = Instant::now() + self.rollback.timeout;
+        let usual = if moves_capacity(&item.effect) { drain::PATIENCE } else { PATIENCE };
+        let deadline = Instant::now() + self.rollback.timeout.unwrap_or(usual);
         let place = Place {
             run: &self.target.run,
             step: &item.step,
@@ -192,8 +211,8 @@ impl Unwinding<'_> {
             undoing: true,
             deadline,
         };
-        let (mut rounds, mut vigil) = (0, Vigil::default());
-        while rounds < 2 * MOST_ROUNDS {
+        let (mut rounds, mut vigil, mut told) = (0, Vigil::default(), HashSet::new());
+        while rounds < MOST_ROUNDS {
             rounds += 1;
             if self.writing.halt.is_cancelled() {
                 return Ok(None);
@@ -208,6 +227,12 @@ impl Unwinding<'_> {
                     Verdict::Hold(hold) => {
                         rounds -= 1;
                         self.writing.hold(&item.step, hold, &mut vigil, deadline).await?;
+                    }
+                    Verdict::Work(mut work) => {
+                        // How many rounds a scope takes depends on its members. The deadline ends it.
+                        rounds -= usize::from(work.changes.iter().all(|it| it.scope.is_some()));
+                        work.findings.retain(|finding| told.insert(finding.identity()));
+                        self.work(*work, &place, &mut vigil).await?;
                     }
                     Verdict::Change(change, note) => {
                         let effects = self.writing.perform(&change, &place).await?;

@@ -86,17 +86,30 @@ impl InPlace {
                 let managed = Nodegroup::from(&managed);
                 managed.status.auto_scaling_group.clone().ok_or_else(|| {
                     let cause = format!("it has no Auto Scaling group; {}", managed.condition());
-                    Finding::new(Code::SpotGroupMissing, managed.target(), cause, "apply again once it has")
+                    Finding::new(
+                        Code::SpotGroupMissing,
+                        managed.target(),
+                        cause,
+                        "apply again once it has",
+                    )
                 })?
             }
         };
         let group = scaling_group(cx.view, &name).await?.ok_or_else(|| {
             let cause = format!("there is no such group in {}", aws.region);
-            Finding::new(Code::SpotGroupMissing, ScalingGroup::named(&name), cause, "check the name")
+            Finding::new(
+                Code::SpotGroupMissing,
+                ScalingGroup::named(&name),
+                cause,
+                "check the name",
+            )
         })?;
         if let Some(setting) = &group.status.unsupported {
-            let remedy = "give it a launch template, with plain instance types as its only overrides";
-            return Err(Finding::new(Code::SpotLaunchTemplate, group.target(), setting, remedy).into());
+            let remedy =
+                "give it a launch template, with plain instance types as its only overrides";
+            return Err(
+                Finding::new(Code::SpotLaunchTemplate, group.target(), setting, remedy).into()
+            );
         }
         Ok(group)
     }
@@ -119,7 +132,8 @@ impl InPlace {
         let (group, target) = (roll.group, roll.group.target());
         let nodes: Vec<_> = group.in_service().filter_map(|it| roll.node_of(it)).cloned().collect();
         let types = group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
-        let mut findings = self.types.check(&target, &Present { ami_type: None, types, nodes: &nodes });
+        let mut findings =
+            self.types.check(&target, &Present { ami_type: None, types, nodes: &nodes });
         let managed = match &self.subject {
             Subject::Nodegroup(name) => Some(name),
             Subject::ScalingGroup(_) => group.status.nodegroup.as_ref(),
@@ -136,7 +150,8 @@ impl InPlace {
         let remedy = "leave that protection on until the run, or its rollback, has ended";
         findings.push(Finding::new(Code::SpotAwsReplaces, &target, cause, remedy));
         for stranger in group.in_service().filter(|instance| roll.node_of(instance).is_none()) {
-            let cause = format!("it is in {target} but no node of this cluster, so it cannot be drained");
+            let cause =
+                format!("it is in {target} but no node of this cluster, so it cannot be drained");
             let remedy = "check the group's name, or wait for the instance to join";
             findings.push(Finding::new(Code::SpotNotANode, stranger.target(), cause, remedy));
         }
@@ -151,10 +166,13 @@ async fn bring_over(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
     let states = done.iter().rev().filter(|effect| effect.target == group.target());
     let mut states = states.filter_map(|effect| effect.before.as_ref()).map(ScalingGroup::from);
     let earlier = states.find(|earlier| earlier.spec.spot_terms() != group.spec.spot_terms());
-    let outgoing = earlier.as_ref().map(|earlier| outgoing(earlier, &group.spec)).unwrap_or_default();
+    let outgoing =
+        earlier.as_ref().map(|earlier| outgoing(earlier, &group.spec)).unwrap_or_default();
     let mut decision = roll.replace(&outgoing, cx.manager(), &done).await?;
     if !decision.has_work() {
-        let protected = |effect: &&Effect| effect.after.as_ref().is_some_and(|it| Instance::from(it).is_protected);
+        let protected = |effect: &&Effect| {
+            effect.after.as_ref().is_some_and(|it| Instance::from(it).is_protected)
+        };
         let is_ours = |instance: &Instance| {
             !outgoing.contains(&instance.id.as_str())
                 && done.iter().filter(protected).any(|effect| effect.target == instance.target())
@@ -168,7 +186,8 @@ async fn bring_over(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
 /// stay as are still to be on-demand.
 fn outgoing<'a>(earlier: &'a ScalingGroup, wanted: &Spec) -> Vec<&'a str> {
     let instances: Vec<_> = earlier.in_service().map(|instance| instance.id.as_str()).collect();
-    let staying = if earlier.spec.spot_terms().is_none() { wanted.on_demand(instances.len()) } else { 0 };
+    let staying =
+        if earlier.spec.spot_terms().is_none() { wanted.on_demand(instances.len()) } else { 0 };
     instances.into_iter().skip(staying).collect()
 }
 

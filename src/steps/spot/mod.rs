@@ -78,11 +78,16 @@ impl Spec {
     fn replacing(&self, old: &str, site: &Site<'_>) -> Result<Box<dyn Step>> {
         let hint = "a managed group is all Spot or all on-demand; keep a second group for the base";
         refuse(site, &["onDemandBaseCapacity", "onDemandPercentage"], "inPlace", hint)?;
-        let new = self.new_nodegroup.as_deref().map_or_else(|| format!("{old}-spot"), str::to_owned);
+        let new =
+            self.new_nodegroup.as_deref().map_or_else(|| format!("{old}-spot"), str::to_owned);
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         if new == old || new.len() > 63 || !new.chars().all(is_legal) {
             let hint = "give `newNodegroup` a name of its own: up to 63 letters, digits, - and _";
-            return Err(site.error("newNodegroup", format!("the new group cannot be `{new}`"), hint));
+            return Err(site.error(
+                "newNodegroup",
+                format!("the new group cannot be `{new}`"),
+                hint,
+            ));
         }
         Ok(Box::new(Replace {
             old: old.to_owned(),

@@ -41,14 +41,15 @@ impl Step for Replace {
             (None, None) => return Err(no_such_nodegroup(aws, &self.old).await),
         };
         self.recognise(&spot.group)?;
-let mut decision = Decision::default();
-match &old {
-Some(old) => decision = self.hand_over(cx, old, &spot).await?,
-None => decision.findings.extend(role::lost(cx, &spot.group).await?),
-}
+        let mut decision = Decision::default();
+        match &old {
+            Some(old) => decision = self.hand_over(cx, old, &spot).await?,
+            None => decision.findings.extend(role::lost(cx, &spot.group).await?),
+        }
         decision.findings.extend(self.other_types(&spot.group));
         let fate = if self.delete_old || old.is_none() { "is deleted" } else { "is at zero" };
-        decision.summary = format!("{} runs on Spot, and `{}` {fate}", spot.group.target(), self.old);
+        decision.summary =
+            format!("{} runs on Spot, and `{}` {fate}", spot.group.target(), self.old);
         Ok(decision)
     }
 
@@ -80,17 +81,27 @@ None => decision.findings.extend(role::lost(cx, &spot.group).await?),
 impl Replace {
     fn create(&self, cx: &Context<'_>, old: &Pool) -> Decision {
         let (target, was) = (old.group.target(), &old.group.spec);
-        let present =
-            Present { ami_type: was.ami_type.as_deref(), types: &was.instance_types, nodes: &old.nodes };
+        let present = Present {
+            ami_type: was.ami_type.as_deref(),
+            types: &was.instance_types,
+            nodes: &old.nodes,
+        };
         let mut findings = self.types.check(&target, &present);
         findings.extend(self.template_trouble(&old.group));
         if was.capacity_type == SPOT {
             let remedy = "accept this to move it to other instance types";
-            findings.push(Finding::new(Code::SpotAlreadySpot, target, "it is a Spot group", remedy));
+            findings.push(Finding::new(
+                Code::SpotAlreadySpot,
+                target,
+                "it is a Spot group",
+                remedy,
+            ));
         }
         let spot = self.successor(&old.group, &cx.shared.run.uid);
         let change = Change {
-            reversibility: Reversibility::Compensable("pods are evicted again, back to the old group".into()),
+            reversibility: Reversibility::Compensable(
+                "pods are evicted again, back to the old group".into(),
+            ),
             ..Change::aws(&spot.target(), None, Some(spot.object()))
         };
         Decision { findings, ..Decision::default() }.with(change)
@@ -101,7 +112,8 @@ impl Replace {
         let mut spec = old.spec.clone();
         (spec.capacity_type, spec.instance_types) = (SPOT.to_owned(), self.types.0.clone());
         spec.tags.retain(|key, _| !key.starts_with("aws:"));
-        spec.tags.extend([(RUN_TAG, run), (REPLACES_TAG, &old.name)].map(|(k, v)| (k.into(), v.into())));
+        spec.tags
+            .extend([(RUN_TAG, run), (REPLACES_TAG, &old.name)].map(|(k, v)| (k.into(), v.into())));
         if let Some(template) = &mut spec.launch_template {
             template.version = self.template_version.clone().or(template.version.take());
             (spec.disk_size, spec.ssh_key, spec.ssh_security_groups) = (None, None, Vec::new());
@@ -127,8 +139,11 @@ impl Replace {
 
     /// Fails unless the group of the new name is the old one's successor, and can still serve.
     fn recognise(&self, spot: &Nodegroup) -> Checked<()> {
-        let (code, cause, remedy) = if spot.replaces() != Some(&self.old) || spot.spec.capacity_type != SPOT {
-            let cause = format!("it exists, and is not a Spot group tagged {REPLACES_TAG}={}", self.old);
+        let (code, cause, remedy) = if spot.replaces() != Some(&self.old)
+            || spot.spec.capacity_type != SPOT
+        {
+            let cause =
+                format!("it exists, and is not a Spot group tagged {REPLACES_TAG}={}", self.old);
             (Code::SpotNameTaken, cause, "choose another `newNodegroup`")
         } else if spot.is_being_deleted() {
             (Code::SpotNameTaken, "it is being deleted".to_owned(), "apply again once it is gone")
@@ -159,14 +174,25 @@ impl Replace {
         let size = old.group.spec.scaling;
         let is_needed = size.desired > 0 || !old.nodes.is_empty() || self.delete_old;
         let hint = "nothing more moves until they are; the same command carries on, or roll back";
-        let mut holds = spot.until_ready(hint).filter(|_| is_needed).into_iter().chain(old.until_updated());
+        let mut holds =
+            spot.until_ready(hint).filter(|_| is_needed).into_iter().chain(old.until_updated());
         if holds.any(|hold| decision.holds(view, hold)) {
             return Ok(decision);
         }
         let (done, coming) = (cx.done_so_far(), spot.coming(old));
-        let drain = Drain { view, manager: cx.manager(), scope: scope.clone(), done: &done, at_once: 1, coming };
+        let drain = Drain {
+            view,
+            manager: cx.manager(),
+            scope: scope.clone(),
+            done: &done,
+            at_once: 1,
+            coming,
+        };
         decision = drain.decide(&old.nodes).await?;
-        let because = |reason: &str, change: Change| Change { reason: Some(reason.into()), ..change.within(&scope) };
+        let because = |reason: &str, change: Change| Change {
+            reason: Some(reason.into()),
+            ..change.within(&scope)
+        };
         if let Some(cap) = old.resized(Scaling { max: size.desired.max(1), ..size }) {
             decision.changes = vec![because("so that evicted pods cannot make it grow", cap)];
         }

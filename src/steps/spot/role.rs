@@ -57,8 +57,14 @@ async fn shared(cx: &Context<'_>, old: &Nodegroup, spot: &Nodegroup) -> Checked<
         Finding::new(Code::SpotSharedRole, old.target(), cause, remedy)
     };
     Ok(Some(match spot.spec.node_role == *role {
-        true => finding(format!("{role} will stay mapped only while `{}` exists, and {nodes} may use it", spot.name)).harmless(),
-        false => finding(format!("EKS unmaps {role} with its last managed group, and {nodes} may use it")),
+        true => finding(format!(
+            "{role} will stay mapped only while `{}` exists, and {nodes} may use it",
+            spot.name
+        ))
+        .harmless(),
+        false => finding(format!(
+            "EKS unmaps {role} with its last managed group, and {nodes} may use it"
+        )),
     }))
 }
 
@@ -68,7 +74,8 @@ pub async fn lost(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>>
     let done = cx.done_so_far();
     let groups = done.iter().filter(|effect| Nodegroup::is_at(&effect.target));
     let mut groups = groups.filter_map(|effect| effect.before.as_ref()).map(Nodegroup::from);
-    let had_it = groups.any(|old| old.status.role_was_mapped == Some(true) && old.spec.node_role == *role);
+    let had_it =
+        groups.any(|old| old.status.role_was_mapped == Some(true) && old.spec.node_role == *role);
     if !had_it || is_mapped(cx.view, role).await? {
         return Ok(None);
     }
@@ -80,7 +87,8 @@ pub async fn lost(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>>
 async fn is_mapped(view: &View, role: &str) -> Result<bool> {
     // aws-auth knows a role without its path.
     let pathless = role.split_once('/').zip(role.rsplit('/').next());
-    let arn = pathless.map_or_else(|| role.to_owned(), |((head, _), name)| format!("{head}/{name}"));
+    let arn =
+        pathless.map_or_else(|| role.to_owned(), |((head, _), name)| format!("{head}/{name}"));
     let config_map = view.get(&aws_auth::location()).await?;
     Ok(AuthMap::read(config_map.as_deref()).is_ok_and(|map| map.lookup(&arn).is_some()))
 }

@@ -24,9 +24,12 @@ impl InstanceTypes {
             let message = format!("AWS takes from 1 to {most} instance types here");
             return Err(site.error("instanceTypes", message, "list several of the same size"));
         }
-        for (index, (name, node)) in names.iter().zip(site.field("instanceTypes").items()).enumerate() {
+        for (index, (name, node)) in
+            names.iter().zip(site.field("instanceTypes").items()).enumerate()
+        {
             let error = if parts(name).is_none() {
-                Error::new(format!("`{name}` is not an instance type")).hint("write one such as `m6i.large`")
+                Error::new(format!("`{name}` is not an instance type"))
+                    .hint("write one such as `m6i.large`")
             } else if names[..index].contains(name) {
                 Error::new(format!("`{name}` is listed twice")).hint("list each type once")
             } else {
@@ -40,7 +43,10 @@ impl InstanceTypes {
     pub fn check(&self, group: &ObjectRef, present: &Present<'_>) -> Vec<Finding> {
         let mut findings = Vec::new();
         if self.0.len() < ENOUGH {
-            let cause = format!("with {}, one shortage can take most of its nodes", count(self.0.len(), "instance type"));
+            let cause = format!(
+                "with {}, one shortage can take most of its nodes",
+                count(self.0.len(), "instance type")
+            );
             let remedy = format!("list at least {ENOUGH} types of the same size");
             findings.push(Finding::new(Code::SpotFewTypes, group, cause, remedy));
         }
@@ -49,7 +55,12 @@ impl InstanceTypes {
             let actual = architecture(name);
             findings.extend(needed.filter(|needed| *needed != actual).map(|needed| {
                 let cause = format!("it is {actual} going by its name, and {group} boots {needed}");
-                Finding::new(Code::SpotArchitecture, name, cause, format!("list {needed} types only"))
+                Finding::new(
+                    Code::SpotArchitecture,
+                    name,
+                    cause,
+                    format!("list {needed} types only"),
+                )
             }));
         }
         if let Some(model) = present.instance_type() {
@@ -86,13 +97,15 @@ fn parts(name: &str) -> Option<(&str, &str, &str)> {
     let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let (family, size) = name.split_once('.')?;
     let (series, options) = family.split_once(|c: char| c.is_ascii_digit())?;
-    let is_type = !series.is_empty() && !size.is_empty() && family.chars().chain(size.chars()).all(is_legal);
+    let is_type =
+        !series.is_empty() && !size.is_empty() && family.chars().chain(size.chars()).all(is_legal);
     is_type.then(|| (series, options.trim_start_matches(|c: char| c.is_ascii_digit()), size))
 }
 
 /// As Kubernetes names it. Graviton types have `g` as their first option, except the very first.
 fn architecture(name: &str) -> &'static str {
-    let is_graviton = parts(name).is_some_and(|(series, options, _)| series == "a" || options.starts_with('g'));
+    let is_graviton =
+        parts(name).is_some_and(|(series, options, _)| series == "a" || options.starts_with('g'));
     if is_graviton { "arm64" } else { "amd64" }
 }
 
@@ -107,7 +120,9 @@ mod tests {
 
     #[test]
     fn graviton_is_known_by_its_name() {
-        for name in ["a1.large", "t4g.nano", "c7gn.metal", "g5g.xlarge", "im4gn.large", "hpc7g.4xlarge"] {
+        for name in
+            ["a1.large", "t4g.nano", "c7gn.metal", "g5g.xlarge", "im4gn.large", "hpc7g.4xlarge"]
+        {
             assert_eq!(architecture(name), "arm64", "{name}");
         }
         for name in ["m5.large", "g4dn.xlarge", "m7i-flex.large", "c6a.large", "u-6tb1.metal"] {

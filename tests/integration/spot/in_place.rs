@@ -30,7 +30,8 @@ fn group<T>(world: &World, name: &str, work: impl FnOnce(&mut Group) -> T) -> T 
 fn keeps_every_promise() {
     let check = |world: &World| {
         assert_instances(world, &AFTER);
-        let (mix, rebalances) = group(world, "workers", |it| (it.mix.clone().unwrap(), it.rebalances));
+        let (mix, rebalances) =
+            group(world, "workers", |it| (it.mix.clone().unwrap(), it.rebalances));
         assert_eq!((&*mix.spot_allocation, rebalances), ("price-capacity-optimized", true));
     };
     Scenario { setup: &world, check: &check, keeps_uids: true }.prove();

@@ -9,7 +9,9 @@ const AFTER: [&str; 2] = ["eks-NS-general-spot spot"; 2];
 const DELETING: &str = "apply plan.yaml --yes --allow-irreversible spot";
 
 fn plan<'a>(world: &'a World, step: &str, fields: &str) -> &'a World {
-    world.eks_plan(&format!("- {{id: spot, {step} spotConversion: {{nodegroup: NS-general, {fields}}}}}"))
+    world.eks_plan(&format!(
+        "- {{id: spot, {step} spotConversion: {{nodegroup: NS-general, {fields}}}}}"
+    ))
 }
 
 fn world() -> World {
@@ -57,7 +59,10 @@ fn a_service_stays_within_its_budget_through_kills_throttling_and_rollback() {
     });
     assert_eq!(fewest, 3);
     assert_instances(&world, &BEFORE);
-    assert_eq!(described(&world, "NS-general")["scalingConfig"], json!({"minSize": 1, "desiredSize": 2, "maxSize": 5}));
+    assert_eq!(
+        described(&world, "NS-general")["scalingConfig"],
+        json!({"minSize": 1, "desiredSize": 2, "maxSize": 5})
+    );
 }
 
 #[test]
@@ -83,7 +88,10 @@ fn a_node_that_joins_the_old_group_midway_is_drained_too() {
         // Only the newcomer takes pods while the Spot nodes are closed.
         let close = |closed: bool| {
             for node in ["03", "04"] {
-                other.edit(&format!("/api/v1/nodes/i-NS-{node}"), &json!({"spec": {"unschedulable": closed}}));
+                other.edit(
+                    &format!("/api/v1/nodes/i-NS-{node}"),
+                    &json!({"spec": {"unschedulable": closed}}),
+                );
             }
         };
         close(true);
@@ -106,11 +114,17 @@ fn without_ready_spot_nodes_the_old_group_is_untouched() {
     world.rollback().exits(0);
 
     cloud(&world).lock().faults.no_spot = true;
-    plan(&world, "", TYPES).apply().exits(1).says("spot.no-capacity").says("AsgInstanceLaunchFailures");
+    plan(&world, "", TYPES)
+        .apply()
+        .exits(1)
+        .says("spot.no-capacity")
+        .says("AsgInstanceLaunchFailures");
     assert!(world.migrate("plan plan.yaml -o json").exits(1).stdout.contains(NO_SPOT));
     world.rollback().exits(0);
     assert_instances(&world, &BEFORE);
-    assert!(world.audited_writes().iter().all(|write| write.contains("/leases") || write.ends_with("node-groups") || write.ends_with("-spot")));
+    assert!(world.audited_writes().iter().all(|write| write.contains("/leases")
+        || write.ends_with("node-groups")
+        || write.ends_with("-spot")));
 }
 
 #[test]
@@ -144,7 +158,9 @@ fn deleting_the_old_group_needs_consent_and_rollback_then_keeps_the_only_capacit
     assert_eq!(described(&world, "NS-general")["status"], "ACTIVE");
     world.migrate(DELETING).exits(0).says("`NS-general` is deleted");
     world.without_changes(|| world.apply().exits(0));
-    world.without_changes(|| world.rollback().exits(5).says("rollback.irreversible").says("rollback.in-use"));
+    world.without_changes(|| {
+        world.rollback().exits(5).says("rollback.irreversible").says("rollback.in-use")
+    });
     assert_instances(&world, &AFTER);
 }
 
@@ -163,8 +179,10 @@ fn a_role_that_self_managed_nodes_may_share_is_guarded() {
     add_nodegroup(&world, "zulu", &json!({"scalingConfig": none}));
     world.preview().exits(0).never_says("spot.shared-role");
 
-    let mapping = json!([{"rolearn": role("nodes"), "username": "node", "groups": ["system:nodes"]}]);
-    let aws_auth = json!({"metadata": {"name": "aws-auth"}, "data": {"mapRoles": mapping.to_string()}});
+    let mapping =
+        json!([{"rolearn": role("nodes"), "username": "node", "groups": ["system:nodes"]}]);
+    let aws_auth =
+        json!({"metadata": {"name": "aws-auth"}, "data": {"mapRoles": mapping.to_string()}});
     world.send("POST", "/api/v1/namespaces/kube-system/configmaps", &aws_auth);
     cloud(&world).lock().faults.always_unmaps = true;
     plan(&world, "", &format!("deleteOld: true, {TYPES}"));
@@ -175,7 +193,8 @@ fn a_role_that_self_managed_nodes_may_share_is_guarded() {
 fn what_cannot_work_blocks_before_anything_is_created() {
     let world = world();
     let blocked = |fields: &str, code: &str| plan(&world, "", fields).apply().exits(1).says(code);
-    blocked("instanceTypes: [m5.large, m7g.large]", "spot.architecture:m7g.large").says("spot.few-types");
+    blocked("instanceTypes: [m5.large, m7g.large]", "spot.architecture:m7g.large")
+        .says("spot.few-types");
     blocked(&format!("launchTemplateVersion: 2, {TYPES}"), "spot.launch-template");
     add_nodegroup(&world, "theirs", &json!({"capacityType": "SPOT", "labels": {"world": "other"}}));
     blocked(&format!("newNodegroup: NS-theirs, {TYPES}"), "spot.name-taken");
@@ -185,7 +204,8 @@ fn what_cannot_work_blocks_before_anything_is_created() {
     ] {
         let tolerant = json!([{"key": "team", "operator": "Exists"}]);
         world.run_service(name, 2, &json!({"nodeSelector": selector, "tolerations": tolerant}));
-        blocked(TYPES, &format!("drain.fits-nowhere:deployment/NS/{name}")).never_says("deployment/NS/web");
+        blocked(TYPES, &format!("drain.fits-nowhere:deployment/NS/{name}"))
+            .never_says("deployment/NS/web");
     }
     world.eks_plan(&format!("- {{id: spot, spotConversion: {{nodegroup: NS-thiers, {TYPES}}}}}"));
     world.apply().exits(1).says("did you mean `NS-theirs`");

@@ -148,6 +148,10 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
         {
             continue;
         }
+        // Machines are gone by the end, or have other names. Tests count them instead.
+        if ["node/i-", "instance/"].iter().any(|kind| name.starts_with(kind)) {
+            continue;
+        }
         // A release record is shown without its fields.
         if object["verb"] != "update" || name.contains("sh.helm.release") {
             shown.push(name.to_owned());
@@ -182,6 +186,7 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
     let mut unshown = before.differences(after);
     unshown.retain(|subject, _| {
         !subject.starts_with("pods#")
+            && !subject.starts_with("machines#")
             && !subject.contains("#owner ")
             && !subject.contains("#text of ")
             && !shown.iter().any(|path| is_within(subject, path))

@@ -21,7 +21,8 @@ impl World {
     /// Adds the node `NS-name`, with `extra` merged into it.
     pub fn add_node(&self, name: &str, extra: &Value) -> &Self {
         let metadata = json!({"name": format!("NS-{name}"), "labels": {"world": "NS"}});
-let mut node = json!({"metadata": metadata, "spec": {"providerID": format!("lab:///NS-{name}")}});
+        let mut node =
+            json!({"metadata": metadata, "spec": {"providerID": format!("lab:///NS-{name}")}});
         json_patch::merge(&mut node, extra);
         kubelet::register(&self.cluster.admin, self.expand(&node.to_string()).parse().unwrap());
         self

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod call;
+pub mod capacity;
 mod moto;
 
 use std::any::Any;

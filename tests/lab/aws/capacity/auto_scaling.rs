@@ -23,7 +23,9 @@ impl Cloud {
     pub(super) fn answer_auto_scaling(&mut self, call: &Call) -> Reply {
         let invalid = |message| call.refuse(400, "ValidationError", message);
         let id = [call.field("InstanceId"), call.field("InstanceIds.member.1")].concat();
-        let name = [call.field("AutoScalingGroupName"), call.field("AutoScalingGroupNames.member.1")].concat();
+        let name =
+            [call.field("AutoScalingGroupName"), call.field("AutoScalingGroupNames.member.1")]
+                .concat();
         let found = (self.groups.iter_mut())
             .find(|(known, group)| **known == name || group.instances.iter().any(|it| it.id == id));
         let Some((name, group)) = found else {
@@ -31,28 +33,42 @@ impl Cloud {
         };
         let instance = group.instances.iter().position(|instance| instance.id == id);
         match (call.action(), instance) {
-            ("DescribeAutoScalingGroups", _) => page(call, "AutoScalingGroups", vec![group.xml(name)]),
+            ("DescribeAutoScalingGroups", _) => {
+                page(call, "AutoScalingGroups", vec![group.xml(name)])
+            }
             ("DescribeAutoScalingInstances", Some(at)) => {
                 let xml = group.instance_xml(at) + &element("AutoScalingGroupName", name);
                 page(call, "AutoScalingInstances", vec![xml])
             }
             ("DescribeInstanceRefreshes", _) => {
-                let refresh = |(at, status)| element("InstanceRefreshId", format!("refresh-{at}")) + &element("Status", status);
-                page(call, "InstanceRefreshes", group.refreshes.iter().enumerate().map(refresh).collect())
+                let refresh = |(at, status)| {
+                    element("InstanceRefreshId", format!("refresh-{at}"))
+                        + &element("Status", status)
+                };
+                page(
+                    call,
+                    "InstanceRefreshes",
+                    group.refreshes.iter().enumerate().map(refresh).collect(),
+                )
             }
             ("DescribeScalingActivities", _) => {
                 let failure = element("StatusCode", "Failed") + &element("StatusMessage", NO_SPOT);
                 let has_failed = self.faults.no_spot && group.is_short_of_spot();
                 page(call, "Activities", Vec::from_iter(has_failed.then_some(failure)))
             }
-            ("UpdateAutoScalingGroup", _) => group.update(call).map_or_else(invalid, |()| call.result("")),
-            (_, Some(at)) if group.instances[at].state != "InService" => invalid("The instance is not InService."),
+            ("UpdateAutoScalingGroup", _) => {
+                group.update(call).map_or_else(invalid, |()| call.result(""))
+            }
+            (_, Some(at)) if group.instances[at].state != "InService" => {
+                invalid("The instance is not InService.")
+            }
             ("SetInstanceProtection", Some(at)) => {
                 group.instances[at].is_protected = call.field("ProtectedFromScaleIn") == "true";
                 call.result("")
             }
             ("TerminateInstanceInAutoScalingGroup", Some(at)) => {
-                group.desired -= usize::from(call.field("ShouldDecrementDesiredCapacity") == "true");
+                group.desired -=
+                    usize::from(call.field("ShouldDecrementDesiredCapacity") == "true");
                 group.instances[at].terminate();
                 call.result("")
             }
@@ -71,7 +87,8 @@ impl Group {
             _ => return Err("LaunchTemplate and MixedInstancesPolicy exclude each other."),
         };
         self.template_version = version.parse().map_err(|_| "No launch template version.")?;
-        let types = (1..).map(|at| policy(&format!("LaunchTemplate.Overrides.member.{at}.InstanceType")));
+        let types =
+            (1..).map(|at| policy(&format!("LaunchTemplate.Overrides.member.{at}.InstanceType")));
         self.mix = (!mixed.is_empty()).then(|| Mix {
             types: types.take_while(|name| !name.is_empty()).map(str::to_owned).collect(),
             base: terms("OnDemandBaseCapacity").parse().unwrap_or(0),
@@ -83,9 +100,11 @@ impl Group {
     }
 
     fn xml(&self, name: &str) -> String {
-        let template = element("LaunchTemplateId", TEMPLATE) + &element("Version", self.template_version);
+        let template =
+            element("LaunchTemplateId", TEMPLATE) + &element("Version", self.template_version);
         let launch = self.mix.as_ref().map_or(element("LaunchTemplate", &template), |mix| {
-            let overrides = list("Overrides", mix.types.iter().map(|it| element("InstanceType", it)));
+            let overrides =
+                list("Overrides", mix.types.iter().map(|it| element("InstanceType", it)));
             let launch = element("LaunchTemplateSpecification", &template) + &overrides;
             let terms = [
                 element("OnDemandAllocationStrategy", "prioritized"),
@@ -93,10 +112,14 @@ impl Group {
                 element("OnDemandPercentageAboveBaseCapacity", mix.percentage),
                 element("SpotAllocationStrategy", &mix.spot_allocation),
             ];
-            let policy = element("LaunchTemplate", launch) + &element("InstancesDistribution", terms.concat());
+            let policy = element("LaunchTemplate", launch)
+                + &element("InstancesDistribution", terms.concat());
             element("MixedInstancesPolicy", policy)
         });
-        let owner = self.nodegroup.iter().map(|it| element("Key", "eks:nodegroup-name") + &element("Value", it));
+        let owner = self
+            .nodegroup
+            .iter()
+            .map(|it| element("Key", "eks:nodegroup-name") + &element("Value", it));
         [
             element("AutoScalingGroupName", name),
             element("DesiredCapacity", self.desired),

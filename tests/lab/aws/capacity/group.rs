@@ -73,7 +73,8 @@ impl Group {
     }
 
     pub fn is_short_of_spot(&self) -> bool {
-        self.count(true) + self.count(false) < self.desired && self.count(false) >= self.wanted(false)
+        self.count(true) + self.count(false) < self.desired
+            && self.count(false) >= self.wanted(false)
     }
 
     pub(super) fn tick(&mut self, cloud: &mut Cloud) {
@@ -81,7 +82,9 @@ impl Group {
             instance.age += 1;
             match (instance.state, instance.age == SLOWNESS) {
                 ("Pending", true) => (instance.state, instance.age) = ("InService", 0),
-                ("InService", true) if !cloud.faults.none_joins => cloud.join(&instance.id, &self.node),
+                ("InService", true) if !cloud.faults.none_joins => {
+                    cloud.join(&instance.id, &self.node)
+                }
                 ("Terminating", true) => cloud.leave(&instance.id),
                 _ => {}
             }
@@ -93,10 +96,18 @@ impl Group {
         if running < self.desired && !(is_spot && cloud.faults.no_spot) {
             cloud.launches += 1;
             let id = format!("i-{}-{:02}", cloud.world, cloud.launches);
-            self.instances.push(Instance { id, state: "Pending", is_protected: false, is_spot, age: 0 });
+            self.instances.push(Instance {
+                id,
+                state: "Pending",
+                is_protected: false,
+                is_spot,
+                age: 0,
+            });
         } else if running >= self.desired {
             let excess = [false, true].map(|is_spot| self.count(is_spot) > self.wanted(is_spot));
-            let is_doomed = |it: &&mut Instance| it.lasts() && !it.is_protected && excess[usize::from(it.is_spot)];
+            let is_doomed = |it: &&mut Instance| {
+                it.lasts() && !it.is_protected && excess[usize::from(it.is_spot)]
+            };
             self.instances.iter_mut().find(is_doomed).into_iter().for_each(Instance::terminate);
         }
     }

@@ -105,7 +105,8 @@ impl Service for Capacity {
         let mut cloud = self.lock();
         cloud.calls += 1;
         if cloud.faults.throttle_every.is_some_and(|every| cloud.calls.is_multiple_of(every)) {
-            let (status, code) = if is_eks { (429, "TooManyRequestsException") } else { (400, "Throttling") };
+            let (status, code) =
+                if is_eks { (429, "TooManyRequestsException") } else { (400, "Throttling") };
             return Some(call.refuse(status, code, "Rate exceeded"));
         }
         if call.action() == "DescribeAutoScalingGroups" || (is_eks && !call.is_write()) {
@@ -117,7 +118,8 @@ impl Service for Capacity {
     fn objects(&self) -> Vec<(String, Value)> {
         let mut cloud = self.lock();
         cloud.settle();
-        let managed = cloud.nodegroups.iter().map(|(name, it)| (format!("nodegroup/{name}"), it.as_shown()));
+        let managed =
+            cloud.nodegroups.iter().map(|(name, it)| (format!("nodegroup/{name}"), it.as_shown()));
         let groups = cloud.groups.iter().filter(|(_, group)| group.nodegroup.is_none());
         let groups = groups.map(|(name, it)| (format!("autoscalinggroup/{name}"), it.as_shown()));
         let machines = ("machines".to_owned(), json!({"running": cloud.instances()}));

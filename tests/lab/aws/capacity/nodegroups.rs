@@ -28,10 +28,14 @@ impl Nodegroup {
     /// With the fields that a preview shows of it.
     pub(super) fn as_shown(&self) -> Value {
         let mut spec = self.described.as_object().unwrap().clone();
-        spec.retain(|field, _| !["nodegroupName", "status", "resources", "health", "clientRequestToken"].contains(&field.as_str()));
+        spec.retain(|field, _| {
+            !["nodegroupName", "status", "resources", "health", "clientRequestToken"]
+                .contains(&field.as_str())
+        });
         let size = spec.remove("scalingConfig").unwrap();
         let mut spec = Value::from(spec);
-        spec["scaling"] = json!({"min": size["minSize"], "desired": size["desiredSize"], "max": size["maxSize"]});
+        spec["scaling"] =
+            json!({"min": size["minSize"], "desired": size["desiredSize"], "max": size["maxSize"]});
         spec["tags"].as_object_mut().unwrap().remove("eks-migrate/run");
         json!({"spec": spec})
     }
@@ -44,7 +48,8 @@ impl Cloud {
         let mut labels = request["labels"].clone();
         labels["eks.amazonaws.com/nodegroup"] = name.as_str().into();
         labels["eks.amazonaws.com/capacityType"] = request["capacityType"].clone();
-        let taint = |it: &Value| json!({"key": it["key"], "value": it["value"], "effect": "NoSchedule"});
+        let taint =
+            |it: &Value| json!({"key": it["key"], "value": it["value"], "effect": "NoSchedule"});
         let taints: Value = request["taints"].as_array().into_iter().flatten().map(taint).collect();
         let group = Group {
             mix: (request["capacityType"] == "SPOT").then(Mix::default),
@@ -71,7 +76,8 @@ impl Cloud {
             ("GET", _) | ("DELETE", "DELETING") => {}
             ("POST", "ACTIVE") => {
                 let size = call.json()["scalingConfig"].take();
-                let [min, desired, max] = ["minSize", "desiredSize", "maxSize"].map(|it| size[it].as_u64());
+                let [min, desired, max] =
+                    ["minSize", "desiredSize", "maxSize"].map(|it| size[it].as_u64());
                 if min > desired || desired > max || max < Some(1) {
                     return call.refuse(400, "InvalidParameterException", "The sizes are invalid.");
                 }
@@ -131,12 +137,16 @@ impl Cloud {
             }
         }
         let is_gone = |_: &String, it: &mut Nodegroup| {
-            it.described["status"] == "DELETING" && it.age > SLOWNESS && self.groups[&it.group_name()].instances.is_empty()
+            it.described["status"] == "DELETING"
+                && it.age > SLOWNESS
+                && self.groups[&it.group_name()].instances.is_empty()
         };
         for (_, gone) in Vec::from_iter(self.nodegroups.extract_if(.., is_gone)) {
             self.groups.remove(&gone.group_name());
             let role = &gone.described["nodeRole"];
-            if self.faults.always_unmaps || self.nodegroups.values().all(|it| it.described["nodeRole"] != *role) {
+            if self.faults.always_unmaps
+                || self.nodegroups.values().all(|it| it.described["nodeRole"] != *role)
+            {
                 self.unmap(role);
             }
         }
@@ -147,9 +157,14 @@ impl Cloud {
         let config_map = self.client.get(AWS_AUTH).unwrap_or_default();
         let text = config_map["data"]["mapRoles"].as_str().unwrap_or_default();
         let roles: Vec<Value> = serde_json::from_str(text).unwrap_or_default();
-        let (unmapped, kept): (Vec<_>, Vec<_>) = roles.into_iter().partition(|it| it["rolearn"] == *role);
+        let (unmapped, kept): (Vec<_>, Vec<_>) =
+            roles.into_iter().partition(|it| it["rolearn"] == *role);
         if !unmapped.is_empty() {
-            self.client.send("PATCH", AWS_AUTH, &json!({"data": {"mapRoles": json!(kept).to_string()}}));
+            self.client.send(
+                "PATCH",
+                AWS_AUTH,
+                &json!({"data": {"mapRoles": json!(kept).to_string()}}),
+            );
         }
     }
 }
