@@ -17,6 +17,14 @@ pub enum Reversibility {
 }
 
 impl Reversibility {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Irreversible(_) => "irreversible",
+            Self::Compensable(_) => "compensable",
+            Self::Reversible => "reversible",
+        }
+    }
+
     pub fn is_irreversible(&self) -> bool {
         matches!(self, Self::Irreversible(_))
     }

@@ -2,15 +2,18 @@
 
 mod args;
 mod commands;
+mod conclusion;
+mod fleet;
 mod render;
 mod signals;
 mod terminal;
+mod tidings;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
 use args::{Cli, Format};
 use terminal::Terminal;
 
@@ -39,7 +42,7 @@ pub fn main() -> ExitCode {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = match runtime {
-        Err(cause) => Err(crate::error::Error::new(format!("cannot start: {cause}"))),
+        Err(cause) => Err(Error::new(format!("cannot start: {cause}"))),
         Ok(runtime) => {
             let result = runtime.block_on(commands::run(cli.command, &terminal));
             // An unanswered prompt is still blocked on stdin.
@@ -47,17 +50,19 @@ pub fn main() -> ExitCode {
             result
         }
     };
-    let exit = result.unwrap_or_else(|error| {
-        let exit = match error.kind {
-            ErrorKind::Locked => Exit::Locked,
-            ErrorKind::Irrevocable => Exit::RollbackIncomplete,
-            ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::Stale => Exit::Failed,
-        };
-        terminal.err(&render::error::text(&error));
-        if terminal.format == Format::Json {
-            terminal.event(&render::error::json(&error, exit as u8));
-        }
-        exit
-    });
-    ExitCode::from(exit as u8)
+    ExitCode::from(result.unwrap_or_else(|error| fail(&terminal, &error)) as u8)
+}
+
+/// Shows an error, and gives the exit code for it.
+fn fail(terminal: &Terminal, error: &Error) -> Exit {
+    let exit = match error.kind {
+        ErrorKind::Locked => Exit::Locked,
+        ErrorKind::Irrevocable => Exit::RollbackIncomplete,
+        ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::Stale => Exit::Failed,
+    };
+    terminal.err(&render::error::text(error));
+    if terminal.format == Format::Json {
+        terminal.event(&render::error::json(error, exit as u8));
+    }
+    exit
 }

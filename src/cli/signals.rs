@@ -1,5 +1,7 @@
 //! The first Ctrl-C or SIGTERM asks for a pause. The second ends the process.
 
+use std::sync::OnceLock;
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -9,12 +11,16 @@ use crate::error::{Error, Result};
 
 /// The token is cancelled by the first signal.
 pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
+    static STOP: OnceLock<CancellationToken> = OnceLock::new();
+    if let Some(stop) = STOP.get() {
+        return Ok(stop.clone());
+    }
     let listen = |kind| {
         signal(kind).map_err(|cause| Error::new(format!("cannot listen for signals: {cause}")))
     };
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
+    let stop = STOP.get_or_init(CancellationToken::new).clone();
     let (requested, terminal) = (stop.clone(), terminal.clone());
     tokio::spawn(async move {
         loop {

@@ -8,14 +8,18 @@ use serde::Serialize;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use super::args::{Format, OutputArgs};
+use super::args::{Format, OutputArgs, OutputFormat};
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct Terminal {
     pub format: Format,
+    pub is_markdown: bool,
     pub verbose: bool,
+    pub quiet: bool,
+    /// The member of a fleet that its lines are about.
+    label: Option<String>,
     /// The live lines, if stderr is a terminal that can show them.
     pub bars: Option<MultiProgress>,
 }
@@ -25,9 +29,11 @@ impl Terminal {
         if args.no_color {
             ColorChoice::Never.write_global();
         }
+        let format = if args.output == OutputFormat::Json { Format::Json } else { Format::Text };
         let bars = Some(MultiProgress::new())
-            .filter(|bars| !bars.is_hidden() && args.output == Format::Text);
-        let terminal = Self { format: args.output, verbose: args.verbose > 0, bars };
+            .filter(|bars| !bars.is_hidden() && format == Format::Text && !args.quiet);
+        let (is_markdown, verbose) = (args.output == OutputFormat::Markdown, args.verbose > 0);
+        let terminal = Self { format, is_markdown, verbose, quiet: args.quiet, label: None, bars };
         // Only our own lines: those of the client library can hold whole objects.
         let level = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG]
             [usize::from(args.verbose.min(2))];
@@ -44,15 +50,38 @@ impl Terminal {
         terminal
     }
 
+    /// For one of several clusters at work at the same time.
+    pub fn labelled(&self, label: &str) -> Self {
+        Self { label: Some(label.to_owned()), bars: None, ..self.clone() }
+    }
+
+    pub fn in_text(self) -> Self {
+        Self { format: Format::Text, ..self }
+    }
+
+    pub fn is_labelled(&self) -> bool {
+        self.label.is_some()
+    }
+
+    fn with_label(&self, text: &str) -> String {
+        let Some(label) = &self.label else { return text.to_owned() };
+        text.lines()
+            .filter(|line| !line.is_empty())
+            .map(|line| format!("[{label}] {line}\n"))
+            .collect()
+    }
+
     /// A closed pipe is no reason to abandon a run, so write errors are dropped.
     pub fn out(&self, text: &str) {
-        self.between_bars(|| AutoStream::auto(std::io::stdout()).write_all(text.as_bytes()).ok());
+        self.between_bars(|| {
+            AutoStream::auto(std::io::stdout()).write_all(self.with_label(text).as_bytes()).ok()
+        });
     }
 
     pub fn err(&self, text: &str) {
         if !text.is_empty() {
             self.between_bars(|| {
-                AutoStream::auto(std::io::stderr()).write_all(text.as_bytes()).ok()
+                AutoStream::auto(std::io::stderr()).write_all(self.with_label(text).as_bytes()).ok()
             });
         }
     }
@@ -73,6 +102,7 @@ impl Terminal {
     pub fn event(&self, event: &impl Serialize) {
         let mut line =
             serde_json::json!({"formatVersion": FORMAT_VERSION, "time": jiff::Timestamp::now()});
+        json_patch::merge(&mut line, &serde_json::json!({"member": self.label}));
         json_patch::merge(&mut line, &serde_json::json!(event));
         writeln!(std::io::stdout(), "{line}").ok();
     }

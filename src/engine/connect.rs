@@ -15,7 +15,7 @@ use crate::reach::Reach;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-pub(super) struct Connection {
+pub struct Connection {
     pub reach: Reach,
     pub cluster: Cluster,
     pub endpoint: Endpoint,
@@ -25,27 +25,28 @@ pub(super) struct Connection {
 }
 
 /// Why `cluster.eks` is not known to be the cluster.
-pub(super) enum Doubt {
+pub enum Doubt {
     Mismatch(Finding),
     Unreachable(String, Error),
 }
 
 type Account = (Aws, EksCluster);
 
-pub(super) async fn connect(env: &Environment) -> Result<Connection> {
-    let mut account = match &env.eks {
+pub async fn connect(env: &Environment) -> Result<Connection> {
+    let account = match &env.eks {
         Some(name) => Some(account(name, &env.aws).await),
         None => None,
     };
-    let made = match account
-        .take_if(|found| found.is_err() && !env.in_cluster && env.connect.lacks_kubeconfig())
-    {
-        Some(Err(error)) => return Err(error),
+    let made = match &account {
         _ if env.in_cluster => Some(in_cluster()?),
-        _ => match &account {
-            Some(Ok(found)) if env.connect.lacks_kubeconfig() => Some(from_eks(found, &env.aws)?),
-            _ => None,
-        },
+        Some(found) if env.ignores_kubeconfig || env.connect.lacks_kubeconfig() => {
+            Some(from_eks(found.as_ref().map_err(Error::clone)?, &env.aws)?)
+        }
+        None if env.ignores_kubeconfig => {
+            return Err(Error::new("with --no-kubeconfig, nothing names the cluster")
+                .hint("add `cluster.eks` to the plan, or pass --eks"));
+        }
+        _ => None,
     };
     let options = match &made {
         Some(file) => ConnectOptions {

@@ -21,8 +21,8 @@ mod waiting;
 mod writing;
 
 pub use apply::Options;
+pub use connect::connect;
 pub use event::Event;
-pub use preview::Preview;
 pub use report::Report;
 pub use rollback::{Rollback, RollbackScope};
 pub use runner::Runner;

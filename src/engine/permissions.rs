@@ -175,18 +175,55 @@ impl Runner<'_> {
             .collect()
     }
 
-    /// Everything that running the plan, and taking it back, asks of the cluster.
+    /// Everything that running the plan, and taking it back, asks of the cluster, now or later.
     pub fn rights(&self, preview: &Preview) -> Rights {
         let mut rights = self.lease_rights();
         rights.insert(Right::on("get", &Resource::namespaces().named(None, "kube-system")));
         for step in &preview.steps {
-            rights.extend(step.rights());
-            rights.extend(step.undo_rights());
-            if let Body::Run(body) = &self.plan.steps[step.position].body {
-                rights.extend(body.rights());
+            let planned = &self.plan.steps[step.position];
+            let Body::Run(body) = &planned.body else { continue };
+            let mut own = &step.rights() | &step.undo_rights();
+            if ["manifest", "helmAdopt"].contains(&planned.kind) {
+                // These make again what someone has deleted.
+                let patched: Vec<_> =
+                    own.iter().filter(|right| right.verb == "patch").cloned().collect();
+                own.extend(
+                    patched
+                        .iter()
+                        .flat_map(|right| ["create", "delete"].map(|verb| right.with_verb(verb))),
+                );
             }
+            if planned.kind == "exec" {
+                own.insert(Right::on("get", &self.shared.signoffs));
+            }
+            // What a step finds by listing may have other names by the time that it runs.
+            let is_found = |right: &Right| {
+                let lists = |namespace| {
+                    step.used
+                        .contains_key(&Right { namespace, ..right.unnamed().with_verb("list") })
+                };
+                (lists(None) || lists(right.namespace.clone()))
+                    && !step
+                        .claims
+                        .iter()
+                        .any(|(target, _)| Right::on(right.verb, target) == *right)
+            };
+            rights.extend(
+                own.into_iter().map(|right| if is_found(&right) { right.unnamed() } else { right }),
+            );
+            rights.extend(body.rights());
         }
-        rights
+        // A Role cannot be made in a namespace that is still to come.
+        let effects = preview.steps.iter().flat_map(StepPreview::effects);
+        let made = effects.filter(|effect| {
+            effect.target.resource == Resource::namespaces() && effect.before.is_none()
+        });
+        let made: Vec<_> = made.map(|effect| &effect.target.name).collect();
+        let lasting = |right: Right| Right {
+            namespace: right.namespace.clone().filter(|name| !made.contains(&name)),
+            ..right
+        };
+        rights.into_iter().map(lasting).collect()
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Environment {
     pub connect: ConnectOptions,
     /// Use the pod's service account in place of a kubeconfig.
     pub in_cluster: bool,
+    /// Connect from the AWS login, even if there is a kubeconfig.
+    pub ignores_kubeconfig: bool,
     /// The EKS cluster's name.
     pub eks: Option<String>,
     pub aws: AwsOptions,

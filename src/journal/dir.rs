@@ -111,7 +111,7 @@ impl StateDir {
                 std::fs::write(&ignore, "*\n").doing("write", &ignore)?;
             }
         } else if !ignore.exists() {
-            let own = "/.gitignore\n/backups\n/id\n/journal.db*\n/leftovers\n/lock\n/logs\n";
+            let own = "/.gitignore\n/backups\n/campaigns\n/clusters\n/id\n/journal.db*\n/leftovers\n/lock\n/logs\n";
             std::fs::write(&ignore, own).doing("write", &ignore)?;
         }
         Ok(())

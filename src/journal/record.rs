@@ -104,6 +104,17 @@ pub enum Ending {
     Failed,
 }
 
+impl Ending {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::Partial => "partial",
+            Self::Paused => "paused",
+            Self::Failed => "failed",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "status", content = "message", rename_all = "camelCase")]
 pub enum StepOutcome {

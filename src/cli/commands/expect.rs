@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::engine::Report;
+use crate::engine::report::{Report, StepReport};
 use crate::error::{Error, IoContext, Result};
 use crate::k8s::Cluster;
 use crate::text::some_of;
@@ -39,6 +39,16 @@ pub fn save(report: &Report, path: &Path) -> Result<()> {
 }
 
 impl Expected {
+    pub fn of(report: &Report) -> Self {
+        let step =
+            |step: &StepReport| ExpectedStep { id: step.id.clone(), digest: step.digest.clone() };
+        Self {
+            plan: report.plan.clone(),
+            cluster: report.cluster.clone(),
+            steps: report.steps.iter().map(step).collect(),
+        }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         serde_json::from_str(&crate::yaml::read(path, false)?.text).map_err(|_| {
             Error::new(format!("{} is not a saved preview", path.display())).hint(AGAIN)

@@ -1,12 +1,17 @@
 //! One file for each command, and what they share.
 
-mod apply;
-mod expect;
+pub mod apply;
+mod approve;
+mod await_job;
+pub mod expect;
+mod job;
 mod offline;
-mod plan;
+pub mod plan;
+mod prune;
+mod report;
 mod restore;
-mod rollback;
-mod status;
+pub mod rollback;
+pub mod status;
 mod suggestions;
 mod token;
 
@@ -21,22 +26,30 @@ use super::render::progress::Progress;
 use super::terminal::Terminal;
 use crate::aws::AwsOptions;
 use crate::engine::Environment;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::k8s::{ConnectOptions, lease};
 use crate::object::secret::sounds_secret;
 use crate::plan::{ClusterChoice, Identifier, Plan, PlanFile};
 use crate::text::shell_word;
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
+    if terminal.is_markdown && !matches!(command, Command::Plan(_)) {
+        return Err(Error::new("only `plan` writes Markdown").hint("use `-o text` or `-o json`"));
+    }
     match command {
-        Command::Plan(args) => return plan::run(&args, terminal).await,
-        Command::Apply(args) => return apply::run(&args, terminal).await,
-        Command::Rollback(args) => return rollback::run(&args, terminal).await,
+        Command::Plan(args) => return plan::run(args, terminal).await,
+        Command::Apply(args) => return apply::run(args, terminal).await,
+        Command::Rollback(args) => return rollback::run(args, terminal).await,
         Command::Restore(args) => return restore::run(&args, terminal).await,
+        Command::Approve(args) => approve::run(args, terminal).await?,
+        Command::Report(args) => report::run(&args, terminal)?,
+        Command::Prune(args) => prune::run(&args, terminal).await?,
+        Command::Job(args) => job::run(&args, terminal).await?,
+        Command::AwaitJob(args) => await_job::run(&args, terminal).await?,
         Command::Validate(args) => offline::validate(&args, terminal)?,
         Command::Graph(args) => offline::graph(&args, terminal)?,
-        Command::Status(args) => status::status(&args, terminal)?,
-        Command::History(args) => status::history(&args, terminal)?,
+        Command::Status(args) => status::status(args, terminal)?,
+        Command::History(args) => status::history(args, terminal)?,
         Command::Token(args) => token::run(args, terminal).await?,
         Command::Schema => terminal.document(&crate::plan::schema()),
         Command::Completions { shell } => {
@@ -48,12 +61,12 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn compile(args: &PlanArgs) -> Result<Plan> {
+pub fn compile(args: &PlanArgs) -> Result<Plan> {
     PlanFile::read(&args.plan)?.compile(&args.vars.overrides()?)
 }
 
 /// A plan's name and cluster, from its file or, where that is gone, from its name alone.
-fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> {
+pub fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> {
     let is_file = plan.is_file()
         || plan.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json");
     if let Some(Identifier(name)) =
@@ -87,6 +100,7 @@ fn environment(
                 .collect(),
         },
         in_cluster: cluster.in_cluster,
+        ignores_kubeconfig: cluster.ignores_kubeconfig,
         eks: cluster.eks.clone().or_else(|| choice.eks.clone()),
         aws: AwsOptions {
             region,
@@ -130,5 +144,9 @@ fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
     });
     let flags = flags.into_iter().chain(files).chain(names);
     let flags = flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", shell_word(&value?))));
-    shell_word(&path(plan)) + &flags.collect::<String>()
+    let switches =
+        [(" --in-cluster", cluster.in_cluster), (" --no-kubeconfig", cluster.ignores_kubeconfig)];
+    let switches =
+        switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned());
+    shell_word(&path(plan)) + &flags.chain(switches).collect::<String>()
 }

@@ -5,13 +5,18 @@ use tokio_util::sync::CancellationToken;
 use super::{compile, environment, expect, suggestions};
 use crate::cli::Exit;
 use crate::cli::args::{ClusterArgs, Format, PreviewArgs, StateArgs};
-use crate::cli::render::{progress, report};
+use crate::cli::fleet::{self, Selection};
+use crate::cli::render::{markdown, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::engine::{Report, Runner, Session};
 use crate::error::Result;
 use crate::plan::Plan;
 
-pub async fn run(args: &PreviewArgs, terminal: &Terminal) -> Result<Exit> {
+pub async fn run(args: PreviewArgs, terminal: &Terminal) -> Result<Exit> {
+    let args = match fleet::select(args)? {
+        Selection::One(args) => args,
+        Selection::Fleet(fleet, args) => return fleet.plan(&args, terminal).await,
+    };
     let plan = compile(&args.plan)?;
     let report = show(&plan, &args.targets.target, (&args.cluster, &args.state), terminal).await?;
     if let Some(path) = &args.out {
@@ -29,15 +34,29 @@ pub async fn show(
     place: (&ClusterArgs, &StateArgs),
     terminal: &Terminal,
 ) -> Result<Report> {
+    let report = preview(plan, targets, place, terminal).await?;
+    match terminal.format {
+        Format::Json => terminal.document(&report),
+        Format::Text => print(&report, terminal),
+    }
+    Ok(report)
+}
+
+pub async fn preview(
+    plan: &Plan,
+    targets: &[String],
+    place: (&ClusterArgs, &StateArgs),
+    terminal: &Terminal,
+) -> Result<Report> {
     let env = environment(place, &plan.header.cluster, terminal, CancellationToken::new());
     let session = Session::open(env, &plan.header.name.0).await?;
     let runner = Runner::new(&session, plan, targets)?;
-    let report = runner.report(&progress::during(terminal, "previewing", runner.preview()).await?);
-    match terminal.format {
-        Format::Json => terminal.document(&report),
-        Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
-    }
-    Ok(report)
+    Ok(runner.report(&progress::during(terminal, "previewing", runner.preview()).await?))
+}
+
+pub fn print(report: &Report, terminal: &Terminal) {
+    let render = if terminal.is_markdown { markdown::text } else { report::text };
+    terminal.out(&render(report, terminal.verbose));
 }
 
 pub fn exit(report: &Report, detailed: bool) -> Exit {

@@ -1,9 +1,10 @@
 //! `migrate restore`: a plan of one step, made from a backup.
 
-use super::apply::{Commands, execute};
+use super::apply::execute;
 use super::same_place;
 use crate::cli::Exit;
 use crate::cli::args::{RestoreArgs, VarArgs};
+use crate::cli::render::ending::Commands;
 use crate::cli::terminal::Terminal;
 use crate::error::Result;
 use crate::plan::Plan;
@@ -31,6 +32,7 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
     resume.extend(
         args.accept.iter().map(|entry| format!(" --accept {}", crate::text::shell_word(entry))),
     );
-    let commands = Commands { resume, undo: format!("migrate rollback {}", place(name.as_ref())) };
-    execute(&plan, &args.run, &[], None, commands, terminal).await
+    let undo = format!("migrate rollback {}", place(name.as_ref()));
+    let commands = Commands { resume, undo, approve: String::new() };
+    Ok(execute(&plan, &args.run, &[], None, commands, terminal).await?.exit)
 }

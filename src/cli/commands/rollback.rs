@@ -6,6 +6,8 @@ use serde_json::json;
 
 use super::{environment, identify, same_place};
 use crate::cli::args::{Format, RollbackArgs};
+use crate::cli::conclusion::{Conclusion, Verdict};
+use crate::cli::fleet::{self, Selection};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
@@ -13,7 +15,16 @@ use crate::engine::{Environment, Rollback, RollbackScope, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::{shell_word, suggest};
 
-pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
+pub async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<Exit> {
+    match fleet::select(args)? {
+        Selection::One(args) => Ok(on_one(&args, terminal).await?.exit),
+        Selection::Fleet(fleet, args) => fleet.roll_back(&args, terminal).await,
+    }
+}
+
+pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusion> {
+    let stopped =
+        || Conclusion::new(ending::not_started(terminal), Verdict::NotStarted, "it was stopped");
     let (name, choice) = identify(&args.plan, &args.vars)?;
     check_known(args, &name)?;
     let lock = if args.dry_run { None } else { Some(args.state.dir().lock(&name).await?) };
@@ -22,7 +33,7 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     let env = Environment { is_undoing: true, ..env };
     let Some(session) = stop.run_until_cancelled(Session::open(env, &name)).await.transpose()?
     else {
-        return Ok(ending::not_started(terminal));
+        return Ok(stopped());
     };
     let scope = RollbackScope { run: args.run, step: args.step.clone(), timeout: args.timeout };
     let rollback = Rollback::new(&session, &scope)?;
@@ -33,7 +44,7 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
         }
         let report = progress::during(terminal, "previewing", rollback.preview()).await?;
         match terminal.format {
-            Format::Json if args.dry_run => terminal.document(&report),
+            Format::Json if args.dry_run && !terminal.is_labelled() => terminal.document(&report),
             Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
             Format::Text if rollback.is_empty() => {}
             Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
@@ -49,12 +60,12 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
         Result::<_>::Ok(())
     };
     if stop.run_until_cancelled(approved).await.transpose()?.is_none() {
-        return Ok(ending::not_started(terminal));
+        return Ok(stopped());
     }
     let outcome = match &lock {
         Some(lock) => rollback.run(lock).await?,
         None if rollback.is_empty() && terminal.format == Format::Text => None,
-        None => return Ok(Exit::Done),
+        None => return Ok(Conclusion::new(Exit::Done, Verdict::Pending, "")),
     };
 
     let mut again = format!(
@@ -68,7 +79,14 @@ pub async fn run(args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     nothing.extend(rollback.latest_standing().filter(|_| args.step.is_none()).map(|run| {
         format!(" The changes of run {run} are still in place; `--run {run}` takes those back too.")
     }));
-    Ok(ending::of_rollback(terminal, outcome.as_ref(), &again, &nothing))
+    let exit = ending::of_rollback(terminal, outcome.as_ref(), &again, &nothing);
+    let conclusion = Conclusion::of(exit, outcome.as_ref());
+    let is_undone = exit == Exit::Done && outcome.is_some();
+    Ok(if is_undone {
+        Conclusion { verdict: Verdict::RolledBack, ..conclusion }
+    } else {
+        conclusion
+    })
 }
 
 /// A mistyped name or the wrong folder must not pass for a finished rollback.

@@ -10,19 +10,39 @@ use crate::cli::terminal::Terminal;
 use crate::engine::Outcome;
 use crate::finding::Code;
 use crate::journal::{Ending, StepOutcome};
+use crate::plan::Opening;
 use crate::text::some_of;
+
+/// What the last lines offer.
+pub struct Commands {
+    pub resume: String,
+    pub undo: String,
+    /// All but the step.
+    pub approve: String,
+}
 
 pub fn not_started(terminal: &Terminal) -> Exit {
     let mut page = Page::default();
     page.line(0, &[(YELLOW.bold(), "Stopped before anything was changed.")]);
-    conclude(terminal, page, None, Exit::Paused)
+    conclude(terminal, page, None, None, Exit::Paused)
 }
 
-pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, undo: &str) -> Exit {
+pub fn outside_window(terminal: &Terminal, opening: &Opening) -> Exit {
+    let mut page = Page::default();
+    let detail = format!(" Nothing was started. It opens on {opening}.");
+    page.blank().line(0, &[(YELLOW.bold(), "The window is closed."), (PLAIN, &detail)]);
+    conclude(terminal, page, None, Some(opening), Exit::Paused)
+}
+
+pub fn of_apply(
+    terminal: &Terminal,
+    outcome: Option<&Outcome>,
+    Commands { resume, undo, approve }: &Commands,
+) -> Exit {
     let mut page = Page::default();
     let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
         page.line(0, &[(GREEN.bold(), "Nothing to do.")]);
-        return conclude(terminal, page, None, Exit::Done);
+        return conclude(terminal, page, None, None, Exit::Done);
     };
     for (step, result) in &outcome.steps {
         match result {
@@ -38,6 +58,7 @@ pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, un
                 }
             }
             StepOutcome::Paused(cause) if *result != StepOutcome::halted() => {
+                let cause = cause.replace("migrate approve PLAN", approve);
                 page.blank().labelled(
                     0,
                     (YELLOW.bold(), "paused: "),
@@ -61,6 +82,9 @@ pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, un
     let untouched =
         if outcome.changed_something { "" } else { " It changed nothing in the cluster." };
     page.blank().line(0, &[(style.bold(), &format!("Run {run} {headline}.")), (PLAIN, untouched)]);
+    if let Some(opening) = &outcome.reopens {
+        page.wrapped(0, &format!("The window has closed. It opens again on {opening}."));
+    }
     if !outcome.not_started.is_empty() {
         page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));
     }
@@ -70,7 +94,7 @@ pub fn of_apply(terminal: &Terminal, outcome: Option<&Outcome>, resume: &str, un
     if outcome.changed_something {
         page.line(2, &[(PLAIN, "To roll back: "), (BOLD, undo)]);
     }
-    conclude(terminal, page, Some(outcome), exit)
+    conclude(terminal, page, Some(outcome), outcome.reopens.as_ref(), exit)
 }
 
 pub fn of_rollback(
@@ -82,7 +106,7 @@ pub fn of_rollback(
     let mut page = Page::default();
     let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
         page.wrapped(0, nothing);
-        return conclude(terminal, page, None, Exit::Done);
+        return conclude(terminal, page, None, None, Exit::Done);
     };
     findings(&mut page, 0, &outcome.left, true);
     let (style, headline, exit) = match ending {
@@ -104,10 +128,16 @@ pub fn of_rollback(
     if exit != Exit::Done && !is_final {
         page.line(2, &[(PLAIN, "To try again: "), (BOLD, again)]);
     }
-    conclude(terminal, page, Some(outcome), exit)
+    conclude(terminal, page, Some(outcome), outcome.reopens.as_ref(), exit)
 }
 
-fn conclude(terminal: &Terminal, page: Page, outcome: Option<&Outcome>, exit: Exit) -> Exit {
+fn conclude(
+    terminal: &Terminal,
+    page: Page,
+    outcome: Option<&Outcome>,
+    opening: Option<&Opening>,
+    exit: Exit,
+) -> Exit {
     if terminal.format == Format::Json {
         terminal.event(&json!({
             "event": "ended",
@@ -116,10 +146,13 @@ fn conclude(terminal: &Terminal, page: Page, outcome: Option<&Outcome>, exit: Ex
             "ending": outcome.map(|outcome| outcome.ending),
             "notStarted": outcome.map(|outcome| &outcome.not_started),
             "needsConsent": outcome.map(|outcome| &outcome.needs_consent),
+            "nextOpening": opening.map(|opening| opening.start.timestamp()),
             "left": outcome.map(|outcome| &outcome.left),
         }));
     }
     match exit {
+        Exit::Done
+            if terminal.quiet && outcome.is_none_or(|outcome| !outcome.changed_something) => {}
         Exit::Done if terminal.format == Format::Text => terminal.out(&page.finish()),
         Exit::Done => {}
         _ => terminal.err(&page.finish()),

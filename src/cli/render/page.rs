@@ -16,7 +16,7 @@ pub fn outcome_style(status: &str) -> Style {
     match status {
         "done" | "rolled back" => GREEN,
         "failed" | "rollback incomplete" | "not undone" => RED,
-        "skipped" | "not started" => DIM,
+        "skipped" | "not started" | "nothing to do" => DIM,
         _ => YELLOW,
     }
 }

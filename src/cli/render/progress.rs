@@ -110,6 +110,7 @@ impl Progress {
         match (self.terminal.format, event) {
             (Format::Json, Event::Working { .. }) => {}
             (Format::Json, _) => self.terminal.event(event),
+            (Format::Text, _) if self.terminal.quiet => {}
             (Format::Text, _) => self.terminal.err(&page.finish()),
         }
     }

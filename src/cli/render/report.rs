@@ -144,7 +144,7 @@ fn suggestion(page: &mut Page, values: &serde_json::Value) {
     }
 }
 
-fn summary(page: &mut Page, summary: &Summary) {
+pub fn in_brief(summary: &Summary) -> String {
     let Summary {
         create,
         update,
@@ -180,12 +180,16 @@ fn summary(page: &mut Page, summary: &Summary) {
             .filter(|(number, _)| *number > 0)
             .map(|(number, noun)| count(number, noun)),
     );
-    let style = if blockers > 0 {
+    parts.join("; ")
+}
+
+fn summary(page: &mut Page, summary: &Summary) {
+    let style = if summary.blockers > 0 {
         RED
-    } else if changes_pending {
+    } else if summary.changes_pending {
         YELLOW
     } else {
         GREEN
     };
-    page.labelled(0, (style.bold(), "Summary: "), &format!("{}.", parts.join("; ")));
+    page.labelled(0, (style.bold(), "Summary: "), &format!("{}.", in_brief(summary)));
 }

@@ -18,7 +18,7 @@ use super::{Compile, Context, Decision, Site, Step};
 use crate::change::{Change, Verb};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::{self, Method, Query, Request};
+use crate::k8s::{self, Method, Query, Request, Right};
 use crate::object::health::{Condition, Progress};
 use crate::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
 use crate::text::{count, shell_word};
@@ -89,6 +89,14 @@ struct Slot {
 
 #[async_trait(?Send)]
 impl Step for Spec {
+    fn rights(&self) -> Vec<Right> {
+        let on_pods = |verb| Right::on_all(verb, &Resource::pods(), Some(&self.namespace));
+        let nodes = self.every_node.then(|| Right::on_all("list", &Resource::nodes(), None));
+        let events = Right::on_all("list", &Resource::events(), Some(&self.namespace));
+        let pods = ["get", "list", "create", "delete"].map(on_pods);
+        pods.into_iter().chain([on_pods("get").within("log"), events]).chain(nodes).collect()
+    }
+
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let pods = self.pods(cx).await?;
         if pods.is_empty() && cx.view.is_undisturbed() && !self.always {

@@ -1,5 +1,7 @@
 //! The commands and their flags. Consent has no environment twin: it is given each time.
 
+mod unattended;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use crate::journal::{RunId, StateDir};
 use crate::k8s::lease;
 use crate::plan::Overrides;
 use crate::timeout::parse_duration;
+
+pub use unattended::*;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -43,12 +47,20 @@ pub enum Command {
     Apply(ApplyArgs),
     /// Undo a plan's latest run that changed something
     Rollback(RollbackArgs),
+    /// Approve a step, or decide on a command that was interrupted
+    Approve(ApproveArgs),
     /// Put the objects of a backup back, as a run that can be rolled back
     Restore(RestoreArgs),
     /// Show each plan's latest run, or one plan's step by step
     Status(StatusArgs),
     /// List all runs, newest first
     History(StatusArgs),
+    /// Print a run as one HTML page
+    Report(ReportArgs),
+    /// Remove old runs and backups
+    Prune(PruneArgs),
+    /// Print a Job or CronJob that runs a plan, with the rights that it needs
+    Job(JobArgs),
     /// Print the JSON Schema of a plan, for editors
     Schema,
     /// Print a shell's completion script
@@ -56,25 +68,26 @@ pub enum Command {
     /// Print an EKS token, as a kubeconfig's credential program
     #[command(hide = true)]
     Token(TokenArgs),
+    /// Wait for a Job, as the first container of a fleet's next wave
+    #[command(hide = true)]
+    AwaitJob(AwaitJobArgs),
 }
 
-#[derive(Args)]
-pub struct TokenArgs {
-    #[arg(long)]
-    pub cluster: String,
-    #[arg(long)]
-    pub region: Option<String>,
-    #[arg(long)]
-    pub profile: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Text,
     Json,
 }
 
-#[derive(Args)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum OutputFormat {
+    Text,
+    Json,
+    /// For `plan` alone
+    Markdown,
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {
     /// The format of results
@@ -87,16 +100,19 @@ pub struct OutputArgs {
         value_name = "FORMAT",
         display_order = 90
     )]
-    pub output: Format,
+    pub output: OutputFormat,
     /// Print no colours
     #[arg(long, global = true, env = "MIGRATE_NO_COLOR", value_parser = FalseyValueParser::new(), display_order = 91)]
     pub no_color: bool,
     /// Show every field and retry; twice, every request too
     #[arg(short, long, global = true, env = "MIGRATE_VERBOSE", action = ArgAction::Count, display_order = 92)]
     pub verbose: u8,
+    /// Print no progress, and nothing at all if there is nothing to do
+    #[arg(short, long, global = true, env = "MIGRATE_QUIET", value_parser = FalseyValueParser::new(), display_order = 93)]
+    pub quiet: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PlanArgs {
     /// The plan file
     pub plan: PathBuf,
@@ -104,7 +120,7 @@ pub struct PlanArgs {
     pub vars: VarArgs,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct VarArgs {
     /// Set a variable; it takes the type of its default
     #[arg(long, env = "MIGRATE_VAR", hide_env_values = true, value_name = "NAME=VALUE")]
@@ -129,7 +145,7 @@ impl VarArgs {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct StateArgs {
     /// Where the journal and the backups are kept
     #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR")]
@@ -142,7 +158,7 @@ impl StateArgs {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterArgs {
     /// The kubeconfig, in place of $KUBECONFIG or ~/.kube/config
@@ -154,6 +170,9 @@ pub struct ClusterArgs {
     /// Use the pod's service account in place of a kubeconfig
     #[arg(long, env = "MIGRATE_IN_CLUSTER", value_parser = FalseyValueParser::new())]
     pub in_cluster: bool,
+    /// Connect from the AWS login alone, even if there is a kubeconfig
+    #[arg(long = "no-kubeconfig", env = "MIGRATE_NO_KUBECONFIG", value_parser = FalseyValueParser::new())]
+    pub ignores_kubeconfig: bool,
     /// The EKS cluster, in place of the plan's
     #[arg(long, env = "MIGRATE_EKS", value_name = "NAME")]
     pub eks: Option<String>,
@@ -177,7 +196,7 @@ pub struct ClusterArgs {
     pub parallelism: u16,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct TargetArgs {
     /// Only this step and those that it needs
     #[arg(long, env = "MIGRATE_TARGET", value_name = "STEP")]
@@ -191,7 +210,7 @@ pub enum GraphFormat {
     Mermaid,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct GraphArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
@@ -200,7 +219,7 @@ pub struct GraphArgs {
     pub format: GraphFormat,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PreviewArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
@@ -219,10 +238,12 @@ pub struct PreviewArgs {
     pub state: StateArgs,
     #[command(flatten)]
     pub cluster: ClusterArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
 /// What every command that runs steps takes.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RunArgs {
     /// Do not ask before starting
     #[arg(short, long, visible_alias = "auto-approve")]
@@ -236,7 +257,7 @@ pub struct RunArgs {
     pub cluster: ClusterArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ApplyArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
@@ -247,9 +268,13 @@ pub struct ApplyArgs {
     pub targets: TargetArgs,
     #[command(flatten)]
     pub run: RunArgs,
+    #[command(flatten)]
+    pub unattended: UnattendedArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RestoreArgs {
     /// A backup's folder, or one of its files
     pub backup: PathBuf,
@@ -266,7 +291,7 @@ pub struct RestoreArgs {
     pub run: RunArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RollbackArgs {
     /// The plan file, or the plan's name
     pub plan: PathBuf,
@@ -291,9 +316,11 @@ pub struct RollbackArgs {
     pub state: StateArgs,
     #[command(flatten)]
     pub cluster: ClusterArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct StatusArgs {
     /// A plan file, or a plan's name
     pub plan: Option<PathBuf>,
@@ -301,4 +328,6 @@ pub struct StatusArgs {
     pub vars: VarArgs,
     #[command(flatten)]
     pub state: StateArgs,
+    #[command(flatten)]
+    pub fleet: FleetArgs,
 }

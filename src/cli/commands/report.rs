@@ -1,0 +1,41 @@
+//! `migrate report`.
+
+use crate::cli::args::{Format, ReportArgs};
+use crate::cli::render::html::Account;
+use crate::cli::terminal::Terminal;
+use crate::error::{Error, IoContext, Result};
+
+pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
+    let state = args.state.dir();
+    let missing = || {
+        let number = args.run.map(|run| format!(" {run}")).unwrap_or_default();
+        Error::new(format!("there is no run{number} in {}", state.path().display()))
+            .hint("`migrate history` lists the runs; pass the --state-dir that `apply` used")
+    };
+    let store = state.store()?.ok_or_else(missing)?;
+    let header =
+        store.headers(None)?.into_iter().rfind(|run| args.run.is_none_or(|id| id == run.id));
+    let header = header.ok_or_else(missing)?;
+    let mut entries = Vec::new();
+    store.replay(header.id, |entry| entries.push(entry))?;
+    let is_active = state.holder().is_some_and(|(plan, _)| plan == header.plan);
+    let account = Account::of(header, &entries, is_active);
+    let text = match terminal.format {
+        Format::Json => format!("{:#}\n", serde_json::json!(account)),
+        Format::Text => account.html()?,
+    };
+    let Some(path) = &args.out else {
+        terminal.out(&text);
+        return Ok(());
+    };
+    let is_report =
+        |old: &[u8]| old.is_empty() || old.starts_with(&text.as_bytes()[..text.len().min(15)]);
+    if std::fs::read(path).is_ok_and(|old| !is_report(&old)) {
+        return Err(Error::new(format!(
+            "{} exists and is not a report, so it is not overwritten",
+            path.display()
+        ))
+        .hint("name a new file"));
+    }
+    std::fs::write(path, text).doing("write", path)
+}

@@ -1,0 +1,116 @@
+//! How a command came out on one cluster, in brief: for tables, notices and metrics.
+
+use serde::Serialize;
+
+use super::Exit;
+use super::terminal::Terminal;
+use crate::engine::Outcome;
+use crate::error::Result;
+use crate::journal::{RunId, StepOutcome};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Done,
+    NothingToDo,
+    Pending,
+    /// Its window is closed, or an earlier wave is not done.
+    NotStarted,
+    Paused,
+    Locked,
+    Failed,
+    RolledBack,
+    RollbackIncomplete,
+}
+
+impl Verdict {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::NothingToDo => "nothing to do",
+            Self::Pending => "changes pending",
+            Self::NotStarted => "not started",
+            Self::Paused => "paused",
+            Self::Locked => "locked",
+            Self::Failed => "failed",
+            Self::RolledBack => "rolled back",
+            Self::RollbackIncomplete => "rollback incomplete",
+        }
+    }
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conclusion {
+    #[serde(rename = "exitCode", serialize_with = "code")]
+    pub exit: Exit,
+    #[serde(rename = "result")]
+    pub verdict: Verdict,
+    /// The member's name in a fleet, and otherwise the context's, once it is known.
+    pub cluster: String,
+    pub run: Option<RunId>,
+    pub message: String,
+}
+
+fn code<S: serde::Serializer>(exit: &Exit, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u8(*exit as u8)
+}
+
+impl Conclusion {
+    pub fn new(exit: Exit, verdict: Verdict, message: impl Into<String>) -> Self {
+        Self { exit, verdict, cluster: String::new(), run: None, message: message.into() }
+    }
+
+    fn of_exit(exit: Exit, message: String) -> Self {
+        let verdict = match exit {
+            Exit::Done => Verdict::Done,
+            Exit::Failed => Verdict::Failed,
+            Exit::ChangesPending => Verdict::Pending,
+            Exit::Paused => Verdict::Paused,
+            Exit::Locked => Verdict::Locked,
+            Exit::RollbackIncomplete => Verdict::RollbackIncomplete,
+        };
+        Self::new(exit, verdict, message)
+    }
+
+    pub fn of(exit: Exit, outcome: Option<&Outcome>) -> Self {
+        let Some(outcome) = outcome else { return Self::new(exit, Verdict::NothingToDo, "") };
+        let stopped = outcome
+            .steps
+            .iter()
+            .filter(|(_, result)| !result.satisfies_needs() && *result != StepOutcome::halted());
+        let reasons = stopped.map(|(step, result)| {
+            format!("{step}: {}", result.parts().1.lines().next().unwrap_or_default())
+        });
+        let window =
+            outcome.reopens.iter().map(|opening| format!("the window opens again on {opening}"));
+        let message = reasons.chain(window).collect::<Vec<_>>().join("; ");
+        let conclusion = Self { run: Some(outcome.run), ..Self::of_exit(exit, message) };
+        match outcome.changed_something || exit != Exit::Done {
+            true => conclusion,
+            false => Self { verdict: Verdict::NothingToDo, ..conclusion },
+        }
+    }
+
+    /// Shows the error, if it is one.
+    pub fn settle(result: Result<Self>, terminal: &Terminal) -> Self {
+        result
+            .unwrap_or_else(|error| Self::of_exit(super::fail(terminal, &error), error.to_string()))
+    }
+
+    pub fn on(self, cluster: &str) -> Self {
+        Self { cluster: cluster.to_owned(), ..self }
+    }
+
+    /// The exit code for several: that of the one which most needs attention.
+    pub fn worst(all: &[Self]) -> Exit {
+        let order = [
+            Exit::RollbackIncomplete,
+            Exit::Failed,
+            Exit::Locked,
+            Exit::Paused,
+            Exit::ChangesPending,
+        ];
+        order.into_iter().find(|exit| all.iter().any(|one| one.exit == *exit)).unwrap_or(Exit::Done)
+    }
+}

@@ -1,0 +1,52 @@
+//! Which runs belong to a fleet's latest change.
+//!
+//! A cluster that the change never reached has a latest run too, from some earlier one. A rollback
+//! of the fleet must not take that back.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, IoContext, Result};
+use crate::files::write_atomically;
+use crate::journal::{RunId, StateDir};
+use crate::text::file_name;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Campaign {
+    /// For each cluster that had anything to change, the lowest number that its run can have.
+    pub first_runs: BTreeMap<String, RunId>,
+    /// Whether it has been finished or rolled back, so that the next change is a new one.
+    pub is_over: bool,
+}
+
+fn path(state: &StateDir, plan: &str) -> PathBuf {
+    state.path().join("campaigns").join(file_name(plan) + ".json")
+}
+
+impl Campaign {
+    pub fn read(state: &StateDir, plan: &str) -> Result<Option<Self>> {
+        let path = path(state, plan);
+        if !path.exists() {
+            return Ok(None);
+        }
+        serde_json::from_slice(&std::fs::read(&path).doing("read", &path)?).map_err(|_| {
+            Error::new(format!("{} is damaged", path.display()))
+                .hint("remove it; clusters can still be rolled back with --member")
+        })
+    }
+
+    pub fn save(&self, state: &StateDir, plan: &str) -> Result<()> {
+        write_atomically(&path(state, plan), &serde_json::json!(self).to_string())
+    }
+
+    /// A cluster's oldest run within the campaign, if it has had one.
+    pub fn run_of(&self, member: &str, state: &StateDir, plan: &str) -> Result<Option<RunId>> {
+        let (Some(first), Some(store)) = (self.first_runs.get(member), state.store()?) else {
+            return Ok(None);
+        };
+        Ok(store.headers(Some(plan))?.iter().map(|run| run.id).find(|id| id >= first))
+    }
+}

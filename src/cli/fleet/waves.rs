@@ -1,0 +1,264 @@
+//! Plans, applies and rolls back a fleet: all are previewed first, and then it goes wave by wave.
+
+use std::collections::HashMap;
+
+use futures::StreamExt;
+use serde_json::json;
+
+use super::campaign::Campaign;
+use super::{Aimed, Fleet, Member, one_at_a_time};
+use crate::cli::args::{
+    ApplyArgs, ClusterArgs, Format, PlanArgs, PreviewArgs, RollbackArgs, StateArgs,
+};
+use crate::cli::commands::expect::Expected;
+use crate::cli::commands::{apply, compile, identify, plan, rollback};
+use crate::cli::conclusion::{Conclusion, Verdict};
+use crate::cli::render::report::in_brief;
+use crate::cli::terminal::Terminal;
+use crate::cli::{Exit, signals};
+use crate::engine::Report;
+use crate::engine::report::FORMAT_VERSION;
+use crate::error::{Error, Result};
+use crate::text::count;
+
+/// What a preview takes, for one member.
+type Aim = (PlanArgs, ClusterArgs, StateArgs);
+
+impl Fleet {
+    async fn each<'m, T>(
+        &self,
+        members: &'m [Member],
+        work: impl AsyncFn(&'m Member) -> T,
+    ) -> Vec<T> {
+        futures::stream::iter(members)
+            .map(|member| work(member))
+            .buffered(self.parallelism)
+            .collect()
+            .await
+    }
+
+    async fn preview(
+        &self,
+        aim: impl Fn(&Member) -> Aim,
+        targets: &[String],
+        terminal: &Terminal,
+    ) -> (Vec<Conclusion>, Vec<Option<Report>>) {
+        let preview = async |member: &Member| {
+            let (args, cluster, state) = aim(member);
+            plan::preview(
+                &compile(&args)?,
+                targets,
+                (&cluster, &state),
+                &terminal.labelled(&member.name),
+            )
+            .await
+        };
+        let (mut seen, mut all) = (HashMap::new(), (Vec::new(), Vec::new()));
+        for (member, report) in self.members.iter().zip(self.each(&self.members, preview).await) {
+            let report = report.and_then(|report| {
+                match seen.insert(report.cluster.uid.clone(), &member.name) {
+                    Some(twin) => Err(Error::new(format!("this is the same cluster as `{twin}`"))
+                        .hint("correct the fleet file")),
+                    None => Ok(report),
+                }
+            });
+            let conclusion = report.as_ref().map_err(Error::clone).map(|report| {
+                let (exit, verdict) = match plan::exit(report, true) {
+                    Exit::Done => (Exit::Done, Verdict::NothingToDo),
+                    Exit::ChangesPending => (Exit::ChangesPending, Verdict::Pending),
+                    exit => (exit, Verdict::Failed),
+                };
+                if terminal.format == Format::Text && !(terminal.quiet && exit == Exit::Done) {
+                    terminal.out(&format!("\n## {}, in wave {}\n\n", member.name, member.wave));
+                    plan::print(report, terminal);
+                }
+                Conclusion::new(exit, verdict, in_brief(&report.summary))
+            });
+            // In JSON, the error goes with the rest of the result.
+            let text = terminal.labelled(&member.name).in_text();
+            all.0.push(Conclusion::settle(conclusion, &text).on(&member.name));
+            all.1.push(report.ok());
+        }
+        all
+    }
+
+    pub async fn plan(&self, args: &PreviewArgs, terminal: &Terminal) -> Result<Exit> {
+        if args.out.is_some() || args.suggest_values.is_some() {
+            return Err(one_at_a_time("saving a preview or its values"));
+        }
+        let aim = |member: &Member| {
+            let PreviewArgs { plan, cluster, state, .. } = args.clone().at(member);
+            (plan, cluster, state)
+        };
+        let (all, reports) = self.preview(aim, &args.targets.target, terminal).await;
+        match terminal.format {
+            Format::Json => terminal.document(
+                &json!({"formatVersion": FORMAT_VERSION, "clusters": all, "previews": reports}),
+            ),
+            Format::Text => self.sum_up(&all, terminal),
+        }
+        Ok(Some(Conclusion::worst(&all))
+            .filter(|exit| *exit != Exit::ChangesPending || args.detailed_exitcode)
+            .unwrap_or(Exit::Done))
+    }
+
+    pub async fn apply(&self, args: &ApplyArgs, terminal: &Terminal) -> Result<Vec<Conclusion>> {
+        if args.expect.is_some() {
+            return Err(one_at_a_time("--expect"));
+        }
+        let (name, state) = (self.plan_name(&args.plan)?, args.run.state.dir());
+        let _lock = state.lock(&name).await?;
+        let aim = |member: &Member| {
+            let ApplyArgs { plan, run, .. } = args.clone().at(member);
+            (plan, run.cluster, run.state)
+        };
+        let (mut all, reports) = self.preview(aim, &args.targets.target, terminal).await;
+        if Conclusion::worst(&all) == Exit::Failed {
+            all.iter_mut()
+                .filter(|one| one.exit != Exit::Failed)
+                .for_each(|one| *one = not_started(&one.cluster, "another cluster is blocked"));
+            self.sum_up(&all, terminal);
+            return Ok(all);
+        }
+        let writing = reports.iter().flatten().filter(|report| report.writes()).count();
+        if !args.run.yes && writing > 0 {
+            terminal.confirm(&format!("Apply this to {}?", count(writing, "cluster"))).await?;
+        }
+        let reports: HashMap<_, _> = self
+            .members
+            .iter()
+            .zip(reports)
+            .filter_map(|(member, report)| Some((&member.name, report?)))
+            .collect();
+
+        let mut campaign =
+            Campaign::read(&state, &name)?.filter(|campaign| !campaign.is_over).unwrap_or_default();
+        for member in self
+            .members
+            .iter()
+            .filter(|member| reports.get(&member.name).is_some_and(Report::writes))
+        {
+            let next = aim(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
+            let first = reports[&member.name].resumes.or(next).unwrap_or(1);
+            campaign.first_runs.entry(member.name.clone()).or_insert(first);
+        }
+        // A pass that only checks is no change, and must not hide the last one from a rollback.
+        let is_change = all.iter().any(|one| one.verdict == Verdict::Pending)
+            || reports.values().any(|report| report.resumes.is_some());
+        if is_change {
+            campaign.save(&state, &name)?;
+        }
+        let apply = async |member: &Member, terminal: &Terminal| {
+            let mut own = args.clone().at(member);
+            own.run.yes = true;
+            // What a person has approved is what runs, however long the earlier waves took.
+            let expected = reports.get(&member.name).filter(|_| !args.run.yes).map(Expected::of);
+            apply::on_one(&own, expected, terminal).await
+        };
+        let all = self.in_waves(self.waves(), apply, terminal).await?;
+        if is_change && Conclusion::worst(&all) == Exit::Done {
+            Campaign { is_over: true, ..campaign }.save(&state, &name)?;
+        }
+        self.sum_up(&all, terminal);
+        Ok(all)
+    }
+
+    pub async fn roll_back(&self, args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
+        if args.run.is_some() {
+            return Err(one_at_a_time("--run"));
+        }
+        let name =
+            self.plan_name(&PlanArgs { plan: args.plan.clone(), vars: args.vars.clone() })?;
+        let state = args.state.dir();
+        let campaign = Campaign::read(&state, &name)?.ok_or_else(|| {
+            Error::new(format!(
+                "no `apply --fleet` of `{name}` has changed anything from {}",
+                state.path().display()
+            ))
+            .hint(
+                "pass the --state-dir that it used, or roll clusters back one by one with --member",
+            )
+        })?;
+        let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
+        let undo = |dry_run| {
+            let (campaign, name) = (&campaign, &name);
+            async move |member: &Member, terminal: &Terminal| {
+                let own = args.clone().at(member);
+                let Some(run) = campaign.run_of(&member.name, &own.state.dir(), name)? else {
+                    return Ok(Conclusion::new(
+                        Exit::Done,
+                        Verdict::NothingToDo,
+                        "the change has not reached it",
+                    ));
+                };
+                rollback::on_one(
+                    &RollbackArgs { run: Some(run), yes: true, dry_run, ..own },
+                    terminal,
+                )
+                .await
+            }
+        };
+        let mut all = Vec::new();
+        if args.dry_run || !args.yes {
+            all = self.in_waves(self.waves().rev(), undo(true), terminal).await?;
+        }
+        if !args.dry_run && Conclusion::worst(&all) == Exit::Done {
+            if all.iter().any(|one| one.verdict == Verdict::Pending) {
+                terminal.confirm("Roll this back, last wave first?").await?;
+            }
+            all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
+            if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
+                Campaign { is_over: true, first_runs: campaign.first_runs.clone() }
+                    .save(&state, &name)?;
+            }
+        }
+        self.sum_up(&all, terminal);
+        Ok(Conclusion::worst(&all))
+    }
+
+    /// Stops after the first wave that is not wholly done. The result is in the members' order.
+    async fn in_waves<'m>(
+        &self,
+        waves: impl Iterator<Item = &'m [Member]>,
+        work: impl AsyncFn(&Member, &Terminal) -> Result<Conclusion>,
+        terminal: &Terminal,
+    ) -> Result<Vec<Conclusion>> {
+        let (stop, mut ended) = (signals::pause_on_signal(terminal)?, HashMap::new());
+        for wave in waves {
+            let one = async |member: &Member| {
+                let terminal = terminal.labelled(&member.name);
+                match stop.is_cancelled() {
+                    true => Conclusion {
+                        exit: Exit::Paused,
+                        ..not_started(&member.name, "it was stopped")
+                    },
+                    false => Conclusion::settle(work(member, &terminal).await, &terminal)
+                        .on(&member.name),
+                }
+            };
+            let results = self.each(wave, one).await;
+            let exit = Conclusion::worst(&results);
+            ended.extend(results.into_iter().map(|one| (one.cluster.clone(), one)));
+            if exit != Exit::Done {
+                break;
+            }
+        }
+        let result = |member: &Member| {
+            ended
+                .remove(&member.name)
+                .unwrap_or_else(|| not_started(&member.name, "a wave before it is not done"))
+        };
+        Ok(self.members.iter().map(result).collect())
+    }
+
+    /// With the first member's variables, since a plan's name may be made from them.
+    fn plan_name(&self, PlanArgs { plan, vars }: &PlanArgs) -> Result<String> {
+        let (mut vars, mut state) = (vars.clone(), StateArgs { state_dir: Default::default() });
+        self.members.iter().take(1).for_each(|member| member.adapt(&mut vars, &mut state, None));
+        Ok(identify(plan, &vars)?.0)
+    }
+}
+
+fn not_started(member: &str, reason: &str) -> Conclusion {
+    Conclusion::new(Exit::Done, Verdict::NotStarted, reason).on(member)
+}
