@@ -10,6 +10,5 @@ vars:
   mode: API_AND_CONFIG_MAP
 steps:
   - id: move
-    timeout: 30m
     accessEntries:
       mode: "{{ vars.mode }}"

@@ -15,7 +15,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 /// The plan's `settle`, kept on the binding because a rollback has no plan.
 const SETTLE: &str = "eks-migrate/settle";
 
-fn bindings() -> Resource {
+pub(super) fn bindings() -> Resource {
     Resource::v1(RBAC, "ClusterRoleBinding", false)
 }
 

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::bridge::bindings;
 use super::{Entries, relying_on};
 use crate::aws::AdminPolicy;
 use crate::aws_auth::{AuthMap, MASTERS, Mapping, Principal};
 use crate::finding::{Code, Finding};
-use crate::k8s::{self, Query};
+use crate::k8s::{self, Query, Right};
 use crate::object::{FieldPath, Resource, items, text};
 use crate::text::some_of;
 use crate::view::View;
@@ -31,11 +32,22 @@ fn lockout(mapping: &Mapping, code: Code, cause: String, remedy: &str) -> Lockou
 impl<'a> Guard<'a> {
     pub async fn new(view: &'a View, before: &'a AuthMap, after: &'a AuthMap) -> Self {
         let loss = |old: &'a Mapping| Some((old, old.loss(after.lookup(&old.arn))?));
-        let mut losses: Vec<_> = before.effective().filter_map(loss).collect();
+        let losses: Vec<_> = before.effective().filter_map(loss).collect();
         let entries =
             if losses.is_empty() { Entries::none() } else { Entries::if_known(view).await };
-        losses.retain(|(mapping, _)| entries.overrides(&mapping.arn).is_none());
-        Self { view, after, entries, losses }
+        let mut in_force = Vec::new();
+        for (mapping, loss) in losses {
+            if entries.overrides(&mapping.arn).is_none()
+                || entries.may_be_stale(view, &mapping.arn).await
+            {
+                in_force.push((mapping, loss));
+            }
+        }
+        Self { view, after, entries, losses: in_force }
+    }
+
+    pub fn rights() -> [Right; 2] {
+        [Resource::nodes(), bindings()].map(|resource| Right::on_all("list", &resource, None))
     }
 
     /// `added` tells since when a mapping has been there, if that is known.
@@ -132,8 +144,7 @@ struct Administrators(Vec<Value>);
 
 impl Administrators {
     async fn read(view: &View) -> Self {
-        let bindings = Resource::v1("rbac.authorization.k8s.io", "ClusterRoleBinding", false);
-        let bindings = view.list(&Query::new(&bindings, None)).await.unwrap_or_default();
+        let bindings = view.list(&Query::new(&bindings(), None)).await.unwrap_or_default();
         let admin = bindings.iter().filter(|binding| binding["roleRef"]["name"] == "cluster-admin");
         Self(admin.flat_map(|binding| items(&binding["subjects"])).cloned().collect())
     }

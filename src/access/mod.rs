@@ -59,6 +59,25 @@ impl Entries {
         self.principals.iter().map(String::as_str).find(|known| principal.is(known))
     }
 
+    /// Whether this ARN has an entry that cannot be relied on, while aws-auth still could be.
+    async fn may_be_stale(&self, view: &View, arn: &str) -> bool {
+        let (Some(aws), Some(arn), AuthMode::Both) = (view.aws(), self.find(arn), self.mode) else {
+            return false;
+        };
+        let name = arn.rsplit('/').next().unwrap_or(arn);
+        let principal = if arn.contains(":role/") {
+            aws.iam_role(name).await
+        } else {
+            aws.iam_user(name).await
+        };
+        match (view.get(&AccessEntry::of(arn)).await, principal) {
+            (Ok(Some(entry)), Ok(principal)) => {
+                principal.is_some_and(|it| it.arn == arn && AccessEntry::predates(&entry, &it))
+            }
+            _ => true,
+        }
+    }
+
     /// Why this ARN's mapping in aws-auth has no effect, if it has none.
     pub fn overrides(&self, arn: &str) -> Option<&'static str> {
         match self.mode {

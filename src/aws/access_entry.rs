@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_eks::types::{AccessScope, AccessScopeType, AssociatedAccessPolicy};
 use serde_json::{Value, json};
 
-use super::{Attempted, AuthMode, Aws, AwsError, Kind, object, resource};
+use super::{Attempted, AuthMode, Aws, AwsError, IamPrincipal, Kind, object, resource};
 use crate::object::{Object, ObjectRef, Resource, items, text};
 
 pub const ADMIN_POLICY: &str = "AmazonEKSClusterAdminPolicy";
@@ -22,6 +22,11 @@ impl AccessEntry {
 
     pub fn groups(entry: &Object) -> Vec<&str> {
         items(&entry["spec"]["kubernetesGroups"]).iter().map(text).collect()
+    }
+
+    /// Whether it was made for a deleted namesake of `principal`, and so lets no one in.
+    pub fn predates(entry: &Object, principal: &IamPrincipal) -> bool {
+        entry["status"]["createdAt"].as_i64().is_some_and(|created| created < principal.created)
     }
 
     /// The names of its policies. One that is limited to namespaces says so.

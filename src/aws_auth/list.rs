@@ -150,7 +150,7 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
         let offset = error.excerpt.as_ref().map_or(0, |excerpt| excerpt.span.start);
         let cause = match error.message.as_str() {
             "a key must be text" => "a value that starts with `{{` needs quotes".to_owned(),
-            message if text.lines().any(|line| line.matches("arn:").count() > 2) => {
+            message if text.lines().any(|line| line.matches("arn: ").count() > 1) => {
                 format!("{message}; a folded block (`>`) may have joined lines")
             }
             message => message.to_owned(),

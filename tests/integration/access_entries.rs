@@ -329,3 +329,14 @@ fn late_reads_are_waited_out_and_a_missing_permission_is_named() {
     world.preview().exits(1).says("allow the IAM action iam:GetRole");
     world.plan(&moving_to(BOTH)).preview().exits(1).says("cluster.eks-needed");
 }
+
+#[test]
+fn a_stale_entry_is_no_reason_to_drop_the_callers_mapping() {
+    let world = cluster(BOTH, OPS, &["ops"]);
+    add_entry(
+        &world,
+        &json!({"principalArn": "R/ops", "policies": admin_policy(), "createdAt": 1}),
+    );
+    plan(&world, "- {id: drop, awsAuth: {remove: [R/ops]}}");
+    world.preview().exits(1).says("blocker[awsauth.caller]");
+}

@@ -267,3 +267,19 @@ fn another_kind_of_step_is_shown_and_undone_by_entry_too() {
     world.rollback().exits(0);
     assert_eq!(world.mapped_roles(), ["ops", "nodes"]);
 }
+
+#[test]
+fn undo_merges_into_a_config_map_made_anew_and_keeps_a_repair() {
+    let world = World::new();
+    let target = "resource: cm, name: aws-auth, namespace: kube-system";
+    world.aws_auth("mapRoles", OPS).plan(&format!("- {{id: a, delete: {{{target}}}}}"));
+    world.apply().exits(0);
+    eks_adds(&world, "nodes");
+    world.rollback().exits(0);
+    assert_eq!(world.mapped_roles(), ["nodes", "ops"]);
+
+    world.aws_auth("mapUsers", "- [");
+    world.plan(&format!("- {{id: a, patch: {{{target}, merge: {{data: {{mapUsers: '[]'}}}}}}}}"));
+    world.apply().exits(0);
+    world.without_changes(|| world.rollback().exits(5).says("did not parse"));
+}

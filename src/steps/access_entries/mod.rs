@@ -67,7 +67,10 @@ impl Step for AccessEntries {
         let mut decision = Decision { findings, ..Decision::default() };
         let Ok(map) = AuthMap::read(config_map.as_deref()) else { return Ok(decision) };
         // What a later step has mapped since is not this step's to move.
-        let as_it_was = AuthMap::read(cx.view.get(&location()).await?.as_deref()).ok();
+        let mut as_it_was = None;
+        if cx.view.is_rewound(&location()) {
+            as_it_was = AuthMap::read(cx.view.get(&location()).await?.as_deref()).ok();
+        }
         let mappings = map.effective().filter(|mapping| {
             as_it_was.as_ref().is_none_or(|then| then.lookup(&mapping.arn) == Some(*mapping))
         });
@@ -81,14 +84,16 @@ impl Step for AccessEntries {
             count(survey.mappings, "mapping")
         );
         let is_covered = mode::reach(cx, aws, AuthMode::Both, &mut decision).await?
-            && writes::advance(cx, &survey.moves, self.settle, &mut decision).await?;
-        if is_covered
-            && self.mode == AuthMode::Api
-            && writes::have_settled(cx, self.settle, &mut decision)
-        {
+            && writes::advance(cx, &survey.moves, self.settle, &mut decision).await?
+            && writes::have_settled(cx, self.settle, &mut decision);
+        if is_covered && self.mode == AuthMode::Api {
             mode::reach(cx, aws, AuthMode::Api, &mut decision).await?;
         }
         Ok(decision)
+    }
+
+    fn default_timeout(&self) -> Duration {
+        Duration::from_secs(30 * 60)
     }
 
     fn iam_actions(&self) -> Vec<&'static str> {

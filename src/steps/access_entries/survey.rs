@@ -88,7 +88,9 @@ impl Survey {
                     "correct it, or remove it",
                 ));
             }
-            (Identity::Found(principal), Some(entry), _) if is_older(&entry, &principal) => {
+            (Identity::Found(principal), Some(entry), _)
+                if AccessEntry::predates(&entry, &principal) =>
+            {
                 let cause = "its access entry is older than the principal, so it is a deleted namesake's and lets no one in";
                 let remedy = "delete the entry with `aws eks delete-access-entry`, and apply again";
                 self.findings.push(Finding::new(Code::AccessEntryStale, &subject, cause, remedy));
@@ -168,10 +170,6 @@ async fn identify(aws: &Aws, caller: &Principal, mapping: &Mapping) -> Result<Id
         }
         Some(found) => Identity::Missing(format!("the principal of that name is {}", found.arn)),
     })
-}
-
-fn is_older(entry: &Object, principal: &IamPrincipal) -> bool {
-    entry["status"]["createdAt"].as_i64().is_some_and(|created| created < principal.created)
 }
 
 fn is_on_bridge(entry: &Object) -> bool {

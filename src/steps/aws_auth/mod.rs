@@ -11,7 +11,7 @@ use crate::aws_auth::diagnose::{diagnose, misplaced};
 use crate::aws_auth::{AuthMap, Key, Mapping, location};
 use crate::change::empty_config_map;
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::{Method, Query, Request};
+use crate::k8s::{Method, Query, Request, Right};
 use crate::object::FieldPath;
 use crate::text::count;
 use crate::view::View;
@@ -65,12 +65,21 @@ impl Step for AwsAuth {
     fn iam_actions(&self) -> Vec<&'static str> {
         let actions = [
             "sts:GetCallerIdentity",
+            "eks:DescribeAccessEntry",
             "eks:DescribeNodegroup",
             "eks:ListAccessEntries",
             "eks:ListAssociatedAccessPolicies",
             "eks:ListNodegroups",
+            "iam:GetRole",
+            "iam:GetUser",
         ];
         if self.unwanted.is_empty() { Vec::new() } else { actions.into() }
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        let writes =
+            ["create", "patch", "update", "delete"].map(|verb| Right::on(verb, &location()));
+        writes.into_iter().chain(Guard::rights()).collect()
     }
 
     fn lints(&self) -> &[Finding] {
