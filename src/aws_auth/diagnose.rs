@@ -58,9 +58,14 @@ fn at_line(list: &List, entry: &Entry) -> String {
 
 fn misspelt_fields(list: &List, entry: &Entry) -> Option<Finding> {
     let known = [list.key.id_field(), "username", "groups", "userid"];
-    let (name, meant) = entry.value.as_object()?.keys().find_map(|name| {
-        Some((name, nearest(name, known).filter(|meant| !meant.eq_ignore_ascii_case(name))?))
-    })?;
+    let (name, meant) = entry
+        .value
+        .as_object()?
+        .keys()
+        .filter(|name| !known.contains(&name.as_str()))
+        .find_map(|name| {
+            Some((name, nearest(name, known).filter(|meant| !meant.eq_ignore_ascii_case(name))?))
+        })?;
     let cause = format!("the field `{name}` is ignored");
     let remedy = format!("if it should count, call it `{meant}`");
     Some(Finding::new(Code::AwsAuthMisspelt, at_line(list, entry), cause, remedy))

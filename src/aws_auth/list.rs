@@ -1,5 +1,7 @@
 //! One key of aws-auth: a YAML or JSON list inside a string.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::layout::{Layout, block_item};
@@ -35,10 +37,6 @@ impl Entry {
     pub fn is_filler(&self) -> bool {
         self.value.is_null() || self.value.as_object().is_some_and(serde_json::Map::is_empty)
     }
-
-    fn is_for(&self, arn: &str) -> bool {
-        self.mapping.as_ref().is_some_and(|mapping| mapping.is_for(arn))
-    }
 }
 
 #[derive(Debug)]
@@ -64,6 +62,8 @@ pub struct List {
     pub key: Key,
     pub text: String,
     pub entries: Vec<Entry>,
+    /// By ARN in lower case. Of several entries for one ARN, the last counts.
+    positions: HashMap<String, usize>,
     /// `None` where the entries could be read, but not told apart in the text.
     layout: Option<Layout>,
 }
@@ -74,7 +74,8 @@ impl List {
     }
 
     pub fn read(key: Key, text: &str) -> Result<Self, Unreadable> {
-        let line = |offset| text[..text.floor_char_boundary(offset)].matches('\n').count() + 1;
+        let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line = |offset| breaks.partition_point(|at| *at < offset) + 1;
         let unreadable = |(offset, cause)| Unreadable { key, line: line(offset), cause };
         let root = root_of(text).map_err(unreadable)?;
         let nodes = root.as_ref().map_or(&[][..], Node::items);
@@ -86,16 +87,21 @@ impl List {
             let block = written.unwrap_or_else(|| block_item(&value));
             entries.push(Entry { mapping, value, line: line(node.span.start), block });
         }
-        Ok(Self { key, text: text.to_owned(), entries, layout })
+        let position = |(index, entry): (usize, &Entry)| Some((entry.arn()?.to_lowercase(), index));
+        let positions = entries.iter().enumerate().filter_map(position).collect();
+        Ok(Self { key, text: text.to_owned(), entries, positions, layout })
     }
 
     pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
         self.entries.iter().filter_map(|entry| entry.mapping.as_ref())
     }
 
-    /// Of several entries for one ARN, the last counts.
+    fn position(&self, arn: &str) -> Option<usize> {
+        self.positions.get(&arn.to_lowercase()).copied()
+    }
+
     pub fn find(&self, arn: &str) -> Option<&Entry> {
-        self.entries.iter().rfind(|entry| entry.is_for(arn))
+        self.entries.get(self.position(arn)?)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,8 +110,7 @@ impl List {
 
     /// This list with `entry` in place of the one that counts for its ARN, or else at the end.
     pub(super) fn with(&self, entry: &Entry) -> Option<Self> {
-        let arn = entry.arn()?;
-        let position = self.entries.iter().rposition(|known| known.is_for(arn));
+        let position = self.position(entry.arn()?);
         let mut expected = self.values();
         match position {
             Some(position) => expected[position] = &entry.value,
@@ -120,7 +125,7 @@ impl List {
 
     /// This list with no entry for `arn`. Taking only the last would revive an earlier one.
     pub(super) fn without(&self, arn: &str) -> Option<Self> {
-        let Some(position) = self.entries.iter().rposition(|entry| entry.is_for(arn)) else {
+        let Some(position) = self.position(arn) else {
             return Some(self.clone());
         };
         let mut expected = self.values();
@@ -146,6 +151,9 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
     if matches!(text.trim(), "" | "``" | "\"\"" | "''") {
         return Ok(None);
     }
+    if let Some(offset) = indenting_tab(text) {
+        return Err((offset, "it is indented with a tab; YAML takes only spaces".to_owned()));
+    }
     let parsed = yaml::parse_generated("", text).map_err(|error| {
         let offset = error.excerpt.as_ref().map_or(0, |excerpt| excerpt.span.start);
         let cause = match error.message.as_str() {
@@ -163,8 +171,35 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
         (Some(root), _) if !matches!(root.kind, Kind::List(_)) => {
             Err((root.span.start, "it is not a list; each entry starts with `- `".to_owned()))
         }
+        (Some(root), _)
+            if let Some(offset) = root.items().iter().find_map(|entry| broken_key(text, entry)) =>
+        {
+            Err((offset, "a field's name runs over two lines".to_owned()))
+        }
         (root, _) => Ok(root),
     }
+}
+
+/// The authenticator's parser allows these only between brackets. Ours is more lenient.
+fn indenting_tab(text: &str) -> Option<usize> {
+    let (mut offset, mut open) = (0, 0);
+    for line in text.split_inclusive('\n') {
+        let indentation = line.len() - line.trim_start_matches([' ', '-']).len();
+        if open == 0 && line[indentation..].starts_with('\t') {
+            return Some(offset);
+        }
+        open = (open + line.matches(['[', '{']).count())
+            .saturating_sub(line.matches([']', '}']).count());
+        offset += line.len();
+    }
+    None
+}
+
+/// Likewise for a key that runs over a line break.
+fn broken_key(text: &str, entry: &Node) -> Option<usize> {
+    let mut keys = entry.entries().iter().map(|(key, _)| &key.span);
+    keys.find(|span| text.get((*span).clone()).is_some_and(|key| key.contains('\n')))
+        .map(|span| span.start)
 }
 
 fn read_entry(key: Key, node: &Node) -> Result<(Option<Mapping>, Value), Fault> {

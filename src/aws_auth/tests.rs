@@ -97,6 +97,8 @@ fn every_mistake_is_named() {
         ("- rolearn: R/a\n  username: 7", "unreadable", "must be text"),
         ("- rolearn: R/a\n  groups: g", "unreadable", "list of text"),
         ("- rolearn: R/a\n  groups: [no]", "unreadable", "list of text"),
+        ("- rolearn: R/a\n\t# why", "unreadable", "tab"),
+        ("[{\"role\narn\": \"R/a\"}]", "unreadable", "two lines"),
         ("rolearn: R/a", "unreadable", "not a list"),
         ("- R/a", "unreadable", "needs fields"),
         ("- rolearn: R/a\n---\n- rolearn: R/b", "unreadable", "line 3"),

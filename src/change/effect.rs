@@ -97,7 +97,7 @@ impl Effect {
     /// The fields that an update changes.
     pub fn fields(&self) -> Vec<FieldChange> {
         if let Some(edit) = self.entrywise() {
-            return edit.fields();
+            return edit.fields;
         }
         match (&self.before, &self.after) {
             (Some(before), Some(after)) => diff(&before.content(), &after.content()),

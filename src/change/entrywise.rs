@@ -15,6 +15,7 @@ use crate::object::{FieldPath, Object};
 pub struct Entrywise {
     pub before: Value,
     pub after: Value,
+    pub fields: Vec<FieldChange>,
 }
 
 impl Effect {
@@ -25,7 +26,7 @@ impl Effect {
         }
         let after = self.after.as_ref()?.content();
         let before = self.before.as_ref().map_or_else(empty_config_map, Object::content);
-        Some(Entrywise { before, after }).filter(|edit| edit.entries().next().is_some())
+        Some(Entrywise::new(before, after)).filter(|edit| edit.entries().next().is_some())
     }
 
     /// What a field that this effect writes held before it.
@@ -41,14 +42,15 @@ pub fn empty_config_map() -> Value {
 }
 
 impl Entrywise {
-    pub fn fields(&self) -> Vec<FieldChange> {
-        let mut fields = changes::diff(&self.before, &self.after);
+    pub fn new(before: Value, after: Value) -> Self {
+        let mut fields = changes::diff(&before, &after);
         fields.retain(|field| !is_identity(&field.path));
-        fields
+        Self { before, after, fields }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = FieldChange> {
-        self.fields().into_iter().filter(|field| changes::entry_at(&field.path).is_some())
+    /// The addresses of the entries that it changes.
+    pub fn entries(&self) -> impl Iterator<Item = &FieldPath> {
+        self.fields.iter().map(|field| &field.path).filter(|path| changes::entry_at(path).is_some())
     }
 
     pub(super) fn forward(&self, current: &Object) -> Object {
@@ -61,9 +63,9 @@ impl Entrywise {
 
     /// The object as the write left it, if `live` has any of its entries.
     pub(super) fn observed(&self, live: &Object) -> Option<Object> {
-        let has_landed = |field: FieldChange| {
-            changes::has_entry_of(live, &self.after, &field.path)
-                && !changes::has_entry_of(live, &self.before, &field.path)
+        let has_landed = |entry| {
+            changes::has_entry_of(live, &self.after, entry)
+                && !changes::has_entry_of(live, &self.before, entry)
         };
         self.entries().any(has_landed).then(|| live.with_content(self.after.clone()))
     }

@@ -25,7 +25,7 @@ pub(super) fn edit_of<'a>(
     let (effect, live) = (&item.effect, live.filter(|live| !live.is_terminating())?);
     let edit = match (&effect.before, &effect.after) {
         (Some(saved), None) if effect.target == location() && !undoer.is_same(saved, live) => {
-            Entrywise { before: saved.content(), after: empty_config_map() }
+            Entrywise::new(saved.content(), empty_config_map())
         }
         _ => effect.entrywise()?,
     };
@@ -53,8 +53,7 @@ pub(super) async fn undo(
     let is_due = |path: &FieldPath| {
         item.remaining.as_ref().is_none_or(|paths| paths.iter().any(|due| due.overlaps(path)))
     };
-    let mut spared: Vec<_> =
-        edit.entries().map(|field| field.path).filter(|path| !is_due(path)).collect();
+    let mut spared: Vec<_> = edit.entries().filter(|path| !is_due(path)).cloned().collect();
     let now = live.content();
     let take_back =
         |spared: &[FieldPath]| replay([&edit.after, &edit.before, &now], Prefer::Current, spared);

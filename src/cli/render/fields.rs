@@ -5,6 +5,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::page::{DIM, GREEN, PLAIN, Page, RED, YELLOW};
+use crate::aws_auth;
 use crate::change::Verb;
 use crate::engine::report::{FieldReport, ObjectReport};
 use crate::object::secret::{HIDDEN, LAST_APPLIED};
@@ -36,9 +37,12 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
     let sign = sign(object.verb);
     page.line(indent, &[sign, (sign.0, &object.object), (DIM, note), (YELLOW.bold(), restarts)]);
 
-    let shown = if object.verb == Verb::Create && !verbose { MOST_NEW_FIELDS } else { usize::MAX };
+    // Who gets into the cluster is never cut short.
+    let is_whole =
+        verbose || object.verb != Verb::Create || object.object == aws_auth::location().to_string();
+    let shown = if is_whole { usize::MAX } else { MOST_NEW_FIELDS };
     for each in fields.iter().take(shown) {
-        field(page, indent + 4, each, verbose || object.verb != Verb::Create);
+        field(page, indent + 4, each, is_whole);
     }
     if fields.len() > shown {
         page.line(

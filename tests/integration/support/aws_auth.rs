@@ -64,7 +64,8 @@ pub(super) fn redirect(
     let (url, own) = (head.uri.to_string(), format!("/namespaces/{namespace}/configmaps"));
     let mut object: Value = serde_json::from_slice(body).unwrap_or_default();
     let is_named = object["metadata"]["name"] == "aws-auth";
-    if !url.contains(&format!("{REAL}/aws-auth")) && !(url.contains(REAL) && is_named) {
+    let is_meant = url.contains(REAL) && (is_named || url.contains("/aws-auth"));
+    if !is_meant {
         return false;
     }
     head.uri = url.replace(REAL, &own).replace("/aws-auth", &format!("/{NAME}")).parse().unwrap();
