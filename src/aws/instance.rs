@@ -53,7 +53,7 @@ impl Kind for Instances {
     }
 
     async fn read(&self, aws: &Aws, target: &ObjectRef) -> Result<Option<Object>, AwsError> {
-        let call = aws.auto_scaling().describe_auto_scaling_instances().instance_ids(&target.name);
+        let call = aws.auto_scaling.describe_auto_scaling_instances().instance_ids(&target.name);
         let found = call.into_paginator().items().send().try_collect().await;
         let found = found.attempted("autoscaling:DescribeAutoScalingInstances")?.pop();
         Ok(found.map(|found| {
@@ -75,12 +75,12 @@ impl Kind for Instances {
         after: Option<&Object>,
     ) -> Result<(), AwsError> {
         let Some(Instance { id, group, is_protected, .. }) = after.map(Instance::from) else {
-            let call = aws.auto_scaling().terminate_instance_in_auto_scaling_group();
+            let call = aws.auto_scaling.terminate_instance_in_auto_scaling_group();
             let call = call.instance_id(&target.name).should_decrement_desired_capacity(false);
             let reply = call.send().await;
             return reply.attempted("autoscaling:TerminateInstanceInAutoScalingGroup").map(drop);
         };
-        let call = aws.auto_scaling().set_instance_protection().auto_scaling_group_name(group);
+        let call = aws.auto_scaling.set_instance_protection().auto_scaling_group_name(group);
         let reply = call.instance_ids(id).protected_from_scale_in(is_protected).send().await;
         reply.attempted("autoscaling:SetInstanceProtection").map(drop)
     }

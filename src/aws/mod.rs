@@ -104,6 +104,7 @@ pub struct Aws {
     pub region: String,
     config: SdkConfig,
     eks: aws_sdk_eks::Client,
+    auto_scaling: aws_sdk_autoscaling::Client,
 }
 
 impl Aws {
@@ -129,7 +130,8 @@ impl Aws {
                 .hint("add `cluster.region` to the plan, or pass --region")
         })?;
         let eks = aws_sdk_eks::Client::new(&config);
-        Ok(Self { cluster: cluster.to_owned(), region, config, eks })
+        let auto_scaling = aws_sdk_autoscaling::Client::new(&config);
+        Ok(Self { cluster: cluster.to_owned(), region, config, eks, auto_scaling })
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, AwsError> {

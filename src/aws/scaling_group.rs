@@ -92,15 +92,11 @@ impl From<&Object> for ScalingGroup {
 }
 
 impl Aws {
-    pub(super) fn auto_scaling(&self) -> aws_sdk_autoscaling::Client {
-        aws_sdk_autoscaling::Client::new(&self.config)
-    }
-
     /// The id of an instance refresh that has not ended.
     pub async fn running_refresh(&self, group: &str) -> Result<Option<String>, AwsError> {
         const RUNNING: [&str; 5] =
             ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
-        let call = self.auto_scaling().describe_instance_refreshes().auto_scaling_group_name(group);
+        let call = self.auto_scaling.describe_instance_refreshes().auto_scaling_group_name(group);
         let pages = call.into_paginator().send().try_collect().await;
         let pages = pages.attempted("autoscaling:DescribeInstanceRefreshes")?;
         let mut refreshes = pages.iter().flat_map(|page| page.instance_refreshes());
@@ -111,7 +107,7 @@ impl Aws {
 
     /// Why the group's latest activity failed, if it did.
     pub async fn launch_failure(&self, group: &str) -> Result<Option<String>, AwsError> {
-        let call = self.auto_scaling().describe_scaling_activities().auto_scaling_group_name(group);
+        let call = self.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
         let reply = call.max_records(1).send().await;
         let reply = reply.attempted("autoscaling:DescribeScalingActivities")?;
         let failed = Some(&sdk::ScalingActivityStatusCode::Failed);
@@ -129,7 +125,7 @@ impl Kind for ScalingGroups {
     }
 
     async fn read(&self, aws: &Aws, target: &ObjectRef) -> Result<Option<Object>, AwsError> {
-        let call = aws.auto_scaling().describe_auto_scaling_groups();
+        let call = aws.auto_scaling.describe_auto_scaling_groups();
         let pages = call.auto_scaling_group_names(&target.name).into_paginator();
         let groups = pages.items().send().try_collect().await;
         let groups = groups.attempted("autoscaling:DescribeAutoScalingGroups")?;
@@ -148,7 +144,7 @@ impl Kind for ScalingGroups {
             ScalingGroup::from(after).spec;
         let template = sdk::LaunchTemplateSpecification::builder();
         let template = template.set_launch_template_id(id).set_version(version).build();
-        let call = (aws.auto_scaling().update_auto_scaling_group())
+        let call = (aws.auto_scaling.update_auto_scaling_group())
             .auto_scaling_group_name(&target.name)
             .capacity_rebalance(capacity_rebalance);
         let call = match mixed_instances {

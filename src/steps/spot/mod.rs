@@ -5,6 +5,8 @@ mod replace;
 mod role;
 mod types;
 
+use std::str::FromStr;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,7 +25,7 @@ pub struct Spec {
     nodegroup: Option<Name>,
     /// A self-managed Auto Scaling group.
     auto_scaling_group: Option<String>,
-    /// The default is `replace` for a node group, and `inPlace` for an Auto Scaling group.
+    /// `replace` or `inPlace`. The default is `replace` for a node group, and `inPlace` for an Auto Scaling group.
     strategy: Option<Strategy>,
     /// The types that Spot instances may have.
     instance_types: Vec<String>,
@@ -42,14 +44,27 @@ pub struct Spec {
     on_demand_percentage: u16,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy)]
 enum Strategy {
     /// A new node group takes over from the old one.
     Replace,
     /// The group stays, and its instances are replaced.
     InPlace,
 }
+
+impl FromStr for Strategy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "replace" => Ok(Self::Replace),
+            "inPlace" => Ok(Self::InPlace),
+            _ => Err(format!("`{text}` is not a strategy; choose `replace` or `inPlace`")),
+        }
+    }
+}
+
+crate::yaml::text_field!(Strategy);
 
 impl Compile for Spec {
     fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>> {

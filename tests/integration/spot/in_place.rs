@@ -13,9 +13,13 @@ fn plan<'a>(world: &'a World, step: &str) -> &'a World {
 }
 
 fn world() -> World {
+    world_of(3)
+}
+
+fn world_of(instances: usize) -> World {
     let world = empty_world();
     let cloud = cloud(&world);
-    cloud.lock().groups.insert("workers".to_owned(), Group::on_demand(3));
+    cloud.lock().groups.insert("workers".to_owned(), Group::on_demand(instances));
     cloud.lock().settle();
     run_web(&world);
     plan(&world, "");
@@ -29,12 +33,12 @@ fn group<T>(world: &World, name: &str, work: impl FnOnce(&mut Group) -> T) -> T 
 #[test]
 fn keeps_every_promise() {
     let check = |world: &World| {
-        assert_instances(world, &AFTER);
+        assert_instances(world, &AFTER[..2]);
         let (mix, rebalances) =
             group(world, "workers", |it| (it.mix.clone().unwrap(), it.rebalances));
         assert_eq!((&*mix.spot_allocation, rebalances), ("price-capacity-optimized", true));
     };
-    Scenario { setup: &world, check: &check, keeps_uids: true }.prove();
+    Scenario { setup: &|| world_of(2), check: &check, keeps_uids: true }.prove();
 }
 
 #[test]

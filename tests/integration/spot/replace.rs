@@ -133,7 +133,11 @@ fn the_spot_nodes_stay_if_the_old_capacity_does_not_come_back() {
     world.apply().exits(0);
     cloud(&world).lock().faults.none_joins = true;
     let placed = world.nodes_of("web");
-    world.migrate("rollback plan.yaml --yes --timeout 1s").exits(5);
+    kill_after(&world, "rollback", |seen| {
+        calls("update-config")(seen) && seen.body.contains(r#""maxSize":5"#)
+    });
+    cloud(&world).lock().settle();
+    world.migrate("rollback plan.yaml --yes --timeout 1s").exits(5).says("0 of 2 are");
     assert_eq!((world.nodes_of("web"), world.cordoned()), (placed, Vec::new()));
     assert_eq!(described(&world, "NS-general-spot")["status"], "ACTIVE");
 }

@@ -59,7 +59,7 @@ impl World {
     }
 
     pub fn cordoned(&self) -> Vec<String> {
-        let nodes = self.get("/api/v1/nodes?labelSelector=world%3DNS");
+        let nodes = self.get("/api/v1/nodes?labelSelector=world=NS");
         let nodes = each(&nodes["items"]).filter(|node| node["spec"]["unschedulable"] == true);
         nodes
             .map(|node| node["metadata"]["name"].as_str().unwrap().replace(&self.name, "NS"))

@@ -41,7 +41,7 @@ impl Snapshot {
         // What tests make outside their namespace.
         urls.extend(
             [
-                "/api/v1/nodes?labelSelector=world%3DNS,!instance",
+                "/api/v1/nodes?labelSelector=world=NS,!instance",
                 "/api/v1/namespaces/NS-new",
                 "/api/v1/namespaces/NS-new/configmaps",
             ]
