@@ -260,8 +260,18 @@ fn a_few_roll_at_a_time_and_the_first_failure_stops_the_rest() {
     world.by_hand(&["a", "b", "c"].map(one).join("\n---\n"));
     let image = |image: &str| json!({"spec": {"template": {"spec": {"containers": [{"name": "b", "image": image, "envFrom": [{"configMapRef": {"name": "b"}}]}]}}}});
     world.edit("deployments/b", &image("broken:1"));
-    let is_stuck = || world.get("pods").to_string().contains("ImagePullBackOff");
-    eventually(|| is_stuck().then_some(()).ok_or("no pod has failed yet".to_owned()));
+    let await_failure = |is_stamped: bool| {
+        eventually(|| {
+            let pods = world.get("pods");
+            let has_failed = |pod: &Value| {
+                pod["metadata"]["annotations"]["checksum/migrate"].is_string() == is_stamped
+                    && pod["status"].to_string().contains("ImagePullBackOff")
+            };
+            let is_seen = world.get("deployments/b")["status"]["unavailableReplicas"].is_number();
+            (is_seen && each(&pods["items"]).any(has_failed)).then_some(()).ok_or(pods.to_string())
+        });
+    };
+    await_failure(false);
     let step = roll("workloads: [deploy/a, deploy/b, deploy/c], atOnce: 1");
     world
         .plan(&step)
@@ -273,6 +283,7 @@ fn a_few_roll_at_a_time_and_the_first_failure_stops_the_rest() {
     world.proxy.once(|seen| seen.writes("/deployments/b"), || Fate::KillAfter);
     assert_eq!(world.apply().code, None);
     assert_eq!(world.get("deployments/a")["status"]["updatedReplicas"], 2);
+    await_failure(true);
     world.plan(&step.replace("id: roll", "id: roll, timeout: 1s"));
     world.apply().exits(1).says("deployment/NS/b").says("ImagePullBackOff");
     assert_eq!(template_annotations(&world, "deployments/c"), Value::Null);
@@ -301,6 +312,8 @@ fn more_workloads_than_the_engine_has_rounds_take_their_turns() {
         .apply()
         .exits(0)
         .says("105 workloads up to date");
+// Other tests list the Deployments of the whole cluster.
+world.send("DELETE", "deployments", &Value::Null);
 }
 
 #[test]

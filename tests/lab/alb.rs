@@ -227,7 +227,8 @@ impl Controller {
             return self.patch(ingress, "", json!({"metadata": {"finalizers": finalizers}}));
         }
         self.made += 1;
-        let (account, name) = (&self.account, format!("k8s-{}", self.made));
+        // moto makes the DNS name from this one, and no two worlds may share an address.
+        let (account, name) = (&self.account, format!("k8s-{}-{}", &self.name[1..], self.made));
         let first = |xml: String, element| xml_values(&xml, element).into_iter().next();
         if !self.stacks.contains_key(group) {
             let subnets =

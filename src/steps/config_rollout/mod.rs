@@ -16,7 +16,7 @@ use super::{Compile, Context, Decision, Site, Step};
 use crate::change::Change;
 use crate::error::{Error, Result};
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::{self, Query};
+use crate::k8s::{self, Query, Right};
 use crate::object::health::{Condition, Progress, keeps_old_pods};
 use crate::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
 use crate::text::count;
@@ -126,6 +126,13 @@ impl Step for Spec {
         Ok(decision)
     }
 
+    /// A preview with nothing to roll tries no write, and a later run may have to.
+    fn rights(&self) -> Vec<Right> {
+        let on_all = |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
+        let writes = workload_kinds().map(|kind| ["get", "patch", "update"].map(|verb| on_all(verb, &kind)));
+        writes.into_iter().flatten().chain([on_all("list", &Resource::pods())]).collect()
+    }
+
     fn is_per_run(&self) -> bool {
         self.restart
     }
@@ -148,8 +155,8 @@ impl Spec {
     ) -> Checked<Vec<(ObjectRef, Object)>> {
         let mut found = Vec::new();
         if let Some(selector) = &self.selector {
-            for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
-                let query = Query::new(&Resource::v1("apps", kind, true), Some(&self.namespace));
+            for kind in workload_kinds() {
+                let query = Query::new(&kind, Some(&self.namespace));
                 let query = query.selecting(selector.clone());
                 let objects = cx
                     .view
@@ -228,6 +235,10 @@ impl Spec {
         }
         Ok(())
     }
+}
+
+fn workload_kinds() -> [Resource; 3] {
+["Deployment", "StatefulSet", "DaemonSet"].map(|kind| Resource::v1("apps", kind, true))
 }
 
 fn summary(workloads: usize, kept: usize) -> String {

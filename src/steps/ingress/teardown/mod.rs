@@ -21,8 +21,8 @@ use crate::change::Verb;
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::Query;
-use crate::object::alb::{self, Estate};
-use crate::object::health::Condition;
+use crate::object::alb::{self, Controller, Estate};
+use crate::object::health::{Condition, Progress};
 use crate::object::{FieldPath, Name, Object, Selector};
 use crate::steps::{Compile, Context, Decision, Site, Step};
 use crate::timeout::Timeout;
@@ -95,7 +95,7 @@ impl Step for Teardown {
             decision.claim(&alb::ingresses().reference(ingress), vec![FieldPath::default()]);
         }
         if !pending.is_empty() {
-            look.await_repairs(&pending, &mut decision).await?;
+            decision.waits = look.repairs(&pending);
             if !decision.has_work() {
                 look.delete(&pending, &mut decision).await?;
             }
@@ -123,15 +123,17 @@ impl Step for Teardown {
 
 impl Look<'_> {
     /// A controller that this run has just changed is judged when it has rolled out.
-    async fn await_repairs(&self, ingresses: &[&Object], decision: &mut Decision) -> Result<()> {
-        let controllers =
-            ingresses.iter().filter_map(|ingress| self.estate.controller_for(ingress));
-        let changed = controllers
-            .filter(|each| !self.cx.view.is_preview() && self.cx.run_changes_data(&each.target));
-        let mut waits: Vec<_> =
-            changed.map(|each| Wait::new(&each.target, Condition::Rollout)).collect();
-        waits.dedup();
-        decision.wait_for(self.cx.view, waits).await
+    fn repairs(&self, ingresses: &[&Object]) -> Vec<Wait> {
+        let Look { cx, estate, .. } = self;
+        let is_rolling = |controller: &&Controller| {
+            cx.run_changes_data(&controller.target)
+                && !cx.view.is_preview()
+                && !cx.view.is_rewound(&controller.target)
+                && Condition::Rollout.check(Some(&controller.deployment)) != Progress::Met
+        };
+        let mut controllers = ingresses.iter().filter_map(|ingress| estate.controller_for(ingress));
+        let rolling = controllers.find(is_rolling);
+        Vec::from_iter(rolling.map(|controller| Wait::new(&controller.target, Condition::Rollout)))
     }
 }
 
