@@ -312,8 +312,8 @@ fn more_workloads_than_the_engine_has_rounds_take_their_turns() {
         .apply()
         .exits(0)
         .says("105 workloads up to date");
-// Other tests list the Deployments of the whole cluster.
-world.send("DELETE", "deployments", &Value::Null);
+    // Other tests list the Deployments of the whole cluster.
+    world.send("DELETE", "deployments", &Value::Null);
 }
 
 #[test]

@@ -128,8 +128,10 @@ impl Step for Spec {
 
     /// A preview with nothing to roll tries no write, and a later run may have to.
     fn rights(&self) -> Vec<Right> {
-        let on_all = |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
-        let writes = workload_kinds().map(|kind| ["get", "patch", "update"].map(|verb| on_all(verb, &kind)));
+        let on_all =
+            |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
+        let writes =
+            workload_kinds().map(|kind| ["get", "patch", "update"].map(|verb| on_all(verb, &kind)));
         writes.into_iter().flatten().chain([on_all("list", &Resource::pods())]).collect()
     }
 
@@ -238,7 +240,7 @@ impl Spec {
 }
 
 fn workload_kinds() -> [Resource; 3] {
-["Deployment", "StatefulSet", "DaemonSet"].map(|kind| Resource::v1("apps", kind, true))
+    ["Deployment", "StatefulSet", "DaemonSet"].map(|kind| Resource::v1("apps", kind, true))
 }
 
 fn summary(workloads: usize, kept: usize) -> String {
