@@ -3,6 +3,7 @@
 //! Like the real one, it works only while its Deployment has a ready pod, keeps its finalizer until
 //! AWS is clean, hangs on deletion protection by annotation, and overrides it from elsewhere.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -256,7 +257,7 @@ impl Controller {
             self.stacks.insert(group.to_owned(), stack);
         }
         let stack = self.stacks.get_mut(group)?;
-        if !stack.target_groups.contains_key(&key(ingress)) {
+        if let Entry::Vacant(slot) = stack.target_groups.entry(key(ingress)) {
             let role = format!("{}-web:80", key(ingress));
             let made = create(
                 account,
@@ -265,7 +266,7 @@ impl Controller {
                 &role,
                 &[("Name", &name), ("TargetType", "lambda")],
             )?;
-            stack.target_groups.insert(key(ingress), first(made, "TargetGroupArn")?);
+            slot.insert(first(made, "TargetGroupArn")?);
         }
         let status = json!({"loadBalancer": {"ingress": [{"hostname": stack.address}]}});
         if ingress["status"] != status {
