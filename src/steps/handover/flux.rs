@@ -18,7 +18,7 @@ use crate::helm::{Recipe, Release};
 use crate::k8s::Request;
 use crate::object::gitops::{self, FLUX_MANAGER, FLUX_NAME, FLUX_NAMESPACE};
 use crate::object::health::{Condition, Progress, find_condition};
-use crate::object::{FieldPath, Name, Object, ObjectRef, text};
+use crate::object::{FieldPath, Name, Object, ObjectRef, items, text};
 use crate::steps::placed::{Placed, place};
 use crate::steps::{Compile, Context, Site, Step};
 use crate::template;
@@ -108,7 +108,7 @@ impl Step for Flux {
             return Ok(decision);
         }
         if !cx.view.is_foreseen(agent) && !cx.was_done_before() {
-            mismatch(agent, &live, &objects[1], &CONTENT)?;
+            self.check_content(cx, &live).await?;
         }
         if let Some(state) = readiness(cx.step, &live)? {
             let hint = format!(
@@ -137,6 +137,15 @@ impl Flux {
         json_patch::merge(&mut vars, &own);
         let objects = template::built_in(TEMPLATE, &vars)?.try_into();
         objects.map_err(|_| Error::new("the template does not give a source and a HelmRelease"))
+    }
+
+    /// Flux may have upgraded already, so the release that it found is the one to compare with.
+    async fn check_content(&self, cx: &Context<'_>, live: &Object) -> Checked<()> {
+        let made =
+            items(&live["status"]["history"]).iter().filter_map(|each| each["version"].as_u64());
+        let found = self.handover.subject_before(cx, made.min().unwrap_or(u64::MAX)).await?;
+        let [_, wanted] = self.objects(&found.ok_or_else(|| self.handover.no_release())?)?;
+        Ok(mismatch(&self.handover.agent, live, &wanted, &CONTENT)?)
     }
 
     async fn begin(

@@ -63,8 +63,18 @@ impl Subject {
 impl Handover {
     /// `None` if Helm has no record of the release.
     pub(super) async fn subject(&self, cx: &Context<'_>) -> Checked<Option<Subject>> {
+        self.subject_before(cx, u64::MAX).await
+    }
+
+    /// The release as it was before this revision.
+    pub(super) async fn subject_before(
+        &self,
+        cx: &Context<'_>,
+        revision: u64,
+    ) -> Checked<Option<Subject>> {
         let records = cx.view.list(&self.release.records()).await?;
         let mut earlier: Vec<_> = records.into_iter().map(Record).collect();
+        earlier.retain(|record| u64::from(record.revision()) < revision);
         earlier.sort_by_key(Record::revision);
         let Some(record) = earlier.pop() else { return Ok(None) };
         let contents = record.contents()?;

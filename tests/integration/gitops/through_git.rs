@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::argocd::CASCADE;
 use super::{SETTINGS, Site, on_both_tools, revisions};
+use crate::lab::eventually;
 use crate::lab::gitops::Tool;
 use crate::support::snapshot::Snapshot;
 
@@ -65,4 +66,17 @@ fn an_application_that_could_delete_the_workload_blocks() {
         site.edit(&site.agent(), &patch);
         site.without_changes(|| site.apply().exits(1).says("argocd.destructive").says(words));
     }
+}
+
+#[test]
+fn other_values_are_noticed_even_after_flux_has_applied_them() {
+    let site = exported(Tool::Flux);
+    deliver(&site);
+    site.edit(&site.agent(), &json!({"spec": {"values": {"level": "error"}}}));
+    site.start_controller();
+    eventually(|| {
+        let status = site.get(&site.agent())["status"].take();
+        (status["history"][0]["status"] == "deployed").then_some(()).ok_or(status.to_string())
+    });
+    site.without_changes(|| site.apply().exits(1).says("gitops.mismatch").says("spec.values"));
 }
