@@ -41,7 +41,10 @@ impl History {
                     } else {
                         effect.paths()
                     };
-                    is_sole_record |= repeated.insert((&deed.step, &effect.target, paths));
+                    let key = (&deed.step, &effect.target, paths);
+                    is_sole_record |= !repeated.contains(&key);
+                    // An unfinished run may yet be rolled back, so it stands in for no other.
+                    repeated.extend((!run.is_unfinished()).then_some(key));
                 }
             }
             let is_recent =

@@ -28,3 +28,4 @@ mod real_node;
 mod restore;
 mod rollback;
 mod spot;
+mod unattended;

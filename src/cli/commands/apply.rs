@@ -142,11 +142,12 @@ pub async fn execute(
         }
         Ok((preview, is_idle, runner.closed_until()))
     };
-    let Some((preview, is_idle, closed_until)) =
-        stop.run_until_cancelled(approved).await.filter(|_| !stop.is_cancelled()).transpose()?
-    else {
-        return Ok(stopped());
-    };
+    let (preview, is_idle, closed_until) =
+        match stop.run_until_cancelled(approved).await.filter(|_| !stop.is_cancelled()) {
+            Some(Ok(approved)) => approved,
+            Some(Err(error)) => return Ok(Conclusion::settle(Err(error), terminal).on(context)),
+            None => return Ok(stopped().on(context)),
+        };
     if let Some(opening) = closed_until.filter(|_| !is_idle) {
         let exit = ending::outside_window(terminal, &opening);
         return Ok(Conclusion::new(
