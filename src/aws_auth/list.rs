@@ -174,7 +174,7 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
         (Some(root), _)
             if let Some(offset) = root.items().iter().find_map(|entry| broken_key(text, entry)) =>
         {
-            Err((offset, "a field's name runs over two lines".to_owned()))
+            Err((offset, "a field's name is missing, or runs over two lines".to_owned()))
         }
         (root, _) => Ok(root),
     }
@@ -182,12 +182,16 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
 
 /// The authenticator's parser allows these only between brackets. Ours is more lenient.
 fn indenting_tab(text: &str) -> Option<usize> {
-    let (mut offset, mut open) = (0, 0);
+    let (mut offset, mut open, mut has_begun) = (0, 0, false);
     for line in text.split_inclusive('\n') {
-        let indentation = line.len() - line.trim_start_matches([' ', '-']).len();
-        if open == 0 && line[indentation..].starts_with('\t') {
+        let content = line.trim_start_matches([' ', '-']);
+        if open == 0 && content.starts_with('\t') {
             return Some(offset);
         }
+        if !has_begun && line.trim_start().starts_with('[') {
+            break;
+        }
+        has_begun |= !content.trim().is_empty() && !content.starts_with('#');
         open = (open + line.matches(['[', '{']).count())
             .saturating_sub(line.matches([']', '}']).count());
         offset += line.len();
@@ -195,11 +199,13 @@ fn indenting_tab(text: &str) -> Option<usize> {
     None
 }
 
-/// Likewise for a key that runs over a line break.
+/// Likewise for a key that is missing, or runs over a line break.
 fn broken_key(text: &str, entry: &Node) -> Option<usize> {
     let mut keys = entry.entries().iter().map(|(key, _)| &key.span);
-    keys.find(|span| text.get((*span).clone()).is_some_and(|key| key.contains('\n')))
-        .map(|span| span.start)
+    keys.find(|span| {
+        text.get((*span).clone()).is_some_and(|key| key.is_empty() || key.contains('\n'))
+    })
+    .map(|span| span.start)
 }
 
 fn read_entry(key: Key, node: &Node) -> Result<(Option<Mapping>, Value), Fault> {

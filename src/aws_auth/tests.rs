@@ -40,7 +40,7 @@ fn every_valid_form_is_read_and_kept_as_written() {
         "  - groups:\n      - g\n    username: u:{{SessionName}}  \n    rolearn: R/a",
         "- \"groups\":\n  - \"g\"\n  \"rolearn\": \"R/a\"\n  \"username\": \"u:{{SessionName}}\"\n",
         r#"[{"rolearn":"R/a","username":"u:{{SessionName}}","groups":["g"]}]"#,
-        "[\n\t{\"roleARN\": \"R/a\", \"userName\": \"u:{{SessionName}}\", \"Groups\": [\"g\"]}\n]\n",
+        "[\n\t{\"x\": \"]]\",\n\t\"roleARN\": \"R/a\", \"userName\": \"u:{{SessionName}}\", \"Groups\": [\"g\"]}\n]\n",
         "[{rolearn: R/a, username: 'u:{{SessionName}}', groups: [g]}, # é\n]",
         "---\n# é\n- rolearn: R/a # why\n# inside\n  team: x\n  username: u:{{SessionName}}\n  groups: [g]\n# end\n",
         "-\r\n  rolearn: R/a\r\n  username: u:{{SessionName}}\r\n  groups: [g]\r\n",

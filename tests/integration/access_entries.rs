@@ -274,7 +274,8 @@ fn modes_wait_for_consent_and_for_eks_which_makes_entries_of_its_own() {
     assert_eq!(entries(&world), ["dev [dev]", "nodes EC2_LINUX", "ops [] admin"]);
     // A mapping that the cluster ignores must not come back to life as an entry.
     eks(&world).0.lock().unwrap().entries.remove(&arns("R/dev"));
-    world.without_changes(|| consenting(&world).exits(0).says("ignores aws-auth"));
+    world.without_changes(|| consenting(&world).exits(0));
+    world.migrate("plan plan.yaml -o json").exits(0).says("ignores aws-auth");
 }
 
 #[test]
