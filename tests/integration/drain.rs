@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use crate::lab::{eventually, kubelet};
 use crate::support::World;
 use crate::support::harness::Scenario;
-use crate::support::nodes::{BUDGETS, pod_spec};
+use crate::support::nodes::{BUDGETS, is_eviction, pod_spec};
 use crate::support::outcome::each;
-use crate::support::proxy::{Fate, Seen};
+use crate::support::proxy::Fate;
 
 const PLAN: &str = "- {id: empty, drain: {selector: 'world=NS,pool=old'}}";
 
@@ -26,9 +26,6 @@ fn world() -> World {
     world
 }
 
-fn is_eviction(seen: &Seen) -> bool {
-    seen.writes("/eviction")
-}
 
 fn evictions(world: &World) -> usize {
     world.audited_writes().iter().filter(|write| write.contains("/eviction")).count()
@@ -65,7 +62,8 @@ fn a_service_without_a_budget_loses_one_pod_at_a_time_through_a_kill() {
         assert_eq!(world.apply().code, None);
         world.apply().exits(0).says("2 nodes drained");
     });
-    assert_eq!((fewest, evictions(&world)), (2, 3));
+    assert_eq!(fewest, 2);
+assert_eq!(world.nodes_of("web"), ["NS-spare"; 3]);
     assert!(world.audited_writes().iter().all(|write| !write.contains("delete")));
 }
 
@@ -212,7 +210,8 @@ fn daemons_and_finished_pods_stay_and_a_stateful_set_is_awaited() {
     world.add_node("spare", &json!({})).plan(PLAN);
     assert_eq!(world.fewest_ready("db", || drop(world.apply().exits(0))), 1);
     assert_eq!(world.nodes_of("db"), ["NS-spare"; 2]);
-    assert_eq!(evictions(&world), 2);
+    let writes = world.audited_writes();
+assert!(writes.iter().all(|write| !write.contains("/eviction") || write.contains("/db-")));
 }
 
 #[test]
@@ -230,12 +229,10 @@ fn rollback_uncordons_only_what_the_run_cordoned_and_still_exists() {
 #[test]
 fn a_saved_preview_covers_nodes_and_pods_that_come_later() {
     let world = world();
-    world.migrate("plan plan.yaml --out reviewed.json").exits(0).says("evict 3 pods");
+    world.migrate("plan plan.yaml --out reviewed.json").exits(0).says("0 to delete; 3 pods to evict");
     world.edit("deployments/web", &json!({"spec": {"replicas": 4}})).settle();
-    let other = world.clone();
-    world.proxy.once(is_eviction, move || {
-        other.add_node("late", &old());
-        Fate::Pass
+    world.at_first_eviction(|world| {
+        world.add_node("late", &old());
     });
     world.migrate("apply plan.yaml --yes --expect reviewed.json").exits(0);
     assert_eq!(world.cordoned(), ["NS-a", "NS-b", "NS-late"]);

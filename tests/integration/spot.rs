@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::lab::aws::capacity::Capacity;
 use crate::lab::aws::{ACCOUNT, Call};
 use crate::support::World;
+use crate::support::nodes::is_eviction;
 use crate::support::proxy::{Fate, Seen};
 
 const TYPES: &str = "instanceTypes: [m5.large, m5a.large, m6i.large]";
@@ -76,9 +77,6 @@ fn calls(operation: &'static str) -> impl Fn(&Seen) -> bool {
     }
 }
 
-fn is_eviction(seen: &Seen) -> bool {
-    seen.writes("/eviction")
-}
 
 /// Runs a command until it has made the first write that `wanted` picks.
 #[track_caller]

@@ -3,6 +3,7 @@
 use super::*;
 use crate::lab::aws::capacity::{Group, NO_SPOT};
 use crate::support::harness::Scenario;
+use crate::support::nodes::pod_spec;
 
 const BEFORE: [&str; 2] = ["eks-NS-general on-demand"; 2];
 const AFTER: [&str; 2] = ["eks-NS-general-spot spot"; 2];
@@ -77,30 +78,24 @@ fn a_creation_whose_reply_is_lost_is_still_undone() {
 #[test]
 fn a_node_that_joins_the_old_group_midway_is_drained_too() {
     let world = world();
-    let other = world.clone();
-    world.proxy.once(is_eviction, move || {
-        assert_eq!(described(&other, "NS-general")["scalingConfig"]["maxSize"], 2, "not capped");
+    let owner = world.send("POST", "configmaps", &json!({"metadata": {"name": "owner"}}));
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"], "controller": true});
+    world.at_first_eviction(move |world| {
+        assert_eq!(described(world, "NS-general")["scalingConfig"]["maxSize"], 2, "not capped");
         // As if its launch had been under way when the group was capped.
-        let cloud = cloud(&other);
-        cloud.lock().groups.get_mut(&other.expand("eks-NS-general")).unwrap().desired = 3;
+        let cloud = cloud(world);
+        cloud.lock().groups.get_mut(&world.expand("eks-NS-general")).unwrap().desired = 3;
         cloud.lock().settle();
-        let tolerant = json!([{"key": "team", "operator": "Exists"}]);
-        // Only the newcomer takes pods while the Spot nodes are closed.
-        let close = |closed: bool| {
-            for node in ["03", "04"] {
-                other.edit(
-                    &format!("/api/v1/nodes/i-NS-{node}"),
-                    &json!({"spec": {"unschedulable": closed}}),
-                );
-            }
-        };
-        close(true);
-        other.run_service("late", 2, &json!({"tolerations": tolerant}));
-        close(false);
-        assert_eq!(other.nodes_of("late"), ["i-NS-05"; 2]);
-        Fate::Pass
+        // It never becomes ready, so no replacement is awaited.
+        let spec = json!({
+            "nodeName": "i-NS-05",
+            "containers": [{"name": "app", "image": "broken"}],
+            "tolerations": [{"key": "team", "operator": "Exists"}],
+        });
+        let metadata = json!({"name": "late", "ownerReferences": [owner]});
+        world.send("POST", "pods", &json!({"metadata": metadata, "spec": spec}));
     });
-    world.apply().exits(0).says("update node/i-NS-05");
+    world.apply().exits(0).says("update node/i-NS-05").says("evict pod/NS/late");
     assert_instances(&world, &AFTER);
 }
 
@@ -146,7 +141,7 @@ fn the_spot_nodes_stay_if_the_old_capacity_does_not_come_back() {
 fn a_bare_pod_on_a_spot_node_holds_the_rollback_up_until_it_is_gone() {
     let world = world();
     world.apply().exits(0);
-    let spec = crate::support::nodes::pod_spec(&json!({"nodeName": "i-NS-03"}));
+    let spec = pod_spec(&json!({"nodeName": "i-NS-03"}));
     world.send("POST", "pods", &json!({"metadata": {"name": "bare"}, "spec": spec}));
     world.rollback().exits(5).says("pod/NS/bare");
     assert_eq!(world.cordoned(), [""; 0]);

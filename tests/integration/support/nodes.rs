@@ -1,13 +1,14 @@
 //! Worlds with nodes of their own, and a watch on the service that runs there.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 
 use super::World;
 use super::outcome::each;
+use super::proxy::{Fate, Seen};
 use crate::lab::{Cluster, RUNTIME, eventually, kubelet};
 
 impl World {
@@ -66,6 +67,17 @@ impl World {
             .collect()
     }
 
+    /// Holds every eviction back, retries included, until `event` has happened.
+    pub fn at_first_eviction(&self, event: impl Fn(&World) + Send + Sync + 'static) {
+        let (world, happened) = (self.clone(), Once::new());
+        self.proxy.rule(move |seen| {
+            if is_eviction(seen) {
+                happened.call_once(|| event(&world));
+            }
+            Fate::Pass
+        });
+    }
+
     /// Runs `work`, and returns the fewest ready pods that `app` had at any instant of it. It
     /// replays the API server's own record of every change, so no dip is too short to be seen.
     pub fn fewest_ready(&self, app: &str, work: impl FnOnce()) -> usize {
@@ -98,6 +110,10 @@ impl World {
         }
         RUNTIME.block_on(watcher).unwrap()
     }
+}
+
+pub fn is_eviction(seen: &Seen) -> bool {
+    seen.writes("/eviction")
 }
 
 pub const BUDGETS: &str = "/apis/policy/v1/namespaces/NS/poddisruptionbudgets";
