@@ -43,6 +43,7 @@ pub struct Summary {
     pub delete: usize,
     /// Workloads whose pods are replaced.
     pub restarts: usize,
+    pub evictions: usize,
     pub irreversible: usize,
     pub blockers: usize,
     pub deferred: usize,
@@ -154,7 +155,9 @@ impl Report {
         let actions = || self.steps.iter().flat_map(|step| &step.actions);
         let writes = || {
             actions()
-                .filter(|action| action.kind != ActionKind::Bookkeeping)
+                .filter(|action| {
+                    !matches!(action.kind, ActionKind::Bookkeeping | ActionKind::Eviction)
+                })
                 .flat_map(|action| &action.objects)
         };
         let distinct = |wanted: &dyn Fn(&ObjectReport) -> bool| {
@@ -173,6 +176,7 @@ impl Report {
             update: distinct(&|object| object.verb == Verb::Update),
             delete: distinct(&|object| object.verb == Verb::Delete),
             restarts: distinct(&|object| object.restarts_pods),
+            evictions: actions().filter(|action| action.kind == ActionKind::Eviction).count(),
             irreversible: actions().filter(|action| action.undo.is_irreversible()).count(),
             blockers: findings(Severity::Blocker),
             deferred: findings(Severity::Deferred),

@@ -26,7 +26,6 @@ fn world() -> World {
     world
 }
 
-
 fn evictions(world: &World) -> usize {
     world.audited_writes().iter().filter(|write| write.contains("/eviction")).count()
 }
@@ -63,7 +62,7 @@ fn a_service_without_a_budget_loses_one_pod_at_a_time_through_a_kill() {
         world.apply().exits(0).says("2 nodes drained");
     });
     assert_eq!(fewest, 2);
-assert_eq!(world.nodes_of("web"), ["NS-spare"; 3]);
+    assert_eq!(world.nodes_of("web"), ["NS-spare"; 3]);
     assert!(world.audited_writes().iter().all(|write| !write.contains("delete")));
 }
 
@@ -211,7 +210,7 @@ fn daemons_and_finished_pods_stay_and_a_stateful_set_is_awaited() {
     assert_eq!(world.fewest_ready("db", || drop(world.apply().exits(0))), 1);
     assert_eq!(world.nodes_of("db"), ["NS-spare"; 2]);
     let writes = world.audited_writes();
-assert!(writes.iter().all(|write| !write.contains("/eviction") || write.contains("/db-")));
+    assert!(writes.iter().all(|write| !write.contains("/eviction") || write.contains("/db-")));
 }
 
 #[test]
@@ -229,7 +228,10 @@ fn rollback_uncordons_only_what_the_run_cordoned_and_still_exists() {
 #[test]
 fn a_saved_preview_covers_nodes_and_pods_that_come_later() {
     let world = world();
-    world.migrate("plan plan.yaml --out reviewed.json").exits(0).says("0 to delete; 3 pods to evict");
+    world
+        .migrate("plan plan.yaml --out reviewed.json")
+        .exits(0)
+        .says("0 to delete; 3 pods to evict");
     world.edit("deployments/web", &json!({"spec": {"replicas": 4}})).settle();
     world.at_first_eviction(|world| {
         world.add_node("late", &old());

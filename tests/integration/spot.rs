@@ -77,7 +77,6 @@ fn calls(operation: &'static str) -> impl Fn(&Seen) -> bool {
     }
 }
 
-
 /// Runs a command until it has made the first write that `wanted` picks.
 #[track_caller]
 fn kill_after(

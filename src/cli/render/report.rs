@@ -150,6 +150,7 @@ pub fn in_brief(summary: &Summary) -> String {
         update,
         delete,
         restarts,
+        evictions,
         irreversible,
         blockers,
         deferred,
@@ -161,7 +162,10 @@ pub fn in_brief(summary: &Summary) -> String {
         false if blockers > 0 => "nothing can be changed yet".to_owned(),
         false => "no changes".to_owned(),
     }];
-    if changes_pending {
+    if evictions > 0 {
+        parts.push(format!("{} to evict", count(evictions, "pod")));
+    }
+    if changes_pending && (restarts > 0 || evictions == 0) {
         parts.push(if restarts == 0 {
             "no restarts".to_owned()
         } else {
