@@ -22,7 +22,7 @@ use serde_json::json;
 use crate::change::{Change, Effect};
 use crate::decision::{Decision, Hold};
 use crate::finding::Checked;
-use crate::k8s;
+use crate::k8s::{self, Right};
 use crate::object::{Object, Resource};
 use crate::text::count;
 use crate::view::View;
@@ -36,6 +36,27 @@ pub use stand_in::StandIn;
 pub const PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 const REPLACEMENTS: &str = "the evicted pods' replacements to be ready";
+
+/// What a drain asks of the cluster, whichever pods are on the nodes by then.
+pub fn rights() -> Vec<Right> {
+    let kinds = |group, kinds: &[&str]| -> Vec<_> {
+        kinds.iter().map(|kind| Resource::v1(group, kind, true)).collect()
+    };
+    let read = [
+        kinds("apps", &["ReplicaSet", "Deployment", "StatefulSet"]),
+        kinds("batch", &["Job", "CronJob"]),
+        kinds("", &["Pod", "PersistentVolumeClaim", "PersistentVolume"]),
+    ];
+    let on = |verb, resource: &Resource| Right::on_all(verb, resource, None);
+    let (pods, nodes) = (Resource::pods(), Resource::nodes());
+    let others = [
+        on("list", &pods),
+        on("create", &pods).within("eviction"),
+        on("list", &Resource::v1("policy", "PodDisruptionBudget", true)),
+    ];
+    let on_nodes = ["get", "list", "patch", "update"].map(|verb| on(verb, &nodes));
+    read.iter().flatten().map(|kind| on("get", kind)).chain(others).chain(on_nodes).collect()
+}
 
 pub struct Drain<'a> {
     pub view: &'a View,

@@ -13,6 +13,7 @@ use crate::drain::{self, Drain};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::Query;
+use crate::k8s::Right;
 use crate::object::{Name, Object, Resource, Selector};
 use crate::text::{some_of, suggest};
 
@@ -41,6 +42,10 @@ impl Compile for Spec {
 
 #[async_trait(?Send)]
 impl Step for Spec {
+    fn rights(&self) -> Vec<Right> {
+        crate::drain::rights()
+    }
+
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let query = Query::new(&Resource::nodes(), None).selecting(self.selector.clone());
         let mut nodes = cx.view.list(&query).await?;

@@ -14,6 +14,7 @@ use crate::change::Effect;
 use crate::decision::Decision;
 use crate::drain::{self, Roll, scaling_group};
 use crate::finding::{Checked, Code, Finding};
+use crate::k8s::Right;
 use crate::steps::{Context, Step};
 use crate::text::shell_word;
 
@@ -32,6 +33,10 @@ pub struct InPlace {
 
 #[async_trait(?Send)]
 impl Step for InPlace {
+    fn rights(&self) -> Vec<Right> {
+        crate::drain::rights()
+    }
+
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let aws = cx.view.require_aws(cx.step)?;
         let group = self.find(cx, aws).await?;

@@ -12,6 +12,7 @@ use crate::change::{Change, Reversibility};
 use crate::decision::{Decision, Hold};
 use crate::drain::{self, Drain, Pool};
 use crate::finding::{Checked, Code, Finding, Obstacle};
+use crate::k8s::Right;
 use crate::steps::{Context, Step};
 use crate::text::{count, some_of, suggest};
 
@@ -30,6 +31,10 @@ pub struct Replace {
 
 #[async_trait(?Send)]
 impl Step for Replace {
+    fn rights(&self) -> Vec<Right> {
+        crate::drain::rights()
+    }
+
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let aws = cx.view.require_aws(cx.step)?;
         let spot = Pool::named(cx.view, &self.new).await?;

@@ -85,13 +85,8 @@ fn a_blocker_anywhere_stops_all_and_rollback_goes_last_wave_first() {
 #[test]
 fn its_waves_are_indexed_jobs_that_wait_for_each_other() {
     on_fleet(|[home, ..]| {
-        let rendered = home.migrate("job plan.yaml --fleet fleet.yaml --namespace NS").exits(0);
-        home.write("job.yaml", &rendered.stdout).kubectl(&[
-            "apply",
-            "--validate=strict",
-            "-f",
-            "job.yaml",
-        ]);
+        super::jobs::print(home, "--fleet fleet.yaml");
+        home.kubectl(&["apply", "--validate=strict", "-f", "job.yaml"]);
         let second = home.get("jobs/migrate-test-wave-1")["spec"].clone();
         assert_eq!(
             (&second["completionMode"], &second["completions"]),

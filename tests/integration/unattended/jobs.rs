@@ -14,9 +14,17 @@ use crate::support::outcome::{Outcome, each};
 use crate::support::snapshot::Snapshot;
 use crate::support::{World, on_both_helms};
 
+/// Into `job.yaml`, and as printed: its base64 may well hold the letters that stand for a world's name.
+pub fn print(world: &World, flags: &str) -> Outcome {
+    let printed =
+        Outcome::of(&mut world.migrate_command(&format!("job plan.yaml --namespace NS {flags}")))
+            .exits(0);
+    std::fs::write(world.path("job.yaml"), &printed.stdout).unwrap();
+    printed
+}
+
 fn render(world: &World, flags: &str) -> Value {
-    let rendered = world.migrate(&format!("job plan.yaml -o json --namespace NS {flags}")).exits(0);
-    serde_json::from_str(&world.expand(&rendered.stdout)).unwrap()
+    print(world, &format!("-o json {flags}")).json()
 }
 
 fn of_kind<'a>(rendered: &'a Value, kind: &str) -> &'a Value {
@@ -24,10 +32,8 @@ fn of_kind<'a>(rendered: &'a Value, kind: &str) -> &'a Value {
 }
 
 fn create(world: &World, objects: &[Value]) {
-    world.write(
-        "objects.json",
-        &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
-    );
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    std::fs::write(world.path("objects.json"), list.to_string()).unwrap();
     world.kubectl(&["create", "--validate=strict", "-f", "objects.json"]);
 }
 
@@ -127,18 +133,8 @@ fn a_cron_job_is_valid_retries_only_crashes_and_comes_with_its_iam_policy() {
         .eks_plan(&(making("a", "1", "") + "vars: {password: x, note: y}"))
         .write("vars.yaml", "password: hunter22");
     let flags = "--schedule @daily --var-file vars.yaml --var note=$(HOME) --role-arn arn:role -- --rollback-on-failure";
-    let text = world
-        .migrate(&format!("job plan.yaml --namespace NS {flags}"))
-        .exits(0)
-        .says("eks:DescribeCluster")
-        .never_says("hunter22");
-    world.write("job.yaml", &text.stdout).kubectl(&[
-        "create",
-        "--dry-run=server",
-        "--validate=strict",
-        "-f",
-        "job.yaml",
-    ]);
+    print(&world, flags).says("eks:DescribeCluster").never_says("hunter22");
+    world.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "job.yaml"]);
 
     let rendered = render(&world, flags);
     assert_eq!(
