@@ -1,0 +1,57 @@
+//! An AWS account beside the lab's cluster, for trying plans by hand.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+
+use crate::lab::aws::access::Access;
+use crate::lab::aws::capacity::{Capacity, Group};
+use crate::lab::aws::{ACCOUNT, Account, Call};
+use crate::lab::{Cluster, alb, http};
+
+pub struct Playground {
+    url: String,
+    _controller: Sender<()>,
+}
+
+impl Playground {
+    /// With the node group `general` and the Auto Scaling group `workers`.
+    pub fn beside(cluster: &Cluster) -> Self {
+        let config: Value = std::fs::read_to_string(&cluster.kubeconfig).unwrap().parse().unwrap();
+        let account =
+            Arc::new(Account::new(config["clusters"][0]["cluster"]["server"].as_str().unwrap()));
+        account.add(Access::default());
+        let capacity = account.add(Capacity::new(&cluster.admin, "lab"));
+        capacity.lock().add_nodegroup(json!({
+            "nodegroupName": "general",
+            "capacityType": "ON_DEMAND",
+            "instanceTypes": ["m5.large"],
+            "scalingConfig": {"minSize": 1, "desiredSize": 2, "maxSize": 5},
+            "nodeRole": format!("arn:aws:iam::{ACCOUNT}:role/nodes"),
+            "subnets": ["subnet-a", "subnet-b"],
+            "amiType": "AL2023_x86_64_STANDARD",
+            "version": "1.34",
+        }));
+        capacity.lock().groups.insert("workers".to_owned(), Group::on_demand(2));
+        capacity.lock().settle();
+        let controller = alb::Controller::start(&cluster.admin, &account, "lab");
+        let (url, _) = http::serve(move |request| {
+            let account = account.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect().await.map_err(|cause| cause.to_string())?.to_bytes();
+                let call = Call::read(&head, &body).ok_or("it is not signed")?;
+                let reply = tokio::task::spawn_blocking(move || account.answer(&call)).await;
+                Ok(reply.map_err(|cause| cause.to_string())?.into_response())
+            }
+        });
+        Self { url, _controller: controller }
+    }
+
+    pub fn admit(&self, program: &mut Command) {
+        program.envs(Account::environment(&self.url));
+    }
+}
