@@ -10,21 +10,23 @@ use crate::object::ObjectRef;
 use crate::steps::Context;
 use crate::yaml;
 
-const HEADING: &str =
-    "# Written by `migrate` for a handover. Once that is done, it is yours to edit.\n";
-
 impl Handover {
-    /// Writes `objects` to `writeTo`, unless they are there. No one else's file is overwritten.
+    /// Writes `objects` to `writeTo`, unless they are there. No one else's file is overwritten,
+    /// nor another handover's: Git would prune the object that was in it, and the workload with it.
     pub(super) fn export(&self, cx: &Context<'_>, objects: &[Value]) -> Checked<Option<Change>> {
         let Some(path) = &self.write_to else { return Ok(None) };
-        let mut text = HEADING.to_owned();
+        let heading = format!("# Written by `migrate` for the handover to {}.\n", self.agent);
+        let mut text = format!("{heading}# Once that is done, it is yours to edit.\n");
         for object in objects {
             text += &format!("---\n{}", yaml::to_string(object)?);
         }
         match cx.view.export(path)? {
             Some(present) if present == text => Ok(None),
-            Some(present) if !present.starts_with(HEADING) && !present.trim().is_empty() => {
-                let (cause, remedy) = ("it exists, and would be overwritten", "name a new file");
+            Some(present)
+                if !present.starts_with(heading.as_str()) && !present.trim().is_empty() =>
+            {
+                let cause = "this handover did not write it, and would overwrite it";
+                let remedy = "name a new file";
                 Err(Finding::new(Code::GitOpsFileExists, path.display(), cause, remedy).into())
             }
             _ => Ok(Some(Change::new(Action::Export(path.clone(), text), Vec::new()))),

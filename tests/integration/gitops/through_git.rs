@@ -43,6 +43,13 @@ on_both_tools! {
         site.assert_rolls_back_to(&before);
     }
 
+    fn the_file_of_another_handover_is_not_overwritten(tool) {
+        let site = exported(tool);
+        let field = if tool == Tool::ArgoCd { "application" } else { "name" };
+        site.hand_over("", &format!("{field}: other, create: false, writeTo: git/beacon.yaml"));
+        site.preview().exits(1).says("gitops.file-exists");
+    }
+
     fn what_git_delivers_must_be_for_this_release(tool) {
         let site = exported(tool);
         deliver(&site);
