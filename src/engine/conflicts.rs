@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Runner;
 use super::preview::StepPreview;
+use crate::change::Action;
 use crate::finding::{Code, Finding};
 use crate::object::{FieldPath, ObjectRef};
 
@@ -35,7 +36,28 @@ impl Runner<'_> {
         }
         let mut findings: Vec<_> =
             claims.iter().filter_map(|(target, claims)| self.first_clash(target, claims)).collect();
+        findings.extend(self.shared_files(steps));
         findings.sort_by(|a, b| a.1.subject.cmp(&b.1.subject));
+        findings
+    }
+
+    /// Whatever their order, the second step's file would take the place of the first's.
+    fn shared_files(&self, steps: &[StepPreview]) -> Vec<(usize, Finding)> {
+        let (mut writers, mut findings) = (HashMap::new(), Vec::new());
+        for step in steps {
+            for change in step.changes() {
+                let Action::Export(path, _) = &change.action else { continue };
+                let first = *writers.entry(path).or_insert(step.position);
+                if first != step.position {
+                    let cause = format!("the step `{}` writes it too", self.plan.steps[first].id);
+                    let remedy = "give each step a file of its own";
+                    findings.push((
+                        step.position,
+                        Finding::new(Code::GitOpsFileExists, path.display(), cause, remedy),
+                    ));
+                }
+            }
+        }
         findings
     }
 

@@ -153,6 +153,12 @@ impl FirstSync<'_> {
         when: &str,
         decision: &mut Decision,
     ) -> Result<()> {
+        let (nameless, release) = (self.rendering.rendered.nameless_hooks, &self.handover.release);
+        if nameless > 0 && self.handover.tool == Tool::ArgoCd {
+            let cause =
+                format!("{} with a generated name will run {when}", count(nameless, "hook"));
+            decision.findings.push(Finding::new(Code::GitOpsHookRuns, release, cause, REPEATS));
+        }
         for Placed { target, live, .. } in
             place(self.cx.view, &self.handover.release.namespace, hooks, decision).await?
         {
@@ -162,12 +168,11 @@ impl FirstSync<'_> {
                 let remedy = "upgrade to a chart or to values in which it is an ordinary object";
                 Finding::new(Code::GitOpsHookReplaces, target, cause, remedy)
             } else {
-                let remedy = "check that it is safe to repeat; rollback does not undo it";
                 Finding::new(
                     Code::GitOpsHookRuns,
                     target,
                     format!("this hook will run {when}"),
-                    remedy,
+                    REPEATS,
                 )
             });
         }
@@ -175,6 +180,7 @@ impl FirstSync<'_> {
     }
 }
 
+const REPEATS: &str = "check that it is safe to repeat; rollback does not undo it";
 const PIN: &str = "first upgrade the release with values that render what is live";
 
 impl Handover {

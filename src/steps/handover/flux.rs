@@ -28,8 +28,16 @@ const TEMPLATE: &str = include_str!("../../../templates/flux-helmrelease.yaml.te
 
 /// With another value in any of these, Flux would install a second release beside this one.
 const ADDRESS: [&str; 3] = ["releaseName", "targetNamespace", "storageNamespace"];
-const CONTENT: [&str; 5] =
-    ["chart.spec.chart", "chart.spec.version", "values", "valuesFrom", "postRenderers"];
+const CONTENT: [&str; 8] = [
+    "chart.spec.chart",
+    "chart.spec.version",
+    "chart.spec.sourceRef.name",
+    "values",
+    "valuesFrom",
+    "postRenderers",
+    "install.remediation",
+    "upgrade.remediation",
+];
 
 /// Makes a Helm release a Flux HelmRelease.
 #[derive(Deserialize, JsonSchema)]

@@ -76,10 +76,19 @@ impl Handover {
                 return Err(Error::new("`repo` has credentials in its URL").hint(hint));
             }
         }
+        if self.version.as_deref().is_some_and(is_range) {
+            let message = "with a range of versions, each new chart would be deployed unseen";
+            return Err(site.error("version", message, "name one version, or leave it out"));
+        }
         if !self.create && self.write_to.is_none() {
             let message = "with `create: false`, nothing would tell Git what to deliver";
             return Err(site.error("create", message, "add `writeTo: FILE`"));
         }
         Ok(self)
     }
+}
+
+fn is_range(version: &str) -> bool {
+    let numbers = version.split(['-', '+']).next().unwrap_or_default();
+    version.contains(|c| "<>=*^~|, ".contains(c)) || numbers.contains(['x', 'X'])
 }

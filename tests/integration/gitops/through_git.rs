@@ -43,6 +43,16 @@ on_both_tools! {
         site.assert_rolls_back_to(&before);
     }
 
+    fn a_range_of_versions_and_a_file_for_two_steps_are_refused(tool) {
+        let site = Site::released(tool, &[SETTINGS], "");
+        site.hand_over("", "version: '>=1.0.0'");
+        site.preview().exits(1).says("a range of versions");
+
+        let field = if tool == Tool::ArgoCd { "application" } else { "name" };
+        site.hand_over("forEach: [a, b]", &format!("{field}: '{{{{ item }}}}', create: false, writeTo: one.yaml"));
+        site.preview().exits(1).says("gitops.file-exists").says("writes it too");
+    }
+
     fn the_file_of_another_handover_is_not_overwritten(tool) {
         let site = exported(tool);
         let field = if tool == Tool::ArgoCd { "application" } else { "name" };
