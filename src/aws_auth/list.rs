@@ -73,6 +73,11 @@ impl List {
         Self::read(key, config_map.map_or("", |object| text(&object["data"][key.name()])))
     }
 
+    pub(super) fn empty(key: Key) -> Self {
+        let layout = Some(Layout::Blank);
+        Self { key, text: String::new(), entries: Vec::new(), positions: HashMap::new(), layout }
+    }
+
     pub fn read(key: Key, text: &str) -> Result<Self, Unreadable> {
         let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line = |offset| breaks.partition_point(|at| *at < offset) + 1;

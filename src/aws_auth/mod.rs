@@ -38,6 +38,12 @@ impl AuthMap {
         }
     }
 
+    /// Whom it lets in: no one by a key that does not parse. For judging an edit, never for making one.
+    pub fn in_force(config_map: &Value) -> Self {
+        let list = |key: Key| List::of(key, Some(config_map)).unwrap_or_else(|_| List::empty(key));
+        Self(Key::ALL.map(list))
+    }
+
     pub fn list(&self, key: Key) -> &List {
         &self.0[key as usize]
     }

@@ -107,11 +107,7 @@ async fn lockouts(
     written: Option<Timestamp>,
     [now, then]: [&Value; 2],
 ) -> Left {
-    let [Ok(original), Ok(now), Ok(then)] =
-        [&edit.before, now, then].map(|content| AuthMap::read(Some(content)))
-    else {
-        return Left::new();
-    };
+    let [original, now, then] = [&edit.before, now, then].map(AuthMap::in_force);
     let guard = Guard::new(view, &now, &then).await;
     let mut lockouts =
         guard.nodes(|mapping| written.filter(|_| original.lookup(&mapping.arn).is_none())).await;

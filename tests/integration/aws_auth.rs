@@ -253,6 +253,11 @@ fn undo_keeps_a_node_role_that_a_node_group_has_taken_up() {
     });
     world.rollback().exits(5).says("rollback.in-use").says("group new");
     assert_eq!(world.mapped_roles(), ["nodes"]);
+
+    // The authenticator goes on reading `mapRoles` when another key is broken.
+    world.aws_auth("mapUsers", "- [");
+    world.rollback().exits(5).says("rollback.in-use");
+    assert_eq!(world.mapped_roles(), ["nodes"]);
 }
 
 #[test]
