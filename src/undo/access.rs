@@ -40,7 +40,11 @@ pub(super) async fn undo(
             Code::RollbackIrreversible,
             target,
             "EKS never goes back to an earlier authentication mode",
-            "nothing can be done; with no access entries, API_AND_CONFIG_MAP works as CONFIG_MAP did",
+            if *target == AuthMode::Api.stage() {
+                "keep the access entries: aws-auth is ignored for good, so they are the only way in"
+            } else {
+                "nothing can be done; until mode API, aws-auth works for whoever has no access entry"
+            },
         ))),
         None => Ok(Verdict::Done),
     }
