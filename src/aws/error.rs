@@ -41,7 +41,8 @@ impl AwsError {
             "the AWS login has expired; log in again, as with `aws sso login`".to_owned()
         } else if self.is_denied() {
             format!("allow the IAM action {}, or use a --profile that has it", self.action)
-        } else if is(&[NO_LOGIN, "InvalidClientTokenId", "UnrecognizedClient", "SignatureDoesNot"])
+        } else if is(&[NO_LOGIN, "InvalidClientTokenId", "UnrecognizedClient"])
+            || is(&["SignatureDoesNot", "InvalidSignature"])
         {
             "log in to AWS, as with `aws sso login`, or name a --profile".to_owned()
         } else if is(&["Throttling", "TooManyRequests", "RequestLimitExceeded"]) {
@@ -74,6 +75,11 @@ impl From<AwsError> for Error {
     }
 }
 
+/// AWS follows a refused signature with the request that it expected, session token included.
+fn without_request(message: &str) -> String {
+    message.split("The Canonical String").next().unwrap_or(message).trim_end().to_owned()
+}
+
 /// Names the IAM action in the result of an SDK call.
 pub trait Attempted<T> {
     fn attempted(self, action: &'static str) -> Result<T, AwsError>;
@@ -99,7 +105,7 @@ where
             if let SdkError::ServiceError(refusal) = &error {
                 let status = refusal.raw().status();
                 let code = error.code().map_or_else(|| status.to_string(), str::to_owned);
-                let message = error.message().unwrap_or("it gave no reason").to_owned();
+                let message = without_request(error.message().unwrap_or("it gave no reason"));
                 return AwsError { action, code, message, in_doubt: status.is_server_error() };
             }
             let first: &dyn std::error::Error = &error;

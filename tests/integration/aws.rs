@@ -41,6 +41,14 @@ fn a_plan_that_needs_no_aws_says_why_it_could_not_check() {
 }
 
 #[test]
+fn a_refused_signature_does_not_show_the_session_token() {
+    let world = planned();
+    let echo = "No match.\n\nThe Canonical String should have been\nx-amz-security-token:hunter2";
+    world.aws().add(move |call: &Call| Some(call.refuse(403, "InvalidSignatureException", echo)));
+    world.preview().exits(0).says("aws sso login").never_says("hunter2");
+}
+
+#[test]
 fn throttling_is_waited_out() {
     let (world, calls) = (planned(), AtomicUsize::new(0));
     world.aws().add(move |call: &Call| {
