@@ -17,7 +17,14 @@ pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>
         return vec!["nodes that could not be listed".to_owned()];
     };
     let groups = match view.aws() {
-        Some(aws) => aws.node_roles().await.unwrap_or_default(),
+        Some(aws) => match aws.node_roles().await {
+            Ok(groups) => groups,
+            // A group that is scaled to zero has no Node to speak for it.
+            Err(error) if added.is_none() && kind != NodeKind::Fargate => {
+                return vec![format!("node groups that could not be listed ({error})")];
+            }
+            Err(_) => Vec::new(),
+        },
         None => Vec::new(),
     };
     let managed = groups.iter().filter(|(_, arn)| role.is(arn));

@@ -189,6 +189,17 @@ fn nodes_the_caller_and_the_last_administrator_are_guarded() {
 }
 
 #[test]
+fn node_groups_that_cannot_be_listed_may_use_any_node_role() {
+    let world = World::new();
+    world.aws_auth("mapRoles", &(node("nodes") + OPS)).eks_plan(&step("remove: [R/nodes]"));
+    world.aws().add(|call: &Call| match call.route("eks")[..] {
+        [.., "node-groups"] => Some(call.refuse(403, "AccessDeniedException", "no")),
+        _ => None,
+    });
+    world.preview().exits(1).says("blocker[awsauth.node-role]").says("eks:ListNodegroups");
+}
+
+#[test]
 fn a_key_that_does_not_parse_blocks_the_whole_plan() {
     let world = with_roles(OPS, CI);
     world.aws_auth("mapUsers", "- userarn: U/ann\n    username: ann\n");
