@@ -112,7 +112,8 @@ async fn lockouts(
     let mut lockouts =
         guard.nodes(|mapping| written.filter(|_| original.lookup(&mapping.arn).is_none())).await;
     // What was added without AWS can be taken back without it.
-    lockouts.extend(guard.caller().await.unwrap_or_default());
+    let if_unknown = |doubtful| if view.aws().is_some() { doubtful } else { Vec::new() };
+    lockouts.extend(guard.caller().await.unwrap_or_else(if_unknown));
     // A cluster that had no administrator in aws-auth has one elsewhere: whoever ran the plan.
     if guard.has_administrator(&original).await {
         lockouts.extend(guard.last_administrators().await);
