@@ -33,6 +33,12 @@ impl Estate {
         self.classes.iter().find(|class| class.name() == name)
     }
 
+    /// The IngressClass of an Ingress that names none.
+    pub fn default_class(&self) -> Option<&str> {
+        let is_default = |class: &&Object| class.annotation(DEFAULT_CLASS) == Some("true");
+        self.classes.iter().find(is_default).map(|class| class.name())
+    }
+
     pub fn class_of(&self, ingress: &Object) -> Class<'_> {
         let controller = self.controller_for(ingress);
         if ingress.finalizers().any(|name| name.contains("ingress.eks.amazonaws.com/")) {

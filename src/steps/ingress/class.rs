@@ -59,12 +59,21 @@ impl Step for Reclass {
             "`ingressClassName` is set on {}",
             count(chosen.len(), "object")
         ));
-        let (mut then, mut moves) = (now.clone(), Vec::new());
-        for ingress in chosen {
-            let class = self.class.as_deref().or(alb::class_name(ingress)).unwrap_or("alb");
+        let chosen: Vec<(&Object, &str)> = chosen
+            .into_iter()
+            .map(|ingress| {
+                let current = alb::class_name(ingress).or(now.default_class());
+                (ingress, self.class.as_deref().or(current).unwrap_or("alb"))
+            })
+            .collect();
+        let mut then = now.clone();
+        for &(_, class) in &chosen {
             if then.class_named(class).is_none() {
                 then.classes.push(new_class(class).into());
             }
+        }
+        let (after, mut moves) = (with_moves(&then, &chosen), Vec::new());
+        for (ingress, class) in chosen {
             let target = alb::ingresses().reference(ingress);
             decision.claim(
                 &target,
@@ -73,7 +82,7 @@ impl Step for Reclass {
                     FieldPath::of(["spec", "ingressClassName"]),
                 ],
             );
-            let checked = propose(cx, [&now, &then], ingress, class, &mut decision).await;
+            let checked = propose(cx, [&now, &then, &after], ingress, class, &mut decision).await;
             moves.extend(decision.despite(checked)?.flatten());
         }
         // The controller's webhook refuses an Ingress whose class is not there yet.
@@ -104,10 +113,23 @@ fn new_class(name: &str) -> Value {
     })
 }
 
-/// `then` is the estate with the classes that this step makes.
+/// Members of a group take their scheme from each other, so their moves are judged together.
+fn with_moves(estate: &Estate, moves: &[(&Object, &str)]) -> Estate {
+    let mut after = estate.clone();
+    for ingress in &mut after.ingresses {
+        if let Some(&(chosen, class)) = moves.iter().find(|(chosen, _)| **chosen == *ingress) {
+            *ingress = chosen
+                .with(&FieldPath::annotation(CLASS_ANNOTATION), None)
+                .with(&FieldPath::of(["spec", "ingressClassName"]), Some(json!(class)));
+        }
+    }
+    after
+}
+
+/// `then` is the estate with the classes that this step makes, and `after` has its moves too.
 async fn propose(
     cx: &Context<'_>,
-    [now, then]: [&Estate; 2],
+    [now, then, after]: [&Estate; 3],
     ingress: &Object,
     class: &str,
     decision: &mut Decision,
@@ -127,7 +149,7 @@ async fn propose(
         return Err(finding.without_appeal().into());
     }
     check_admitted(cx, then, moved).await?;
-    let replacement = replacement(then, ingress, moved);
+    let replacement = replacement([then, after], ingress, moved);
     decision.findings.extend(replacement.as_ref().map(|cause| {
         let remedy = "use a class whose IngressClassParams agree with the Ingress, or have none";
         Finding::new(Code::IngressReplacesAlb, &target, cause, remedy)
@@ -153,18 +175,25 @@ async fn propose(
         if let Some(cause) = replacement {
             change.reversibility = Reversibility::Irreversible(format!("{target}: {cause}"));
         }
-        let params = then.params_of(moved).map(|params| alb::class_params().reference(params));
-        change.reason =
-            params.map(|params| format!("from now on {params} overrides its annotations"));
+        let [old, new] = [now.params_of(ingress), then.params_of(moved)]
+            .map(|params| params.map(|params| alb::class_params().reference(params)));
+        change.reason = match (old, new) {
+            (Some(old), Some(new)) if old != new => {
+                Some(format!("from now on {new} overrides its annotations, in place of {old}"))
+            }
+            (_, Some(new)) => Some(format!("from now on {new} overrides its annotations")),
+            (Some(old), None) => Some(format!("it loses every setting of {old}")),
+            (None, None) => None,
+        };
         change
     }))
 }
 
 /// How the move would give the Ingress another load balancer, if it would.
-fn replacement(estate: &Estate, ingress: &Object, moved: &Object) -> Option<String> {
+fn replacement([estate, after]: [&Estate; 2], ingress: &Object, moved: &Object) -> Option<String> {
     let old = alb::held_for(ingress).pop().or_else(|| estate.group_of(ingress))?;
     let new = estate.group_of(moved)?;
-    let schemes = [ingress, moved].map(|each| estate.scheme_of(each));
+    let schemes = [estate.scheme_of(ingress), after.scheme_of(moved)];
     let (what, [old, new]) =
         if old == new { ("scheme", schemes) } else { ("group", [&*old, &*new]) };
     (old != new).then(|| format!("its {what} would change from `{old}` to `{new}`, which gives it another load balancer and another address"))

@@ -51,6 +51,24 @@ fn a_class_that_would_replace_the_load_balancer_blocks() {
 }
 
 #[test]
+fn a_group_that_loses_its_scheme_only_when_all_have_moved_blocks() {
+    let world = with_controller(OWN_NAMESPACE);
+    add_class(&world, "NS", &json!({"scheme": "internet-facing"}));
+    let mut member = by_class_name();
+    member["metadata"]["annotations"][GROUP] = "NS".into();
+    for name in ["api", "web"] {
+        add_ingress(&world, name, &member);
+    }
+    add_class(&world, "NS-plain", &Value::Null);
+    reclass(&world, "NS-plain").preview().exits(0).says("loses every setting");
+    world
+        .plan("- {id: move, ingressClass: {namespace: NS, selector: served=yes, class: NS-plain}}")
+        .preview()
+        .exits(1)
+        .says("blocker[ingress.replaces-alb]");
+}
+
+#[test]
 fn nothing_is_moved_between_controllers() {
     let world = web();
     world.send(
