@@ -245,3 +245,12 @@ fn what_could_not_be_looked_at_is_never_called_clean() {
     world.eks_plan(&teardown("name: web"));
     apply_with_consent(&world).exits(0).says("tag:GetResources").says("AWS was not checked");
 }
+
+#[test]
+fn tags_that_never_found_the_load_balancer_do_not_prove_it_gone() {
+    let world = web();
+    let mut pod = controller_pod(IMAGE, OWN_NAMESPACE);
+    pod["spec"]["containers"][0]["args"][0] = "--cluster-name=renamed".into();
+    world.edit("deployments/lbc", &json!({"spec": {"template": pod}})).settle();
+    apply_with_consent(&world).exits(0).says("had its tags").never_says("nothing is left");
+}

@@ -68,6 +68,8 @@ impl Look<'_> {
         }
         let cluster =
             self.estate.controller_for(ingress).and_then(|each| each.flag("cluster-name"));
+        // The kubelet expands `$(NAME)`, so that is not what the tags say.
+        let cluster = cluster.filter(|name| !name.contains("$("));
         let mut footprints = Vec::new();
         for group in groups {
             let (ingress, cluster) = (alb::own_group(ingress), cluster.map(str::to_owned));

@@ -134,10 +134,14 @@ impl Look<'_> {
         };
         let (mut awaited, mut leaked, mut is_known, mut is_shared) =
             (Vec::new(), false, true, false);
+        let mut is_traced = true;
         for saved in deleted {
             for recorded in Footprint::recorded(saved) {
                 let now = self.look_up(&recorded, &mut decision.findings).await?;
                 is_known &= now.parts.is_some();
+                // Tags that found nothing while it had an address prove nothing now.
+                is_traced &= alb::address(saved).is_none()
+                    || recorded.parts.as_ref().is_none_or(|parts| !parts.is_empty());
                 is_shared |= !self.remaining.members(&now.group).is_empty();
                 if alb::is_held(saved) && !was_stripped(saved) && !self.is_out_of_patience() {
                     awaited.extend(self.leak(&now, "it is gone"));
@@ -157,6 +161,7 @@ impl Look<'_> {
         let aws = match (leaked, is_known, is_shared) {
             (true, ..) => "resources are left in AWS",
             (_, false, _) => "AWS was not checked",
+            _ if !is_traced => "nothing in AWS had its tags, so look there for its address",
             (.., true) => "the shared load balancer stays, and no target group is left",
             _ => "nothing is left in AWS",
         };
