@@ -254,3 +254,15 @@ fn tags_that_never_found_the_load_balancer_do_not_prove_it_gone() {
     world.edit("deployments/lbc", &json!({"spec": {"template": pod}})).settle();
     apply_with_consent(&world).exits(0).says("had its tags").never_says("nothing is left");
 }
+
+#[test]
+fn a_member_that_the_controller_no_longer_counts_is_named() {
+    let world = with_controller(OWN_NAMESPACE);
+    for name in ["api", "web"] {
+        add_ingress(&world, name, &annotated(GROUP, "NS"));
+    }
+    scale_controller(&world, 0);
+    world.edit(&at("api"), &annotated(CLASS, "nginx"));
+    world.eks_plan(&teardown("name: web, removeFinalizer: true"));
+    world.preview().exits(0).says("may still serve ingress/NS/api");
+}

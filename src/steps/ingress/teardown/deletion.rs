@@ -59,7 +59,8 @@ impl Look<'_> {
             parts => some_of(parts, 12),
         };
         let address = address.map(|address| format!(", {address},")).unwrap_or_default();
-        Some(format!("AWS loses {what}; the DNS name{address} cannot be had again"))
+        let bystanders = self.bystanders(footprint).unwrap_or_default();
+        Some(format!("AWS loses {what}; the DNS name{address} cannot be had again{bystanders}"))
     }
 
     fn consequences(&self, ingress: &Object, footprint: &Footprint) -> Vec<Finding> {

@@ -107,6 +107,19 @@ impl Look<'_> {
         footprint.doomed(&self.remaining.members(&footprint.group))
     }
 
+    /// A warning about Ingresses that keep nothing in being for the controller, as it does not see
+    /// them as members, and may yet get their traffic through the group's load balancer.
+    pub(super) fn bystanders(&self, footprint: &Footprint) -> Option<String> {
+        let mut names = Vec::new();
+        for other in &self.remaining.ingresses {
+            if !other.is_terminating() && alb::held_for(other).contains(&footprint.group) {
+                names.push(alb::ingresses().reference(other));
+            }
+        }
+        (!names.is_empty() && self.remaining.members(&footprint.group).is_empty())
+            .then(|| format!("; this load balancer may still serve {}", some_of(names, 8)))
+    }
+
     /// Resources that nothing is going to remove, with the commands that do.
     pub(super) fn leak(&self, footprint: &Footprint, why: &str) -> Option<Finding> {
         let parts = Some(self.doomed(footprint)).filter(|parts| !parts.is_empty())?;
@@ -119,7 +132,8 @@ impl Look<'_> {
             remedy += "; a target group goes only when no listener rule names it";
         }
         remedy.extend(parts.iter().map(|part| format!("\n  {}", part.removal(region))));
-        let cause = format!("{why}; left in AWS: {}", some_of(parts, 12));
+        let mut cause = format!("{why}; left in AWS: {}", some_of(parts, 12));
+        cause.extend(self.bystanders(footprint));
         Some(Finding::new(Code::IngressLeaked, footprint.subject(), cause, remedy))
     }
 }
