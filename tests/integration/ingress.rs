@@ -2,6 +2,7 @@
 
 mod causes;
 mod class;
+mod namespace;
 mod teardown;
 
 use std::sync::Arc;
