@@ -6,6 +6,10 @@ use crate::object::{Object, Selector, items, text};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
+/// These taints only echo a node's cordon and readiness, which the caller judges. They lag behind
+/// both, and a preview that uncordons a node does not lift them.
+const ECHOES: [&str; 2] = ["node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready"];
+
 /// A pod, and the node that it is on or is expected to move to.
 pub type Placed<'a> = (&'a Object, &'a Object);
 
@@ -24,7 +28,11 @@ pub fn objection(
     if !admits(&spec["affinity"]["nodeAffinity"][REQUIRED], node) {
         return Some("its node affinity is not met".to_owned());
     }
-    let repels = |taint: &&Value| taint["effect"] != "PreferNoSchedule" && !tolerates(pod, taint);
+    let repels = |taint: &&Value| {
+        taint["effect"] != "PreferNoSchedule"
+            && !ECHOES.contains(&text(&taint["key"]))
+            && !tolerates(pod, taint)
+    };
     if let Some(taint) = items(&node["spec"]["taints"]).iter().find(repels) {
         return Some(format!("it does not tolerate the taint {}", text(&taint["key"])));
     }
@@ -136,6 +144,12 @@ mod tests {
         assert!(fits(json!({"operator": "Exists"})) && fits(json!({"key": "team", "value": "db"})));
         assert!(!fits(json!({"key": "team", "value": "web"})));
         assert!(!fits(json!({"operator": "Exists", "effect": "NoExecute"})));
+    }
+
+    #[test]
+    fn the_taint_of_a_lifted_cordon_repels_nothing() {
+        let taints = json!([{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]);
+        assert_eq!(objection(&pod(json!({})), &[], &node("n1", taints), &[]), None);
     }
 
     #[test]
