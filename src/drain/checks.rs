@@ -42,6 +42,10 @@ pub fn losses(pod: &Object, workloads: &Workloads) -> Vec<Finding> {
         let remedy = "move its work elsewhere and delete it, or accept losing it";
         found(Code::DrainBarePod, "it has no controller, so nothing would replace it", remedy);
     }
+    if workloads.of(pod).is_some_and(|workload| workload.is_on_last_try) {
+        let cause = "its `backoffLimit` leaves no retry, so an eviction fails the Job for good";
+        found(Code::DrainBarePod, cause, "let the Job finish, or accept losing its work");
+    }
     let volumes = items(&pod["spec"]["volumes"]).iter();
     let scratch = volumes.filter(|volume| volume["emptyDir"].is_object());
     let scratch = some_of(scratch.map(|volume| text(&volume["name"])), 3);

@@ -7,12 +7,14 @@ use serde_json::Value;
 use super::pods::controller_of;
 use crate::error::Result;
 use crate::k8s::{self, Query};
-use crate::object::{Object, Resource, Selector, text};
+use crate::object::{Object, Resource, Selector, items, text};
 use crate::view::View;
 
 pub struct Workload {
     /// `deployment/web/shop`. Findings name this, since it outlasts the pod.
     pub name: String,
+    /// Whether the pod's Job would fail for good if it were evicted.
+    pub is_on_last_try: bool,
     object: Object,
 }
 
@@ -21,6 +23,7 @@ impl Workload {
         let place = Resource::pods().reference(pod);
         let Some(mut reference) = controller_of(pod).cloned() else { return Ok(None) };
         let Some(mut object) = view.owner(&place, &reference).await? else { return Ok(None) };
+        let is_on_last_try = reference["kind"] == "Job" && has_no_retry(&object);
         if let Some(above) = controller_of(&object).cloned()
             && (reference["kind"] == "ReplicaSet" || above["kind"] == "CronJob")
             && let Some(parent) = view.owner(&place, &above).await?
@@ -29,7 +32,7 @@ impl Workload {
         }
         let kind = text(&reference["kind"]).to_lowercase();
         let name = format!("{kind}/{}/{}", pod.namespace().unwrap_or_default(), object.name());
-        Ok(Some(Self { name, object }))
+        Ok(Some(Self { name, is_on_last_try, object }))
     }
 
     pub fn replicas(&self) -> Option<usize> {
@@ -89,4 +92,34 @@ impl Workloads {
 
 fn controller_uid(pod: &Object) -> Option<&str> {
     controller_of(pod)?["uid"].as_str()
+}
+
+/// A Job counts an eviction as a failure, unless its policy says otherwise.
+fn has_no_retry(job: &Object) -> bool {
+    let forgives = |rule: &Value| {
+        rule["action"] == "Ignore"
+            && items(&rule["onPodConditions"]).iter().any(|it| it["type"] == "DisruptionTarget")
+    };
+    let failed = job["status"]["failed"].as_u64().unwrap_or_default();
+    job["spec"]["backoffLimit"].as_u64().is_some_and(|limit| failed >= limit)
+        && !items(&job["spec"]["podFailurePolicy"]["rules"]).iter().any(forgives)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_eviction_uses_up_a_retry_unless_the_job_ignores_it() {
+        let fails = |limit: u64, failed: u64, rules: Value| {
+            let spec = json!({"backoffLimit": limit, "podFailurePolicy": {"rules": rules}});
+            has_no_retry(&Object::from(json!({"spec": spec, "status": {"failed": failed}})))
+        };
+        assert!(fails(0, 0, Value::Null) && fails(2, 2, Value::Null));
+        assert!(!fails(2, 1, Value::Null));
+        let rule = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+        assert!(!fails(0, 0, json!([rule])));
+    }
 }
