@@ -80,6 +80,31 @@ pub async fn check(
     Ok(findings)
 }
 
+/// The workloads with a pod that only its present node suits. Where a node is replaced only after
+/// it is empty, its successor is no help to them.
+pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
+    let mut moving = pods::on(view, nodes).await?;
+    moving.retain(|pod| {
+        !pod.is_terminating() && pods::controller_of(pod).is_some() && !pods::tolerates_cordon(pod)
+    });
+    let workloads = Workloads::behind(view, moving.iter()).await?;
+    let mut open = view.list(&Query::new(&Resource::nodes(), None)).await?;
+    open.retain(|node| is_ready(node) && !is_cordoned(node));
+    let mut findings = Vec::new();
+    for pod in &moving {
+        let (home, volumes) = (node_of(pod), volumes_of(view, pod).await?);
+        let suits =
+            |node: &Object| node.name() != home && objection(pod, &volumes, node, &[]).is_none();
+        if !open.iter().any(suits) {
+            let cause = format!("only {home} suits its pod, and that is replaced once it is empty");
+            let remedy = "add a second node that suits it, such as one in its volume's zone";
+            let name = workloads.name_of(pod);
+            findings.push(Finding::new(Code::DrainFitsNowhere, name, cause, remedy));
+        }
+    }
+    Ok(findings)
+}
+
 /// Takes `wanted` from the best of the rooms, or says why none will do.
 fn choose<'a>(
     rooms: &mut [Room<'a>],

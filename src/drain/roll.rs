@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{Drain, StandIn, is_cordoned};
+use super::{Drain, StandIn, fit, is_cordoned};
 use crate::aws::instance::Instance;
 use crate::aws::scaling_group::{ScalingGroup, Spec};
 use crate::change::{Change, Effect, Reversibility};
@@ -127,6 +127,16 @@ impl<'a> Roll<'a> {
         let drain =
             Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, coming };
         decision = drain.decide(&nodes).await?;
+        let is_whole = lacking == 0
+            && nodes.len() == due.len()
+            && nodes.iter().all(|node| is_ready(node) && !is_cordoned(node));
+        if self.view.is_preview() && is_whole {
+            for finding in fit::stranded(self.view, &nodes).await? {
+                if decision.findings.iter().all(|it| it.identity() != finding.identity()) {
+                    decision.findings.push(finding);
+                }
+            }
+        }
         if let Some(hold) = &mut decision.hold {
             hold.state += &format!("; {left}");
         }
