@@ -65,7 +65,7 @@ fn stays(pod: &Object, workloads: &Workloads) -> Finding {
     Finding::new(
         Code::DrainToleratesCordon,
         workloads.name_of(pod),
-        "it tolerates a cordon, so an evicted pod could come straight back; it is not evicted",
+        "it tolerates a cordon and could come straight back, so it is not evicted; if the nodes are removed, its pods stop with them, whatever their budget",
         "narrow its tolerations, or accept that it runs there until the node goes",
     )
 }
