@@ -28,6 +28,7 @@ impl History {
     /// Newest first.
     fn prunable(&self, retention: &Retention) -> Vec<(&Run, Pruned)> {
         let mut repeated = HashSet::new();
+        let mut voided = HashSet::new();
         let mut found = Vec::new();
         for (age, run) in self.0.iter().rev().enumerate() {
             let mut is_sole_record = false;
@@ -45,6 +46,12 @@ impl History {
                     is_sole_record |= !repeated.contains(&key);
                     // An unfinished run may yet be rolled back, so it stands in for no other.
                     repeated.extend((!run.is_unfinished()).then_some(key));
+                }
+            }
+            // Without its latest rollback, an approval that this has voided would count again.
+            for gate in run.graph.iter().filter(|step| step.kind == "approval") {
+                if run.steps.get(&gate.id).is_some_and(|step| step.last_rollback.is_some()) {
+                    is_sole_record |= voided.insert(&gate.id);
                 }
             }
             let is_recent =

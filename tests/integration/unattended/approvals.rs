@@ -26,6 +26,8 @@ fn it_pauses_until_approved_from_anywhere_and_records_who_did() {
 
     world.rollback().exits(0);
     world.apply().exits(3).says("rolled back since");
+    world.migrate("prune --keep 1").exits(0);
+    world.apply().exits(3).says("rolled back since");
 }
 
 #[test]
