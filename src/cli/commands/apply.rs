@@ -134,13 +134,15 @@ pub async fn execute(
                 .hint("follow each remedy, or add the `accept` line where there is one"));
         }
         expected.as_ref().map_or(Ok(()), |expected| expected.check(&report))?;
-        if runner.closed_until().is_none() {
+        // If it is closed no one is asked, so it must not count as open a moment later.
+        let closed_until = runner.closed_until();
+        if closed_until.is_none() {
             announce_pauses(&report, &options, terminal);
             if !args.yes && report.writes() {
                 terminal.confirm(&format!("Apply this to `{context}`?")).await?;
             }
         }
-        Ok((preview, is_idle, runner.closed_until()))
+        Ok((preview, is_idle, closed_until.or_else(|| runner.closed_until())))
     };
     let (preview, is_idle, closed_until) =
         match stop.run_until_cancelled(approved).await.filter(|_| !stop.is_cancelled()) {
