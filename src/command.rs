@@ -13,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{create_private_dir, open_private};
+use crate::object::secret::HIDDEN;
 use crate::object::{FieldPath, Object, ObjectRef, Resource};
 use crate::process::Tethered;
 use crate::text::{duration, shell_word};
@@ -57,9 +58,44 @@ pub fn undo_of(record: &Object) -> Option<Command> {
     Command::deserialize(&record["status"]["undo"]).ok()
 }
 
+/// It goes into reports and notices, so a value that is labelled as a credential is left out.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.argv.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "))
+        let (mut words, mut before) = (Vec::new(), "");
+        for word in &self.argv {
+            let is_value =
+                before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
+            let shown: String = if is_value && names_credential(before) {
+                HIDDEN.to_owned()
+            } else if word.starts_with('-') {
+                masked(word)
+            } else {
+                word.split(' ').map(masked).collect::<Vec<_>>().join(" ")
+            };
+            words.push(shell_word(&shown));
+            before = word.as_str();
+        }
+        f.write_str(&words.join(" "))
+    }
+}
+
+/// Narrow on purpose: whoever reviews a command has to see what it does.
+fn names_credential(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]
+        .iter()
+        .any(|word| name.ends_with(*word))
+}
+
+/// Hides the value of `NAME=VALUE`, unless it is shell code or runs over several lines.
+fn masked(text: &str) -> String {
+    let is_literal = |value: &str| {
+        !value.contains(['`', '\n']) && !value.trim_start_matches('"').starts_with('$')
+    };
+    let mut signs = text.match_indices('=').map(|(at, _)| at);
+    match signs.find(|&at| names_credential(&text[..at]) && is_literal(&text[at + 1..])) {
+        Some(at) => format!("{}={HIDDEN}", &text[..at]),
+        None => text.to_owned(),
     }
 }
 
@@ -151,5 +187,24 @@ async fn pass_on(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)
     {
         on_line(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']));
         line.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(argv: &[&str]) -> String {
+        let argv = argv.iter().map(|word| (*word).to_owned()).collect();
+        Command { argv, folder: PathBuf::new() }.to_string()
+    }
+
+    #[test]
+    fn labelled_credentials_are_not_shown() {
+        assert_eq!(shown(&["db", "--password=a b", "x"]), "db '--password=(hidden)' x");
+        assert_eq!(shown(&["db", "--api-key", "a", "x"]), "db --api-key '(hidden)' x");
+        assert_eq!(shown(&["sh", "-c", "PGPASSWORD=a psql"]), "sh -c 'PGPASSWORD=(hidden) psql'");
+        assert_eq!(shown(&["sh", "-c", "TOKEN=$(get) x"]), "sh -c 'TOKEN=$(get) x'");
+        assert_eq!(shown(&["get", "token", "a", "key=b"]), "get token a key=b");
     }
 }
