@@ -8,6 +8,7 @@ mod grants;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Parser;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -163,6 +164,13 @@ fn objects(args: &JobArgs, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<V
             fleet.members.iter().map(|member| awaited(member.wave)).chain([system]).collect()
         }
     };
+    let mut data = bundle.data.clone();
+    let mut env = vec![json!({"name": "HOME", "value": "/tmp"})];
+    if let Some(url) = split_webhook(&args.flags).0 {
+        data.insert("notify".to_owned(), BASE64_STANDARD.encode(url).into());
+        let source = json!({"secretKeyRef": {"name": name, "key": "notify"}});
+        env.push(json!({"name": "MIGRATE_NOTIFY", "valueFrom": source}));
+    }
     let common = json!({
         "name": name,
         "namespace": args.namespace,
@@ -171,7 +179,8 @@ fn objects(args: &JobArgs, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<V
         "storage": args.storage,
         "storageClass": args.storage_class.as_deref().unwrap_or_default(),
         "isShared": fleet.is_some(),
-        "data": bundle.data,
+        "data": data,
+        "env": env,
         "items": bundle.items,
         "roles": grants::roles(rights),
         "args": arguments(args, needs, &bundle)?,
@@ -237,7 +246,35 @@ fn arguments(args: &JobArgs, needs: &Needs, bundle: &Bundle) -> Result<Vec<Strin
         }
         line.push(format!("--var={pair}"));
     }
-    line.extend(args.flags.iter().cloned());
+    line.extend(split_webhook(&args.flags).1);
     // Kubernetes would expand `$(NAME)`.
     Ok(line.iter().map(|word| word.replace('$', "$$")).collect())
+}
+
+/// The URL of `--notify`, which is a secret, and the other flags.
+fn split_webhook(flags: &[String]) -> (Option<String>, Vec<String>) {
+    let (mut url, mut others, mut flags) = (None, Vec::new(), flags.iter());
+    while let Some(flag) = flags.next() {
+        match flag.strip_prefix("--notify=") {
+            Some(given) => url = Some(given.to_owned()),
+            None if flag == "--notify" => url = flags.next().cloned(),
+            None => others.push(flag.clone()),
+        }
+    }
+    (url, others)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_webhook;
+
+    #[test]
+    fn a_webhook_stays_out_of_the_arguments() {
+        for line in ["--keep 3 --notify URL --quiet", "--keep 3 --notify=URL --quiet"] {
+            let flags: Vec<String> = line.split(' ').map(str::to_owned).collect();
+            let (url, others) = split_webhook(&flags);
+            assert_eq!(url.as_deref(), Some("URL"));
+            assert_eq!(others, ["--keep", "3", "--quiet"]);
+        }
+    }
 }
