@@ -103,6 +103,11 @@ fn check(args: &JobArgs) -> Result<()> {
         return Err(Error::new("--schedule is not a cron schedule")
             .hint("it has five fields, in quotes: \"0 2 * * *\""));
     }
+    // There they would miss the preview, the Secret and the check for secrets.
+    if args.flags.iter().any(|flag| flag.starts_with("--var")) {
+        return Err(Error::new("variables cannot be given after `--`")
+            .hint("put --var and --var-file before it"));
+    }
     let line =
         ["migrate", "apply", "plan.yaml"].into_iter().chain(args.flags.iter().map(String::as_str));
     Cli::try_parse_from(line).map(drop).map_err(|cause| {
