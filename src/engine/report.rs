@@ -44,6 +44,7 @@ pub struct Summary {
     /// Workloads whose pods are replaced.
     pub restarts: usize,
     pub evictions: usize,
+    pub commands: usize,
     pub irreversible: usize,
     pub blockers: usize,
     pub deferred: usize,
@@ -177,6 +178,7 @@ impl Report {
             delete: distinct(&|object| object.verb == Verb::Delete),
             restarts: distinct(&|object| object.restarts_pods),
             evictions: actions().filter(|action| action.kind == ActionKind::Eviction).count(),
+            commands: actions().filter(|action| action.kind == ActionKind::Command).count(),
             irreversible: actions().filter(|action| action.undo.is_irreversible()).count(),
             blockers: findings(Severity::Blocker),
             deferred: findings(Severity::Deferred),

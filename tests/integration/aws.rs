@@ -98,3 +98,18 @@ fn accounts_in_moto_are_kept_apart() {
     assert_eq!(xml_values(&made, "Arn"), ["arn:aws:iam::111122223333:user/ada"]);
     assert!(second.aws().try_moto("iam", "GetUser", &[("UserName", "ada")]).is_err());
 }
+
+#[test]
+fn the_same_authority_at_another_address_is_the_same_cluster() {
+    let world = planned();
+    // Unexpanded, since a temporary folder's name may hold the letters of a world's.
+    let plan = || {
+        let mut plan = world.migrate_command("plan plan.yaml --kubeconfig");
+        world.finish(plan.arg(&world.cluster.kubeconfig).spawn().unwrap())
+    };
+    plan().exits(1).says("cluster.eks-mismatch");
+    let pem = std::fs::read(world.cluster.folder.join("certs/apiserver.crt")).unwrap();
+    let authority = serde_json::json!({"data": base64::prelude::BASE64_STANDARD.encode(pem)});
+    world.aws().cluster.lock().unwrap()["certificateAuthority"] = authority;
+    plan().exits(0).never_says("cluster.eks");
+}

@@ -13,13 +13,15 @@ use crate::files::write_atomically;
 use crate::journal::{RunId, StateDir};
 use crate::text::file_name;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Campaign {
     /// For each cluster that had anything to change, the lowest number that its run can have.
     pub first_runs: BTreeMap<String, RunId>,
     /// Whether it has been finished or rolled back, so that the next change is a new one.
     pub is_over: bool,
+    /// The campaign before it, which is still the latest change until this one has had a run.
+    pub earlier: Option<Box<Campaign>>,
 }
 
 fn path(state: &StateDir, plan: &str) -> PathBuf {
@@ -36,6 +38,14 @@ impl Campaign {
             Error::new(format!("{} is damaged", path.display()))
                 .hint("remove it; clusters can still be rolled back with --member")
         })
+    }
+
+    /// Itself while it is unfinished, and otherwise a new one that follows it.
+    pub fn carried_on(self) -> Self {
+        if !self.is_over {
+            return self;
+        }
+        Self { earlier: Some(Box::new(Self { earlier: None, ..self })), ..Self::default() }
     }
 
     pub fn save(&self, state: &StateDir, plan: &str) -> Result<()> {

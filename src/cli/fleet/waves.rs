@@ -132,7 +132,7 @@ impl Fleet {
             .collect();
 
         let mut campaign =
-            Campaign::read(&state, &name)?.filter(|campaign| !campaign.is_over).unwrap_or_default();
+            Campaign::read(&state, &name)?.unwrap_or_default().carried_on();
         for member in self
             .members
             .iter()
@@ -179,6 +179,11 @@ impl Fleet {
                 "pass the --state-dir that it used, or roll clusters back one by one with --member",
             )
         })?;
+        let mut has_begun = false;
+        for member in &self.members {
+            has_begun |= campaign.run_of(&member.name, &args.clone().at(member).state.dir(), &name)?.is_some();
+        }
+        let campaign = campaign.earlier.clone().filter(|_| !has_begun).map_or(campaign, |earlier| *earlier);
         let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
         let undo = |dry_run| {
             let (campaign, name) = (&campaign, &name);
@@ -208,7 +213,7 @@ impl Fleet {
             }
             all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
             if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
-                Campaign { is_over: true, first_runs: campaign.first_runs.clone() }
+                Campaign { is_over: true, ..campaign.clone() }
                     .save(&state, &name)?;
             }
         }

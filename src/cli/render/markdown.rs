@@ -1,13 +1,13 @@
 //! A preview for a pull request: a table of steps, and the whole text folded away beneath it.
 
 use super::report;
-use crate::engine::report::{Report, StepReport};
+use crate::engine::report::{ActionKind, Report, StepReport};
 use crate::finding::{Finding, Severity};
 use crate::text::{count, printable};
 
 pub fn text(preview: &Report, verbose: bool) -> String {
     let mut page = format!(
-        "### Plan {} on {}\n\n**{}.**\n\n| step | kind | objects | undo |\n|---|---|---|---|\n",
+        "### Plan {} on {}\n\n**{}.**\n\n| step | kind | changes | undo |\n|---|---|---|---|\n",
         escape(&preview.plan),
         escape(&preview.cluster.context),
         report::in_brief(&preview.summary)
@@ -37,6 +37,7 @@ fn row(step: &StepReport) -> String {
         .collect();
     let changes = match objects.len() {
         _ if step.skipped => "skipped".to_owned(),
+        0 if step.actions.iter().any(|action| action.kind == ActionKind::Command) => "a command".to_owned(),
         0 => "none".to_owned(),
         number => count(number, "object"),
     };

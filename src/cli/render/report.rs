@@ -151,6 +151,7 @@ pub fn in_brief(summary: &Summary) -> String {
         delete,
         restarts,
         evictions,
+        commands,
         irreversible,
         blockers,
         deferred,
@@ -162,6 +163,7 @@ pub fn in_brief(summary: &Summary) -> String {
         false if blockers > 0 => "nothing can be changed yet".to_owned(),
         false => "no changes".to_owned(),
     }];
+    parts.extend((commands > 0).then(|| format!("{} to run", count(commands, "command"))));
     if evictions > 0 {
         parts.push(format!("{} to evict", count(evictions, "pod")));
     }

@@ -76,6 +76,10 @@ fn a_blocker_anywhere_stops_all_and_rollback_goes_last_wave_first() {
             .exits(0)
             .says(r#""event":"fleetEnded""#)
             .says(r#""member":"east""#);
+        // A change that never begins does not hide that one from the rollback.
+        let plan = std::fs::read_to_string(home.path("plan.yaml")).unwrap();
+        home.write("plan.yaml", &(plan + &super::windows::window(7200, 10800)));
+        fleet("apply --yes --var take=2").exits(3);
         let undone = fleet("rollback --yes").exits(0).stdout;
         assert!(undone.rfind("[west]").unwrap() < undone.find("[canary]").unwrap(), "{undone}");
         assert_eq!(values(worlds), [Value::Null, Value::Null, Value::Null]);

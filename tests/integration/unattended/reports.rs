@@ -63,7 +63,7 @@ fn markdown_cannot_be_broken_out_of() {
         world.migrate("plan plan.yaml -o markdown").exits(0).never_says("hunter22").stdout;
     let (outside, inside) = markdown.split_once("\n````text\n").unwrap();
     assert!(inside.contains(HOSTILE) && !outside.contains("<img"), "{markdown}");
-    assert!(outside.contains("| check | exec | none | irreversible |"), "{outside}");
+    assert!(outside.contains("| check | exec | a command | irreversible |"), "{outside}");
     assert!(
         outside
             .lines()

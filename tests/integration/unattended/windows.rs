@@ -8,7 +8,7 @@ use crate::support::World;
 use crate::support::nodes::BUDGETS;
 
 /// Open between these many seconds from now.
-fn window(from: i64, to: i64) -> String {
+pub fn window(from: i64, to: i64) -> String {
     let [start, end] = [from, to].map(|offset| {
         (Timestamp::now() + offset.seconds())
             .in_tz("Asia/Seoul")

@@ -21,6 +21,7 @@ use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::engine::{Runner, Session};
 use crate::error::{Error, IoContext, Result};
+use crate::finding::Code;
 use crate::k8s::{Eks, Right};
 use crate::object::Resource;
 use crate::object::secret::sounds_secret;
@@ -125,7 +126,9 @@ impl Needs {
         state: &StateArgs,
         terminal: &Terminal,
     ) -> Result<()> {
-        let plan = compile(args)?;
+        let mut plan = compile(args)?;
+        // An unfinished run is most likely the Job's own, whose journal is in its volume.
+        plan.header.accept.extend(Code::StateMissing.name().parse());
         let env =
             environment((cluster, state), &plan.header.cluster, terminal, CancellationToken::new());
         let session = Session::open(env, &plan.header.name.0).await?;
