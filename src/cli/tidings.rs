@@ -59,8 +59,9 @@ impl<'a> Tidings<'a> {
     }
 
     fn metrics(&self, plan: &str, all: &[Conclusion]) -> String {
+        type Gauge<'a> = (&'a str, &'a str, &'a dyn Fn(&Conclusion) -> i64);
         let now = Timestamp::now();
-        let gauges: [(&str, &str, &dyn Fn(&Conclusion) -> i64); 4] = [
+        let gauges: [Gauge<'_>; 4] = [
             ("exit_code", "The exit code of the last apply.", &|one| one.exit as i64),
             ("success", "Whether the last apply left nothing to do.", &|one| {
                 [Verdict::Done, Verdict::NothingToDo].contains(&one.verdict).into()

@@ -131,8 +131,7 @@ impl Fleet {
             .filter_map(|(member, report)| Some((&member.name, report?)))
             .collect();
 
-        let mut campaign =
-            Campaign::read(&state, &name)?.unwrap_or_default().carried_on();
+        let mut campaign = Campaign::read(&state, &name)?.unwrap_or_default().carried_on();
         for member in self
             .members
             .iter()
@@ -181,9 +180,12 @@ impl Fleet {
         })?;
         let mut has_begun = false;
         for member in &self.members {
-            has_begun |= campaign.run_of(&member.name, &args.clone().at(member).state.dir(), &name)?.is_some();
+            has_begun |= campaign
+                .run_of(&member.name, &args.clone().at(member).state.dir(), &name)?
+                .is_some();
         }
-        let campaign = campaign.earlier.clone().filter(|_| !has_begun).map_or(campaign, |earlier| *earlier);
+        let campaign =
+            campaign.earlier.clone().filter(|_| !has_begun).map_or(campaign, |earlier| *earlier);
         let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
         let undo = |dry_run| {
             let (campaign, name) = (&campaign, &name);
@@ -213,8 +215,7 @@ impl Fleet {
             }
             all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
             if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
-                Campaign { is_over: true, ..campaign.clone() }
-                    .save(&state, &name)?;
+                Campaign { is_over: true, ..campaign.clone() }.save(&state, &name)?;
             }
         }
         self.sum_up(&all, terminal);

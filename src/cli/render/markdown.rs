@@ -37,7 +37,9 @@ fn row(step: &StepReport) -> String {
         .collect();
     let changes = match objects.len() {
         _ if step.skipped => "skipped".to_owned(),
-        0 if step.actions.iter().any(|action| action.kind == ActionKind::Command) => "a command".to_owned(),
+        0 if step.actions.iter().any(|action| action.kind == ActionKind::Command) => {
+            "a command".to_owned()
+        }
         0 => "none".to_owned(),
         number => count(number, "object"),
     };

@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::aws_auth::{disguise, redirect};
+use crate::lab::Client;
 use crate::lab::aws::{Account, Call, Reply};
 use crate::lab::http::{reply, serve};
-use crate::lab::{Client, RUNTIME};
 
 pub struct Seen {
     pub url: String,

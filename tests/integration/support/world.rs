@@ -71,7 +71,7 @@ impl World {
             cluster: cluster.clone(),
             proxy,
             helm: Helm::V4,
-            folder: Arc::new(TempDir::new().unwrap()),
+            folder: Arc::new(folder()),
             kept: Arc::default(),
         };
         world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS"}}));
@@ -329,4 +329,14 @@ pub fn workload(kind: &str, name: &str, image: &str) -> String {
     let spec =
         json!({"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": template});
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": "NS"}, "spec": spec}).to_string()
+}
+
+/// `NS` is replaced in all that a world is given, so a random name must not contain it.
+fn folder() -> TempDir {
+    loop {
+        let folder = TempDir::new().unwrap();
+        if !folder.path().to_string_lossy().contains("NS") {
+            return folder;
+        }
+    }
 }
