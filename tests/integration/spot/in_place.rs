@@ -76,7 +76,7 @@ fn without_spot_capacity_it_stops_after_one_instance_with_the_reason() {
 #[test]
 fn a_pod_that_only_its_own_node_suits_blocks_before_the_policy_is_set() {
     let world = world();
-    world.run_service("db", 2, &json!({"nodeSelector": {"instance": "i-NS-01"}}));
+    world.run_service("db", 2, &json!({"nodeSelector": {"instance": "i-NS-02"}}));
     world.without_changes(|| world.apply().exits(1).says("drain.fits-nowhere:deployment/NS/db"));
 }
 
