@@ -40,11 +40,9 @@ fn create(world: &World, objects: &[Value]) {
 /// Leaves the world's user the rendered roles alone, and gives the Job's command for its own files.
 fn become_job(world: &World) -> String {
     let rendered = render(world, "");
-    let roles = each(&rendered["objects"])
-        .filter(|object| object["kind"].as_str().unwrap().contains("Role"));
-    // Worlds share the cluster, and their plans all have one name.
-    let mut roles: Vec<Value> = roles
-        .map(|role| role.to_string().replace("migrate-test", "NS-job").parse().unwrap())
+    let mut roles: Vec<Value> = each(&rendered["objects"])
+        .filter(|object| object["kind"].as_str().unwrap().contains("Role"))
+        .cloned()
         .collect();
     for binding in roles.iter_mut().filter(|role| role["subjects"].is_array()) {
         binding["subjects"] = json!([{"kind": "User", "name": "NS"}]);

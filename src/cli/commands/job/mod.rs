@@ -181,6 +181,8 @@ fn objects(args: &JobArgs, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<V
     }
     let common = json!({
         "name": name,
+        // Roles reach beyond the namespace, where a plan of the same name may have its own.
+        "roleName": format!("{name}.{}", args.namespace),
         "namespace": args.namespace,
         "image": args.image,
         "roleArn": args.role_arn.as_deref().unwrap_or_default(),
