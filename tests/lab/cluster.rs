@@ -110,12 +110,13 @@ impl Cluster {
         let mut cluster = Self { admin, kubeconfig, folder, kubelet: None, processes };
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
         cluster.spawn(&tool("cluster", "kube-scheduler"), common);
+        // The TTL controller would annotate every Node anew once all tests' Nodes number over 100.
         cluster.spawn(
             &tool("cluster", "kube-controller-manager"),
             &format!(
-            "{common} --controllers=*,-node-lifecycle-controller --root-ca-file=certs/apiserver.crt
-             --service-account-private-key-file=accounts.key"
-        ),
+                "{common} --controllers=*,-node-lifecycle-controller,-ttl-controller
+             --root-ca-file=certs/apiserver.crt --service-account-private-key-file=accounts.key"
+            ),
         );
         eventually(|| {
             cluster
