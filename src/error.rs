@@ -72,9 +72,12 @@ impl Error {
     }
 
     pub fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let hint = matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+            .then(|| "check the free space there, then run the same command again".to_owned());
         let cause = cause.to_string();
         let cause = cause.split(" (os error").next().unwrap_or_default();
-        Self::new(format!("cannot {action} {}: {cause}", path.display()))
+        Self { hint, ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }
     }
 
     /// All of `errors` as one, if there are any.

@@ -39,6 +39,11 @@ impl AtomicFile {
         Ok(file)
     }
 
+    /// Where it is until then, for a library that writes it by name.
+    pub fn draft(&self) -> &Path {
+        &self.partial
+    }
+
     pub fn clear(&mut self) -> Result<()> {
         self.writer
             .rewind()

@@ -103,14 +103,16 @@ impl StateDir {
     fn prepare(&self) -> Result<()> {
         create_private_dir(&self.0)?;
         let ignore = self.0.join(".gitignore");
+        // A full disk leaves an empty one, which would let Secrets into git.
+        let is_ignored = ignore.metadata().is_ok_and(|file| file.len() > 0);
         let mut entries = std::fs::read_dir(&self.0).doing("read", &self.0)?;
         if entries.all(|entry| entry.is_ok_and(|entry| entry.path() == ignore)) {
             // A mounted volume may belong to someone else, and cannot be changed.
             std::fs::set_permissions(&self.0, Permissions::from_mode(0o700)).ok();
-            if !ignore.exists() {
+            if !is_ignored {
                 std::fs::write(&ignore, "*\n").doing("write", &ignore)?;
             }
-        } else if !ignore.exists() {
+        } else if !is_ignored {
             let own = "/.gitignore\n/backups\n/campaigns\n/clusters\n/id\n/journal.db*\n/leftovers\n/lock\n/logs\n";
             std::fs::write(&ignore, own).doing("write", &ignore)?;
         }

@@ -1,11 +1,13 @@
 //! The state directory and its journal: an append-only log from which all status is derived.
 
 mod dir;
+mod format;
 mod history;
 mod prune;
 mod record;
 mod run;
 mod store;
+mod watermark;
 
 pub use dir::{StateDir, StateLock};
 pub use history::History;

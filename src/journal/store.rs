@@ -1,5 +1,6 @@
 //! The journal on disk: SQLite in WAL mode, with every commit synced.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
@@ -8,24 +9,14 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row, params};
 use tokio::sync::oneshot;
 
+use super::format::{self, checksum};
+use super::watermark::Watermark;
 use super::{Entry, Record, Run, RunHeader, RunId, Seq};
-use crate::error::{Error, Result};
-use crate::files::open_private;
+use crate::error::{Error, IoContext, Result};
+use crate::files::AtomicFile;
 
-const FORMAT: i64 = 1;
-
-const SCHEMA: &str = "
-    CREATE TABLE runs (
-        id INTEGER PRIMARY KEY, uid TEXT NOT NULL UNIQUE, plan TEXT NOT NULL,
-        cluster TEXT NOT NULL, started TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX runs_by_plan ON runs (plan, id);
-    CREATE TABLE entries (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL REFERENCES runs (id),
-        at TEXT NOT NULL, record TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX entries_by_run ON entries (run, seq);
-";
+/// The smallest page that SQLite has.
+const SHORTEST: u64 = 512;
 
 pub struct Store {
     connection: Connection,
@@ -38,8 +29,15 @@ impl Store {
         if !path.exists() {
             return Ok(None);
         }
+        // SQLite would take it for a new database, and delete its log.
+        if path.metadata().doing("read", path)?.len() < SHORTEST {
+            return Err(damaged(path, "it is cut short"));
+        }
+        let reached = Watermark::read(path).unwrap_or_default();
         let store = Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        Ok((store.format()? == FORMAT).then_some(store))
+        store.check_format()?;
+        store.check_whole(reached)?;
+        Ok(Some(store))
     }
 
     fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
@@ -48,10 +46,27 @@ impl Store {
         Ok(Self { connection, path: path.to_owned() })
     }
 
-    /// Zero for a journal that has not been set up yet.
-    fn format(&self) -> Result<i64> {
-        match self.sql(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))? {
-            known @ (0 | FORMAT) => Ok(known),
+    /// It takes its name once it has its tables, so one without them is never a new one.
+    fn create(path: &Path) -> Result<()> {
+        for orphan in ["db-wal", "db-shm"].map(|extension| path.with_extension(extension)) {
+            std::fs::remove_file(orphan).ok();
+        }
+        std::fs::remove_file(Watermark::beside(path)).ok();
+        // SQLite gives its side files the permissions of the main one.
+        let file = AtomicFile::create(path)?;
+        let set_up = |db: Connection| {
+            db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
+            format::upgrade(&db)?;
+            db.execute_batch("PRAGMA journal_mode = WAL;")
+        };
+        Connection::open(file.draft()).and_then(set_up).map_err(|cause| describe(path, &cause))?;
+        file.commit()
+    }
+
+    fn check_format(&self) -> Result<()> {
+        match self.sql(format::of)? {
+            ..1 => Err(damaged(&self.path, "it is not a journal")),
+            1..=format::CURRENT => Ok(()),
             other => Err(Error::new(format!(
                 "{} has format {other}, which is newer than this program",
                 self.path.display()
@@ -60,9 +75,30 @@ impl Store {
         }
     }
 
+    /// A damaged index would hide entries, and a rollback would pass over their changes.
+    fn check_whole(&self, reached: Seq) -> Result<()> {
+        let verdict: String =
+            self.sql(|db| db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)))?;
+        if verdict != "ok" {
+            return Err(damaged(&self.path, "its tables and indexes do not agree"));
+        }
+        let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'entries'";
+        let newest: Seq = self.sql(|db| db.query_row(query, [], |row| row.get(0)))?;
+        if newest < reached {
+            let cause = format!("it has had {reached} entries, and ends after {newest}");
+            return Err(damaged(&self.path, &cause).hint(format!(
+                "put back the whole directory, with journal.db-wal; to do without those entries \
+                 and their undo, delete {}",
+                Watermark::beside(&self.path).display()
+            )));
+        }
+        Ok(())
+    }
+
     /// The headers of all runs, or of one plan's, oldest first.
     pub fn headers(&self, plan: Option<&str>) -> Result<Vec<RunHeader>> {
         let header = |row: &Row<'_>| {
+            verify(row, 1..5)?;
             Ok(RunHeader {
                 id: row.get(0)?,
                 uid: row.get(1)?,
@@ -71,7 +107,7 @@ impl Store {
                 started: decode(row, 4, str::parse)?,
             })
         };
-        let query = "SELECT id, uid, plan, cluster, started FROM runs WHERE ?1 IS NULL OR plan = ?1 ORDER BY id";
+        let query = "SELECT * FROM runs WHERE ?1 IS NULL OR plan = ?1 ORDER BY id";
         self.sql(|db| db.prepare(query)?.query_map([plan], header)?.collect())
     }
 
@@ -84,13 +120,13 @@ impl Store {
     /// Hands over a run's entries, oldest first.
     pub fn replay(&self, run: RunId, mut take: impl FnMut(Entry)) -> Result<()> {
         let entry = |row: &Row<'_>| {
-            let record = decode(row, 2, |json| serde_json::from_str(json))?;
-            Ok(Entry { seq: row.get(0)?, at: decode(row, 1, str::parse)?, record })
+            verify(row, 2..4)?;
+            let record = decode(row, 3, |json| serde_json::from_str(json))?;
+            Ok(Entry { seq: row.get(0)?, at: decode(row, 2, str::parse)?, record })
         };
         self.sql(|db| {
-            let mut query = db.prepare_cached(
-                "SELECT seq, at, record FROM entries WHERE run = ?1 ORDER BY seq",
-            )?;
+            let mut query =
+                db.prepare_cached("SELECT * FROM entries WHERE run = ?1 ORDER BY seq")?;
             query.query_map([run], entry)?.try_for_each(|entry| entry.map(&mut take))
         })
     }
@@ -125,14 +161,26 @@ impl Store {
     fn commit(&self, batch: &[Append]) -> Result<Vec<Seq>> {
         self.sql(|db| {
             let transaction = db.unchecked_transaction()?;
-            let mut insert =
-                db.prepare_cached("INSERT INTO entries (run, at, record) VALUES (?1, ?2, ?3)")?;
-            let insert = |append: &Append| {
-                insert.insert(params![append.run, append.at.to_string(), append.json])
+            let mut insert = db.prepare_cached(
+                "INSERT INTO entries (run, at, record, checksum) VALUES (?1, ?2, ?3, ?4)",
+            )?;
+            let insert = |Append { run, at, json, .. }: &Append| {
+                let at = at.to_string();
+                insert.insert(params![run, at, json, checksum(&[&at, json])])
             };
             let positions = batch.iter().map(insert).collect::<rusqlite::Result<_>>()?;
             transaction.commit().map(|()| positions)
         })
+    }
+}
+
+/// Checks these columns against the checksum that follows them, if there is one.
+fn verify(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<()> {
+    let Ok(Some(expected)) = row.get::<_, Option<i64>>(columns.end) else { return Ok(()) };
+    let texts = columns.map(|column| Ok(row.get_ref(column)?.as_str()?));
+    match checksum(&texts.collect::<rusqlite::Result<Vec<_>>>()?) == expected {
+        true => Ok(()),
+        false => Err(rusqlite::Error::InvalidQuery),
     }
 }
 
@@ -147,18 +195,25 @@ fn decode<T, E: std::error::Error + Send + Sync + 'static>(
 }
 
 fn describe(path: &Path, cause: &rusqlite::Error) -> Error {
-    let path = path.display();
+    use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
     match (cause, cause.sqlite_error_code()) {
         // The decoder's message could quote a saved Secret.
-        (rusqlite::Error::FromSqlConversionFailure(..), _)
-        | (_, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) => Error::new(format!(
-            "the journal {path} is damaged, or was written by a later version"
-        ))
-        .hint("it has been left as it is; restore it from a copy, or choose another --state-dir"),
-        _ => Error::new(format!("cannot use the journal {path}: {cause}")).hint(
+        (rusqlite::Error::FromSqlConversionFailure(..), _) => {
+            damaged(path, "an entry cannot be read, or was written by a later version")
+        }
+        (_, None | Some(NotADatabase | DatabaseCorrupt | Unknown)) => {
+            damaged(path, "it is not as it was written")
+        }
+        _ => Error::new(format!("cannot use the journal {}: {cause}", path.display())).hint(
             "check the free space and the permissions there, then run the same command again",
         ),
     }
+}
+
+fn damaged(path: &Path, cause: &str) -> Error {
+    Error::new(format!("the journal {} is damaged: {cause}", path.display())).hint(
+        "it has been left as it is; put the directory back from a copy, or choose another --state-dir",
+    )
 }
 
 struct Append {
@@ -177,31 +232,28 @@ pub struct Journal {
 impl Journal {
     /// Opens the journal, setting it up if need be, and adds `new_run` to it.
     pub fn open(path: &Path, new_run: Option<&RunHeader>) -> Result<Self> {
-        // SQLite gives its side files the permissions of the main one.
         if !path.exists() {
-            open_private(path)?;
+            Store::create(path)?;
         }
         let store = Store::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        let is_new = store.format()? == 0;
-        store
-            .sql(|db| db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"))?;
-        if is_new {
-            store.sql(|db| {
-                db.execute_batch(&format!(
-                    "BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-                ))
-            })?;
-        }
+        store.check_format()?;
+        store.sql(|db| db.pragma_update(None, "synchronous", "FULL"))?;
+        store.sql(format::upgrade)?;
         if let Some(RunHeader { id, uid, plan, cluster, started }) = new_run {
-            let row =
-                params![id, uid, plan, serde_json::json!(cluster).to_string(), started.to_string()];
-            store.sql(|db| db.execute("INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5)", row))?;
+            let (cluster, started) = (serde_json::json!(cluster).to_string(), started.to_string());
+            let sum = checksum(&[uid, plan, &cluster, &started]);
+            let row = params![id, uid, plan, cluster, started, sum];
+            store.sql(|db| db.execute("INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row))?;
         }
+        let watermark = Watermark::open(path)?;
         let (queue, appends) = mpsc::channel::<Append>();
         let writer = std::thread::spawn(move || {
             while let Ok(first) = appends.recv() {
                 let batch: Vec<_> = [first].into_iter().chain(appends.try_iter()).collect();
                 let positions = store.commit(&batch);
+                if let Ok([.., newest]) = positions.as_deref() {
+                    watermark.raise(*newest);
+                }
                 for (index, append) in batch.into_iter().enumerate() {
                     let position = positions.as_ref().map(|positions| positions[index]);
                     append.reply.send(position.map_err(Error::clone)).ok();
