@@ -2,6 +2,7 @@
 
 mod argocd;
 mod checks;
+mod demo;
 mod flux;
 mod through_git;
 

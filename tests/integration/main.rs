@@ -21,6 +21,7 @@ mod gitops;
 mod helm;
 mod ingress;
 mod locks;
+mod model;
 mod plan_errors;
 mod preview;
 mod probes;

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::every_kind::GADGETS;
 use crate::lab::eventually;
 use crate::support::World;
-use crate::support::proxy::Fate;
+use crate::support::harness::{Commands, Scenario};
+use crate::support::outcome::Outcome;
 
 const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.NS.test";
 const RESTORE: &str = "restore state/backups --yes";
@@ -71,16 +72,36 @@ fn definitions_owners_dependents_and_status_come_back_and_can_be_taken_back() {
     assert_eq!(world.find(CRD), None);
 }
 
-#[test]
-fn a_restore_that_is_killed_at_any_write_carries_on() {
-    let world = backed_up();
-    for write in 2..=5 {
-        lose_everything(&world);
-        world.proxy.once(move |seen| seen.write == Some(write), || Fate::KillAfter);
-        assert_eq!(world.migrate(RESTORE).code, None);
-        world.migrate(RESTORE).exits(0);
-        assert_restored(&world);
+struct Restoring;
+
+impl Commands for Restoring {
+    fn preview(&self, world: &World) -> Outcome {
+        world.migrate("restore state/backups --dry-run -o json")
     }
+
+    fn assert_nothing_pending(&self, world: &World) {
+        world.migrate("restore state/backups --dry-run").exits(0).never_says("to create");
+    }
+
+    fn apply(&self, world: &World) -> Outcome {
+        world.migrate(RESTORE)
+    }
+
+    fn rollback(&self, world: &World, flag: &str) -> Outcome {
+        let history = world.migrate("history").exits(0).stdout;
+        let name = history.split_whitespace().find(|word| word.starts_with("restore-")).unwrap();
+        world.migrate(&format!("rollback {name} {flag}"))
+    }
+}
+
+#[test]
+fn keeps_every_promise() {
+    let setup = || {
+        let world = backed_up();
+        lose_everything(&world);
+        world
+    };
+    Scenario { setup: &setup, check: &assert_restored, keeps_uids: true }.prove_with(&[&Restoring]);
 }
 
 #[test]

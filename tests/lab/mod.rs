@@ -25,6 +25,9 @@ pub use cluster::Cluster;
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
+/// For the environment of Go programs, which by default spend much of their time collecting garbage.
+pub const THRIFT: [(&str, &str); 2] = [("GOGC", "600"), ("GOMEMLIMIT", "800MiB")];
+
 /// A program that `scripts/setup` has installed under `prefix`.
 pub fn tool(prefix: &str, name: &str) -> PathBuf {
     let path =
@@ -44,6 +47,8 @@ pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
                 assert!(started.elapsed() < Duration::from_secs(90), "gave up: {reason}")
             }
         }
-        std::thread::sleep(Duration::from_millis(60));
+        // Polling hard would only slow a busy machine down further.
+        let pause = started.elapsed() / 4;
+        std::thread::sleep(pause.clamp(Duration::from_millis(60), Duration::from_millis(500)));
     }
 }

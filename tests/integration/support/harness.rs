@@ -3,133 +3,215 @@
 use serde_json::Value;
 
 use super::World;
-use super::outcome::each;
-use super::proxy::{Fate, Seen};
+use super::kills::{self, KillPoint, Write};
+use super::outcome::{Outcome, each};
 use super::snapshot::{Fields, Snapshot, flatten, is_within};
-
-/// How many kill points of each phase are tried, unless `scripts/test --sweep` asks for all.
-const SAMPLE: usize = 2;
 
 pub struct Scenario<'a> {
     /// A fresh world with its objects and its `plan.yaml`.
-    pub setup: &'a dyn Fn() -> World,
+    pub setup: &'a (dyn Fn() -> World + Sync),
     /// What must hold once the plan is done.
-    pub check: &'a dyn Fn(&World),
+    pub check: &'a (dyn Fn(&World) + Sync),
     /// False where rollback has to make objects again.
     pub keeps_uids: bool,
 }
 
+/// The commands for one change. The defaults are those for `plan.yaml`.
+pub trait Commands: Sync {
+    fn plan(&self) -> &str {
+        "plan.yaml"
+    }
+
+    fn preview(&self, world: &World) -> Outcome {
+        world.migrate(&format!("plan {} -o json", self.plan()))
+    }
+
+    fn assert_nothing_pending(&self, world: &World) {
+        world.migrate(&format!("plan {} --detailed-exitcode", self.plan())).exits(0);
+    }
+
+    fn apply(&self, world: &World) -> Outcome {
+        world.migrate(&format!("apply {} --yes", self.plan()))
+    }
+
+    fn rollback(&self, world: &World, flag: &str) -> Outcome {
+        world.migrate(&format!("rollback {} {flag}", self.plan()))
+    }
+}
+
+impl Commands for &str {
+    fn plan(&self) -> &str {
+        self
+    }
+}
+
 impl Scenario<'_> {
     pub fn prove(&self) {
-        let world = (self.setup)();
-        let before = Snapshot::of(&world);
-        let preview = world.migrate("plan plan.yaml -o json").exits(0).json();
-        assert_eq!(world.audited_writes(), [""; 0], "plan wrote");
-        assert!(!world.path("state").exists(), "plan made a state directory");
-
-        world.proxy.behave();
-        world.apply().exits(0);
-        let apply_writes = world.proxy.writes();
-        assert_eq!(
-            world.audited_writes().len(),
-            apply_writes,
-            "the audit log and the proxy disagree"
-        );
-        let after = Snapshot::of(&world);
-        (self.check)(&world);
-        assert_as_shown(&preview, &before, &after);
-
-        world.without_changes(|| world.migrate("plan plan.yaml --detailed-exitcode").exits(0));
-        world.without_changes(|| world.apply().exits(0));
-        world.without_changes(|| world.migrate("rollback plan.yaml --dry-run").exits(0));
-
-        world.proxy.behave();
-        world.rollback().exits(0);
-        let rollback_writes = world.proxy.writes();
-        self.assert_restored(&world, &before, "after rollback");
-        world.without_changes(|| world.rollback().exits(0).says("Nothing to roll back"));
-        let after = after.without_identity();
-        self.assert_applies(&world, &after, "applied after rollback");
-
-        for point in kill_points(apply_writes, 1) {
-            let (world, before) = self.killed(point, false);
-            self.assert_applies(&world, &after, &format!("resumed from {point:?}"));
-            world.rollback().exits(0);
-            self.assert_restored(
-                &world,
-                &before,
-                &format!("resumed from {point:?} and rolled back"),
-            );
-        }
-        for point in kill_points(apply_writes, 2) {
-            let (world, before) = self.killed(point, false);
-            world.rollback().exits(0);
-            self.assert_restored(&world, &before, &format!("rolled back from {point:?}"));
-            self.assert_applies(&world, &after, &format!("rolled back from {point:?} and applied"));
-        }
-        for point in kill_points(rollback_writes, 3) {
-            let (world, before) = self.killed(point, true);
-            world.rollback().exits(0);
-            self.assert_restored(&world, &before, &format!("rollback resumed from {point:?}"));
-        }
+        self.prove_with(&[&"plan.yaml"]);
     }
 
-    /// A fresh world in which `migrate` was killed, and how it was before.
-    fn killed(&self, point: KillPoint, during_rollback: bool) -> (World, Snapshot) {
-        let world = (self.setup)();
-        let before = Snapshot::of(&world);
-        if during_rollback {
-            world.apply().exits(0);
+    /// For changes that are applied one after the other, and rolled back in reverse.
+    pub fn prove_with(&self, changes: &[&dyn Commands]) {
+        let proof = Proof::unbroken(self, changes);
+        let (forth, back) = (&proof.apply_writes, &proof.rollback_writes);
+        // Each resumed run has its rollback killed too, which is harsher and spares a world.
+        let (mut resumed, mut undone) = (kills::points(forth, 1), kills::points(back, 3));
+        let mut trials = Vec::new();
+        while !resumed.is_empty() || !undone.is_empty() {
+            trials.push(Trial::Resume { apply: resumed.pop(), rollback: undone.pop() });
         }
-        // The last write releases the Lease, but a run's count varies with renewals and lost races.
-        let is_due = move |seen: &Seen| {
-            seen.write == Some(point.write) || seen.body.contains(r#""holderIdentity":null"#)
+        trials.extend(kills::points(forth, 2).into_iter().map(Trial::Abandon));
+        let hits = kills::try_each(&trials, |trial| proof.attempt(trial)).concat();
+        let count = |writes: &[Vec<Write>]| writes.iter().map(Vec::len).sum::<usize>();
+        kills::report(&format!(
+            "{} writes in apply, {} in rollback, {} kills, {} of them at a later write",
+            count(forth),
+            count(back),
+            hits.len(),
+            hits.iter().filter(|hit| !**hit).count()
+        ));
+    }
+}
+
+#[derive(Debug)]
+enum Trial {
+    /// `apply` is killed and run again, and then so is `rollback`.
+    Resume { apply: Option<KillPoint>, rollback: Option<KillPoint> },
+    /// `apply` is killed, rolled back, and run again.
+    Abandon(KillPoint),
+}
+
+/// What a run with no kill did, which every killed one is held to.
+struct Proof<'a> {
+    scenario: &'a Scenario<'a>,
+    changes: &'a [&'a dyn Commands],
+    /// For each change.
+    apply_writes: Vec<Vec<Write>>,
+    rollback_writes: Vec<Vec<Write>>,
+    after: Snapshot,
+    made_once_applied: Vec<String>,
+    made_once_undone: Vec<String>,
+}
+
+impl<'a> Proof<'a> {
+    fn unbroken(scenario: &'a Scenario<'a>, changes: &'a [&'a dyn Commands]) -> Self {
+        let world = (scenario.setup)();
+        let before = Snapshot::of(&world);
+        let apply_writes = changes.iter().map(|change| apply_as_shown(&world, *change)).collect();
+        let after = Snapshot::of(&world).without_identity();
+        (scenario.check)(&world);
+        let made_once_applied = world.aws().made();
+
+        let undo = |change: &&dyn Commands| {
+            world.without_changes(|| change.rollback(&world, "--dry-run").exits(0));
+            let writes = kills::record(&world, || drop(change.rollback(&world, "--yes").exits(0)));
+            world.without_changes(|| {
+                change.rollback(&world, "--yes").exits(0).says("Nothing to roll back")
+            });
+            writes
         };
-        world
-            .proxy
-            .once(is_due, move || if point.lands { Fate::KillAfter } else { Fate::KillBefore });
-        let outcome = if during_rollback { world.rollback() } else { world.apply() };
-        assert_eq!(outcome.code, None, "not killed at {point:?}:\n{}", outcome.text());
-        world.proxy.behave();
-        (world, before)
+        let mut rollback_writes: Vec<_> = changes.iter().rev().map(undo).collect();
+        rollback_writes.reverse();
+        scenario.assert_restored(&world, &before);
+        let proof = Self {
+            scenario,
+            changes,
+            apply_writes,
+            rollback_writes,
+            after,
+            made_once_applied,
+            made_once_undone: world.aws().made(),
+        };
+        proof.assert_applies(&world, changes);
+        proof
     }
 
-    #[track_caller]
-    fn assert_applies(&self, world: &World, expected: &Snapshot, when: &str) {
-        world.apply().exits(0);
-        expected.assert_same(&Snapshot::of(world).without_identity(), when);
-        (self.check)(world);
+    /// In a fresh world. Says for each kill whether the run came to that very write.
+    fn attempt(&self, trial: &Trial) -> Vec<bool> {
+        let (world, changes) = ((self.scenario.setup)(), self.changes);
+        let before = Snapshot::of(&world);
+        let mut hits = Vec::new();
+        let mut kill_apply = |point: &KillPoint| {
+            apply(&world, &changes[..point.change]);
+            hits.push(point.strike(&world, || changes[point.change].apply(&world)));
+            point.change
+        };
+        let assert_undoes = |changes| {
+            roll_back(&world, changes);
+            self.scenario.assert_restored(&world, &before);
+            assert_none_made_twice(&world, &self.made_once_undone);
+        };
+        match trial {
+            Trial::Resume { apply, rollback } => {
+                self.assert_applies(&world, &changes[apply.as_ref().map_or(0, kill_apply)..]);
+                assert_none_made_twice(&world, &self.made_once_applied);
+                let standing = rollback.as_ref().map_or(changes.len(), |point| point.change + 1);
+                roll_back(&world, &changes[standing..]);
+                let undo = || changes[standing - 1].rollback(&world, "--yes");
+                hits.extend(rollback.as_ref().map(|point| point.strike(&world, undo)));
+                assert_undoes(&changes[..standing]);
+            }
+            Trial::Abandon(point) => {
+                assert_undoes(&changes[..=kill_apply(point)]);
+                self.assert_applies(&world, changes);
+            }
+        }
+        world.clear_away();
+        hits
     }
 
-    #[track_caller]
-    fn assert_restored(&self, world: &World, before: &Snapshot, when: &str) {
+    fn assert_applies(&self, world: &World, changes: &[&dyn Commands]) {
+        apply(world, changes);
+        self.after.assert_same(&Snapshot::of(world).without_identity(), "once applied");
+        (self.scenario.check)(world);
+    }
+}
+
+impl Scenario<'_> {
+    fn assert_restored(&self, world: &World, before: &Snapshot) {
         let comparable = |snapshot: Snapshot| {
             if self.keeps_uids { snapshot } else { snapshot.without_identity() }
         };
-        comparable(before.clone()).assert_same(&comparable(Snapshot::of(world)), when);
+        comparable(before.clone()).assert_same(&comparable(Snapshot::of(world)), "once undone");
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-struct KillPoint {
-    write: usize,
-    /// Whether the write reaches the server first.
-    lands: bool,
+fn apply(world: &World, changes: &[&dyn Commands]) {
+    for change in changes {
+        change.apply(world).exits(0);
+    }
 }
 
-fn kill_points(writes: usize, phase: u64) -> Vec<KillPoint> {
-    let mut points: Vec<_> = (1..=writes)
-        .flat_map(|write| [false, true].map(|lands| KillPoint { write, lands }))
-        .collect();
-    if std::env::var_os("LAB_SWEEP").is_none() {
-        let seed =
-            std::env::var("LAB_SEED").map_or(0, |seed| seed.parse().expect("the seed is a number"));
-        fastrand::Rng::with_seed(seed * 4 + phase).shuffle(&mut points);
-        // The first and last writes are the Lease's. The sample prefers those between them.
-        points.sort_by_key(|point| point.write == 1 || point.write == writes);
-        points.truncate(SAMPLE);
+fn roll_back(world: &World, changes: &[&dyn Commands]) {
+    for change in changes.iter().rev() {
+        change.rollback(world, "--yes").exits(0);
     }
-    points
+}
+
+/// Previews, applies, and applies again. Returns the writes.
+fn apply_as_shown(world: &World, change: &dyn Commands) -> Vec<Write> {
+    let traces = || (world.audited_writes(), world.path("state").exists());
+    let (before, earlier) = (Snapshot::of(world), traces());
+    let preview = change.preview(world).exits(0).json();
+    assert_eq!(traces(), earlier, "the preview wrote, or made a state directory");
+
+    let writes = kills::record(world, || drop(change.apply(world).exits(0)));
+    let audited = world.audited_writes().len() - earlier.0.len();
+    assert_eq!(audited, world.proxy.writes(), "the audit log and the proxy disagree");
+    assert_as_shown(&preview, &before, &Snapshot::of(world));
+
+    world.without_changes(|| change.assert_nothing_pending(world));
+    world.without_changes(|| change.apply(world).exits(0));
+    writes
+}
+
+/// A snapshot would not show what was made, lost and made again.
+fn assert_none_made_twice(world: &World, unbroken: &[String]) {
+    let mut extra = world.aws().made();
+    for made in unbroken {
+        extra.iter().position(|it| it == made).map(|at| extra.remove(at));
+    }
+    assert_eq!(extra, [""; 0], "AWS made more than it does for an unbroken run");
 }
 
 /// Every field in the preview has the value that it showed, and nothing else has changed.
@@ -165,7 +247,9 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
         {
             let path = format!("{name}#{}", field["path"].as_str().unwrap());
             expected.retain(|known, _| !is_within(known, &path));
-            if let Some(value) = field.get("after").filter(|_| field["masked"] == false) {
+            // An owner that is yet to be made has no UID to show.
+            let is_known = field["masked"] == false && !path.contains("ownerReferences[uid=");
+            if let Some(value) = field.get("after").filter(|_| is_known) {
                 let mut fields = Fields::new();
                 flatten(field["path"].as_str().unwrap(), value, &mut fields);
                 expected.extend(

@@ -29,6 +29,19 @@ impl World {
         self
     }
 
+    /// Takes away what every later command on this cluster would have to read: nodes and a kind.
+    pub fn clear_away(self) {
+        let nodes = "/api/v1/nodes?labelSelector=world=NS";
+        let kind = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.NS.test";
+        let delete = |what| self.cluster.admin.send("DELETE", &self.url(what), &Value::Null);
+        if each(&self.get(nodes)["items"]).next().is_some() {
+            delete("deployments");
+            delete(BUDGETS);
+            delete(nodes);
+        }
+        delete(kind);
+    }
+
     /// Runs a Deployment, with `extra` merged into its pods' spec.
     pub fn run_service(&self, name: &str, replicas: usize, extra: &Value) -> &Self {
         let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec(extra)});

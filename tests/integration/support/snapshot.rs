@@ -23,6 +23,8 @@ const KINDS: [&str; 8] = [
     "beacons",
     "jobs",
 ];
+/// What Kubernetes puts in every namespace, and the record of approvals, which outlasts a rollback.
+const FIXTURES: [&str; 3] = ["default", "kube-root-ca.crt", "eks-migrate-approvals"];
 const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/NS/ingresses";
 const CHURN: [&str; 6] = [
     "status",
@@ -65,7 +67,7 @@ impl Snapshot {
             {
                 let names = [&object["metadata"]["namespace"], &object["metadata"]["name"]]
                     .map(Value::as_str);
-                if !matches!(names[1], Some("default" | "kube-root-ca.crt")) {
+                if !names[1].is_some_and(|name| FIXTURES.contains(&name)) {
                     objects.insert(
                         [Some(kind.as_str())]
                             .into_iter()
@@ -115,6 +117,7 @@ impl Snapshot {
                         || path == "metadata.labels.status"
                         || path == "metadata.labels.version")
             });
+            *fields = std::mem::take(fields).into_iter().map(anonymous_owner).collect();
         }
         self
     }
@@ -143,6 +146,17 @@ impl Snapshot {
     pub fn assert_same(&self, other: &Self, when: &str) {
         let differences = self.differences(other);
         assert!(differences.is_empty(), "{when}: {differences:#?}");
+    }
+}
+
+/// A restore is named after its backup's checksum, and owner references are owned by their UIDs.
+fn anonymous_owner((path, mut owned): (String, Value)) -> (String, Value) {
+    if let Some(Value::Object(references)) = owned.pointer("/f:metadata/f:ownerReferences") {
+        owned["f:metadata"]["f:ownerReferences"] = references.len().into();
+    }
+    match path.split_once("migrate/restore-") {
+        Some((start, rest)) => (format!("{start}migrate/restore{}", &rest[8..]), owned),
+        None => (path, owned),
     }
 }
 

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::outcome::{Outcome, each};
 use super::proxy::Proxy;
 use crate::lab::aws::{Account, CLUSTER};
-use crate::lab::{Client, Cluster, eventually, tool};
+use crate::lab::{Client, Cluster, THRIFT, eventually, tool};
 
 static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(start_cluster);
 
@@ -132,6 +132,9 @@ impl World {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         command
+            .envs(THRIFT)
+            // Reading all the machine's authorities would take longer than most commands do.
+            .env("SSL_CERT_FILE", self.cluster.folder.join("certs/apiserver.crt"))
             .env("HOME", self.folder.path())
             .env("TMPDIR", self.folder.path())
             .env("AWS_EC2_METADATA_DISABLED", "true");

@@ -2,12 +2,43 @@
 
 use super::making;
 use crate::support::World;
+use crate::support::harness::{Commands, Scenario};
+use crate::support::outcome::Outcome;
 
 fn gated(world: &World, value: &str) {
     let gate = "- {id: gate, needs: [before], approval: {message: Look at the dashboards.}}\n";
     world.plan(
         &[&making("before", "1", ""), gate, &making("after", value, "needs: [gate]")].concat(),
     );
+}
+
+/// Approves when the run pauses, and runs it again.
+struct Approving;
+
+impl Commands for Approving {
+    fn apply(&self, world: &World) -> Outcome {
+        let first = world.apply();
+        if first.code != Some(3) {
+            return first;
+        }
+        assert_eq!(world.find("configmaps/after"), None);
+        let approval = world.migrate("approve plan.yaml gate");
+        if approval.code == Some(0) { world.apply() } else { approval }
+    }
+}
+
+#[test]
+fn keeps_every_promise() {
+    let setup = || {
+        let world = World::new();
+        gated(&world, "1");
+        world
+    };
+    let check = |world: &World| {
+        assert_eq!(world.get("configmaps/after")["data"]["key"], "1");
+        world.migrate("status plan.yaml").says("approved by NS");
+    };
+    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove_with(&[&Approving]);
 }
 
 #[test]

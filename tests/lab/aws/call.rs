@@ -94,6 +94,14 @@ impl Call {
             && !["Describe", "List", "Get"].iter().any(|verb| self.action().starts_with(verb))
     }
 
+    pub fn is_creation(&self) -> bool {
+        self.action().starts_with("Create")
+            || matches!(
+                self.route("eks")[..],
+                ["POST", .., "node-groups" | "access-entries" | "access-policies"]
+            )
+    }
+
     /// The reply to a form.
     pub fn result(&self, xml: &str) -> Reply {
         let action = self.action();

@@ -42,6 +42,8 @@ pub struct Account {
     pub cluster: Mutex<Value>,
     /// Every write that has arrived.
     pub writes: Mutex<Vec<String>>,
+    /// Every call that has made something, whoever sent it.
+    creations: Mutex<Vec<String>>,
     services: Mutex<Vec<Arc<dyn Service>>>,
     /// Its number within the one moto that all accounts share. No one else sees it.
     moto_id: String,
@@ -64,6 +66,7 @@ impl Account {
             caller: format!("arn:aws:sts::{ACCOUNT}:assumed-role/ops/operator").into(),
             cluster: cluster.into(),
             writes: Mutex::default(),
+            creations: Mutex::default(),
             services: Mutex::default(),
             moto_id: format!("7000{:08}", COUNT.fetch_add(1, Ordering::SeqCst)),
         }
@@ -89,6 +92,19 @@ impl Account {
         services.iter().flat_map(|service| service.objects()).collect()
     }
 
+    /// A line for each thing that was ever made here, instances included, even if it is gone.
+    pub fn made(&self) -> Vec<String> {
+        let launches = self.service::<capacity::Capacity>().map_or(0, |it| it.lock().launches);
+        [self.creations.lock().unwrap().clone(), vec!["an instance".to_owned(); launches]].concat()
+    }
+
+    fn noting(&self, call: &Call, reply: Reply) -> Reply {
+        if call.is_creation() && reply.status == 200 {
+            self.creations.lock().unwrap().push(call.to_string());
+        }
+        reply
+    }
+
     /// The variables that send an SDK to `url`, and nowhere else.
     pub fn environment(url: &str) -> [(&'static str, &str); 5] {
         [
@@ -107,7 +123,8 @@ impl Account {
         }
         let services = self.services.lock().unwrap().clone();
         let answer = services.iter().find_map(|service| service.answer(self, call));
-        answer.or_else(|| self.basics(call)).unwrap_or_else(|| moto::pass(&self.moto_id, call))
+        let answer = answer.or_else(|| self.basics(call));
+        self.noting(call, answer.unwrap_or_else(|| moto::pass(&self.moto_id, call)))
     }
 
     fn basics(&self, call: &Call) -> Option<Reply> {
@@ -135,7 +152,8 @@ impl Account {
         action: &str,
         fields: &[(&str, &str)],
     ) -> Result<String, String> {
-        let reply = moto::pass(&self.moto_id, &Call::query(service, action, fields));
+        let call = Call::query(service, action, fields);
+        let reply = self.noting(&call, moto::pass(&self.moto_id, &call));
         if reply.status == 200 { Ok(reply.body) } else { Err(reply.body) }
     }
 

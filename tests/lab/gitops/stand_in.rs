@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Running;
 use crate::lab::crds::Crd;
-use crate::lab::{Client, Cluster, tool};
+use crate::lab::{Client, Cluster, THRIFT, tool};
 
 pub struct StandIn {
     pub client: Client,
@@ -61,6 +61,7 @@ impl StandIn {
             Command::new(&program)
                 .args(args.split_whitespace())
                 .env_clear()
+                .envs(THRIFT)
                 .env("PATH", format!("{}:/usr/bin:/bin", program.parent().unwrap().display()))
                 .envs(["HOME", "TMPDIR", "HELM_DATA_HOME"].map(|name| (name, &self.folder)))
                 .env("KUBECONFIG", &self.kubeconfig)

@@ -30,10 +30,10 @@ pub struct Cloud {
     pub faults: Faults,
     /// The nodes that were terminated with a pod on them.
     pub undrained: Vec<String>,
+    pub launches: usize,
     client: Client,
     /// Its nodes are labelled `world` with this, and named after it.
     world: String,
-    launches: usize,
     calls: usize,
 }
 
