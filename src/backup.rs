@@ -5,22 +5,24 @@
 //! apiVersion: ...
 //! # eks-migrate backup v1 objects=1 sha256=9a0b...
 //! ```
+//!
+//! Under a passphrase, each object and the last line are stored [encrypted](vault).
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::files::AtomicFile;
 use crate::k8s::{Api, Page, Query};
 use crate::object::{FieldPath, Object, ObjectRef};
-use crate::yaml;
+use crate::{mask, vault, yaml};
 
 /// The UID stands in a comment, because kubectl refuses to apply one that is no longer there.
 const DOCUMENT: &str = "--- # uid: ";
+/// Follows it with each sensitive value that the object holds, in hex, for `restore` to hide.
+const SENSITIVE: &str = "# sensitive: ";
 const TRAILER: &str = "# eks-migrate backup v1 ";
 
 /// What goes into one file.
@@ -87,14 +89,18 @@ impl Writer {
     pub fn add(&mut self, object: &Object) -> Result<()> {
         let mut saved = object.content();
         FieldPath::of(["status"]).copy(object, &mut saved);
-        let text = format!("{DOCUMENT}{}\n{}", object.uid(), yaml::to_string(&saved)?);
+        let mut text = format!("{DOCUMENT}{}\n", object.uid());
+        for value in mask::found_in(&saved) {
+            text += &format!("{SENSITIVE}{}\n", hex::encode(value));
+        }
+        text += &yaml::to_string(&saved)?;
         self.hasher.update(&text);
         self.count += 1;
-        self.file.append(&text)
+        self.file.append(&vault::seal(&text)?)
     }
 
     pub fn finish(mut self) -> Result<usize> {
-        self.file.append(&trailer(self.count, self.hasher))?;
+        self.file.append(&vault::seal(&trailer(self.count, self.hasher))?)?;
         self.file.commit()?;
         Ok(self.count)
     }
@@ -110,14 +116,11 @@ pub fn read(path: &Path, mut take: impl FnMut(Object)) -> Result<()> {
         Error::new(format!("the backup {} is damaged: {cause}", path.display()))
             .hint("put back an untouched copy of this file")
     };
-    let mut lines = BufReader::new(File::open(path).doing("read the backup", path)?);
+    let mut lines = vault::lines(path)?;
     let (mut hasher, mut count) = (Sha256::new(), 0);
-    let (mut line, mut document) = (String::new(), String::new());
+    let mut document = String::new();
     loop {
-        line.clear();
-        if lines.read_line(&mut line).doing("read the backup", path)? == 0 {
-            return Err(damaged("it ends before its checksum"));
-        }
+        let line = lines.next().ok_or_else(|| damaged("it ends before its checksum"))??;
         if !document.is_empty() && (line.starts_with(DOCUMENT) || line.starts_with(TRAILER)) {
             take(
                 parse(&std::mem::take(&mut document))
@@ -126,8 +129,7 @@ pub fn read(path: &Path, mut take: impl FnMut(Object)) -> Result<()> {
             count += 1;
         }
         if line.starts_with(TRAILER) {
-            let at_end = lines.fill_buf().doing("read the backup", path)?.is_empty();
-            let whole = at_end && line == trailer(count, hasher);
+            let whole = lines.next().is_none() && line == trailer(count, hasher);
             return if whole { Ok(()) } else { Err(damaged("its checksum does not match")) };
         }
         hasher.update(&line);
@@ -137,6 +139,9 @@ pub fn read(path: &Path, mut take: impl FnMut(Object)) -> Result<()> {
 
 fn parse(document: &str) -> Option<Object> {
     let uid = document.lines().next()?.strip_prefix(DOCUMENT)?;
+    for value in document.lines().filter_map(|line| line.strip_prefix(SENSITIVE)) {
+        mask::learn(str::from_utf8(&hex::decode(value).ok()?).ok()?);
+    }
     let parsed = yaml::parse_generated("backup", document).ok()?;
     let mut object = parsed.documents.first()?.to_manifest_value();
     FieldPath::of(["metadata", "uid"]).set(&mut object, Some(uid.into()));

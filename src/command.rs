@@ -2,6 +2,7 @@
 //!
 //! In the journal it is an object that its run creates, with its ending in `status`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -13,10 +14,11 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{create_private_dir, open_private};
-use crate::object::secret::HIDDEN;
+use crate::object::secret::{HIDDEN, names_credential};
 use crate::object::{FieldPath, Object, ObjectRef, Resource};
 use crate::process::Tethered;
 use crate::text::{duration, shell_word};
+use crate::{mask, vault};
 
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: u64 = 16 << 10;
@@ -25,6 +27,8 @@ const LONGEST_LINE: u64 = 16 << 10;
 pub struct Command {
     pub argv: Vec<String>,
     pub folder: PathBuf,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,14 +83,6 @@ impl std::fmt::Display for Command {
     }
 }
 
-/// Narrow on purpose: whoever reviews a command has to see what it does.
-fn names_credential(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['-', '_'], "");
-    ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]
-        .iter()
-        .any(|word| name.ends_with(*word))
-}
-
 /// Hides the value of `NAME=VALUE`, unless it is shell code or runs over several lines.
 fn masked(text: &str) -> String {
     let is_literal = |value: &str| {
@@ -120,15 +116,16 @@ impl Launcher<'_> {
         let program =
             if program.contains('/') { command.folder.join(program) } else { program.into() };
         let mut process = tokio::process::Command::new(&program);
-        process.args(arguments).current_dir(&command.folder).envs(self.environment.iter().cloned());
+        process.args(arguments).current_dir(&command.folder);
+        process.envs(&command.env).envs(self.environment.iter().cloned());
         let mut tethered = Tethered::spawn(process).map_err(|cause| {
             Error::io("run", &program, &cause).hint("no shell is involved; the first word is the program, on PATH or relative to the plan")
         })?;
         let child = &mut tethered.child;
         drop(child.stdin.take());
         let on_line = |line: &str| {
-            if let Some(mut file) = log_file.as_ref() {
-                writeln!(file, "{line}").ok();
+            if let Some((file, path)) = log_file.as_ref().zip(log) {
+                log_line(file, path, line).ok();
             }
             (self.on_line)(line);
         };
@@ -172,31 +169,55 @@ fn open_log(path: &Path, command: &Command) -> Result<std::fs::File> {
     path.parent().map(create_private_dir).transpose()?;
     let mut file = open_private(path)?;
     std::io::Seek::seek(&mut file, std::io::SeekFrom::End(0)).doing("write", path)?;
-    writeln!(file, "# {:.0} {command}", jiff::Timestamp::now()).doing("write", path)?;
+    log_line(&file, path, &format!("# {:.0} {command}", jiff::Timestamp::now()))?;
     Ok(file)
+}
+
+fn log_line(mut file: &std::fs::File, path: &Path, line: &str) -> Result<()> {
+    file.write_all(vault::seal(&format!("{line}\n"))?.as_bytes()).doing("write", path)
 }
 
 async fn pass_on(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
     let Some(mut stream) = stream.map(BufReader::new) else { return };
-    let mut line = Vec::new();
-    while (&mut stream)
-        .take(LONGEST_LINE)
-        .read_until(b'\n', &mut line)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
-        on_line(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']));
-        line.clear();
+    let (mut piece, mut line) = (Vec::new(), String::new());
+    loop {
+        let read = (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut piece).await;
+        let is_over = !read.is_ok_and(|read| read > 0);
+        line = mask::hide(&(line + &String::from_utf8_lossy(&piece))).into_owned();
+        // The end of a piece may be the start of a sensitive value, so it waits for the next.
+        let is_cut = piece.len() as u64 == LONGEST_LINE && !piece.ends_with(b"\n");
+        let waiting = if is_cut { mask::reach() } else { 0 };
+        let rest = line.split_off(line.floor_char_boundary(line.len().saturating_sub(waiting)));
+        if !line.is_empty() {
+            on_line(line.trim_end_matches(['\n', '\r']));
+        }
+        if is_over {
+            return;
+        }
+        line = rest;
+        piece.clear();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use super::*;
 
     fn shown(argv: &[&str]) -> String {
         let argv = argv.iter().map(|word| (*word).to_owned()).collect();
-        Command { argv, folder: PathBuf::new() }.to_string()
+        Command { argv, folder: PathBuf::new(), env: BTreeMap::new() }.to_string()
+    }
+
+    #[tokio::test]
+    async fn a_sensitive_value_is_hidden_where_a_long_line_is_cut() {
+        mask::learn("q6-across-the-cut");
+        let filler = "x".repeat(LONGEST_LINE as usize - 8);
+        let (output, seen) =
+            (format!("{filler}q6-across-the-cut!\nend"), RefCell::new(String::new()));
+        pass_on(Some(output.as_bytes()), &|line: &str| *seen.borrow_mut() += line).await;
+        assert_eq!(seen.into_inner(), format!("{filler}{HIDDEN}!end"));
     }
 
     #[test]

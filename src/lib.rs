@@ -21,6 +21,7 @@ mod finding;
 mod helm;
 mod journal;
 mod k8s;
+mod mask;
 mod object;
 mod plan;
 mod process;
@@ -30,6 +31,7 @@ mod template;
 mod text;
 mod timeout;
 mod undo;
+mod vault;
 mod view;
 mod yaml;
 

@@ -6,6 +6,8 @@ use std::process::{Output, Stdio};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use crate::vault::PASSPHRASE;
+
 /// A program whose input and output are pipes.
 ///
 /// It shares a process group with a watchdog that kills the group when a pipe from this process
@@ -20,6 +22,7 @@ impl Tethered {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let watchdog = Command::new("/bin/sh")
             .args(["-c", "read -r _; kill -s KILL 0"])
+            .env_clear()
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -27,6 +30,7 @@ impl Tethered {
             .spawn()?;
         let group = watchdog.id().and_then(|id| i32::try_from(id).ok());
         let child = command
+            .env_remove(PASSPHRASE)
             .process_group(group.ok_or_else(|| io::Error::other("its watchdog did not start"))?)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -48,18 +48,22 @@ pub fn around_difference(first: &str, second: &str) -> [String; 2] {
     [first, second].map(|text| format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..]))
 }
 
-/// Spells out the characters that would steer a terminal or reorder its text.
+/// Text that is fit to be shown: sensitive values are hidden, and control characters spelled out.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && c != '\n') || reorders {
+    for c in crate::mask::hide(text).chars() {
+        if steers(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
         }
     }
     safe
+}
+
+/// Whether a character would steer a terminal or reorder its text.
+pub fn steers(c: char) -> bool {
+    (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One shell word that means exactly `word`, for commands that are printed to be pasted.

@@ -58,7 +58,8 @@ fn code<S: serde::Serializer>(exit: &Exit, to: S) -> Result<S::Ok, S::Error> {
 
 impl Conclusion {
     pub fn new(exit: Exit, verdict: Verdict, message: impl Into<String>) -> Self {
-        Self { exit, verdict, cluster: String::new(), run: None, message: message.into() }
+        let message = crate::mask::hide(&message.into()).into_owned();
+        Self { exit, verdict, cluster: String::new(), run: None, message }
     }
 
     fn of_exit(exit: Exit, message: String) -> Self {

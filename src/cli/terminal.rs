@@ -9,8 +9,12 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::args::{Format, OutputArgs, OutputFormat};
+use super::render::json;
 use crate::engine::report::FORMAT_VERSION;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
+use crate::text::printable;
+
+const ESCAPE: &str = "\u{1b}";
 
 #[derive(Clone)]
 pub struct Terminal {
@@ -63,8 +67,10 @@ impl Terminal {
         self.label.is_some()
     }
 
-    fn with_label(&self, text: &str) -> String {
-        let Some(label) = &self.label else { return text.to_owned() };
+    /// Pages are printable already. This also covers what libraries draw, and keeps their styles.
+    fn finished(&self, styled: &str) -> String {
+        let text = styled.split(ESCAPE).map(printable).collect::<Vec<_>>().join(ESCAPE);
+        let Some(label) = &self.label else { return text };
         text.lines()
             .filter(|line| !line.is_empty())
             .map(|line| format!("[{label}] {line}\n"))
@@ -74,16 +80,23 @@ impl Terminal {
     /// A closed pipe is no reason to abandon a run, so write errors are dropped.
     pub fn out(&self, text: &str) {
         self.between_bars(|| {
-            AutoStream::auto(std::io::stdout()).write_all(self.with_label(text).as_bytes()).ok()
+            AutoStream::auto(std::io::stdout()).write_all(self.finished(text).as_bytes()).ok()
         });
     }
 
     pub fn err(&self, text: &str) {
         if !text.is_empty() {
             self.between_bars(|| {
-                AutoStream::auto(std::io::stderr()).write_all(self.with_label(text).as_bytes()).ok()
+                AutoStream::auto(std::io::stderr()).write_all(self.finished(text).as_bytes()).ok()
             });
         }
+    }
+
+    /// A file's content: to the byte for a program, and harmless for a terminal.
+    pub fn verbatim(&self, text: &str) -> Result<()> {
+        let mut stdout = std::io::stdout();
+        let text = if stdout.is_terminal() { &printable(text) } else { text };
+        stdout.write_all(text.as_bytes()).doing("write to", "the output".as_ref())
     }
 
     fn between_bars<T>(&self, print: impl FnOnce() -> T) {
@@ -95,7 +108,7 @@ impl Terminal {
 
     /// One JSON document.
     pub fn document(&self, value: &impl Serialize) {
-        writeln!(std::io::stdout(), "{:#}", serde_json::json!(value)).ok();
+        std::io::stdout().write_all(json::document(value).as_bytes()).ok();
     }
 
     /// One line of a JSON stream.
@@ -104,7 +117,7 @@ impl Terminal {
             serde_json::json!({"formatVersion": FORMAT_VERSION, "time": jiff::Timestamp::now()});
         json_patch::merge(&mut line, &serde_json::json!({"member": self.label}));
         json_patch::merge(&mut line, &serde_json::json!(event));
-        writeln!(std::io::stdout(), "{line}").ok();
+        std::io::stdout().write_all(json::line(&line).as_bytes()).ok();
     }
 
     /// Asks for the word `yes`. With no one there to answer, it refuses at once.
@@ -115,7 +128,7 @@ impl Terminal {
             )
             .hint("pass --yes to go ahead"));
         }
-        self.err(&format!("\n{} Type yes to go ahead: ", crate::text::printable(question)));
+        self.err(&format!("\n{} Type yes to go ahead: ", printable(question)));
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
         match answer {
             Ok(Some(Ok(answer))) if answer.trim().eq_ignore_ascii_case("yes") => Ok(()),
@@ -128,7 +141,7 @@ impl Terminal {
 /// Lets log lines pass between the live ones.
 impl Write for Terminal {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        self.err(&crate::text::printable(&String::from_utf8_lossy(line)));
+        self.err(&printable(&String::from_utf8_lossy(line)));
         Ok(line.len())
     }
 

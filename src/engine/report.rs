@@ -10,10 +10,11 @@ use crate::finding::{Finding, Severity};
 use crate::helm::recipe::stamps;
 use crate::journal::RunId;
 use crate::k8s::Cluster;
+use crate::object::config::secret_hashes;
 use crate::object::diff::{diff, is_identity};
 use crate::object::health::Condition;
 use crate::object::ownership::owners;
-use crate::object::secret::{HIDDEN, is_sensitive, reveals};
+use crate::object::secret::{HIDDEN, concealed, reveals};
 use crate::plan::Body;
 use crate::text::digest;
 use crate::view::Wait;
@@ -272,12 +273,15 @@ impl ObjectReport {
             _ => effect.fields(),
         };
         fields.retain(|field| !is_identity(&field.path));
+        let hashes = effect.before.iter().chain(&effect.after).flat_map(secret_hashes);
+        let secrets: Vec<_> = hashes.chain(secrets.iter().cloned()).collect();
         let report = |field: crate::object::diff::FieldChange| {
-            let masked = is_sensitive(&effect.target.resource, &field.path)
-                || field.before.iter().chain(&field.after).any(|value| reveals(value, secrets));
-            let mask = |value: Option<Value>| {
-                value.map(|value| if masked { HIDDEN.into() } else { value })
-            };
+            let versions = [field.before.as_ref(), field.after.as_ref()];
+            let shown = concealed(&effect.target.resource, &field.path, versions)
+                .filter(|_| !versions.iter().flatten().any(|value| reveals(value, &secrets)));
+            let masked = shown.is_none();
+            let [before, after] =
+                shown.unwrap_or_else(|| versions.map(|value| value.map(|_| HIDDEN.into())));
             let owners = effect
                 .before
                 .iter()
@@ -287,8 +291,8 @@ impl ObjectReport {
                 path: field.path.to_string(),
                 owners: owners.filter(|owner| *owner != effect.writer).map(str::to_owned).collect(),
                 is_helm_stamp: stamps().contains(&field.path),
-                before: mask(field.before),
-                after: mask(field.after),
+                before,
+                after,
                 masked,
             }
         };

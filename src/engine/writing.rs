@@ -1,17 +1,22 @@
 //! A session that holds both locks: journal first, then write, then journal again.
 
+use std::cell::Cell;
+use std::path::Path;
+
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Event, Session};
+use crate::backup::Subject;
 use crate::change::{Change, Effect, Performed, Performer};
 use crate::command::Launcher;
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
 use crate::k8s::lease::Held;
-use crate::text;
+use crate::object::Resource;
+use crate::{mask, text, vault};
 
 pub(super) struct Writing<'a> {
     pub session: &'a Session,
@@ -19,6 +24,7 @@ pub(super) struct Writing<'a> {
     lease: Held,
     /// Cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
+    has_warned: Cell<bool>,
 }
 
 /// Where in a run a change belongs.
@@ -46,7 +52,8 @@ impl<'a> Writing<'a> {
         for (run, record) in session.unrecorded.take() {
             journal.append(run, record).await?;
         }
-        Ok(Self { session, journal, lease, halt: session.env.stop.child_token() })
+        let (halt, has_warned) = (session.env.stop.child_token(), Cell::new(false));
+        Ok(Self { session, journal, lease, halt, has_warned })
     }
 
     /// Brings the journal and the Lease up to date after a crash, when there is nothing else to do.
@@ -71,7 +78,7 @@ impl<'a> Writing<'a> {
     }
 
     pub async fn record(&self, run: RunId, record: Record) -> Result<Seq> {
-        let entry = self.journal.append(run, record).await?;
+        let entry = self.journal.append(run, record.masked()).await?;
         let seq = entry.seq;
         if let Some(run) = self.session.history.borrow_mut().run_mut(run) {
             run.absorb(entry);
@@ -92,6 +99,18 @@ impl<'a> Writing<'a> {
         Ok(())
     }
 
+    fn warn_of_secret_in(&self, file: &Path) {
+        if !vault::is_on() && !self.has_warned.replace(true) {
+            let message = format!(
+                "secrets are saved in clear in {}, first in {}; set {} to encrypt them",
+                self.session.env.state.path().display(),
+                file.display(),
+                vault::PASSPHRASE
+            );
+            self.session.emit(Event::Notice { message });
+        }
+    }
+
     /// Performs a change, and returns the effects that it had. It is never cut off midway.
     pub async fn perform(&self, change: &Change, place: &Place<'_>) -> Result<Vec<Effect>> {
         let Session { reach, helm, env, history, .. } = self.session;
@@ -100,6 +119,9 @@ impl<'a> Writing<'a> {
         if change.touches_cluster() {
             let (batch, effects, undoing) =
                 (place.batch.clone(), change.effects.clone(), place.undoing);
+            let sensitive = mask::found_in(&effects);
+            let saves_secret = !sensitive.is_empty()
+                || effects.iter().any(|effect| effect.target.resource == Resource::secrets());
             let record = Record::Intent {
                 step: step.clone(),
                 batch,
@@ -107,8 +129,12 @@ impl<'a> Writing<'a> {
                 effects,
                 undoing,
                 secrets: change.secrets.clone(),
+                sensitive,
             };
             intent = Some(self.record(run, record).await?);
+            if saves_secret {
+                self.warn_of_secret_in(&env.state.journal());
+            }
         }
         let on_line = |line: &str| {
             self.session.emit(Event::Output { step: step.clone(), line: line.to_owned() })
@@ -137,6 +163,12 @@ impl<'a> Writing<'a> {
             change: title + &count.unwrap_or_default(),
         });
         if let Some((save, objects)) = saved {
+            if let Subject::Objects(query) = &save.subject
+                && query.resource == Resource::secrets()
+                && objects > 0
+            {
+                self.warn_of_secret_in(&performer.backups.join(&save.file));
+            }
             self.record(run, Record::Saved { step, save, objects }).await?;
         }
         let history = history.borrow();

@@ -21,6 +21,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use crate::error::{Error, Result};
 use crate::k8s::{Endpoint, Permit};
+use crate::mask;
 use crate::object::secret::{HIDDEN, sounds_secret};
 use crate::process::run_tethered;
 
@@ -143,6 +144,10 @@ impl Helm {
         input: &[u8],
         limit: Duration,
     ) -> Result<String, Failure> {
+        if mask::reveals(&Vec::from_iter(args.iter().map(|word| word.to_string_lossy()))) {
+            let message = "Helm's arguments would hold a sensitive variable, for all to read";
+            return Err(Error::new(message).hint("use it in `values` alone").into());
+        }
         tracing::info!("running helm {}", args.join(" ".as_ref()).display());
         let mut command = Command::new(&self.program);
         for (name, _) in std::env::vars_os() {
@@ -231,7 +236,6 @@ fn scrub(message: &str, secrets: &[String]) -> String {
         }
     };
     let message = message.lines().map(cut).collect::<Vec<_>>().join("\n");
-    // Hiding shorter values would garble ordinary words, and so give them away.
-    let secrets = secrets.iter().filter(|secret| secret.len() >= 6);
+    let secrets = secrets.iter().filter(|secret| secret.len() >= mask::SHORTEST);
     secrets.fold(message, |message, secret| message.replace(secret, HIDDEN))
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::backup::Save;
 use crate::change::Effect;
 use crate::change::settle::Fate;
+use crate::mask;
 use crate::object::FieldPath;
 
 pub type RunId = i64;
@@ -73,6 +74,9 @@ pub enum Record {
         /// Text that must not be shown.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         secrets: Vec<String>,
+        /// The values of sensitive variables that the effects hold, for readers without the plan.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        sensitive: Vec<String>,
     },
     /// What became of those effects of an intent that were still in doubt.
     Settled {
@@ -92,6 +96,23 @@ pub enum Record {
         left: Vec<FieldPath>,
     },
     RollbackEnded(Ending),
+}
+
+impl Record {
+    /// With sensitive values taken out of the text that is kept only to be shown.
+    pub fn masked(mut self) -> Self {
+        use StepOutcome::{Done, Failed, Paused, Skipped};
+        match &mut self {
+            Self::Intent { title: text, .. }
+            | Self::StepEnded {
+                outcome: Done(text) | Skipped(text) | Paused(text) | Failed(text),
+                ..
+            } => *text = mask::hide(text).into_owned(),
+            Self::Found { findings, .. } => *findings = findings.iter().map(mask::json).collect(),
+            _ => {}
+        }
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use jiff::Timestamp;
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, params};
 use tokio::sync::oneshot;
 
 use super::format::{self, checksum};
@@ -14,6 +14,7 @@ use super::watermark::Watermark;
 use super::{Entry, Record, Run, RunHeader, RunId, Seq};
 use crate::error::{Error, IoContext, Result};
 use crate::files::AtomicFile;
+use crate::{mask, vault};
 
 /// The smallest page that SQLite has.
 const SHORTEST: u64 = 512;
@@ -37,6 +38,7 @@ impl Store {
         let store = Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         store.check_format()?;
         store.check_whole(reached)?;
+        store.check_passphrase()?;
         Ok(Some(store))
     }
 
@@ -95,6 +97,17 @@ impl Store {
         Ok(())
     }
 
+    /// Keeps a journal to one passphrase, whichever plan is asked for. Since no entry can follow
+    /// an encrypted one without passing this, the newest speaks for all.
+    fn check_passphrase(&self) -> Result<()> {
+        let open = |row: &Row<'_>| {
+            verify(row, 2..4)?;
+            decode(row, 3, |text| vault::open(text, &self.path).map(drop))
+        };
+        let query = "SELECT * FROM entries ORDER BY seq DESC LIMIT 1";
+        self.sql(|db| db.query_row(query, [], open).optional().map(drop))
+    }
+
     /// The headers of all runs, or of one plan's, oldest first.
     pub fn headers(&self, plan: Option<&str>) -> Result<Vec<RunHeader>> {
         let header = |row: &Row<'_>| {
@@ -121,7 +134,12 @@ impl Store {
     pub fn replay(&self, run: RunId, mut take: impl FnMut(Entry)) -> Result<()> {
         let entry = |row: &Row<'_>| {
             verify(row, 2..4)?;
-            let record = decode(row, 3, |json| serde_json::from_str(json))?;
+            let record = decode(row, 3, |text| -> Result<_, Cause> {
+                Ok(serde_json::from_str(&vault::open(text, &self.path)?)?)
+            })?;
+            if let Record::Intent { sensitive, .. } = &record {
+                sensitive.iter().for_each(|value| mask::learn(value));
+            }
             Ok(Entry { seq: row.get(0)?, at: decode(row, 2, str::parse)?, record })
         };
         self.sql(|db| {
@@ -184,7 +202,9 @@ fn verify(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<()> {
     }
 }
 
-fn decode<T, E: std::error::Error + Send + Sync + 'static>(
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+fn decode<T, E: Into<Cause>>(
     row: &Row<'_>,
     column: usize,
     parse: impl FnOnce(&str) -> Result<T, E>,
@@ -198,8 +218,11 @@ fn describe(path: &Path, cause: &rusqlite::Error) -> Error {
     use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
     match (cause, cause.sqlite_error_code()) {
         // The decoder's message could quote a saved Secret.
-        (rusqlite::Error::FromSqlConversionFailure(..), _) => {
-            damaged(path, "an entry cannot be read, or was written by a later version")
+        (rusqlite::Error::FromSqlConversionFailure(.., cause), _) => {
+            match cause.downcast_ref::<Error>() {
+                Some(unopened) => unopened.clone(),
+                None => damaged(path, "an entry cannot be read, or was written by a later version"),
+            }
         }
         (_, None | Some(NotADatabase | DatabaseCorrupt | Unknown)) => {
             damaged(path, "it is not as it was written")
@@ -266,6 +289,7 @@ impl Journal {
     /// Returns once the entry is on disk.
     pub async fn append(&self, run: RunId, record: Record) -> Result<Entry> {
         let json = serde_json::to_string(&record).map_err(|cause| Error::new(cause.to_string()))?;
+        let json = vault::seal(&json)?.into_owned();
         let (at, (reply, replied)) = (Timestamp::now(), oneshot::channel());
         if let Some(queue) = &self.queue {
             queue.send(Append { run, at, json, reply }).ok();

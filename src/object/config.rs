@@ -6,6 +6,22 @@ use serde_json::Value;
 
 use super::{Object, ObjectRef, Resource, items, text};
 
+/// The annotation in which a workload keeps a short hash of each of them.
+pub const LEDGER: &str = "eks-migrate/config-sources";
+
+/// The hashes on a workload that cover a Secret. Their readers could test guesses at it.
+pub fn secret_hashes(workload: &Object) -> Vec<String> {
+    let Some(ledger) = workload.annotation(LEDGER).filter(|ledger| ledger.contains("secret/"))
+    else {
+        return Vec::new();
+    };
+    let maps = [&workload["metadata"], &workload["spec"]["template"]["metadata"]]
+        .map(|metadata| metadata["annotations"].as_object());
+    let values = maps.into_iter().flatten().flat_map(|annotations| annotations.values().map(text));
+    let is_sha256 = |value: &&str| value.len() == 64 && hex::decode(value).is_ok();
+    values.filter(is_sha256).chain([ledger]).map(str::to_owned).collect()
+}
+
 /// One ConfigMap or Secret, and what all references to it ask of it together.
 #[derive(Debug, PartialEq)]
 pub struct Use {

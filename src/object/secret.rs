@@ -1,20 +1,72 @@
-//! Keeps the content of Secrets out of everything that is shown.
+//! Keeps the content of Secrets, and what is plainly a credential, out of everything that is shown.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{FieldPath, Resource, text};
+use super::{FieldPath, Resource, Segment, text};
+use crate::mask;
+pub use crate::mask::HIDDEN;
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-pub const HIDDEN: &str = "(hidden)";
 
 /// Whether a field's value must not be shown.
-pub fn is_sensitive(resource: &Resource, path: &FieldPath) -> bool {
+fn is_sensitive(resource: &Resource, path: &FieldPath) -> bool {
     // kubectl, kapp and others keep a copy of the whole object in an annotation.
     let copies =
         path.is_under(&["metadata", "annotations"]) && !path.to_string().contains("meta.helm.sh/");
-    *resource == Resource::secrets()
-        && (copies || path.is_under(&["data"]) || path.is_under(&["stringData"]))
+    let is_credential = matches!(
+        path.0.as_slice(),
+        [.., Segment::Item { value: name, .. }, Segment::Field(field)]
+            if field == "value" && names_credential(text(name))
+    );
+    is_credential
+        || (*resource == Resource::secrets()
+            && (copies || path.is_under(&["data"]) || path.is_under(&["stringData"])))
+}
+
+/// The versions of one field as they may be shown, or `None` if none of them may. Beside a version
+/// with a sensitive value, the others most likely hold the one that it replaces.
+pub fn concealed<const N: usize>(
+    resource: &Resource,
+    path: &FieldPath,
+    versions: [Option<&Value>; N],
+) -> Option<[Option<Value>; N]> {
+    let present = || versions.iter().flatten();
+    let has_parts = present().count() == 1 && present().all(|v| v.is_object() || v.is_array());
+    if is_sensitive(resource, path) || (!has_parts && mask::reveals(&versions.as_slice())) {
+        return None;
+    }
+    let mut shown = versions.map(|version| version.map(mask::json));
+    shown.iter_mut().flatten().for_each(hide_credentials);
+    (!mask::reveals(&shown.as_slice())).then_some(shown)
+}
+
+/// Hides entries such as `{name: DB_PASSWORD, value: ...}`, and kubectl's copy of an object with one.
+fn hide_credentials(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            let is_credential = fields.get("name").is_some_and(|name| names_credential(text(name)));
+            if let Some(credential) = fields.get_mut("value").filter(|_| is_credential) {
+                *credential = HIDDEN.into();
+            }
+            fields.values_mut().for_each(hide_credentials);
+        }
+        Value::Array(items) => items.iter_mut().for_each(hide_credentials),
+        Value::String(json) if json.starts_with('{') => {
+            let copy: Value = serde_json::from_str(json).unwrap_or_default();
+            let mut hidden = copy.clone();
+            hide_credentials(&mut hidden);
+            if hidden != copy {
+                *json = hidden.to_string();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether anything of this value would be hidden.
+pub fn is_concealed(resource: &Resource, path: &FieldPath, value: Option<&Value>) -> bool {
+    concealed(resource, path, [value]).is_none_or(|[shown]| shown.as_ref() != value)
 }
 
 /// Moves `stringData` into `data`, as the server does, so that the two can be compared.
@@ -54,17 +106,32 @@ pub fn decoded(value: &Value) -> String {
     String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned()
 }
 
-/// A field's value in one short line, for a message.
-pub fn show(resource: &Resource, path: &FieldPath, value: Option<&Value>) -> String {
+/// The versions of one field, each in one short line, for a message.
+pub fn show<const N: usize>(
+    resource: &Resource,
+    path: &FieldPath,
+    versions: [Option<&Value>; N],
+) -> [String; N] {
     const MOST: usize = 120;
-    match value.map(Value::to_string) {
+    let texts = match concealed(resource, path, versions) {
+        Some(shown) => shown.map(|version| version.as_ref().map(Value::to_string)),
+        None => versions.map(|version| version.map(|_| HIDDEN.to_owned())),
+    };
+    texts.map(|text| match text {
         None => "(none)".to_owned(),
-        Some(_) if is_sensitive(resource, path) => HIDDEN.to_owned(),
         Some(json) if json.len() > MOST => {
             format!("{}...", &json[..json.floor_char_boundary(MOST)])
         }
         Some(json) => json,
-    }
+    })
+}
+
+/// Narrow on purpose: whoever reviews a change has to see what it does.
+pub fn names_credential(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]
+        .iter()
+        .any(|word| name.ends_with(*word))
 }
 
 /// Whether the name of a variable or a Helm value suggests that it holds a secret.

@@ -10,8 +10,8 @@ use crate::finding::Acceptance;
 use crate::timeout::Timeout;
 use crate::yaml::text_field;
 
-pub(super) const PLAN_FIELDS: [&str; 8] =
-    ["version", "name", "description", "cluster", "window", "vars", "accept", "steps"];
+pub(super) const PLAN_FIELDS: [&str; 9] =
+    ["version", "name", "description", "cluster", "window", "vars", "sensitive", "accept", "steps"];
 pub(super) const STEP_FIELDS: [&str; 7] =
     ["id", "needs", "timeout", "retries", "when", "forEach", "accept"];
 

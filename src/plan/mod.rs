@@ -4,6 +4,7 @@ mod compile;
 mod format;
 mod graph;
 mod schema;
+mod sensitive;
 mod vars;
 mod window;
 
@@ -97,8 +98,10 @@ impl PlanFile {
     }
 
     pub fn compile(&self, overrides: &Overrides) -> Result<Plan> {
+        // First, since any error may quote a line that holds a sensitive default.
+        let vars = self.vars(overrides);
         self.check_fields(&self.root, format::PLAN_FIELDS.iter().copied())?;
-        let vars = self.vars(overrides)?;
+        let vars = vars?;
         self.require(&vars)?;
         let scope = Scope::new(vars);
         let header = self.read_header(
@@ -106,7 +109,8 @@ impl PlanFile {
             &["version", "name", "cluster", "description", "window", "accept"],
         )?;
         let steps = self.link(self.drafts(&scope, &header)?)?;
-        Ok(Plan { header, steps })
+        let plan = Plan { header, steps };
+        sensitive::check_names(&plan).map(|()| plan)
     }
 
     fn error(&self, node: &Node, message: impl Into<String>) -> Error {

@@ -28,6 +28,7 @@ pub fn schema() -> Value {
     let mut plan = properties(Header::json_schema(&mut generator).to_value());
     plan.insert("version".into(), json!({"const": 1}));
     plan.insert("vars".into(), json!({"type": "object", "description": "Defaults. Null means that the caller must give it."}));
+    plan.insert("sensitive".into(), json!({"type": "array", "items": {"type": "string"}, "description": "Variables whose values are never shown."}));
     plan.insert("steps".into(), json!({"type": "array", "minItems": 1, "items": step}));
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",

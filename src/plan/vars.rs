@@ -54,7 +54,7 @@ impl PlanFile {
             };
             vars.insert(name.clone(), typed(name, &Node { span: 0..0, kind }, &defaults)?);
         }
-        Ok(vars)
+        self.hide_sensitive(&vars).map(|()| vars)
     }
 
     pub(super) fn require(&self, vars: &Map<String, Value>) -> Result<()> {

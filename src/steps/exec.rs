@@ -1,5 +1,7 @@
 //! `exec`: the escape hatch. What a command has done cannot be seen, so the journal remembers it.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,6 +13,7 @@ use crate::command::{self, Command, Ending, Launcher};
 use crate::error::{IoContext, Result};
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::signoff::Ruling;
+use crate::mask;
 use crate::text::{digest, shell_word};
 
 /// Runs a program on this machine, in the plan's folder.
@@ -28,6 +31,9 @@ pub struct Spec {
     always: bool,
     /// What rollback runs. Without it the command is irreversible.
     undo: Option<Vec<String>>,
+    /// More environment variables, for `unless` and `undo` too. Sensitive variables go here.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
 }
 
 struct Exec {
@@ -35,7 +41,7 @@ struct Exec {
     unless: Option<Command>,
     undo: Option<Command>,
     always: bool,
-    /// A digest of the command and its triggers.
+    /// A digest of the command, its triggers and its variables.
     inputs: String,
 }
 
@@ -49,6 +55,10 @@ impl Compile for Spec {
                 "leave it out, or else `always` and `triggers`",
             ));
         }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            let message = format!("`{name}` cannot name an environment variable");
+            return Err(site.error("env", message, "write each as `NAME: VALUE`"));
+        }
         let here = site.folder().join(".");
         let folder = std::path::absolute(&here).doing("find", &here)?;
         let command = |field: &str, argv: Vec<String>| {
@@ -59,16 +69,25 @@ impl Compile for Spec {
                     "write it as `[program, argument]`",
                 ));
             }
+            if mask::reveals(&argv) {
+                return Err(site.error(
+                    field,
+                    format!("`{field}` holds a sensitive variable, which the process list would show"),
+                    "pass it as `env: {NAME: \"{{ vars.NAME }}\"}`, and have the command read $NAME",
+                ));
+            }
             // So that a Job is given the scripts too.
             argv.iter()
                 .filter(|word| {
                     word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/')
                 })
                 .for_each(|word| drop(site.path(word)));
-            Ok(Command { argv, folder: folder.clone() })
+            Ok(Command { argv, folder: folder.clone(), env: self.env.clone() })
         };
+        let mut inputs = vec![json!(self.command), json!(self.triggers)];
+        inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));
         Ok(Box::new(Exec {
-            inputs: digest(&json!([self.command, self.triggers])),
+            inputs: digest(&inputs.into()),
             command: command("command", self.command)?,
             unless: self.unless.map(|argv| command("unless", argv)).transpose()?,
             undo: self.undo.map(|argv| command("undo", argv)).transpose()?,

@@ -43,8 +43,11 @@ fn restore(effect: &Effect, [before, after]: [&Object; 2], live: Object) -> Verd
         return Verdict::change(Change::aws(target, Some(live), Some(restored)));
     }
     let left = |path: FieldPath| {
-        let [before, after, now] = [before, after, &live]
-            .map(|state| secret::show(&target.resource, &path, path.get(state)));
+        let [before, after, now] = secret::show(
+            &target.resource,
+            &path,
+            [before, after, &live].map(|state| path.get(state)),
+        );
         let cause =
             format!("the run changed {before} to {after}, and it is {now} now, so it stays");
         let remedy = "keep that, or set it back by hand";

@@ -99,7 +99,7 @@ pub(super) async fn undo(
 fn changed_since(item: &Item, path: &FieldPath, states: [&Object; 3]) -> Finding {
     let target = &item.effect.target;
     let [before, after, now] =
-        states.map(|object| secret::show(&target.resource, path, path.get(object)));
+        secret::show(&target.resource, path, states.map(|object| path.get(object)));
     let writers = owners(states[2], path);
     let who = if writers.is_empty() { "someone".to_owned() } else { some_of(writers, 2) };
     let cause = format!(

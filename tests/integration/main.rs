@@ -28,5 +28,6 @@ mod probes;
 mod real_node;
 mod restore;
 mod rollback;
+mod secrets;
 mod spot;
 mod unattended;

@@ -23,7 +23,10 @@ Exit codes:
   2  changes are pending (only with --detailed-exitcode)
   3  paused; run the same command again later
   4  locked by another run
-  5  the rollback is incomplete";
+  5  the rollback is incomplete
+
+With MIGRATE_STATE_PASSPHRASE set, what is saved in the state directory is
+encrypted.";
 
 /// Preview, run, resume and take back migrations of Kubernetes clusters.
 #[derive(Parser)]
@@ -57,6 +60,11 @@ pub enum Command {
     History(StatusArgs),
     /// Print a run as one HTML page
     Report(ReportArgs),
+    /// Print a backup, a log or a leftovers file in clear
+    Decrypt {
+        /// A file that was written under $MIGRATE_STATE_PASSPHRASE
+        file: PathBuf,
+    },
     /// Remove old runs and backups
     Prune(PruneArgs),
     /// Print a Job or CronJob that runs a plan, with the rights that it needs

@@ -108,6 +108,12 @@ pub struct JobArgs {
     /// That volume's class, in place of the default one
     #[arg(long, value_name = "NAME")]
     pub storage_class: Option<String>,
+    /// Write the Secret with the plan's files here, in place of printing it
+    #[arg(long, value_name = "FILE")]
+    pub secret_out: Option<PathBuf>,
+    /// Encrypt its state with the key `passphrase` of this Secret
+    #[arg(long, value_name = "NAME")]
+    pub passphrase_secret: Option<String>,
     /// Make a Job for each wave of this fleet
     #[arg(long, value_name = "FILE")]
     pub fleet: Option<PathBuf>,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use crate::cli::render::json;
 use crate::engine::report::{Report, StepReport};
 use crate::error::{Error, IoContext, Result};
 use crate::k8s::Cluster;
@@ -35,7 +36,7 @@ pub fn save(report: &Report, path: &Path) -> Result<()> {
         ))
         .hint("name a new file"));
     }
-    std::fs::write(path, format!("{:#}\n", serde_json::json!(report))).doing("write", path)
+    std::fs::write(path, json::document(report)).doing("write", path)
 }
 
 impl Expected {

@@ -3,6 +3,7 @@
 pub mod apply;
 mod approve;
 mod await_job;
+mod decrypt;
 pub mod expect;
 mod job;
 mod offline;
@@ -28,6 +29,7 @@ use crate::aws::AwsOptions;
 use crate::engine::Environment;
 use crate::error::{Error, Result};
 use crate::k8s::{ConnectOptions, lease};
+use crate::mask;
 use crate::object::secret::sounds_secret;
 use crate::plan::{ClusterChoice, Identifier, Plan, PlanFile};
 use crate::text::shell_word;
@@ -36,6 +38,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
     if terminal.is_markdown && !matches!(command, Command::Plan(_)) {
         return Err(Error::new("only `plan` writes Markdown").hint("use `-o text` or `-o json`"));
     }
+    crate::vault::check_passphrase()?;
     match command {
         Command::Plan(args) => return plan::run(args, terminal).await,
         Command::Apply(args) => return apply::run(args, terminal).await,
@@ -43,6 +46,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Restore(args) => return restore::run(&args, terminal).await,
         Command::Approve(args) => approve::run(args, terminal).await?,
         Command::Report(args) => report::run(&args, terminal)?,
+        Command::Decrypt { file } => decrypt::run(&file, terminal)?,
         Command::Prune(args) => prune::run(&args, terminal).await?,
         Command::Job(args) => job::run(&args, terminal).await?,
         Command::AwaitJob(args) => await_job::run(&args, terminal).await?,
@@ -55,7 +59,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "migrate", &mut script);
-            terminal.out(&String::from_utf8_lossy(&script));
+            terminal.verbatim(&String::from_utf8_lossy(&script)).ok();
         }
     }
     Ok(Exit::Done)
@@ -119,7 +123,7 @@ fn environment(
 }
 
 /// The words after `migrate VERB` that reach the same plan, state and cluster again. The values
-/// of variables that sound secret are left out.
+/// of variables that are sensitive, or sound so, are left out.
 fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
     let path = |path: &Path| path.display().to_string();
     let unless = |value: String, default: &str| (value != default).then_some(value);
@@ -138,7 +142,8 @@ fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
         (
             "--var",
             pair.split_once('=').map(|(name, value)| {
-                format!("{name}={}", if sounds_secret(name) { "..." } else { value })
+                let is_secret = sounds_secret(name) || mask::reveals(&value);
+                format!("{name}={}", if is_secret { "..." } else { value })
             }),
         )
     });

@@ -2,6 +2,7 @@
 
 use crate::cli::args::{Format, ReportArgs};
 use crate::cli::render::html::Account;
+use crate::cli::render::json;
 use crate::cli::terminal::Terminal;
 use crate::error::{Error, IoContext, Result};
 
@@ -21,7 +22,7 @@ pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let is_active = state.holder().is_some_and(|(plan, _)| plan == header.plan);
     let account = Account::of(header, &entries, is_active);
     let text = match terminal.format {
-        Format::Json => format!("{:#}\n", serde_json::json!(account)),
+        Format::Json => json::document(&account),
         Format::Text => account.html()?,
     };
     let Some(path) = &args.out else {

@@ -5,6 +5,7 @@ pub mod error;
 mod fields;
 mod findings;
 pub mod html;
+pub mod json;
 pub mod markdown;
 pub mod page;
 pub mod progress;

@@ -56,6 +56,8 @@ impl Page {
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         // An indented line is a command, which has to stay whole to be pasted.
+        // Wrapping could part a value, which would then not be known.
+        let prose = crate::mask::hide(prose);
         let lines = prose.split('\n').flat_map(|line| match line.starts_with("  ") {
             true => vec![line.into()],
             false => textwrap::wrap(line, &options),

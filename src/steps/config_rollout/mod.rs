@@ -223,14 +223,13 @@ impl Spec {
             !need.rolls || restarts <= at_once || cx.view.is_preview()
         });
         let propose = async |(Workload { target, object, .. }, need): (&Workload, Need)| {
-            let secrets = hashes_of_secrets(&need.patch);
             let change = cx.view.propose_merge(target, object, need.patch, cx.manager()).await?;
             if change.is_none() && !cx.view.is_rewound(target) {
                 let cause = "the server would accept the annotation and not keep it";
                 let remedy = "look for a mutating webhook that removes it";
                 return Err(Finding::new(Code::PatchIgnored, target, cause, remedy).into());
             }
-            Ok(change.map(|change| Change { reason: Some(need.reason), secrets, ..change }))
+            Ok(change.map(|change| Change { reason: Some(need.reason), ..change }))
         };
         for proposed in k8s::each(due, propose).await {
             let change = decision.despite(proposed)?;
@@ -250,11 +249,4 @@ fn summary(workloads: usize, kept: usize) -> String {
         0 => current,
         _ => format!("{current}; {kept} with old pods still to be replaced"),
     }
-}
-
-/// A hash in a log would let its readers test guesses at a Secret.
-fn hashes_of_secrets(patch: &serde_json::Value) -> Vec<String> {
-    let values = crate::helm::values::leaves(patch).filter_map(|(_, value)| value.as_str());
-    let values: Vec<_> = values.map(str::to_owned).collect();
-    if values.iter().any(|value| value.contains("secret/")) { values } else { Vec::new() }
 }

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::Spec;
 use super::checksum::short_name;
 use super::workload::Workload;
+use crate::object::config::LEDGER;
 use crate::steps::Context;
 use crate::text::some_of;
 
 /// On the workload's own metadata, where a change restarts nothing.
 const BASELINE: &str = "eks-migrate/config-baseline";
-const LEDGER: &str = "eks-migrate/config-sources";
 
 /// The one that `kubectl rollout restart` writes.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";

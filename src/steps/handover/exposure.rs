@@ -1,9 +1,10 @@
-//! Values that the chart puts in a Secret. A GitOps object, and Git, would hold them in clear.
+//! Secret values of a release, which a GitOps object, and Git, would hold in clear.
 
 use serde_json::Value;
 
 use crate::finding::{Code, Finding};
 use crate::helm::{Rendered, values};
+use crate::mask;
 use crate::object::secret::{sounds_secret, spellings};
 
 /// Shorter text turns up inside a certificate or a file by chance.
@@ -22,11 +23,12 @@ pub(super) fn exposed(given: &Value, rendered: &Rendered) -> Vec<(Finding, Strin
             let is_telling = text.len() >= TELLING || sounds_secret(key.last_name());
             let holds =
                 |content: &String| *content == text || (is_telling && content.contains(&text));
-            let Some((name, _)) = secrets.iter().find(|(_, content)| holds(content)) else {
-                continue;
+            let why = match secrets.iter().find(|(_, content)| holds(content)) {
+                Some((name, _)) => format!("ends up in the Secret {name}"),
+                None if mask::reveals(&text) => "holds a sensitive variable".to_owned(),
+                None => continue,
             };
-            let cause =
-                format!("it ends up in the Secret {name}, and would be written out in clear");
+            let cause = format!("it {why}, and would be written out in clear");
             let remedy = "first upgrade the release to take it from a Secret that exists";
             found.push((
                 Finding::new(Code::GitOpsSecretInClear, format!("values#{key}"), cause, remedy),

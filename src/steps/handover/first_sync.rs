@@ -137,7 +137,7 @@ impl FirstSync<'_> {
             return Finding::new(Code::GitOpsRandomValue, target.field(path), cause, remedy);
         }
         let [before, after] =
-            [before, after].map(|value| secret::show(&target.resource, path, value.as_ref()));
+            secret::show(&target.resource, path, [before, after].map(Option::as_ref));
         let restarts = path.is_under(&["spec", "template"]) && effect.restarts_pods();
         let cause = format!(
             "{before} -> {after}{}",

@@ -4,6 +4,7 @@
 
 mod bundle;
 mod grants;
+mod secret;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -27,7 +28,7 @@ use crate::object::Resource;
 use crate::object::secret::sounds_secret;
 use crate::plan::Body;
 use crate::text::count;
-use crate::{template, yaml};
+use crate::{mask, template, vault, yaml};
 use bundle::Bundle;
 
 const OBJECTS: &str = include_str!("../../../../templates/job-support.yaml.tera");
@@ -68,7 +69,11 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         needs.learn(&plan, &cluster, &state, terminal).await?;
         needs.files.extend(member.files());
     }
-    let objects = objects(args, &needs, fleet.as_ref())?;
+    let objects =
+        secret::set_aside(objects(args, &needs, fleet.as_ref())?, args.secret_out.as_deref())?;
+    if vault::is_on() && args.passphrase_secret.is_none() {
+        terminal.err("warning: the Job's state is in clear unless you pass --passphrase-secret\n");
+    }
     let policy = grants::iam_policy(&needs.clusters, needs.actions);
     let member_roles = fleet.is_some().then(|| grants::roles(needs.rights));
     if terminal.format == Format::Json {
@@ -92,8 +97,7 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
     for object in &objects {
         text += &format!("---\n{}", yaml::to_string(object)?);
     }
-    terminal.out(&text);
-    Ok(())
+    terminal.verbatim(&text)
 }
 
 /// A mistake found now is better than one found by a pod at night.
@@ -179,6 +183,10 @@ fn objects(args: &JobArgs, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<V
         let source = json!({"secretKeyRef": {"name": name, "key": "notify"}});
         env.push(json!({"name": "MIGRATE_NOTIFY", "valueFrom": source}));
     }
+    if let Some(secret) = &args.passphrase_secret {
+        let source = json!({"secretKeyRef": {"name": secret, "key": "passphrase"}});
+        env.push(json!({"name": vault::PASSPHRASE, "valueFrom": source}));
+    }
     let common = json!({
         "name": name,
         // Roles reach beyond the namespace, where a plan of the same name may have its own.
@@ -248,7 +256,8 @@ fn arguments(args: &JobArgs, needs: &Needs, bundle: &Bundle) -> Result<Vec<Strin
         line.push(format!("--var-file={}", bundle.mounted(file)?));
     }
     for pair in &args.plan.vars.var {
-        if let Some((name, _)) = pair.split_once('=').filter(|(name, _)| sounds_secret(name)) {
+        let is_secret = |(name, value): &(&str, &str)| sounds_secret(name) || mask::reveals(value);
+        if let Some((name, _)) = pair.split_once('=').filter(is_secret) {
             return Err(Error::new(format!(
                 "the variable `{name}` would be in the pod's arguments, for all to read"
             ))

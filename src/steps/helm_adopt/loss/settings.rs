@@ -124,7 +124,10 @@ fn only_gains(field: &FieldChange) -> bool {
 }
 
 fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
-    let show = |value: Option<&Value>| secret::show(&adopted.target.resource, &field.path, value);
+    let (resource, path) = (&adopted.target.resource, &field.path);
+    let show = |versions: [Option<&Value>; 2]| secret::show(resource, path, versions);
+    let versions = [field.before.as_ref(), field.after.as_ref()];
+    let is_concealed = versions.iter().any(|value| secret::is_concealed(resource, path, *value));
     let change = match (&field.before, &field.after) {
         (Some(Value::Array(before)), Some(Value::Array(after)))
             if before.iter().any(|item| !after.contains(item)) =>
@@ -132,17 +135,15 @@ fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
             let only_in = |ours: &[Value], theirs: &[Value]| {
                 ours.iter().filter(|item| !theirs.contains(item)).cloned().collect::<Value>()
             };
-            format!(
-                "loses {} and gains {}",
-                show(Some(&only_in(before, after))),
-                show(Some(&only_in(after, before)))
-            )
+            let [lost, gained] =
+                show([Some(&only_in(before, after)), Some(&only_in(after, before))]);
+            format!("loses {lost} and gains {gained}")
         }
-        (Some(Value::String(before)), Some(Value::String(after))) => {
+        (Some(Value::String(before)), Some(Value::String(after))) if !is_concealed => {
             let [before, after] = around_difference(before, after).map(Value::from);
-            format!("{} -> {}", show(Some(&before)), show(Some(&after)))
+            show([Some(&before), Some(&after)]).join(" -> ")
         }
-        (before, after) => format!("{} -> {}", show(before.as_ref()), show(after.as_ref())),
+        _ => show(versions).join(" -> "),
     };
     let set_by = owners(adopted.live, &field.path).first().map(|owner| format!(", set by {owner}"));
     change + &set_by.unwrap_or_default()

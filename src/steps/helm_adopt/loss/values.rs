@@ -6,8 +6,7 @@ use super::Review;
 use crate::finding::{Code, Finding};
 use crate::helm::{Rendered, values};
 use crate::k8s;
-use crate::object::FieldPath;
-use crate::object::secret::HIDDEN;
+use crate::object::{FieldPath, secret};
 use crate::text::nearest;
 
 /// Each doubtful value costs a render.
@@ -23,10 +22,8 @@ pub(super) fn rendered_twice(review: &Review<'_>) -> Vec<Finding> {
             .map(|adopted| adopted.target)
             .chain(review.added.iter().copied())
             .find(|target| document.is(target))?;
-        let [first, last] = repeat.values.each_ref().map(|value| match document.kind.as_str() {
-            "Secret" => HIDDEN.to_owned(),
-            _ => crate::object::secret::show(&target.resource, path, Some(value)),
-        });
+        let [first, last] =
+            secret::show(&target.resource, path, repeat.values.each_ref().map(Some));
         let cause = format!(
             "the chart renders this key twice, as {first} and then as {last}, and the last wins"
         );

@@ -15,7 +15,7 @@ use crate::object::FieldPath;
 use crate::object::diff::{FieldChange, diff};
 use crate::object::document::Document;
 use crate::object::merge::overlay;
-use crate::object::secret::is_sensitive;
+use crate::object::secret::is_concealed;
 use crate::steps::extras::is_cosmetic;
 use crate::text::some_of;
 use guesses::Guesser;
@@ -111,7 +111,9 @@ impl Search<'_> {
     }
 
     async fn keep(&mut self, lost: &Lost<'_>, guesser: &Guesser<'_>) -> String {
-        if is_sensitive(&lost.adopted.target.resource, &lost.field.path) {
+        let (resource, field) = (&lost.adopted.target.resource, &lost.field);
+        let is_secret = |value: &Option<Value>| is_concealed(resource, &field.path, value.as_ref());
+        if is_secret(&field.before) || is_secret(&field.after) {
             return "no value is suggested, as it would show the Secret".to_owned();
         }
         if keeps(&self.rendered, lost) {

@@ -1,0 +1,194 @@
+//! Encrypts what is stored, if `MIGRATE_STATE_PASSPHRASE` is set.
+//!
+//! Each piece of text becomes one line that the passphrase alone opens, so a file can be appended
+//! to, streamed and moved. Text that was stored in clear passes through. This is a stored format:
+//!
+//! ```text
+//! migrate-encrypted-v1:BASE64(salt, check, nonce, AES-256-GCM ciphertext and tag)
+//! ```
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use argon2::{Algorithm, Argon2, Params, Version};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::error::{Error, IoContext, Result};
+
+pub const PASSPHRASE: &str = "MIGRATE_STATE_PASSPHRASE";
+
+const PREFIX: &str = "migrate-encrypted-v1:";
+
+type Salt = [u8; 16];
+/// Derived along with the key. It tells a wrong passphrase from damaged text.
+type Check = [u8; 8];
+
+static VAULT: LazyLock<Option<Vault>> = LazyLock::new(|| {
+    std::env::var_os(PASSPHRASE).map(|given| Vault::new(given.as_encoded_bytes()))
+});
+
+pub fn is_on() -> bool {
+    VAULT.is_some()
+}
+
+/// An empty passphrase is most likely a CI secret that was never set.
+pub fn check_passphrase() -> Result<()> {
+    if VAULT.as_ref().is_some_and(|vault| vault.passphrase.is_empty()) {
+        return Err(Error::new(format!("{PASSPHRASE} is set, but empty"))
+            .hint("give it the passphrase, or unset it to keep the state in clear"));
+    }
+    Ok(())
+}
+
+/// `text` as it is to be stored. If it is encrypted, that is one whole line.
+pub fn seal(text: &str) -> Result<Cow<'_, str>> {
+    VAULT.as_ref().map_or(Ok(text.into()), |vault| vault.seal(text).map(Cow::from))
+}
+
+/// What [`seal`] was given. `path` is where it was stored.
+pub fn open<'a>(stored: &'a str, path: &Path) -> Result<Cow<'a, str>> {
+    let Some(sealed) = stored.strip_prefix(PREFIX) else { return Ok(stored.into()) };
+    let Some(vault) = VAULT.as_ref() else {
+        return Err(Error::new(format!("{} is encrypted", path.display()))
+            .hint(format!("set {PASSPHRASE} to the passphrase that it was written with")));
+    };
+    vault.open(sealed, path).map(Cow::from)
+}
+
+/// The lines of a file that was written through [`seal`], each with its line end.
+pub fn lines(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
+    let mut file = BufReader::new(File::open(path).doing("read", path)?);
+    let stored = std::iter::from_fn(move || {
+        let mut line = String::new();
+        file.read_line(&mut line).map(|read| (read > 0).then_some(line)).transpose()
+    });
+    let split = |text: &str| text.split_inclusive('\n').map(|line| Ok(line.to_owned())).collect();
+    Ok(stored.flat_map(move |line| {
+        let lines = line.doing("read", path).and_then(|line| Ok(split(&open(&line, path)?)));
+        lines.unwrap_or_else(|error| vec![Err(error)])
+    }))
+}
+
+struct Vault {
+    passphrase: Vec<u8>,
+    /// Deriving is slow on purpose. The first key also seals, so a state directory keeps to one.
+    keys: Mutex<Vec<Arc<Key>>>,
+}
+
+struct Key {
+    salt: Salt,
+    check: Check,
+    cipher: RandomizedNonceKey,
+}
+
+impl Vault {
+    /// A Secret that is made from a file keeps the line end that a shell drops.
+    fn new(passphrase: &[u8]) -> Self {
+        Self { passphrase: passphrase.trim_ascii_end().to_vec(), keys: Mutex::default() }
+    }
+
+    fn seal(&self, text: &str) -> Result<String> {
+        let (key, mut body) = (self.key(None)?, text.as_bytes().to_vec());
+        let nonce = key.cipher.seal_in_place_append_tag(Aad::empty(), &mut body).map_err(failed)?;
+        let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
+        let bytes = [&key.salt[..], &key.check, nonce, &body].concat();
+        Ok(format!("{PREFIX}{}\n", BASE64_STANDARD.encode(bytes)))
+    }
+
+    fn open(&self, sealed: &str, path: &Path) -> Result<String> {
+        let damaged = || {
+            Error::new(format!("{} is damaged: a part of it does not decrypt", path.display()))
+                .hint("put back an untouched copy of this file")
+        };
+        let mut bytes = BASE64_STANDARD.decode(sealed.trim_end()).map_err(|_| damaged())?;
+        let (salt, rest) = bytes.split_first_chunk_mut().ok_or_else(damaged)?;
+        let (check, rest) = rest.split_first_chunk_mut().ok_or_else(damaged)?;
+        let (nonce, body) = rest.split_first_chunk_mut().ok_or_else(damaged)?;
+        let key = self.key(Some(*salt))?;
+        if key.check != *check {
+            return Err(Error::new(format!("{PASSPHRASE} does not open {}", path.display()))
+                .hint("set it to the passphrase that this was written with"));
+        }
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let text = key.cipher.open_in_place(nonce, Aad::empty(), body).map_err(|_| damaged())?;
+        String::from_utf8(text.to_vec()).map_err(|_| damaged())
+    }
+
+    /// The key with this salt, or with any.
+    fn key(&self, salt: Option<Salt>) -> Result<Arc<Key>> {
+        let mut keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(key) = keys.iter().find(|key| salt.is_none_or(|salt| salt == key.salt)) {
+            return Ok(key.clone());
+        }
+        let mut fresh = Salt::default();
+        aws_lc_rs::rand::fill(&mut fresh).map_err(failed)?;
+        Ok(keys.push_mut(Key::derive(&self.passphrase, salt.unwrap_or(fresh))?.into()).clone())
+    }
+}
+
+impl Key {
+    /// Argon2id with 64 MiB, three passes and four lanes.
+    fn derive(passphrase: &[u8], salt: Salt) -> Result<Self> {
+        let costs = Params::new(64 << 10, 3, 4, None).map_err(failed)?;
+        let mut derived = [0; 32 + size_of::<Check>()];
+        Argon2::new(Algorithm::Argon2id, Version::V0x13, costs)
+            .hash_password_into(passphrase, &salt, &mut derived)
+            .map_err(failed)?;
+        let (key, check) = derived.split_at(AES_256_GCM.key_len());
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM, key).map_err(failed)?;
+        Ok(Self { salt, check: check.try_into().map_err(failed)?, cipher })
+    }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot use {PASSPHRASE}: {cause}"))
+        .hint("check that 64 MiB of memory are free, then run the same command again")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn opened(vault: &Vault, stored: &str) -> Result<String, String> {
+        let sealed = stored.strip_prefix(PREFIX).unwrap();
+        vault.open(sealed, "f".as_ref()).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn only_the_passphrase_opens_what_is_sealed() {
+        let (writer, text) = (Vault::new(b"right"), "two\n줄\n");
+        let stored = writer.seal(text).unwrap();
+        assert_eq!(stored.lines().count(), 1);
+        assert_ne!(stored, writer.seal(text).unwrap());
+        assert_eq!(opened(&Vault::new(b"right\n"), &stored).unwrap(), text);
+        assert!(opened(&Vault::new(b"wrong"), &stored).unwrap_err().contains("does not open"));
+    }
+
+    #[test]
+    fn every_cut_and_every_flipped_byte_is_damage() {
+        let vault = Vault::new(b"right");
+        let stored = vault.seal("text").unwrap();
+        let whole = BASE64_STANDARD.decode(stored[PREFIX.len()..].trim_end()).unwrap();
+        let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
+        let flipped = (size_of::<(Salt, Check)>()..whole.len()).map(|at| {
+            let mut bytes = whole.clone();
+            bytes[at] ^= 1;
+            bytes
+        });
+        for bytes in cut.chain(flipped) {
+            let stored = format!("{PREFIX}{}", BASE64_STANDARD.encode(bytes));
+            assert!(opened(&vault, &stored).unwrap_err().contains("is damaged"));
+        }
+    }
+
+    /// The line was made from the format's description with Python's `cryptography`.
+    #[test]
+    fn the_stored_format_stays_readable() {
+        let stored = "migrate-encrypted-v1:78Jr3AKHBfVusoWV6uGQEzSXYxVdwvlajzRJuNpXNlg5Rp9m6/qvLkhlH0LqWDAu5N+I+6+ElzU=";
+        assert_eq!(opened(&Vault::new(b"right"), stored).unwrap(), "text");
+    }
+}

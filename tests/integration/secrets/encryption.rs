@@ -1,0 +1,121 @@
+//! The state directory, with and without `MIGRATE_STATE_PASSPHRASE`.
+
+use serde_json::json;
+
+use super::{MARKER, PASSPHRASE, files_under, marked_files, watch_helm, with_passphrase};
+use crate::engine::create;
+use crate::support::World;
+use crate::support::outcome::{Outcome, each};
+
+const IN_CLEAR: &str = "saved in clear";
+const APPLY: &str = "apply plan.yaml --yes";
+
+/// A plan that brings the marker into a backup, the journal and a log.
+fn rotation() -> World {
+    let world = World::new();
+    let secret = json!({"metadata": {"name": "db"}, "stringData": {"password": MARKER}});
+    world.send("POST", "secrets", &secret);
+    world.write("dump", MARKER).plan(
+        "- {id: save, backup: {resources: [secrets], namespace: NS}}
+- {id: check, needs: [save], verifyBackup: {backup: save}}
+- {id: dump, needs: [check], exec: {command: [sh, -c, 'cat dump; echo; env'], undo: ['true']}}
+- id: rotate
+  needs: [dump]
+  patch: {resource: secret, name: db, namespace: NS, merge: {stringData: {password: next}}}",
+    );
+    world
+}
+
+fn sealed(world: &World, args: &str) -> Outcome {
+    with_passphrase(world, "correct horse", args)
+}
+
+fn only_file(world: &World, folder: &str) -> String {
+    let [file] = Vec::from_iter(files_under(&world.path(folder)).into_keys()).try_into().unwrap();
+    file.display().to_string()
+}
+
+#[test]
+fn without_a_passphrase_it_says_once_where_secrets_lie_in_clear() {
+    let world = rotation();
+    let applied = world.apply().exits(0).says("first in ./state/backups/test/").says(PASSPHRASE);
+    assert_eq!(applied.stderr.matches(IN_CLEAR).count(), 1);
+    assert_eq!(marked_files(&world, "state").len(), 3, "the backup, the journal and the log");
+    world.plan(&create("a", "")).apply().exits(0).never_says(IN_CLEAR);
+
+    // A passphrase that is set later opens what was saved in clear.
+    sealed(&world, "rollback test --yes --run 1").exits(0);
+    assert_ne!(world.get("secrets/db")["data"]["password"], "bmV4dA==");
+    world.migrate("history").exits(1).says("journal.db is encrypted");
+}
+
+#[test]
+fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
+    let world = rotation();
+    let original = world.get("secrets/db")["data"].clone();
+    sealed(&world, APPLY).exits(0).never_says(IN_CLEAR).says("PATH=").never_says("horse");
+    for command in ["status", "history", "report", "prune", "plan plan.yaml --detailed-exitcode"] {
+        sealed(&world, command).exits(0);
+    }
+    sealed(&world, "rollback test --yes").exits(0);
+    assert_eq!(world.get("secrets/db")["data"], original);
+
+    sealed(&world, APPLY.replace("plan.yaml", "plan.yaml --state-dir second").as_str()).exits(0);
+    world.edit("secrets/db", &json!({"stringData": {"password": "theirs"}}));
+    sealed(&world, "rollback test --yes --state-dir second").exits(5).says("Saved copies");
+    assert_eq!(marked_files(&world, "."), ["dump"]);
+    let decrypted = |folder| sealed(&world, &format!("decrypt {}", only_file(&world, folder)));
+    decrypted("state/logs").exits(0).says(MARKER);
+    decrypted("second/leftovers").exits(0).says(original["password"].as_str().unwrap());
+
+    // A backup needs nothing but the passphrase, wherever it is moved.
+    world.write("clear.yaml", &decrypted("state/backups").exits(0).stdout);
+    std::fs::rename(world.path("state/backups"), world.path("moved")).unwrap();
+    let restore = "restore moved --yes --state-dir third";
+    world.migrate(restore).exits(1).says("is encrypted").says(PASSPHRASE);
+    with_passphrase(&world, "wrong", restore).exits(1).says("does not open");
+    sealed(&world, restore).exits(0);
+    assert_eq!(world.get("secrets/db")["data"], original);
+    world.kubectl(&["apply", "-f", "clear.yaml"]);
+}
+
+#[test]
+fn a_wrong_or_missing_passphrase_is_refused_with_nothing_touched() {
+    let world = rotation();
+    sealed(&world, APPLY).exits(0);
+    world.write("other.yaml", &format!("version: 1\nname: other\nsteps:\n{}", create("a", "")));
+    let state = || {
+        let mut files = files_under(&world.path("state"));
+        files.retain(|path, bytes| {
+            let is_scratch = path.ends_with("lock") || path.ends_with("journal.db-shm");
+            !is_scratch && !bytes.is_empty()
+        });
+        (files, world.audited_writes())
+    };
+    let before = state();
+    for command in [APPLY, "apply other.yaml --yes", "rollback test --yes", "prune", "status"] {
+        world.migrate(command).exits(1).says("journal.db is encrypted").says(PASSPHRASE);
+        with_passphrase(&world, "wrong", command).exits(1).says("does not open");
+        with_passphrase(&world, "", command).exits(1).says("set, but empty");
+    }
+    assert!(state() == before);
+}
+
+#[test]
+fn the_passphrase_reaches_a_job_by_name_and_helm_not_at_all() {
+    let world = World::new();
+    watch_helm(&world);
+    world.write("chart/templates/c.yaml", &crate::support::config_map("c", "{a: b}"));
+    world.plan("- {id: adopt, helmAdopt: {release: c, namespace: NS, chart: ./chart}}");
+    let printed = sealed(&world, "job plan.yaml --helm ./helm -o json --passphrase-secret key");
+    let printed = printed.exits(0).never_says("horse").never_says("in clear").json();
+    let job = each(&printed["objects"]).find(|object| object["kind"] == "Job").unwrap();
+    let source = json!({"secretKeyRef": {"name": "key", "key": "passphrase"}});
+    let mut env = each(&job["spec"]["template"]["spec"]["containers"][0]["env"]);
+    assert!(env.any(|one| *one == json!({"name": PASSPHRASE, "valueFrom": source})));
+    let seen = std::fs::read_to_string(world.path("seen")).unwrap();
+    assert!(seen.contains("HELM_DRIVER=") && !seen.contains("horse"));
+
+    world.plan(&create("a", ""));
+    sealed(&world, "job plan.yaml").exits(0).says("in clear unless you pass --passphrase-secret");
+}
