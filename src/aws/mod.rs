@@ -145,7 +145,9 @@ impl Aws {
         permit: &Permit,
     ) -> Result<(), AwsError> {
         permit.confirm().await.map_err(AwsError::local)?;
-        kind_of(target)?.write(self, target, before, after).await
+        let call = kind_of(target)?.write(self, target, before, after);
+        let cut_off = |reason| AwsError { in_doubt: true, ..AwsError::local(reason) };
+        permit.covering(call).await.map_err(cut_off)?
     }
 }
 

@@ -64,6 +64,7 @@ codes! {
     AwsAuthUnreadable "awsauth.unreadable" Stops,
     AwsAuthWeakened "awsauth.weakened" Blocks,
     BackupChanged "backup.changed" Blocks,
+    BackupDamaged "backup.damaged" Blocks,
     BackupEmpty "backup.empty" Warns,
     BackupMissing "backup.missing" Blocks,
     BackupNothingMatches "backup.nothing-matches" Blocks,

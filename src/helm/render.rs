@@ -1,7 +1,9 @@
 //! What a chart renders to, sorted by how Helm treats each part.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use serde_json::Value;
 
 use super::{Helm, Installation, Recipe, scrub};
@@ -66,14 +68,38 @@ impl Helm {
             }
         }
         let (args, values) = what.command_line("template", flags);
-        let output =
-            self.read(&format!("render the chart {}", what.chart.name), args, &values).await;
+        let action = format!("render the chart {}", what.chart.name);
+        // Helm repeats few of its requests by itself.
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
+        let output = (|| self.read(&action, &args, &values))
+            .retry(pauses.with_max_times(5).with_jitter())
+            .when(|error| offline.is_none() && is_passing(&error.message))
+            .await;
         let output = output.map_err(|error| Error {
             message: scrub(&error.message, &what.secret_values()),
             ..error
         })?;
         Rendered::parse(&output)
     }
+}
+
+/// Whether Helm failed for want of an answer from the cluster. Only its words tell.
+pub(super) fn is_passing(said: &str) -> bool {
+    const SIGNS: [&str; 12] = [
+        "\": EOF",
+        "\": unexpected EOF",
+        "error when reading response body",
+        "connection refused",
+        "connection reset",
+        "connection lost",
+        "i/o timeout",
+        "etcdserver:",
+        "an error on the server",
+        "unable to handle the request",
+        "unable to return a response",
+        "too many requests",
+    ];
+    SIGNS.iter().any(|sign| said.contains(sign))
 }
 
 impl Rendered {

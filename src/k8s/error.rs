@@ -125,7 +125,9 @@ impl ApiError {
         match self.code {
             _ if self.is_invalid() || self.puts_eviction_off() => 0,
             _ if self.message.contains(WEBHOOK_DOWN) => 3,
-            0 | 429 | 500 | 502 | 503 | 504 => 8,
+            // A server that restarts is away for a time, however often it is asked.
+            0 => usize::MAX,
+            429 | 500 | 502 | 503 | 504 => 8,
             _ => 0,
         }
     }

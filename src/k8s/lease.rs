@@ -39,7 +39,7 @@ pub struct Unfinished {
 /// Who asks for the Lease.
 #[derive(Clone)]
 pub struct Claimant {
-    /// Unique to this process, and meaningful to a person.
+    /// Names the process, in words that mean something to a person.
     pub identity: String,
     /// Identifies the state directory. Whoever has it locked knows that its last user is dead.
     pub state: String,
@@ -68,6 +68,11 @@ impl Lease {
 
     fn holder(&self) -> &str {
         text(self.spec("holderIdentity"))
+    }
+
+    /// The name alone is not enough: in containers, two runs can share a host and a process id.
+    fn is_held_by(&self, claimant: &Claimant) -> bool {
+        self.holder() == claimant.identity && self.annotation(STATE_KEY) == claimant.state
     }
 
     /// Each plan's unfinished run.
@@ -113,7 +118,7 @@ impl Lease {
         let started = loop {
             self.check_free_for(claimant)?;
             // A claim whose reply was lost shows up here as a conflict with ourselves.
-            if self.holder() != claimant.identity && self.unfinished().remove(plan) != expected {
+            if !self.is_held_by(claimant) && self.unfinished().remove(plan) != expected {
                 return Err(Error::new(format!("another run of `{plan}` started in the meantime"))
                     .hint("run the same command again to see where things stand")
                     .with_kind(ErrorKind::Locked));
@@ -157,7 +162,7 @@ impl Lease {
                     tenure.send_replace(Tenure::Until(started + self.term()));
                     pause = self.term() / 3;
                 }
-                Ok(false) if self.holder() != claimant.identity => {
+                Ok(false) if !self.is_held_by(&claimant) => {
                     let reason = match self.holder() {
                         "" => "the cluster's Lease was taken away from this run".to_owned(),
                         holder => format!("the cluster's Lease has passed to {holder}"),
@@ -225,7 +230,7 @@ impl Held {
     pub async fn release(self, run: Option<Unfinished>) -> Result<()> {
         drop(self.stop);
         let mut lease = self.renewal.await.map_err(|cause| Error::new(cause.to_string()))?;
-        while lease.holder() == self.claimant.identity {
+        while lease.is_held_by(&self.claimant) {
             lease.write(&self.claimant, false, lease.marking(&self.plan, run.clone())).await?;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! The right to write, which lasts as long as the Lease is known to be ours.
 
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
@@ -33,6 +34,23 @@ impl Permit {
                 Tenure::Lost(reason) => Err(reason.clone()),
             },
             _ => Err(OVERDUE.to_owned()),
+        }
+    }
+
+    /// For work that repeats its writes by itself: it gets on only while that is safe.
+    pub async fn covering<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.confirm().await?;
+            let is_safe =
+                || matches!(*self.tenure.borrow(), Tenure::Until(end) if SystemTime::now() < end);
+            let while_safe = std::future::poll_fn(|cx| match is_safe() {
+                true => work.as_mut().poll(cx).map(Some),
+                false => Poll::Ready(None),
+            });
+            if let Some(done) = while_safe.await {
+                return Ok(done);
+            }
         }
     }
 

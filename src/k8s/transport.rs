@@ -115,6 +115,10 @@ impl Transport {
             .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
         let reply = self.client.send(request).await.map_err(|cause| match cause {
             kube::Error::Auth(cause) => ApiError { code: 401, ..no_answer(&cause) },
+            // That is how it comes when the credential program fails to renew a token.
+            kube::Error::Service(cause) if cause.is::<kube::client::AuthError>() => {
+                ApiError { code: 401, ..no_answer(&*cause) }
+            }
             cause => no_answer(&cause),
         })?;
         let (head, body) = reply.into_parts();

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::{Compile, Context, Decision, Site, Step};
-use crate::backup::{Save, Subject};
+use crate::backup::{self, Save, Subject};
 use crate::change::{Action, Change};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
@@ -56,6 +56,19 @@ impl Step for Spec {
             count(objects.map(|(_, objects)| objects).sum(), "object"),
             folder.display()
         ));
+        // Days may pass before a run is resumed, and its later steps count on these files.
+        for (save, _) in saved.iter().filter(|_| cx.view.is_preview()) {
+            if let Err(error) = backup::read(&cx.shared.backups.join(&save.file), drop) {
+                let remedy = "put back an untouched copy, or roll back and start afresh";
+                let file = save.file.display();
+                decision.findings.push(Finding::new(
+                    Code::BackupDamaged,
+                    file,
+                    error.message,
+                    remedy,
+                ));
+            }
+        }
         if let Some(name) = self.namespace.as_deref() {
             let namespace = Resource::namespaces().named(None, name);
             // Someone who may only read inside a namespace cannot see it from outside.

@@ -84,15 +84,19 @@ fn is_admin(world: &World) -> bool {
     entry["policies"] == admin_policy() || each(&entry["kubernetesGroups"]).any(is_bound)
 }
 
+/// Three roles in aws-auth, the caller's among them, and a plan that gives each an entry.
+pub fn moving() -> World {
+    cluster(BOTH, &format!("{OPS}{DEV}{}", node("nodes")), &["ops", "dev", "eks/nodes"])
+}
+
+pub fn assert_moved(world: &World) {
+    assert_eq!(entries(world), ["dev [dev]", "eks/nodes EC2_LINUX", "ops [] admin"]);
+    assert_eq!(bridges(world).len(), 0);
+}
+
 #[test]
 fn the_move_keeps_the_promises() {
-    let setup =
-        || cluster(BOTH, &format!("{OPS}{DEV}{}", node("nodes")), &["ops", "dev", "eks/nodes"]);
-    let check = |world: &World| {
-        assert_eq!(entries(world), ["dev [dev]", "eks/nodes EC2_LINUX", "ops [] admin"]);
-        assert_eq!(bridges(world).len(), 0);
-    };
-    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove();
+    Scenario { setup: &moving, check: &assert_moved, keeps_uids: true }.prove_in_a_storm_too();
 }
 
 /// Kills a command just after its first write but for the Lease's, again and again until it ends.

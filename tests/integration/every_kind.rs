@@ -62,7 +62,7 @@ fn manifest_and_wait() {
         );
         assert!(world.find("serviceaccounts/web").is_some());
     };
-    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove();
+    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove_in_a_storm_too();
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn delete_with_dependents() {
             (world.get("pods")["items"] == json!([])).then_some(()).ok_or("pods remain".to_owned())
         });
     };
-    Scenario { setup: &setup, check: &check, keeps_uids: false }.prove();
+    Scenario { setup: &setup, check: &check, keeps_uids: false }.prove_in_a_storm_too();
 }
 
 #[test]

@@ -1,5 +1,10 @@
 //! Lost replies, late writes, races and an unwell API server.
 
+mod damage;
+mod disk;
+mod outages;
+mod rivals;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -164,17 +169,4 @@ fn throttling_server_errors_and_a_hanging_request_are_ridden_out() {
     assert_eq!(world.get("configmaps/web")["data"]["color"], "blue");
     world.rollback().exits(0);
     before.assert_same(&Snapshot::of(&world), "after rollback");
-}
-
-#[test]
-fn a_damaged_or_newer_journal_is_refused_and_left_as_it_is() {
-    let world = recolor();
-    world.apply().exits(0);
-    let path = world.path("state/journal.db");
-    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    world.without_changes(|| world.rollback().exits(1).says("newer than this program"));
-    let garbage = "not a database ".repeat(100);
-    std::fs::write(&path, &garbage).unwrap();
-    world.without_changes(|| world.apply().exits(1).says("is damaged"));
-    assert_eq!(std::fs::read_to_string(&path).unwrap(), garbage);
 }

@@ -68,7 +68,7 @@ on_both_helms! {
             assert_eq!(release_status(world), Some(json!("deployed")));
             assert_eq!(world.get("configmaps/beacon")["data"], json!({"extra": "by hand", "interval": "30s", "logLevel": "warn"}));
         };
-        Scenario { setup: &setup, check: &check, keeps_uids: true }.prove();
+        Scenario { setup: &setup, check: &check, keeps_uids: true }.prove_in_a_storm_too();
     }
 
     fn restarts_nothing_and_the_next_plain_upgrade_works(helm) {

@@ -20,6 +20,7 @@ mod faults;
 mod gitops;
 mod helm;
 mod ingress;
+mod kept_state;
 mod locks;
 mod model;
 mod plan_errors;

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
@@ -25,8 +26,12 @@ pub struct Cluster {
     pub admin: Client,
     pub kubeconfig: PathBuf,
     pub folder: PathBuf,
+    /// Its address.
+    pub etcd: String,
     kubelet: Option<kubelet::Kubelet>,
-    processes: Tether,
+    processes: Mutex<Tether>,
+    /// The API server's flags, and the process id of the first.
+    api_server: (String, u32),
 }
 
 impl Cluster {
@@ -48,7 +53,28 @@ impl Cluster {
 
     /// Starts a program in the cluster's folder, to end with the cluster.
     pub fn spawn(&mut self, program: &Path, flags: &str) {
-        self.processes.spawn(program, flags);
+        self.processes.get_mut().unwrap().spawn(program, flags);
+    }
+
+    /// Kills the API server, and starts it again after `outage`. It can be done once.
+    pub fn restart_api_server(&self, outage: impl FnOnce()) {
+        let (mut processes, (flags, id)) = (self.processes.lock().unwrap(), &self.api_server);
+        processes.kill(*id);
+        outage();
+        eventually(|| {
+            // Until it is taken again, the port may be lent to someone's outgoing connection.
+            processes.spawn(&tool("cluster", "kube-apiserver"), flags);
+            let is_ready = eventually(|| match self.admin.send("GET", "/readyz", &Value::Null) {
+                (200, _) => Ok(true),
+                _ if processes.has_lost_a_process() => Ok(false),
+                (status, _) => Err(format!("/readyz answers {status}")),
+            });
+            is_ready.then_some(()).ok_or_else(|| {
+                let failed = processes.newest();
+                processes.kill(failed);
+                std::fs::read_to_string(processes.log("kube-apiserver")).unwrap()
+            })
+        });
     }
 
     pub fn without_nodes() -> Self {
@@ -88,14 +114,16 @@ impl Cluster {
              --initial-cluster=default=http://127.0.0.1:{peer} --unsafe-no-fsync"
         ));
         // Service addresses are on loopback too, so a webhook can never lead off the machine.
-        processes.spawn(&tool("cluster", "kube-apiserver"), &format!(
+        let flags = format!(
             "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
              --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --service-account-issuer=https://lab.test --audit-policy-file=audit.yaml --audit-log-path=audit.log
              --audit-log-maxsize=10000 --kubelet-preferred-address-types=InternalIP"
-        ));
+        );
+        processes.spawn(&tool("cluster", "kube-apiserver"), &flags);
+        let api_server = (flags, processes.newest());
         let admin = eventually(|| {
             let ready = Client::connect(&kubeconfig, None)
                 .filter(|client| client.send("GET", "/readyz", &Value::Null).0 == 200);
@@ -107,7 +135,9 @@ impl Cluster {
                 None => Err(logs),
             }
         })?;
-        let mut cluster = Self { admin, kubeconfig, folder, kubelet: None, processes };
+        let (processes, etcd) = (processes.into(), format!("http://127.0.0.1:{etcd}"));
+        let mut cluster =
+            Self { admin, kubeconfig, folder, etcd, kubelet: None, processes, api_server };
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
         cluster.spawn(&tool("cluster", "kube-scheduler"), common);
         // The TTL controller would annotate every Node anew once all tests' Nodes number over 100.

@@ -17,11 +17,12 @@ pub fn reply(status: u16, content_type: &str, body: &[u8]) -> http::Response<Bod
 }
 
 /// An HTTP server on loopback. An `Err` from `handle` closes the connection.
-pub fn serve<F>(
+pub fn serve<F, B>(
     handle: impl Fn(http::Request<Incoming>) -> F + Clone + Send + 'static,
 ) -> (String, JoinHandle<()>)
 where
-    F: Future<Output = Result<http::Response<Body>, String>> + Send + 'static,
+    F: Future<Output = Result<http::Response<B>, String>> + Send + 'static,
+    B: hyper::body::Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
     let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

@@ -53,6 +53,18 @@ impl Tether {
         self.children.push(child.unwrap());
     }
 
+    /// Kills the one program that was started with this process id.
+    pub fn kill(&mut self, id: u32) {
+        for mut child in self.children.extract_if(.., |child| child.id() == id) {
+            child.kill().and_then(|()| child.wait()).unwrap();
+        }
+    }
+
+    /// The process id of the program that was started last.
+    pub fn newest(&self) -> u32 {
+        self.children.last().unwrap().id()
+    }
+
     pub fn log(&self, program: &str) -> PathBuf {
         self.folder.join(format!("{program}.log"))
     }

@@ -42,7 +42,7 @@ fn keeps_every_promise() {
         assert_eq!(new["tags"]["cost-centre"], "42");
         assert_eq!(new["scalingConfig"], json!({"minSize": 1, "desiredSize": 2, "maxSize": 5}));
     };
-    Scenario { setup: &world, check: &check, keeps_uids: true }.prove();
+    Scenario { setup: &world, check: &check, keeps_uids: true }.prove_in_a_storm_too();
 }
 
 #[test]

@@ -6,6 +6,10 @@ use super::World;
 use super::kills::{self, KillPoint, Write};
 use super::outcome::{Outcome, each};
 use super::snapshot::{Fields, Snapshot, flatten, is_within};
+use super::storm::Storm;
+
+/// How many storms a sweep puts each scenario through.
+const SWEPT_STORMS: u64 = 2;
 
 pub struct Scenario<'a> {
     /// A fresh world with its objects and its `plan.yaml`.
@@ -50,8 +54,17 @@ impl Scenario<'_> {
         self.prove_with(&[&"plan.yaml"]);
     }
 
+    /// In a sweep, every scenario is.
+    pub fn prove_in_a_storm_too(&self) {
+        self.put_to_trial(&[&"plan.yaml"], 1);
+    }
+
     /// For changes that are applied one after the other, and rolled back in reverse.
     pub fn prove_with(&self, changes: &[&dyn Commands]) {
+        self.put_to_trial(changes, 0);
+    }
+
+    fn put_to_trial(&self, changes: &[&dyn Commands], storms: u64) {
         let proof = Proof::unbroken(self, changes);
         let (forth, back) = (&proof.apply_writes, &proof.rollback_writes);
         // Each resumed run has its rollback killed too, which is harsher and spares a world.
@@ -61,6 +74,8 @@ impl Scenario<'_> {
             trials.push(Trial::Resume { apply: resumed.pop(), rollback: undone.pop() });
         }
         trials.extend(kills::points(forth, 2).into_iter().map(Trial::Abandon));
+        let storms = if kills::is_sweep() { SWEPT_STORMS } else { storms };
+        trials.extend((0..storms).map(|nth| Trial::Storm(kills::seed() * SWEPT_STORMS + nth)));
         let hits = kills::try_each(&trials, |trial| proof.attempt(trial)).concat();
         let count = |writes: &[Vec<Write>]| writes.iter().map(Vec::len).sum::<usize>();
         kills::report(&format!(
@@ -79,6 +94,8 @@ enum Trial {
     Resume { apply: Option<KillPoint>, rollback: Option<KillPoint> },
     /// `apply` is killed, rolled back, and run again.
     Abandon(KillPoint),
+    /// `apply` and `rollback` run while requests go wrong, as this seed has it.
+    Storm(u64),
 }
 
 /// What a run with no kill did, which every killed one is held to.
@@ -154,6 +171,16 @@ impl<'a> Proof<'a> {
             Trial::Abandon(point) => {
                 assert_undoes(&changes[..=kill_apply(point)]);
                 self.assert_applies(&world, changes);
+            }
+            Trial::Storm(seed) => {
+                let storm = Storm::over(&world, *seed);
+                changes.iter().for_each(|change| storm.converge(|| change.apply(&world)));
+                self.assert_applies(&world, &[]);
+                for change in changes.iter().rev() {
+                    storm.converge(|| change.rollback(&world, "--yes"));
+                }
+                storm.end();
+                assert_undoes(&[]);
             }
         }
         world.clear_away();

@@ -8,6 +8,7 @@ pub mod nodes;
 pub mod outcome;
 pub mod proxy;
 pub mod snapshot;
+pub mod storm;
 mod world;
 
 pub use world::{Helm, World, config_map, deployment, private_cluster, repository_file, workload};

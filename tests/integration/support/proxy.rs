@@ -4,8 +4,10 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use futures::StreamExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
 use kube::client::Body;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -16,6 +18,9 @@ use crate::lab::aws::{Account, Call, Reply};
 use crate::lab::http::{reply, serve};
 
 pub struct Seen {
+    pub method: String,
+    /// The token that it came with, if any.
+    pub bearer: Option<String>,
     pub url: String,
     pub body: String,
     pub from_helm: bool,
@@ -39,6 +44,12 @@ pub enum Fate {
     KillAndDelay(Arc<Notify>),
     /// Passes it on, and closes the connection in place of the reply.
     LoseReply,
+    /// Passes it on, and closes the connection halfway through the reply.
+    CutReply,
+    /// Closes the connection, and passes nothing on.
+    Cut,
+    /// An error with this status and code, as AWS words it.
+    AwsRefusal(u16, &'static str),
     Reply(u16, &'static str),
     Hang,
 }
@@ -135,7 +146,7 @@ impl State {
     async fn handle(
         self: Arc<Self>,
         request: http::Request<Incoming>,
-    ) -> Result<http::Response<Body>, String> {
+    ) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>, String> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(|cause| cause.to_string())?.to_bytes();
         let (method, url) = (head.method.to_string(), head.uri.to_string());
@@ -148,7 +159,11 @@ impl State {
             .get("user-agent")
             .is_some_and(|agent| agent.as_bytes().to_ascii_lowercase().starts_with(b"helm"));
         let rule = self.rule.lock().unwrap().clone();
+        let login = head.headers.remove("authorization");
+        let bearer = login.as_ref().and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "));
         let seen = Seen {
+            method,
+            bearer: bearer.map(str::to_owned),
             url,
             body: String::from_utf8_lossy(&body).into_owned(),
             from_helm,
@@ -158,10 +173,7 @@ impl State {
         let fate = tokio::task::spawn_blocking(move || rule(&seen)).await.unwrap();
 
         head.headers.remove("host");
-        let login = head.headers.remove("authorization");
-        if let Some(token) =
-            login.as_ref().and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "))
-        {
+        if let Some(token) = bearer {
             token.clone_into(&mut self.bearer.lock().unwrap());
         }
         let mut body = body.to_vec();
@@ -169,6 +181,11 @@ impl State {
             self.aws_auth_home.get().is_some_and(|home| redirect(&mut head, &mut body, home));
         let request = http::Request::from_parts(head, Body::from(body));
         let (upstream, account) = (self.upstream.0.clone(), self.account.clone());
+        let refusal = match (&fate, &aws) {
+            (Fate::AwsRefusal(status, code), Some(call)) => Some(call.refuse(*status, code, "no")),
+            _ => None,
+        };
+        let whole = |reply: http::Response<Body>| reply.map(BodyExt::boxed_unsync);
         let pass = async move {
             let Some(call) = aws else {
                 let reply = upstream.send(request).await.map_err(|cause| cause.to_string())?;
@@ -178,10 +195,13 @@ impl State {
             reply.map(Reply::into_response).map_err(|cause| cause.to_string())
         };
         match fate {
-            Fate::Pass => return pass.await,
+            Fate::Pass => return pass.await.map(whole),
             Fate::Reply(status, body) => {
-                return Ok(reply(status, "application/json", body.as_bytes()));
+                return Ok(whole(reply(status, "application/json", body.as_bytes())));
             }
+            Fate::AwsRefusal(..) => return Ok(whole(refusal.unwrap().into_response())),
+            Fate::CutReply => return halved(pass.await?).await,
+            Fate::Cut => {}
             Fate::Hang => std::future::pending::<()>().await,
             Fate::LoseReply => drop(pass.await),
             Fate::KillBefore => self.kill(),
@@ -206,6 +226,21 @@ impl State {
             process => signal(process, "KILL"),
         }
     }
+}
+
+/// Promises the whole body, and ends after half of it.
+async fn halved(
+    reply: http::Response<Body>,
+) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>, String> {
+    let (mut head, body) = reply.into_parts();
+    let body = body.collect_bytes().await.map_err(|cause| cause.to_string())?;
+    head.headers.remove("transfer-encoding");
+    head.headers.insert("content-length", body.len().into());
+    let half = futures::stream::iter([Ok(Frame::data(body.slice(..body.len() / 2)))]);
+    // The server sends what it has when the body makes it wait.
+    let pause = futures::stream::once(tokio::task::yield_now()).filter_map(async |()| None);
+    let body = StreamBody::new(half.chain(pause));
+    Ok(http::Response::from_parts(head, body.boxed_unsync()))
 }
 
 pub fn signal(process: u32, name: &str) {
