@@ -110,6 +110,11 @@ fn trailer(count: usize, hasher: Sha256) -> String {
     format!("{TRAILER}objects={count} sha256={}\n", hex::encode(hasher.finalize()))
 }
 
+/// Whether `text` begins as a backup does.
+pub fn is_backup(text: &str) -> bool {
+    text.starts_with(DOCUMENT)
+}
+
 /// Hands over each saved object with its UID. The file is whole only if this returns `Ok`.
 pub fn read(path: &Path, mut take: impl FnMut(Object)) -> Result<()> {
     let damaged = |cause: &str| {

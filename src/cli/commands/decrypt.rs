@@ -4,9 +4,13 @@ use std::path::Path;
 
 use crate::cli::terminal::Terminal;
 use crate::error::Result;
-use crate::vault;
+use crate::{backup, vault};
 
 /// It prints all or nothing, since half a backup may well be piped into kubectl.
 pub fn run(file: &Path, terminal: &Terminal) -> Result<()> {
-    terminal.verbatim(&vault::lines(file)?.collect::<Result<String>>()?)
+    let text = vault::lines(file)?.collect::<Result<String>>()?;
+    if backup::is_backup(&text) {
+        backup::read(file, drop)?;
+    }
+    terminal.verbatim(&text)
 }

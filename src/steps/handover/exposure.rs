@@ -64,4 +64,15 @@ mod tests {
         let subjects: Vec<_> = found.iter().map(|(finding, _)| finding.subject.as_str()).collect();
         assert_eq!(subjects, ["values#codes", "values#db.password"]);
     }
+
+    #[test]
+    fn a_sensitive_variable_counts_wherever_the_chart_puts_it() {
+        mask::learn("q5-in-a-value");
+        let found =
+            exposed(&json!({"url": "pg://q5-in-a-value@db", "a": "b"}), &Rendered::default());
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|(finding, _)| &finding.subject)),
+            ["values#url"]
+        );
+    }
 }

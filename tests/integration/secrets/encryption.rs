@@ -6,6 +6,7 @@ use super::{MARKER, PASSPHRASE, files_under, marked_files, watch_helm, with_pass
 use crate::engine::create;
 use crate::support::World;
 use crate::support::outcome::{Outcome, each};
+use crate::support::proxy::Fate;
 
 const IN_CLEAR: &str = "saved in clear";
 const APPLY: &str = "apply plan.yaml --yes";
@@ -70,6 +71,9 @@ fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
 
     // A backup needs nothing but the passphrase, wherever it is moved.
     world.write("clear.yaml", &decrypted("state/backups").exits(0).stdout);
+    let whole = std::fs::read_to_string(only_file(&world, "state/backups")).unwrap();
+    std::fs::write(world.path("half.yaml"), whole.lines().next().unwrap()).unwrap();
+    assert_eq!(sealed(&world, "decrypt half.yaml").exits(1).says("is damaged").stdout, "");
     std::fs::rename(world.path("state/backups"), world.path("moved")).unwrap();
     let restore = "restore moved --yes --state-dir third";
     world.migrate(restore).exits(1).says("is encrypted").says(PASSPHRASE);
@@ -77,6 +81,19 @@ fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
     sealed(&world, restore).exits(0);
     assert_eq!(world.get("secrets/db")["data"], original);
     world.kubectl(&["apply", "-f", "clear.yaml"]);
+}
+
+#[test]
+fn a_killed_run_is_rolled_back_under_its_passphrase() {
+    let world = rotation();
+    let original = world.get("secrets/db")["data"].clone();
+    world.proxy.once(|seen| seen.writes("/secrets/db"), Fate::KillAfter);
+    let child = world.migrate_command(APPLY).env(PASSPHRASE, "correct horse").spawn().unwrap();
+    world.proxy.aim_at(child.id());
+    assert_eq!(world.finish(child).code, None);
+    assert_eq!(marked_files(&world, "."), ["dump"], "the write-ahead log is among them");
+    sealed(&world, "rollback test --yes").exits(0);
+    assert_eq!(world.get("secrets/db")["data"], original);
 }
 
 #[test]
@@ -102,11 +119,20 @@ fn a_wrong_or_missing_passphrase_is_refused_with_nothing_touched() {
 }
 
 #[test]
-fn the_passphrase_reaches_a_job_by_name_and_helm_not_at_all() {
+fn the_passphrase_reaches_a_job_by_name_and_other_programs_not_at_all() {
     let world = World::new();
     watch_helm(&world);
     world.write("chart/templates/c.yaml", &crate::support::config_map("c", "{a: b}"));
     world.plan("- {id: adopt, helmAdopt: {release: c, namespace: NS, chart: ./chart}}");
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "t"}});
+    let args = json!(["-c", "(echo login; env) >>seen; echo \"$0\"", credential.to_string()]);
+    let exec =
+        json!({"apiVersion": version, "command": "sh", "args": args, "interactiveMode": "Never"});
+    let kubeconfig = std::fs::read_to_string(world.path("kubeconfig")).unwrap();
+    let user = format!(r#""user":{}"#, json!({"exec": exec}));
+    world.write("kubeconfig", &kubeconfig.replace(r#""user":{}"#, &user));
     let printed = sealed(&world, "job plan.yaml --helm ./helm -o json --passphrase-secret key");
     let printed = printed.exits(0).never_says("horse").never_says("in clear").json();
     let job = each(&printed["objects"]).find(|object| object["kind"] == "Job").unwrap();
@@ -114,7 +140,7 @@ fn the_passphrase_reaches_a_job_by_name_and_helm_not_at_all() {
     let mut env = each(&job["spec"]["template"]["spec"]["containers"][0]["env"]);
     assert!(env.any(|one| *one == json!({"name": PASSPHRASE, "valueFrom": source})));
     let seen = std::fs::read_to_string(world.path("seen")).unwrap();
-    assert!(seen.contains("HELM_DRIVER=") && !seen.contains("horse"));
+    assert!(seen.starts_with("login") && seen.contains("HELM_DRIVER=") && !seen.contains("horse"));
 
     world.plan(&create("a", ""));
     sealed(&world, "job plan.yaml").exits(0).says("in clear unless you pass --passphrase-secret");

@@ -170,6 +170,21 @@ fn failures_that_quote_a_sensitive_variable_hide_it() {
 }
 
 #[test]
+fn no_value_is_suggested_that_would_give_it_away() {
+    let world = planted(Helm::V4);
+    world.send(
+        "POST",
+        "configmaps",
+        &json!({"metadata": {"name": "chart"}, "data": {"site": VALUE}}),
+    );
+    world.write("chart/values.yaml", "{site: plain, password: plain}");
+    plan(&world, "- {id: a, helmAdopt: {release: c, namespace: NS, chart: ./chart}}");
+    in_both_formats(&world, &format!("plan {PLAN} --suggest-values kept.yaml"), 1)
+        .says("no value is suggested");
+    assert!(!world.path("kept.yaml").exists());
+}
+
+#[test]
 fn a_job_and_a_fleet_keep_a_sensitive_variable_out_of_arguments() {
     let world = planted(Helm::V4);
     let object = config_map("c", "{site: '{{ vars.site }}'}");

@@ -114,7 +114,7 @@ impl Search<'_> {
         let (resource, field) = (&lost.adopted.target.resource, &lost.field);
         let is_secret = |value: &Option<Value>| is_concealed(resource, &field.path, value.as_ref());
         if is_secret(&field.before) || is_secret(&field.after) {
-            return "no value is suggested, as it would show the Secret".to_owned();
+            return "no value is suggested, as it would show a secret".to_owned();
         }
         if keeps(&self.rendered, lost) {
             return "the suggested values keep it".to_owned();
