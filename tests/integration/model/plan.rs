@@ -109,23 +109,12 @@ impl Plan {
 
     pub fn outcome(&self, start: &Objects) -> Objects {
         let mut objects = start.clone();
-        // The keys that a manifest was the last to set. The next manifest drops those it lacks.
-        let mut declared = BTreeMap::<_, BTreeSet<&str>>::new();
         for Step { object, kind, data, .. } in &self.steps {
-            let declared = declared.entry(object).or_default();
-            let live = objects.entry(object.to_string()).or_default();
-            match kind {
-                Kind::Delete => {
-                    objects.remove(*object);
-                    declared.clear();
-                    continue;
-                }
-                Kind::Manifest => {
-                    live.retain(|key, _| !declared.contains(key.as_str()));
-                    *declared = data.keys().copied().collect();
-                }
-                Kind::Patch => declared.retain(|key| !data.contains_key(key)),
+            if *kind == Kind::Delete {
+                objects.remove(*object);
+                continue;
             }
+            let live = objects.entry(object.to_string()).or_default();
             for (key, value) in data {
                 match value {
                     Some(value) => live.insert(key.to_string(), value.clone()),

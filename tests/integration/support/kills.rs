@@ -15,6 +15,8 @@ const SAMPLE: usize = 2;
 /// How many a sweep tries at a time, since each spends most of its time in waits.
 const AT_ONCE: usize = 4;
 
+/// Kinds whose objects have other names in each world.
+const GENERATED: [&str; 2] = ["pods", "clusterrolebindings"];
 const TAKE: &str = "take the Lease";
 const RELEASE: &str = "release the Lease";
 
@@ -59,11 +61,11 @@ impl Log {
                 return None;
             }
             if takes { TAKE } else { RELEASE }.to_owned()
-        } else if let Some((namespace, pod)) = path.split_once("/pods/") {
-            // Their names are random.
-            format!("{namespace}/pods/*{}", pod.trim_start_matches(|letter| letter != '/'))
         } else {
-            path.to_owned()
+            let mut parts = Vec::from_iter(path.split('/'));
+            let kind = parts.iter().position(|part| GENERATED.contains(part));
+            kind.and_then(|kind| parts.get_mut(kind + 1)).into_iter().for_each(|name| *name = "*");
+            parts.join("/")
         };
         let to = to.replace(&self.world, "NS");
         let nth = 1 + self.writes.iter().filter(|earlier| earlier.to == to).count();
