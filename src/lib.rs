@@ -18,9 +18,13 @@ mod engine;
 mod error;
 mod files;
 mod finding;
+#[cfg(test)]
+mod fuzz;
 mod helm;
+mod input;
 mod journal;
 mod k8s;
+mod limits;
 mod mask;
 mod object;
 mod plan;

@@ -10,6 +10,19 @@ use crate::object::merge::Prefer;
 
 const R: &str = "arn:aws:iam::111122223333:role/";
 
+/// Ways to write one mapping.
+const FORMS: [&str; 9] = [
+    "- rolearn: R/a\n  username: u:{{SessionName}}\n  groups:\n  - g\n",
+    "  - groups:\n      - g\n    username: u:{{SessionName}}  \n    rolearn: R/a",
+    "- \"groups\":\n  - \"g\"\n  \"rolearn\": \"R/a\"\n  \"username\": \"u:{{SessionName}}\"\n",
+    r#"[{"rolearn":"R/a","username":"u:{{SessionName}}","groups":["g"]}]"#,
+    "[\n\t{\"x\": \"]]\",\n\t\"roleARN\": \"R/a\", \"userName\": \"u:{{SessionName}}\", \"Groups\": [\"g\"]}\n]\n",
+    "[{rolearn: R/a, username: 'u:{{SessionName}}', groups: [g]}, # é\n]",
+    "---\n# é\n- rolearn: R/a # why\n# inside\n  team: x\n  username: u:{{SessionName}}\n  groups: [g]\n# end\n",
+    "-\r\n  rolearn: R/a\r\n  username: u:{{SessionName}}\r\n  groups: [g]\r\n",
+    "- &a {rolearn: R/A, groups: [dead]}\n- {<<: *a, rolearn: R/a, username: 'u:{{SessionName}}', groups: [g]}\n",
+];
+
 fn roles(text: &str) -> Value {
     json!({"data": {"mapRoles": text.replace("R/", R)}})
 }
@@ -35,17 +48,7 @@ fn edited(content: &Value, edit: impl FnOnce(&mut AuthMap) -> Result<(), Finding
 fn every_valid_form_is_read_and_kept_as_written() {
     let (old, new) =
         (role("a", "u:{{SessionName}}", &["g"]), role("new", "{{SessionName}}", &["on"]));
-    for text in [
-        "- rolearn: R/a\n  username: u:{{SessionName}}\n  groups:\n  - g\n",
-        "  - groups:\n      - g\n    username: u:{{SessionName}}  \n    rolearn: R/a",
-        "- \"groups\":\n  - \"g\"\n  \"rolearn\": \"R/a\"\n  \"username\": \"u:{{SessionName}}\"\n",
-        r#"[{"rolearn":"R/a","username":"u:{{SessionName}}","groups":["g"]}]"#,
-        "[\n\t{\"x\": \"]]\",\n\t\"roleARN\": \"R/a\", \"userName\": \"u:{{SessionName}}\", \"Groups\": [\"g\"]}\n]\n",
-        "[{rolearn: R/a, username: 'u:{{SessionName}}', groups: [g]}, # é\n]",
-        "---\n# é\n- rolearn: R/a # why\n# inside\n  team: x\n  username: u:{{SessionName}}\n  groups: [g]\n# end\n",
-        "-\r\n  rolearn: R/a\r\n  username: u:{{SessionName}}\r\n  groups: [g]\r\n",
-        "- &a {rolearn: R/A, groups: [dead]}\n- {<<: *a, rolearn: R/a, username: 'u:{{SessionName}}', groups: [g]}\n",
-    ] {
+    for text in FORMS {
         let before = roles(text);
         assert_eq!(read(&before).effective().collect::<Vec<_>>(), [&old], "{text}");
         let after = edited(&before, |map| map.put(&new));
@@ -206,4 +209,39 @@ fn a_merge_and_its_undo_preserve_every_other_mapping() {
             diff(&before, &undone.value).into_iter().map(|field| field.path).collect();
         assert_eq!((left, others(&undone.value)), (vec![theirs.path()], others(&before)), "{seed}");
     }
+}
+
+/// Whatever the text, an edit is refused, or reads back with every other entry as it was.
+fn check_edits(text: &str) -> bool {
+    let before = roles(text);
+    diagnose(&before);
+    let Ok(original) = AuthMap::read(Some(&before)) else { return false };
+    let mut is_editable = true;
+    for (name, is_put) in [("new", true), ("a", true), ("a", false), ("b", false)] {
+        let (ours, mut map) = (role(name, "{{SessionName}}", &["on"]), original.clone());
+        if if is_put { map.put(&ours) } else { map.remove(&ours.arn) }.is_err() {
+            is_editable = false;
+            continue;
+        }
+        let mut after = before.clone();
+        json_patch::merge(&mut after, &json!({"data": map.data_since(&original)}));
+        let others = |map: &AuthMap| -> Vec<Value> {
+            let entries = map.list(Key::Roles).entries.iter();
+            let is_ours = |arn: &str| arn.to_lowercase() == ours.arn;
+            entries.filter(|e| !e.arn().is_some_and(is_ours)).map(|e| e.value.clone()).collect()
+        };
+        assert_eq!(others(&read(&after)), others(&original));
+        assert_eq!(read(&after).lookup(&ours.arn), is_put.then_some(&ours));
+        assert_eq!(replay([&after, &before, &after], Prefer::Current, &[]).value, before);
+        assert!(diff(&before, &after).iter().all(|field| field.path.overlaps(&ours.path())));
+    }
+    is_editable
+}
+
+#[test]
+fn fuzzed_lists_are_refused_or_edited_without_harm() {
+    let random = &mut Rng::with_seed(0);
+    let generated = (0..20).map(|_| any_text(random).replace(R, "R/"));
+    let corpus: Vec<_> = generated.chain(FORMS.map(str::to_owned)).collect();
+    crate::fuzz::run(&corpus, 1000, check_edits);
 }

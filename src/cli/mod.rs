@@ -7,6 +7,8 @@ mod fleet;
 mod render;
 mod signals;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod tidings;
 
 use std::process::ExitCode;
@@ -14,6 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::{Error, ErrorKind};
+use crate::template;
 use args::{Cli, Format};
 use terminal::Terminal;
 
@@ -30,6 +33,9 @@ enum Exit {
 
 /// Runs `migrate` with this process's arguments and environment.
 pub fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([template::WORKER_FLAG]) {
+        return template::serve();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(message) => {

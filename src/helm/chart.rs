@@ -178,7 +178,7 @@ fn digest(path: &Path) -> Result<String> {
             }
         }
     } else {
-        hasher.update(std::fs::read(path).doing("read", path)?);
+        hasher.update(crate::input::bytes(path)?);
     }
     Ok(hex::encode(hasher.finalize()))
 }

@@ -18,10 +18,34 @@ pub struct Document {
 impl Document {
     /// The objects in one YAML document: itself, or the items of a `List`.
     pub fn expand(value: Value) -> Result<Vec<Self>> {
-        if text(&value["kind"]).ends_with("List") && value.get("items").is_some() {
-            return items(&value["items"]).iter().cloned().map(Self::new).collect();
+        let item_kind = text(&value["kind"]).strip_suffix("List");
+        let Some(item_kind) = item_kind.filter(|_| value.get("items").is_some()) else {
+            return Ok(vec![Self::new(value)?]);
+        };
+        if !matches!(value["items"], Value::Array(_) | Value::Null) {
+            return Err(Error::new("this list's `items` are not a list"));
         }
-        Ok(vec![Self::new(value)?])
+        let mut documents = Vec::new();
+        for mut item in items(&value["items"]).iter().cloned() {
+            // In the server's own lists, such as a `ConfigMapList`, only the list has a type.
+            if let Some(fields) = item.as_object_mut().filter(|item| !item.contains_key("kind")) {
+                fields.insert("kind".to_owned(), item_kind.into());
+                fields.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
+            }
+            documents.extend(Self::expand(item)?);
+        }
+        Ok(documents)
+    }
+
+    /// Drops kubectl's record of an earlier manifest, which a dump has and kubectl never applies.
+    pub fn forget_last_applied(&mut self) {
+        if let Some(metadata) = self.body["metadata"].as_object_mut()
+            && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
+            && annotations.remove(secret::LAST_APPLIED).is_some()
+            && annotations.is_empty()
+        {
+            metadata.remove("annotations");
+        }
     }
 
     fn new(value: Value) -> Result<Self> {

@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 use super::format::{Common, STEP_FIELDS};
 use super::{Body, Header, Identifier, PlanFile, PlanStep};
 use crate::error::{Error, Result};
+use crate::limits::{self, Size};
 use crate::steps::{KINDS, Kind, Site};
 use crate::template::Scope;
 use crate::text::suggest;
 use crate::timeout::Timeout;
 use crate::yaml::{self, Node};
-
-const MAX_STEPS: usize = 100_000;
 
 /// A step whose `needs` are still names.
 pub(super) struct Draft<'a> {
@@ -61,19 +60,18 @@ impl PlanFile {
                 .hint("each has an `id` and one kind, such as `backup:`"));
         }
         let (mut drafts, mut errors) = (Vec::new(), Vec::new());
-        let mut ids = HashMap::new();
+        let accepted = self.root.get("accept").map(Node::size).unwrap_or_default();
+        let mut tally = Tally { ids: HashMap::new(), steps: 0, accepted };
         for node in list.items() {
-            match self.expand(node, scope, header, &mut ids) {
+            match self.expand(node, scope, header, &mut tally) {
                 Ok(instances) => drafts.extend(instances),
                 Err(mut error) => {
                     let others = std::mem::take(&mut error.others);
                     errors.extend([error].into_iter().chain(others));
+                    if tally.steps > limits::STEPS || scope.is_exhausted() {
+                        break;
+                    }
                 }
-            }
-            if drafts.len() > MAX_STEPS {
-                return Err(self
-                    .error(node, format!("the plan has more than {MAX_STEPS} steps"))
-                    .hint("split it"));
             }
         }
         Error::gather(errors).map(|()| drafts)
@@ -84,24 +82,28 @@ impl PlanFile {
         node: &'a Node,
         scope: &Scope,
         header: &Header,
-        ids: &mut HashMap<String, &'a Node>,
+        tally: &mut Tally<'a>,
     ) -> Result<Vec<Draft<'a>>> {
         self.check_fields(node, STEP_FIELDS.into_iter().chain(KINDS.iter().map(|kind| kind.name)))?;
         let id_node = node
             .get("id")
             .ok_or_else(|| self.error(node, "this step has no `id`").hint("add `id: NAME`"))?;
         let Identifier(id) = scope.render_node(id_node, &self.source)?.read(&self.source)?;
-        if let Some(first) = ids.insert(id.clone(), id_node) {
+        if let Some(first) = tally.ids.insert(id.clone(), id_node) {
             let error = self
                 .error(id_node, format!("duplicate step id `{id}`"))
                 .hint("give each step its own id");
             return Err(error.related(first.span.clone(), "first used here"));
         }
         let written = Written { file: self, node, group: id, kind: self.kind_of(node)?, header };
-        let Some(list) = node.get("forEach") else {
+        let items_of = |list| self.items(&scope.render_node(list, &self.source)?);
+        let items = node.get("forEach").map(items_of).transpose()?;
+        tally
+            .count(node, items.as_ref().map_or(1, |items| items.len().max(1)), scope)
+            .map_err(|error| error.at(&self.source, node.span.clone()))?;
+        let Some(items) = items else {
             return Ok(vec![written.instance(written.group.clone(), scope, None)?]);
         };
-        let items = self.items(&scope.render_node(list, &self.source)?)?;
         if items.is_empty() {
             return Ok(vec![written.instance(
                 written.group.clone(),
@@ -164,6 +166,28 @@ impl PlanFile {
             }
         };
         keyed.into_iter().map(check).collect()
+    }
+}
+
+/// What the steps so far have taken up.
+struct Tally<'a> {
+    ids: HashMap<String, &'a Node>,
+    steps: usize,
+    /// Of the plan's own `accept`, which each step gets a copy of.
+    accepted: Size,
+}
+
+impl Tally<'_> {
+    /// Counts a step's instances before any is built.
+    fn count(&mut self, step: &Node, instances: usize, scope: &Scope) -> Result<()> {
+        self.steps += instances;
+        if self.steps > limits::STEPS {
+            let message = format!("the plan has more than {} steps", limits::STEPS);
+            return Err(Error::new(message).hint("split it"));
+        }
+        let copied = step.entries().iter().filter(|(key, _)| key.text() != Some("forEach"));
+        let each = self.accepted + copied.map(|(_, value)| value.size()).sum();
+        scope.allowance().spend(each * instances)
     }
 }
 

@@ -10,6 +10,7 @@ use petgraph::visit::DfsPostOrder;
 use super::compile::Draft;
 use super::{Body, Plan, PlanFile, PlanStep};
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::text::suggest;
 
 /// Edges lead from a step to those that it needs.
@@ -51,6 +52,15 @@ impl PlanFile {
             let node = graph.add_node(());
             named.entry(group).or_default().push(node);
             named.entry(&step.id).or_insert_with(|| vec![node]);
+        }
+        let mut pairs = 0;
+        for need in drafts.iter().flat_map(|draft| &draft.needs) {
+            pairs += need.text().and_then(|name| named.get(name)).map_or(0, Vec::len);
+            if pairs > limits::NEEDS {
+                return Err(self
+                    .error(need, format!("the plan has more than {} `needs`", limits::NEEDS))
+                    .hint("each item here needs each item there; put one step between the two"));
+            }
         }
         for (node, draft) in graph.node_indices().zip(drafts) {
             for need in &draft.needs {

@@ -63,7 +63,7 @@ impl Compile for Spec {
         let mut nodes: Vec<(Arc<Source>, Node)> = Vec::new();
         for source in site.read_files("files", &self.files)? {
             nodes.extend(
-                yaml::parse(&source)?.unambiguous()?.into_iter().map(|node| (source.clone(), node)),
+                site.parse(&source)?.unambiguous()?.into_iter().map(|node| (source.clone(), node)),
             );
         }
         for template in site.read_files("templates", &self.templates)? {
@@ -80,6 +80,7 @@ impl Compile for Spec {
             for mut document in Document::expand(node.to_manifest_value()).map_err(here)? {
                 document.namespace =
                     document.namespace.or_else(|| self.namespace.as_deref().map(str::to_owned));
+                document.forget_last_applied();
                 let Document { kind, namespace, name, .. } = &document;
                 let identity = json!([document.group(), kind, namespace, name]);
                 if let Some((first, span)) =

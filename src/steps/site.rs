@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result, Source};
+use crate::limits::Size;
 use crate::template::Scope;
 use crate::text::digest;
-use crate::yaml::{self, Node};
+use crate::yaml::{self, Node, Parsed};
 
 pub struct Site<'a> {
     /// The mapping under the step's kind, already rendered.
@@ -79,10 +80,22 @@ impl<'a> Site<'a> {
                 self.blame(node, error.hint(hint))
             };
             for file in files_at(&self.path(name)).map_err(blame)? {
-                sources.push(yaml::read(&file, false).map_err(blame)?);
+                let source = yaml::read(&file, false).map_err(blame)?;
+                self.scope.allowance().spend(Size::of_text(&source.text)).map_err(blame)?;
+                sources.push(source);
             }
         }
         Ok(sources)
+    }
+
+    /// Parses manifests or values, which count towards the plan's size.
+    pub fn parse(&self, source: &Arc<Source>) -> Result<Parsed> {
+        let parsed = yaml::parse_manifest(source)?;
+        // Its own text was counted when it was read, but not what its aliases add.
+        let size =
+            Size { bytes: parsed.size.bytes.saturating_sub(source.text.len()), ..parsed.size };
+        self.scope.allowance().spend(size).map_err(|error| self.blame(self.node, error))?;
+        Ok(parsed)
     }
 }
 

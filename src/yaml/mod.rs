@@ -1,21 +1,22 @@
 //! YAML, read once for everything: a tree that keeps each scalar's text and place.
 
 mod de;
+mod lookalikes;
 mod parse;
 mod scalar;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::error::{Error, IoContext, Result, Source, Span};
+use crate::error::{Error, Result, Source, Span};
+use crate::limits::Size;
+use parse::Dialect;
 
+pub use crate::input::read;
 pub use de::from_text;
 pub(crate) use de::text_field;
-pub use parse::{Duplicate, Parsed, parse};
-
-const MAX_FILE_BYTES: u64 = 64 << 20;
+pub use parse::{Duplicate, Parsed};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -73,26 +74,42 @@ impl Node {
         self.entries().iter().find(|(key, _)| key.text() == Some(name)).map(|(_, value)| value)
     }
 
+    fn children(&self) -> impl Iterator<Item = &Self> {
+        self.items().iter().chain(self.entries().iter().flat_map(|(key, value)| [key, value]))
+    }
+
+    pub fn size(&self) -> Size {
+        Size::of_text(self.text().unwrap_or_default()) + self.children().map(Self::size).sum()
+    }
+
+    /// How many levels it has below it.
+    pub fn height(&self) -> usize {
+        self.children().map(|child| child.height() + 1).max().unwrap_or(0)
+    }
+
     /// What kubectl and Helm take this to mean: `on` is true and `0644` is 420.
     pub fn to_manifest_value(&self) -> Value {
-        self.to_value(scalar::as_kubernetes)
+        self.to_value(scalar::as_kubernetes, scalar::as_kubernetes_key)
     }
 
     /// A reading that loses nothing: `1.20`, `no` and `012345678901` stay text.
     pub fn to_lossless_value(&self) -> Value {
-        self.to_value(scalar::lossless)
+        self.to_value(scalar::lossless, |text| scalar::printed(scalar::lossless(text)))
     }
 
-    fn to_value(&self, resolve: fn(&str) -> Value) -> Value {
+    fn to_value(&self, resolve: fn(&str) -> Value, name: fn(&str) -> String) -> Value {
         match &self.kind {
             Kind::Plain(text) => resolve(text),
             Kind::Text(text) => text.as_str().into(),
-            Kind::List(items) => items.iter().map(|item| item.to_value(resolve)).collect(),
+            Kind::List(items) => items.iter().map(|item| item.to_value(resolve, name)).collect(),
             Kind::Map(entries) => entries
                 .iter()
-                .map(|(key, value)| match key.to_value(resolve) {
-                    Value::String(key) => (key, value.to_value(resolve)),
-                    key => (key.to_string(), value.to_value(resolve)),
+                .map(|(key, value)| match &key.kind {
+                    Kind::Plain(text) => (name(text), value.to_value(resolve, name)),
+                    _ => (
+                        scalar::printed(key.to_value(resolve, name)),
+                        value.to_value(resolve, name),
+                    ),
                 })
                 .collect(),
         }
@@ -118,37 +135,20 @@ impl Node {
     }
 }
 
-/// Reads a text file in any of the encodings that editors and PowerShell save.
-pub fn read(path: &Path, quotable: bool) -> Result<Arc<Source>> {
-    use std::io::Read;
+/// Parses one of this program's own formats: a plan, variables or a fleet.
+pub fn parse(source: &Arc<Source>) -> Result<Parsed> {
+    parse::parse(source, Dialect::Standard).and_then(lookalikes::refuse)
+}
 
-    let name = path.display().to_string();
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .doing("read", path)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::new(format!("{name} is larger than 64 MiB")).hint("split the file"));
-    }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<_> = pairs.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    };
-    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error::new(format!("{name} is not UTF-8 or UTF-16 text")).hint("save it as UTF-8")
-    })?;
-    Ok(Arc::new(Source { name, text: text.replace("\r\n", "\n"), quotable }))
+/// Parses a file that is written for kubectl or Helm: manifests or values.
+pub fn parse_manifest(source: &Arc<Source>) -> Result<Parsed> {
+    let parsed = parse::parse(source, Dialect::Kubernetes)?;
+    lookalikes::refuse(parsed).and_then(lookalikes::refuse_tight_colons)
 }
 
 /// Parses text that a program wrote. As in kubectl and Helm, a repeated key's last value wins.
 pub fn parse_generated(name: &str, text: &str) -> Result<Parsed> {
-    parse(&Arc::new(Source { name: name.to_owned(), text: text.to_owned(), quotable: false }))
+    parse::parse(&Source::unquotable(name, text), Dialect::Kubernetes)
 }
 
 /// Writes a value so that kubectl and Helm read the same value back.
@@ -187,7 +187,7 @@ mod tests {
         let pieces = [
             "on", "y", "0644", "1e3", "1_000", "0x1F", "1.20", "~", "null", "<<", "=", " ", "\n",
             "\t", "\r", "#", ": ", "- ", "---", "'", "\"", "\\", "한글", "\u{85}", "\u{2028}",
-            "\u{1b}", "{", "*",
+            "\u{1b}", "{", "*", ".inf", ".nan", "0b", "-", ".", "_", "1",
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..3000 {

@@ -1,23 +1,29 @@
 //! Builds [`Node`]s from the parser's events: aliases, merge keys, repeated keys and limits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{self as events, Event, Parser, ScalarStyle, StrInput};
 
-use super::{Kind, Node};
+use super::{Kind, Node, lookalikes, scalar};
 use crate::error::{Error, Result, Source, Span};
+use crate::limits::{self, Allowance, Size};
 
-const MAX_DEPTH: usize = 100;
-/// Bounds what aliases may copy, counted in bytes of text plus a charge for each node.
-const MAX_ALIAS_WEIGHT: usize = 64 << 20;
-const NODE_WEIGHT: usize = 64;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Standard,
+    /// As kubectl and Helm read: `on` and `yes` are one key, `<<` overrides the keys above it, and
+    /// what JSON cannot hold is an error.
+    Kubernetes,
+}
 
 pub struct Parsed {
     pub source: Arc<Source>,
     /// The documents that are not empty. Where a key is repeated, its last value is kept.
     pub documents: Vec<Node>,
     pub duplicates: Vec<Duplicate>,
+    pub size: Size,
 }
 
 /// A key that one mapping has twice.
@@ -49,28 +55,56 @@ impl Parsed {
     }
 }
 
-pub fn parse(source: &Arc<Source>) -> Result<Parsed> {
-    let mut builder = Builder {
-        parser: Parser::new_from_str(&source.text),
-        anchors: HashMap::new(),
-        copied: 0,
-        path: Vec::new(),
-        parsed: Parsed { source: source.clone(), documents: Vec::new(), duplicates: Vec::new() },
-    };
-    while let Some(node) = builder.node(0)? {
-        if !node.is_null() {
-            builder.parsed.documents.push(node);
+pub fn parse(source: &Arc<Source>, dialect: Dialect) -> Result<Parsed> {
+    let (documents, duplicates) = Default::default();
+    let mut parsed =
+        Parsed { source: source.clone(), documents, duplicates, size: Size::default() };
+    let allowance = Allowance::for_file();
+    for part in parts(&source.text) {
+        let options = events::options! { emit_comments: false };
+        let mut builder = Builder {
+            parser: Parser::new_from_str_with_options(&source.text[part.clone()], options),
+            offset: part.start,
+            dialect,
+            allowance: &allowance,
+            anchors: HashMap::new(),
+            path: Vec::new(),
+            parsed: &mut parsed,
+        };
+        while let Some(node) = builder.node(0)? {
+            builder.parsed.documents.extend(Some(node).filter(|node| !node.is_null()));
         }
     }
-    Ok(builder.parsed)
+    Ok(Parsed { size: allowance.spent(), ..parsed })
+}
+
+/// The whole text, unless it is JSON objects one after another, as jq prints and kubectl reads them.
+fn parts(text: &str) -> Vec<Span> {
+    let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while parts.len() <= limits::FILE.values
+        && text[start..].trim_start().starts_with('{')
+        && let Some(Ok(_)) = objects.next()
+    {
+        parts.push(start..objects.byte_offset());
+        start = objects.byte_offset();
+    }
+    if parts.is_empty() || !text[start..].trim().is_empty() {
+        parts.clear();
+        parts.push(0..text.len());
+    }
+    parts
 }
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    /// Where in the file the parser's text begins.
+    offset: usize,
+    dialect: Dialect,
+    allowance: &'a Allowance,
     anchors: HashMap<usize, Node>,
-    copied: usize,
     path: Vec<String>,
-    parsed: Parsed,
+    parsed: &'a mut Parsed,
 }
 
 impl Builder<'_> {
@@ -79,17 +113,17 @@ impl Builder<'_> {
         while let Some(next) = self.parser.next_event() {
             let (event, place) = next.map_err(|cause| self.syntax_error(&cause))?;
             let span = place.byte_range().unwrap_or_default();
-            if depth > MAX_DEPTH {
-                return Err(self.too_deep(span));
+            let span = self.offset + span.start..self.offset + span.end;
+            if event.is_node() {
+                self.check_depth(depth, &span)?;
+                self.spend(Size::of_text(event.scalar().map_or("", |(text, _)| text)), &span)?;
             }
             let (kind, anchor) = match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let tagged_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
-                    let kind = match style {
-                        ScalarStyle::Plain { .. } if !tagged_text => {
-                            Kind::Plain(value.into_owned())
-                        }
-                        _ => Kind::Text(value.into_owned()),
+                    let kind = match (tag, style) {
+                        (Some(tag), _) => self.tagged(&tag, value.into_owned(), &span)?,
+                        (None, ScalarStyle::Plain { .. }) => Kind::Plain(value.into_owned()),
+                        (None, _) => Kind::Text(value.into_owned()),
                     };
                     (kind, anchor_id)
                 }
@@ -103,11 +137,18 @@ impl Builder<'_> {
             };
             let node = Node { span, kind };
             if anchor != 0 {
-                self.anchors.insert(anchor, node.clone());
+                self.anchors.insert(anchor, self.copy(&node, &node.span)?);
             }
             return Ok(Some(node));
         }
         Ok(None)
+    }
+
+    fn tagged(&self, tag: &events::Tag, text: String, span: &Span) -> Result<Kind> {
+        scalar::tagged(&[tag.handle(), tag.suffix()].concat(), text).ok_or_else(|| {
+            self.error(&format!("this cannot be read as `{}`", tag.original()), span)
+                .hint("remove the tag")
+        })
     }
 
     fn list(&mut self, depth: usize) -> Result<Kind> {
@@ -115,121 +156,157 @@ impl Builder<'_> {
         while let Some(item) = self.child(items.len().to_string(), depth)? {
             items.push(item);
         }
+        items.shrink_to_fit();
         Ok(Kind::List(items))
     }
 
     fn map(&mut self, depth: usize) -> Result<Kind> {
         let mut entries: Vec<(Node, Node)> = Vec::new();
         let mut positions = HashMap::new();
-        let mut inherited = Vec::new();
+        // Each with the number of the mapping's own keys that stand above its `<<`.
+        let mut merges = Vec::new();
         while let Some(key) = self.node(depth)? {
-            let name = key.text().map(str::to_owned).ok_or_else(|| {
-                self.error("a key must be text", key.span.clone())
-                    .hint("a value that starts with `{{` needs quotes: \"{{ vars.name }}\"")
-            })?;
+            let name = self.name(&key)?;
             let Some(value) = self.child(name.clone(), depth)? else { break };
             if matches!(&key.kind, Kind::Plain(text) if text == "<<") {
-                inherited.extend(self.merged_entries(value)?);
+                merges.push((entries.len(), value));
             } else if let Some(&position) = positions.get(&name) {
-                let second = (key, value);
-                let first = std::mem::replace(&mut entries[position], second.clone());
-                let path = self.path.iter().cloned().chain([name]).collect();
-                let document = self.parsed.documents.len();
-                self.parsed.duplicates.push(Duplicate { document, path, first, second });
+                let second = (key.clone(), self.copy(&value, &key.span)?);
+                let first = std::mem::replace(&mut entries[position], (key, value));
+                self.note_duplicate(name, first, second)?;
             } else {
                 positions.insert(name, entries.len());
                 entries.push((key, value));
             }
         }
-        inherited.retain(|(key, _)| {
-            positions.insert(key.text().unwrap_or_default().to_owned(), 0).is_none()
-        });
-        entries.append(&mut inherited);
+        let own = entries.len();
+        for (above, merged) in merges {
+            for entry in self.merged_entries(merged)? {
+                let position = *positions.entry(self.name(&entry.0)?).or_insert(entries.len());
+                if position == entries.len() {
+                    entries.push(entry);
+                } else if self.dialect == Dialect::Kubernetes && !(above..own).contains(&position) {
+                    entries[position] = entry;
+                }
+            }
+        }
+        entries.shrink_to_fit();
         Ok(Kind::Map(entries))
+    }
+
+    /// Two keys with one name are the same key.
+    fn name(&self, key: &Node) -> Result<String> {
+        match (&key.kind, self.dialect) {
+            (_, Dialect::Kubernetes) if key.is_null() => {
+                Err(self.error("a key cannot be empty or null", &key.span).hint("put it in quotes"))
+            }
+            (Kind::Plain(text), Dialect::Kubernetes) => Ok(scalar::as_kubernetes_key(text)),
+            (Kind::Plain(text) | Kind::Text(text), _) => Ok(text.clone()),
+            (Kind::List(_) | Kind::Map(_), _) => Err(self
+                .error("a key must be text", &key.span)
+                .hint("a value that starts with `{{` needs quotes: \"{{ vars.name }}\"")),
+        }
     }
 
     fn child(&mut self, name: String, depth: usize) -> Result<Option<Node>> {
         self.path.push(name);
         let node = self.node(depth);
         self.path.pop();
+        if let Ok(Some(Node { span, kind: Kind::Plain(text) })) = &node
+            && self.dialect == Dialect::Kubernetes
+            && scalar::is_not_finite(text)
+        {
+            return Err(self.error("Kubernetes has no such number", span).hint("put it in quotes"));
+        }
         node
     }
 
+    fn note_duplicate(
+        &mut self,
+        name: String,
+        first: (Node, Node),
+        second: (Node, Node),
+    ) -> Result<()> {
+        if self.parsed.duplicates.len() == limits::REPEATED_KEYS {
+            let message = format!("more than {} keys are repeated", limits::REPEATED_KEYS);
+            return Err(self.error(&message, &second.0.span).hint("put `---` between documents"));
+        }
+        self.spend(self.path.iter().map(|key| Size::of_text(key)).sum(), &second.0.span)?;
+        let path = self.path.iter().cloned().chain([name]).collect();
+        let document = self.parsed.documents.len();
+        self.parsed.duplicates.push(Duplicate { document, path, first, second });
+        Ok(())
+    }
+
+    /// Of several mappings that have a key, the first counts.
     fn merged_entries(&self, value: Node) -> Result<Vec<(Node, Node)>> {
         let maps = if let Kind::List(items) = value.kind { items } else { vec![value] };
-        let mut entries = Vec::new();
+        let (mut entries, mut names) = (Vec::new(), HashSet::new());
         for map in maps {
-            let Kind::Map(mut more) = map.kind else {
-                return Err(self.error("`<<` takes a mapping or a list of mappings", map.span));
+            let Kind::Map(more) = map.kind else {
+                return Err(self
+                    .error("`<<` takes a mapping or a list of mappings", &map.span)
+                    .hint(lookalikes::likely_cause(&self.parsed.source.text)));
             };
-            entries.append(&mut more);
+            for entry in more {
+                entries.extend(names.insert(self.name(&entry.0)?).then_some(entry));
+            }
         }
         Ok(entries)
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize, span: &Span) -> Result<Kind> {
+    fn alias(&self, anchor: usize, depth: usize, span: &Span) -> Result<Kind> {
         let Some(node) = self.anchors.get(&anchor) else {
-            return Err(self.error("an alias cannot be inside its own anchor", span.clone()));
+            return Err(self.error("an alias cannot be inside its own anchor", span));
         };
-        let (weight, height) = measure(node);
-        self.copied += weight;
-        if self.copied > MAX_ALIAS_WEIGHT {
-            return Err(self
-                .error("aliases expand to more than 64 MiB", span.clone())
-                .hint("look for aliases that repeat other aliases"));
-        }
-        if depth + height > MAX_DEPTH {
-            return Err(self.too_deep(span.clone()));
-        }
-        Ok(node.kind.clone())
+        self.check_depth(depth + node.height(), span)?;
+        Ok(self.copy(node, span)?.kind)
+    }
+
+    fn copy(&self, node: &Node, span: &Span) -> Result<Node> {
+        self.spend(node.size(), span).map(|()| node.clone())
+    }
+
+    fn spend(&self, size: Size, span: &Span) -> Result<()> {
+        self.allowance.spend(size).map_err(|error| error.at(&self.parsed.source, span.clone()))
+    }
+
+    fn check_depth(&self, depth: usize, span: &Span) -> Result<()> {
+        limits::check_depth(depth).map_err(|error| error.at(&self.parsed.source, span.clone()))
     }
 
     fn syntax_error(&self, cause: &events::ScanError) -> Error {
-        let at = cause.marker().byte_offset().unwrap_or_default();
-        let text = &self.parsed.source.text;
-        let hint = if text.lines().any(|line| line.starts_with("```")) {
-            "remove the Markdown fences"
-        } else if text.lines().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
-            "the file is indented with tabs; YAML takes only spaces"
-        } else if text.contains('\u{a0}') {
-            "the file has no-break spaces, as pasted from a web page; replace them with plain ones"
-        } else {
-            "check the indentation and the quotes here and on the line above"
+        let (source, at) = (&self.parsed.source, cause.marker().byte_offset().unwrap_or_default());
+        let error = match cause.kind() {
+            // The scanner reads ahead, so it can get to its own, higher limit first.
+            events::ErrorKind::RecursionLimitExceeded => limits::too_deep(),
+            _ => Error::new(format!("invalid YAML: {}", cause.info()))
+                .hint(lookalikes::likely_cause(&source.text)),
         };
-        self.error(&format!("invalid YAML: {}", cause.info()), at..at).hint(hint)
+        error.at(source, self.offset + at..self.offset + at)
     }
 
-    fn too_deep(&self, span: Span) -> Error {
-        self.error(&format!("nested more than {MAX_DEPTH} levels deep"), span)
+    fn error(&self, message: &str, span: &Span) -> Error {
+        Error::new(message).at(&self.parsed.source, span.clone())
     }
-
-    fn error(&self, message: &str, span: Span) -> Error {
-        Error::new(message).at(&self.parsed.source, span)
-    }
-}
-
-/// A node's weight, and how many levels it has below it.
-fn measure(node: &Node) -> (usize, usize) {
-    let children = node.items().iter().chain(node.entries().iter().flat_map(|(k, v)| [k, v]));
-    children
-        .map(measure)
-        .fold((NODE_WEIGHT + node.text().map_or(0, str::len), 0), |(weight, height), child| {
-            (weight + child.0, height.max(child.1 + 1))
-        })
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use crate::yaml::parse_generated;
+    use crate::error::Source;
+    use crate::yaml::{parse, parse_generated, parse_manifest};
 
     #[test]
-    fn own_keys_win_over_merged_ones() {
-        let text = "---\n---\nbase: &b {a: 1, b: 2}\nuse:\n  b: 3\n  <<: *b\n";
-        let documents = parse_generated("t", text).unwrap().unambiguous().unwrap();
-        assert_eq!(documents.len(), 1);
-        assert_eq!(documents[0].to_manifest_value()["use"], json!({"a": 1, "b": 3}));
+    fn a_merge_key_overrides_the_keys_above_it_only_for_kubernetes() {
+        let text = "---\n---\nbase: &b {a: 1, b: 2, c: 3}\nuse:\n  b: 0\n  <<: *b\n  c: 0\n";
+        let source = Source::unquotable("t", text);
+        for (parsed, b) in [(parse(&source), 0), (parse_manifest(&source), 2)] {
+            let documents = parsed.unwrap().unambiguous().unwrap();
+            assert_eq!(documents.len(), 1);
+            assert_eq!(documents[0].to_manifest_value()["use"], json!({"a": 1, "b": b, "c": 0}));
+        }
     }
 
     #[test]
@@ -248,6 +325,6 @@ mod tests {
             text += &format!("a{level}: &a{level} [{copies}]\n");
         }
         let error = parse_generated("t", &text).err().unwrap();
-        assert!(error.message.contains("aliases expand"), "{error}");
+        assert!(error.message.contains("expands to more than"), "{error}");
     }
 }

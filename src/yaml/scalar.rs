@@ -1,6 +1,9 @@
 //! What an unquoted scalar means.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value};
+
+use super::Kind;
 
 pub fn is_null(text: &str) -> bool {
     matches!(text, "" | "~" | "null" | "Null" | "NULL")
@@ -20,6 +23,41 @@ pub fn as_kubernetes(text: &str) -> Value {
     }
 }
 
+/// A key is always text in the end, so `on` is `true` and `1.10` is `1.1`.
+pub fn as_kubernetes_key(text: &str) -> String {
+    match (go_integer(text), go_float(text)) {
+        (None, Some(float)) => go_short_form(float as f32),
+        _ if is_not_finite(text) => text.trim_start_matches('+').to_lowercase(),
+        _ => printed(as_kubernetes(text)),
+    }
+}
+
+pub fn printed(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
+}
+
+/// Infinity or not-a-number, which JSON cannot hold.
+pub fn is_not_finite(text: &str) -> bool {
+    matches!(text.strip_prefix(['+', '-']).unwrap_or(text), ".inf" | ".Inf" | ".INF")
+        || matches!(text, ".nan" | ".NaN" | ".NAN")
+}
+
+/// A scalar that has a tag, such as `!!int "3"`. `None` if the two do not go together.
+pub fn tagged(tag: &str, text: String) -> Option<Kind> {
+    let fits = match tag.strip_prefix("tag:yaml.org,2002:") {
+        Some("null") => is_null(&text),
+        Some("bool") => as_kubernetes(&text).is_boolean(),
+        Some("int") => go_integer(&text).is_some(),
+        Some("float") => go_number(&text).is_some(),
+        Some("binary") => {
+            let bytes = BASE64_STANDARD.decode(text.replace('\n', "")).ok()?;
+            return String::from_utf8(bytes).ok().map(Kind::Text);
+        }
+        _ => return Some(Kind::Text(text)),
+    };
+    fits.then_some(Kind::Plain(text))
+}
+
 /// A boolean or number only if printing it gives the same text again.
 pub fn lossless(text: &str) -> Value {
     match text {
@@ -33,34 +71,59 @@ pub fn lossless(text: &str) -> Value {
 }
 
 fn go_number(text: &str) -> Option<Number> {
-    if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
-        return None;
-    }
-    let text = text.replace('_', "").to_ascii_lowercase();
-    integer(&text).or_else(|| {
-        let numeric = text.chars().all(|c| c.is_ascii_digit() || "+-.e".contains(c));
-        let float: f64 = text.parse().ok().filter(|_| numeric)?;
+    go_integer(text).or_else(|| {
+        let float = go_float(text)?;
         // Go prints a whole float without its fraction, so the server reads an integer.
-        if float.fract() == 0.0 && float.abs() < 9e15 {
-            Some((float as i64).into())
-        } else {
-            Number::from_f64(float)
-        }
+        float.to_string().parse::<i64>().ok().map(Number::from).or_else(|| Number::from_f64(float))
     })
 }
 
-fn integer(text: &str) -> Option<Number> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+fn go_integer(text: &str) -> Option<Number> {
+    if !text.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) {
+        return None;
+    }
+    let text = text.replace('_', "");
+    // Only binary numbers may have their sign after the prefix.
+    if let Some(number) = text.strip_prefix("0b").and_then(|bits| i64::from_str_radix(bits, 2).ok())
+    {
+        return Some(number.into());
+    }
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text).to_ascii_lowercase();
     let (radix, digits) = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)]
         .into_iter()
         .find_map(|(prefix, radix)| Some((radix, unsigned.strip_prefix(prefix)?)))
         .filter(|(_, digits)| !digits.is_empty())
-        .unwrap_or((10, unsigned));
+        .unwrap_or((10, &unsigned));
     let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
     if text.starts_with('-') {
         i64::try_from(-i128::from(magnitude)).ok().map(Number::from)
     } else {
         Some(magnitude.into())
+    }
+}
+
+fn go_float(text: &str) -> Option<f64> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let is_numeric = text.chars().all(|c| is_digit(c) || "+-.eE_".contains(c));
+    // After a leading point, an underscore has to stand between two digits.
+    let is_between_digits = |(at, _): (usize, &str)| {
+        text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit)
+    };
+    let begins_well = match text.chars().next()? {
+        '.' => text.match_indices('_').all(is_between_digits),
+        first => first != '_',
+    };
+    let float = (is_numeric && begins_well).then(|| text.replace('_', "").parse().ok())?;
+    float.filter(|float: &f64| float.is_finite())
+}
+
+/// Go's `%g`.
+fn go_short_form(float: f32) -> String {
+    let scientific = format!("{float:e}");
+    match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
+        Some((digits, Ok(power))) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
+        Some(_) => float.to_string(),
+        None => scientific.replace("inf", ".inf"),
     }
 }
 

@@ -17,6 +17,7 @@ mod engine;
 mod every_kind;
 mod examples;
 mod faults;
+mod files;
 mod gitops;
 mod helm;
 mod ingress;

@@ -47,7 +47,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
                 .hint("name a new file"));
         }
-        yaml::parse(&earlier)?
+        yaml::parse_manifest(&earlier)?
             .documents
             .iter()
             .for_each(|document| values::merge(&mut all, document.to_manifest_value()));

@@ -8,6 +8,8 @@ use crate::error::{Error, Excerpt, Span};
 use crate::text::printable;
 
 const MOST_SHOWN: usize = 20;
+/// Finding each one's line takes a pass over its file.
+const MOST_LISTED: usize = 1000;
 
 pub fn text(error: &Error) -> String {
     let all = [error].into_iter().chain(&error.others);
@@ -72,6 +74,7 @@ pub fn json(error: &Error, exit_code: u8) -> Value {
         });
         json!({"message": error.message, "hint": error.hint, "place": place})
     };
-    let errors: Vec<_> = [error].into_iter().chain(&error.others).map(describe).collect();
+    let errors: Vec<_> =
+        [error].into_iter().chain(&error.others).take(MOST_LISTED).map(describe).collect();
     json!({"event": "error", "errors": errors, "exitCode": exit_code})
 }

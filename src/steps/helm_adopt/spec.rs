@@ -11,7 +11,7 @@ use crate::helm::{ChartSource, Release, values};
 use crate::object::{FieldPath, Name};
 use crate::steps::{Compile, Site, Step};
 use crate::text::digest;
-use crate::yaml::{self, Duplicate};
+use crate::yaml::Duplicate;
 
 /// Makes live objects a Helm release. With none there, it installs the chart.
 #[derive(Deserialize, JsonSchema)]
@@ -66,7 +66,7 @@ impl Compile for Spec {
         });
         let (mut values, mut lints) = (json!({}), Vec::new());
         for file in site.read_files("valuesFiles", &self.values_files)? {
-            let parsed = yaml::parse(&file)?;
+            let parsed = site.parse(&file)?;
             lints.extend(
                 parsed.duplicates.iter().map(|duplicate| duplicate_value(&file, duplicate)),
             );

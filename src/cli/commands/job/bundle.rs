@@ -32,7 +32,7 @@ impl Bundle {
         };
         let mut size = 0;
         for (number, file) in files.iter().enumerate() {
-            let bytes = std::fs::read(file).doing("read", file)?;
+            let bytes = crate::input::bytes(file)?;
             size += bytes.len();
             if size > MOST_BYTES {
                 return Err(Error::new(
