@@ -30,6 +30,7 @@ mod object;
 mod plan;
 mod process;
 mod reach;
+mod scan;
 mod steps;
 mod template;
 mod text;

@@ -80,6 +80,16 @@ pub fn duration(duration: Duration) -> String {
     humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
 }
 
+/// How long ago that was, in its largest unit alone: `3 days`.
+pub fn age(since: jiff::Timestamp) -> String {
+    let seconds =
+        usize::try_from(jiff::Timestamp::now().duration_since(since).as_secs()).unwrap_or(0);
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, "second"));
+    count(seconds / size, unit)
+}
+
 /// The SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
 pub fn digest(value: &serde_json::Value) -> String {
     hex::encode(Sha256::digest(value.to_string()))

@@ -1,5 +1,7 @@
 //! What the AWS Load Balancer Controller has made for a group of Ingresses.
 
+use std::collections::BTreeSet;
+
 use aws_sdk_elasticloadbalancingv2::Client;
 use aws_sdk_resourcegroupstagging::types::{ResourceTagMapping, TagFilter};
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Attempted, Aws, AwsError};
 use crate::object::alb::PROTECTION;
 use crate::text::shell_word;
+
+const GROUP_TAG: &str = "ingress.k8s.aws/stack";
 
 /// In the order in which they can be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,12 +38,8 @@ impl Part {
             "security-group" => PartKind::SecurityGroup,
             _ => return None,
         };
-        let role = tagged.tags().iter().find(|tag| tag.key() == "ingress.k8s.aws/resource");
-        Some(Self {
-            kind,
-            arn: arn.to_owned(),
-            role: role.map_or("", |tag| tag.value()).to_owned(),
-        })
+        let role = tag(tagged, "ingress.k8s.aws/resource").unwrap_or_default();
+        Some(Self { kind, arn: arn.to_owned(), role: role.to_owned() })
     }
 
     fn name(&self) -> &str {
@@ -60,6 +60,22 @@ impl Part {
     }
 }
 
+/// Advice on deleting these by hand, with the commands.
+pub fn removals<'a>(
+    parts: impl IntoIterator<Item = &'a Part>,
+    caveat: &str,
+    region: &str,
+) -> String {
+    let parts: Vec<_> = parts.into_iter().collect();
+    let mut advice = "run these in order".to_owned();
+    if parts.iter().any(|part| part.kind == PartKind::SecurityGroup) {
+        advice += "; a security group goes only when no other group's rule names it";
+    }
+    advice += caveat;
+    advice.extend(parts.iter().map(|part| format!("\n  {}", part.removal(region))));
+    advice
+}
+
 impl std::fmt::Display for Part {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kind = match self.kind {
@@ -71,7 +87,37 @@ impl std::fmt::Display for Part {
     }
 }
 
+fn tag<'a>(tagged: &'a ResourceTagMapping, key: &str) -> Option<&'a str> {
+    tagged.tags().iter().find(|tag| tag.key() == key).map(|tag| tag.value())
+}
+
 impl Aws {
+    /// The groups of Ingresses that anything is tagged as, in this cluster.
+    pub async fn tagged_groups(&self) -> Result<BTreeSet<String>, AwsError> {
+        let tagged = self.tagged(&self.cluster, None).await?;
+        Ok(tagged.iter().filter_map(|each| tag(each, GROUP_TAG)).map(str::to_owned).collect())
+    }
+
+    async fn tagged(
+        &self,
+        cluster: &str,
+        group: Option<&str>,
+    ) -> Result<Vec<ResourceTagMapping>, AwsError> {
+        let filter = |key, value: Option<&str>| {
+            TagFilter::builder().key(key).set_values(value.map(|it| vec![it.to_owned()])).build()
+        };
+        let pages = aws_sdk_resourcegroupstagging::Client::new(&self.config)
+            .get_resources()
+            .resource_type_filters("elasticloadbalancing:loadbalancer")
+            .resource_type_filters("elasticloadbalancing:targetgroup")
+            .resource_type_filters("ec2:security-group")
+            .tag_filters(filter("elbv2.k8s.aws/cluster", Some(cluster)))
+            .tag_filters(filter(GROUP_TAG, group))
+            .into_paginator()
+            .items();
+        pages.send().try_collect().await.attempted("tag:GetResources")
+    }
+
     /// Those that are tagged as the group's now, and those of `known` that still exist.
     /// `cluster` is the controller's `--cluster-name`.
     pub async fn group_parts(
@@ -80,17 +126,7 @@ impl Aws {
         group: &str,
         known: &[Part],
     ) -> Result<Vec<Part>, AwsError> {
-        let filter = |key, value| TagFilter::builder().key(key).values(value).build();
-        let pages = aws_sdk_resourcegroupstagging::Client::new(&self.config)
-            .get_resources()
-            .resource_type_filters("elasticloadbalancing:loadbalancer")
-            .resource_type_filters("elasticloadbalancing:targetgroup")
-            .resource_type_filters("ec2:security-group")
-            .tag_filters(filter("elbv2.k8s.aws/cluster", cluster))
-            .tag_filters(filter("ingress.k8s.aws/stack", group))
-            .into_paginator()
-            .items();
-        let tagged = pages.send().try_collect().await.attempted("tag:GetResources")?;
+        let tagged = self.tagged(cluster, Some(group)).await?;
         let untagged = known.iter().filter(|part| part.kind != PartKind::SecurityGroup).cloned();
         let mut candidates: Vec<_> = tagged.iter().filter_map(Part::of).chain(untagged).collect();
         candidates.sort();

@@ -32,7 +32,7 @@ pub use access_entry::{ADMIN_POLICY, AccessEntry, AdminPolicy};
 pub use auth_mode::AuthMode;
 pub use cluster::EksCluster;
 pub use error::{Attempted, AwsError};
-pub use load_balancing::{Part, PartKind};
+pub use load_balancing::{Part, PartKind, removals};
 pub use pod_roles::Issuer;
 pub use principals::IamPrincipal;
 

@@ -6,26 +6,57 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::error::Result;
+use crate::finding::{Code, Finding};
 use crate::k8s::{self, Query};
 use crate::object::{Object, Resource, Selector};
+use crate::text::some_of;
 use crate::view::View;
 
-fn resource() -> Resource {
-    Resource::v1("policy", "PodDisruptionBudget", true)
-}
-
-pub struct Budget(Object);
+pub struct Budget(pub Object);
 
 impl Budget {
+    pub fn resource() -> Resource {
+        Resource::v1("policy", "PodDisruptionBudget", true)
+    }
+
     /// Those in the namespaces of these pods.
     pub async fn around(view: &View, pods: &[&Object]) -> Result<Vec<Self>> {
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace()).collect();
-        let list = async |namespace| view.list(&Query::new(&resource(), namespace)).await;
+        let list = async |namespace| view.list(&Query::new(&Self::resource(), namespace)).await;
         let mut budgets = Vec::new();
         for listed in k8s::each(namespaces, list).await {
             budgets.extend(listed?.into_iter().map(Self));
         }
         Ok(budgets)
+    }
+
+    /// Why `budgets` would not let a pod of the workload `name` be evicted.
+    pub fn trouble(
+        budgets: &[Self],
+        pod: &Object,
+        name: &str,
+        replicas: Option<usize>,
+    ) -> Option<Finding> {
+        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let [budget] = covering[..] else {
+            return (!covering.is_empty()).then(|| {
+                let cause = format!(
+                    "Kubernetes evicts no pod that has several budgets: {}",
+                    some_of(covering, 3)
+                );
+                Finding::new(Code::DrainBudgetOverlap, name, cause, "narrow or delete all but one")
+            });
+        };
+        if let Some(setting) = budget.forbids_all(replicas.unwrap_or(1)) {
+            let cause = format!("{setting}, so no pod of {name} can ever be evicted");
+            let remedy = "add a replica, or relax the budget";
+            return Some(Finding::new(Code::DrainBudgetNever, budget, cause, remedy));
+        }
+        budget.is_exhausted().then(|| {
+            let cause = format!("it allows no eviction now: {}", budget.state());
+            let remedy = "the drain waits for it; repair the pods that are not ready";
+            Finding::new(Code::DrainBudgetExhausted, budget, cause, remedy)
+        })
     }
 
     /// An empty selector covers the whole namespace, and an absent one nothing.
@@ -69,7 +100,7 @@ impl Budget {
 
 impl fmt::Display for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        resource().reference(&self.0).fmt(f)
+        Self::resource().reference(&self.0).fmt(f)
     }
 }
 

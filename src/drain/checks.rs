@@ -22,7 +22,8 @@ pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Object]) -> Result
     let mut findings: Vec<_> = staying.iter().map(|pod| stays(pod, &workloads)).collect();
     for pod in &leaving {
         findings.extend(losses(pod, &workloads));
-        let trouble = budget_trouble(pod, &workloads, &budgets);
+        let replicas = workloads.of(pod).and_then(Workload::replicas);
+        let trouble = Budget::trouble(&budgets, pod, &workloads.name_of(pod), replicas);
         // Once under way, it is the drain itself that uses budgets up.
         findings.extend(trouble.filter(|it| !has_begun || it.code != Code::DrainBudgetExhausted));
     }
@@ -68,29 +69,4 @@ fn stays(pod: &Object, workloads: &Workloads) -> Finding {
         "it tolerates a cordon and could come straight back, so it is not evicted; if the nodes are removed, its pods stop with them, whatever their budget",
         "narrow its tolerations, or accept that it runs there until the node goes",
     )
-}
-
-fn budget_trouble(pod: &Object, workloads: &Workloads, budgets: &[Budget]) -> Option<Finding> {
-    let name = workloads.name_of(pod);
-    let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
-    let [budget] = covering[..] else {
-        return (!covering.is_empty()).then(|| {
-            let cause = format!(
-                "Kubernetes evicts no pod that has several budgets: {}",
-                some_of(covering, 3)
-            );
-            Finding::new(Code::DrainBudgetOverlap, name, cause, "narrow or delete all but one")
-        });
-    };
-    let replicas = workloads.of(pod).and_then(Workload::replicas).unwrap_or(1);
-    if let Some(setting) = budget.forbids_all(replicas) {
-        let cause = format!("{setting}, so no pod of {name} can ever be evicted");
-        let remedy = "add a replica, or relax the budget";
-        return Some(Finding::new(Code::DrainBudgetNever, budget, cause, remedy));
-    }
-    budget.is_exhausted().then(|| {
-        let cause = format!("it allows no eviction now: {}", budget.state());
-        let remedy = "the drain waits for it; repair the pods that are not ready";
-        Finding::new(Code::DrainBudgetExhausted, budget, cause, remedy)
-    })
 }

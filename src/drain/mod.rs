@@ -28,7 +28,9 @@ use crate::text::count;
 use crate::view::View;
 use round::Round;
 
-pub use pool::{NODEGROUP_LABEL, Pool};
+pub use budget::Budget;
+pub use pods::{belongs_to_its_node, controller_of, has_finished, node_of};
+pub use pool::{NODEGROUP_LABEL, Pool, objection_to_spot};
 pub use roll::{Roll, scaling_group};
 pub use stand_in::StandIn;
 
@@ -52,7 +54,7 @@ pub fn rights() -> Vec<Right> {
     let others = [
         on("list", &pods),
         on("create", &pods).within("eviction"),
-        on("list", &Resource::v1("policy", "PodDisruptionBudget", true)),
+        on("list", &Budget::resource()),
     ];
     let on_nodes = ["get", "list", "patch", "update"].map(|verb| on(verb, &nodes));
     read.iter().flatten().map(|kind| on("get", kind)).chain(others).chain(on_nodes).collect()

@@ -1,6 +1,7 @@
 //! A managed node group together with its nodes.
 
 use super::StandIn;
+use super::placement::objection;
 use super::roll::{instance_of, scaling_group};
 use crate::aws::nodegroup::{Nodegroup, Scaling};
 use crate::change::Change;
@@ -13,6 +14,13 @@ use crate::view::View;
 
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
+
+/// Why a pod could not run on a node that is like its own, but in a Spot group of another name.
+pub fn objection_to_spot(pod: &Object, node: &Object) -> Option<String> {
+    let labels = [(NODEGROUP_LABEL, ""), (CAPACITY_LABEL, "SPOT")];
+    let twin = StandIn::like(std::slice::from_ref(node), 1, &[], &labels).pop()?;
+    objection(pod, &[], &twin.node, &[])
+}
 
 pub struct Pool {
     pub group: Nodegroup,

@@ -21,7 +21,7 @@ mod waiting;
 mod writing;
 
 pub use apply::Options;
-pub use connect::connect;
+pub use connect::{Connection, Doubt, connect};
 pub use event::Event;
 pub use report::Report;
 pub use rollback::{Rollback, RollbackScope};

@@ -42,6 +42,15 @@ impl ChartSource {
         Ok(Self::Local { digest: digest(&path)?, path })
     }
 
+    /// A chart by its name in a repository or, with `oci://`, in a registry.
+    pub fn in_repo(repo: &str, chart: &str, version: Option<String>, plain_http: bool) -> Self {
+        let (chart, repo) = match repo.starts_with("oci://") {
+            true => (format!("{}/{chart}", repo.trim_end_matches('/')), None),
+            false => (chart.to_owned(), Some(repo.to_owned())),
+        };
+        Self::Remote { chart, repo, version, plain_http }
+    }
+
     /// The same chart at another version, where it comes from somewhere that has versions.
     pub fn at_version(&self, wanted: &str) -> Option<Self> {
         let mut other = self.clone();

@@ -20,7 +20,7 @@ pub const RUN_LABEL: &str = "eks-migrate/run";
 /// On a record: a digest of the chart reference and the values that it was installed from.
 pub const INPUTS_LABEL: &str = "eks-migrate/inputs";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Release {
     pub name: String,
     pub namespace: String,

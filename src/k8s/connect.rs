@@ -18,6 +18,8 @@ pub struct ConnectOptions {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub request_timeout: Duration,
+    /// Whether to fail unless `kube-system` may be read. Without it, the cluster's UID is empty.
+    pub needs_identity: bool,
     /// Variables for the kubeconfig's credential program, such as `aws eks get-token`.
     pub credential_env: Vec<(&'static str, String)>,
 }
@@ -89,18 +91,16 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let api = Api::new(Transport::new(client, options.request_timeout));
 
     let system = api.get_with(&Resource::namespaces().named(None, "kube-system"), true).await;
-    let system = system
-        .map_err(|cause| super::ApiError {
-            action: format!("reach `{context}` at {server}"),
-            ..cause
-        })?
-        .ok_or_else(|| unusable(&format!("{server} is not a Kubernetes API server")))?;
-    let cluster = Cluster {
-        uid: system.uid().into(),
-        context: context.clone(),
-        server: server.clone(),
-        eks: None,
+    let uid = match system {
+        Ok(Some(system)) => system.uid().to_owned(),
+        Ok(None) => return Err(unusable(&format!("{server} is not a Kubernetes API server"))),
+        Err(cause) if cause.code == 403 && !options.needs_identity => String::new(),
+        Err(cause) => {
+            let action = format!("reach `{context}` at {server}");
+            return Err(super::ApiError { action, ..cause }.into());
+        }
     };
+    let cluster = Cluster { uid, context: context.clone(), server: server.clone(), eks: None };
     let kubeconfig = std::env::join_paths(files).map_err(|cause| unusable(&cause))?;
     Ok((api, cluster, Endpoint { kubeconfig, context, server, authorities, credential_env }))
 }

@@ -30,13 +30,30 @@ pub struct Use {
     pub required: bool,
     /// The keys that pods cannot start without.
     pub keys: BTreeSet<String>,
+    pub readings: BTreeSet<Reading>,
+}
+
+/// How a container gets at a ConfigMap or Secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reading {
+    /// All of it, once, as the container starts.
+    Environment,
+    /// One key, in the same way.
+    Variable(String),
+    Files,
+}
+
+/// The spec of the pods that a workload or a CronJob makes.
+pub fn pod_spec(workload: &Value) -> &Value {
+    let maker = workload["spec"].get("jobTemplate").unwrap_or(workload);
+    &maker["spec"]["template"]["spec"]
 }
 
 /// In order of kind and name. Pull secrets and storage credentials are the kubelet's, not the
 /// containers', and are left out.
 pub fn used_by(workload: &Object) -> Vec<Use> {
     let mut uses = BTreeMap::new();
-    for (resource, reference) in references(&workload["spec"]["template"]["spec"]) {
+    for (resource, reference, reading) in references(pod_spec(workload)) {
         let Some(name) = reference["name"].as_str().or(reference["secretName"].as_str()) else {
             continue;
         };
@@ -45,7 +62,9 @@ pub fn used_by(workload: &Object) -> Vec<Use> {
             source,
             required: false,
             keys: BTreeSet::new(),
+            readings: BTreeSet::new(),
         });
+        known.readings.insert(reading);
         if reference["optional"] != true {
             known.required = true;
             let keyed = items(&reference["items"]).iter().chain([reference]);
@@ -56,18 +75,26 @@ pub fn used_by(workload: &Object) -> Vec<Use> {
     uses.into_values().collect()
 }
 
-fn references(pod: &Value) -> Vec<(Resource, &Value)> {
+fn references(pod: &Value) -> Vec<(Resource, &Value, Reading)> {
     let containers = || items(&pod["initContainers"]).iter().chain(items(&pod["containers"]));
     let variables = containers().flat_map(|c| items(&c["env"])).map(|env| &env["valueFrom"]);
     let environments = containers().flat_map(|c| items(&c["envFrom"]));
     let volumes = items(&pod["volumes"]);
     let projections = volumes.iter().flat_map(|volume| items(&volume["projected"]["sources"]));
-    let places = variables.map(|place| (place, "configMapKeyRef", "secretKeyRef"));
+    let places = variables.map(|place| (place, ["configMapKeyRef", "secretKeyRef"]));
     places
-        .chain(environments.map(|place| (place, "configMapRef", "secretRef")))
-        .chain(volumes.iter().chain(projections).map(|place| (place, "configMap", "secret")))
-        .flat_map(|(place, config_map, secret)| {
-            [(Resource::config_maps(), &place[config_map]), (Resource::secrets(), &place[secret])]
+        .chain(environments.map(|place| (place, ["configMapRef", "secretRef"])))
+        .chain(volumes.iter().chain(projections).map(|place| (place, ["configMap", "secret"])))
+        .flat_map(|(place, fields)| {
+            let kinds = [Resource::config_maps(), Resource::secrets()];
+            kinds.into_iter().zip(fields).map(move |(kind, field)| {
+                let reading = match field {
+                    "configMap" | "secret" => Reading::Files,
+                    "configMapRef" | "secretRef" => Reading::Environment,
+                    _ => Reading::Variable(text(&place[field]["key"]).to_owned()),
+                };
+                (kind, &place[field], reading)
+            })
         })
         .collect()
 }

@@ -7,7 +7,9 @@ pub const FLUX_MANAGER: &str = "helm-controller";
 pub const MANAGERS: [&str; 3] = [ARGO_MANAGER, FLUX_MANAGER, "kustomize-controller"];
 
 pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+pub const ARGO_INSTANCE: &str = "argocd.argoproj.io/instance";
 pub const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
+pub const KUSTOMIZATION_NAME: &str = "kustomize.toolkit.fluxcd.io/name";
 pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 
 /// In the `info` of a sync that a run has asked for: `RUN@TIME`.

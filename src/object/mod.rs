@@ -6,6 +6,7 @@
 pub mod alb;
 pub mod allocated;
 pub mod config;
+pub mod container;
 pub mod diff;
 pub mod document;
 pub mod gitops;
@@ -133,6 +134,20 @@ impl Object {
             path.copy(self, &mut content);
         }
         content.into()
+    }
+
+    /// This object without `managedFields`, which can be most of its size.
+    pub fn without_ownership(&self) -> Self {
+        self.with(&FieldPath::of(["metadata", "managedFields"]), None)
+    }
+
+    /// When its deletion was asked for.
+    pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata("deletionTimestamp").parse().ok()
+    }
+
+    pub fn created_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata("creationTimestamp").parse().ok()
     }
 
     /// This object with one field set, or removed if `value` is `None`.

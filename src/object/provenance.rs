@@ -31,9 +31,9 @@ pub fn keeper(object: &Object) -> Option<(Keeper, String)> {
     let managed_by = "app.kubernetes.io/managed-by";
     let evidence = [
         (Keeper::ArgoCd, annotation(gitops::TRACKING_ID)),
-        (Keeper::ArgoCd, label("argocd.argoproj.io/instance")),
+        (Keeper::ArgoCd, label(gitops::ARGO_INSTANCE)),
         (Keeper::ArgoCd, manager(gitops::ARGO_MANAGER)),
-        (Keeper::Flux, label("kustomize.toolkit.fluxcd.io/name")),
+        (Keeper::Flux, label(gitops::KUSTOMIZATION_NAME)),
         (Keeper::Flux, label(gitops::FLUX_NAME)),
         (Keeper::EksAddOn, manager("eks")),
         (Keeper::EksAddOn, label(managed_by).filter(|_| object.label(managed_by) == Some("EKS"))),

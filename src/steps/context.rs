@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::backup::Save;
 use crate::change::{CREATED_BY, Effect};
 use crate::error::Result;
-use crate::finding::{Acceptance, Finding};
+use crate::finding::Acceptance;
 use crate::helm::{ChartSource, Helm, Installation, Release, Rendered};
 use crate::journal::{History, Run, RunHeader};
 use crate::k8s::signoff::Signoff;
@@ -64,10 +64,6 @@ impl Context<'_> {
         if leaves(body).is_empty() {
             FieldPath::annotation(CREATED_BY).set(body, Some(self.shared.run.plan.as_str().into()));
         }
-    }
-
-    pub fn accepts(&self, finding: &Finding) -> bool {
-        finding.is_accepted_by(self.accept)
     }
 
     /// Whether this journal has a run of this UID, which proves that what it labelled is ours.

@@ -38,6 +38,8 @@ use crate::object::document::Document;
 use crate::timeout::Timeout;
 
 pub use context::{Context, Shared};
+pub use helm_adopt::{Rehearsal, rehearse};
+pub use ingress::teardown::why_stuck;
 pub use site::Site;
 
 /// Every kind that a plan can name.

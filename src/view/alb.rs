@@ -3,8 +3,8 @@
 use super::View;
 use crate::error::Result;
 use crate::k8s::{self, ApiError, Method, Query, Request, Unwritten};
-use crate::object::ObjectRef;
 use crate::object::alb::{self, Controller, Estate};
+use crate::object::{Object, ObjectRef};
 
 impl View {
     /// From all namespaces, since groups span them.
@@ -15,14 +15,18 @@ impl View {
             all(alb::classes()),
             all(alb::ingresses())
         )?;
+        let params = self.alb_params(&classes).await?;
+        let controllers = deployments.iter().filter_map(Controller::recognise).collect();
+        Ok(Estate { controllers, classes, params, ingresses })
+    }
+
+    /// The parameters that the controller's classes name.
+    pub async fn alb_params(&self, classes: &[Object]) -> Result<Vec<Object>> {
         let served = classes.iter().filter(|class| class["spec"]["controller"] == alb::CONTROLLER);
         let names = served.filter_map(|class| class["spec"]["parameters"]["name"].as_str());
         let params =
             k8s::each(names, async |name| self.get(&alb::class_params().named(None, name)).await);
-        let params =
-            params.await.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-        let controllers = deployments.iter().filter_map(Controller::recognise).collect();
-        Ok(Estate { controllers, classes, params, ingresses })
+        params.await.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// What the server says against taking the controller's finalizers off, by a dry run.

@@ -23,7 +23,7 @@ use crate::aws::Aws;
 use crate::change::{Action, Change, Effect};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
-use crate::k8s::{Ledger, Query};
+use crate::k8s::{Ledger, Page, Query};
 use crate::object::{Object, ObjectRef, Resource};
 use crate::reach::Reach;
 use layers::Layers;
@@ -153,6 +153,24 @@ impl View {
         }
         objects.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
         Ok(objects)
+    }
+
+    /// Folds the live objects a page at a time, so that only what `take` keeps needs memory.
+    pub async fn fold<T: Default>(
+        &self,
+        query: &Query,
+        mut take: impl FnMut(&mut T, Object),
+    ) -> Result<T> {
+        let mut kept = T::default();
+        let absorb = |page| {
+            match page {
+                Page::Objects(objects) => objects.into_iter().for_each(|it| take(&mut kept, it)),
+                Page::Restart => kept = T::default(),
+            }
+            Result::<()>::Ok(())
+        };
+        self.reach.api.pages(query, absorb).await?;
+        Ok(kept)
     }
 
     pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {

@@ -170,8 +170,7 @@ impl View {
 
 /// A PUT of `content` over `current`.
 pub fn replacing(like: &Request, current: &Object, content: Value) -> Request {
-    let body =
-        current.with_content(content).with(&FieldPath::of(["metadata", "managedFields"]), None);
+    let body = current.with_content(content).without_ownership();
     Request { method: Method::Replace, body: body.to_value(), ..like.clone() }
 }
 

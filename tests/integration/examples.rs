@@ -45,6 +45,7 @@ fn the_demo_tells_its_story_and_the_other_example_runs_on_its_cluster() {
         Outcome::of(stage.admit(&mut command)).exits(0)
     };
     succeeds(&repository_file("scripts/demo-story"), "")
+        .says("warning[config.stale]")
         .says("blocker[helm.setting-lost]")
         .says("application/argocd/beacon manages")
         .says("have their old UIDs");

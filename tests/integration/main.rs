@@ -30,6 +30,7 @@ mod probes;
 mod real_node;
 mod restore;
 mod rollback;
+mod scan;
 mod secrets;
 mod spot;
 mod unattended;

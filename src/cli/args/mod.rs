@@ -1,5 +1,6 @@
 //! The commands and their flags. Consent has no environment twin: it is given each time.
 
+mod scan;
 mod unattended;
 
 use std::path::PathBuf;
@@ -14,13 +15,14 @@ use crate::k8s::lease;
 use crate::plan::Overrides;
 use crate::timeout::parse_duration;
 
+pub use scan::ScanArgs;
 pub use unattended::*;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
   1  error, blocker or wrong usage
-  2  changes are pending (only with --detailed-exitcode)
+  2  changes are pending, or scan found something (--detailed-exitcode)
   3  paused; run the same command again later
   4  locked by another run
   5  the rollback is incomplete
@@ -40,6 +42,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show who owns what in a cluster and what is wrong, and draft plans
+    Scan(ScanArgs),
     /// Check a plan and its files, without a cluster
     Validate(PlanArgs),
     /// Draw a plan's steps and their order

@@ -12,6 +12,7 @@ mod prune;
 mod report;
 mod restore;
 pub mod rollback;
+mod scan;
 pub mod status;
 mod suggestions;
 mod token;
@@ -40,6 +41,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
     }
     crate::vault::check_passphrase()?;
     match command {
+        Command::Scan(args) => return scan::run(&args, terminal).await,
         Command::Plan(args) => return plan::run(args, terminal).await,
         Command::Apply(args) => return apply::run(args, terminal).await,
         Command::Rollback(args) => return rollback::run(args, terminal).await,
@@ -97,6 +99,7 @@ fn environment(
         connect: ConnectOptions {
             kubeconfig: cluster.kubeconfig.clone(),
             context: cluster.context.clone().or_else(|| choice.context.clone()),
+            needs_identity: true,
             request_timeout: cluster.request_timeout,
             credential_env: credential_env
                 .into_iter()

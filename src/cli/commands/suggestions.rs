@@ -14,6 +14,11 @@ use crate::yaml;
 const HEADING: &str =
     "# Suggested by `migrate plan` to keep live settings. List this file last in `valuesFiles`.\n";
 
+/// A values file that [`save`] will add to.
+pub fn file_text(values: &Value) -> Result<String> {
+    Ok(HEADING.to_owned() + &yaml::to_string(values)?)
+}
+
 /// What an earlier plan suggested stays in the file, since the plan may be using it by now.
 pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
     let suggesting: Vec<_> = report
@@ -53,7 +58,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             .for_each(|document| values::merge(&mut all, document.to_manifest_value()));
     }
     values::merge(&mut all, suggested);
-    std::fs::write(path, HEADING.to_owned() + &yaml::to_string(&all)?).doing("write", path)?;
+    std::fs::write(path, file_text(&all)?).doing("write", path)?;
     terminal.err(&printable(&format!("The suggested values are in {}.\n", path.display())));
     Ok(())
 }

@@ -10,4 +10,5 @@ pub mod markdown;
 pub mod page;
 pub mod progress;
 pub mod report;
+pub mod scan;
 pub mod standing;

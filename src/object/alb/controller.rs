@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::class_name;
-use crate::object::{Object, ObjectRef, Resource, items, text};
+use crate::object::{Object, ObjectRef, Resource, container, items, text};
 
 const NAMES: [&str; 2] = ["aws-load-balancer-controller", "aws-alb-ingress-controller"];
 
@@ -36,16 +36,8 @@ impl Controller {
         text(&self.container["name"])
     }
 
-    /// The last value of `--NAME=VALUE` or `--NAME VALUE`.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let words = items(&self.container["command"]).iter().chain(items(&self.container["args"]));
-        let words: Vec<_> = words.map(text).collect();
-        words.iter().enumerate().rev().find_map(|(at, word)| {
-            match word.strip_prefix("--")?.strip_prefix(name)? {
-                "" => words.get(at + 1).copied(),
-                rest => rest.strip_prefix('='),
-            }
-        })
+        container::flag(&self.container, name)
     }
 
     pub fn class(&self) -> &str {

@@ -27,7 +27,7 @@ impl HelmAdopt {
     ) -> Checked<Decision> {
         // Helm writes to the cluster as it is, whatever this step has seen of it before.
         let cx = &Context { view: &cx.view.actual(), ..*cx };
-        let what = self.installation(cx).await?;
+        let what = self.installation(cx.shared.helm).await?;
         if let Some(finding) = known::check_values(&what) {
             return Err(finding.into());
         }
@@ -80,7 +80,10 @@ impl HelmAdopt {
                     .into(),
             );
         }
-        Review::new(cx, self, trials, &rendered, &change.effects).report(&mut decision).await?;
+        let done: Vec<_> = cx.own_effects().into_iter().map(|(_, effect)| effect).collect();
+        let review =
+            Review::new((cx.view, cx.accept), self, trials, &rendered, &change.effects, &done);
+        review.report(&mut decision).await?;
         if let Some(record) = stale {
             self.forget(cx, record, &objects, &mut decision).await?;
         }

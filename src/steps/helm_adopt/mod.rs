@@ -14,6 +14,7 @@ mod deployed;
 mod install;
 mod known;
 mod loss;
+mod rehearsal;
 mod spec;
 mod suggest;
 mod trials;
@@ -28,8 +29,9 @@ use super::{Context, Decision, Step};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::release::INPUTS_LABEL;
-use crate::helm::{Chart, ChartSource, Installation, Record, Release};
+use crate::helm::{Chart, ChartSource, Helm, Installation, Record, Release};
 
+pub use rehearsal::{Rehearsal, rehearse};
 pub use spec::Spec;
 
 struct HelmAdopt {
@@ -88,8 +90,8 @@ impl Step for HelmAdopt {
 }
 
 impl HelmAdopt {
-    async fn installation(&self, cx: &Context<'_>) -> Result<Installation> {
-        let fetch = async || cx.shared.helm.fetch(&self.source).await.map(Rc::new);
+    async fn installation(&self, helm: &Helm) -> Result<Installation> {
+        let fetch = async || helm.fetch(&self.source).await.map(Rc::new);
         let chart = self.chart.get_or_try_init(fetch).await?.clone();
         Ok(Installation {
             release: self.release.clone(),
@@ -102,7 +104,7 @@ impl HelmAdopt {
 
     /// A healthy release that someone else installed, or has upgraded, is theirs to manage.
     async fn leave_deployed(&self, cx: &Context<'_>, record: &Record) -> Result<Decision> {
-        let (live, planned) = (record.contents()?, self.installation(cx).await?);
+        let (live, planned) = (record.contents()?, self.installation(cx.shared.helm).await?);
         let mut decision =
             Decision::done(format!("{} is at revision {}", self.release, record.revision()));
         let difference =

@@ -110,27 +110,19 @@ impl Spec {
             }
         }
         let path = site.path(chart);
-        let remote = |chart: String, repo| ChartSource::Remote {
-            chart,
-            repo,
-            version: version.clone(),
-            plain_http: *plain_http,
-        };
         let is_alias = chart.split('/').count() == 2
             && !chart.starts_with(['.', '/'])
             && !chart.ends_with(".tgz");
         match repo {
-            Some(repo) if repo.starts_with("oci://") => {
-                Ok(remote(format!("{}/{chart}", repo.trim_end_matches('/')), None))
-            }
             Some(repo) if !repo.contains("://") => {
                 Err(site.error("repo", "`repo` is not a URL", "it starts with https:// or oci://"))
             }
-            Some(_) => Ok(remote(chart.clone(), repo.clone())),
+            Some(repo) => Ok(ChartSource::in_repo(repo, chart, version.clone(), *plain_http)),
             None if chart.contains("://")
                 || (is_alias && !path.parent().is_some_and(|folder| folder.exists())) =>
             {
-                Ok(remote(chart.clone(), None))
+                let (chart, version) = (chart.clone(), version.clone());
+                Ok(ChartSource::Remote { chart, repo: None, version, plain_http: *plain_http })
             }
             None if path.is_file() || path.join("Chart.yaml").is_file() => {
                 ChartSource::local(&path).map_err(|error| site.blame(site.field("chart"), error))

@@ -57,6 +57,8 @@ fn a_dead_api_that_holds_a_namespace_is_named_and_no_finalizer_is_cleared() {
         apply_with_consent(&world).exits(1).says("held by").says("gone.test/v1")
     });
     assert_eq!(world.get(RETIRED)["spec"]["finalizers"], json!(["kubernetes"]));
+    let scan = world.migrate("scan -n NS-retired").exits(0);
+    scan.says("warning[namespace.stuck]").says("gone.test/v1").says("kubectl get apiservices");
 
     drop(dead);
     apply_with_consent(world.plan(step)).exits(0);

@@ -7,6 +7,7 @@ pub mod node;
 pub mod nodes;
 pub mod outcome;
 pub mod proxy;
+pub mod rights;
 pub mod snapshot;
 pub mod storm;
 mod world;

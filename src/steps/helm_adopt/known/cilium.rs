@@ -10,9 +10,10 @@ use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::{Installation, values};
 use crate::k8s::Query;
+use crate::object::container::image_parts;
 use crate::object::{FieldPath, Object, Resource, Selector, items, text};
 use crate::steps::extras::is_cosmetic;
-use crate::steps::helm_adopt::loss::{Adopted, Review, image_parts};
+use crate::steps::helm_adopt::loss::{Adopted, Review};
 use crate::text::{count, some_of};
 
 const COMPATIBILITY: &str = "upgradeCompatibility";
@@ -157,7 +158,7 @@ fn clash(config: &Map<String, Value>) -> Option<&'static str> {
 
 /// Works out each node's configuration: the global one, then its overrides in the order of their names.
 async fn node_config_clashes(review: &Review<'_>) -> Result<Vec<Finding>> {
-    let (view, Some(config)) = (review.cx.view, review.find("ConfigMap", "cilium-config")) else {
+    let (view, Some(config)) = (review.view, review.find("ConfigMap", "cilium-config")) else {
         return Ok(Vec::new());
     };
     let overrides = match view

@@ -13,13 +13,16 @@ use super::trials::Trials;
 use super::{HelmAdopt, known, suggest};
 use crate::change::Effect;
 use crate::error::Result;
+use crate::finding::Acceptance;
 use crate::helm::Rendered;
+use crate::object::container::image_parts;
 use crate::object::document::Document;
 use crate::object::{Object, ObjectRef};
-use crate::steps::{Context, Decision, extras};
+use crate::steps::{Decision, extras};
+use crate::view::View;
 
 pub(super) use objects::taken_from;
-pub(super) use settings::{Lost, UPGRADE, image_parts};
+pub(super) use settings::{Lost, UPGRADE, lost};
 
 /// One live object that the chart renders.
 pub(super) struct Adopted<'a> {
@@ -34,7 +37,8 @@ pub(super) struct Adopted<'a> {
 
 /// What each check is given.
 pub(super) struct Review<'a> {
-    pub cx: &'a Context<'a>,
+    pub view: &'a View,
+    pub accept: &'a [Acceptance],
     pub step: &'a HelmAdopt,
     pub rendered: &'a Rendered,
     pub adopted: Vec<Adopted<'a>>,
@@ -44,21 +48,22 @@ pub(super) struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
+    /// `effects` are the install's, and `done` what the step has done before it.
     pub fn new(
-        cx: &'a Context<'a>,
+        (view, accept): (&'a View, &'a [Acceptance]),
         step: &'a HelmAdopt,
         trials: Trials<'a>,
         rendered: &'a Rendered,
         effects: &'a [Effect],
+        done: &[Effect],
     ) -> Self {
-        let own = cx.own_effects();
         let (mut adopted, mut added) = (Vec::new(), Vec::new());
         for effect in effects {
             let target = &effect.target;
             let Some(document) = rendered.object(target) else { continue };
-            let earlier = own.iter().filter(|(_, earlier)| earlier.target == *target);
-            let original = earlier
-                .rfold(effect.before.clone(), |object, (_, earlier)| earlier.backward(object));
+            let earlier = done.iter().filter(|earlier| earlier.target == *target);
+            let original =
+                earlier.rfold(effect.before.clone(), |object, earlier| earlier.backward(object));
             match (original, &effect.before, &effect.after) {
                 (Some(original), Some(live), Some(predicted)) => {
                     adopted.push(Adopted { target, effect, document, live, predicted, original });
@@ -66,7 +71,7 @@ impl<'a> Review<'a> {
                 _ => added.push(target),
             }
         }
-        Self { cx, step, rendered, adopted, added, trials }
+        Self { view, accept, step, rendered, adopted, added, trials }
     }
 
     /// Blockers are looked for again just before the install. Advice is for the preview alone.
@@ -75,8 +80,8 @@ impl<'a> Review<'a> {
         findings.extend(values::rendered_twice(self));
         findings.extend(objects::blockers(self).await?);
         findings.extend(known::check(self).await?);
-        let mut lost = settings::lost(self).await;
-        if self.cx.view.is_preview() {
+        let mut lost = lost(self).await;
+        if self.view.is_preview() {
             findings.extend(objects::warnings(self).await);
             findings.extend(values::unused(self).await);
             decision.suggested_values = suggest::values(self, &mut lost).await?;
@@ -95,7 +100,7 @@ impl<'a> Review<'a> {
     async fn pristine(&self, adopted: &Adopted<'_>, document: &Document) -> Option<Value> {
         let Adopted { target, live, .. } = adopted;
         let body = self.step.release.stamp(document.body_for(target));
-        extras::pristine(self.cx.view, target, live, body).await
+        extras::pristine(self.view, target, live, body).await
     }
 
     /// The chart of the version that is running, rendered with the plan's values.
@@ -105,7 +110,7 @@ impl<'a> Review<'a> {
             .upgrade_from
             .clone()
             .or_else(|| self.step.source.at_version(&self.running_version()?))?;
-        let fetch = async || self.cx.shared.helm.fetch(&source).await.ok().map(Rc::new);
+        let fetch = async || self.trials.helm.fetch(&source).await.ok().map(Rc::new);
         let chart = self.step.running_chart.get_or_init(fetch).await.as_ref()?;
         self.trials.render_chart(chart, &self.trials.what.values, 0).await
     }
@@ -124,7 +129,7 @@ impl<'a> Review<'a> {
             let bare = |version: &str| version.trim_start_matches('v').to_owned();
             let mut fields = adopted.effect.fields().into_iter();
             let image = fields.find(|field| settings::is_new_release_of(chart, field))?.before?;
-            let tag = bare(settings::image_parts(image.as_str()?).1);
+            let tag = bare(image_parts(image.as_str()?).1);
             let prefix = if chart.version.starts_with('v') { "v" } else { "" };
             (bare(&chart.version) == bare(&chart.app_version)).then(|| format!("{prefix}{tag}"))
         };

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::settings::image_parts;
 use super::{Adopted, Review};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::Release;
 use crate::helm::recipe::KEEP;
 use crate::k8s;
+use crate::object::container::image_parts;
 use crate::object::provenance::{Keeper, keeper};
 use crate::object::{FieldPath, Object, Resource, Segment, items, text};
 use crate::steps::extras;
@@ -30,7 +30,7 @@ pub(in crate::steps::helm_adopt) async fn taken_from(
 pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for adopted @ Adopted { target, original, .. } in &review.adopted {
-        if let Some(other) = taken_from(review.cx.view, original, &review.step.release).await? {
+        if let Some(other) = taken_from(review.view, original, &review.step.release).await? {
             let remedy = "take it out of that release first, or out of this chart";
             findings.push(Finding::new(
                 Code::HelmOtherRelease,
@@ -162,7 +162,7 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
 async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding> {
     let Adopted { target, document, live, predicted, .. } = adopted;
     let body = review.step.release.stamp(document.body_for(target));
-    let cause = extras::live_only(review.cx.view, target, [live, predicted], body).await?;
+    let cause = extras::live_only(review.view, target, [live, predicted], body).await?;
     let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";
     Some(Finding::new(Code::HelmLiveOnly, target, cause, remedy))
 }

@@ -6,6 +6,7 @@ use super::requested::is_spelled_out;
 use super::{Adopted, Review};
 use crate::finding::{Code, Finding};
 use crate::helm::{Chart, Rendered};
+use crate::object::container::image_parts;
 use crate::object::diff::FieldChange;
 use crate::object::ownership::owners;
 use crate::object::{FieldPath, Resource, Segment, secret, text};
@@ -22,7 +23,7 @@ pub(in crate::steps::helm_adopt) struct Lost<'a> {
     pub finding: Finding,
 }
 
-pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Vec<Lost<'a>> {
+pub(in crate::steps::helm_adopt) async fn lost<'a>(review: &'a Review<'a>) -> Vec<Lost<'a>> {
     let changed: Vec<_> = review
         .adopted
         .iter()
@@ -175,12 +176,6 @@ fn is_requested(
     let live = field.before.as_ref().map(plain).unwrap_or_default();
     by_default != Some(rendered)
         && is_spelled_out(&review.trials.what.values, &field.path, &live, &plain(rendered))
-}
-
-/// An image's repository and tag.
-pub(in crate::steps::helm_adopt) fn image_parts(image: &str) -> (&str, &str) {
-    let image = image.split_once('@').map_or(image, |(named, _)| named);
-    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((image, ""))
 }
 
 /// Whether an image moves, within its repository, to the version that the chart ships.

@@ -31,7 +31,7 @@ pub(super) async fn values(review: &Review<'_>, lost: &mut [Lost<'_>]) -> Result
         let finding = &lost.finding;
         finding.code == Code::HelmSettingLost
             && finding.group.is_none()
-            && !review.cx.accepts(finding)
+            && !finding.is_accepted_by(review.accept)
     };
     let mut open: Vec<_> = lost.iter_mut().filter(is_open).collect();
     if open.is_empty() {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::footprint::Footprint;
-use super::{Look, credentials, evidence, unchecked};
+use super::{Look, credentials, evidence, protection, unchecked};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
-use crate::object::Object;
 use crate::object::alb::{self, Class, Controller, Estate};
+use crate::object::{Object, ObjectRef};
 use crate::steps::ingress::class_finding;
 use crate::text::some_of;
 use crate::view::View;
@@ -27,13 +27,8 @@ impl Look<'_> {
                 continue;
             }
             let mut hindrances = Vec::from_iter(class);
-            hindrances.extend(unattended(self.estate, ingress));
-            let controller =
-                self.estate.controller_for(ingress).filter(|each| each.watches(ingress));
-            if let Some(controller) = controller.filter(|each| examined.insert(&each.target)) {
-                hindrances.extend(unready(view, controller).await?);
-                hindrances.extend(credentials::check(view, controller).await?);
-            }
+            hindrances
+                .extend(controller_troubles(view, self.estate, ingress, &mut examined).await?);
             for footprint in footprints {
                 hindrances.extend(broken_members(view, self.remaining, &footprint.group).await?);
                 self.check_protection(ingress, footprint, &mut findings).await?;
@@ -67,6 +62,46 @@ impl Look<'_> {
             Finding::new(Code::IngressWebhook, target, cause, remedy)
         }))
     }
+}
+
+/// Why an Ingress that is terminating already is not let go, by reading alone. So it leaves out
+/// the webhooks, which only a dry run can try. Without `knows_classes`, classes are not judged.
+pub async fn why_stuck(
+    view: &View,
+    estate: &Estate,
+    knows_classes: bool,
+    ingress: &Object,
+) -> Result<Vec<Finding>> {
+    let mut findings = controller_troubles(view, estate, ingress, &mut HashSet::new()).await?;
+    findings.extend(protection::by_annotation(ingress));
+    if knows_classes {
+        findings.extend(class_finding(estate, ingress, "correct the class"));
+        for group in alb::held_for(ingress) {
+            findings.extend(broken_members(view, estate, &group).await?);
+        }
+    }
+    findings.extend(evidence::standing_failure(view, ingress).await.map(|failure| {
+        let cause = format!("the controller's last event on it is {failure}");
+        let target = alb::ingresses().reference(ingress);
+        Finding::new(Code::IngressStuck, target, cause, "cure what the event names")
+    }));
+    Ok(findings)
+}
+
+/// Each controller is `examined` once.
+async fn controller_troubles<'a>(
+    view: &View,
+    estate: &'a Estate,
+    ingress: &Object,
+    examined: &mut HashSet<&'a ObjectRef>,
+) -> Result<Vec<Finding>> {
+    let mut findings = Vec::from_iter(unattended(estate, ingress));
+    let controller = estate.controller_for(ingress).filter(|each| each.watches(ingress));
+    if let Some(controller) = controller.filter(|each| examined.insert(&each.target)) {
+        findings.extend(unready(view, controller).await?);
+        findings.extend(credentials::check(view, controller).await?);
+    }
+    Ok(findings)
 }
 
 fn unattended(estate: &Estate, ingress: &Object) -> Option<Finding> {

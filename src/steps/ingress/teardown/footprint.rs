@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Look, if_allowed, unchecked};
-use crate::aws::{Part, PartKind};
+use crate::aws::{Part, PartKind, removals};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::object::{FieldPath, Object, alb};
@@ -124,14 +124,11 @@ impl Look<'_> {
     pub(super) fn leak(&self, footprint: &Footprint, why: &str) -> Option<Finding> {
         let parts = Some(self.doomed(footprint)).filter(|parts| !parts.is_empty())?;
         let region = &self.cx.view.aws()?.region;
-        let mut remedy = "run these in order".to_owned();
-        if parts.iter().any(|part| part.kind == PartKind::SecurityGroup) {
-            remedy += "; a security group goes only when no other group's rule names it";
-        }
-        if !self.remaining.members(&footprint.group).is_empty() {
-            remedy += "; a target group goes only when no listener rule names it";
-        }
-        remedy.extend(parts.iter().map(|part| format!("\n  {}", part.removal(region))));
+        let caveat = match self.remaining.members(&footprint.group)[..] {
+            [] => "",
+            _ => "; a target group goes only when no listener rule names it",
+        };
+        let remedy = removals(parts.iter().copied(), caveat, region);
         let mut cause = format!("{why}; left in AWS: {}", some_of(parts, 12));
         cause.extend(self.bystanders(footprint));
         Some(Finding::new(Code::IngressLeaked, footprint.subject(), cause, remedy))

@@ -28,6 +28,8 @@ use crate::steps::{Compile, Context, Decision, Site, Step};
 use crate::timeout::Timeout;
 use crate::view::Wait;
 
+pub use diagnosis::why_stuck;
+
 /// Deletes Ingresses of the AWS Load Balancer Controller, and confirms that AWS is clean.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

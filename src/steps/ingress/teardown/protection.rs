@@ -10,6 +10,18 @@ use crate::text::shell_word;
 
 const OVERRIDDEN: &str = "the controller would switch that off and delete it all the same";
 
+pub fn by_annotation(ingress: &Object) -> Option<Finding> {
+    let target = alb::ingresses().reference(ingress);
+    (alb::annotated_protection(ingress) == Some(true)).then(|| {
+        Finding::new(
+            Code::IngressDeletionProtection,
+            target.field(&FieldPath::annotation(ATTRIBUTES)),
+            "with deletion protection in this annotation, the controller never removes its finalizer",
+            format!("set {PROTECTION}=false in it: `kubectl edit {}`", target.for_kubectl()),
+        )
+    })
+}
+
 impl Look<'_> {
     pub(super) async fn check_protection(
         &self,
@@ -22,13 +34,7 @@ impl Look<'_> {
             Finding::new(Code::IngressDeletionProtection, subject, cause, remedy)
         };
         let annotated = alb::annotated_protection(ingress);
-        if annotated == Some(true) {
-            findings.push(finding(
-                target.field(&FieldPath::annotation(ATTRIBUTES)),
-                "with deletion protection in this annotation, the controller never removes its finalizer".into(),
-                format!("set {PROTECTION}=false in it: `kubectl edit {}`", target.for_kubectl()),
-            ));
-        }
+        findings.extend(by_annotation(ingress));
         if !self.remaining.members(&footprint.group).is_empty() {
             return Ok(());
         }

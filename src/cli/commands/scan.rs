@@ -1,0 +1,109 @@
+//! `migrate scan`.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::{environment, suggestions};
+use crate::cli::Exit;
+use crate::cli::args::{Format, ScanArgs, StateArgs};
+use crate::cli::render::progress;
+use crate::cli::render::scan::{Written, text};
+use crate::cli::terminal::Terminal;
+use crate::engine::report::FORMAT_VERSION;
+use crate::engine::{Connection, Doubt, connect};
+use crate::error::{Error, IoContext, Result};
+use crate::helm::Helm;
+use crate::k8s::Cluster;
+use crate::object::Resource;
+use crate::plan::ClusterChoice;
+use crate::scan::draft::{self, Draft};
+use crate::scan::{Scan, Table, Unchecked};
+use crate::view::View;
+
+pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
+    let table = Table::load(args.known.as_deref())?;
+    let no_state = StateArgs { state_dir: Default::default() };
+    let place = (&args.cluster, &no_state);
+    let mut env = environment(place, &ClusterChoice::default(), terminal, CancellationToken::new());
+    env.connect.needs_identity = false;
+    let mut connection = connect(&env).await?;
+    let without_aws = settle_account(&mut connection);
+    let Connection { reach, cluster, endpoint, .. } = &connection;
+    let (view, namespace) = (View::live(reach), args.namespace.as_deref());
+    if let Some(name) = namespace
+        && let Ok(None) = view.get(&Resource::namespaces().named(None, name)).await
+    {
+        return Err(Error::new(format!(
+            "the cluster `{}` has no namespace `{name}`",
+            cluster.context
+        ))
+        .hint("`kubectl get namespaces` lists them"));
+    }
+
+    let mut scan = progress::during(terminal, "scanning", Scan::of(&view, namespace, &table)).await;
+    scan.unchecked.extend(without_aws);
+    let mut written = None;
+    if let Some(folder) = &args.draft {
+        let helm = Helm::new(env.helm.clone(), endpoint.clone());
+        let drafts = progress::during(terminal, "drafting", draft::all(&scan, &view, &helm)).await;
+        let write = |draft| write(draft, cluster, folder);
+        written = Some(drafts.iter().map(write).collect::<Result<Vec<_>>>()?);
+    }
+    match terminal.format {
+        Format::Text => terminal.out(&text(&scan, cluster, written.as_deref(), terminal.verbose)),
+        Format::Json => {
+            let mut document = json!(scan);
+            document["formatVersion"] = FORMAT_VERSION.into();
+            document["cluster"] = json!(cluster);
+            document["drafts"] = json!(written.unwrap_or_default());
+            terminal.document(&document);
+        }
+    }
+    let is_clean = scan.findings.is_empty() && scan.unchecked.iter().all(|it| !it.failed);
+    Ok(if args.detailed_exitcode && !is_clean { Exit::ChangesPending } else { Exit::Done })
+}
+
+/// Why AWS is left out, if it is. Another cluster's load balancers would all look leaked.
+fn settle_account(connection: &mut Connection) -> Option<Unchecked> {
+    let (cause, failed) = match connection.doubt.take() {
+        None if connection.reach.aws.is_some() => return None,
+        None => ("pass --eks NAME to have AWS asked".to_owned(), false),
+        Some(Doubt::Mismatch(it)) => {
+            (format!("`{}` is another cluster: {}", it.subject, it.cause), true)
+        }
+        Some(Doubt::Unreachable(_, error)) => (error.message, true),
+    };
+    (connection.reach.aws, connection.cluster.eks) = (None, None);
+    let what = "node groups, the authentication mode and leaked load balancers".to_owned();
+    Some(Unchecked { what, cause, failed })
+}
+
+/// A file that is there already may have been worked on, and stays as it is.
+fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
+    std::fs::create_dir_all(folder).doing("make the folder", folder)?;
+    let file = folder.join(draft.file());
+    if let Some((name, values)) = draft.values_file().zip(draft.values.as_ref()) {
+        create(&folder.join(name), &suggestions::file_text(values)?)?;
+    }
+    Ok(Written {
+        kept: !create(&file, &draft.text(cluster)?)?,
+        file: file.display().to_string(),
+        purpose: draft.purpose.clone(),
+        required_vars: draft.required().map(str::to_owned).collect(),
+        notes: draft.notes.clone(),
+    })
+}
+
+/// Whether the file is new.
+fn create(path: &Path, text: &str) -> Result<bool> {
+    match std::fs::File::create_new(path) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+        file => file
+            .and_then(|mut it| it.write_all(text.as_bytes()))
+            .doing("write", path)
+            .map(|()| true),
+    }
+}

@@ -1,0 +1,173 @@
+//! A scan: who owns what, what is wrong, what could not be seen, and the next move.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::findings::findings;
+use super::page::{BOLD, CYAN, DIM, PLAIN, Page, YELLOW};
+use crate::aws::AuthMode;
+use crate::k8s::Cluster;
+use crate::scan::{Account, Candidate, Component, Scan, Tool, Unchecked};
+use crate::text::{count, shell_word, some_of};
+
+/// Of one owner's components, or one group's pinned workloads, without `-v`.
+const MOST_SHOWN: usize = 5;
+/// A longer name pushes its own evidence aside, and no one else's.
+const LABEL_WIDTH: usize = 36;
+
+/// A draft on disk.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Written {
+    pub file: String,
+    pub purpose: String,
+    pub required_vars: Vec<String>,
+    pub notes: Vec<String>,
+    /// Whether the file was there already, and was left as it is.
+    pub kept: bool,
+}
+
+pub fn text(scan: &Scan, cluster: &Cluster, drafts: Option<&[Written]>, verbose: bool) -> String {
+    let mut page = Page::default();
+    let scope = scan.namespace.as_ref().map(|name| format!("the namespace {name} in "));
+    let title = format!("Scan of {}{}", scope.unwrap_or_default(), cluster.context);
+    page.line(0, &[(BOLD, &title), (DIM, &format!(" ({})", cluster.server))]);
+    components(&mut page, &scan.components, verbose);
+    findings(&mut page, 0, &scan.findings, verbose);
+    if let Some(account) = &scan.aws {
+        aws(&mut page, account, verbose);
+    }
+    unchecked(&mut page, &scan.unchecked);
+    if let Some(drafts) = drafts {
+        written(&mut page, drafts);
+    }
+    page.blank().wrapped(0, &summary(scan));
+    match drafts {
+        None if scan.has_drafts() => {
+            page.labelled(0, (CYAN, "next: "), "add `--draft DIR` to have plans written for this");
+        }
+        Some([first, ..]) => {
+            let vars = first.required_vars.iter().map(|name| format!(" --var {name}=VALUE"));
+            let command =
+                format!("migrate plan {}{}", shell_word(&first.file), String::from_iter(vars));
+            page.line(0, &[(CYAN, "next: "), (PLAIN, &command)]);
+        }
+        _ => {}
+    }
+    page.finish()
+}
+
+fn components(page: &mut Page, all: &[Component], verbose: bool) {
+    for (owner, owned) in by_owner(all) {
+        page.blank().line(0, &[(BOLD, owner.name())]);
+        let label =
+            |it: &Component| format!("{}/{} {}", it.namespace, it.name, it.versions.join(", "));
+        let shown = first_few(&owned, verbose);
+        let width = shown.iter().map(|it| label(it).len()).max().unwrap_or(0).min(LABEL_WIDTH);
+        for it in shown {
+            page.line(2, &[(PLAIN, &format!("{:width$}  ", label(it))), (DIM, &it.evidence)]);
+        }
+        more(page, 2, owned.len() - shown.len());
+    }
+}
+
+fn by_owner(all: &[Component]) -> BTreeMap<Tool, Vec<&Component>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    all.iter().for_each(|it| groups.entry(it.owner).or_default().push(it));
+    groups
+}
+
+fn first_few<T>(all: &[T], verbose: bool) -> &[T] {
+    if verbose || all.len() <= MOST_SHOWN + 1 { all } else { &all[..MOST_SHOWN] }
+}
+
+fn more(page: &mut Page, indent: usize, hidden: usize) {
+    if hidden > 0 {
+        page.line(indent, &[(DIM, &format!("and {hidden} more; -v shows all"))]);
+    }
+}
+
+fn aws(page: &mut Page, account: &Account, verbose: bool) {
+    let Account { authentication_mode, on_demand_groups } = account;
+    if authentication_mode.is_some() || on_demand_groups.is_some() {
+        page.blank().line(0, &[(BOLD, "In AWS")]);
+    }
+    if let Some(mode) = authentication_mode {
+        let advice = match *mode == AuthMode::ConfigMap.name() {
+            true => ": aws-auth alone lets people in. An `accessEntries` step changes that.",
+            false => ".",
+        };
+        page.wrapped(2, &format!("The authentication mode is {mode}{advice}"));
+    }
+    if on_demand_groups.as_ref().is_some_and(Vec::is_empty) {
+        page.wrapped(2, "No managed node group has on-demand nodes.");
+    }
+    for Candidate { name, nodes, instance_types, pinned } in on_demand_groups.iter().flatten() {
+        let nodes = count(usize::try_from(*nodes).unwrap_or(0), "on-demand node");
+        let types = Some(some_of(instance_types, 3)).filter(|types| !types.is_empty());
+        let types = types.map(|types| format!(" ({types})")).unwrap_or_default();
+        let outlook = match pinned {
+            None => ".",
+            Some(pinned) if pinned.is_empty() => "; no pod is pinned to them.",
+            Some(_) => ", but these could not follow:",
+        };
+        page.wrapped(
+            2,
+            &format!("nodegroup/{name} has {nodes}{types} that could be Spot{outlook}"),
+        );
+        let pinned = Vec::from_iter(pinned.iter().flatten());
+        let shown = first_few(&pinned, verbose);
+        for (workload, why) in shown {
+            page.wrapped(4, &format!("{workload}: {why}"));
+        }
+        more(page, 4, pinned.len() - shown.len());
+    }
+}
+
+fn unchecked(page: &mut Page, all: &[Unchecked]) {
+    if !all.is_empty() {
+        page.blank().line(0, &[(BOLD, "Not checked")]);
+    }
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for Unchecked { what, cause, failed } in all {
+        by_cause.entry((!failed, cause)).or_default().push(what.as_str());
+    }
+    for ((_, cause), whats) in by_cause {
+        page.labelled(2, (PLAIN, "- "), &format!("{}: {cause}", whats.join("; ")));
+    }
+}
+
+fn written(page: &mut Page, drafts: &[Written]) {
+    page.blank().line(0, &[(BOLD, "Drafts")]);
+    if drafts.is_empty() {
+        page.wrapped(
+            2,
+            "There is nothing to draft. `--known FILE` has more components recognised.",
+        );
+    }
+    for Written { file, purpose, required_vars, notes, kept } in drafts {
+        let state = if *kept { "  exists, and is left as it is" } else { "" };
+        page.line(2, &[(BOLD, file), (YELLOW, state)]);
+        let needs = Some(required_vars.join(" and ")).filter(|names| !names.is_empty());
+        let needs = needs.map(|names| format!(" It needs {names}.")).unwrap_or_default();
+        page.wrapped(4, &format!("{purpose}.{needs}"));
+        notes.iter().for_each(|note| _ = page.wrapped(4, note));
+    }
+}
+
+fn summary(scan: &Scan) -> String {
+    let owners = by_owner(&scan.components).into_iter();
+    let owners =
+        some_of(owners.map(|(owner, owned)| format!("{} {}", owned.len(), owner.name())), 7);
+    let components = match scan.components.len() {
+        0 => "No components were seen".to_owned(),
+        many => format!("{}: {owners}", count(many, "component")),
+    };
+    let problems = match (scan.findings.len(), scan.unchecked.is_empty()) {
+        (0, true) => "No problems".to_owned(),
+        (0, false) => "No problems in what was checked".to_owned(),
+        (many, _) => count(many, "problem"),
+    };
+    format!("{components}. {problems}.")
+}

@@ -1,0 +1,22 @@
+//! aws-auth, by the diagnosis that `awsAuth` makes.
+
+use super::account::Account;
+use super::reader::Reader;
+use crate::aws::AuthMode;
+use crate::aws_auth::diagnose::diagnose;
+use crate::aws_auth::location;
+use crate::finding::Finding;
+
+pub async fn check(reader: &Reader<'_>, account: Option<&Account>) -> Vec<Finding> {
+    let target = location();
+    if reader.namespace.is_some() && reader.namespace != target.namespace.as_deref() {
+        reader.leave_out("aws-auth");
+        return Vec::new();
+    }
+    // In that mode nothing reads it.
+    if account.is_some_and(|it| it.authentication_mode == Some(AuthMode::Api.name())) {
+        return Vec::new();
+    }
+    let config_map = reader.attempt("aws-auth", reader.view.get(&target).await).flatten();
+    config_map.map(|config_map| diagnose(&config_map)).unwrap_or_default()
+}

@@ -1,0 +1,146 @@
+//! The cluster as AWS has it: its authentication mode, its node groups and leaked load balancers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use serde::Serialize;
+
+use super::pods::Broods;
+use super::reader::Reader;
+use super::workloads::Workload;
+use crate::aws::nodegroup::Nodegroup;
+use crate::aws::{AuthMode, Aws, removals};
+use crate::drain::{NODEGROUP_LABEL, belongs_to_its_node, objection_to_spot};
+use crate::finding::{Code, Finding};
+use crate::k8s;
+use crate::object::{Object, Resource, alb};
+use crate::text::some_of;
+
+const GROUPS: &str = "node groups";
+const LEAKS: &str = "leaked load balancers";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub authentication_mode: Option<&'static str>,
+    /// The managed groups that have on-demand nodes. `None` if that was not checked.
+    pub on_demand_groups: Option<Vec<Candidate>>,
+}
+
+/// A group that could be Spot.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Candidate {
+    pub name: String,
+    pub nodes: i32,
+    pub instance_types: Vec<String>,
+    /// By workload, why its pods could not follow. `None` if that was not checked.
+    pub pinned: Option<BTreeMap<String, String>>,
+}
+
+pub async fn survey(
+    reader: &Reader<'_>,
+    workloads: &[Workload],
+    broods: &Broods,
+) -> Option<Account> {
+    let aws = reader.view.aws()?;
+    let mode = reader.attempt("the authentication mode", aws.auth_mode().await);
+    Some(Account {
+        authentication_mode: mode.map(AuthMode::name),
+        on_demand_groups: candidates(reader, aws, workloads, broods).await,
+    })
+}
+
+async fn candidates(
+    reader: &Reader<'_>,
+    aws: &Aws,
+    workloads: &[Workload],
+    broods: &Broods,
+) -> Option<Vec<Candidate>> {
+    if reader.namespace.is_some() {
+        reader.leave_out(GROUPS);
+        return None;
+    }
+    let names = reader.attempt(GROUPS, aws.nodegroup_names().await)?;
+    let described = k8s::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
+    let described = reader.attempt(GROUPS, described.into_iter().collect::<Result<Vec<_>, _>>())?;
+    let mut groups: Vec<_> = described.iter().flatten().map(Nodegroup::from).collect();
+    groups
+        .retain(|group| group.spec.capacity_type == "ON_DEMAND" && group.spec.scaling.desired > 0);
+    let mut pins = match groups.is_empty() || broods.are_unknown {
+        true => None,
+        false => pins(reader, workloads, broods).await,
+    };
+    let candidate = |Nodegroup { name, spec, .. }| Candidate {
+        pinned: pins.as_mut().map(|pins| pins.remove(&name).unwrap_or_default()),
+        name,
+        nodes: spec.scaling.desired,
+        instance_types: spec.instance_types,
+    };
+    Some(groups.into_iter().map(candidate).collect())
+}
+
+/// By node group and workload.
+async fn pins(
+    reader: &Reader<'_>,
+    workloads: &[Workload],
+    broods: &Broods,
+) -> Option<HashMap<String, BTreeMap<String, String>>> {
+    let gist = |node: Object| Some((node.name().to_owned(), node.without_ownership()));
+    let query = reader.query(&Resource::nodes()).metadata_only();
+    let nodes: HashMap<_, _> =
+        reader.keep("what pins pods", query, gist).await?.into_iter().collect();
+    let named: HashSet<_> =
+        workloads.iter().filter(|it| it.names_its_node).map(|it| it.target.to_string()).collect();
+    let mut pins = HashMap::<_, BTreeMap<_, _>>::new();
+    for (workload, brood) in broods.all().filter(|(_, it)| !belongs_to_its_node(&it.sample)) {
+        let hosts = brood.pods.iter().filter_map(|pod| nodes.get(&pod.node));
+        let one_of_each: HashMap<_, _> =
+            hosts.filter_map(|node| Some((node.label(NODEGROUP_LABEL)?, node))).collect();
+        for (group, node) in one_of_each {
+            let by_name = || named.contains(workload).then(|| "it has a nodeName".to_owned());
+            if let Some(why) = by_name().or_else(|| objection_to_spot(&brood.sample, node)) {
+                pins.entry(group.to_owned()).or_default().insert(workload.to_owned(), why);
+            }
+        }
+    }
+    Some(pins)
+}
+
+/// A group that is named, and so may span namespaces, cannot be judged from one of them.
+pub async fn tagged_groups(reader: &Reader<'_>) -> BTreeSet<String> {
+    let Some(aws) = reader.view.aws() else { return BTreeSet::new() };
+    let mut groups = reader.attempt(LEAKS, aws.tagged_groups().await).unwrap_or_default();
+    if let Some(namespace) = reader.namespace {
+        groups.retain(|group| group.split_once('/').is_some_and(|(own, _)| own == namespace));
+    }
+    groups
+}
+
+pub async fn leaks(
+    reader: &Reader<'_>,
+    mut groups: BTreeSet<String>,
+    ingresses: &[Object],
+) -> Vec<Finding> {
+    let Some(aws) = reader.view.aws() else { return Vec::new() };
+    for ingress in ingresses {
+        let asked = alb::setting(ingress, "group.name").map(str::to_owned);
+        for group in
+            alb::held_for(ingress).into_iter().chain(asked).chain([alb::own_group(ingress)])
+        {
+            groups.remove(&group);
+        }
+    }
+    let mut findings = Vec::new();
+    for group in groups {
+        let parts = reader.attempt(LEAKS, aws.group_parts(&aws.cluster, &group, &[]).await);
+        let Some(parts) = parts.filter(|parts| !parts.is_empty()) else { continue };
+        let (subject, why) = match group.contains('/') {
+            true => (format!("ingress/{group}"), "this Ingress is gone"),
+            false => (format!("ingress-group/{group}"), "this group has no Ingress any more"),
+        };
+        let cause = format!("{why}; left in AWS: {}", some_of(&parts, 12));
+        let remedy = format!("if nothing uses them, {}", removals(&parts, "", &aws.region));
+        findings.push(Finding::new(Code::IngressLeaked, subject, cause, remedy));
+    }
+    findings
+}

@@ -1,0 +1,89 @@
+//! Workloads and their configuration, grouped by what they are and who owns them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::owner::Tool;
+use super::pods::Broods;
+use super::workloads::{Recognised, Workload};
+use crate::object::items;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Component {
+    pub name: String,
+    pub namespace: String,
+    pub owner: Tool,
+    pub evidence: String,
+    /// Of a recognised one. There are several while it rolls out.
+    pub versions: Vec<String>,
+    /// `None` unless it is recognised.
+    pub chart: Option<Chart>,
+    pub workloads: Vec<String>,
+    /// The ConfigMaps and Secrets that they read.
+    pub config: BTreeSet<String>,
+    /// The one that runs the main image comes first.
+    #[serde(skip)]
+    pub(super) members: Vec<Workload>,
+}
+
+#[derive(Serialize)]
+pub struct Chart {
+    pub name: String,
+    pub repo: Option<String>,
+    /// The one that matches what runs, if that can be known.
+    pub version: Option<String>,
+}
+
+/// Those that are recognised come first, and among them those that no tool looks after.
+pub fn group(workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for workload in workloads {
+        let Workload { target, owner, app, recognised, .. } = &workload;
+        let (name, unit) = match recognised {
+            Some(it) => (&it.known.name, owner.unit.as_ref().or(it.instance.as_ref())),
+            None => (owner.unit.as_ref().or(app.as_ref()).unwrap_or(&target.name), None),
+        };
+        let namespace = target.namespace.clone().unwrap_or_default();
+        let key = (recognised.is_none(), owner.tool, namespace, name.clone(), unit.cloned());
+        groups.entry(key).or_default().push(workload);
+    }
+    let component = |((_, owner, namespace, name, _), mut members): (_, Vec<Workload>)| {
+        members.sort_by_key(|member| member.recognised.as_ref().is_none_or(|it| it.main.is_none()));
+        let (first, versions) = (&members[0], versions(&members, broods));
+        let chart = first.recognised.as_ref().map(|Recognised { known, chart_label, .. }| Chart {
+            name: known.chart.clone(),
+            repo: known.repo.clone(),
+            version: known.chart_version(chart_label.as_deref(), &versions),
+        });
+        let uses = members.iter().flat_map(|member| &member.uses);
+        Component {
+            name,
+            namespace,
+            owner,
+            evidence: first.owner.evidence.clone(),
+            versions,
+            chart,
+            workloads: members.iter().map(|member| member.target.to_string()).collect(),
+            config: uses.map(|used| used.source.to_string()).collect(),
+            members,
+        }
+    };
+    groups.into_iter().map(component).collect()
+}
+
+/// What the pods run or, where there are none to be seen, what they would.
+fn versions(members: &[Workload], broods: &Broods) -> Vec<String> {
+    let mut versions = BTreeSet::new();
+    for member in members {
+        let Some(Recognised { known, main: Some(main), .. }) = &member.recognised else { continue };
+        let mut running: Vec<_> =
+            broods.of(&member.target).map(|it| items(&it.sample["spec"]["containers"])).collect();
+        if running.is_empty() {
+            running.push(std::slice::from_ref(main));
+        }
+        versions.extend(running.into_iter().filter_map(|containers| known.version(containers)));
+    }
+    versions.into_iter().map(str::to_owned).collect()
+}

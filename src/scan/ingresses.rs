@@ -1,0 +1,134 @@
+//! Ingresses that are stuck in deletion, and those on the old class annotation.
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::OnceCell;
+
+use super::reader::Reader;
+use crate::finding::{Code, Finding};
+use crate::k8s::Query;
+use crate::object::alb::{self, CLASS_ANNOTATION, Controller, Estate};
+use crate::object::{FieldPath, Object, ObjectRef};
+use crate::steps::why_stuck;
+use crate::text::{age, some_of};
+
+/// A deletion for which no hindrance can be found is not called stuck before this.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+
+const CAUSES: &str = "why Ingresses are stuck";
+
+pub fn is_overdue(object: &Object) -> bool {
+    object.deleted_at().is_some_and(|since| Timestamp::now().duration_since(since) > PATIENCE)
+}
+
+pub async fn read(reader: &Reader<'_>) -> Option<Vec<Object>> {
+    let purpose = "Ingresses and their load balancers";
+    reader.keep(purpose, reader.query(&alb::ingresses()), gist).await
+}
+
+/// All but its rules.
+fn gist(ingress: Object) -> Option<Object> {
+    let spec = serde_json::json!({"ingressClassName": ingress["spec"]["ingressClassName"]});
+    Some(ingress.without_ownership().with(&FieldPath::of(["spec"]), Some(spec)))
+}
+
+pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
+    let (mut findings, estate) = (Vec::new(), OnceCell::new());
+    for ingress in ingresses {
+        let Some(since) = ingress.deleted_at() else {
+            findings.extend(old_class(ingress));
+            continue;
+        };
+        let mut hindrances = None;
+        if alb::is_held(ingress)
+            && let Some((estate, knows_classes)) =
+                estate.get_or_init(|| read_estate(reader, ingresses)).await
+        {
+            let found = why_stuck(reader.view, estate, *knows_classes, ingress).await;
+            hindrances = reader.attempt(CAUSES, found);
+        }
+        findings.extend(stuck(reader, ingress, since, hindrances));
+    }
+    findings
+}
+
+/// The controller is seldom in the namespace that is scanned. The `view` role cannot read classes.
+async fn read_estate(reader: &Reader<'_>, ingresses: &[Object]) -> Option<(Estate, bool)> {
+    let everywhere = |resource| Query::new(&resource, None);
+    let recognise = |deployment| Controller::recognise(&deployment);
+    let controllers = reader.keep(CAUSES, everywhere(Controller::resource()), recognise).await?;
+    let ingresses = match reader.namespace {
+        Some(_) => reader.keep(CAUSES, everywhere(alb::ingresses()), gist).await?,
+        None => ingresses.to_vec(),
+    };
+    let purpose = "the classes and groups of stuck Ingresses";
+    let classes = reader.keep(purpose, everywhere(alb::classes()), Some).await;
+    let params = match &classes {
+        Some(classes) => reader.attempt(purpose, reader.view.alb_params(classes).await),
+        None => None,
+    };
+    let knows_classes = params.is_some();
+    let (classes, params) = (classes.unwrap_or_default(), params.unwrap_or_default());
+    Some((Estate { controllers, classes, params, ingresses }, knows_classes))
+}
+
+/// `hindrances` are the controller's, if it holds the Ingress and they could be looked for.
+fn stuck(
+    reader: &Reader<'_>,
+    ingress: &Object,
+    since: Timestamp,
+    hindrances: Option<Vec<Finding>>,
+) -> Option<Finding> {
+    let target = alb::ingresses().reference(ingress);
+    let has_only_the_controller =
+        hindrances.is_some() && ingress.finalizers().all(alb::is_finalizer);
+    let (unknown, mut hindrances): (Vec<_>, Vec<_>) =
+        hindrances.into_iter().flatten().partition(|it| it.code == Code::IngressUnchecked);
+    // A controller with no role of its own may well use its node's.
+    hindrances
+        .retain(|it| it.blocks() || it.code != Code::IngressCredentials || is_overdue(ingress));
+    unknown.into_iter().for_each(|it| reader.note(CAUSES, it.cause, true));
+    if has_only_the_controller && hindrances.is_empty() && !is_overdue(ingress) {
+        return None;
+    }
+    let finalizers = some_of(ingress.finalizers(), 3);
+    let mut cause = format!("it has been terminating for {}, held by {finalizers}", age(since));
+    for Finding { subject, cause: why, .. } in &hindrances {
+        let is_about_it = subject.split('#').next() == Some(&target.to_string());
+        cause += &if is_about_it { format!("\n{why}") } else { format!("\n{subject}: {why}") };
+    }
+    let remedy = match (alb::is_held(ingress), hindrances.is_empty()) {
+        (false, _) => "look at the controller that the finalizer belongs to",
+        (true, true) => {
+            "`migrate plan` of an `ingressTeardown` step looks further, at webhooks too; stripping the finalizer would leave the load balancer in AWS"
+        }
+        (true, false) => {
+            "cure that, and let an `ingressTeardown` step see it through; stripping the finalizer would leave the load balancer in AWS"
+        }
+    };
+    Some(Finding::new(Code::IngressStuck, target, cause, remedy))
+}
+
+fn old_class(ingress: &Object) -> Option<Finding> {
+    let cause = format!("it has {CLASS_ANNOTATION}: {}", ingress.annotation(CLASS_ANNOTATION)?);
+    let remedy = match is_of_the_controller(ingress) {
+        true => {
+            "an `ingressClass` step moves that to `spec.ingressClassName`, and keeps the load balancer"
+        }
+        false => "set `spec.ingressClassName` in its place",
+    };
+    Some(Finding::new(Code::IngressOldClass, alb::ingresses().reference(ingress), cause, remedy))
+}
+
+fn is_of_the_controller(ingress: &Object) -> bool {
+    alb::is_held(ingress) || alb::class_name(ingress) == Some("alb")
+}
+
+/// Those that an `ingressClass` step can move.
+pub fn to_reclass(ingresses: &[Object]) -> Vec<ObjectRef> {
+    let is_movable = |it: &&Object| {
+        !it.is_terminating()
+            && it.annotation(CLASS_ANNOTATION).is_some()
+            && is_of_the_controller(it)
+    };
+    ingresses.iter().filter(is_movable).map(|it| alb::ingresses().reference(it)).collect()
+}

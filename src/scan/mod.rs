@@ -1,0 +1,102 @@
+//! Looks at a cluster that has no plan yet: who owns what, and what is wrong now.
+//!
+//! It sends nothing but reads. Each kind is listed once, page by page, and only the gist of each
+//! object is kept.
+
+mod access;
+mod account;
+mod budgets;
+mod components;
+pub mod draft;
+mod ingresses;
+mod known;
+mod namespaces;
+mod owner;
+mod pods;
+mod reader;
+mod releases;
+mod stale;
+mod workloads;
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use crate::finding::Finding;
+use crate::object::ObjectRef;
+use crate::view::View;
+use reader::Reader;
+
+pub use account::{Account, Candidate};
+pub use components::Component;
+pub use known::Table;
+pub use owner::Tool;
+pub use reader::Unchecked;
+
+#[derive(Serialize)]
+pub struct Scan {
+    /// `None` is every namespace.
+    pub namespace: Option<String>,
+    pub components: Vec<Component>,
+    /// All are warnings: nothing is about to be done.
+    pub findings: Vec<Finding>,
+    pub aws: Option<Account>,
+    pub unchecked: Vec<Unchecked>,
+    #[serde(skip)]
+    stale_workloads: Vec<ObjectRef>,
+    /// Those of the load balancer controller.
+    #[serde(skip)]
+    old_class_ingresses: Vec<ObjectRef>,
+}
+
+impl Scan {
+    /// It cannot fail: what cannot be read is listed as unchecked.
+    pub async fn of(view: &View, namespace: Option<&str>, table: &Table) -> Self {
+        let reader = &Reader::new(view, namespace);
+        // Before the Ingresses, so that a load balancer made in between is not taken for a leak.
+        let tagged = account::tagged_groups(reader).await;
+        let ingresses = ingresses::read(reader).await;
+        let workloads = workloads::read(reader, table).await;
+        let broods = pods::read(reader).await;
+        let aws = account::survey(reader, &workloads, &broods).await;
+
+        let mut findings = releases::check(reader).await;
+        findings.extend(access::check(reader, aws.as_ref()).await);
+        if let Some(ingresses) = &ingresses {
+            findings.extend(ingresses::check(reader, ingresses).await);
+            findings.extend(account::leaks(reader, tagged, ingresses).await);
+        }
+        let ingresses = ingresses.unwrap_or_default();
+        findings.extend(namespaces::check(reader, &ingresses).await);
+        let stale = stale::check(reader, &workloads, &broods).await;
+        findings.extend(stale.findings);
+        findings.extend(budgets::check(reader, &workloads, &broods).await);
+        let mut seen = HashSet::new();
+        findings.retain(|finding| seen.insert(finding.identity()));
+
+        Self {
+            namespace: namespace.map(str::to_owned),
+            components: components::group(workloads, &broods),
+            findings: findings.into_iter().map(Finding::harmless).collect(),
+            aws,
+            unchecked: reader.unchecked(),
+            stale_workloads: stale.certain,
+            old_class_ingresses: ingresses::to_reclass(&ingresses),
+        }
+    }
+
+    /// Whether there is anything to draft a plan for.
+    pub fn has_drafts(&self) -> bool {
+        self.adoptable().next().is_some()
+            || self.spot_candidates().next().is_some()
+            || !(self.stale_workloads.is_empty() && self.old_class_ingresses.is_empty())
+    }
+
+    fn adoptable(&self) -> impl Iterator<Item = &Component> {
+        self.components.iter().filter(|it| it.owner == Tool::HandInstalled && it.chart.is_some())
+    }
+
+    fn spot_candidates(&self) -> impl Iterator<Item = &Candidate> {
+        self.aws.iter().flat_map(|aws| aws.on_demand_groups.iter().flatten())
+    }
+}

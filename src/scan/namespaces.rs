@@ -1,0 +1,68 @@
+//! Namespaces that are stuck in deletion.
+
+use super::ingresses::is_overdue;
+use super::reader::Reader;
+use crate::finding::{Code, Finding};
+use crate::object::health::find_condition;
+use crate::object::{Object, Resource, alb, text};
+use crate::text::{age, some_of};
+
+const PURPOSE: &str = "stuck namespaces";
+
+/// What the namespace controller reports, from the most telling to the least, with the remedy.
+const OBSTACLES: [(&str, &str); 4] = [
+    (
+        "NamespaceDeletionDiscoveryFailure",
+        "one API that does not answer holds every namespace; repair or delete it, as listed by `kubectl get apiservices`",
+    ),
+    ("NamespaceDeletionGroupVersionParsingFailure", "see `kubectl get apiservices`"),
+    ("NamespaceDeletionContentFailure", "cure what stops those objects from being deleted"),
+    (
+        "NamespaceFinalizersRemaining",
+        "repair the controllers that those finalizers belong to; clearing `spec.finalizers` would leave what they guard behind",
+    ),
+];
+
+pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
+    let resource = Resource::namespaces();
+    let terminating = |namespace: Object| namespace.is_terminating().then_some(namespace);
+    let namespaces = match reader.namespace {
+        None => reader.keep(PURPOSE, reader.query(&resource), terminating).await,
+        Some(name) => {
+            let own = reader.attempt(PURPOSE, reader.view.get(&resource.named(None, name)).await);
+            own.map(Vec::from_iter)
+        }
+    };
+    namespaces.iter().flatten().filter_map(|namespace| judge(namespace, ingresses)).collect()
+}
+
+fn judge(namespace: &Object, ingresses: &[Object]) -> Option<Finding> {
+    let since = namespace.deleted_at()?;
+    let reported = |kind| {
+        let condition = find_condition(namespace, kind).filter(|it| it["status"] == "True")?;
+        Some(text(&condition["message"]).to_owned())
+    };
+    let obstacle = OBSTACLES.iter().find_map(|(kind, remedy)| Some((reported(kind)?, *remedy)));
+    let own_finalizers = || {
+        let names = Some(some_of(namespace.finalizers(), 3)).filter(|names| !names.is_empty())?;
+        Some((format!("it is held by {names}"), OBSTACLES[3].1))
+    };
+    let overdue = || {
+        let left =
+            reported("NamespaceContentRemaining").unwrap_or("it reports no cause".to_owned());
+        is_overdue(namespace).then_some((left, "see why what is left in it does not go"))
+    };
+    let (why, remedy) = obstacle.or_else(own_finalizers).or_else(overdue)?;
+    let mut cause = format!("it has been terminating for {}\n{why}", age(since));
+    let inside = ingresses.iter().filter(|it| it.namespace() == Some(namespace.name()));
+    let inside = some_of(inside.map(|it| alb::ingresses().reference(it)), 3);
+    if !inside.is_empty() {
+        cause += &format!("\nit waits for {inside}");
+    }
+    Some(Finding::new(
+        Code::NamespaceStuck,
+        Resource::namespaces().reference(namespace),
+        cause,
+        remedy,
+    ))
+}

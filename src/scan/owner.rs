@@ -1,0 +1,119 @@
+//! Which tool made a workload, going by the marks that each one leaves.
+
+use serde::Serialize;
+
+use crate::helm::Release;
+use crate::object::ownership::{Ownership, is_controller};
+use crate::object::provenance::{Keeper, keeper};
+use crate::object::{Object, gitops};
+use crate::text::some_of;
+
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tool {
+    HandInstalled,
+    Helm,
+    Argocd,
+    Flux,
+    EksAddOn,
+    Terraform,
+    Operator,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HandInstalled => "hand-installed",
+            Self::Helm => "Helm",
+            Self::Argocd => "Argo CD",
+            Self::Flux => "Flux",
+            Self::EksAddOn => "EKS add-on",
+            Self::Terraform => "Terraform",
+            Self::Operator => "operator-made",
+        }
+    }
+}
+
+pub struct Owner {
+    pub tool: Tool,
+    /// The release, Application or custom resource, if the tool has such a thing.
+    pub unit: Option<String>,
+    pub evidence: String,
+}
+
+impl Owner {
+    /// Outermost first: an operator copies its resource's marks, and Flux and Terraform drive Helm.
+    pub fn of(workload: &Object) -> Self {
+        let ownership = Ownership::of(workload);
+        let mut managers: Vec<_> = ownership.managers().collect();
+        managers.dedup();
+        let release = Release::claiming(workload);
+        let by_operator = || {
+            let parent = workload.controller()?;
+            let unit = parent.split_once('/').map(|(_, name)| name.to_owned());
+            Some(Self { tool: Tool::Operator, unit, evidence: format!("its owner is {parent}") })
+        };
+        let by_terraform = || {
+            let manager = managers.iter().find(|manager| is_terraform(manager))?;
+            let unit = release.as_ref().map(|release| release.name.clone());
+            Some(Self {
+                tool: Tool::Terraform,
+                unit,
+                evidence: format!("the field manager {manager}"),
+            })
+        };
+        let by_helm = || {
+            let release = release.as_ref()?;
+            let evidence = format!("the annotations of {release}");
+            Some(Self { tool: Tool::Helm, unit: Some(release.name.clone()), evidence })
+        };
+        let by_label = || {
+            let name = workload.label(MANAGED_BY)?;
+            let tool = match name {
+                _ if is_terraform(name) => Tool::Terraform,
+                _ if is_controller(name) => Tool::Operator,
+                _ => return None,
+            };
+            Some(Self { tool, unit: None, evidence: format!("the label {MANAGED_BY}={name}") })
+        };
+        (by_operator().or_else(|| Self::by_keeper(workload)))
+            .or_else(by_terraform)
+            .or_else(by_helm)
+            .or_else(by_label)
+            .unwrap_or_else(|| Self::by_hand(workload, &managers))
+    }
+
+    fn by_keeper(workload: &Object) -> Option<Self> {
+        let (keeper, evidence) = keeper(workload)?;
+        let label = |keys: [&str; 2]| keys.into_iter().find_map(|key| workload.label(key));
+        let (tool, unit) = match keeper {
+            Keeper::EksAddOn => (Tool::EksAddOn, None),
+            Keeper::Flux => (Tool::Flux, label([gitops::FLUX_NAME, gitops::KUSTOMIZATION_NAME])),
+            Keeper::ArgoCd => {
+                let tracked = workload.annotation(gitops::TRACKING_ID);
+                let labelled = || label([gitops::ARGO_INSTANCE, "app.kubernetes.io/instance"]);
+                (Tool::Argocd, tracked.and_then(|id| id.split(':').next()).or_else(labelled))
+            }
+        };
+        Some(Self { tool, unit: unit.map(str::to_owned), evidence })
+    }
+
+    fn by_hand(workload: &Object, managers: &[&str]) -> Self {
+        let people = some_of(managers.iter().filter(|manager| !is_controller(manager)), 2);
+        let evidence = if workload.label(MANAGED_BY) == Some("Helm") {
+            "it has Helm's label, but no release".to_owned()
+        } else if people.is_empty() {
+            "no tool has left its mark".to_owned()
+        } else {
+            format!("written by {people}")
+        };
+        Self { tool: Tool::HandInstalled, unit: None, evidence }
+    }
+}
+
+/// The Kubernetes provider's typed resources write under the first word of their user agent.
+fn is_terraform(name: &str) -> bool {
+    name == "HashiCorp" || name.to_lowercase().starts_with("terraform")
+}

@@ -1,0 +1,92 @@
+//! Pods, kept as one sample for each revision of a workload and a few bytes for each of the others.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::reader::Reader;
+use crate::drain::{controller_of, has_finished, node_of};
+use crate::object::{Object, ObjectRef, Resource, items, text};
+
+/// The pods of one revision, which are alike.
+pub struct Brood {
+    /// What decides where they can run and which budgets they have, and their images.
+    pub sample: Object,
+    pub pods: Vec<Pod>,
+}
+
+pub struct Pod {
+    pub node: String,
+    /// When its oldest running container started.
+    pub started: Option<Timestamp>,
+}
+
+/// By the name of their workload, such as `deployment/web/shop`, and then by revision.
+#[derive(Default)]
+pub struct Broods {
+    by_workload: BTreeMap<String, BTreeMap<String, Brood>>,
+    /// Whether pods could not be listed, so that there being none means nothing.
+    pub are_unknown: bool,
+}
+
+impl Broods {
+    pub fn of(&self, workload: &ObjectRef) -> impl Iterator<Item = &Brood> + use<'_> {
+        self.by_workload.get(&workload.to_string()).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Brood)> {
+        self.by_workload
+            .iter()
+            .flat_map(|(name, broods)| broods.values().map(|it| (name.as_str(), it)))
+    }
+
+    fn add(&mut self, pod: Object) {
+        if has_finished(&pod) || pod.is_terminating() {
+            return;
+        }
+        let broods = self.by_workload.entry(workload_of(&pod)).or_default();
+        let revision = pod.label("controller-revision-hash").or(pod.label("pod-template-hash"));
+        let brood = (broods.entry(revision.unwrap_or_default().to_owned()))
+            .or_insert_with(|| Brood { sample: sample(&pod), pods: Vec::new() });
+        let starts = items(&pod["status"]["containerStatuses"]).iter();
+        let starts =
+            starts.filter_map(|it| text(&it["state"]["running"]["startedAt"]).parse().ok());
+        brood.pods.push(Pod { node: node_of(&pod).to_owned(), started: starts.min() });
+    }
+}
+
+pub async fn read(reader: &Reader<'_>) -> Broods {
+    let purpose = "running versions, stale pods, budgets and what pins pods";
+    let broods = reader.fold(purpose, reader.query(&Resource::pods()), Broods::add).await;
+    broods.unwrap_or(Broods { are_unknown: true, ..Broods::default() })
+}
+
+/// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.
+fn workload_of(pod: &Object) -> String {
+    let Some(owner) = controller_of(pod) else {
+        return Resource::pods().reference(pod).to_string();
+    };
+    let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+    let deployment = (pod.label("pod-template-hash").filter(|_| kind == "ReplicaSet"))
+        .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+    let (kind, name) = deployment.map_or((kind, name), |name| ("Deployment", name));
+    format!("{}/{}/{name}", kind.to_lowercase(), pod.namespace().unwrap_or_default())
+}
+
+fn sample(pod: &Object) -> Object {
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    let mirror = "kubernetes.io/config.mirror";
+    let images: Value =
+        items(&spec["containers"]).iter().map(|it| json!({"image": it["image"]})).collect();
+    json!({
+        "metadata": {
+            "namespace": metadata["namespace"],
+            "labels": metadata["labels"],
+            "annotations": {mirror: metadata["annotations"][mirror]},
+            "ownerReferences": metadata["ownerReferences"],
+        },
+        "spec": {"containers": images, "nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"]},
+    })
+    .into()
+}

@@ -1,0 +1,82 @@
+//! Reads on a scan's behalf, and remembers what it could not.
+
+use std::cell::RefCell;
+
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind};
+use crate::k8s::Query;
+use crate::object::{Object, Resource};
+use crate::view::View;
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Unchecked {
+    pub what: String,
+    pub cause: String,
+    /// False where the command line left it out, and nothing went wrong.
+    pub failed: bool,
+}
+
+pub struct Reader<'a> {
+    pub view: &'a View,
+    pub namespace: Option<&'a str>,
+    unchecked: RefCell<Vec<Unchecked>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(view: &'a View, namespace: Option<&'a str>) -> Self {
+        Self { view, namespace, unchecked: RefCell::default() }
+    }
+
+    /// All of a kind that are within the scan's scope.
+    pub fn query(&self, resource: &Resource) -> Query {
+        Query::new(resource, self.namespace)
+    }
+
+    /// What `take` keeps of a listing. If that fails, `purpose` is unchecked.
+    pub async fn fold<T: Default>(
+        &self,
+        purpose: &str,
+        query: Query,
+        take: impl FnMut(&mut T, Object),
+    ) -> Option<T> {
+        let listed = self.view.fold(&query, take).await.map_err(|error| match error.kind {
+            ErrorKind::Forbidden if query.namespace.is_none() && query.resource.namespaced => {
+                Error::new(format!("you may not list {} in all namespaces", query.resource))
+            }
+            ErrorKind::Forbidden => Error::new(format!("you may not list {}", query.resource)),
+            _ => error,
+        });
+        self.attempt(purpose, listed)
+    }
+
+    pub async fn keep<T>(
+        &self,
+        purpose: &str,
+        query: Query,
+        mut gist: impl FnMut(Object) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        self.fold(purpose, query, |kept: &mut Vec<T>, object| kept.extend(gist(object))).await
+    }
+
+    pub fn attempt<T>(&self, purpose: &str, result: Result<T, impl Into<Error>>) -> Option<T> {
+        result.map_err(|error| self.note(purpose, error.into().message, true)).ok()
+    }
+
+    /// For what belongs to the whole cluster, when one namespace is asked for.
+    pub fn leave_out(&self, purpose: &str) {
+        self.note(purpose, "that is outside --namespace".to_owned(), false);
+    }
+
+    pub fn note(&self, purpose: &str, cause: String, failed: bool) {
+        let (entry, mut all) =
+            (Unchecked { what: purpose.to_owned(), cause, failed }, self.unchecked.borrow_mut());
+        if !all.contains(&entry) {
+            all.push(entry);
+        }
+    }
+
+    pub fn unchecked(&self) -> Vec<Unchecked> {
+        self.unchecked.take()
+    }
+}

@@ -1,0 +1,174 @@
+//! Pods that started before their configuration last changed.
+//!
+//! Kubernetes keeps no time for a ConfigMap's data. It keeps one for each field manager's last
+//! write, and which fields that manager owns. So no content is read, and some answers are guesses.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::pods::Broods;
+use super::reader::Reader;
+use super::workloads::Workload;
+use crate::aws_auth::diagnose::misplaced;
+use crate::aws_auth::location;
+use crate::finding::{Code, Finding};
+use crate::object::config::{Reading, Use};
+use crate::object::secret::LAST_APPLIED;
+use crate::object::{Object, ObjectRef, Resource, items, text};
+use crate::text::{age, count};
+
+#[derive(Default)]
+pub struct Staleness {
+    pub findings: Vec<Finding>,
+    /// The workloads for which it is no guess.
+    pub certain: Vec<ObjectRef>,
+}
+
+/// One field manager's last write to an object in which it owns data.
+struct Write {
+    at: Timestamp,
+    manager: String,
+    keys: Vec<String>,
+    /// Why it need not have changed any data.
+    doubt: Option<&'static str>,
+}
+
+pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) -> Staleness {
+    let used: HashSet<_> = workloads.iter().flat_map(|it| &it.uses).map(|it| &it.source).collect();
+    let (mut writes, mut found) = (HashMap::new(), Staleness::default());
+    for resource in [Resource::config_maps(), Resource::secrets()] {
+        let gist = |object: Object| {
+            let target = resource.reference(&object);
+            (used.contains(&target) || is_stray(&target)).then(|| (target, writes_to(&object)))
+        };
+        let purpose = format!("changes to {}s", resource.kind);
+        let listed = reader.keep(&purpose, reader.query(&resource).metadata_only(), gist).await;
+        writes.extend(listed.unwrap_or_default());
+    }
+    // This is the one listing of ConfigMaps.
+    let strays = writes.keys().filter(|target| is_stray(target));
+    found.findings.extend(strays.filter_map(|it| it.namespace.as_deref()).map(misplaced));
+    found.findings.sort_by(|a, b| a.subject.cmp(&b.subject));
+
+    for workload in workloads {
+        let pods = broods.of(&workload.target).flat_map(|brood| &brood.pods);
+        let starts: Vec<_> = pods.filter_map(|pod| pod.started).collect();
+        let missed = workload.uses.iter().flat_map(|used| {
+            let writes = writes.get(&used.source).into_iter().flatten();
+            writes.filter_map(|write| judge(&workload.target, &starts, used, write))
+        });
+        let Some(finding) = missed.min_by_key(|it| it.code != Code::ConfigStale) else { continue };
+        found.certain.extend((finding.code == Code::ConfigStale).then(|| workload.target.clone()));
+        found.findings.push(finding);
+    }
+    found
+}
+
+fn is_stray(target: &ObjectRef) -> bool {
+    let real = location();
+    target.resource == real.resource && target.name == real.name && *target != real
+}
+
+fn writes_to(object: &Object) -> Vec<Write> {
+    let members = |set: &Value| -> Vec<String> {
+        let names = set.as_object().into_iter().flat_map(serde_json::Map::keys);
+        names.filter_map(|name| Some(name.strip_prefix("f:")?.to_owned())).collect()
+    };
+    let write = |entry: &Value| {
+        let (at, owned) = (text(&entry["time"]).parse().ok()?, &entry["fieldsV1"]);
+        let keys =
+            ["f:data", "f:binaryData", "f:stringData"].map(|it| members(&owned[it])).concat();
+        let metadata = &owned["f:metadata"];
+        let owns_more = members(metadata).iter().any(|field| field != "annotations")
+            || members(&metadata["f:annotations"]).iter().any(|key| key != LAST_APPLIED);
+        let doubt = if Some(at) <= object.created_at() {
+            Some("it was made anew, perhaps with the same data")
+        } else {
+            (owns_more || entry["operation"] == "Apply")
+                .then_some("that write need not have changed its data")
+        };
+        (!keys.is_empty()).then(|| Write {
+            at,
+            manager: text(&entry["manager"]).to_owned(),
+            keys,
+            doubt,
+        })
+    };
+    items(&object["metadata"]["managedFields"]).iter().filter_map(write).collect()
+}
+
+fn judge(workload: &ObjectRef, starts: &[Timestamp], used: &Use, write: &Write) -> Option<Finding> {
+    let older = starts.iter().filter(|started| **started < write.at).count();
+    let reads = |reading| used.readings.contains(&reading);
+    let variables =
+        write.keys.iter().filter(|key| reads(Reading::Variable((*key).clone()))).count();
+    let doubt = match variables {
+        _ if older == 0 => return None,
+        _ if reads(Reading::Environment) || variables == write.keys.len() => write.doubt,
+        0 if reads(Reading::Files) => {
+            write.doubt.or(Some("they have it as files, and may have read those again"))
+        }
+        0 => return None,
+        _ => write.doubt.or(Some("they read only some of its keys")),
+    };
+    let cause = format!(
+        "{older} of {} started before {} wrote to {}, {} ago",
+        count(starts.len(), "pod"),
+        write.manager,
+        used.source,
+        age(write.at),
+    );
+    Some(match doubt {
+        None => {
+            let remedy = "they get the new settings at their next restart, whenever that is; a `configRollout` step does it now";
+            Finding::new(Code::ConfigStale, workload, cause, remedy)
+        }
+        Some(doubt) => {
+            let remedy = "check which settings they run; a `configRollout` step restarts them";
+            Finding::new(
+                Code::ConfigMaybeStale,
+                workload,
+                format!("{cause}; this is a guess, as {doubt}"),
+                remedy,
+            )
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn it_is_certain_only_where_a_write_of_data_alone_met_the_environment() {
+        let verdict = |owned: Value, time: &str, reading: Reading| {
+            let entry =
+                json!({"manager": "m", "operation": "Update", "time": time, "fieldsV1": owned});
+            let metadata =
+                json!({"creationTimestamp": "2026-01-01T00:00:00Z", "managedFields": [entry]});
+            let source = Resource::config_maps().named(Some("n"), "app");
+            let used = Use { source, required: true, keys: [].into(), readings: [reading].into() };
+            let starts = ["2026-01-02T00:00:00Z".parse().unwrap()];
+            let writes = writes_to(&json!({"metadata": metadata}).into());
+            judge(&used.source, &starts, &used, writes.first()?).map(|finding| finding.code)
+        };
+        let (later, variable) = ("2026-01-03T00:00:00Z", |key: &str| Reading::Variable(key.into()));
+        let (one, two) =
+            (json!({"f:data": {"f:a": {}}}), json!({"f:data": {"f:a": {}, "f:b": {}}}));
+        let labels = json!({"f:labels": {"f:x": {}}});
+        let labelled = json!({"f:data": {"f:a": {}}, "f:metadata": labels});
+        let (certain, guess) = (Some(Code::ConfigStale), Some(Code::ConfigMaybeStale));
+        assert_eq!(verdict(one.clone(), later, Reading::Environment), certain);
+        assert_eq!(verdict(one.clone(), later, variable("a")), certain);
+        assert_eq!(verdict(one.clone(), later, Reading::Files), guess);
+        assert_eq!(verdict(two, later, variable("a")), guess);
+        assert_eq!(verdict(labelled, later, Reading::Environment), guess);
+        assert_eq!(verdict(one.clone(), later, variable("b")), None);
+        assert_eq!(verdict(one, "2026-01-02T00:00:00Z", Reading::Environment), None);
+        assert_eq!(verdict(json!({"f:metadata": labels}), later, Reading::Environment), None);
+    }
+}

@@ -1,0 +1,74 @@
+//! The gist of each workload.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::known::{Known, Table};
+use super::owner::Owner;
+use super::reader::Reader;
+use crate::object::config::{Use, pod_spec, used_by};
+use crate::object::{Object, ObjectRef, Resource, items};
+
+/// The labels that name what a workload is part of, from the widest to the narrowest.
+const APP_LABELS: [&str; 5] =
+    ["app.kubernetes.io/part-of", INSTANCE, "app.kubernetes.io/name", "app", "k8s-app"];
+const INSTANCE: &str = "app.kubernetes.io/instance";
+
+pub struct Workload {
+    pub target: ObjectRef,
+    pub owner: Owner,
+    /// What its labels call it.
+    pub app: Option<String>,
+    pub uses: Vec<Use>,
+    pub replicas: Option<usize>,
+    /// Whether its pods name their node, and so pass the scheduler by.
+    pub names_its_node: bool,
+    pub recognised: Option<Recognised>,
+}
+
+pub struct Recognised {
+    pub known: Rc<Known>,
+    /// The container that runs the component's main image, if this workload has it.
+    pub main: Option<Value>,
+    pub instance: Option<String>,
+    pub chart_label: Option<String>,
+}
+
+pub async fn read(reader: &Reader<'_>, table: &Table) -> Vec<Workload> {
+    let mut all = Vec::new();
+    for (group, kind) in [
+        ("apps", "DaemonSet"),
+        ("apps", "Deployment"),
+        ("apps", "StatefulSet"),
+        ("batch", "CronJob"),
+    ] {
+        let resource = Resource::v1(group, kind, true);
+        let gist = |object| Some(Workload::new(&resource, &object, table));
+        let listed = reader.keep(&format!("{kind}s"), reader.query(&resource), gist).await;
+        all.extend(listed.unwrap_or_default());
+    }
+    all
+}
+
+impl Workload {
+    fn new(resource: &Resource, object: &Object, table: &Table) -> Self {
+        let (pod, label) = (pod_spec(object), |key| object.label(key).map(str::to_owned));
+        let recognised =
+            table.recognise(items(&pod["containers"])).map(|(known, main)| Recognised {
+                known,
+                main: main.cloned(),
+                instance: label(INSTANCE),
+                chart_label: label("helm.sh/chart"),
+            });
+        Self {
+            target: resource.reference(object),
+            owner: Owner::of(object),
+            app: APP_LABELS.into_iter().find_map(label).filter(|name| !name.is_empty()),
+            uses: used_by(object),
+            replicas: serde_json::from_value(object["spec"]["replicas"].clone()).ok(),
+            names_its_node: pod["nodeName"].is_string(),
+            recognised,
+        }
+    }
+}
