@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::aws::{self, Aws};
 use crate::error::{Error, Result};
-use crate::k8s::Api;
+use crate::k8s::{self, Api};
 use crate::object::{Object, ObjectRef};
 
 #[derive(Clone)]
@@ -21,6 +21,19 @@ impl Reach {
             false if !target.resource.is_in_cluster() => Ok(None),
             false => Ok(self.api.get(target).await?),
         }
+    }
+
+    /// What `get` gives for each target, in fewer requests.
+    pub async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            targets.iter().partition(|target| target.resource.is_in_cluster());
+        let mut inside = self.api.get_all(&inside).await.into_iter().map(|reply| Ok(reply?));
+        let mut outside = k8s::each(outside, |target| self.get(target)).await.into_iter();
+        let next = |target: &&ObjectRef| match target.resource.is_in_cluster() {
+            true => inside.next(),
+            false => outside.next(),
+        };
+        targets.iter().filter_map(next).collect()
     }
 
     pub fn aws_for(&self, target: &ObjectRef) -> Result<&Aws> {

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
 use crate::error::Result;
-use crate::k8s;
 use crate::object::Object;
 use crate::reach::Reach;
 
@@ -29,7 +28,7 @@ pub async fn settle(
     may_still_land: bool,
 ) -> Result<Vec<Fate>> {
     let effects = Vec::from_iter(effects);
-    let live = k8s::each(&effects, |(_, effect)| reach.get(&effect.target)).await;
+    let live = reach.get_all(&Vec::from_iter(effects.iter().map(|(_, it)| &it.target))).await;
     let mut fates = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {

@@ -152,15 +152,17 @@ impl Execution<'_> {
         let (planned, position) = (self.planned(), self.preview.position);
         let (started, deadline) = (jiff::Timestamp::now(), Instant::now() + planned.timeout);
         let view = self.runner.view(position, step);
+        let mut first_view = Some(view.recalling(&self.preview.dry_runs));
         let mut stale_retries = STALE_RETRIES;
         let mut told: HashSet<_> = self.preview.findings.iter().map(Finding::identity).collect();
         let mut vigil = Vigil::default();
         self.emit(|step| Event::Working { step, message: "checking".to_owned() });
         loop {
+            let first_view = first_view.take();
             // One last look is allowed, so that work which ended just in time counts.
             let asking = timeout_at(
                 deadline.max(Instant::now() + LAST_LOOK),
-                self.runner.ask(position, step, &view, started),
+                self.runner.ask(position, step, first_view.as_ref().unwrap_or(&view), started),
             );
             let decision = self
                 .writing

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
 use super::Runner;
@@ -18,7 +19,7 @@ use crate::object::health::Progress;
 use crate::object::{FieldPath, ObjectRef, Resource, alb};
 use crate::plan::Body;
 use crate::steps::Step;
-use crate::view::{Forecast, View, Wait};
+use crate::view::{DryRuns, Forecast, View, Wait};
 
 /// No step has this many phases. One that goes on asking is not converging.
 const MOST_ROUNDS: usize = 25;
@@ -38,6 +39,8 @@ pub(super) struct StepPreview {
     pub suggested_values: Option<serde_json::Value>,
     pub summary: String,
     pub used: Used,
+    /// Empty unless the step will find the cluster as the preview did.
+    pub dry_runs: DryRuns,
     is_gate: bool,
 }
 
@@ -57,6 +60,12 @@ impl StepPreview {
 
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
         self.changes().flat_map(|change| &change.effects)
+    }
+
+    /// Whether the cluster may be another once this step has run, if only because time has passed.
+    fn may_alter_cluster(&self) -> bool {
+        let only_saves = |work: &Work| matches!(work, Work::Change(change) if matches!(change.action, Action::Save(_)));
+        self.is_deferred() || !self.work.iter().all(only_saves)
     }
 
     pub fn is_deferred(&self) -> bool {
@@ -91,6 +100,7 @@ impl Runner<'_> {
         let forecast = Rc::new(Forecast::default());
         let (done, grants) = (RefCell::new(BTreeMap::new()), Grants::default());
         let errors = RefCell::new(Vec::new());
+        let altering = RefCell::new(FixedBitSet::with_capacity(self.plan.steps.len()));
         walk(self.plan, &self.selected, env.parallelism, &env.stop, async |position| {
             let planned = &self.plan.steps[position];
             let previewed = match &planned.body {
@@ -100,15 +110,22 @@ impl Runner<'_> {
                     ..StepPreview::default()
                 }),
                 Body::Run(step) => {
-                    let view = self
-                        .view(position, step.as_ref())
-                        .after(&forecast, self.lineage.ancestors(position).clone());
-                    self.preview_with_rights(position, step.as_ref(), view, &grants).await
+                    let (earlier, dry_runs) =
+                        (self.lineage.ancestors(position), DryRuns::default());
+                    let mut view =
+                        self.view(position, step.as_ref()).after(&forecast, earlier.clone());
+                    if altering.borrow().is_disjoint(earlier) {
+                        view = view.recording(&dry_runs);
+                    }
+                    let previewed =
+                        self.preview_with_rights(position, step.as_ref(), view, &grants).await;
+                    previewed.map(|preview| StepPreview { dry_runs, ..preview })
                 }
             };
             match previewed {
                 Ok(mut preview) => {
                     self.defer(&mut preview, &done.borrow());
+                    altering.borrow_mut().set(position, preview.may_alter_cluster());
                     forecast.add(position, preview.effects());
                     done.borrow_mut().insert(position, preview);
                     true

@@ -163,6 +163,9 @@ impl Helm {
             .env("HELM_KUBECONTEXT", &self.endpoint.context)
             .env("HELM_KUBEAPISERVER", &self.endpoint.server)
             .env("HELM_DRIVER", "secret");
+        if let Some(qps) = self.endpoint.qps {
+            command.envs(["HELM_QPS", "HELM_BURST_LIMIT"].map(|name| (name, qps.to_string())));
+        }
         let Ok(output) = tokio::time::timeout(limit, run_tethered(command, input)).await else {
             let message = format!("Helm did not {action} within {}", crate::text::duration(limit));
             return Err(Failure { error: Error::new(message), killed: true });

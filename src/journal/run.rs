@@ -1,6 +1,6 @@
 //! A run, as the sum of its entries. Reading old entries and making new ones use the same fold.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -114,9 +114,9 @@ impl Run {
         match record {
             Record::ApplyBegan { steps, by } => {
                 // A step that has left the plan may still have to be undone.
-                self.graph.retain(|old| {
-                    steps.iter().all(|new| new.id != old.id) && self.steps.contains_key(&old.id)
-                });
+                let staying: HashSet<_> = steps.iter().map(|step| &step.id).collect();
+                self.graph
+                    .retain(|old| !staying.contains(&old.id) && self.steps.contains_key(&old.id));
                 self.graph.extend(steps);
                 (self.state, self.by) = (RunState::Apply(None), by);
             }

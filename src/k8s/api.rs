@@ -1,9 +1,8 @@
-//! Reads, dry runs and writes of objects.
+//! Reads, dry runs and writes of single objects.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -11,71 +10,13 @@ use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Ledger, Method, Permit, Request, Right};
 use crate::error::{Error, ErrorKind};
 use crate::object::ownership::Ownership;
-use crate::object::{FieldPath, Object, ObjectRef, Resource, Selector};
-
-const PAGE_SIZE: usize = 500;
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+use crate::object::{Object, ObjectRef};
 
 #[derive(Clone)]
 pub struct Api {
     pub(super) transport: Arc<Transport>,
     pub(super) catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
     pub(super) ledger: Option<Ledger>,
-}
-
-/// Which objects to list.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Query {
-    pub resource: Resource,
-    /// `None` is every namespace.
-    pub namespace: Option<String>,
-    pub selector: Option<Selector>,
-    #[serde(skip)]
-    metadata_only: bool,
-    #[serde(skip)]
-    node: Option<String>,
-}
-
-impl Query {
-    pub fn new(resource: &Resource, namespace: Option<&str>) -> Self {
-        Self {
-            resource: resource.clone(),
-            namespace: namespace.filter(|_| resource.namespaced).map(str::to_owned),
-            selector: None,
-            metadata_only: false,
-            node: None,
-        }
-    }
-
-    pub fn selecting(self, selector: impl Into<Option<Selector>>) -> Self {
-        Self { selector: selector.into(), ..self }
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
-    }
-
-    /// For pods: only those on one node.
-    pub fn on_node(self, node: &str) -> Self {
-        Self { node: Some(node.to_owned()), ..self }
-    }
-
-    pub fn selects(&self, object: &Object) -> bool {
-        self.selector.as_ref().is_none_or(|selector| selector.matches(object))
-            && self.node.as_ref().is_none_or(|node| object["spec"]["nodeName"] == **node)
-    }
-
-    /// Whether an object of this name is within reach, whatever its labels.
-    pub fn reaches(&self, target: &ObjectRef) -> bool {
-        target.resource == self.resource
-            && (self.namespace.is_none() || self.namespace == target.namespace)
-    }
-}
-
-pub enum Page {
-    Objects(Vec<Object>),
-    /// The server has forgotten the listing. Discard the pages so far; they will come again.
-    Restart,
 }
 
 /// A write that was not carried out.
@@ -152,92 +93,6 @@ impl Api {
                 .param("limitBytes", "4096")
         };
         Ok(crate::object::text(&self.transport.send(call, None).await?).to_owned())
-    }
-
-    pub async fn list(&self, query: &Query) -> Result<Vec<Object>, ApiError> {
-        let mut all = Vec::new();
-        self.pages(query, |page| {
-            match page {
-                Page::Objects(objects) => all.extend(objects),
-                Page::Restart => all.clear(),
-            }
-            Ok::<_, ApiError>(())
-        })
-        .await?;
-        Ok(all)
-    }
-
-    /// Hands over a listing page by page, so that its size does not matter.
-    pub async fn pages<E: From<ApiError>>(
-        &self,
-        query: &Query,
-        mut take: impl FnMut(Page) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (mut token, mut restarts) = (String::new(), 0);
-        loop {
-            match self.page(query, &token, PAGE_SIZE).await {
-                Err(error) if error.code == 410 && restarts < 3 => {
-                    restarts += 1;
-                    token.clear();
-                    take(Page::Restart)?;
-                }
-                page => {
-                    let (objects, next) = page?;
-                    take(Page::Objects(objects))?;
-                    if next.is_empty() {
-                        return Ok(());
-                    }
-                    token = next;
-                }
-            }
-        }
-    }
-
-    /// One page, and the token for the next if there is more.
-    pub async fn page(
-        &self,
-        query: &Query,
-        token: &str,
-        size: usize,
-    ) -> Result<(Vec<Object>, String), ApiError> {
-        let Query { resource, namespace, .. } = query;
-        let url = resource.url(namespace.as_deref());
-        let mut call = Call::new(format!("list {resource}"), http::Method::GET, url)
-            .param("limit", &size.to_string());
-        if let Some(selector) = &query.selector {
-            call = call.param("labelSelector", &selector.to_string());
-        }
-        if let Some(node) = &query.node {
-            call = call.param("fieldSelector", &format!("spec.nodeName={node}"));
-        }
-        if !token.is_empty() {
-            call = call.param("continue", token);
-        }
-        if query.metadata_only {
-            call.accept = METADATA_ONLY;
-        }
-        let action = call.action.clone();
-        let reply = self.transport.send(call, None).await;
-        self.note(|| vec![Right::on_all("list", resource, namespace.as_deref())], &reply);
-        let mut list = reply?;
-        let next = crate::object::text(&list["metadata"]["continue"]).to_owned();
-        let items = match list.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            Some(Value::Null) => Vec::new(),
-            _ => {
-                return Err(ApiError {
-                    action,
-                    ..ApiError::unanswered("the reply is not a list".into())
-                });
-            }
-        };
-        // Items of built-in kinds come without their type.
-        let typed = |mut item: Value| {
-            FieldPath::of(["apiVersion"]).set(&mut item, Some(resource.api_version().into()));
-            FieldPath::of(["kind"]).set(&mut item, Some(resource.kind.as_str().into()));
-            item.into()
-        };
-        Ok((items.into_iter().map(typed).collect(), next))
     }
 
     /// What the server would make of a request. Nothing is stored.

@@ -1,6 +1,7 @@
 //! From a kubeconfig to a cluster whose identity is known.
 
 use std::ffi::OsString;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
 
 use super::Api;
+use super::pace::Pace;
 use super::transport::Transport;
 use crate::error::{Error, Result};
 use crate::object::Resource;
@@ -18,6 +20,8 @@ pub struct ConnectOptions {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub request_timeout: Duration,
+    /// The most requests in a second.
+    pub qps: Option<NonZeroU16>,
     /// Whether to fail unless `kube-system` may be read. Without it, the cluster's UID is empty.
     pub needs_identity: bool,
     /// Variables for the kubeconfig's credential program, such as `aws eks get-token`.
@@ -33,6 +37,7 @@ pub struct Endpoint {
     pub server: String,
     /// The certificates that the server is checked against, in DER.
     pub authorities: Vec<Vec<u8>>,
+    pub qps: Option<NonZeroU16>,
     pub credential_env: Vec<(&'static str, String)>,
 }
 
@@ -88,7 +93,7 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let authorities = config.root_cert.clone().unwrap_or_default();
     let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
-    let api = Api::new(Transport::new(client, options.request_timeout));
+    let api = Api::new(Transport::new(client, options.request_timeout, Pace::new(options.qps)));
 
     let system = api.get_with(&Resource::namespaces().named(None, "kube-system"), true).await;
     let uid = match system {
@@ -102,7 +107,8 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     };
     let cluster = Cluster { uid, context: context.clone(), server: server.clone(), eks: None };
     let kubeconfig = std::env::join_paths(files).map_err(|cause| unusable(&cause))?;
-    Ok((api, cluster, Endpoint { kubeconfig, context, server, authorities, credential_env }))
+    let qps = options.qps;
+    Ok((api, cluster, Endpoint { kubeconfig, context, server, authorities, qps, credential_env }))
 }
 
 impl ConnectOptions {

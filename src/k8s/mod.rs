@@ -1,20 +1,25 @@
 //! The Kubernetes API: anyone may read and dry-run, and only the holder of the Lease may write.
 
 mod api;
+mod bulk;
 mod connect;
 mod discovery;
 mod error;
 pub mod lease;
+mod list;
+mod pace;
 mod permit;
 mod request;
 mod rights;
 pub mod signoff;
 mod transport;
 
-pub use api::{Api, Page, Query, Unwritten};
+pub use api::{Api, Unwritten};
+pub use bulk::WORTH_LISTING;
 pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
 pub use discovery::{Catalog, Served};
 pub use error::ApiError;
+pub use list::{Page, Query};
 pub use permit::Permit;
 pub use request::{Method, Request};
 pub use rights::{Ledger, Right};

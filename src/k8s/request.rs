@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::transport::{Call, JSON};
-use crate::object::{FieldPath, Object, ObjectRef, Resource};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, in_place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -28,7 +28,7 @@ impl Method {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub target: ObjectRef,
     pub method: Method,
@@ -49,6 +49,18 @@ impl Request {
         let options = json!({"preconditions": {"uid": pod.uid()}});
         let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
         Self::new(Method::Evict, &Resource::pods().reference(pod), body, manager)
+    }
+
+    /// Whether the object itself proves that this would leave it as it is.
+    pub fn is_moot_for(&self, live: &Object) -> bool {
+        // Of all built-in maps, a strategic patch replaces only a budget's selector whole.
+        let replaces_maps = self.target.resource.is("policy", &["PodDisruptionBudget"]);
+        match self.method {
+            Method::Apply => in_place::is_applied(&self.body, &self.manager, live),
+            Method::Merge => in_place::is_merged(&self.body, live),
+            Method::Strategic => !replaces_maps && in_place::is_merged(&self.body, live),
+            _ => false,
+        }
     }
 
     pub(super) fn call(&self, current: Option<&Object>, dry_run: bool) -> Call {

@@ -86,7 +86,15 @@ impl Api {
     }
 
     pub(super) fn note<T>(&self, used: impl FnOnce() -> Vec<Right>, reply: &Result<T, ApiError>) {
-        let is_refused = reply.as_ref().is_err_and(|error| error.code == 403);
+        self.enter(used, reply.as_ref().is_err_and(|error| error.code == 403));
+    }
+
+    /// For a request that was spared this time. A later run may have to send it.
+    pub fn note_use(&self, used: impl FnOnce() -> Vec<Right>) {
+        self.enter(used, false);
+    }
+
+    fn enter(&self, used: impl FnOnce() -> Vec<Right>, is_refused: bool) {
         if let Some(Ok(mut rights)) = self.ledger.as_ref().map(|ledger| ledger.0.lock()) {
             rights.extend(used().into_iter().map(|right| (right, is_refused)));
         }

@@ -8,9 +8,9 @@ use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::{ApiError, MAX_IN_FLIGHT, Permit};
+use super::pace::Pace;
+use super::{ApiError, Permit};
 use crate::text;
 
 pub(super) const JSON: &str = "application/json";
@@ -46,14 +46,14 @@ impl Call {
 pub(super) struct Transport {
     client: kube::Client,
     pub timeout: Duration,
-    slots: Semaphore,
+    pace: Pace,
     /// Seconds by which the server's clock is ahead of ours.
     skew: AtomicI64,
 }
 
 impl Transport {
-    pub fn new(client: kube::Client, timeout: Duration) -> Self {
-        Self { client, timeout, slots: Semaphore::new(MAX_IN_FLIGHT), skew: AtomicI64::new(0) }
+    pub fn new(client: kube::Client, timeout: Duration, pace: Pace) -> Self {
+        Self { client, timeout, pace, skew: AtomicI64::new(0) }
     }
 
     /// The time on the server, the one clock that all machines share.
@@ -75,7 +75,7 @@ impl Transport {
         let started = tokio::time::Instant::now();
         let (mut attempts, mut in_doubt) = (0, false);
         loop {
-            let slot = if call.urgent { None } else { self.slots.acquire().await.ok() };
+            let slot = if call.urgent { None } else { self.pace.turn().await };
             let action = call.action.clone();
             if let Some(permit) = permit
                 && let Err(lost) = permit.confirm().await
@@ -100,6 +100,9 @@ impl Transport {
             }
             let pause =
                 pauses.next().max(failure.retry_after).unwrap_or_default().min(self.timeout);
+            if failure.code == 429 {
+                self.pace.hold_off(pause);
+            }
             tracing::info!("cannot {action} ({}); trying again in {pause:.1?}", failure.message);
             tokio::time::sleep(pause).await;
         }

@@ -11,6 +11,7 @@ pub mod diff;
 pub mod document;
 pub mod gitops;
 pub mod health;
+pub mod in_place;
 pub mod merge;
 pub mod ownership;
 mod path;

@@ -40,7 +40,7 @@ pub fn is_ours(manager: &str) -> bool {
     manager.starts_with("migrate/") || manager == UNDO_MANAGER
 }
 
-fn entries(object: &Object) -> &[Value] {
+pub(super) fn entries(object: &Object) -> &[Value] {
     items(&object["metadata"]["managedFields"])
 }
 
@@ -81,7 +81,7 @@ fn claim_depth(mut set: &Value, object: &Value, path: &FieldPath) -> Option<usiz
     Some(path.0.len())
 }
 
-fn names_item(member: &str, item: Option<&Value>) -> bool {
+pub(super) fn names_item(member: &str, item: Option<&Value>) -> bool {
     let keys = member.strip_prefix("k:").and_then(|keys| serde_json::from_str(keys).ok());
     matches!((keys, item), (Some(Value::Object(keys)), Some(item))
         if keys.iter().all(|(key, value)| item[key] == *value))

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::placed::{Placed, place};
 use super::{Compile, Context, Decision, Site, Step};
 use crate::change::{CREATED_BY, Change};
 use crate::error::{Error, Result, Source};
@@ -115,13 +116,12 @@ impl Step for Manifest {
         let mut decision =
             Decision::done(format!("{} in place", count(self.documents.len(), "object")));
         for tier in 0..=Document::LAST_TIER {
-            let documents: Vec<_> =
-                self.documents.iter().filter(|document| document.tier() == tier).collect();
+            let documents = self.documents.iter().filter(|document| document.tier() == tier);
+            let objects = place(cx.view, None, documents, &mut decision).await?;
+            let outcomes = k8s::each(&objects, |placed| self.apply(cx, placed)).await;
             let mut targets = Vec::new();
-            for (document, outcome) in
-                documents.iter().zip(k8s::each(&documents, |d| self.apply(cx, d)).await)
-            {
-                let Some((target, change)) = decision.despite(outcome)? else { continue };
+            for (Placed { document, target, .. }, outcome) in objects.into_iter().zip(outcomes) {
+                let Some(change) = decision.despite(outcome)? else { continue };
                 let claimed = leaves(&document.body).into_iter().filter(|field| !self.cedes(field));
                 decision.claim(&target, claimed.collect());
                 decision.changes.extend(change);
@@ -145,19 +145,14 @@ impl Manifest {
         self.ceded.iter().any(|ceded| ceded.overlaps(field))
     }
 
-    async fn apply(
-        &self,
-        cx: &Context<'_>,
-        document: &Document,
-    ) -> Checked<(ObjectRef, Option<Change>)> {
-        let target = cx.view.locate(document, None).await?;
-        let current = cx.view.get(&target).await?;
-        let mut body = document.body_for(&target);
+    async fn apply(&self, cx: &Context<'_>, placed: &Placed<'_>) -> Checked<Option<Change>> {
+        let Placed { document, target, live } = placed;
+        let mut body = document.body_for(target);
         let marker = FieldPath::annotation(CREATED_BY);
-        match &current {
+        match live {
             None => cx.mark_if_bare(&mut body),
             Some(current) => {
-                body = with_other_steps_fields(cx, document, &target, current);
+                body = with_other_steps_fields(cx, document, target, current);
                 // An apply that left these out would delete them.
                 for kept in
                     self.ceded.iter().chain([&marker]).filter(|field| field.get(current).is_some())
@@ -166,9 +161,9 @@ impl Manifest {
                 }
             }
         }
-        let request = Request::new(Method::Apply, &target, body, cx.manager());
-        let change = cx.view.propose(request, current.as_ref()).await?;
-        Ok((target, change))
+        cx.view
+            .propose(Request::new(Method::Apply, target, body, cx.manager()), live.as_ref())
+            .await
     }
 }
 

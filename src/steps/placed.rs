@@ -2,8 +2,6 @@
 
 use crate::decision::Decision;
 use crate::error::Result;
-use crate::finding::Checked;
-use crate::k8s;
 use crate::object::document::Document;
 use crate::object::{Object, ObjectRef};
 use crate::view::View;
@@ -18,14 +16,17 @@ pub struct Placed<'a> {
 /// `namespace` is for those that name none. One that has no place becomes a finding.
 pub async fn place<'a>(
     view: &View,
-    namespace: &str,
+    namespace: Option<&str>,
     documents: impl IntoIterator<Item = &'a Document>,
     decision: &mut Decision,
 ) -> Result<Vec<Placed<'a>>> {
-    let place = async |document| -> Checked<Placed<'a>> {
-        let target = view.locate(document, Some(namespace)).await?;
-        Ok(Placed { document, live: view.get(&target).await?, target })
-    };
-    let placed = k8s::each(documents, place).await;
-    placed.into_iter().filter_map(|placed| decision.despite(placed).transpose()).collect()
+    let mut located = Vec::new();
+    for document in documents {
+        let target = decision.despite(view.locate(document, namespace).await)?;
+        located.extend(target.map(|target| (document, target)));
+    }
+    let live = view.get_all(located.iter().map(|(_, target)| target)).await;
+    let place =
+        |((document, target), live): (_, Result<_>)| Ok(Placed { document, target, live: live? });
+    located.into_iter().zip(live).map(place).collect()
 }

@@ -59,6 +59,14 @@ impl Verdict {
     }
 }
 
+/// Each item's object as it is now. One that has nothing to undo is not looked for.
+pub async fn look(view: &View, items: &[&Item]) -> Vec<Result<Option<Object>>> {
+    let lasting = items.iter().filter(|item| !item.effect.spent);
+    let mut found = view.get_all(lasting.map(|item| &item.effect.target)).await.into_iter();
+    let next = |item: &&Item| if item.effect.spent { Some(Ok(None)) } else { found.next() };
+    items.iter().filter_map(next).collect()
+}
+
 /// What one rollback has learnt so far. Its preview has one of its own.
 pub struct Undoer {
     /// The new UID of each deleted object that has been made again from its saved copy.
@@ -110,8 +118,8 @@ impl Undoer {
         }
     }
 
-    /// What to do next about one item.
-    pub async fn decide(&self, view: &View, item: &Item) -> Result<Verdict> {
+    /// What to do next about one item, whose object is `live` now.
+    pub async fn decide(&self, view: &View, item: &Item, live: Option<Object>) -> Result<Verdict> {
         if item.effect.spent {
             return Ok(Verdict::Done);
         }
@@ -121,7 +129,6 @@ impl Undoer {
             return Ok(Verdict::left(finding));
         }
         let Effect { target, before, after, .. } = &item.effect;
-        let live = view.get(target).await?;
         let live_as = |known: &Object| live.clone().filter(|live| self.is_same(known, live));
         let verdict = match (before, after) {
             _ if capacity::is_moot(&item.effect, live.as_ref()) => Ok(Verdict::Done),

@@ -5,6 +5,7 @@
 //! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
 
 mod alb;
+mod dry_runs;
 mod eviction;
 mod kinds;
 mod layers;
@@ -26,8 +27,10 @@ use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{Ledger, Page, Query};
 use crate::object::{Object, ObjectRef, Resource};
 use crate::reach::Reach;
+use dry_runs::Memory;
 use layers::Layers;
 
+pub use dry_runs::DryRuns;
 pub use layers::Forecast;
 pub use predict::replacing;
 pub use removal::{Survey, is_automatic};
@@ -46,6 +49,7 @@ pub struct View {
     rewound: Layers<Effect>,
     /// Whether a step that this one needs has changed anything since this one was last done.
     upstream_changed: bool,
+    memory: Memory,
 }
 
 impl View {
@@ -59,6 +63,7 @@ impl View {
             exported: HashMap::new(),
             rewound: Layers::default(),
             upstream_changed: false,
+            memory: Memory::None,
         }
     }
 
@@ -139,6 +144,16 @@ impl View {
         Ok(self.rewind(target, self.foresee(target, live)))
     }
 
+    /// What `get` gives for each target, in fewer requests.
+    pub async fn get_all<'a>(
+        &self,
+        targets: impl IntoIterator<Item = &'a ObjectRef>,
+    ) -> Vec<Result<Option<Object>>> {
+        let targets = Vec::from_iter(targets);
+        let live = targets.iter().zip(self.reach.get_all(&targets).await);
+        live.map(|(target, live)| Ok(self.rewind(target, self.foresee(target, live?)))).collect()
+    }
+
     pub async fn list(&self, query: &Query) -> Result<Vec<Object>> {
         let mut objects = match self.reach.api.list(query).await {
             Err(error) if error.is_not_found() && self.is_layered(&query.resource.definition()) => {
@@ -148,7 +163,7 @@ impl View {
         };
         let layered = self.layered(query);
         objects.retain(|object| !layered.contains(&query.resource.reference(object)));
-        for object in crate::k8s::each(&layered, |target| self.get(target)).await {
+        for object in self.get_all(&layered).await {
             objects.extend(object?.filter(|object| query.selects(object)));
         }
         objects.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
@@ -182,8 +197,8 @@ impl View {
         if self.is_layered(&query.resource.definition()) {
             return Ok(true);
         }
-        let (objects, more) = self.reach.api.page(query, "", 1).await?;
-        Ok(!objects.is_empty() || !more.is_empty() || !self.layered(query).is_empty())
+        let first = self.reach.api.chunk(query, "", 1).await?;
+        Ok(!first.objects.is_empty() || !first.next.is_empty() || !self.layered(query).is_empty())
     }
 
     /// The objects within a query's reach that this view shows otherwise than the cluster does.

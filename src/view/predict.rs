@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::View;
 use crate::change::{Action, Change, Effect};
 use crate::finding::{Checked, Code, Finding, Obstacle};
-use crate::k8s::{ApiError, Method, Request, Unwritten};
+use crate::k8s::{ApiError, Method, Request, Right, Unwritten};
 use crate::object::merge::{Prefer, overlay, replay};
 use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, content_of, health, text};
 
@@ -31,6 +31,14 @@ impl View {
                 if self.is_assumed(&request.target)
                     && compose(&request, Some(seen)) == seen.content() =>
             {
+                return Ok(None);
+            }
+            Some(seen)
+                if !self.is_foreseen(&request.target)
+                    && !seen.is_terminating()
+                    && request.is_moot_for(seen) =>
+            {
+                self.reach.api.note_use(|| Right::to_send(request.method, &request.target, true));
                 return Ok(None);
             }
             _ => self.predict(request, seen).await?,
@@ -65,7 +73,7 @@ impl View {
         let (local, attempt) = if self.is_foreseen(target) {
             self.try_composed(&request, current).await?
         } else {
-            (None, self.reach.api.dry_run(&request, current).await)
+            (None, self.dry_run(&request, current).await)
         };
         let (mut after, unverified) = match attempt {
             Ok(after) => (after, None),

@@ -18,6 +18,8 @@ pub struct Survey {
     pub objects: Vec<(ObjectRef, Object)>,
     /// The kinds and API groups that could not be listed.
     pub unchecked: Vec<String>,
+    /// The UIDs that the objects name as their owners.
+    owners: HashSet<String>,
 }
 
 impl View {
@@ -44,7 +46,7 @@ impl View {
             self.list(&Query::new(resource, namespace).selecting(labels.clone()).metadata_only())
                 .await
         };
-        let mut survey = Survey { objects: Vec::new(), unchecked: catalog.broken.clone() };
+        let mut survey = Survey { unchecked: catalog.broken.clone(), ..Survey::default() };
         for (resource, listed) in resources.iter().zip(k8s::each(&resources, list).await) {
             match listed {
                 Ok(objects) => {
@@ -53,6 +55,8 @@ impl View {
                 Err(_) => survey.unchecked.push(resource.to_string()),
             }
         }
+        let owners = survey.objects.iter().flat_map(|(_, object)| object.owner_references());
+        survey.owners = owners.map(|owner| text(&owner["uid"]).to_owned()).collect();
         Ok(survey)
     }
 
@@ -66,7 +70,7 @@ impl View {
     ) -> Checked<Change> {
         let request = Request::new(Method::Delete, target, Value::Null, manager);
         if !self.is_foreseen(target) {
-            match self.reach.api.dry_run(&request, Some(object)).await {
+            match self.dry_run(&request, Some(object)).await {
                 Ok(_) => {}
                 Err(Unwritten::Failed(error)) if error.lacks_dry_run() => {}
                 Err(Unwritten::Failed(error)) => return Err(rejection(target, error)),
@@ -75,9 +79,7 @@ impl View {
         }
         let mut effects = vec![Effect::new(target, Some(object.clone()), None, manager)];
         let dependents = survey.going_with(target, object);
-        for (target, saved) in
-            dependents.iter().zip(k8s::each(&dependents, |target| self.get(target)).await)
-        {
+        for (target, saved) in dependents.iter().zip(self.get_all(dependents.clone()).await) {
             effects.extend(saved?.map(|saved| Effect::new(target, Some(saved), None, manager)));
         }
         Ok(Change::new(Action::Write(request), effects))
@@ -87,6 +89,9 @@ impl View {
 impl Survey {
     /// What Kubernetes deletes along with an object, owners first, less what it would make again.
     fn going_with(&self, root: &ObjectRef, object: &Object) -> Vec<&ObjectRef> {
+        if !root.resource.is_container() && !self.owners.contains(object.uid()) {
+            return Vec::new();
+        }
         let contained = |target: &ObjectRef| {
             target.parent_namespace().as_ref() == Some(root)
                 || target.resource.definition() == *root

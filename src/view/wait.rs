@@ -5,7 +5,7 @@ use std::fmt;
 use super::View;
 use crate::change::{Effect, Verb};
 use crate::error::Result;
-use crate::k8s::{self, Catalog, Query};
+use crate::k8s::{Catalog, Query};
 use crate::object::health::{self, Condition, Progress};
 use crate::object::{Object, ObjectRef, Resource, Selector};
 
@@ -67,17 +67,20 @@ impl View {
         &self,
         waits: impl IntoIterator<Item = Wait>,
     ) -> Result<Vec<(Wait, Progress)>> {
-        let check = async |wait: Wait| self.progress(&wait).await.map(|progress| (wait, progress));
-        let mut checked = k8s::each(waits, check).await.into_iter().collect::<Result<Vec<_>>>()?;
-        checked.retain(|(_, progress)| *progress != Progress::Met);
-        Ok(checked)
+        let is_over =
+            |wait: &Wait| self.assumed_met.contains(wait) || self.is_superseded(&wait.target);
+        let waits: Vec<_> = waits.into_iter().filter(|wait| !is_over(wait)).collect();
+        let live = self.reach.get_all(&Vec::from_iter(waits.iter().map(|wait| &wait.target))).await;
+        let mut unmet = Vec::new();
+        for (wait, live) in waits.into_iter().zip(live) {
+            let progress = self.progress(&wait, live?).await?;
+            unmet.extend((progress != Progress::Met).then_some((wait, progress)));
+        }
+        Ok(unmet)
     }
 
-    async fn progress(&self, wait: &Wait) -> Result<Progress> {
-        if self.assumed_met.contains(wait) || self.is_superseded(&wait.target) {
-            return Ok(Progress::Met);
-        }
-        let object = self.foresee(&wait.target, self.reach.get(&wait.target).await?);
+    async fn progress(&self, wait: &Wait, live: Option<Object>) -> Result<Progress> {
+        let object = self.foresee(&wait.target, live);
         let progress = wait.condition.check(object.as_ref());
         if let Some(definition) = object.filter(|_| wait.target.resource == Resource::definitions())
             && progress == Progress::Met

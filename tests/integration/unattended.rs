@@ -9,8 +9,8 @@ mod reports;
 mod schedules;
 mod windows;
 
+use crate::support::config_map;
 use crate::support::rights::{RBAC, await_right, demote};
-use crate::support::{World, config_map};
 
 /// A step that makes a ConfigMap of its own name.
 fn making(id: &str, value: &str, more: &str) -> String {

@@ -3,6 +3,7 @@
 mod scan;
 mod unattended;
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -203,9 +204,16 @@ pub struct ClusterArgs {
     /// How long one request may take
     #[arg(long, env = "MIGRATE_REQUEST_TIMEOUT", default_value = "35s", value_name = "TIME", value_parser = parse_duration)]
     pub request_timeout: Duration,
+    /// The most requests to send to the cluster in a second [default: no cap]
+    #[arg(long, env = "MIGRATE_QPS", value_name = "N", value_parser = parse_rate)]
+    pub qps: Option<NonZeroU16>,
     /// How many steps may run at the same time
     #[arg(long, env = "MIGRATE_PARALLELISM", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub parallelism: u16,
+}
+
+fn parse_rate(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.parse().map_err(|_| "write a whole number from 1 to 65535")
 }
 
 #[derive(Args, Clone)]

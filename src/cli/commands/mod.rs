@@ -100,6 +100,7 @@ fn environment(
             kubeconfig: cluster.kubeconfig.clone(),
             context: cluster.context.clone().or_else(|| choice.context.clone()),
             needs_identity: true,
+            qps: cluster.qps,
             request_timeout: cluster.request_timeout,
             credential_env: credential_env
                 .into_iter()
@@ -137,6 +138,7 @@ fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
         ("--eks", cluster.eks.clone()),
         ("--region", cluster.region.clone()),
         ("--profile", cluster.profile.clone()),
+        ("--qps", cluster.qps.map(|qps| qps.to_string())),
         ("--helm", unless(path(&cluster.helm), "helm")),
         ("--lock-namespace", unless(cluster.lock_namespace.clone(), lease::DEFAULT_NAMESPACE)),
     ];

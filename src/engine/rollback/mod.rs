@@ -1,5 +1,6 @@
 //! Takes runs back: chooses what to undo, and shows it before anything is written.
 
+mod converge;
 mod health;
 mod targets;
 mod unwind;
@@ -18,7 +19,7 @@ use crate::journal::RunId;
 use crate::k8s;
 use crate::text::duration;
 use crate::undo::{self, Item, Undoer, Verdict};
-use crate::view::View;
+use crate::view::{DryRuns, View};
 use targets::Target;
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
@@ -41,11 +42,14 @@ pub struct Rollback<'a> {
     timeout: Option<Duration>,
     /// Newest first.
     targets: Vec<Target>,
+    /// The preview's. Only the first wave uses them, as the later ones meet a cluster that has changed.
+    dry_runs: DryRuns,
 }
 
 impl<'a> Rollback<'a> {
     pub fn new(session: &'a Session, scope: &RollbackScope) -> Result<Self> {
-        Ok(Self { session, timeout: scope.timeout, targets: targets::choose(session, scope)? })
+        let targets = targets::choose(session, scope)?;
+        Ok(Self { session, timeout: scope.timeout, targets, dry_runs: DryRuns::default() })
     }
 
     /// The latest run that still has changes in place.
@@ -113,10 +117,15 @@ impl<'a> Rollback<'a> {
             return Ok(report.summed());
         }
         let undoer = Undoer::new(&self.session.history.borrow());
+        view = view.recording(&self.dry_runs);
         for target in &self.targets {
             for mut wave in self.waves(target) {
                 for _ in 0..MOST_ROUNDS {
-                    let verdicts = k8s::each(&wave, |item| undoer.decide(&view, item)).await;
+                    let live = undo::look(&view, &Vec::from_iter(&wave)).await;
+                    let decide = async |(item, live): (_, Result<_>)| {
+                        undoer.decide(&view, item, live?).await
+                    };
+                    let verdicts = k8s::each(wave.iter().zip(live), decide).await;
                     let mut unfinished = Vec::new();
                     for (item, verdict) in wave.into_iter().zip(verdicts) {
                         let step = self.section(&mut report, target, &item.step);

@@ -4,24 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::{MOST_ROUNDS, PATIENCE, Rollback, Target};
+use super::{Rollback, Target};
 use crate::backup;
-use crate::decision::Decision;
-use crate::drain;
 use crate::engine::session::operator;
-use crate::engine::waiting::Vigil;
-use crate::engine::writing::{Place, Writing};
+use crate::engine::writing::Writing;
 use crate::engine::{Event, Outcome};
-use crate::error::{Error, ErrorKind, Result};
-use crate::finding::{Code, Finding};
+use crate::error::Result;
+use crate::finding::Code;
 use crate::journal::{Ending, Record, StateLock, StepOutcome};
-use crate::k8s;
-use crate::object::FieldPath;
-use crate::undo::{Item, Undoer, Verdict, moves_capacity};
+use crate::undo::{Item, Undoer};
 use crate::view::View;
-
-/// What remains of an item: nothing, or some fields with the reason for each.
-type Left = Vec<(FieldPath, Finding)>;
 
 impl Rollback<'_> {
     /// `None` if there was nothing to undo.
@@ -81,7 +73,7 @@ pub(super) struct Unwinding<'a> {
     pub writing: &'a Writing<'a>,
     pub target: &'a Target,
     pub view: &'a View,
-    undoer: &'a Undoer,
+    pub undoer: &'a Undoer,
 }
 
 impl Unwinding<'_> {
@@ -99,7 +91,7 @@ impl Unwinding<'_> {
                 session.emit(Event::StepStarted { step: step.to_owned() });
                 (Instant::now(), 0)
             });
-            for (item, left) in wave.iter().zip(k8s::each(wave, |item| self.undo(item)).await) {
+            for (item, left) in wave.iter().zip(self.undo_all(wave).await) {
                 let left = left?.unwrap_or_default();
                 if !left.is_empty() {
                     is_barred |= item.is_gate();
@@ -152,107 +144,5 @@ impl Unwinding<'_> {
             seconds,
         });
         outcome.steps.push((step.to_owned(), result));
-    }
-
-    /// `None` if it was halted first. An `Err` is the journal's, and ends the rollback.
-    async fn undo(&self, item: &Item) -> Result<Option<Left>> {
-        let left = match self.converge(item).await {
-            Ok(None) => return Ok(None),
-            Ok(Some(left)) => left,
-            Err(error) => {
-                if self.writing.lost_lease().is_some() {
-                    self.writing.halt.cancel();
-                }
-                let remedy = error.hint.clone().unwrap_or_else(|| "roll back again".to_owned());
-                vec![(
-                    FieldPath::default(),
-                    Finding::new(Code::RollbackFailed, &item.effect.target, error.message, remedy),
-                )]
-            }
-        };
-        let mut paths: Vec<_> = left.iter().map(|(path, _)| path.clone()).collect();
-        if let Some(remaining) =
-            item.remaining.as_ref().filter(|_| paths.contains(&FieldPath::default()))
-        {
-            paths.clone_from(remaining);
-        }
-        self.writing
-            .record(
-                self.target.run.id,
-                Record::Undone { effects: item.covers.clone(), left: paths },
-            )
-            .await?;
-        Ok(Some(left))
-    }
-
-    async fn work(&self, work: Decision, place: &Place<'_>, vigil: &mut Vigil) -> Result<()> {
-        for finding in work.findings {
-            self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
-        }
-        if let Some(hold) = work.hold.filter(|_| work.changes.is_empty()) {
-            self.writing.hold(place.step, hold, vigil, place.deadline).await?;
-        }
-        for change in work.changes.iter().take_while(|_| !self.writing.halt.is_cancelled()) {
-            if Instant::now() >= place.deadline {
-                return Err(Error::new(format!("timed out before it could {}", change.title())));
-            }
-            self.undoer.note(&self.writing.perform(change, place).await?);
-        }
-        Ok(())
-    }
-
-    async fn converge(&self, item: &Item) -> Result<Option<Left>> {
-        let usual = if moves_capacity(&item.effect) { drain::PATIENCE } else { PATIENCE };
-        let deadline = Instant::now() + self.rollback.timeout.unwrap_or(usual);
-        let place = Place {
-            run: &self.target.run,
-            step: &item.step,
-            batch: String::new(),
-            undoing: true,
-            deadline,
-        };
-        let (mut rounds, mut vigil, mut told) = (0, Vigil::default(), HashSet::new());
-        while rounds < MOST_ROUNDS {
-            rounds += 1;
-            if self.writing.halt.is_cancelled() {
-                return Ok(None);
-            }
-            let round = async {
-                match self.undoer.decide(self.view, item).await? {
-                    Verdict::Done => return Ok(Some(Left::new())),
-                    Verdict::Left(left) => return Ok(Some(left)),
-                    Verdict::Wait(wait) => {
-                        self.writing.wait(&item.step, self.view, vec![wait], deadline).await?;
-                    }
-                    Verdict::Hold(hold) => {
-                        rounds -= 1;
-                        self.writing.hold(&item.step, hold, &mut vigil, deadline).await?;
-                    }
-                    Verdict::Work(mut work) => {
-                        // How many rounds a scope takes depends on its members. The deadline ends it.
-                        rounds -= usize::from(work.changes.iter().all(|it| it.scope.is_some()));
-                        work.findings.retain(|finding| told.insert(finding.identity()));
-                        self.work(*work, &place, &mut vigil).await?;
-                    }
-                    Verdict::Change(change, note) => {
-                        let effects = self.writing.perform(&change, &place).await?;
-                        self.undoer.note(&effects);
-                        note.into_iter().for_each(|finding| {
-                            self.rollback
-                                .session
-                                .emit(Event::Finding { step: item.step.clone(), finding })
-                        });
-                    }
-                }
-                Ok::<_, Error>(None)
-            };
-            match round.await {
-                Err(error) if error.kind == ErrorKind::Stale => {}
-                Ok(None) => {}
-                settled => return settled,
-            }
-        }
-        Err(Error::new("it changes again as soon as it is restored")
-            .hint("stop whatever else writes to it, and roll back again"))
     }
 }

@@ -5,10 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::checksum::Contents;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
-use crate::k8s::{self, MAX_IN_FLIGHT, Query};
 use crate::object::config::{Use, used_by};
 use crate::object::health::{Condition, Progress};
-use crate::object::{Object, ObjectRef, Resource};
+use crate::object::{Object, ObjectRef};
 use crate::text::some_of;
 use crate::view::View;
 
@@ -57,19 +56,10 @@ async fn read_config(
     view: &View,
     wanted: HashSet<ObjectRef>,
 ) -> Result<HashMap<ObjectRef, Object>> {
-    let mut config = HashMap::new();
-    for resource in [Resource::config_maps(), Resource::secrets()] {
-        let wanted: Vec<_> = wanted.iter().filter(|source| source.resource == resource).collect();
-        // This is read again for each few workloads, so many objects are worth one listing.
-        let objects = if wanted.len() > MAX_IN_FLIGHT {
-            view.list(&Query::new(&resource, wanted[0].namespace.as_deref())).await?
-        } else {
-            let each = k8s::each(wanted, |source| view.get(source)).await;
-            each.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?
-        };
-        config.extend(objects.into_iter().map(|object| (resource.reference(&object), object)));
-    }
-    Ok(config)
+    let found = wanted.iter().zip(view.get_all(&wanted).await);
+    found
+        .filter_map(|(source, found)| Some(found.transpose()?.map(|it| (source.clone(), it))))
+        .collect()
 }
 
 fn lack(workload: &ObjectRef, used: &Use, found: Option<&Object>) -> Option<Finding> {

@@ -54,7 +54,7 @@ impl FirstSync<'_> {
         let left_out =
             listed.iter().filter(|listed| !objects.iter().any(|placed| listed.is(&placed.target)));
         for Placed { target, live, .. } in
-            place(cx.view, &handover.release.namespace, left_out, decision).await?
+            place(cx.view, Some(&handover.release.namespace), left_out, decision).await?
         {
             let Some(live) = live else { continue };
             let is_deleted = handover.tool == Tool::Flux;
@@ -160,7 +160,7 @@ impl FirstSync<'_> {
             decision.findings.push(Finding::new(Code::GitOpsHookRuns, release, cause, REPEATS));
         }
         for Placed { target, live, .. } in
-            place(self.cx.view, &self.handover.release.namespace, hooks, decision).await?
+            place(self.cx.view, Some(&self.handover.release.namespace), hooks, decision).await?
         {
             let is_disposable = ["Job", "Pod"].contains(&target.resource.kind.as_str());
             decision.findings.push(if live.is_some() && !is_disposable {
@@ -212,7 +212,7 @@ impl Handover {
     ) -> Result<()> {
         let mut expected = self.expected(cx);
         expected.retain(|effect| effect.after.is_some());
-        let lives = k8s::each(&expected, |effect| cx.view.get(&effect.target)).await;
+        let lives = cx.view.get_all(expected.iter().map(|effect| &effect.target)).await;
         for (Effect { target, before, .. }, live) in expected.iter().zip(lives) {
             let cause = match live? {
                 None => "it is gone".to_owned(),

@@ -171,9 +171,13 @@ impl Flux {
         decision.findings.extend(exposures);
         if !cx.view.assumptions().any(|effect| effect.agent.is_some()) {
             let sync = FirstSync { cx, handover, subject, rendering: &rendering, syncer: upgrade };
-            let placed =
-                place(cx.view, &release.namespace, &rendering.rendered.objects, &mut decision)
-                    .await?;
+            let placed = place(
+                cx.view,
+                Some(&release.namespace),
+                &rendering.rendered.objects,
+                &mut decision,
+            )
+            .await?;
             sync.check_hooks(&rendering.rendered.upgrade_hooks, "at the handover", &mut decision)
                 .await?;
             let prediction = sync.predict(&placed, &mut decision).await?;

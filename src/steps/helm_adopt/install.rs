@@ -129,7 +129,7 @@ impl HelmAdopt {
         documents: &'a [Document],
         decision: &mut Decision,
     ) -> Result<Vec<Placed<'a>>> {
-        place(view, &self.release.namespace, documents, decision).await
+        place(view, Some(&self.release.namespace), documents, decision).await
     }
 
     /// The install, with a dry run of the very request that Helm will send for each object.

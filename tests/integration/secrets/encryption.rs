@@ -87,7 +87,7 @@ fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
 fn a_killed_run_is_rolled_back_under_its_passphrase() {
     let world = rotation();
     let original = world.get("secrets/db")["data"].clone();
-    world.proxy.once(|seen| seen.writes("/secrets/db"), Fate::KillAfter);
+    world.proxy.once(|seen| seen.writes("/secrets/db"), || Fate::KillAfter);
     let child = world.migrate_command(APPLY).env(PASSPHRASE, "correct horse").spawn().unwrap();
     world.proxy.aim_at(child.id());
     assert_eq!(world.finish(child).code, None);

@@ -137,7 +137,8 @@ impl ArgoCd {
                 rendered.upgrade_hooks.iter().filter(|hook| !rendered.hooks.contains(hook)),
             );
         }
-        let objects = place(cx.view, &handover.release.namespace, documents, decision).await?;
+        let objects =
+            place(cx.view, Some(&handover.release.namespace), documents, decision).await?;
         self.check_project(cx, subject, &objects, decision).await?;
         checks::drop_last_applied(cx, &objects, decision).await?;
         decision.findings.extend(self.check_objects(tracking, &objects));

@@ -1,0 +1,69 @@
+//! Lets a run use the dry runs of its preview, where asking again could only repeat them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use super::View;
+use crate::k8s::{Request, Unwritten};
+use crate::object::{Object, ObjectRef};
+
+/// Others may change a policy or a webhook at any time, so an answer does not last. This goes by
+/// the wall clock, which also runs while the machine sleeps.
+const SHELF_LIFE: Duration = Duration::from_secs(30);
+
+/// What the server answered in a preview. That holds until the run writes what comes before it.
+#[derive(Clone, Default)]
+pub struct DryRuns(Rc<RefCell<HashMap<ObjectRef, Vec<Answer>>>>);
+
+struct Answer {
+    request: Request,
+    /// That of the object which it was tried on, if there was one.
+    version: Option<String>,
+    at: SystemTime,
+    result: Object,
+}
+
+#[derive(Clone)]
+pub(super) enum Memory {
+    None,
+    Recording(DryRuns),
+    Recalling(DryRuns),
+}
+
+impl View {
+    pub fn recording(self, dry_runs: &DryRuns) -> Self {
+        Self { memory: Memory::Recording(dry_runs.clone()), ..self }
+    }
+
+    /// The answers move into this view, so that no later one has them.
+    pub fn recalling(&self, dry_runs: &DryRuns) -> Self {
+        let moved = DryRuns(Rc::new(dry_runs.0.take().into()));
+        Self { memory: Memory::Recalling(moved), ..self.clone() }
+    }
+
+    pub(super) async fn dry_run(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Result<Object, Unwritten> {
+        let version = current.map(|object| object.resource_version().to_owned());
+        let fits = |answer: &&Answer| {
+            (&answer.request, &answer.version) == (request, &version)
+                && answer.at.elapsed().is_ok_and(|age| age < SHELF_LIFE)
+        };
+        if let Memory::Recalling(known) = &self.memory
+            && let Some(answer) =
+                known.0.borrow().get(&request.target).into_iter().flatten().find(fits)
+        {
+            return Ok(answer.result.clone());
+        }
+        let (at, result) = (SystemTime::now(), self.reach.api.dry_run(request, current).await?);
+        if let Memory::Recording(known) = &self.memory {
+            let answer = Answer { request: request.clone(), version, at, result: result.clone() };
+            known.0.borrow_mut().entry(request.target.clone()).or_default().push(answer);
+        }
+        Ok(result)
+    }
+}
