@@ -1,4 +1,4 @@
-# The demo's plan. beacon/by-hand.yaml is what it expects to find.
+# Makes the demo's component a Helm release. beacon/by-hand.yaml is what it expects to find.
 version: 1
 name: adopt-beacon
 description: Move the hand-installed beacon to Helm

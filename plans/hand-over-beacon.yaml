@@ -1,4 +1,4 @@
-# The demo's second plan, for after adopt-beacon.yaml. It needs a repository that has the chart:
+# For after adopt-beacon.yaml. It needs a repository that has the chart:
 #   migrate plan plans/hand-over-beacon.yaml --var repo=https://charts.example.test
 version: 1
 name: hand-over-beacon

@@ -1,4 +1,7 @@
-"""Installs the lab's pinned programs from conda-forge into the folder given as the argument."""
+"""Installs the lab's pinned programs from conda-forge into the folder given first.
+
+Further arguments choose the prefixes, in place of those that the tests need.
+"""
 
 import asyncio
 import sys
@@ -6,7 +9,7 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-# Two prefixes, because both majors of Helm install as bin/helm.
+# Helm 3 has a prefix of its own, because both majors install as bin/helm.
 PREFIXES: dict[str, list[str]] = {
     "cluster": [
         "kubernetes-server==1.34.3",
@@ -15,14 +18,16 @@ PREFIXES: dict[str, list[str]] = {
         "kubernetes-helm==4.2.0",
     ],
     "helm3": ["kubernetes-helm==3.19.0"],
+    "peers": ["terraform==1.15.5", "terraform-provider-kubernetes==3.1.0"],
 }
 
 
-async def main(tools: Path) -> None:
-    for name, specs in PREFIXES.items():
+async def main(tools: Path, names: list[str]) -> None:
+    for name in names:
+        specs = PREFIXES[name]
         records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
         await install(records, tools / name, cache_dir=tools / "cache", show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1])))
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3"]))

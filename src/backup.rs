@@ -110,9 +110,9 @@ fn trailer(count: usize, hasher: Sha256) -> String {
     format!("{TRAILER}objects={count} sha256={}\n", hex::encode(hasher.finalize()))
 }
 
-/// Whether `text` begins as a backup does.
+/// Whether `text` is a backup, or a part of one.
 pub fn is_backup(text: &str) -> bool {
-    text.starts_with(DOCUMENT)
+    text.lines().any(|line| line.starts_with(DOCUMENT) || line.starts_with(TRAILER))
 }
 
 /// Hands over each saved object with its UID. The file is whole only if this returns `Ok`.
@@ -126,6 +126,12 @@ pub fn read(path: &Path, mut take: impl FnMut(Object)) -> Result<()> {
     let mut document = String::new();
     loop {
         let line = lines.next().ok_or_else(|| damaged("it ends before its checksum"))??;
+        if count == 0 && document.is_empty() && !is_backup(&line) {
+            return Err(damaged("it does not begin as one does, if it is a backup at all"));
+        }
+        if line.starts_with(DOCUMENT) && line.ends_with("\r\n") {
+            return Err(damaged("its line ends have been changed to CRLF"));
+        }
         if !document.is_empty() && (line.starts_with(DOCUMENT) || line.starts_with(TRAILER)) {
             take(
                 parse(&std::mem::take(&mut document))

@@ -26,7 +26,10 @@ pub fn read(path: &Path, quotable: bool) -> Result<Arc<Source>> {
     let text = decode(&bytes(path)?).ok_or_else(|| {
         Error::new(format!("{name} is not UTF-8 or UTF-16 text")).hint("save it as UTF-8")
     })?;
-    Ok(Arc::new(Source { name, text: text.replace("\r\n", "\n").replace('\r', "\n"), quotable }))
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Files that were joined each bring their own byte order mark.
+    let text = text.replace("\n---\n\u{feff}", "\n---\n").replace("\n\u{feff}---", "\n---");
+    Ok(Arc::new(Source { name, text, quotable }))
 }
 
 fn decode(bytes: &[u8]) -> Option<String> {

@@ -98,9 +98,15 @@ fn spellings(value: &str) -> BTreeSet<String> {
     for text in value.lines().map(str::trim).chain([value]).filter(|text| text.len() >= SHORTEST) {
         let once = escaped(text);
         let by_go = once.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
+        let ascii = |unit: u16| match u8::try_from(unit) {
+            Ok(byte @ ..0x80) => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        };
+        all.insert(once.encode_utf16().map(ascii).collect());
         all.extend([escaped(&once), escaped(&by_go), once, by_go, text.to_owned()]);
         all.extend([r"'\''", "''"].map(|quote| text.replace('\'', quote)));
-        all.insert(utf8_percent_encode(text, URL).to_string());
+        let in_url = utf8_percent_encode(text, URL).to_string();
+        all.extend([in_url.replace("%2F", "/"), in_url.replace("%20", "+"), in_url]);
     }
     let encoded = BASE64_STANDARD.encode(value);
     let wrapped = encoded.as_bytes().chunks(76).map(String::from_utf8_lossy);
@@ -140,6 +146,9 @@ mod tests {
         assert_eq!(hide(r#"it's \"\u003cq7\u003e\" \\ é/1"#), HIDDEN);
         assert_eq!(hide(&crate::text::shell_word(value)), "'(hidden)'");
         assert_eq!(hide("it%27s%20%22%3Cq7%3E%22%20%5C%20%C3%A9%2F1"), HIDDEN);
+        assert_eq!(hide("it%27s%20%22%3Cq7%3E%22%20%5C%20%C3%A9/1"), HIDDEN);
+        assert_eq!(hide("it%27s+%22%3Cq7%3E%22+%5C+%C3%A9%2F1"), HIDDEN);
+        assert_eq!(hide(r#"it's \"<q7>\" \\ \u00e9/1"#), HIDDEN);
         assert_eq!(found_in(&json!({"a": [once]})), [value]);
         assert!(!reveals(&"it's"));
     }

@@ -9,7 +9,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -21,6 +21,7 @@ use crate::error::{Error, IoContext, Result};
 
 pub const PASSPHRASE: &str = "MIGRATE_STATE_PASSPHRASE";
 
+const ANY_VERSION: &str = "migrate-encrypted-v";
 const PREFIX: &str = "migrate-encrypted-v1:";
 
 type Salt = [u8; 16];
@@ -49,9 +50,19 @@ pub fn seal(text: &str) -> Result<Cow<'_, str>> {
     VAULT.as_ref().map_or(Ok(text.into()), |vault| vault.seal(text).map(Cow::from))
 }
 
+pub fn is_sealed(stored: &str) -> bool {
+    stored.trim_start_matches('\u{feff}').starts_with(ANY_VERSION)
+}
+
 /// What [`seal`] was given. `path` is where it was stored.
 pub fn open<'a>(stored: &'a str, path: &Path) -> Result<Cow<'a, str>> {
-    let Some(sealed) = stored.strip_prefix(PREFIX) else { return Ok(stored.into()) };
+    if !is_sealed(stored) {
+        return Ok(stored.into());
+    }
+    let Some(sealed) = stored.trim_start_matches('\u{feff}').strip_prefix(PREFIX) else {
+        return Err(Error::new(format!("{} is encrypted in a newer way", path.display()))
+            .hint("use the version of migrate that wrote it, or a later one"));
+    };
     let Some(vault) = VAULT.as_ref() else {
         return Err(Error::new(format!("{} is encrypted", path.display()))
             .hint(format!("set {PASSPHRASE} to the passphrase that it was written with")));
@@ -68,7 +79,12 @@ pub fn lines(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
     });
     let split = |text: &str| text.split_inclusive('\n').map(|line| Ok(line.to_owned())).collect();
     Ok(stored.flat_map(move |line| {
-        let lines = line.doing("read", path).and_then(|line| Ok(split(&open(&line, path)?)));
+        let line = line.map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData => Error::new(format!("{} is not UTF-8 text", path.display()))
+                .hint("name a backup, a log or a leftovers file, as it was written"),
+            _ => Error::io("read", path, &cause),
+        });
+        let lines = line.and_then(|line| Ok(split(&open(&line, path)?)));
         lines.unwrap_or_else(|error| vec![Err(error)])
     }))
 }
@@ -111,7 +127,7 @@ impl Vault {
         let key = self.key(Some(*salt))?;
         if key.check != *check {
             return Err(Error::new(format!("{PASSPHRASE} does not open {}", path.display()))
-                .hint("set it to the passphrase that this was written with"));
+                .hint("set it to the passphrase that this was written with; if it is that, the file is damaged"));
         }
         let nonce = Nonce::assume_unique_for_key(*nonce);
         let text = key.cipher.open_in_place(nonce, Aad::empty(), body).map_err(|_| damaged())?;
@@ -169,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn every_cut_and_every_flipped_byte_is_damage() {
+    fn every_cut_and_every_flipped_byte_past_the_keys_check_is_damage() {
         let vault = Vault::new(b"right");
         let stored = vault.seal("text").unwrap();
         let whole = BASE64_STANDARD.decode(stored[PREFIX.len()..].trim_end()).unwrap();

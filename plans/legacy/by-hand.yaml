@@ -39,6 +39,11 @@ apiVersion: v1
 kind: Namespace
 metadata: {name: shop}
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: checkout, namespace: shop}
+data: {currency: GBP}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: checkout, namespace: shop}
@@ -51,6 +56,7 @@ spec:
       containers:
         - name: checkout
           image: example.test/checkout:4.2
+          envFrom: [{configMapRef: {name: checkout}}]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -17,6 +17,7 @@ use crate::change::Action;
 use crate::error::Result;
 use crate::journal::{Ending, Record, StateLock, StepNode, StepOutcome};
 use crate::plan::{Opening, PlanStep, names_step};
+use crate::steps::Role;
 
 pub struct Options {
     /// The steps that may make irreversible changes.
@@ -35,8 +36,8 @@ impl Runner<'_> {
         let steps = &self.plan.steps;
         let is_precaution = |position: usize| {
             let PlanStep { id, fingerprint, .. } = &steps[position];
-            let mut behind = self.lineage.descendants(position).map(|later| steps[later].kind);
-            behind.any(|kind| !["backup", "verifyBackup", "wait"].contains(&kind))
+            let mut behind = self.lineage.descendants(position).map(|later| steps[later].role);
+            behind.any(|role| role != Role::Looks)
                 && self.session.history.borrow().last_done(id, fingerprint).is_some()
         };
         let is_idle = |step: &StepPreview| {

@@ -12,6 +12,7 @@ use crate::finding::{Code, Finding};
 use crate::k8s::{self, Api, Right};
 use crate::object::{Resource, gitops};
 use crate::plan::Body;
+use crate::steps::Role;
 
 type Rights = BTreeSet<Right>;
 
@@ -123,10 +124,10 @@ impl Runner<'_> {
         for right in refused.filter(|right| refusal.is_some() || is_write(right)) {
             needed.insert(right.clone());
             // The step got no further, so what it would have gone on to ask for is a guess from its kind.
-            let (verbs, undo_verbs): (&[_], &[_]) = match self.plan.steps[preview.position].kind {
+            let (verbs, undo_verbs): (&[_], &[_]) = match self.plan.steps[preview.position].role {
                 _ if right.name.is_none() || right.resource.contains('/') => continue,
-                "manifest" | "patch" => (&["patch"], &["update"]),
-                "delete" => (&["delete"], &["create", "patch"]),
+                Role::Keeps | Role::Edits => (&["patch"], &["update"]),
+                Role::Deletes => (&["delete"], &["create", "patch"]),
                 _ => continue,
             };
             let is_new = preview.used.contains_key(&right.with_verb("create"));
@@ -183,8 +184,7 @@ impl Runner<'_> {
             let planned = &self.plan.steps[step.position];
             let Body::Run(body) = &planned.body else { continue };
             let mut own = &step.rights() | &step.undo_rights();
-            if ["manifest", "helmAdopt"].contains(&planned.kind) {
-                // These make again what someone has deleted.
+            if planned.role == Role::Keeps {
                 let patched: Vec<_> =
                     own.iter().filter(|right| right.verb == "patch").cloned().collect();
                 own.extend(
@@ -193,7 +193,7 @@ impl Runner<'_> {
                         .flat_map(|right| ["create", "delete"].map(|verb| right.with_verb(verb))),
                 );
             }
-            if planned.kind == "exec" {
+            if planned.role == Role::Runs {
                 own.insert(Right::on("get", &self.shared.signoffs));
             }
             // What a step finds by listing may have other names by the time that it runs.

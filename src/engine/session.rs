@@ -20,6 +20,7 @@ use crate::k8s::lease::{self, Claimant, Lease, Unfinished};
 use crate::k8s::{Cluster, ConnectOptions};
 use crate::object::ObjectRef;
 use crate::reach::Reach;
+use crate::vault;
 
 /// What the command line decides.
 pub struct Environment {
@@ -58,6 +59,8 @@ pub struct Session {
     /// This plan's latest run on each other cluster.
     pub(super) elsewhere: Vec<Run>,
     pub(super) next_run: RunId,
+    /// Whether the journal's next entry would be its first under a passphrase.
+    begins_encrypting: bool,
     pub(super) lease: Lease,
     /// What has been found out about unanswered writes, and is not in the journal yet.
     pub(super) unrecorded: RefCell<Vec<(RunId, Record)>>,
@@ -71,7 +74,9 @@ impl Session {
         let lease =
             Lease::read(&connection.reach.api, &lease::location(&env.lock_namespace)).await?;
         let (mut history, mut elsewhere, mut next_run) = (History::default(), Vec::<Run>::new(), 1);
+        let mut begins_encrypting = false;
         if let Some(store) = env.state.store()? {
+            begins_encrypting = vault::is_on() && store.is_in_clear()?;
             next_run = store.next_run_id()?;
             for header in store.headers(Some(plan))?.into_iter().rev() {
                 if header.cluster.uid == cluster.uid {
@@ -113,6 +118,7 @@ impl Session {
             history,
             elsewhere,
             next_run,
+            begins_encrypting,
             lease,
             unrecorded,
         };
@@ -134,7 +140,16 @@ impl Session {
         Claimant { identity, state: lock.identity.clone() }
     }
 
+    /// For a session that is to write, before anyone is asked.
     pub fn check_free(&self, lock: &StateLock) -> Result<()> {
+        if self.begins_encrypting {
+            let message = format!(
+                "{} is set: after the next change, {} opens only with it; what is there stays in clear",
+                vault::PASSPHRASE,
+                self.env.state.path().display()
+            );
+            self.emit(Event::Notice { message });
+        }
         self.lease.check_free_for(&self.claimant(lock))
     }
 

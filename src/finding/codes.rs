@@ -210,29 +210,3 @@ impl fmt::Display for Code {
         f.write_str(self.name())
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_manual_lists_exactly_these_codes_with_their_gravity() {
-        let row = |code: &Code| {
-            let gravity = match code.gravity() {
-                Gravity::Warns => "warning",
-                Gravity::Blocks => "blocker",
-                Gravity::Stops => "final",
-            };
-            format!("`{code}` | {gravity}")
-        };
-        let mut expected: Vec<_> = Code::ALL.iter().map(row).collect();
-        let mut documented: Vec<_> = include_str!("../../docs/findings.md")
-            .lines()
-            .filter_map(|line| line.strip_prefix("| `"))
-            .map(|line| format!("`{}", line.split(" | ").take(2).collect::<Vec<_>>().join(" | ")))
-            .collect();
-        expected.sort();
-        documented.sort();
-        assert_eq!(documented, expected);
-    }
-}

@@ -1,6 +1,7 @@
 //! What checks report: a stable code, a subject, a cause and a remedy.
 
 mod codes;
+mod manual;
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,6 +14,7 @@ use crate::text::nearest;
 use codes::Gravity;
 
 pub use codes::Code;
+pub use manual::Explanation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

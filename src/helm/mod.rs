@@ -199,10 +199,12 @@ impl From<Error> for Failure {
 }
 
 impl Installation {
-    /// The values whose keys suggest that they are secret.
-    fn secret_values(&self) -> Vec<String> {
-        let secret =
-            values::leaves(&self.values).filter(|(key, _)| sounds_secret(&key.to_string()));
+    /// The values to keep out of what Helm has `said`: those whose keys suggest a secret, or all
+    /// if it is the chart's schema that complains, since that quotes any value.
+    fn secret_values(&self, said: &str) -> Vec<String> {
+        let is_of_schema = said.contains("specifications of the schema");
+        let secret = values::leaves(&self.values)
+            .filter(|(key, _)| is_of_schema || sounds_secret(&key.to_string()));
         secret.filter_map(|(_, value)| values::printed(value)).collect()
     }
 

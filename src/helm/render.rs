@@ -76,7 +76,7 @@ impl Helm {
             .when(|error| offline.is_none() && is_passing(&error.message))
             .await;
         let output = output.map_err(|error| Error {
-            message: scrub(&error.message, &what.secret_values()),
+            message: scrub(&error.message, &what.secret_values(&error.message)),
             ..error
         })?;
         Rendered::parse(&output)

@@ -1,6 +1,7 @@
 //! The layout of the state directory, and the lock that keeps two local runs apart.
 
 use std::fs::{File, Permissions, TryLockError};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,6 +10,19 @@ use super::{RunHeader, Store};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{create_private_dir, open_private, write_atomically};
 use crate::text::file_name;
+
+/// As `.gitignore` has them.
+const OWN_FILES: [&str; 9] = [
+    "/.gitignore",
+    "/backups",
+    "/campaigns",
+    "/clusters",
+    "/id",
+    "/journal.db*",
+    "/leftovers",
+    "/lock",
+    "/logs",
+];
 
 #[derive(Clone)]
 pub struct StateDir(PathBuf);
@@ -103,20 +117,25 @@ impl StateDir {
     fn prepare(&self) -> Result<()> {
         create_private_dir(&self.0)?;
         let ignore = self.0.join(".gitignore");
-        // A full disk leaves an empty one, which would let Secrets into git.
-        let is_ignored = ignore.metadata().is_ok_and(|file| file.len() > 0);
         let mut entries = std::fs::read_dir(&self.0).doing("read", &self.0)?;
-        if entries.all(|entry| entry.is_ok_and(|entry| entry.path() == ignore)) {
+        let is_new = entries.all(|entry| entry.is_ok_and(|entry| entry.path() == ignore));
+        if is_new {
             // A mounted volume may belong to someone else, and cannot be changed.
             std::fs::set_permissions(&self.0, Permissions::from_mode(0o700)).ok();
-            if !is_ignored {
-                std::fs::write(&ignore, "*\n").doing("write", &ignore)?;
-            }
-        } else if !is_ignored {
-            let own = "/.gitignore\n/backups\n/campaigns\n/clusters\n/id\n/journal.db*\n/leftovers\n/lock\n/logs\n";
-            std::fs::write(&ignore, own).doing("write", &ignore)?;
         }
-        Ok(())
+        // It may be someone's own, or have been left empty by a full disk.
+        let ignored = std::fs::read(&ignore).unwrap_or_default();
+        let ignored = String::from_utf8_lossy(&ignored);
+        let has = |pattern: &str| ignored.lines().any(|line| line == "*" || line == pattern);
+        let wanted: &[_] = if is_new && ignored.is_empty() { &["*"] } else { &OWN_FILES };
+        let missing = Vec::from_iter(wanted.iter().copied().filter(|pattern| !has(pattern)));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let gap = if ignored.is_empty() || ignored.ends_with('\n') { "" } else { "\n" };
+        let file = File::options().create(true).append(true).open(&ignore);
+        file.and_then(|mut file| writeln!(file, "{gap}{}", missing.join("\n")))
+            .doing("write", &ignore)
     }
 }
 

@@ -130,6 +130,13 @@ impl StateDir {
     fn remove(&self, run: &RunHeader, what: Pruned) -> Result<()> {
         self.files_of(run)
             .try_for_each(|folder| std::fs::remove_dir_all(&folder).doing("remove", &folder))?;
-        if what == Pruned::Run { Store::remove(&self.journal(), run.id) } else { Ok(()) }
+        if what == Pruned::Files {
+            return Ok(());
+        }
+        let leftovers = self.leftovers(run);
+        if leftovers.exists() {
+            std::fs::remove_file(&leftovers).doing("remove", &leftovers)?;
+        }
+        Store::remove(&self.journal(), run.id)
     }
 }

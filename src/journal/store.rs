@@ -27,14 +27,20 @@ pub struct Store {
 impl Store {
     /// Opens the journal for reading, which works while a run writes it. `None` if there is none.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        if !path.exists() {
+        let reached = Watermark::read(path).unwrap_or_default();
+        if !path.exists() && reached == 0 {
             return Ok(None);
+        }
+        if !path.exists() {
+            return Err(damaged(path, "it is gone, though it has had entries").hint(format!(
+                "put back the whole directory; to start afresh and give up every undo, delete {}",
+                Watermark::beside(path).display()
+            )));
         }
         // SQLite would take it for a new database, and delete its log.
         if path.metadata().doing("read", path)?.len() < SHORTEST {
             return Err(damaged(path, "it is cut short"));
         }
-        let reached = Watermark::read(path).unwrap_or_default();
         let store = Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         store.check_format()?;
         store.check_whole(reached)?;
@@ -106,6 +112,14 @@ impl Store {
         };
         let query = "SELECT * FROM entries ORDER BY seq DESC LIMIT 1";
         self.sql(|db| db.query_row(query, [], open).optional().map(drop))
+    }
+
+    /// Whether its newest entry was saved without a passphrase.
+    pub fn is_in_clear(&self) -> Result<bool> {
+        let query = "SELECT record FROM entries ORDER BY seq DESC LIMIT 1";
+        let newest: Option<String> =
+            self.sql(|db| db.query_row(query, [], |row| row.get(0)).optional())?;
+        Ok(newest.is_some_and(|record| !vault::is_sealed(&record)))
     }
 
     /// The headers of all runs, or of one plan's, oldest first.
@@ -261,6 +275,8 @@ impl Journal {
         let store = Store::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         store.check_format()?;
         store.sql(|db| db.pragma_update(None, "synchronous", "FULL"))?;
+        // A page that splits would keep copies of its entries, which pruning never reaches.
+        store.sql(|db| db.pragma_update(None, "secure_delete", "FAST"))?;
         store.sql(format::upgrade)?;
         if let Some(RunHeader { id, uid, plan, cluster, started }) = new_run {
             let (cluster, started) = (serde_json::json!(cluster).to_string(), started.to_string());

@@ -49,3 +49,17 @@ impl Pace {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_refusal_holds_every_request_back() {
+        let (pace, hour) = (Pace::new(None), Duration::from_secs(3600));
+        assert!(pace.try_start().is_ok() && pace.try_start().is_ok());
+        pace.hold_off(hour);
+        pace.hold_off(Duration::ZERO);
+        assert!(pace.try_start().unwrap_err() > Instant::now() + hour / 2);
+    }
+}

@@ -43,6 +43,11 @@ impl Request {
         Self { target: target.clone(), method, body, manager: manager.to_owned(), strict: true }
     }
 
+    /// For what was not written in the plan, and may have fields that this server does not know.
+    pub fn lenient(self) -> Self {
+        Self { strict: false, ..self }
+    }
+
     pub fn eviction(pod: &Object, manager: &str) -> Self {
         let metadata = json!({"name": pod.name(), "namespace": pod.namespace()});
         // Its status keeps changing, so the UID alone says which pod is meant.

@@ -103,7 +103,11 @@ impl Transport {
             if failure.code == 429 {
                 self.pace.hold_off(pause);
             }
-            tracing::info!("cannot {action} ({}); trying again in {pause:.1?}", failure.message);
+            tracing::info!(
+                "cannot {action} ({}); trying again in {:.1}s",
+                failure.message,
+                pause.as_secs_f32()
+            );
             tokio::time::sleep(pause).await;
         }
     }

@@ -38,7 +38,7 @@ pub struct Use {
 pub enum Reading {
     /// All of it, once, as the container starts.
     Environment,
-    /// One key, in the same way.
+    /// One key, in the same way: as a variable, or as a file by `subPath`, which is never updated.
     Variable(String),
     Files,
 }
@@ -87,16 +87,31 @@ fn references(pod: &Value) -> Vec<(Resource, &Value, Reading)> {
         .chain(volumes.iter().chain(projections).map(|place| (place, ["configMap", "secret"])))
         .flat_map(|(place, fields)| {
             let kinds = [Resource::config_maps(), Resource::secrets()];
-            kinds.into_iter().zip(fields).map(move |(kind, field)| {
-                let reading = match field {
-                    "configMap" | "secret" => Reading::Files,
-                    "configMapRef" | "secretRef" => Reading::Environment,
-                    _ => Reading::Variable(text(&place[field]["key"]).to_owned()),
+            kinds.into_iter().zip(fields).flat_map(move |(kind, field)| {
+                let readings = match field {
+                    "configMap" | "secret" => mounted(containers(), place, &place[field]),
+                    "configMapRef" | "secretRef" => vec![Reading::Environment],
+                    _ => vec![Reading::Variable(text(&place[field]["key"]).to_owned())],
                 };
-                (kind, &place[field], reading)
+                readings.into_iter().map(move |reading| (kind.clone(), &place[field], reading))
             })
         })
         .collect()
+}
+
+fn mounted<'a>(
+    containers: impl Iterator<Item = &'a Value>,
+    volume: &Value,
+    source: &Value,
+) -> Vec<Reading> {
+    let mounts = containers.flat_map(|container| items(&container["volumeMounts"]));
+    let reading = |mount: &Value| match mount["subPath"].as_str() {
+        Some(key) if source["items"].is_null() => Reading::Variable(key.to_owned()),
+        _ => Reading::Files,
+    };
+    let readings: Vec<_> =
+        mounts.filter(|mount| mount["name"] == volume["name"]).map(reading).collect();
+    if readings.is_empty() { vec![Reading::Files] } else { readings }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Keeps the content of Secrets, and what is plainly a credential, out of everything that is shown.
 
+use std::ops::Range;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
@@ -41,6 +43,15 @@ pub fn concealed<const N: usize>(
     (!mask::reveals(&shown.as_slice())).then_some(shown)
 }
 
+/// Where the password is, if this is a URL with a login.
+fn password_in(url: &str) -> Option<Range<usize>> {
+    let start = url.find("://").filter(|_| !url.contains(['\n', ' ', '"']))? + "://".len();
+    let (login, _) = url[start..].split('/').next()?.rsplit_once('@')?;
+    let (user, password) = login.split_once(':')?;
+    // `$(NAME)` only says where it comes from.
+    (!password.starts_with('$')).then_some(start + user.len() + 1..start + login.len())
+}
+
 /// Hides entries such as `{name: DB_PASSWORD, value: ...}`, and kubectl's copy of an object with one.
 fn hide_credentials(value: &mut Value) {
     match value {
@@ -52,6 +63,9 @@ fn hide_credentials(value: &mut Value) {
             fields.values_mut().for_each(hide_credentials);
         }
         Value::Array(items) => items.iter_mut().for_each(hide_credentials),
+        Value::String(url) if let Some(password) = password_in(url) => {
+            url.replace_range(password, HIDDEN)
+        }
         Value::String(json) if json.starts_with('{') => {
             let copy: Value = serde_json::from_str(json).unwrap_or_default();
             let mut hidden = copy.clone();

@@ -248,6 +248,7 @@ impl<'a> Written<'a, '_> {
         let step = PlanStep {
             id,
             kind: kind.name,
+            role: kind.role,
             needs: Vec::new(),
             timeout,
             retries,

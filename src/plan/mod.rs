@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result, Source};
 use crate::finding::Acceptance;
-use crate::steps::Step;
+use crate::steps::{Role, Step};
 use crate::template::Scope;
 use crate::yaml::{self, Node};
 
@@ -34,6 +34,7 @@ pub struct PlanStep {
     /// `id`, or `id[key]` for an instance of a `forEach`.
     pub id: String,
     pub kind: &'static str,
+    pub role: Role,
     /// Positions in [`Plan::steps`].
     pub needs: Vec<usize>,
     pub timeout: Duration,
@@ -73,8 +74,14 @@ pub struct PlanFile {
 
 impl PlanFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let source = yaml::read(path, true)?;
-        let mut documents = yaml::parse(&source)?.unambiguous()?.into_iter();
+        let unquoted = yaml::read(path, false)?;
+        let (name, text) = (unquoted.name.clone(), unquoted.text.clone());
+        // Any line of such a plan may hold a Secret's data, which nothing would know to hide.
+        let quotable = !text.contains("Secret") && !text.contains("resource: secret");
+        let source = Arc::new(Source { name, text, quotable });
+        // Sensitive defaults are known only once it has been parsed.
+        let first = if source.text.contains("sensitive") { &unquoted } else { &source };
+        let mut documents = yaml::parse(first)?.unambiguous()?.into_iter();
         let hint = "a plan is one mapping with `version: 1`, `name` and `steps`";
         let Some(root) = documents.next() else {
             return Err(Error::new(format!("{} is empty", path.display())).hint(hint));
@@ -82,7 +89,7 @@ impl PlanFile {
         if let Some(extra) = documents.next() {
             return Err(Error::new("a plan is a single YAML document")
                 .hint(hint)
-                .at(&source, extra.span));
+                .at(first, extra.span));
         }
         if root.entries().is_empty() {
             return Err(Error::new("this is not a plan").hint(hint).at(&source, root.span));
@@ -142,6 +149,7 @@ impl Plan {
             steps: vec![PlanStep {
                 id,
                 kind,
+                role: Role::Other,
                 needs: Vec::new(),
                 timeout,
                 retries: 0,

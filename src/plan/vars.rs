@@ -71,6 +71,11 @@ impl PlanFile {
 /// A given value, with the type of the variable's default.
 fn typed(name: &str, given: &Node, defaults: &Map<String, Value>) -> Result<Value> {
     let Some(default) = defaults.get(name) else {
+        // What follows the colon is most likely the value, which may be secret.
+        if let Some((name, _)) = name.split_once(':') {
+            let message = format!("`{name}` and its value have run together");
+            return Err(Error::new(message).hint("put a space after the colon"));
+        }
         let hint = suggest(name, defaults.keys().map(String::as_str));
         return Err(Error::new(format!("the plan declares no variable `{name}`")).hint(hint));
     };

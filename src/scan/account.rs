@@ -111,6 +111,9 @@ pub async fn tagged_groups(reader: &Reader<'_>) -> BTreeSet<String> {
     let Some(aws) = reader.view.aws() else { return BTreeSet::new() };
     let mut groups = reader.attempt(LEAKS, aws.tagged_groups().await).unwrap_or_default();
     if let Some(namespace) = reader.namespace {
+        if groups.iter().any(|group| !group.contains('/')) {
+            reader.leave_out("leaked load balancers of named groups");
+        }
         groups.retain(|group| group.split_once('/').is_some_and(|(own, _)| own == namespace));
     }
     groups

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pods::Broods;
+use super::pods::{Brood, Broods};
 use super::reader::Reader;
 use super::workloads::Workload;
 use crate::drain::{Budget, belongs_to_its_node};
@@ -18,11 +18,21 @@ pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods)
     let budgets = budgets.unwrap_or_default();
     let replicas: HashMap<_, _> =
         workloads.iter().filter_map(|it| Some((it.target.to_string(), it.replicas?))).collect();
-    let evicted = broods.all().filter(|(_, brood)| !belongs_to_its_node(&brood.sample));
-    evicted
-        .filter_map(|(name, brood)| {
-            let around = budgets.get(brood.sample.namespace()?)?;
-            Budget::trouble(around, &brood.sample, name, replicas.get(name).copied())
-        })
-        .collect()
+    let is_evicted = |brood: &Brood| {
+        !belongs_to_its_node(&brood.sample) && brood.pods.iter().any(|pod| !pod.node.is_empty())
+    };
+    let judge = |name: &str, brood: &Brood| {
+        let around = budgets.get(brood.sample.namespace()?)?;
+        let budget = around.iter().find(|budget| budget.covers(&brood.sample))?;
+        // One for a database's primary covers one pod, however many replicas there are.
+        let (covered, others): (Vec<_>, Vec<_>) =
+            broods.named(name).partition(|it| budget.covers(&it.sample));
+        let pods = match others.is_empty() {
+            true => replicas.get(name).copied(),
+            false => Some(covered.iter().map(|it| it.pods.len()).sum()),
+        };
+        Budget::trouble(around, &brood.sample, name, pods)
+    };
+    let evicted = broods.all().filter(|(_, brood)| is_evicted(brood));
+    evicted.filter_map(|(name, brood)| judge(name, brood)).collect()
 }

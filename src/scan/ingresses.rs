@@ -79,15 +79,13 @@ fn stuck(
     hindrances: Option<Vec<Finding>>,
 ) -> Option<Finding> {
     let target = alb::ingresses().reference(ingress);
-    let has_only_the_controller =
-        hindrances.is_some() && ingress.finalizers().all(alb::is_finalizer);
     let (unknown, mut hindrances): (Vec<_>, Vec<_>) =
         hindrances.into_iter().flatten().partition(|it| it.code == Code::IngressUnchecked);
     // A controller with no role of its own may well use its node's.
     hindrances
         .retain(|it| it.blocks() || it.code != Code::IngressCredentials || is_overdue(ingress));
     unknown.into_iter().for_each(|it| reader.note(CAUSES, it.cause, true));
-    if has_only_the_controller && hindrances.is_empty() && !is_overdue(ingress) {
+    if hindrances.is_empty() && !is_overdue(ingress) {
         return None;
     }
     let finalizers = some_of(ingress.finalizers(), 3);
@@ -113,6 +111,9 @@ fn old_class(ingress: &Object) -> Option<Finding> {
     let remedy = match is_of_the_controller(ingress) {
         true => {
             "an `ingressClass` step moves that to `spec.ingressClassName`, and keeps the load balancer"
+        }
+        false if ingress["spec"]["ingressClassName"].is_string() => {
+            "remove it, if it agrees with `spec.ingressClassName`"
         }
         false => "set `spec.ingressClassName` in its place",
     };

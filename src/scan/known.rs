@@ -107,8 +107,9 @@ impl Table {
     }
 
     /// The component that a pod's containers belong to, and the main one if it is among them.
+    /// Only the first counts: a sidecar does not make an application that component.
     pub fn recognise<'a>(&self, containers: &'a [Value]) -> Option<(Rc<Known>, Option<&'a Value>)> {
-        let running = |images: &[String]| containers.iter().find(|it| runs(it, images));
+        let running = |images: &[String]| containers.first().filter(|it| runs(it, images));
         let as_main = |known: &Rc<Known>| Some((known.clone(), Some(running(&known.images)?)));
         let as_companion =
             |known: &Rc<Known>| running(&known.companions).map(|_| (known.clone(), None));

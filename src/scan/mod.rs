@@ -22,8 +22,8 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::finding::Finding;
-use crate::object::ObjectRef;
+use crate::finding::{Code, Finding};
+use crate::object::{Object, ObjectRef, alb};
 use crate::view::View;
 use reader::Reader;
 
@@ -42,6 +42,9 @@ pub struct Scan {
     pub findings: Vec<Finding>,
     pub aws: Option<Account>,
     pub unchecked: Vec<Unchecked>,
+    /// Whether it could see neither workloads nor pods, and has nothing else to say.
+    #[serde(skip)]
+    pub is_blind: bool,
     #[serde(skip)]
     stale_workloads: Vec<ObjectRef>,
     /// Those of the load balancer controller.
@@ -56,18 +59,25 @@ impl Scan {
         // Before the Ingresses, so that a load balancer made in between is not taken for a leak.
         let tagged = account::tagged_groups(reader).await;
         let ingresses = ingresses::read(reader).await;
-        let workloads = workloads::read(reader, table).await;
+        let mut workloads = workloads::read(reader, table).await;
         let broods = pods::read(reader).await;
         let aws = account::survey(reader, &workloads, &broods).await;
 
-        let mut findings = releases::check(reader).await;
+        let mut findings = releases::check(reader, &mut workloads).await;
         findings.extend(access::check(reader, aws.as_ref()).await);
         if let Some(ingresses) = &ingresses {
             findings.extend(ingresses::check(reader, ingresses).await);
             findings.extend(account::leaks(reader, tagged, ingresses).await);
         }
         let ingresses = ingresses.unwrap_or_default();
-        findings.extend(namespaces::check(reader, &ingresses).await);
+        let is_stuck = |ingress: &&Object| {
+            let name = alb::ingresses().reference(ingress).to_string();
+            findings.iter().any(|it| it.code == Code::IngressStuck && it.subject == name)
+        };
+        let stuck: Vec<_> =
+            ingresses.iter().filter(|it| it.is_terminating()).filter(is_stuck).collect();
+        findings.extend(namespaces::check(reader, &stuck).await);
+        pods::note_strangers(reader, &workloads, &broods);
         let stale = stale::check(reader, &workloads, &broods).await;
         findings.extend(stale.findings);
         findings.extend(budgets::check(reader, &workloads, &broods).await);
@@ -76,6 +86,10 @@ impl Scan {
 
         Self {
             namespace: namespace.map(str::to_owned),
+            is_blind: broods.are_unknown
+                && workloads.is_empty()
+                && findings.is_empty()
+                && aws.is_none(),
             components: components::group(workloads, &broods),
             findings: findings.into_iter().map(Finding::harmless).collect(),
             aws,
@@ -83,6 +97,12 @@ impl Scan {
             stale_workloads: stale.certain,
             old_class_ingresses: ingresses::to_reclass(&ingresses),
         }
+    }
+
+    /// How many findings are problems, and how many only guesses.
+    pub fn tally(&self) -> (usize, usize) {
+        let guesses = self.findings.iter().filter(|it| it.code == Code::ConfigMaybeStale).count();
+        (self.findings.len() - guesses, guesses)
     }
 
     /// Whether there is anything to draft a plan for.

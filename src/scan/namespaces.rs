@@ -23,7 +23,8 @@ const OBSTACLES: [(&str, &str); 4] = [
     ),
 ];
 
-pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
+/// `stuck` are the Ingresses that have been found so.
+pub async fn check(reader: &Reader<'_>, stuck: &[&Object]) -> Vec<Finding> {
     let resource = Resource::namespaces();
     let terminating = |namespace: Object| namespace.is_terminating().then_some(namespace);
     let namespaces = match reader.namespace {
@@ -33,11 +34,13 @@ pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
             own.map(Vec::from_iter)
         }
     };
-    namespaces.iter().flatten().filter_map(|namespace| judge(namespace, ingresses)).collect()
+    namespaces.iter().flatten().filter_map(|namespace| judge(namespace, stuck)).collect()
 }
 
-fn judge(namespace: &Object, ingresses: &[Object]) -> Option<Finding> {
+fn judge(namespace: &Object, stuck: &[&Object]) -> Option<Finding> {
     let since = namespace.deleted_at()?;
+    let inside = stuck.iter().filter(|it| it.namespace() == Some(namespace.name()));
+    let inside = some_of(inside.map(|it| alb::ingresses().reference(it)), 3);
     let reported = |kind| {
         let condition = find_condition(namespace, kind).filter(|it| it["status"] == "True")?;
         Some(text(&condition["message"]).to_owned())
@@ -47,15 +50,18 @@ fn judge(namespace: &Object, ingresses: &[Object]) -> Option<Finding> {
         let names = Some(some_of(namespace.finalizers(), 3)).filter(|names| !names.is_empty())?;
         Some((format!("it is held by {names}"), OBSTACLES[3].1))
     };
-    let overdue = || {
+    let left = || {
         let left =
             reported("NamespaceContentRemaining").unwrap_or("it reports no cause".to_owned());
-        is_overdue(namespace).then_some((left, "see why what is left in it does not go"))
+        (left, "see why what is left in it does not go")
     };
-    let (why, remedy) = obstacle.or_else(own_finalizers).or_else(overdue)?;
+    // Finalizers that remain are how every deletion begins.
+    let has_failed = OBSTACLES[..3].iter().any(|(kind, _)| reported(kind).is_some());
+    if !has_failed && inside.is_empty() && !is_overdue(namespace) {
+        return None;
+    }
+    let (why, remedy) = obstacle.or_else(own_finalizers).unwrap_or_else(left);
     let mut cause = format!("it has been terminating for {}\n{why}", age(since));
-    let inside = ingresses.iter().filter(|it| it.namespace() == Some(namespace.name()));
-    let inside = some_of(inside.map(|it| alb::ingresses().reference(it)), 3);
     if !inside.is_empty() {
         cause += &format!("\nit waits for {inside}");
     }

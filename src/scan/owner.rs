@@ -41,9 +41,15 @@ pub struct Owner {
     /// The release, Application or custom resource, if the tool has such a thing.
     pub unit: Option<String>,
     pub evidence: String,
+    /// The release that it claims, if the tool is Helm.
+    pub release: Option<Release>,
 }
 
 impl Owner {
+    fn new(tool: Tool, unit: Option<&str>, evidence: String) -> Self {
+        Self { tool, unit: unit.map(str::to_owned), evidence, release: None }
+    }
+
     /// Outermost first: an operator copies its resource's marks, and Flux and Terraform drive Helm.
     pub fn of(workload: &Object) -> Self {
         let ownership = Ownership::of(workload);
@@ -52,22 +58,21 @@ impl Owner {
         let release = Release::claiming(workload);
         let by_operator = || {
             let parent = workload.controller()?;
-            let unit = parent.split_once('/').map(|(_, name)| name.to_owned());
-            Some(Self { tool: Tool::Operator, unit, evidence: format!("its owner is {parent}") })
+            let unit = parent.split_once('/').map(|(_, name)| name);
+            Some(Self::new(Tool::Operator, unit, format!("its owner is {parent}")))
         };
         let by_terraform = || {
             let manager = managers.iter().find(|manager| is_terraform(manager))?;
-            let unit = release.as_ref().map(|release| release.name.clone());
-            Some(Self {
-                tool: Tool::Terraform,
-                unit,
-                evidence: format!("the field manager {manager}"),
-            })
+            let unit = release.as_ref().map(|release| release.name.as_str());
+            Some(Self::new(Tool::Terraform, unit, format!("the field manager {manager}")))
         };
         let by_helm = || {
-            let release = release.as_ref()?;
-            let evidence = format!("the annotations of {release}");
-            Some(Self { tool: Tool::Helm, unit: Some(release.name.clone()), evidence })
+            let claimed = release.as_ref()?;
+            let evidence = format!("the annotations of {claimed}");
+            Some(Self {
+                release: release.clone(),
+                ..Self::new(Tool::Helm, Some(&claimed.name), evidence)
+            })
         };
         let by_label = || {
             let name = workload.label(MANAGED_BY)?;
@@ -76,7 +81,7 @@ impl Owner {
                 _ if is_controller(name) => Tool::Operator,
                 _ => return None,
             };
-            Some(Self { tool, unit: None, evidence: format!("the label {MANAGED_BY}={name}") })
+            Some(Self::new(tool, None, format!("the label {MANAGED_BY}={name}")))
         };
         (by_operator().or_else(|| Self::by_keeper(workload)))
             .or_else(by_terraform)
@@ -97,19 +102,21 @@ impl Owner {
                 (Tool::Argocd, tracked.and_then(|id| id.split(':').next()).or_else(labelled))
             }
         };
-        Some(Self { tool, unit: unit.map(str::to_owned), evidence })
+        Some(Self::new(tool, unit, evidence))
     }
 
     fn by_hand(workload: &Object, managers: &[&str]) -> Self {
         let people = some_of(managers.iter().filter(|manager| !is_controller(manager)), 2);
         let evidence = if workload.label(MANAGED_BY) == Some("Helm") {
             "it has Helm's label, but no release".to_owned()
+        } else if let Some(name) = workload.label(MANAGED_BY).filter(|name| !name.is_empty()) {
+            format!("it says that {name} manages it")
         } else if people.is_empty() {
             "no tool has left its mark".to_owned()
         } else {
             format!("written by {people}")
         };
-        Self { tool: Tool::HandInstalled, unit: None, evidence }
+        Self::new(Tool::HandInstalled, None, evidence)
     }
 }
 

@@ -1,15 +1,17 @@
-//! Pods, kept as one sample for each revision of a workload and a few bytes for each of the others.
+//! Pods, kept as one sample for each kind that a workload has, and a few bytes for each of the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::reader::Reader;
+use super::workloads::Workload;
 use crate::drain::{controller_of, has_finished, node_of};
 use crate::object::{Object, ObjectRef, Resource, items, text};
+use crate::text::some_of;
 
-/// The pods of one revision, which are alike.
+/// A workload's pods that have the same labels, and so the same revision and the same budgets.
 pub struct Brood {
     /// What decides where they can run and which budgets they have, and their images.
     pub sample: Object,
@@ -22,7 +24,7 @@ pub struct Pod {
     pub started: Option<Timestamp>,
 }
 
-/// By the name of their workload, such as `deployment/web/shop`, and then by revision.
+/// By the name of their workload, such as `deployment/web/shop`, and then by their labels.
 #[derive(Default)]
 pub struct Broods {
     by_workload: BTreeMap<String, BTreeMap<String, Brood>>,
@@ -32,7 +34,11 @@ pub struct Broods {
 
 impl Broods {
     pub fn of(&self, workload: &ObjectRef) -> impl Iterator<Item = &Brood> + use<'_> {
-        self.by_workload.get(&workload.to_string()).into_iter().flat_map(BTreeMap::values)
+        self.named(&workload.to_string())
+    }
+
+    pub fn named(&self, workload: &str) -> impl Iterator<Item = &Brood> + use<'_> {
+        self.by_workload.get(workload).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&str, &Brood)> {
@@ -46,8 +52,7 @@ impl Broods {
             return;
         }
         let broods = self.by_workload.entry(workload_of(&pod)).or_default();
-        let revision = pod.label("controller-revision-hash").or(pod.label("pod-template-hash"));
-        let brood = (broods.entry(revision.unwrap_or_default().to_owned()))
+        let brood = (broods.entry(pod["metadata"]["labels"].to_string()))
             .or_insert_with(|| Brood { sample: sample(&pod), pods: Vec::new() });
         let starts = items(&pod["status"]["containerStatuses"]).iter();
         let starts =
@@ -60,6 +65,19 @@ pub async fn read(reader: &Reader<'_>) -> Broods {
     let purpose = "running versions, stale pods, budgets and what pins pods";
     let broods = reader.fold(purpose, reader.query(&Resource::pods()), Broods::add).await;
     broods.unwrap_or(Broods { are_unknown: true, ..Broods::default() })
+}
+
+/// Says which pods belong to no kind of workload that is read, such as bare ones or a Rollout's.
+pub fn note_strangers(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) {
+    let known: HashSet<_> = workloads.iter().map(|it| it.target.to_string()).collect();
+    let is_stranger = |name: &&String| {
+        !known.contains(*name) && !name.starts_with("job/") && !name.starts_with("node/")
+    };
+    let strangers = some_of(broods.by_workload.keys().filter(is_stranger), 3);
+    if !strangers.is_empty() {
+        let purpose = format!("the owners and settings of {strangers}");
+        reader.note(&purpose, "only the usual kinds of workload are read".to_owned(), false);
+    }
 }
 
 /// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.

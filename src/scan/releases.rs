@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::owner::Tool;
 use super::reader::Reader;
+use super::workloads::Workload;
 use crate::finding::{Code, Finding};
 use crate::helm::{Record, Release};
 use crate::object::{Object, Resource, Selector};
@@ -18,11 +20,23 @@ struct Revision {
 /// Each release's revisions by their numbers.
 type Histories = BTreeMap<Release, BTreeMap<u32, Revision>>;
 
-pub async fn check(reader: &Reader<'_>) -> Vec<Finding> {
+/// Also takes the workloads whose release has no record any more for hand-installed.
+pub async fn check(reader: &Reader<'_>, workloads: &mut [Workload]) -> Vec<Finding> {
     let records =
         reader.query(&Resource::secrets()).selecting(Selector::equals([("owner", "helm")]));
     let histories = reader.fold("Helm releases", records.metadata_only(), add).await;
-    histories.iter().flatten().filter_map(|(release, history)| judge(release, history)).collect()
+    let Some(histories) = histories else { return Vec::new() };
+    let is_lost = |release: &Release| {
+        reader.namespace.is_none_or(|only| only == release.namespace)
+            && !histories.contains_key(release)
+    };
+    for Workload { owner, .. } in workloads {
+        if let Some(release) = owner.release.as_ref().filter(|release| is_lost(release)) {
+            owner.evidence = format!("it names {release}, which has no record");
+            owner.tool = Tool::HandInstalled;
+        }
+    }
+    histories.iter().filter_map(|(release, history)| judge(release, history)).collect()
 }
 
 fn add(histories: &mut Histories, secret: Object) {
@@ -56,8 +70,11 @@ fn judge(release: &Release, history: &BTreeMap<u32, Revision>) -> Option<Finding
         Some((good, _)) => format!(
             "go back to the last revision that was deployed:\n  helm rollback {name} {good} -n {namespace}"
         ),
+        None if status == "failed" => format!(
+            "cure the cause, and try again with `helm upgrade`; `helm uninstall` would delete its objects. To see the cause:\n  helm history {name} -n {namespace}"
+        ),
         None => format!(
-            "`helm uninstall` would delete its objects; delete the records alone, then adopt them:\n  kubectl delete secrets -n {namespace} -l owner=helm,name={name}"
+            "`helm uninstall` would delete its objects; save its values, delete the records alone, then adopt the objects:\n  helm get values {name} -n {namespace}\n  kubectl delete secrets -n {namespace} -l owner=helm,name={name}"
         ),
     };
     Some(Finding::new(Code::HelmReleaseStuck, release, cause, remedy))

@@ -33,19 +33,26 @@ struct Write {
     keys: Vec<String>,
     /// Why it need not have changed any data.
     doubt: Option<&'static str>,
+    /// Whether the time also moves when a key is only taken away, as it does for `kubectl apply`.
+    counts_removals: bool,
 }
 
 pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) -> Staleness {
     let used: HashSet<_> = workloads.iter().flat_map(|it| &it.uses).map(|it| &it.source).collect();
-    let (mut writes, mut found) = (HashMap::new(), Staleness::default());
-    for resource in [Resource::config_maps(), Resource::secrets()] {
+    let (mut writes, mut listed, mut found) = (HashMap::new(), Vec::new(), Staleness::default());
+    for (resource, purpose) in [
+        (Resource::config_maps(), "changes to ConfigMaps, and misplaced copies of aws-auth"),
+        (Resource::secrets(), "changes to Secrets"),
+    ] {
         let gist = |object: Object| {
             let target = resource.reference(&object);
             (used.contains(&target) || is_stray(&target)).then(|| (target, writes_to(&object)))
         };
-        let purpose = format!("changes to {}s", resource.kind);
-        let listed = reader.keep(&purpose, reader.query(&resource).metadata_only(), gist).await;
-        writes.extend(listed.unwrap_or_default());
+        if let Some(all) = reader.keep(purpose, reader.query(&resource).metadata_only(), gist).await
+        {
+            writes.extend(all);
+            listed.push(resource);
+        }
     }
     // This is the one listing of ConfigMaps.
     let strays = writes.keys().filter(|target| is_stray(target));
@@ -55,6 +62,21 @@ pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods)
     for workload in workloads {
         let pods = broods.of(&workload.target).flat_map(|brood| &brood.pods);
         let starts: Vec<_> = pods.filter_map(|pod| pod.started).collect();
+        let is_gone = |used: &&Use| {
+            let is_needed = used.required && !starts.is_empty();
+            is_needed
+                && listed.contains(&used.source.resource)
+                && !writes.contains_key(&used.source)
+        };
+        found.findings.extend(workload.uses.iter().filter(is_gone).map(|used| {
+            let cause = format!("it is gone, so no new pod of {} can start", workload.target);
+            Finding::new(
+                Code::ObjectMissing,
+                &used.source,
+                cause,
+                "make it again before a pod restarts",
+            )
+        }));
         let missed = workload.uses.iter().flat_map(|used| {
             let writes = writes.get(&used.source).into_iter().flatten();
             writes.filter_map(|write| judge(&workload.target, &starts, used, write))
@@ -81,8 +103,10 @@ fn writes_to(object: &Object) -> Vec<Write> {
         let keys =
             ["f:data", "f:binaryData", "f:stringData"].map(|it| members(&owned[it])).concat();
         let metadata = &owned["f:metadata"];
+        let annotations = members(&metadata["f:annotations"]);
         let owns_more = members(metadata).iter().any(|field| field != "annotations")
-            || members(&metadata["f:annotations"]).iter().any(|key| key != LAST_APPLIED);
+            || annotations.iter().any(|key| key != LAST_APPLIED)
+            || owned.get("f:immutable").is_some();
         let doubt = if Some(at) <= object.created_at() {
             Some("it was made anew, perhaps with the same data")
         } else {
@@ -94,6 +118,7 @@ fn writes_to(object: &Object) -> Vec<Write> {
             manager: text(&entry["manager"]).to_owned(),
             keys,
             doubt,
+            counts_removals: !annotations.is_empty(),
         })
     };
     items(&object["metadata"]["managedFields"]).iter().filter_map(write).collect()
@@ -106,7 +131,11 @@ fn judge(workload: &ObjectRef, starts: &[Timestamp], used: &Use, write: &Write) 
         write.keys.iter().filter(|key| reads(Reading::Variable((*key).clone()))).count();
     let doubt = match variables {
         _ if older == 0 => return None,
-        _ if reads(Reading::Environment) || variables == write.keys.len() => write.doubt,
+        _ if reads(Reading::Environment) => write.doubt,
+        _ if variables == write.keys.len() && write.counts_removals => {
+            write.doubt.or(Some("that write may only have removed another key"))
+        }
+        _ if variables == write.keys.len() => write.doubt,
         0 if reads(Reading::Files) => {
             write.doubt.or(Some("they have it as files, and may have read those again"))
         }
@@ -165,6 +194,10 @@ mod tests {
         assert_eq!(verdict(one.clone(), later, Reading::Environment), certain);
         assert_eq!(verdict(one.clone(), later, variable("a")), certain);
         assert_eq!(verdict(one.clone(), later, Reading::Files), guess);
+        let last_applied = json!({"f:annotations": {format!("f:{LAST_APPLIED}"): {}}});
+        let applied = json!({"f:data": {"f:a": {}}, "f:metadata": last_applied});
+        assert_eq!(verdict(applied.clone(), later, Reading::Environment), certain);
+        assert_eq!(verdict(applied, later, variable("a")), guess);
         assert_eq!(verdict(two, later, variable("a")), guess);
         assert_eq!(verdict(labelled, later, Reading::Environment), guess);
         assert_eq!(verdict(one.clone(), later, variable("b")), None);

@@ -53,7 +53,8 @@ pub async fn read(reader: &Reader<'_>, table: &Table) -> Vec<Workload> {
 
 impl Workload {
     fn new(resource: &Resource, object: &Object, table: &Table) -> Self {
-        let (pod, label) = (pod_spec(object), |key| object.label(key).map(str::to_owned));
+        let pod = pod_spec(object);
+        let label = |key| object.label(key).filter(|text| !text.is_empty()).map(str::to_owned);
         let recognised =
             table.recognise(items(&pod["containers"])).map(|(known, main)| Recognised {
                 known,
@@ -64,7 +65,7 @@ impl Workload {
         Self {
             target: resource.reference(object),
             owner: Owner::of(object),
-            app: APP_LABELS.into_iter().find_map(label).filter(|name| !name.is_empty()),
+            app: APP_LABELS.into_iter().find_map(label),
             uses: used_by(object),
             replicas: serde_json::from_value(object["spec"]["replicas"].clone()).ok(),
             names_its_node: pod["nodeName"].is_string(),

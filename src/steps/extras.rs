@@ -20,8 +20,7 @@ pub async fn pristine(
     live: &Object,
     body: Value,
 ) -> Option<Value> {
-    let like =
-        Request { strict: false, ..Request::new(Method::Replace, target, Value::Null, MANAGER) };
+    let like = Request::new(Method::Replace, target, Value::Null, MANAGER).lenient();
     let mut change = view.predict(replacing(&like, live, body), Some(live)).await.ok()?;
     Some(change.effects.pop()?.after?.content())
 }

@@ -44,25 +44,25 @@ pub use site::Site;
 
 /// Every kind that a plan can name.
 pub const KINDS: &[Kind] = &[
-    Kind::of::<backup::Spec>("backup"),
-    Kind::of::<verify_backup::Spec>("verifyBackup"),
-    Kind::of::<manifest::Spec>("manifest"),
-    Kind::of::<patch::Spec>("patch"),
-    Kind::of::<delete::Spec>("delete"),
-    Kind::of::<wait::Spec>("wait"),
-    Kind::of::<exec::Spec>("exec"),
-    Kind::of::<approval::Spec>("approval"),
-    Kind::of::<probe::Spec>("probe"),
-    Kind::of::<helm_adopt::Spec>("helmAdopt"),
-    Kind::of::<handover::argocd::Spec>("argocdHandover"),
-    Kind::of::<handover::flux::Spec>("fluxHandover"),
-    Kind::of::<aws_auth::Spec>("awsAuth"),
-    Kind::of::<access_entries::Spec>("accessEntries"),
-    Kind::of::<config_rollout::Spec>("configRollout"),
-    Kind::of::<drain::Spec>("drain"),
-    Kind::of::<spot::Spec>("spotConversion"),
-    Kind::of::<ingress::class::Spec>("ingressClass"),
-    Kind::of::<ingress::teardown::Spec>("ingressTeardown"),
+    Kind::of::<backup::Spec>("backup", Role::Looks),
+    Kind::of::<verify_backup::Spec>("verifyBackup", Role::Looks),
+    Kind::of::<manifest::Spec>("manifest", Role::Keeps),
+    Kind::of::<patch::Spec>("patch", Role::Edits),
+    Kind::of::<delete::Spec>("delete", Role::Deletes),
+    Kind::of::<wait::Spec>("wait", Role::Looks),
+    Kind::of::<exec::Spec>("exec", Role::Runs),
+    Kind::of::<approval::Spec>("approval", Role::Other),
+    Kind::of::<probe::Spec>("probe", Role::Other),
+    Kind::of::<helm_adopt::Spec>("helmAdopt", Role::Keeps),
+    Kind::of::<handover::argocd::Spec>("argocdHandover", Role::Other),
+    Kind::of::<handover::flux::Spec>("fluxHandover", Role::Other),
+    Kind::of::<aws_auth::Spec>("awsAuth", Role::Other),
+    Kind::of::<access_entries::Spec>("accessEntries", Role::Other),
+    Kind::of::<config_rollout::Spec>("configRollout", Role::Other),
+    Kind::of::<drain::Spec>("drain", Role::Other),
+    Kind::of::<spot::Spec>("spotConversion", Role::Other),
+    Kind::of::<ingress::class::Spec>("ingressClass", Role::Other),
+    Kind::of::<ingress::teardown::Spec>("ingressTeardown", Role::Other),
 ];
 
 #[async_trait(?Send)]
@@ -122,16 +122,32 @@ trait Compile: DeserializeOwned + JsonSchema {
     fn compile(self, site: &Site<'_>) -> Result<Box<dyn Step>>;
 }
 
+/// What the engine may assume of a kind without asking, even of a step that is skipped or refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It changes nothing, so no backup is a precaution for it.
+    Looks,
+    /// It edits its objects, and makes again any that someone has deleted.
+    Keeps,
+    Edits,
+    Deletes,
+    /// It runs programs on this machine.
+    Runs,
+    Other,
+}
+
 pub struct Kind {
     pub name: &'static str,
+    pub role: Role,
     pub compile: fn(&Site<'_>) -> Result<Box<dyn Step>>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
 }
 
 impl Kind {
-    const fn of<S: Compile>(name: &'static str) -> Self {
+    const fn of<S: Compile>(name: &'static str, role: Role) -> Self {
         Self {
             name,
+            role,
             compile: |site| site.node.read::<S>(site.source)?.compile(site),
             schema: S::json_schema,
         }

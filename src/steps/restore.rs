@@ -177,10 +177,8 @@ impl Restore {
                     .iter()
                     .chain([&marker])
                     .for_each(|field| field.copy(&live, &mut content));
-                let like = Request {
-                    strict: false,
-                    ..Request::new(Method::Replace, &target, Value::Null, cx.manager())
-                };
+                let like =
+                    Request::new(Method::Replace, &target, Value::Null, cx.manager()).lenient();
                 let mut change =
                     cx.view.propose(replacing(&like, &live, content), Some(&live)).await?;
                 let new_owner = |change: &&mut Change| {

@@ -105,7 +105,12 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let mut files = crate::files::entries(path)?;
     files.retain(|file| {
-        file.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json")
+        // macOS and Emacs leave these beside a file, with its extension.
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        !(name.starts_with("._") || name.starts_with(".#"))
+            && file
+                .extension()
+                .is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json")
     });
     if files.is_empty() {
         return Err(Error::new(format!("{} has no .yaml, .yml or .json file", path.display())));

@@ -133,8 +133,12 @@ impl From<tera::Error> for Fault {
                 (first.trim_start_matches("error: ").to_owned(), 0..0)
             }
         };
-        let hint =
-            "if the braces are meant for another program, put them inside {% raw %}...{% endraw %}";
+        let hint = match error.kind() {
+            ErrorKind::RenderingError(_) => "check the values that this expression is given",
+            _ => {
+                "if the braces are meant for another program, put them inside {% raw %}...{% endraw %}"
+            }
+        };
         Self { message: format!("cannot render this: {message}"), hint: hint.to_owned(), span }
     }
 }

@@ -47,7 +47,7 @@ pub(super) async fn undo(
             &live,
             value.clone(),
         );
-        match view.propose(Request { strict: false, ..request }, Some(&live)).await {
+        match view.propose(request.lenient(), Some(&live)).await {
             Ok(Some(change)) => return Ok(Verdict::change(change)),
             Ok(None) => {
                 let is_empty = |value: &Option<Value>| {

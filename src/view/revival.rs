@@ -58,8 +58,7 @@ impl View {
                 "update whatever reaches it by address rather than by name",
             )
         });
-        let request =
-            Request { strict: false, ..Request::new(Method::Post, target, body, manager) };
+        let request = Request::new(Method::Post, target, body, manager).lenient();
         Ok((self.predict(request, None).await?, note))
     }
 
@@ -103,8 +102,6 @@ impl View {
         let request =
             Request::new(Method::Status, target, json!({"status": saved["status"]}), manager);
         let effect = Effect::new(target, Some(live.clone()), Some(after), manager);
-        Ok(has_status.then(|| {
-            Change::new(Action::Write(Request { strict: false, ..request }), vec![effect])
-        }))
+        Ok(has_status.then(|| Change::new(Action::Write(request.lenient()), vec![effect])))
     }
 }

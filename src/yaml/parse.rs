@@ -145,7 +145,13 @@ impl Builder<'_> {
     }
 
     fn tagged(&self, tag: &events::Tag, text: String, span: &Span) -> Result<Kind> {
-        scalar::tagged(&[tag.handle(), tag.suffix()].concat(), text).ok_or_else(|| {
+        let name = [tag.handle(), tag.suffix()].concat();
+        // A password such as `!Xk29` would be read as an empty text. So the tag is not quoted either.
+        if self.dialect == Dialect::Standard && !name.starts_with(scalar::CORE_TAGS) {
+            let error = self.error("YAML takes a word that starts with `!` for a tag", span);
+            return Err(error.hint("put the value in quotes"));
+        }
+        scalar::tagged(&name, text).ok_or_else(|| {
             self.error(&format!("this cannot be read as `{}`", tag.original()), span)
                 .hint("remove the tag")
         })

@@ -42,9 +42,12 @@ pub fn is_not_finite(text: &str) -> bool {
         || matches!(text, ".nan" | ".NaN" | ".NAN")
 }
 
+/// What `!!` stands for.
+pub const CORE_TAGS: &str = "tag:yaml.org,2002:";
+
 /// A scalar that has a tag, such as `!!int "3"`. `None` if the two do not go together.
 pub fn tagged(tag: &str, text: String) -> Option<Kind> {
-    let fits = match tag.strip_prefix("tag:yaml.org,2002:") {
+    let fits = match tag.strip_prefix(CORE_TAGS) {
         Some("null") => is_null(&text),
         Some("bool") => as_kubernetes(&text).is_boolean(),
         Some("int") => go_integer(&text).is_some(),

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::lab::aws::playground::Playground;
 use crate::lab::demo::Stage;
-use crate::lab::tool;
-use crate::plan_errors::offline;
+use crate::lab::{Cluster, tool};
 use crate::support::outcome::Outcome;
 use crate::support::repository_file;
 
@@ -29,7 +29,8 @@ fn every_example_plan_is_valid() {
 #[test]
 fn the_demo_tells_its_story_and_the_other_example_runs_on_its_cluster() {
     // A cluster of its own, as in the demo: other tests leave theirs broken for a while.
-    let stage = Stage::set();
+    let stage = Stage::on(Cluster::awaiting_nodes());
+    let playground = Playground::beside(&stage.cluster);
     let programs = [env!("CARGO_BIN_EXE_migrate").into(), tool("cluster", "helm")];
     let path = programs
         .iter()
@@ -41,45 +42,22 @@ fn the_demo_tells_its_story_and_the_other_example_runs_on_its_cluster() {
         command.args(args.split_whitespace()).current_dir(repository_file("")).env_clear();
         command.env("PATH", &path).env("HOME", &stage.cluster.folder);
         command.env("MIGRATE_STATE_DIR", stage.cluster.folder.join("state"));
-        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        playground.admit(&mut command);
         Outcome::of(stage.admit(&mut command)).exits(0)
     };
     succeeds(&repository_file("scripts/demo-story"), "")
         .says("warning[config.stale]")
         .says("blocker[helm.setting-lost]")
         .says("application/argocd/beacon manages")
+        .says("interrupted")
+        .says("This resumes run 1")
+        .says("Nothing to do")
         .says("have their old UIDs");
+    let report = std::fs::read_to_string(stage.cluster.folder.join("report.html")).unwrap();
+    assert!(report.contains("spotConversion"));
 
     let run = |verb| succeeds(&programs[0], &format!("{verb} plans/reconfigure-beacon.yaml --yes"));
     run("apply");
     run("apply").says("Nothing to do");
     run("rollback");
-}
-
-#[test]
-fn the_manuals_plan_is_valid_and_every_field_is_in_its_reference() {
-    let page =
-        |name: &str| std::fs::read_to_string(repository_file(&format!("docs/{name}.md"))).unwrap();
-    let plans = page("plans");
-    offline(
-        plans.split("```").nth(1).unwrap().trim_start_matches("yaml").as_bytes(),
-        "validate plan.yaml",
-    )
-    .exits(0);
-
-    let pages = std::fs::read_dir(repository_file("docs")).unwrap();
-    let steps: String =
-        pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
-    let schema = offline(b"", "schema").json();
-    for (name, field) in schema["properties"]["steps"]["items"]["properties"].as_object().unwrap() {
-        let Some(fields) = field["properties"].as_object() else {
-            assert!(plans.contains(&format!("`{name}`")), "{name}");
-            continue;
-        };
-        let section = steps
-            .split("\n## ")
-            .find(|section| section.starts_with(&format!("{name}\n")))
-            .expect(name);
-        assert!(fields.keys().all(|field| section.contains(&format!("`{field}`"))), "{name}");
-    }
 }

@@ -156,7 +156,7 @@ impl Kept<'_> {
             serde_json::from_slice(&fs::read(folder.join("cluster.json")).unwrap()).unwrap();
         self.revive(&cluster["stored"]);
         self.world.without_changes(|| {
-            self.migrate("restore state/backups --dry-run").exits(0).says("Nothing to do");
+            self.migrate("restore state/backups --dry-run").exits(0).says("Summary: no changes");
             self.migrate("apply finished.yaml --yes").exits(0).says("Nothing to do");
         });
         self.migrate("apply half-done.yaml --yes")

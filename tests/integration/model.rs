@@ -27,6 +27,7 @@ fn random_plans_end_where_the_model_does() {
     let seeds = Vec::from_iter((0..count).map(|n| Seed(kills::seed() * 1000 + n)));
     let tallies = kills::try_each(&seeds, |Seed(seed)| Story::begin(*seed).tell());
     let sum = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
+    assert!(sum(|it| it.kills) > 0, "no run was killed");
     kills::report(&format!(
         "{} plans, {} kills, {} edits, {} outside writes",
         tallies.len(),

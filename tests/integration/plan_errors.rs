@@ -117,6 +117,18 @@ fn files_that_may_hold_secrets_are_pointed_at_but_not_quoted() {
 }
 
 #[test]
+fn a_plan_that_may_hold_a_secret_is_not_quoted_either() {
+    let secret = "{apiVersion: v1, kind: Secret, stringData: {pw: hunter2}}";
+    for (plan, words) in [
+        (format!("{HEAD}- {{id: a, manifest: {{objects: [{secret}]}}}}"), "`metadata.name`"),
+        ("vars: {pw: hunter2, a: 1, a: 2}\nsensitive: [pw]".to_owned(), "duplicate key"),
+        ("vars:\n  pw: !hunter2\nsensitive: [pw]".to_owned(), "put the value in quotes"),
+    ] {
+        offline(plan.as_bytes(), "validate plan.yaml").exits(1).says(words).never_says("hunter2");
+    }
+}
+
+#[test]
 fn variables_are_declared_typed_and_given() {
     let plan =
         format!("version: 1\nname: p\nvars: {{size: 1, must: null}}\nsteps: [{{id: a, {SAVE}}}]");

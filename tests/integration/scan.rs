@@ -119,9 +119,9 @@ fn a_namespaces_viewer_gets_that_namespace_and_is_told_what_else_was_not_seen() 
         .says("NS/web")
         .says("Helm releases; changes to Secrets: you may not list secrets")
         .says("No problems in what was checked");
-    (world.migrate("scan").exits(0))
-        .says("you may not list deployments.apps in all namespaces")
-        .says("No components were seen");
+    (world.migrate("scan").exits(1))
+        .says("nothing could be scanned: you may not list")
+        .says("--namespace");
 }
 
 #[test]

@@ -60,12 +60,20 @@ struct Stack {
     target_groups: BTreeMap<String, String>,
 }
 
+/// Where a controller runs, and what it serves.
+struct Post {
+    deployment: String,
+    /// How the names of its namespaces begin.
+    namespaces: String,
+    /// The value of the class annotation that it takes.
+    class: String,
+}
+
 pub struct Controller {
     client: Client,
     account: Arc<Account>,
     circumstances: Arc<Circumstances>,
-    /// Its Deployment is `lbc` in this namespace. It serves the namespaces and classes whose names begin so.
-    name: String,
+    post: Post,
     stacks: BTreeMap<String, Stack>,
     made: usize,
 }
@@ -126,13 +134,28 @@ pub fn create(
 }
 
 impl Controller {
-    /// It runs until the result is dropped.
+    /// For one world, whose `name` is its namespace and its class. It runs until the result is dropped.
     pub fn start(client: &Client, account: &Arc<Account>, name: &str) -> Sender<()> {
+        let deployment = format!("{name}/deployments/lbc");
+        Self::run(client, account, Post { deployment, namespaces: name.into(), class: name.into() })
+    }
+
+    /// As it is usually installed.
+    pub fn start_for_all(client: &Client, account: &Arc<Account>) -> Sender<()> {
+        let deployment = "kube-system/deployments/aws-load-balancer-controller".into();
+        Self::run(
+            client,
+            account,
+            Post { deployment, namespaces: String::new(), class: "alb".into() },
+        )
+    }
+
+    fn run(client: &Client, account: &Arc<Account>, post: Post) -> Sender<()> {
         let mut controller = Self {
             client: client.clone(),
             account: account.clone(),
             circumstances: account.add(Circumstances::default()),
-            name: name.to_owned(),
+            post,
             stacks: BTreeMap::new(),
             made: 0,
         };
@@ -153,10 +176,10 @@ impl Controller {
     fn reconcile_all(&mut self) -> Option<()> {
         let mut ingresses = items(&self.get(&format!("{NETWORKING}/ingresses"))?["items"]).to_vec();
         // Read second, so that it never acts on a change that was made after it was stopped.
-        let own = self.get(&format!("/apis/apps/v1/namespaces/{}/deployments/lbc", self.name))?;
+        let own = self.get(&format!("/apis/apps/v1/namespaces/{}", self.post.deployment))?;
         (own["spec"]["replicas"] != 0 && own["status"]["readyReplicas"].as_i64() > Some(0))
             .then_some(())?;
-        ingresses.retain(|ingress| key(ingress).starts_with(&self.name));
+        ingresses.retain(|ingress| key(ingress).starts_with(&self.post.namespaces));
         let wanted =
             ingresses.iter().map(|ingress| self.group_of(ingress)).collect::<Option<Vec<_>>>()?;
         let groups: BTreeSet<_> =
@@ -181,7 +204,7 @@ impl Controller {
         let annotations = &ingress["metadata"]["annotations"];
         let params = match annotations["kubernetes.io/ingress.class"].as_str() {
             _ if ingress["metadata"]["deletionTimestamp"].is_string() => return Some(None),
-            Some(class) if class == self.name => Value::Null,
+            Some(class) if class == self.post.class => Value::Null,
             Some(_) => return Some(None),
             None => {
                 let class = self.get(&format!(
@@ -229,7 +252,10 @@ impl Controller {
         }
         self.made += 1;
         // moto makes the DNS name from this one, and no two worlds may share an address.
-        let (account, name) = (&self.account, format!("k8s-{}-{}", &self.name[1..], self.made));
+        let (account, name) = (
+            &self.account,
+            format!("k8s-{}-{}", self.post.class.trim_start_matches('w'), self.made),
+        );
         let first = |xml: String, element| xml_values(&xml, element).into_iter().next();
         if !self.stacks.contains_key(group) {
             let subnets =

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::json;
 
@@ -9,14 +10,13 @@ use super::gitops::{Running, Tool};
 use super::{Cluster, crds, registry, tool};
 
 pub struct Stage {
-    pub cluster: Cluster,
-    repository: String,
+    pub cluster: Arc<Cluster>,
+    pub repository: String,
     _argocd: Running,
 }
 
 impl Stage {
-    pub fn set() -> Self {
-        let cluster = Cluster::start();
+    pub fn on(cluster: Cluster) -> Self {
         let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("plans/beacon/chart");
         crds::install_file(&cluster, &chart.join("crds/beacons.yaml"), "beacons.example.test");
         let mut helm = Command::new(tool("cluster", "helm"));
@@ -27,7 +27,11 @@ impl Stage {
 
         cluster.admin.must("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "argocd"}}));
         Tool::ArgoCd.install(&cluster, "argocd");
-        Self { _argocd: Tool::ArgoCd.start(&cluster, "argocd"), cluster, repository }
+        Self {
+            _argocd: Tool::ArgoCd.start(&cluster, "argocd"),
+            cluster: cluster.into(),
+            repository,
+        }
     }
 
     /// Tells a program where all this is.

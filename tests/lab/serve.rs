@@ -1,28 +1,42 @@
 //! `lab PROGRAM [ARG]...` runs a program with `KUBECONFIG` set to a lab cluster that ends with it.
 //! With `--aws` first, it gets an AWS account too, in which that cluster is called `lab`.
+//! With `--bare` it gets the control plane alone.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the lab is test code")]
 #![allow(dead_code, unused_imports, reason = "the tests use more of the lab than the demo does")]
 
 #[path = "mod.rs"]
 mod lab;
-mod playground;
 
 use std::process::{Command, ExitCode};
+
+use lab::Cluster;
+use lab::aws::playground::Playground;
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1).peekable();
     let has_aws = args.next_if(|first| first == "--aws").is_some();
+    let is_bare = !has_aws && args.next_if(|first| first == "--bare").is_some();
     let Some(program) = args.next() else {
-        eprintln!("usage: lab [--aws] PROGRAM [ARG]...");
+        eprintln!("usage: lab [--aws | --bare] PROGRAM [ARG]...");
         return ExitCode::FAILURE;
     };
-    let stage = lab::demo::Stage::set();
-    let playground = has_aws.then(|| playground::Playground::beside(&stage.cluster));
     let mut program = Command::new(program);
+    program.args(args);
+    if is_bare {
+        return run(&mut program, &Cluster::without_nodes());
+    }
+    let stage =
+        lab::demo::Stage::on(if has_aws { Cluster::awaiting_nodes() } else { Cluster::start() });
+    let playground = has_aws.then(|| Playground::beside(&stage.cluster));
     playground.iter().for_each(|playground| playground.admit(&mut program));
-    let status = stage.admit(program.args(args)).status();
+    run(stage.admit(&mut program), &stage.cluster)
+}
+
+fn run(program: &mut Command, cluster: &Cluster) -> ExitCode {
+    let status =
+        program.env("KUBECONFIG", &cluster.kubeconfig).env("LAB", &cluster.folder).status();
     // Proof that the cluster lasted as long as the program did.
-    let lasted = stage.cluster.admin.get("/version").is_some();
+    let lasted = cluster.admin.get("/version").is_some();
     if status.unwrap().success() && lasted { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -74,6 +74,11 @@ pub enum Command {
     Prune(PruneArgs),
     /// Print a Job or CronJob that runs a plan, with the rights that it needs
     Job(JobArgs),
+    /// Say what a finding's code means, and what to do about it
+    Explain {
+        /// A code such as helm.setting-lost, or a family such as helm [default: list them]
+        code: Option<String>,
+    },
     /// Print the JSON Schema of a plan, for editors
     Schema,
     /// Print a shell's completion script

@@ -16,6 +16,7 @@ use crate::engine::{Environment, Options, Report, Runner, Session};
 use crate::error::{Error, Result};
 use crate::journal::Retention;
 use crate::plan::{ClusterChoice, Plan};
+use crate::steps::Role;
 use crate::text::{count, shell_word};
 
 pub async fn run(args: ApplyArgs, terminal: &Terminal) -> Result<Exit> {
@@ -117,7 +118,7 @@ pub async fn execute(
     let env =
         environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop.clone());
     let env =
-        Environment { runs_commands: plan.steps.iter().any(|step| step.kind == "exec"), ..env };
+        Environment { runs_commands: plan.steps.iter().any(|step| step.role == Role::Runs), ..env };
     let Some(session) = stop.run_until_cancelled(Session::open(env, name)).await.transpose()?
     else {
         return Ok(stopped());

@@ -5,6 +5,7 @@ mod approve;
 mod await_job;
 mod decrypt;
 pub mod expect;
+mod explain;
 mod job;
 mod offline;
 pub mod plan;
@@ -49,6 +50,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Approve(args) => approve::run(args, terminal).await?,
         Command::Report(args) => report::run(&args, terminal)?,
         Command::Decrypt { file } => decrypt::run(&file, terminal)?,
+        Command::Explain { code } => explain::run(code.as_deref(), terminal)?,
         Command::Prune(args) => prune::run(&args, terminal).await?,
         Command::Job(args) => job::run(&args, terminal).await?,
         Command::AwaitJob(args) => await_job::run(&args, terminal).await?,

@@ -44,7 +44,13 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     }
 
     let mut scan = progress::during(terminal, "scanning", Scan::of(&view, namespace, &table)).await;
+    if let Some(first) = scan.unchecked.first().filter(|_| scan.is_blind) {
+        return Err(Error::new(format!("nothing could be scanned: {}", first.cause)).hint(
+            "use a context that has the `view` role, or name your own namespace with --namespace",
+        ));
+    }
     scan.unchecked.extend(without_aws);
+    let is_clean = scan.tally().0 == 0 && scan.unchecked.iter().all(|it| !it.failed);
     let mut written = None;
     if let Some(folder) = &args.draft {
         let helm = Helm::new(env.helm.clone(), endpoint.clone());
@@ -53,6 +59,7 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
         written = Some(drafts.iter().map(write).collect::<Result<Vec<_>>>()?);
     }
     match terminal.format {
+        Format::Text if terminal.quiet && is_clean && written.is_none() => {}
         Format::Text => terminal.out(&text(&scan, cluster, written.as_deref(), terminal.verbose)),
         Format::Json => {
             let mut document = json!(scan);
@@ -62,7 +69,6 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
             terminal.document(&document);
         }
     }
-    let is_clean = scan.findings.is_empty() && scan.unchecked.iter().all(|it| !it.failed);
     Ok(if args.detailed_exitcode && !is_clean { Exit::ChangesPending } else { Exit::Done })
 }
 
@@ -97,10 +103,12 @@ fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
     })
 }
 
-/// Whether the file is new.
+/// Whether the file has this text now.
 fn create(path: &Path, text: &str) -> Result<bool> {
     match std::fs::File::create_new(path) {
-        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+            Ok(std::fs::read(path).is_ok_and(|there| there == text.as_bytes()))
+        }
         file => file
             .and_then(|mut it| it.write_all(text.as_bytes()))
             .doing("write", path)

@@ -13,8 +13,8 @@ use crate::text::{count, shell_word, some_of};
 
 /// Of one owner's components, or one group's pinned workloads, without `-v`.
 const MOST_SHOWN: usize = 5;
-/// A longer name pushes its own evidence aside, and no one else's.
-const LABEL_WIDTH: usize = 36;
+/// A longer name has its evidence on the next line.
+const LABEL_WIDTH: usize = 34;
 
 /// A draft on disk.
 #[derive(Serialize)]
@@ -24,7 +24,7 @@ pub struct Written {
     pub purpose: String,
     pub required_vars: Vec<String>,
     pub notes: Vec<String>,
-    /// Whether the file was there already, and was left as it is.
+    /// Whether another file of that name was there already, and was left as it is.
     pub kept: bool,
 }
 
@@ -43,11 +43,11 @@ pub fn text(scan: &Scan, cluster: &Cluster, drafts: Option<&[Written]>, verbose:
         written(&mut page, drafts);
     }
     page.blank().wrapped(0, &summary(scan));
-    match drafts {
-        None if scan.has_drafts() => {
+    match drafts.and_then(|drafts| drafts.iter().find(|draft| !draft.kept)) {
+        None if drafts.is_none() && scan.has_drafts() => {
             page.labelled(0, (CYAN, "next: "), "add `--draft DIR` to have plans written for this");
         }
-        Some([first, ..]) => {
+        Some(first) => {
             let vars = first.required_vars.iter().map(|name| format!(" --var {name}=VALUE"));
             let command =
                 format!("migrate plan {}{}", shell_word(&first.file), String::from_iter(vars));
@@ -64,9 +64,21 @@ fn components(page: &mut Page, all: &[Component], verbose: bool) {
         let label =
             |it: &Component| format!("{}/{} {}", it.namespace, it.name, it.versions.join(", "));
         let shown = first_few(&owned, verbose);
-        let width = shown.iter().map(|it| label(it).len()).max().unwrap_or(0).min(LABEL_WIDTH);
+        let width = shown
+            .iter()
+            .map(|it| label(it).len())
+            .filter(|it| *it <= LABEL_WIDTH)
+            .max()
+            .unwrap_or(0);
         for it in shown {
-            page.line(2, &[(PLAIN, &format!("{:width$}  ", label(it))), (DIM, &it.evidence)]);
+            let label = label(it);
+            let beside = if label.len() > width {
+                page.line(2, &[(PLAIN, label.trim_end())]);
+                ""
+            } else {
+                &label
+            };
+            page.line(2, &[(PLAIN, &format!("{beside:width$}  ")), (DIM, &it.evidence)]);
         }
         more(page, 2, owned.len() - shown.len());
     }
@@ -147,8 +159,15 @@ fn written(page: &mut Page, drafts: &[Written]) {
         );
     }
     for Written { file, purpose, required_vars, notes, kept } in drafts {
-        let state = if *kept { "  exists, and is left as it is" } else { "" };
-        page.line(2, &[(BOLD, file), (YELLOW, state)]);
+        if *kept {
+            page.line(2, &[(BOLD, file), (YELLOW, "  exists, and is left as it is")]);
+            page.wrapped(
+                4,
+                "It differs from today's draft, which another --draft folder would get.",
+            );
+            continue;
+        }
+        page.line(2, &[(BOLD, file)]);
         let needs = Some(required_vars.join(" and ")).filter(|names| !names.is_empty());
         let needs = needs.map(|names| format!(" It needs {names}.")).unwrap_or_default();
         page.wrapped(4, &format!("{purpose}.{needs}"));
@@ -164,10 +183,14 @@ fn summary(scan: &Scan) -> String {
         0 => "No components were seen".to_owned(),
         many => format!("{}: {owners}", count(many, "component")),
     };
-    let problems = match (scan.findings.len(), scan.unchecked.is_empty()) {
+    let (problems, guesses) = scan.tally();
+    let problems = match (problems, scan.unchecked.is_empty()) {
         (0, true) => "No problems".to_owned(),
         (0, false) => "No problems in what was checked".to_owned(),
         (many, _) => count(many, "problem"),
     };
-    format!("{components}. {problems}.")
+    match guesses {
+        0 => format!("{components}. {problems}."),
+        many => format!("{components}. {problems}, and {}.", count(many, "suspicion")),
+    }
 }

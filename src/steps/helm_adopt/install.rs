@@ -110,10 +110,7 @@ impl HelmAdopt {
             if live.is_none() {
                 let mut body = document.body_for(&target);
                 cx.mark_if_bare(&mut body);
-                let request = Request {
-                    strict: false,
-                    ..Request::new(Method::Post, &target, body, cx.manager())
-                };
+                let request = Request::new(Method::Post, &target, body, cx.manager()).lenient();
                 let change = decision.despite(cx.view.predict(request, None).await)?;
                 decision.changes.extend(change.map(|change| change.part_of(&self.release)));
             } else {

@@ -105,7 +105,13 @@ fn a_journal_that_has_lost_its_newest_entries_is_refused() {
     fs::remove_file(&log).unwrap();
     assert_refused(&world, "and ends after");
 
-    fs::write(&log, whole).unwrap();
+    fs::write(&log, &whole).unwrap();
+    fs::rename(world.path(JOURNAL), world.path("aside")).unwrap();
+    world.migrate("status").exits(1).says("it is gone");
+    world.without_changes(|| world.apply().exits(1).says("it is gone"));
+    assert!(fs::read(&log).unwrap() == whole);
+
+    fs::rename(world.path("aside"), world.path(JOURNAL)).unwrap();
     world.rollback().exits(0);
     assert_eq!(world.find("configmaps/second"), None);
 }

@@ -1,4 +1,4 @@
-//! The demo's story through the harness: its own two plans, moved into a world's namespace.
+//! The beacon's way to Argo CD through the harness: the two example plans, moved into a world's namespace.
 
 use super::*;
 use crate::support::repository_file;

@@ -70,6 +70,21 @@ fn what_is_not_known_is_required_and_the_drafts_own_command_finds_the_values() {
 }
 
 #[test]
+fn a_login_in_a_live_setting_stays_out_of_the_values() {
+    let world = beacon("");
+    world.kubectl(&["label", "deployment/beacon", "helm.sh/chart=beacon-1.0.0"]);
+    world.edit("configmaps/beacon", &json!({"data": {"interval": "pg://me:hunter2@db/x"}}));
+    world.migrate("scan -n NS --known known.yaml --draft .").exits(0);
+    let values = std::fs::read_to_string(world.path("adopt-beacon.values.yaml")).unwrap();
+    assert!(values.contains("debug") && !values.contains("hunter2"), "{values}");
+    world
+        .migrate("plan adopt-beacon.yaml")
+        .exits(1)
+        .says("pg://me:(hidden)@db/x")
+        .never_says("hunter2");
+}
+
+#[test]
 fn a_workload_that_the_chart_would_not_take_is_pointed_out() {
     let world = beacon("");
     world.write(

@@ -29,6 +29,7 @@ fn each_tool_is_known_by_its_marks_and_the_outermost_wins() {
             "helm-controller",
             json!({"annotations": release("x"), "labels": {"helm.toolkit.fluxcd.io/name": "podinfo"}}),
         ),
+        ("orphan", "helm", json!({"annotations": release("lost")})),
         ("add-on", "eks", json!({})),
         ("typed", "HashiCorp", json!({})),
         ("t", "terraform-provider-helm", json!({"annotations": release("via-terraform")})),
@@ -56,6 +57,7 @@ fn each_tool_is_known_by_its_marks_and_the_outermost_wins() {
         [
             "add-on eks-add-on the field manager eks",
             "db operator its owner is beacon/db",
+            "lost hand-installed it names release/NS/lost, which has no record",
             "plain hand-installed written by kubectl-create",
             "podinfo flux the label helm.toolkit.fluxcd.io/name=podinfo",
             "real helm the annotations of release/NS/real",

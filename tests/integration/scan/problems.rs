@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{add_deployment, let_a_second_begin, problems, scan};
-use crate::support::World;
 use crate::support::proxy::Fate;
+use crate::support::{World, config_map, workload};
 
 #[test]
 fn a_guess_is_called_one_and_no_secret_is_read_or_shown() {
@@ -16,7 +16,7 @@ fn a_guess_is_called_one_and_no_secret_is_read_or_shown() {
     };
     world.by_hand(&secret("marker-one"));
     let reading = |container: Value, volumes: Value| json!({"spec": {"template": {"spec": {"containers": [container], "volumes": volumes}}}});
-    let by_variable = json!({"name": "main", "image": "app:1", "env": [{"name": "PW", "valueFrom": {"secretKeyRef": {"name": "db", "key": "pw"}}}, {"name": "X", "value": "marker-env"}]});
+    let by_variable = json!({"name": "main", "image": "app:1", "envFrom": [{"secretRef": {"name": "db"}}], "env": [{"name": "X", "value": "marker-env"}]});
     let volumes = json!([{"name": "db", "secret": {"secretName": "db"}}]);
     add_deployment(&world, "env", "", "kubectl", &reading(by_variable, Value::Null));
     add_deployment(
@@ -48,6 +48,25 @@ fn a_guess_is_called_one_and_no_secret_is_read_or_shown() {
         problems(&scan(world.settle(), "-n NS")),
         ["config.maybe-stale deployment/NS/files"]
     );
+    world.migrate("scan -n NS --detailed-exitcode").exits(0).says("and 1 suspicion");
+    world.send("DELETE", "secrets/db", &Value::Null);
+    assert_eq!(problems(&scan(&world, "-n NS")), ["object.missing secret/NS/db"]);
+}
+
+#[test]
+fn a_budget_for_one_pod_of_several_is_judged_by_that_pod() {
+    let world = World::new();
+    let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: primary}, \
+        spec: {minAvailable: 1, selector: {matchLabels: {statefulset.kubernetes.io/pod-name: db-1}}}}";
+    world.by_hand(
+        &[&config_map("db", "{}"), &workload("StatefulSet", "db", "db:1"), budget].join("\n---\n"),
+    );
+    world.kubectl(&["wait", "--for=jsonpath={.status.currentHealthy}=1", "pdb/primary"]);
+    assert_eq!(
+        problems(&scan(&world, "-n NS")),
+        ["drain.budget-never poddisruptionbudget/NS/primary"]
+    );
+    world.kubectl(&["delete", "pdb,statefulset", "--all"]);
 }
 
 #[test]
@@ -61,7 +80,7 @@ fn a_first_install_that_failed_is_not_to_be_uninstalled() {
     world.helm("install app ./chart").exits(1);
     (world.migrate("scan -n NS").exits(0))
         .says("revision 1 has been failed for")
-        .says("kubectl delete secrets -n NS -l owner=helm,name=app");
+        .says("try again with `helm upgrade`");
 }
 
 #[test]
@@ -94,6 +113,14 @@ fn an_ingress_that_another_finalizer_holds_names_it() {
         &json!({"metadata": metadata, "spec": {"defaultBackend": backend}}),
     );
     world.send("DELETE", &format!("{ingresses}/web"), &Value::Null);
+    assert_eq!(problems(&scan(&world, "-n NS")), [""; 0], "its controller may be at work");
+
+    let mut list = world.get(ingresses);
+    list["items"][0]["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z".into();
+    let list = &*list.to_string().leak();
+    world.proxy.rule(move |seen| {
+        if seen.url.contains("/ingresses") { Fate::Reply(200, list) } else { Fate::Pass }
+    });
     world
         .migrate("scan -n NS")
         .exits(0)

@@ -45,9 +45,37 @@ fn without_a_passphrase_it_says_once_where_secrets_lie_in_clear() {
     world.plan(&create("a", "")).apply().exits(0).never_says(IN_CLEAR);
 
     // A passphrase that is set later opens what was saved in clear.
-    sealed(&world, "rollback test --yes --run 1").exits(0);
+    sealed(&world, "rollback test --yes --run 1").exits(0).says("opens only with it");
     assert_ne!(world.get("secrets/db")["data"]["password"], "bmV4dA==");
     world.migrate("history").exits(1).says("journal.db is encrypted");
+}
+
+#[test]
+fn what_lay_in_clear_is_gone_once_it_is_pruned() {
+    let world = World::new();
+    let rotate = |to: &str| {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": to}});
+        world.plan(&format!("- {{id: rotate, manifest: {{namespace: NS, objects: [{secret}]}}}}"))
+    };
+    rotate("first").apply().exits(0);
+    rotate(MARKER).apply().exits(0);
+    rotate("second").apply().exits(0);
+    world.edit("secrets/db", &json!({"stringData": {"password": "theirs"}}));
+    world.rollback().exits(5);
+    assert_eq!(marked_files(&world, "state").len(), 2, "the journal and the leftovers");
+    for next in ["third", "fourth"] {
+        sealed(rotate(next), APPLY).exits(0);
+    }
+    sealed(&world, "prune --keep 1").exits(0);
+    assert_eq!(marked_files(&world, "state"), [""; 0]);
+}
+
+#[test]
+fn a_gitignore_that_is_there_already_is_added_to() {
+    let world = World::new();
+    world.write("state/.gitignore", "*.tmp").plan(&create("a", "")).apply().exits(0);
+    let ignored = std::fs::read_to_string(world.path("state/.gitignore")).unwrap();
+    assert!(ignored.starts_with("*.tmp\n") && ignored.contains("\n/journal.db*\n"), "{ignored}");
 }
 
 #[test]
@@ -74,6 +102,10 @@ fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
     let whole = std::fs::read_to_string(only_file(&world, "state/backups")).unwrap();
     std::fs::write(world.path("half.yaml"), whole.lines().next().unwrap()).unwrap();
     assert_eq!(sealed(&world, "decrypt half.yaml").exits(1).says("is damaged").stdout, "");
+    for part in ["", whole.lines().last().unwrap(), &whole.replace("-v1:", "-v2:")] {
+        std::fs::write(world.path("half.yaml"), part).unwrap();
+        assert_eq!(sealed(&world, "decrypt half.yaml").exits(1).says("help:").stdout, "");
+    }
     std::fs::rename(world.path("state/backups"), world.path("moved")).unwrap();
     let restore = "restore moved --yes --state-dir third";
     world.migrate(restore).exits(1).says("is encrypted").says(PASSPHRASE);

@@ -30,7 +30,7 @@ pub fn seed() -> u64 {
 
 /// A write, named so that it can be found again in another world. Its place among all writes would
 /// not do: that moves with the Lease's renewals, and with steps that run side by side.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Write {
     to: String,
     /// Among the writes to the same place, from one.

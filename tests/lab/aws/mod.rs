@@ -4,6 +4,7 @@ pub mod access;
 mod call;
 pub mod capacity;
 mod moto;
+pub mod playground;
 
 use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -121,10 +122,12 @@ impl Account {
         if call.is_write() {
             self.writes.lock().unwrap().push(call.to_string());
         }
+        let is_repeat = self.service::<access::Access>().is_some_and(|it| it.has_policy_of(call));
         let services = self.services.lock().unwrap().clone();
         let answer = services.iter().find_map(|service| service.answer(self, call));
         let answer = answer.or_else(|| self.basics(call));
-        self.noting(call, answer.unwrap_or_else(|| moto::pass(&self.moto_id, call)))
+        let answer = answer.unwrap_or_else(|| moto::pass(&self.moto_id, call));
+        if is_repeat { answer } else { self.noting(call, answer) }
     }
 
     fn basics(&self, call: &Call) -> Option<Reply> {

@@ -1,4 +1,4 @@
-//! An AWS account beside the lab's cluster, for trying plans by hand.
+//! An AWS account beside the lab's cluster, for the demo and for trying plans by hand.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use std::sync::mpsc::Sender;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
-use crate::lab::aws::access::Access;
-use crate::lab::aws::capacity::{Capacity, Group};
-use crate::lab::aws::{ACCOUNT, Account, Call};
+use super::access::Access;
+use super::capacity::{Capacity, Group};
+use super::{ACCOUNT, Account, Call};
 use crate::lab::{Cluster, alb, http};
 
 pub struct Playground {
@@ -18,26 +18,11 @@ pub struct Playground {
 }
 
 impl Playground {
-    /// With the node group `general` and the Auto Scaling group `workers`.
     pub fn beside(cluster: &Cluster) -> Self {
         let config: Value = std::fs::read_to_string(&cluster.kubeconfig).unwrap().parse().unwrap();
         let account =
             Arc::new(Account::new(config["clusters"][0]["cluster"]["server"].as_str().unwrap()));
-        account.add(Access::default());
-        let capacity = account.add(Capacity::new(&cluster.admin, "lab"));
-        capacity.lock().add_nodegroup(json!({
-            "nodegroupName": "general",
-            "capacityType": "ON_DEMAND",
-            "instanceTypes": ["m5.large"],
-            "scalingConfig": {"minSize": 1, "desiredSize": 2, "maxSize": 5},
-            "nodeRole": format!("arn:aws:iam::{ACCOUNT}:role/nodes"),
-            "subnets": ["subnet-a", "subnet-b"],
-            "amiType": "AL2023_x86_64_STANDARD",
-            "version": "1.34",
-        }));
-        capacity.lock().groups.insert("workers".to_owned(), Group::on_demand(2));
-        capacity.lock().settle();
-        let controller = alb::Controller::start(&cluster.admin, &account, "lab");
+        let controller = furnish(&account, cluster);
         let (url, _) = http::serve(move |request| {
             let account = account.clone();
             async move {
@@ -54,4 +39,24 @@ impl Playground {
     pub fn admit(&self, program: &mut Command) {
         program.envs(Account::environment(&self.url));
     }
+}
+
+/// Adds the node group `general`, the Auto Scaling group `workers`, and a load balancer controller
+/// that lasts as long as the result.
+pub fn furnish(account: &Arc<Account>, cluster: &Cluster) -> Sender<()> {
+    account.add(Access::default());
+    let capacity = account.add(Capacity::new(&cluster.admin, "lab"));
+    capacity.lock().add_nodegroup(json!({
+        "nodegroupName": "general",
+        "capacityType": "ON_DEMAND",
+        "instanceTypes": ["m5.large"],
+        "scalingConfig": {"minSize": 1, "desiredSize": 2, "maxSize": 5},
+        "nodeRole": format!("arn:aws:iam::{ACCOUNT}:role/nodes"),
+        "subnets": ["subnet-a", "subnet-b"],
+        "amiType": "AL2023_x86_64_STANDARD",
+        "version": "1.34",
+    }));
+    capacity.lock().groups.insert("workers".to_owned(), Group::on_demand(2));
+    capacity.lock().settle();
+    alb::Controller::start_for_all(&cluster.admin, account)
 }
