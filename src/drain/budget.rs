@@ -71,8 +71,11 @@ impl Budget {
         self.status("disruptionsAllowed")
     }
 
-    pub fn is_exhausted(&self) -> bool {
-        self.allowed_now() == 0 && self.status("expectedPods") > 0
+    /// The status says nothing of a spec that has been edited since, or is about to be.
+    fn is_exhausted(&self) -> bool {
+        self.0["status"]["observedGeneration"] == self.0["metadata"]["generation"]
+            && self.allowed_now() == 0
+            && self.status("expectedPods") > 0
     }
 
     pub fn state(&self) -> String {

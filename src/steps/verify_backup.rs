@@ -13,6 +13,7 @@ use crate::finding::{Checked, Code, Finding};
 use crate::helm::recipe::stamps;
 use crate::k8s::Query;
 use crate::object::diff::{FieldChange, diff};
+use crate::object::secret::LAST_APPLIED;
 use crate::object::{Object, ObjectRef};
 use crate::text::{count, some_of};
 use crate::view::View;
@@ -118,9 +119,12 @@ fn judge(target: &ObjectRef, saved: &Object, current: Option<&Object>) -> Option
     }
 }
 
-/// Adoption adds labels and annotations, which takes nothing away.
+/// Adoption adds labels and annotations, which takes nothing away. Nor does a handover, which drops
+/// kubectl's copy of the manifest.
 fn is_harmless(change: &FieldChange) -> bool {
     let tags =
         ["labels", "annotations"].iter().any(|tags| change.path.is_under(&["metadata", tags]));
-    (tags && change.before.is_none()) || stamps().contains(&change.path)
+    (tags && change.before.is_none())
+        || stamps().contains(&change.path)
+        || (tags && change.path.last_name() == LAST_APPLIED)
 }

@@ -69,7 +69,7 @@ fn components(page: &mut Page, all: &[Component], verbose: bool) {
             .map(|it| label(it).len())
             .filter(|it| *it <= LABEL_WIDTH)
             .max()
-            .unwrap_or(0);
+            .unwrap_or(LABEL_WIDTH / 2);
         for it in shown {
             let label = label(it);
             let beside = if label.len() > width {

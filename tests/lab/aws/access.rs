@@ -49,6 +49,16 @@ fn names(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
+impl Access {
+    /// Whether this call associates a policy that is there already, which makes no second one.
+    pub fn has_policy_of(&self, call: &Call) -> bool {
+        let ["POST", .., arn, "access-policies"] = call.route("eks")[..] else { return false };
+        let state = self.0.lock().unwrap();
+        let policies = state.entries.get(arn).and_then(|entry| entry["policies"].as_array());
+        policies.into_iter().flatten().any(|policy| policy["policyArn"] == call.json()["policyArn"])
+    }
+}
+
 impl Service for Access {
     fn objects(&self) -> Vec<(String, Value)> {
         let mut objects = Vec::new();
