@@ -72,9 +72,18 @@ impl Error {
     }
 
     pub fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
-        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        let hint = matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge)
-            .then(|| "check the free space there, then run the same command again".to_owned());
+        use std::io::ErrorKind::{
+            FileTooLarge, NotFound, PermissionDenied, QuotaExceeded, StorageFull,
+        };
+        let hint = match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => {
+                Some("check the free space there, then run the same command again")
+            }
+            NotFound => Some("check the path; one in a plan starts from the plan's folder"),
+            PermissionDenied => Some("check its owner and its mode"),
+            _ => None,
+        };
+        let hint = hint.map(str::to_owned);
         let cause = cause.to_string();
         let cause = cause.split(" (os error").next().unwrap_or_default();
         Self { hint, ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }

@@ -33,7 +33,7 @@ def steps(bench: Bench) -> None:
             shutil.rmtree("state", ignore_errors=True)
             bench.time(f"validate, {size:,} steps", f"migrate validate steps-{size}.yaml")
             apply = f"migrate apply steps-{size}.yaml --yes --var run={run}"
-            bench.time(f"apply, {size:,} steps", apply, says="complete")
+            bench.time(f"apply, {size:,} steps", apply, says="is done")
     for verb in ["validate", "apply"]:
         few, many = (f"{verb}, {size:,} steps" for size in SIZES)
         bench.ratio(many, few, 12)

@@ -39,6 +39,11 @@ pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(message) => {
+            let mut args = std::env::args_os();
+            if args.any(|arg| arg == "--no-color") || std::env::var_os("MIGRATE_NO_COLOR").is_some()
+            {
+                anstream::ColorChoice::Never.write_global();
+            }
             message.print().ok();
             // clap would exit with 2, which here means that changes are pending.
             return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };

@@ -124,7 +124,17 @@ impl Object {
 
     /// What people wrote: the object without its status and the server's bookkeeping.
     pub fn content(&self) -> Value {
-        content_of(self.to_value())
+        // Status and field owners can be most of an object, so they are not even copied.
+        fn without(map: &Value, left_out: &[&str]) -> Value {
+            let Value::Object(fields) = map else { return map.clone() };
+            let kept = fields.iter().filter(|(key, _)| !left_out.contains(&key.as_str()));
+            kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+        }
+        let mut copy = without(self, &["status", "metadata"]);
+        if let Some(metadata) = self.get("metadata") {
+            copy["metadata"] = without(metadata, &SERVER_METADATA);
+        }
+        content_of(copy)
     }
 
     /// This object with other content, and its status and bookkeeping as they are.

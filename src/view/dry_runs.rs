@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use super::View;
+use crate::helm::Rendered;
 use crate::k8s::{Request, Unwritten};
 use crate::object::{Object, ObjectRef};
 
@@ -15,7 +16,14 @@ const SHELF_LIFE: Duration = Duration::from_secs(30);
 
 /// What the server answered in a preview. That holds until the run writes what comes before it.
 #[derive(Clone, Default)]
-pub struct DryRuns(Rc<RefCell<HashMap<ObjectRef, Vec<Answer>>>>);
+pub struct DryRuns(Rc<RefCell<Answers>>);
+
+#[derive(Default)]
+struct Answers {
+    writes: HashMap<ObjectRef, Vec<Answer>>,
+    /// Helm's dry run of the step's install.
+    render: Option<(SystemTime, Rc<Rendered>)>,
+}
 
 struct Answer {
     request: Request,
@@ -43,6 +51,18 @@ impl View {
         Self { memory: Memory::Recalling(moved), ..self.clone() }
     }
 
+    pub fn recall_render(&self) -> Option<Rc<Rendered>> {
+        let Memory::Recalling(known) = &self.memory else { return None };
+        known.0.borrow().render.clone().filter(|(at, _)| is_fresh(*at)).map(|(_, render)| render)
+    }
+
+    /// For a render against the cluster that began `at` that time.
+    pub fn record_render(&self, at: SystemTime, rendered: &Rc<Rendered>) {
+        if let Memory::Recording(known) = &self.memory {
+            known.0.borrow_mut().render = Some((at, rendered.clone()));
+        }
+    }
+
     pub(super) async fn dry_run(
         &self,
         request: &Request,
@@ -50,20 +70,23 @@ impl View {
     ) -> Result<Object, Unwritten> {
         let version = current.map(|object| object.resource_version().to_owned());
         let fits = |answer: &&Answer| {
-            (&answer.request, &answer.version) == (request, &version)
-                && answer.at.elapsed().is_ok_and(|age| age < SHELF_LIFE)
+            (&answer.request, &answer.version) == (request, &version) && is_fresh(answer.at)
         };
         if let Memory::Recalling(known) = &self.memory
             && let Some(answer) =
-                known.0.borrow().get(&request.target).into_iter().flatten().find(fits)
+                known.0.borrow().writes.get(&request.target).into_iter().flatten().find(fits)
         {
             return Ok(answer.result.clone());
         }
         let (at, result) = (SystemTime::now(), self.reach.api.dry_run(request, current).await?);
         if let Memory::Recording(known) = &self.memory {
             let answer = Answer { request: request.clone(), version, at, result: result.clone() };
-            known.0.borrow_mut().entry(request.target.clone()).or_default().push(answer);
+            known.0.borrow_mut().writes.entry(request.target.clone()).or_default().push(answer);
         }
         Ok(result)
     }
+}
+
+fn is_fresh(at: SystemTime) -> bool {
+    at.elapsed().is_ok_and(|age| age < SHELF_LIFE)
 }

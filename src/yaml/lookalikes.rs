@@ -33,8 +33,9 @@ pub fn refuse(parsed: Parsed) -> Result<Parsed> {
             .hint(format!("remove it, or write `\\u{code:04x}` inside double quotes"))
             .at(source, at..at));
     }
-    let suspects = documents.iter().filter(|_| source.text.contains(SPACES));
-    if let Some(node) = suspects.filter_map(|root| misspaced(root, &source.text)).next() {
+    if source.text.contains(SPACES)
+        && let Some(node) = documents.iter().find_map(|root| misspaced(root, &source.text))
+    {
         return Err(Error::new("this line has a space that YAML takes for part of a word")
             .hint(SPACE_HINT)
             .at(source, node.span.clone()));

@@ -163,8 +163,12 @@ pub fn to_string(value: &Value) -> Result<String> {
 /// JSON that means the same when it is read as YAML, as the API server and Helm do. Left raw,
 /// these characters would be folded as line breaks, or refused.
 pub fn to_json(value: &Value) -> String {
+    let plain = value.to_string();
+    if plain.bytes().all(|byte| byte < 0x7f) {
+        return plain;
+    }
     let mut json = String::new();
-    for c in value.to_string().chars() {
+    for c in plain.chars() {
         match c {
             '\u{7f}'..='\u{9f}'
             | '\u{2028}'

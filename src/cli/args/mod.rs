@@ -101,14 +101,13 @@ pub enum Format {
 pub enum OutputFormat {
     Text,
     Json,
-    /// For `plan` alone
     Markdown,
 }
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {
-    /// The format of results
+    /// The format of results; only plan has markdown
     #[arg(
         short,
         long,

@@ -5,6 +5,7 @@ use crate::cli::render::html::Account;
 use crate::cli::render::json;
 use crate::cli::terminal::Terminal;
 use crate::error::{Error, IoContext, Result};
+use crate::text::printable;
 
 pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let state = args.state.dir();
@@ -38,5 +39,9 @@ pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
         ))
         .hint("name a new file"));
     }
-    std::fs::write(path, text).doing("write", path)
+    std::fs::write(path, text).doing("write", path)?;
+    if !terminal.quiet {
+        terminal.err(&printable(&format!("The report is in {}.\n", path.display())));
+    }
+    Ok(())
 }

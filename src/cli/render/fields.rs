@@ -35,7 +35,7 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
     };
     let restarts = if object.restarts_pods { "  restarts its pods" } else { "" };
     let sign = sign(object.verb);
-    page.line(indent, &[sign, (sign.0, &object.object), (DIM, note), (YELLOW.bold(), restarts)]);
+    page.folded(indent, &[sign, (sign.0, &object.object), (DIM, note), (YELLOW.bold(), restarts)]);
 
     // Who gets into the cluster is never cut short.
     let is_whole =
@@ -74,24 +74,17 @@ fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
     {
         let arrow = if old.is_some() && new.is_some() { " -> " } else { "" };
         let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
-        page.line(
+        page.folded(
             indent,
             &[sign, (PLAIN, &name), (RED, &old), (PLAIN, arrow), (GREEN, &new), (DIM, &owners)],
         );
     } else if expand && !path.contains(LAST_APPLIED) {
-        page.line(indent, &[sign, (PLAIN, name.trim_end()), (DIM, &owners)]);
+        page.folded(indent, &[sign, (PLAIN, name.trim_end()), (DIM, &owners)]);
         lines(page, indent + 4, &as_lines(before.as_ref()), &as_lines(after.as_ref()));
     } else {
         let text = new.or(old).unwrap_or_default();
-        page.line(
-            indent,
-            &[
-                sign,
-                (PLAIN, &name),
-                (sign.0, &text[..text.floor_char_boundary(MOST_INLINE)]),
-                (DIM, "..."),
-            ],
-        );
+        let start = format!("{}...", &text[..text.floor_char_boundary(MOST_INLINE)]);
+        page.folded(indent, &[sign, (PLAIN, &name), (sign.0, &start)]);
     }
 }
 

@@ -1,6 +1,10 @@
 //! Builds styled text. Styles come only from here, and never from the text itself.
 
+use std::io::IsTerminal;
+use std::sync::LazyLock;
+
 use anstyle::{AnsiColor, Style};
+use textwrap::core::display_width;
 
 use crate::text::printable;
 
@@ -21,6 +25,19 @@ pub fn outcome_style(status: &str) -> Style {
     }
 }
 
+/// `None` for a log or a pipe.
+fn terminal_width() -> Option<usize> {
+    static WIDTH: LazyLock<Option<usize>> =
+        LazyLock::new(|| std::io::stdout().is_terminal().then(|| textwrap::termwidth().min(110)));
+    *WIDTH
+}
+
+fn trimmed<'a>(parts: &[(Style, &'a str)]) -> Vec<(Style, &'a str)> {
+    let mut parts = parts.to_vec();
+    parts.last_mut().into_iter().for_each(|(_, text)| *text = text.trim_end());
+    parts
+}
+
 #[derive(Default)]
 pub struct Page(String);
 
@@ -32,6 +49,23 @@ impl Page {
             self.0 += &format!("{style}{}{style:#}", printable(text).replace('\n', "\\n"));
         }
         self.blank()
+    }
+
+    /// A line that a narrow terminal breaks between its parts, and a log does not.
+    pub fn folded(&mut self, indent: usize, parts: &[(Style, &str)]) -> &mut Self {
+        let (most, mut indent) = (terminal_width().unwrap_or(usize::MAX), indent);
+        let (hang, mut used, mut line) = (indent + 4, 0, Vec::new());
+        for &(style, text) in parts.iter().filter(|(_, text)| !text.is_empty()) {
+            // A part as short as a sign never stands alone.
+            if used > 4 && indent + used + display_width(text) > most {
+                self.line(indent, &trimmed(&line));
+                (indent, used, line) = (hang, 0, Vec::new());
+            }
+            let text = if line.is_empty() { text.trim_start() } else { text };
+            used += display_width(text);
+            line.push((style, text));
+        }
+        self.line(indent, &line)
     }
 
     pub fn blank(&mut self) -> &mut Self {
@@ -46,12 +80,8 @@ impl Page {
     /// Prose that hangs from a label. It is wrapped for a terminal, and left whole for a log.
     pub fn labelled(&mut self, indent: usize, label: (Style, &str), prose: &str) -> &mut Self {
         let hang = indent + label.1.len();
-        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
-        let width = if is_terminal {
-            textwrap::termwidth().min(110).saturating_sub(hang).max(30)
-        } else {
-            usize::from(u16::MAX)
-        };
+        let width =
+            terminal_width().map_or(u16::MAX.into(), |all| all.saturating_sub(hang).max(30));
         let options = textwrap::Options::new(width)
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -82,9 +112,8 @@ impl Page {
             .into_iter()
             .chain(rows)
             .collect();
-        let width = |column: usize| {
-            rows.iter().map(|row: &Vec<String>| textwrap::core::display_width(&row[column])).max()
-        };
+        let width =
+            |column: usize| rows.iter().map(|row: &Vec<String>| display_width(&row[column])).max();
         let widths: Vec<_> = (0..headings.len()).map(|column| width(column).unwrap_or(0)).collect();
         for (index, row) in rows.iter().enumerate() {
             let last = row.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
@@ -96,11 +125,8 @@ impl Page {
                 } else {
                     PLAIN
                 };
-                let padding = if column < last {
-                    widths[column] + 2 - textwrap::core::display_width(text)
-                } else {
-                    0
-                };
+                let padding =
+                    if column < last { widths[column] + 2 - display_width(text) } else { 0 };
                 (
                     style,
                     format!("{}{}", text.lines().next().unwrap_or_default(), " ".repeat(padding)),

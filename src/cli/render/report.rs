@@ -48,8 +48,8 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     if let Some(summary) = &step.summary {
         match (step.skipped, step.actions.is_empty()) {
             (true, _) => page.line(2, &[(DIM, "skipped: "), (DIM, summary)]),
-            (_, true) => page.line(2, &[(DIM, "= "), (DIM, summary)]),
-            (_, false) => page.line(2, &[(CYAN, "> "), (PLAIN, summary)]),
+            (_, true) => page.labelled(2, (DIM, "= "), summary),
+            (_, false) => page.labelled(2, (CYAN, "> "), summary),
         };
     }
     let is_bookkeeping =
@@ -115,7 +115,7 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
         page.labelled(6, (DIM, "why: "), reason);
     }
     if let Some(reason) = &action.unverified {
-        page.line(6, &[(DIM, &format!("not fully verified: {reason}"))]);
+        page.labelled(6, (DIM, "not fully verified: "), reason);
     }
 }
 

@@ -1,5 +1,8 @@
 //! Everything up to and including `helm install`.
 
+use std::rc::Rc;
+use std::time::SystemTime;
+
 use serde_json::json;
 
 use super::loss::Review;
@@ -31,7 +34,7 @@ impl HelmAdopt {
         if let Some(finding) = known::check_values(&what) {
             return Err(finding.into());
         }
-        let (rendered, offline) = cx.render(&what).await?;
+        let (rendered, offline) = render(cx, &what).await?;
         let mut decision = Decision::default();
         if let ChartSource::Remote { version: None, .. } = self.source {
             let remedy = format!("add `version: \"{}\"`", what.chart.version);
@@ -196,6 +199,20 @@ impl HelmAdopt {
         }
         Ok((effects, unverified))
     }
+}
+
+/// With whether it had to do without the cluster. Helm reads each object for it, one by one.
+async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, bool)> {
+    if let Some(rendered) = cx.view.recall_render() {
+        what.chart.check_unchanged()?;
+        return Ok((rendered, false));
+    }
+    let (began, (rendered, offline)) = (SystemTime::now(), cx.render(what).await?);
+    let rendered = Rc::new(rendered);
+    if !offline {
+        cx.view.record_render(began, &rendered);
+    }
+    Ok((rendered, offline))
 }
 
 /// Whether server-side apply would meet a conflict. That can be so with no change of value, where a
