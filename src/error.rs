@@ -73,13 +73,14 @@ impl Error {
 
     pub fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
         use std::io::ErrorKind::{
-            FileTooLarge, NotFound, PermissionDenied, QuotaExceeded, StorageFull,
+            FileTooLarge, IsADirectory, NotFound, PermissionDenied, QuotaExceeded, StorageFull,
         };
         let hint = match cause.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => {
                 Some("check the free space there, then run the same command again")
             }
-            NotFound => Some("check the path; one in a plan starts from the plan's folder"),
+            NotFound => Some("check the path"),
+            IsADirectory => Some("name a file in it"),
             PermissionDenied => Some("check its owner and its mode"),
             _ => None,
         };

@@ -13,6 +13,7 @@ mod change;
 mod cli;
 mod command;
 mod decision;
+mod digest;
 mod drain;
 mod engine;
 mod error;

@@ -3,8 +3,6 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 /// `1 object`, `2 objects`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -90,22 +88,6 @@ pub fn age(since: jiff::Timestamp) -> String {
     count(seconds / size, unit)
 }
 
-/// The SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
-pub fn digest(value: &serde_json::Value) -> String {
-    hex::encode(Sha256::digest(value.to_string()))
-}
-
-/// A file name for `name` that stays inside its folder and differs for different names.
-pub fn file_name(name: &str) -> String {
-    let safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if name.len() <= 150 && name.chars().all(safe) && name.starts_with(|c| c != '.') {
-        return name.to_owned();
-    }
-    let stem: String =
-        name.chars().take(100).map(|c| if safe(c) && c != '.' { c } else { '_' }).collect();
-    format!("{stem}-{}", &digest(&name.into())[..8])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,16 +95,6 @@ mod tests {
     #[test]
     fn escape_codes_are_spelled_out() {
         assert_eq!(printable("a\u{1b}[2J\r\n한"), "a\\u{1b}[2J\\r\n한");
-    }
-
-    #[test]
-    fn file_names_cannot_leave_their_folder_or_collide() {
-        assert_eq!(file_name("widgets.example.test"), "widgets.example.test");
-        for hostile in ["..", "../x", "/etc", "", "a[b/c]"] {
-            let name = file_name(hostile);
-            assert!(!name.contains('/') && !name.starts_with('.') && !name.is_empty(), "{name}");
-        }
-        assert_ne!(file_name("a/b"), file_name("a b"));
     }
 
     #[test]

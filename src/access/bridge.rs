@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::digest::digest;
 use crate::object::{Object, ObjectRef, Resource};
-use crate::text::digest;
 
 const PREFIX: &str = "eks-migrate-bridge-";
 const RBAC: &str = "rbac.authorization.k8s.io";

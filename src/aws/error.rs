@@ -114,8 +114,10 @@ where
             let innermost = causes.last().cloned().unwrap_or_default();
             if causes.iter().any(|cause| cause.contains("credential") || cause.contains("identity"))
             {
-                let reason = innermost.lines().next().unwrap_or_default();
-                let message = format!("there is no usable AWS login ({reason})");
+                // Where nothing is set up, the SDK lists each place that it has looked in.
+                let reason = innermost.lines().next().filter(|line| !line.contains("in chain"));
+                let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+                let message = format!("there is no usable AWS login{reason}");
                 return AwsError { action, code: NO_LOGIN.to_owned(), message, in_doubt: false };
             }
             AwsError { action, code: String::new(), message: innermost, in_doubt: true }

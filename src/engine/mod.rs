@@ -5,6 +5,7 @@ mod apply;
 mod approval;
 mod conflicts;
 mod connect;
+mod deferral;
 mod event;
 mod execution;
 mod hazards;

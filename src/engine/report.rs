@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::Runner;
 use super::preview::{Preview, Work};
 use crate::change::{Action, Change, Effect, Reversibility, Verb};
+use crate::digest::digest;
 use crate::finding::{Finding, Severity};
 use crate::helm::recipe::stamps;
 use crate::journal::RunId;
@@ -16,7 +17,6 @@ use crate::object::health::Condition;
 use crate::object::ownership::owners;
 use crate::object::secret::{HIDDEN, concealed, reveals};
 use crate::plan::Body;
-use crate::text::digest;
 use crate::view::Wait;
 
 pub const FORMAT_VERSION: u32 = 1;

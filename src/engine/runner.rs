@@ -10,14 +10,15 @@ use serde_json::{Value, json};
 use super::{Session, hazards};
 use crate::change::Effect;
 use crate::decision::Decision;
+use crate::digest::digest;
 use crate::error::{ErrorKind, Result};
 use crate::finding::{Code, Finding, Obstacle};
 use crate::journal::{Run, RunHeader, Seq, StepNode};
 use crate::k8s::signoff;
 use crate::object::ownership::plan_manager;
 use crate::plan::{Body, Lineage, Plan, PlanStep};
-use crate::steps::{Context, Shared, Step};
-use crate::text::{digest, some_of};
+use crate::steps::{Context, Past, Shared, Step};
+use crate::text::some_of;
 use crate::view::View;
 
 /// How often an object may change under a step's eyes before the step gives up on it.
@@ -72,7 +73,7 @@ impl<'a> Runner<'a> {
         let gates = plan.steps.iter().enumerate().filter(|(_, step)| step.is_gate());
         let shared = Shared {
             helm: &session.helm,
-            history: &session.history,
+            history: Past::of(&session.history),
             backups: session.env.state.backups(&run),
             run,
             manager: plan_manager(&session.plan),

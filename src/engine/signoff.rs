@@ -7,14 +7,15 @@ use super::session::operator;
 use crate::error::{Error, Result};
 use crate::k8s::signoff::{Ruling, Signoff};
 use crate::plan::PlanStep;
+use crate::steps::Role;
 
 impl Runner<'_> {
     /// Returns what was recorded, and the steps that wait behind it.
     pub async fn sign_off(&self, position: usize, ruling: Ruling) -> Result<(Signoff, Vec<&str>)> {
-        let PlanStep { id, kind, fingerprint, .. } = &self.plan.steps[position];
+        let PlanStep { id, kind, role, fingerprint, .. } = &self.plan.steps[position];
         let digest = match (self.shared.gated.get(id.as_str()), ruling) {
             (Some(gated), Ruling::Approve) => gated.clone(),
-            (None, Ruling::Rerun | Ruling::Skip) if *kind == "exec" => fingerprint.clone(),
+            (None, Ruling::Rerun | Ruling::Skip) if *role == Role::Runs => fingerprint.clone(),
             _ => {
                 let hint =
                     "an `approval` is approved, and an interrupted `exec` takes --rerun or --skip";

@@ -11,6 +11,7 @@ use super::{Event, Session};
 use crate::backup::Subject;
 use crate::change::{Change, Effect, Performed, Performer};
 use crate::command::Launcher;
+use crate::digest::file_name;
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
@@ -101,10 +102,11 @@ impl<'a> Writing<'a> {
 
     fn warn_of_secret_in(&self, file: &Path) {
         if !vault::is_on() && !self.has_warned.replace(true) {
+            let state = self.session.env.state.path();
             let message = format!(
-                "secrets are saved in clear in {}, first in {}; set {} to encrypt them",
-                self.session.env.state.path().display(),
-                file.display(),
+                "secrets are saved in clear in {}, first in its {}; set {} to encrypt them",
+                state.display(),
+                file.strip_prefix(state).unwrap_or(file).display(),
                 vault::PASSPHRASE
             );
             self.session.emit(Event::Notice { message });
@@ -145,7 +147,7 @@ impl<'a> Writing<'a> {
             permit: &self.lease.permit,
             backups: env.state.backups(place.run),
             launcher: Launcher { environment: &self.session.environment, on_line: &on_line },
-            log: env.state.logs(place.run).join(text::file_name(&step) + ".log"),
+            log: env.state.logs(place.run).join(file_name(&step) + ".log"),
         };
         let limit = place.deadline.saturating_duration_since(Instant::now());
         let Performed { fates, saved, error } = performer.perform(change, limit).await?;

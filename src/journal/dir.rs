@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{RunHeader, Store};
+use crate::digest::file_name;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{create_private_dir, open_private, write_atomically};
-use crate::text::file_name;
 
 /// As `.gitignore` has them.
 const OWN_FILES: [&str; 9] = [

@@ -1,4 +1,5 @@
 //! The Kubernetes API: anyone may read and dry-run, and only the holder of the Lease may write.
+//! An approval is the one exception: see [`Api::sign_off`].
 
 mod api;
 mod bulk;

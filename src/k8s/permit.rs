@@ -12,7 +12,7 @@ pub(super) enum Tenure {
     Lost(String),
 }
 
-/// Only a held Lease can make one, and no write can be sent without one.
+/// Only a held Lease can make one, and no change can be sent without one.
 #[derive(Clone)]
 pub struct Permit {
     pub(super) tenure: watch::Receiver<Tenure>,

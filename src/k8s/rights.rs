@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::transport::Call;
 use super::{Api, ApiError, Method};
 use crate::object::{ObjectRef, Resource};
 
@@ -110,5 +111,23 @@ impl Api {
         let spec = json!({"resourceAttributes": attributes});
         let reply = self.review("authorization.k8s.io", "SelfSubjectAccessReview", spec).await?;
         Ok(reply["status"]["allowed"] == true)
+    }
+
+    /// The user that the server takes us for, if it tells.
+    pub async fn whoami(&self) -> Option<String> {
+        let reply =
+            self.review("authentication.k8s.io", "SelfSubjectReview", Value::Null).await.ok()?;
+        reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+    }
+
+    /// Asks the server about ourselves. It is sent as a dry run, since it stores nothing.
+    async fn review(&self, group: &str, kind: &str, spec: Value) -> Result<Value, ApiError> {
+        let resource = Resource::v1(group, kind, false);
+        let body = json!({"apiVersion": resource.api_version(), "kind": kind, "spec": spec});
+        let call =
+            Call::new("ask what this user may do".into(), http::Method::POST, resource.url(None));
+        self.transport
+            .send(Call { body: body.to_string().into(), ..call.param("dryRun", "All") }, None)
+            .await
     }
 }

@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::transport::Call;
 use super::{Api, ApiError, Method, Request};
+use crate::digest::{digest, file_name};
 use crate::object::{Object, ObjectRef, Resource, text};
-use crate::text::{digest, file_name};
 
 pub fn location(namespace: &str) -> ObjectRef {
     Resource::config_maps().named(Some(namespace), "eks-migrate-approvals")
@@ -42,29 +41,6 @@ impl Signoff {
 }
 
 impl Api {
-    /// The user that the server takes us for, if it tells.
-    pub async fn whoami(&self) -> Option<String> {
-        let reply =
-            self.review("authentication.k8s.io", "SelfSubjectReview", Value::Null).await.ok()?;
-        reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
-    }
-
-    /// Asks the server about ourselves. It is sent as a dry run, since it stores nothing.
-    pub(super) async fn review(
-        &self,
-        group: &str,
-        kind: &str,
-        spec: Value,
-    ) -> Result<Value, ApiError> {
-        let resource = Resource::v1(group, kind, false);
-        let body = json!({"apiVersion": resource.api_version(), "kind": kind, "spec": spec});
-        let call =
-            Call::new("ask what this user may do".into(), http::Method::POST, resource.url(None));
-        self.transport
-            .send(Call { body: body.to_string().into(), ..call.param("dryRun", "All") }, None)
-            .await
-    }
-
     /// It needs no Lease: it is meant to be done while a run waits, or holds it.
     pub async fn sign_off(
         &self,

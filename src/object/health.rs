@@ -130,7 +130,10 @@ fn status_condition(object: &Object, kind: &str, wanted: &str) -> Progress {
 
 /// Whether a change to the pod template leaves the running pods as they are.
 pub fn keeps_old_pods(workload: &Value) -> bool {
-    workload["spec"]["updateStrategy"]["type"] == "OnDelete" || workload["spec"]["paused"] == true
+    let (spec, strategy) = (&workload["spec"], &workload["spec"]["updateStrategy"]);
+    let held = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+    let holds_all = held >= spec["replicas"].as_i64().unwrap_or(1).max(1);
+    strategy["type"] == "OnDelete" || spec["paused"] == true || holds_all
 }
 
 fn rollout(object: &Object) -> Progress {
@@ -238,6 +241,15 @@ mod tests {
         for counts in [[2, 1, 2], [2, 2, 1], [3, 2, 2]] {
             assert!(!met(deployment(2, counts)), "{counts:?}");
         }
+    }
+
+    #[test]
+    fn a_partition_keeps_the_old_pods_only_if_it_covers_them_all() {
+        let keeps = |replicas: i64, partition: i64| {
+            let strategy = json!({"rollingUpdate": {"partition": partition}});
+            keeps_old_pods(&json!({"spec": {"replicas": replicas, "updateStrategy": strategy}}))
+        };
+        assert_eq!([keeps(3, 2), keeps(3, 3), keeps(0, 0)], [false, true, false]);
     }
 
     #[test]

@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Map;
+
 use crate::error::{Error, Result, Source};
 use crate::finding::Acceptance;
 use crate::steps::{Role, Step};
@@ -99,9 +101,13 @@ impl PlanFile {
 
     /// The name and the cluster alone, which need neither the plan's files nor all its variables.
     pub fn header(&self, overrides: &Overrides) -> Result<Header> {
-        let mut vars = self.vars(overrides)?;
-        vars.retain(|_, value| !value.is_null());
-        self.read_header(&Scope::new(vars), &["version", "name", "cluster"])
+        let (mut missing, given): (Map<_, _>, Map<_, _>) =
+            self.vars(overrides)?.into_iter().partition(|(_, value)| value.is_null());
+        self.read_header(&Scope::new(given), &["version", "name", "cluster"]).or_else(|error| {
+            let blamed = error.excerpt.as_ref().and_then(|it| it.source.text.get(it.span.clone()));
+            missing.retain(|name, _| blamed.is_some_and(|blamed| blamed.contains(name)));
+            self.require(&missing).and(Err(error))
+        })
     }
 
     pub fn compile(&self, overrides: &Overrides) -> Result<Plan> {

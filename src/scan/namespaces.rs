@@ -9,19 +9,16 @@ use crate::text::{age, some_of};
 
 const PURPOSE: &str = "stuck namespaces";
 
-/// What the namespace controller reports, from the most telling to the least, with the remedy.
-const OBSTACLES: [(&str, &str); 4] = [
+/// The failures that the namespace controller reports, the most telling first, with the remedy.
+const FAILURES: [(&str, &str); 3] = [
     (
         "NamespaceDeletionDiscoveryFailure",
         "one API that does not answer holds every namespace; repair or delete it, as listed by `kubectl get apiservices`",
     ),
     ("NamespaceDeletionGroupVersionParsingFailure", "see `kubectl get apiservices`"),
     ("NamespaceDeletionContentFailure", "cure what stops those objects from being deleted"),
-    (
-        "NamespaceFinalizersRemaining",
-        "repair the controllers that those finalizers belong to; clearing `spec.finalizers` would leave what they guard behind",
-    ),
 ];
+const FREE_FINALIZERS: &str = "repair the controllers that those finalizers belong to; clearing `spec.finalizers` would leave what they guard behind";
 
 /// `stuck` are the Ingresses that have been found so.
 pub async fn check(reader: &Reader<'_>, stuck: &[&Object]) -> Vec<Finding> {
@@ -45,10 +42,11 @@ fn judge(namespace: &Object, stuck: &[&Object]) -> Option<Finding> {
         let condition = find_condition(namespace, kind).filter(|it| it["status"] == "True")?;
         Some(text(&condition["message"]).to_owned())
     };
-    let obstacle = OBSTACLES.iter().find_map(|(kind, remedy)| Some((reported(kind)?, *remedy)));
-    let own_finalizers = || {
-        let names = Some(some_of(namespace.finalizers(), 3)).filter(|names| !names.is_empty())?;
-        Some((format!("it is held by {names}"), OBSTACLES[3].1))
+    let failure = FAILURES.iter().find_map(|(kind, remedy)| Some((reported(kind)?, *remedy)));
+    let finalizers = || {
+        let own = Some(some_of(namespace.finalizers(), 3)).filter(|names| !names.is_empty());
+        let own = own.map(|names| format!("it is held by {names}"));
+        Some((reported("NamespaceFinalizersRemaining").or(own)?, FREE_FINALIZERS))
     };
     let left = || {
         let left =
@@ -56,11 +54,10 @@ fn judge(namespace: &Object, stuck: &[&Object]) -> Option<Finding> {
         (left, "see why what is left in it does not go")
     };
     // Finalizers that remain are how every deletion begins.
-    let has_failed = OBSTACLES[..3].iter().any(|(kind, _)| reported(kind).is_some());
-    if !has_failed && inside.is_empty() && !is_overdue(namespace) {
+    if failure.is_none() && inside.is_empty() && !is_overdue(namespace) {
         return None;
     }
-    let (why, remedy) = obstacle.or_else(own_finalizers).unwrap_or_else(left);
+    let (why, remedy) = failure.or_else(finalizers).unwrap_or_else(left);
     let mut cause = format!("it has been terminating for {}\n{why}", age(since));
     if !inside.is_empty() {
         cause += &format!("\nit waits for {inside}");

@@ -60,7 +60,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn attempt<T>(&self, purpose: &str, result: Result<T, impl Into<Error>>) -> Option<T> {
-        result.map_err(|error| self.note(purpose, error.into().message, true)).ok()
+        let cause = |Error { message, hint, .. }| match hint {
+            Some(hint) => format!("{message}; {hint}"),
+            None => message,
+        };
+        result.map_err(|error| self.note(purpose, cause(error.into()), true)).ok()
     }
 
     /// For what belongs to the whole cluster, when one namespace is asked for.

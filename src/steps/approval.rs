@@ -7,7 +7,6 @@ use serde::Deserialize;
 use super::{Compile, Context, Decision, Site, Step};
 use crate::error::Result;
 use crate::finding::Checked;
-use crate::text::shell_word;
 
 /// Pauses until someone approves the steps that need this one.
 #[derive(Deserialize, JsonSchema)]
@@ -46,8 +45,7 @@ impl Step for Spec {
             .message
             .as_ref()
             .map(|message| format!("{}; ", message.trim().trim_end_matches('.')));
-        let command = format!("migrate approve PLAN {}", shell_word(cx.step));
-        let pause = format!("{}{state}: `{command}`", message.unwrap_or_default());
+        let pause = format!("{}{state}", message.unwrap_or_default());
         Ok(Decision { pause: Some(pause), ..Decision::default() })
     }
 

@@ -10,11 +10,12 @@ use wildmatch::WildMatch;
 use super::{Compile, Context, Decision, Site, Step};
 use crate::backup::{self, Save, Subject};
 use crate::change::{Action, Change};
+use crate::digest::{digest, file_name};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{self, Query};
 use crate::object::{Name, Resource, Selector};
-use crate::text::{count, digest, file_name};
+use crate::text::count;
 use crate::view::View;
 
 /// Saves objects as YAML files that kubectl can apply.

@@ -1,6 +1,6 @@
 //! Everything that a step may know: the cluster, its plan, and what the journal says of its run.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,10 +23,23 @@ use crate::view::View;
 /// A backup that the preview has seen coming: the cluster as it will be then, and the files.
 pub type Outlook = (View, Vec<Save>);
 
+/// The plan's history, which the engine adds to and steps only read.
+pub struct Past<'a>(&'a RefCell<History>);
+
+impl<'a> Past<'a> {
+    pub fn of(history: &'a RefCell<History>) -> Self {
+        Self(history)
+    }
+
+    pub fn borrow(&self) -> Ref<'a, History> {
+        self.0.borrow()
+    }
+}
+
 /// What is the same for all steps of a run.
 pub struct Shared<'a> {
     pub helm: &'a Helm,
-    pub history: &'a RefCell<History>,
+    pub history: Past<'a>,
     pub run: RunHeader,
     pub backups: PathBuf,
     /// The field manager of the whole plan.

@@ -113,9 +113,8 @@ impl Spec {
 
 /// What a controller has made in place of a deleted object is not for deleting in its turn.
 fn is_replacement(object: &Object, since: Timestamp) -> bool {
-    let created = text(&object["metadata"]["creationTimestamp"]).parse::<Timestamp>();
     object.controller().is_some()
-        && created.is_ok_and(|created| created.as_second() >= since.as_second())
+        && object.created_at().is_some_and(|created| created.as_second() >= since.as_second())
 }
 
 async fn propose(

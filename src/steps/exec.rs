@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use super::{Compile, Context, Decision, Site, Step};
 use crate::change::{Action, Change, Effect};
 use crate::command::{self, Command, Ending, Launcher};
+use crate::digest::digest;
 use crate::error::{IoContext, Result};
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::signoff::Ruling;
 use crate::mask;
-use crate::text::{digest, shell_word};
 
 /// Runs a program on this machine, in the plan's folder.
 #[derive(Deserialize, JsonSchema)]
@@ -178,9 +178,8 @@ impl Exec {
                 Decision::done(format!("it was interrupted, and {} took it as done", signoff.by))
             }
             None => {
-                let approve = format!("migrate approve PLAN {}", shell_word(cx.step));
                 let pause = format!(
-                    "`{}` was interrupted; see how far it got, then `{approve} --rerun` or `--skip`",
+                    "`{}` was interrupted; see how far it got, then approve it with --rerun or --skip",
                     self.command
                 );
                 Decision { pause: Some(pause), ..Decision::default() }

@@ -37,7 +37,7 @@ use crate::k8s::Right;
 use crate::object::document::Document;
 use crate::timeout::Timeout;
 
-pub use context::{Context, Shared};
+pub use context::{Context, Past, Shared};
 pub use helm_adopt::{Rehearsal, rehearse};
 pub use ingress::teardown::why_stuck;
 pub use site::Site;

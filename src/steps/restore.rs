@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use super::{Context, Decision, Step};
 use crate::backup;
 use crate::change::{CREATED_BY, Change, Verb};
+use crate::digest::digest;
 use crate::error::{Error, Result};
 use crate::files::entries;
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{self, Method, Request};
 use crate::object::document::Document;
 use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated, text};
-use crate::text::{count, digest};
+use crate::text::count;
 use crate::view::{is_automatic, replacing};
 
 pub struct Restore {

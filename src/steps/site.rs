@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::digest::digest;
 use crate::error::{Error, Result, Source};
 use crate::limits::Size;
 use crate::template::Scope;
-use crate::text::digest;
 use crate::yaml::{self, Node, Parsed};
 
 pub struct Site<'a> {
@@ -74,12 +74,12 @@ impl<'a> Site<'a> {
     pub fn read_files(&self, field: &str, names: &[String]) -> Result<Vec<Arc<Source>>> {
         let mut sources = Vec::new();
         for (name, node) in names.iter().zip(self.field(field).items()) {
-            let blame = |error: Error| {
-                let hint =
-                    error.hint.clone().unwrap_or("paths are relative to the plan file".into());
-                self.blame(node, error.hint(hint))
+            let path = self.path(name);
+            let blame = |error: Error| match path.exists() {
+                true => self.blame(node, error),
+                false => self.blame(node, error.hint("paths are relative to the plan file")),
             };
-            for file in files_at(&self.path(name)).map_err(blame)? {
+            for file in files_at(&path).map_err(blame)? {
                 let source = yaml::read(&file, false).map_err(blame)?;
                 self.scope.allowance().spend(Size::of_text(&source.text)).map_err(blame)?;
                 sources.push(source);

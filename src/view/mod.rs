@@ -1,4 +1,4 @@
-//! The cluster as one step should see it. This is all that a step is given, and it cannot write.
+//! The cluster as one step should see it. It is a step's only way there, and cannot write.
 //!
 //! A view is the live cluster with two kinds of layer on top. In a preview, the effects of earlier
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what

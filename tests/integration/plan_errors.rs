@@ -140,6 +140,15 @@ fn variables_are_declared_typed_and_given() {
 }
 
 #[test]
+fn a_command_that_needs_only_the_header_asks_only_for_its_variables() {
+    let plan =
+        "version: 1\nname: p\nvars: {prod: null, repo: null}\ncluster: {eks: '{{ vars.prod }}'}";
+    let status = |flags: &str| offline(plan.as_bytes(), &format!("status plan.yaml {flags}"));
+    status("").exits(1).says("--var prod=VALUE").says("plan's name works").never_says("`repo`");
+    status("--var prod=lab").exits(0);
+}
+
+#[test]
 fn a_plan_reads_the_same_however_it_was_saved() {
     let plan = format!("{HEAD}- id: a\n  forEach: [서울, 1.20, 012345678901, no]\n  {SAVE}");
     let expected = "p\n  1. a[서울] (backup)\n  1. a[1.20] (backup)\n  1. a[012345678901] (backup)\n  1. a[no] (backup)\n";

@@ -209,14 +209,14 @@ pub struct ClusterArgs {
     #[arg(long, env = "MIGRATE_REQUEST_TIMEOUT", default_value = "35s", value_name = "TIME", value_parser = parse_duration)]
     pub request_timeout: Duration,
     /// The most requests to send to the cluster in a second [default: no cap]
-    #[arg(long, env = "MIGRATE_QPS", value_name = "N", value_parser = parse_rate)]
+    #[arg(long, env = "MIGRATE_QPS", value_name = "N", value_parser = parse_count)]
     pub qps: Option<NonZeroU16>,
     /// How many steps may run at the same time
-    #[arg(long, env = "MIGRATE_PARALLELISM", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    pub parallelism: u16,
+    #[arg(long, env = "MIGRATE_PARALLELISM", default_value = "8", value_name = "N", value_parser = parse_count)]
+    pub parallelism: NonZeroU16,
 }
 
-fn parse_rate(text: &str) -> Result<NonZeroU16, &'static str> {
+fn parse_count(text: &str) -> Result<NonZeroU16, &'static str> {
     text.parse().map_err(|_| "write a whole number from 1 to 65535")
 }
 

@@ -1,5 +1,6 @@
 //! The flags of runs that no one watches: schedules, Jobs, approvals and fleets.
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,8 +18,8 @@ pub struct UnattendedArgs {
     #[arg(long, env = "MIGRATE_ROLLBACK_ON_FAILURE", value_parser = FalseyValueParser::new())]
     pub rollback_on_failure: bool,
     /// Afterwards, prune all but this many of the plan's runs
-    #[arg(long, env = "MIGRATE_KEEP", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub keep: Option<u32>,
+    #[arg(long, env = "MIGRATE_KEEP", value_name = "N", value_parser = super::parse_count)]
+    pub keep: Option<NonZeroU16>,
     /// Post a notice here when the run pauses, fails or finishes
     #[arg(long, env = "MIGRATE_NOTIFY", hide_env_values = true, value_name = "URL")]
     pub notify: Option<String>,
@@ -74,8 +75,8 @@ pub struct PruneArgs {
     /// Only this plan: its file, or its name
     pub plan: Option<PathBuf>,
     /// How many of each plan's newest runs stay whole
-    #[arg(long, env = "MIGRATE_KEEP", default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub keep: u32,
+    #[arg(long, env = "MIGRATE_KEEP", default_value = "10", value_name = "N", value_parser = super::parse_count)]
+    pub keep: NonZeroU16,
     /// Spare younger runs too, such as `30d`
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub older_than: Option<Duration>,

@@ -8,6 +8,7 @@ use crate::cli::args::{ApplyArgs, FleetArgs, Format, PlanArgs, RollbackArgs, Run
 use crate::cli::conclusion::{Conclusion, Verdict};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::ending::Commands;
+use crate::cli::render::page::Page;
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::tidings::Tidings;
@@ -69,7 +70,7 @@ pub async fn on_one(
     }
     if let Some(keep) = unattended.keep.filter(|_| conclusion.run.is_some()) {
         let (state, name) = (run.state.dir(), &plan.header.name.0);
-        let retention = Retention { keep: keep as usize, since: None };
+        let retention = Retention { keep: keep.get().into(), since: None };
         state.prune(Some(name), &retention, Some(&state.lock(name).await?))?;
     }
     Ok(conclusion)
@@ -169,7 +170,7 @@ pub async fn execute(
     commands
         .resume
         .extend(consent.map(|step| format!(" --allow-irreversible {}", shell_word(step))));
-    let exit = ending::of_apply(terminal, outcome.as_ref(), &commands);
+    let exit = ending::of_apply(terminal, plan, outcome.as_ref(), &commands);
     Ok(Conclusion::of(exit, outcome.as_ref()).on(context))
 }
 
@@ -192,10 +193,12 @@ fn announce_pauses(report: &Report, options: &Options, terminal: &Terminal) {
         if step.actions.iter().any(|action| action.undo.is_irreversible()) {
             let flag = format!("--allow-irreversible {}", shell_word(&step.id));
             let notice = format!(
-                "The run will pause before the irreversible change in `{}`, as {flag} is not given.\n",
+                "The run will pause before the irreversible change in `{}`, as {flag} is not given.",
                 step.id
             );
-            terminal.err(&crate::text::printable(&notice));
+            let mut page = Page::default();
+            page.wrapped(0, &notice);
+            terminal.err(&page.finish());
         }
     }
 }

@@ -60,6 +60,7 @@ fn describe(page: &mut Page, Explanation { code, kind, cause, remedy }: &Explana
     page.line(0, &[(BOLD, code.name()), (DIM, &format!(": {gist}"))]).wrapped(2, cause);
     page.labelled(2, (CYAN, "help: "), remedy);
     if *kind == "blocker" {
-        page.line(2, &[(CYAN, "or add: "), (PLAIN, &format!("accept: [{code}]"))]);
+        page.line(2, &[(CYAN, "or add: "), (PLAIN, &format!("accept: [\"{code}:SUBJECT\"]"))]);
+        page.wrapped(10, "The preview has the exact line. The code alone accepts every one.");
     }
 }

@@ -75,6 +75,8 @@ pub fn compile(args: &PlanArgs) -> Result<Plan> {
 
 /// A plan's name and cluster, from its file or, where that is gone, from its name alone.
 pub fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> {
+    const BY_NAME: &str = "the plan's name works here too; `migrate status` lists them";
+
     let is_file = plan.is_file()
         || plan.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json");
     if let Some(Identifier(name)) =
@@ -82,10 +84,12 @@ pub fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> 
     {
         return Ok((name, ClusterChoice::default()));
     }
-    let file = PlanFile::read(plan).map_err(|error| {
-        error.hint("the plan's name works here too; `migrate status` lists them")
+    let file = PlanFile::read(plan).map_err(|error| error.hint(BY_NAME))?;
+    let header = file.header(&vars.overrides()?).map_err(|error| {
+        let first = error.hint.as_ref().map(|hint| format!("{hint}\n")).unwrap_or_default();
+        error.hint(first + BY_NAME)
     })?;
-    file.header(&vars.overrides()?).map(|header| (header.name.0, header.cluster))
+    Ok((header.name.0, header.cluster))
 }
 
 fn environment(
@@ -122,7 +126,7 @@ fn environment(
         state: state.dir(),
         helm: cluster.helm.clone(),
         lock_namespace: cluster.lock_namespace.clone(),
-        parallelism: cluster.parallelism.into(),
+        parallelism: cluster.parallelism.get().into(),
         stop,
         events: Box::new(move |event| progress.show(&event)),
     }

@@ -20,7 +20,7 @@ pub async fn run(args: &PruneArgs, terminal: &Terminal) -> Result<()> {
     } else {
         Some(state.lock("(pruning)").await?)
     };
-    let retention = Retention { keep: args.keep as usize, since };
+    let retention = Retention { keep: args.keep.get().into(), since };
     let pruned =
         state.prune(plan.as_ref().map(|(name, _)| name.as_str()), &retention, lock.as_ref())?;
     if terminal.format == Format::Json {

@@ -13,6 +13,7 @@ use crate::cli::render::standing::{RunStatus, StepStatus, describe};
 use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::Result;
+use crate::text::nearest;
 
 pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
     let args = &match fleet::select(args)? {
@@ -92,8 +93,13 @@ fn show(
     match terminal.format {
         Format::Json => terminal.document(&json!({"formatVersion": FORMAT_VERSION, "runs": runs})),
         Format::Text if runs.is_empty() => {
-            let of = plan.map(|plan| format!(" of `{plan}`")).unwrap_or_default();
+            let of = plan.as_ref().map(|plan| format!(" of `{plan}`")).unwrap_or_default();
             page.wrapped(0, &format!("There is no run{of} in {}.", state.path().display()));
+            let others = state.store()?.map(|store| store.headers(None)).transpose()?;
+            let others = others.iter().flatten().map(|header| header.plan.as_str());
+            if let Some(meant) = plan.and_then(|plan| nearest(&plan, others)) {
+                page.wrapped(0, &format!("Did you mean `{meant}`?"));
+            }
         }
         Format::Text => draw(&mut page, &runs),
     }

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::digest::file_name;
 use crate::error::{Error, IoContext, Result};
 use crate::files::write_atomically;
 use crate::journal::{RunId, StateDir};
-use crate::text::file_name;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

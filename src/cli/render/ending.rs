@@ -10,8 +10,9 @@ use crate::cli::terminal::Terminal;
 use crate::engine::Outcome;
 use crate::finding::Code;
 use crate::journal::{Ending, StepOutcome};
-use crate::plan::Opening;
-use crate::text::some_of;
+use crate::plan::{Opening, Plan};
+use crate::steps::Role;
+use crate::text::{shell_word, some_of};
 
 /// What the last lines offer.
 pub struct Commands {
@@ -36,6 +37,7 @@ pub fn outside_window(terminal: &Terminal, opening: &Opening) -> Exit {
 
 pub fn of_apply(
     terminal: &Terminal,
+    plan: &Plan,
     outcome: Option<&Outcome>,
     Commands { resume, undo, approve }: &Commands,
 ) -> Exit {
@@ -58,7 +60,6 @@ pub fn of_apply(
                 }
             }
             StepOutcome::Paused(cause) if *result != StepOutcome::halted() => {
-                let cause = cause.replace("migrate approve PLAN", approve);
                 page.blank().labelled(
                     0,
                     (YELLOW.bold(), "paused: "),
@@ -88,6 +89,7 @@ pub fn of_apply(
     if !outcome.not_started.is_empty() {
         page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));
     }
+    rulings(&mut page, plan, outcome, approve);
     if exit != Exit::Done {
         page.line(2, &[(PLAIN, "To resume:    "), (BOLD, resume)]);
     }
@@ -95,6 +97,25 @@ pub fn of_apply(
         page.line(2, &[(PLAIN, "To roll back: "), (BOLD, undo)]);
     }
     conclude(terminal, page, Some(outcome), outcome.reopens.as_ref(), exit)
+}
+
+/// The commands for the steps that have paused for someone's decision.
+fn rulings(page: &mut Page, plan: &Plan, outcome: &Outcome, approve: &str) {
+    for (id, result) in &outcome.steps {
+        let is_waiting = matches!(result, StepOutcome::Paused(_))
+            && *result != StepOutcome::halted()
+            && !outcome.needs_consent.contains(id);
+        let choices: &[_] = match plan.steps.iter().find(|step| is_waiting && step.id == *id) {
+            Some(step) if step.is_gate() => &[("To approve:   ", "")],
+            Some(step) if step.role == Role::Runs => {
+                &[("To rerun it:  ", " --rerun"), ("To skip it:   ", " --skip")]
+            }
+            _ => &[],
+        };
+        for (label, flag) in choices {
+            page.line(2, &[(PLAIN, label), (BOLD, &format!("{approve} {}{flag}", shell_word(id)))]);
+        }
+    }
 }
 
 pub fn of_rollback(

@@ -26,8 +26,12 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         let is_brief = !verbose
             && (group.is_some() || *severity == Severity::Warning)
             && alike.len() > MOST_SHOWN + 1;
-        for finding in alike.iter().take(if is_brief { MOST_SHOWN } else { usize::MAX }) {
-            page.line(indent + 2, &[(BOLD, &finding.subject)]).wrapped(indent + 4, &finding.cause);
+        let shown = if is_brief { &alike[..MOST_SHOWN] } else { alike };
+        for same in shown.chunk_by(|a, b| a.cause == b.cause) {
+            for finding in same {
+                page.line(indent + 2, &[(BOLD, &finding.subject)]);
+            }
+            page.wrapped(indent + 4, &same[0].cause);
         }
         if is_brief {
             page.line(
@@ -40,7 +44,8 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
                 indent + 2,
                 "An earlier step may cure this. It is checked again before this step writes.",
             );
-        } else if !accepted {
+        }
+        if !accepted {
             page.labelled(indent + 2, (CYAN, "help: "), remedy);
         }
         let mut entries: Vec<_> =

@@ -25,11 +25,19 @@ pub fn outcome_style(status: &str) -> Style {
     }
 }
 
-/// `None` for a log or a pipe.
+/// `None` for a log or a pipe, unless `COLUMNS` says how wide its reader is.
 fn terminal_width() -> Option<usize> {
-    static WIDTH: LazyLock<Option<usize>> =
-        LazyLock::new(|| std::io::stdout().is_terminal().then(|| textwrap::termwidth().min(110)));
+    static WIDTH: LazyLock<Option<usize>> = LazyLock::new(|| {
+        let given = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&width| width > 0);
+        let width = std::io::stdout().is_terminal().then(textwrap::termwidth).or_else(given);
+        width.map(|width| width.min(110))
+    });
     *WIDTH
+}
+
+pub fn fits(parts: &[(Style, &str)]) -> bool {
+    let width: usize = parts.iter().map(|(_, text)| display_width(text)).sum();
+    terminal_width().is_none_or(|most| width <= most)
 }
 
 fn trimmed<'a>(parts: &[(Style, &'a str)]) -> Vec<(Style, &'a str)> {
@@ -101,7 +109,8 @@ impl Page {
         self
     }
 
-    /// Aligned columns, one of which is styled by its content.
+    /// Aligned columns, one of which is styled by its content. A last column that has no heading
+    /// holds prose, which goes below its row where the terminal has no room beside it.
     pub fn table(
         &mut self,
         headings: &[&str],
@@ -133,10 +142,13 @@ impl Page {
                 )
             };
             let cells: Vec<_> = row.iter().enumerate().map(cell).collect();
-            self.line(
-                0,
-                &cells.iter().map(|(style, text)| (*style, text.as_str())).collect::<Vec<_>>(),
-            );
+            let cells: Vec<_> = cells.iter().map(|(style, text)| (*style, text.as_str())).collect();
+            match cells.split_last() {
+                Some(((_, prose), rest)) if headings.last() == Some(&"") && !fits(&cells) => {
+                    self.line(0, &trimmed(rest)).wrapped(4, prose)
+                }
+                _ => self.line(0, &cells),
+            };
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::findings::findings;
-use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, outcome_style};
+use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, fits, outcome_style};
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
 use crate::engine::Event;
@@ -98,13 +98,17 @@ impl Progress {
                 running.remove(step);
                 let (status, message) = outcome.parts();
                 // Why a step failed is said once, at the end, where it is looked for.
-                let message =
-                    if outcome.satisfies_needs() { format!(": {message}") } else { String::new() };
-                let (status, time) = (
-                    (outcome_style(status), &*format!("{status:7} ")),
-                    format!(" ({seconds:.1}s)"),
-                );
-                page.line(0, &[status, (BOLD, step), (PLAIN, &message), (DIM, &time)]);
+                let message = Some(message).filter(|_| outcome.satisfies_needs());
+                let tail = message.map(|message| format!(": {message}")).unwrap_or_default();
+                let status = (outcome_style(status), &*format!("{status:7} "));
+                let time = (DIM, &*format!(" ({seconds:.1}s)"));
+                let whole = [status, (BOLD, step), (PLAIN, &tail), time];
+                match message.filter(|_| !fits(&whole)) {
+                    Some(message) => {
+                        page.line(0, &[status, (BOLD, step), time]).wrapped(8, message)
+                    }
+                    None => page.line(0, &whole),
+                };
             }
         }
         match (self.terminal.format, event) {

@@ -1,6 +1,7 @@
 //! A preview: each step's work and findings, then one line that sums it up.
 
 use std::collections::HashSet;
+use std::mem::discriminant;
 
 use super::fields;
 use super::findings::findings;
@@ -84,20 +85,31 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     let mut costs: Vec<_> = writes.map(|action| &action.undo).filter(|_| !is_rollback).collect();
     costs.sort();
     costs.dedup();
-    for (index, cost) in costs.into_iter().enumerate() {
-        match cost {
-            Reversibility::Irreversible(loss) => {
-                page.labelled(2, (RED.bold(), "undo: irreversible: "), loss)
-            }
-            Reversibility::Compensable(cost) => {
-                page.labelled(2, (YELLOW, "undo: compensable: "), cost)
-            }
-            Reversibility::Reversible if index == 0 => page.line(2, &[(DIM, "undo: reversible")]),
-            Reversibility::Reversible => page,
-        };
-    }
+    undo(page, &costs);
     findings(page, 2, &step.findings, verbose);
     step.suggested_values.iter().for_each(|values| suggestion(page, values));
+}
+
+/// One entry for each degree. `costs` are sorted, the worst first.
+fn undo(page: &mut Page, costs: &[&Reversibility]) {
+    let degrees = costs.chunk_by(|a, b| discriminant(*a) == discriminant(*b));
+    for (index, alike) in degrees.enumerate() {
+        let texts = alike.iter().filter_map(|cost| match cost {
+            Reversibility::Irreversible(text) | Reversibility::Compensable(text) => Some(&**text),
+            Reversibility::Reversible => None,
+        });
+        let text = texts.collect::<Vec<_>>().join("; ");
+        match alike.first() {
+            Some(Reversibility::Irreversible(_)) => {
+                page.labelled(2, (RED.bold(), "undo: irreversible: "), &text)
+            }
+            Some(Reversibility::Compensable(_)) => {
+                page.labelled(2, (YELLOW, "undo: compensable: "), &text)
+            }
+            _ if index == 0 => page.line(2, &[(DIM, "undo: reversible")]),
+            _ => page,
+        };
+    }
 }
 
 fn action(page: &mut Page, action: &ActionReport, verbose: bool) {

@@ -52,11 +52,11 @@ pub fn describe(run: &Run, is_active: bool) -> RunStatus {
     };
     let next = match (run.is_mid_rollback(), run.is_resumable()) {
         _ if is_active => None,
-        (true, _) => Some("`migrate rollback` carries on with its rollback"),
+        (true, _) => Some("the same `migrate rollback` carries on with its rollback"),
         (_, true) if run.changed_something() => {
-            Some("`migrate apply` resumes it, and `migrate rollback` takes it back")
+            Some("the same `migrate apply` resumes it, and `migrate rollback PLAN` takes it back")
         }
-        (_, true) => Some("`migrate apply` resumes it"),
+        (_, true) => Some("the same `migrate apply` resumes it"),
         _ => None,
     };
     let steps = run.graph.iter().map(|node| {

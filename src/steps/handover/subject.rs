@@ -5,11 +5,11 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::{Handover, Tool};
+use crate::digest::digest;
 use crate::error::{Error, Result};
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::{ChartSource, Contents, Installation, Record, Rendered, Volatile};
 use crate::steps::Context;
-use crate::text::digest;
 
 pub(super) struct Subject {
     /// The deployed revision.

@@ -5,12 +5,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::HelmAdopt;
+use crate::digest::digest;
 use crate::error::{Error, Result, Source};
 use crate::finding::{Code, Finding};
 use crate::helm::{ChartSource, Release, values};
 use crate::object::{FieldPath, Name};
 use crate::steps::{Compile, Site, Step};
-use crate::text::digest;
 use crate::yaml::Duplicate;
 
 /// Makes live objects a Helm release. With none there, it installs the chart.

@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use crate::digest::digest;
 use crate::helm::{Capabilities, Chart, Helm, Installation, Rendered, Volatile};
 use crate::object::document::Document;
-use crate::text::digest;
 
 /// Kept for as long as the step is, so that the run need not repeat the preview's renders.
 pub type Cache = RefCell<HashMap<String, Option<Rc<Rendered>>>>;

@@ -137,7 +137,7 @@ async fn propose(
     let target = alb::ingresses().reference(ingress);
     let patch = json!({"metadata": {"annotations": {CLASS_ANNOTATION: null}}, "spec": {"ingressClassName": class}});
     let local = Change::merge(&target, ingress, patch.clone(), cx.manager());
-    let moved = local.effects[0].after.as_ref().unwrap_or(ingress);
+    let moved = local.effects.first().and_then(|effect| effect.after.as_ref()).unwrap_or(ingress);
 
     // An Ingress whose class has gone missing is still the controller's if it has its finalizer.
     let estate = if alb::is_held(ingress) { then } else { now };

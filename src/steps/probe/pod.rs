@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Slot, Spec};
+use crate::digest::digest;
 use crate::object::Object;
 use crate::steps::Context;
-use crate::text::digest;
 
 /// Finds a step's pods again, whichever run left them.
 pub const LABEL: &str = "eks-migrate/probe";

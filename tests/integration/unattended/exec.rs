@@ -122,7 +122,7 @@ fn its_children_die_with_migrate_and_it_is_not_run_twice_unasked() {
         world.finish(apply);
         await_end(&grandchild);
 
-        world.apply().exits(3).says("was interrupted").says("--rerun");
+        world.apply().exits(3).says("was interrupted").says(&format!("NS run {ruling}"));
         assert_eq!(runs(&world), 1);
         world.migrate(&format!("approve plan.yaml run {ruling}")).exits(0);
         world.apply().exits(0);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::making;
 use crate::lab::http::{reply, serve};
 use crate::support::World;
+use crate::support::outcome::Outcome;
 use crate::support::outcome::each;
 
 const SAVE: &str = "- {id: save, backup: {resources: [configmaps], namespace: NS}}\n";
@@ -142,4 +143,29 @@ fn a_webhook_hears_of_pause_failure_and_finish_and_prometheus_of_every_result() 
         .plan(&making("a", "2", ""))
         .migrate(&format!("apply plan.yaml --yes --notify {url}/s3cr3t"));
     undelivered.exits(0).says("not delivered: the webhook answered 404").never_says("s3cr3t");
+}
+
+#[test]
+fn a_webhook_goes_through_the_proxy_unless_its_host_is_exempt() {
+    let tunnels = Arc::new(Mutex::new(Vec::new()));
+    let asked = tunnels.clone();
+    let (proxy, _server) = serve(move |request| {
+        asked.lock().unwrap().push(request.uri().to_string());
+        async { Ok(reply(403, "text/plain", b"")) }
+    });
+    // A server of this test's, which speaks no TLS, under a name that the cluster does not have.
+    let (hook, _hook) = serve(|_| async { Ok(reply(200, "text/plain", b"")) });
+    let hook = hook.replace("http://127.0.0.1", "localhost");
+    let world = World::new();
+    for (value, exempt, is_proxied) in
+        [("1", "127.0.0.1,localhost", false), ("2", "127.0.0.1", true)]
+    {
+        world.plan(&making("a", value, ""));
+        let mut apply =
+            world.migrate_command(&format!("apply plan.yaml --yes --notify https://{hook}/"));
+        Outcome::of(apply.env("HTTPS_PROXY", &proxy).env("NO_PROXY", exempt))
+            .exits(0)
+            .says("not delivered");
+        assert_eq!(tunnels.lock().unwrap().contains(&hook), is_proxied, "{exempt}");
+    }
 }

@@ -193,7 +193,7 @@ pub(super) async fn drop_last_applied(
             Code::ArgoLastApplied,
             target,
             cause,
-            "nothing; rollback brings it back",
+            "there is nothing to do; a rollback brings it back",
         ));
     }
     Ok(())

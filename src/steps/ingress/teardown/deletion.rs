@@ -29,7 +29,9 @@ impl Look<'_> {
             findings.extend(footprints.iter().flat_map(|each| self.consequences(ingress, each)));
             let proposed = cx.view.propose_delete(&target, ingress, &survey, cx.manager()).await;
             let Some(mut change) = decision.despite(proposed)? else { continue };
-            change.effects[0].before = Some(Footprint::record(&footprints, ingress));
+            if let Some(deletion) = change.effects.first_mut() {
+                deletion.before = Some(Footprint::record(&footprints, ingress));
+            }
             if let Some(loss) = footprints.iter().find_map(|each| self.loss(ingress, each)) {
                 change.reversibility = match ingress.is_terminating() {
                     true => {

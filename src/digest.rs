@@ -1,0 +1,34 @@
+//! Stable names for values: digests, and file names that are safe.
+
+use sha2::{Digest, Sha256};
+
+/// The SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
+pub fn digest(value: &serde_json::Value) -> String {
+    hex::encode(Sha256::digest(value.to_string()))
+}
+
+/// A file name for `name` that stays inside its folder and differs for different names.
+pub fn file_name(name: &str) -> String {
+    let safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.len() <= 150 && name.chars().all(safe) && name.starts_with(|c| c != '.') {
+        return name.to_owned();
+    }
+    let stem: String =
+        name.chars().take(100).map(|c| if safe(c) && c != '.' { c } else { '_' }).collect();
+    format!("{stem}-{}", &digest(&name.into())[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_names_cannot_leave_their_folder_or_collide() {
+        assert_eq!(file_name("widgets.example.test"), "widgets.example.test");
+        for hostile in ["..", "../x", "/etc", "", "a[b/c]"] {
+            let name = file_name(hostile);
+            assert!(!name.contains('/') && !name.starts_with('.') && !name.is_empty(), "{name}");
+        }
+        assert_ne!(file_name("a/b"), file_name("a b"));
+    }
+}
