@@ -173,7 +173,7 @@ mod tests {
     use super::*;
 
     fn recognise(image: &str) -> Option<(String, Option<String>)> {
-        let containers = [json!({"image": "envoy:1"}), json!({"image": image})];
+        let containers = [json!({"image": image}), json!({"image": "envoy:1"})];
         let (known, _) = Table::load(None).unwrap().recognise(&containers)?;
         let versions = Vec::from_iter(known.version(&containers).map(str::to_owned));
         Some((known.name.clone(), known.chart_version(None, &versions)))
@@ -205,5 +205,13 @@ mod tests {
         {
             assert_eq!(recognise(other), None, "{other}");
         }
+    }
+
+    #[test]
+    fn a_sidecar_does_not_name_its_workload() {
+        let containers = [json!({"image": "shop:1"}), json!({"image": "coredns:1.11.4"})];
+        let table = Table::load(None).unwrap();
+        assert!(table.recognise(&containers).is_none());
+        assert!(table.recognise(&containers[1..]).is_some());
     }
 }
