@@ -4,6 +4,7 @@ Further arguments choose the prefixes, in place of those that the tests need.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -31,3 +32,5 @@ async def main(tools: Path, names: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3"]))
+    # All is installed. Rattler's threads may still call into Python, which crashes its shutdown.
+    os._exit(0)
