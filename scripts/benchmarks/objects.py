@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 from . import delay
 from .bench import Bench
-from .fixtures import COUNT, clear, config_maps, write_objects, write_plan
+from .fixtures import COUNT, MINE, clear, config_maps, write_objects, write_plan
 
 
 def prepare(bench: Bench, namespace: str) -> None:
@@ -34,6 +35,19 @@ def prepare_terraform(bench: Bench, namespace: str) -> None:
     bench.run(f"terraform -chdir=terraform init -plugin-dir='{plugins}'")
 
 
+def expect(bench: Bench, namespace: str, version: str, count: int) -> None:
+    listed = bench.cluster.send("GET", f"/api/v1/namespaces/{namespace}/configmaps?{MINE}")
+    if [each["data"]["version"] for each in json.loads(listed)["items"]] != [version] * count:
+        sys.exit(f"the cluster does not hold {count} ConfigMaps that are {version}")
+
+
+def time_diffs(bench: Bench, name: str, flags: str = "") -> None:
+    """As it comes, and with as many requests in flight as migrate has."""
+    diff = f"kubectl diff --server-side -f new.yaml {flags}"
+    bench.time(name, diff, exits=1, says="+  ver")
+    bench.time(f"{name}, 16 at once", f"{diff} --concurrency=16", exits=1, says="+  ver")
+
+
 def nearby(bench: Bench) -> None:
     prepare(bench, "objects")
     prepare_terraform(bench, "objects")
@@ -44,16 +58,20 @@ def nearby(bench: Bench) -> None:
     rollback, terraform = "migrate rollback objects.yaml --yes", "terraform -chdir=terraform"
     for _ in range(bench.runs):
         bench.time("apply, creating", apply)
+        expect(bench, "objects", "old", COUNT)
         bench.time("plan, no change", plan)
         bench.time("rollback, deleting", rollback)
+        expect(bench, "objects", "old", 0)
         bench.run(apply)
         bench.time("plan, all changed", f"{plan} --var file=new.yaml", exits=2)
         bench.time("apply, updating", f"{apply} --var file=new.yaml")
+        expect(bench, "objects", "new", COUNT)
         bench.time("rollback, restoring", rollback)
+        expect(bench, "objects", "old", COUNT)
         clear(bench, "objects")
 
         bench.time("kubectl apply, creating", "kubectl apply --server-side -f old.yaml")
-        bench.time("kubectl diff", "kubectl diff --server-side -f new.yaml", exits=1, says="+  ver")
+        time_diffs(bench, "kubectl diff")
         bench.time("kubectl apply, updating", "kubectl apply --server-side -f new.yaml")
         clear(bench, "objects")
 
@@ -76,13 +94,13 @@ def far_away(bench: Bench) -> None:
     bench.run(f"kubectl {far} api-resources")
     for _ in range(bench.runs):
         bench.time("apply at 30 ms", f"migrate apply objects.yaml --yes {far}")
+        expect(bench, "latency", "old", COUNT)
         plan = f"migrate plan objects.yaml --detailed-exitcode --var file=new.yaml {far}"
         bench.time("plan at 30 ms", plan, exits=2)
         clear(bench, "latency")
 
         bench.time("kubectl apply at 30 ms", f"kubectl apply --server-side -f old.yaml {far}")
-        diff = f"kubectl diff --server-side -f new.yaml {far}"
-        bench.time("kubectl diff at 30 ms", diff, exits=1, says="+  ver")
+        time_diffs(bench, "kubectl diff at 30 ms", far)
         clear(bench, "latency")
     bench.ratio("plan at 30 ms", "kubectl diff at 30 ms", 0.2)
     bench.ratio("apply at 30 ms", "kubectl apply at 30 ms", 0.2)

@@ -210,8 +210,11 @@ impl Execution<'_> {
     }
 
     fn timed_out(&self) -> Error {
-        Error::new(format!("timed out after {}", text::duration(self.planned().timeout)))
-            .hint("raise the step's `timeout`")
+        let hint = match self.runner.session.env.connect.qps {
+            Some(_) => "raise --qps, or the step's `timeout`",
+            None => "raise the step's `timeout`",
+        };
+        Error::new(format!("timed out after {}", text::duration(self.planned().timeout))).hint(hint)
     }
 
     /// Between two changes is a checkpoint. Those in flight are always seen through.

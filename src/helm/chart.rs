@@ -81,14 +81,27 @@ impl Chart {
         .hint("run the same command again to see it as it is now"))
     }
 
-    /// Subcharts count where they are unpacked, as `helm package` leaves them.
-    pub fn contents(&self) -> Result<ChartContents> {
+    /// Whether a render may depend on the cluster's objects. A packed subchart is taken to.
+    pub fn may_look_up(&self, values: &Value) -> Result<bool> {
+        let may =
+            |(name, text): &(String, String)| name.ends_with(".tgz") || text.contains("lookup");
+        Ok(self.files()?.iter().any(may) || values.to_string().contains("lookup"))
+    }
+
+    /// Each by its path within the chart. One that is not text has none.
+    fn files(&self) -> Result<Vec<(String, String)>> {
         let mut files = Vec::new();
         if self.path.is_dir() {
             read_folder(&self.path, Path::new(""), &mut files)?;
         } else {
             read_archive(&self.path, &mut files).doing("read", &self.path)?;
         }
+        Ok(files)
+    }
+
+    /// Subcharts count where they are unpacked, as `helm package` leaves them.
+    pub fn contents(&self) -> Result<ChartContents> {
+        let mut files = self.files()?;
         // A parent's values win over its subcharts' own.
         files.sort_by_key(|(name, _)| std::cmp::Reverse(name.matches('/').count()));
         let mut contents = ChartContents { defaults: json!({}), templates: Vec::new() };
@@ -114,7 +127,8 @@ fn read_folder(root: &Path, inside: &Path, files: &mut Vec<(String, String)>) ->
         let name = inside.join(entry.file_name().unwrap_or_default());
         if entry.is_dir() {
             read_folder(root, &name, files)?;
-        } else if let Ok(text) = std::fs::read_to_string(&entry) {
+        } else {
+            let text = std::fs::read_to_string(&entry).unwrap_or_default();
             files.push((name.display().to_string(), text));
         }
     }
@@ -125,9 +139,8 @@ fn read_archive(path: &Path, files: &mut Vec<(String, String)>) -> std::io::Resu
     for entry in tar::Archive::new(GzDecoder::new(std::fs::File::open(path)?)).entries()? {
         let entry = entry?;
         let name: PathBuf = entry.path()?.components().skip(1).collect();
-        files.extend(
-            std::io::read_to_string(entry).ok().map(|text| (name.display().to_string(), text)),
-        );
+        files
+            .push((name.display().to_string(), std::io::read_to_string(entry).unwrap_or_default()));
     }
     Ok(())
 }

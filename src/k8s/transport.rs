@@ -8,6 +8,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::pace::Pace;
 use super::{ApiError, Permit};
@@ -72,10 +73,13 @@ impl Transport {
             .without_max_times()
             .with_jitter()
             .build();
-        let started = tokio::time::Instant::now();
+        let mut patience = Instant::now() + 3 * self.timeout.max(MIN_PATIENCE);
         let (mut attempts, mut in_doubt) = (0, false);
         loop {
+            let queued = Instant::now();
             let slot = if call.urgent { None } else { self.pace.turn().await };
+            // Time in our own queue says nothing about the server.
+            patience += queued.elapsed();
             let action = call.action.clone();
             if let Some(permit) = permit
                 && let Err(lost) = permit.confirm().await
@@ -93,9 +97,7 @@ impl Transport {
             in_doubt |= matches!(failure.code, 0 | 500..) && !failure.is_refusal();
             attempts += 1;
             let allowed = failure.retries().min(if call.urgent { 3 } else { usize::MAX });
-            let out_of_time =
-                attempts > 1 && started.elapsed() > 3 * self.timeout.max(MIN_PATIENCE);
-            if attempts > allowed || out_of_time {
+            if attempts > allowed || (attempts > 1 && Instant::now() > patience) {
                 return Err(ApiError { action, in_doubt, ..failure });
             }
             let pause =

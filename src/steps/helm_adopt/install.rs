@@ -209,7 +209,7 @@ async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, 
     }
     let (began, (rendered, offline)) = (SystemTime::now(), cx.render(what).await?);
     let rendered = Rc::new(rendered);
-    if !offline {
+    if !offline && !what.chart.may_look_up(&what.values)? {
         cx.view.record_render(began, &rendered);
     }
     Ok((rendered, offline))

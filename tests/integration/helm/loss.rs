@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{adopt, beacon};
 use crate::lab::registry;
 use crate::support::outcome::each;
+use crate::support::proxy::Fate;
 use crate::support::snapshot::Snapshot;
 use crate::support::{Helm, World, config_map, on_both_helms};
 
@@ -93,6 +94,19 @@ on_both_helms! {
         secret("{{ randAlpha 9 | b64enc }}").preview().exits(1).says("helm.secret-regenerated").never_says("aHVudGVyMg");
         secret(r#"{{ dig "data" "pw" (randAlpha 9 | b64enc) (lookup "v1" "Secret" "NS" "s") }}"#);
         assert_eq!(findings(&world), [""; 0]);
+    }
+
+    fn a_looked_up_value_that_changes_after_the_preview_is_not_written_unseen(helm) {
+        let world = beacon(helm);
+        world.by_hand(&config_map("source", "{a: shown}"));
+        let looked_up = r#"{a: {{ dig "data" "a" "none" (lookup "v1" "ConfigMap" "NS" "source") }} }"#;
+        world.write("chart/templates/copy.yaml", &format!("# Copy\n{}", config_map("copy", looked_up)));
+        let other = world.clone();
+        world.proxy.once(|seen| seen.writes("/leases"), move || {
+            other.edit("configmaps/source", &json!({"data": {"a": "unseen"}}));
+            Fate::Pass
+        });
+        world.without_changes(|| world.apply().exits(1).says("preview"));
     }
 
     fn an_object_taken_from_another_release_survives_that_releases_upgrade(helm) {
