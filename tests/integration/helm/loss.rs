@@ -96,9 +96,10 @@ on_both_helms! {
         assert_eq!(findings(&world), [""; 0]);
     }
 
-    fn a_looked_up_value_that_changes_after_the_preview_is_not_written_unseen(helm) {
+    fn a_looked_up_value_that_changes_after_the_preview_overwrites_nothing(helm) {
         let world = beacon(helm);
-        world.by_hand(&config_map("source", "{a: shown}"));
+        world.by_hand(&config_map("source", "{a: live}"));
+        world.by_hand(&config_map("copy", "{a: live}"));
         let looked_up = r#"{a: {{ dig "data" "a" "none" (lookup "v1" "ConfigMap" "NS" "source") }} }"#;
         world.write("chart/templates/copy.yaml", &format!("# Copy\n{}", config_map("copy", looked_up)));
         let other = world.clone();
@@ -106,7 +107,7 @@ on_both_helms! {
             other.edit("configmaps/source", &json!({"data": {"a": "unseen"}}));
             Fate::Pass
         });
-        world.without_changes(|| world.apply().exits(1).says("preview"));
+        world.without_changes(|| world.apply().exits(1).says("copy#data.a"));
     }
 
     fn an_object_taken_from_another_release_survives_that_releases_upgrade(helm) {

@@ -39,7 +39,8 @@ fn only_file(world: &World, folder: &str) -> String {
 #[test]
 fn without_a_passphrase_it_says_once_where_secrets_lie_in_clear() {
     let world = rotation();
-    let applied = world.apply().exits(0).says("first in ./state/backups/test/").says(PASSPHRASE);
+    let applied =
+        world.apply().exits(0).says("in ./state, first in its backups/test/").says(PASSPHRASE);
     assert_eq!(applied.stderr.matches(IN_CLEAR).count(), 1);
     assert_eq!(marked_files(&world, "state").len(), 3, "the backup, the journal and the log");
     world.plan(&create("a", "")).apply().exits(0).never_says(IN_CLEAR);
