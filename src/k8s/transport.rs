@@ -74,7 +74,7 @@ impl Transport {
             .with_jitter()
             .build();
         let mut patience = Instant::now() + 3 * self.timeout.max(MIN_PATIENCE);
-        let (mut attempts, mut in_doubt) = (0, false);
+        let (mut attempts, mut answers, mut in_doubt) = (0, 0, false);
         loop {
             let queued = Instant::now();
             let slot = if call.urgent { None } else { self.pace.turn().await };
@@ -96,8 +96,10 @@ impl Transport {
             drop(slot);
             in_doubt |= matches!(failure.code, 0 | 500..) && !failure.is_refusal();
             attempts += 1;
-            let allowed = failure.retries().min(if call.urgent { 3 } else { usize::MAX });
-            if attempts > allowed || (attempts > 1 && Instant::now() > patience) {
+            // Silence uses up no retries: a server that comes back says 503 while it starts.
+            answers += usize::from(failure.code != 0);
+            let is_spent = answers > failure.retries() || (call.urgent && attempts > 3);
+            if is_spent || (attempts > 1 && Instant::now() > patience) {
                 return Err(ApiError { action, in_doubt, ..failure });
             }
             let pause =

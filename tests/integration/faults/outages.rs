@@ -1,7 +1,7 @@
 //! Servers that go away or hang, and logins that end.
 
 use std::io::{BufRead, BufReader};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
@@ -45,6 +45,20 @@ fn a_run_outlasts_a_restart_of_the_api_server() {
 
     world.finish(directly("rollback plan.yaml --yes")).exits(0);
     assert_eq!((world.find("configmaps/early"), world.find("configmaps/late")), (None, None));
+}
+
+#[test]
+fn a_server_that_comes_back_may_still_be_starting() {
+    let (world, attempts) = (World::new(), AtomicUsize::new(0));
+    world.plan(&create("late", "")).proxy.rule(move |seen| {
+        match seen.writes("/configmaps").then(|| attempts.fetch_add(1, Ordering::SeqCst)) {
+            Some(0..8) => Fate::Cut,
+            Some(8) => Fate::Reply(503, "{}"),
+            _ => Fate::Pass,
+        }
+    });
+    world.migrate("apply plan.yaml --yes -v --request-timeout 30s").exits(0).says("503");
+    assert!(world.find("configmaps/late").is_some());
 }
 
 #[test]
