@@ -1,7 +1,8 @@
 //! The cluster's lock. It keeps out a second machine, and remembers unfinished runs.
 //!
 //! A holder starts writes only within one term of its last renewal, and the Lease lasts a term plus
-//! a request timeout. So once it has expired, no write of the old holder can still land.
+//! a request timeout. So once it has expired, no write of the old holder can still land, unless
+//! the holder was suspended in the very act of sending it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};

@@ -64,6 +64,7 @@ fn a_holder_of_the_same_name_with_another_state_directory_is_someone_else() {
 }
 
 /// Suspends a run just as a write of its is turned away for now, so that it wakes up to repeat it.
+/// The write must go alone: one beside it could be caught between its last check and the wire.
 fn suspend_past_the_lease(world: &World, is_due: fn(&Seen) -> bool, refusal: Fate) {
     let ((tell_id, id), (tell_asleep, asleep)) = (mpsc::channel(), mpsc::channel());
     world.proxy.once(is_due, move || {
@@ -107,8 +108,8 @@ fn a_run_that_wakes_after_another_has_taken_over_writes_no_more() {
             assert!(world.find("configmaps/late").is_some());
         });
         let world = crate::access_entries::moving();
-        let is_aws_write = |seen: &Seen| seen.aws.is_some() && seen.write.is_some();
-        suspend_past_the_lease(&world, is_aws_write, Fate::AwsRefusal(429, "ThrottlingException"));
+        let is_grant = |seen: &Seen| seen.writes("/access-policies");
+        suspend_past_the_lease(&world, is_grant, Fate::AwsRefusal(429, "ThrottlingException"));
         crate::access_entries::assert_moved(&world);
     });
 }
