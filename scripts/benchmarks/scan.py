@@ -10,7 +10,7 @@ from pathlib import Path
 from .bench import Bench
 from .cluster import Manifest
 
-WORKLOADS, REPLICAS, NAMESPACES = 1000, 5, 20
+WORKLOADS, REPLICAS, NAMESPACES, BATCH = 1000, 5, 20, 50
 
 
 def manifest(api_version: str, kind: str, number: int, **fields: object) -> Manifest:
@@ -45,22 +45,30 @@ def application(number: int) -> Iterator[Manifest]:
     yield manifest("policy/v1", "PodDisruptionBudget", number, spec=budget)
 
 
-def fill() -> None:
-    objects: list[Manifest] = [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{number}"}}
-        for number in range(NAMESPACES)
-    ]
-    objects += [each for number in range(WORKLOADS) for each in application(number)]
+def create(objects: list[Manifest]) -> None:
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}).encode()
-    create = ["kubectl", "create", "--save-config", "--validate=false", "-f", "-"]
-    subprocess.run(create, input=listed, stdout=subprocess.DEVNULL, check=True)
-    while True:
+    command = ["kubectl", "create", "--save-config", "--validate=false", "-f", "-"]
+    subprocess.run(command, input=listed, stdout=subprocess.DEVNULL, check=True)
+
+
+def await_ready(count: int) -> None:
+    for _ in range(120):
         rows = subprocess.check_output(["kubectl", "get", "deployments", "-A"], text=True)
         ready = rows.count(f" {REPLICAS}/{REPLICAS} ")
-        print(f"{ready} of {WORKLOADS} Deployments are ready", file=sys.stderr)
-        if ready == WORKLOADS:
+        if ready == count:
+            print(f"{ready} of {WORKLOADS} Deployments are ready", file=sys.stderr)
             return
-        time.sleep(15)
+        time.sleep(1)
+    sys.exit(f"only {ready} of {count} Deployments became ready")
+
+
+def fill() -> None:
+    """In batches, since the stand-in for kubelets stalls if it falls far behind its watch."""
+    names = [f"team-{number}" for number in range(NAMESPACES)]
+    create([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in names])
+    for start in range(0, WORKLOADS, BATCH):
+        create([each for number in range(start, start + BATCH) for each in application(number)])
+        await_ready(start + BATCH)
 
 
 def measure(bench: Bench) -> None:
