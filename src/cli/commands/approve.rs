@@ -42,10 +42,7 @@ pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
         if ruling == Ruling::Approve && !behind.is_empty() {
             page.wrapped(
                 0,
-                &format!(
-                    "That covers {}, as written now. An edit to any of them voids it.",
-                    some_of(&behind, 8)
-                ),
+                &format!("That covers {}, as written now. An edit voids it.", some_of(&behind, 8)),
             );
         }
         recorded.push(json!({"step": step, "ruling": ruling, "by": signoff.by, "at": signoff.at, "covers": behind}));
