@@ -3,6 +3,7 @@
 use crate::change::Change;
 use crate::error::Result;
 use crate::finding::{Checked, Finding, Obstacle};
+use crate::helm::values::Explained;
 use crate::object::health::Condition;
 use crate::object::{FieldPath, ObjectRef, Resource};
 use crate::view::{View, Wait};
@@ -36,7 +37,7 @@ pub struct Decision {
     /// The fields that the step cares about, whether or not they need changing now.
     pub claims: Vec<(ObjectRef, FieldPath)>,
     /// Helm values that would cure some of the findings.
-    pub suggested_values: Option<serde_json::Value>,
+    pub suggested_values: Option<Explained>,
     /// How things stand once it is done.
     pub summary: String,
 }

@@ -1,8 +1,8 @@
 //! Files that only their owner can read, and that are either whole or absent after a crash.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{BufWriter, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{IoContext, Result};
@@ -76,6 +76,15 @@ pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     let mut file = AtomicFile::create(path)?;
     file.append(text)?;
     file.commit()
+}
+
+/// Writes a file that people commit, and so may read: whole or not at all.
+pub fn write_shared(path: &Path, text: &str) -> Result<()> {
+    let mut builder = tempfile::Builder::new();
+    let draft = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path));
+    let mut draft = draft.doing("write", path)?;
+    draft.write_all(text.as_bytes()).doing("write", path)?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
 }
 
 /// A folder's entries, sorted.

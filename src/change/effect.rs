@@ -30,6 +30,16 @@ impl Verb {
     }
 }
 
+/// A write that helps running pods from one workload or selector to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transfer {
+    /// Deletes a workload, and leaves its pods running.
+    Detach,
+    /// Adds labels to a pod, a ReplicaSet or a revision. Its controller may remove it at any time.
+    Relabel,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Effect {
     pub target: ObjectRef,
@@ -54,6 +64,11 @@ pub struct Effect {
     /// For a deed that leaves nothing to undo, such as a request for a sync.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Transfer>,
+    /// For the preview of a creation: the object of this name that the run has deleted.
+    #[serde(skip)]
+    pub replaces: Option<Object>,
     /// Set while the write is sent but not seen. `after` is then still the prediction.
     #[serde(skip)]
     pub in_doubt: bool,
@@ -77,6 +92,8 @@ impl Effect {
             transient: false,
             agent: None,
             spent: false,
+            transfer: None,
+            replaces: None,
             in_doubt: false,
         }
     }
@@ -118,10 +135,10 @@ impl Effect {
     }
 
     pub fn restarts_pods(&self) -> bool {
-        matches!((&self.before, &self.after), (Some(before), Some(after))
-            if self.target.resource.is_workload()
-                && before["spec"]["template"] != after["spec"]["template"]
-                && !health::keeps_old_pods(after))
+        let rolls = matches!((&self.before, &self.after), (Some(before), Some(after))
+            if before["spec"]["template"] != after["spec"]["template"]
+                && !health::keeps_old_pods(after));
+        self.target.resource.is_workload() && (rolls || self.replaces.is_some())
     }
 
     pub fn is_eviction(&self) -> bool {

@@ -20,7 +20,7 @@ use crate::k8s::{Method, Request};
 use crate::object::ownership::Ownership;
 use crate::object::{Object, ObjectRef};
 
-pub use effect::{CREATED_BY, Effect, Verb};
+pub use effect::{CREATED_BY, Effect, Transfer, Verb};
 pub use entrywise::{Entrywise, empty_config_map};
 pub use perform::{Performed, Performer};
 pub use reversibility::{Reversibility, lost_by_deleting};
@@ -126,6 +126,15 @@ impl Change {
         self
     }
 
+    pub fn transferring(mut self, transfer: Transfer) -> Self {
+        self.effects.iter_mut().for_each(|effect| effect.transfer = Some(transfer));
+        self
+    }
+
+    pub fn is_relabel(&self) -> bool {
+        self.effects.iter().any(|effect| effect.transfer == Some(Transfer::Relabel))
+    }
+
     pub fn is_transient(&self) -> bool {
         self.effects.iter().any(|effect| effect.transient)
     }
@@ -141,6 +150,7 @@ impl Change {
                 let verb = match self.effects.first() {
                     _ if request.method == Method::Status => "set the status of",
                     _ if request.method == Method::Evict => "evict",
+                    _ if self.is_relabel() => "label",
                     Some(effect) if effect.only_moves_ownership() => "set the field owners of",
                     Some(effect) => effect.verb().name(),
                     None => "write",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::object::{Object, items, text};
+use crate::object::{Object, items, quantity, text};
 
 /// Thousandths of each resource's unit.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,7 +13,11 @@ pub struct Amounts(BTreeMap<String, i128>);
 impl Amounts {
     pub fn read(list: &Value) -> Self {
         let entries = list.as_object().into_iter().flatten();
-        Self(entries.filter_map(|(name, it)| Some((name.clone(), parse(text(it))?))).collect())
+        Self(
+            entries
+                .filter_map(|(name, it)| Some((name.clone(), quantity::parse(text(it))?)))
+                .collect(),
+        )
     }
 
     /// Init containers run one at a time, except for sidecars, which keep running.
@@ -59,29 +63,11 @@ impl Amounts {
     }
 }
 
-fn parse(quantity: &str) -> Option<i128> {
-    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let suffix = &quantity[number.len()..];
-    let decimal = DECIMAL.into_iter().zip((-2..).map(|power| 1000_f64.powi(power)));
-    let binary = BINARY.into_iter().zip((1..).map(|power| 1000.0 * 1024_f64.powi(power)));
-    let (_, scale) = decimal.chain(binary).find(|(known, _)| *known == suffix)?;
-    Some((number.parse::<f64>().ok()? * scale).round() as i128)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn quantities_are_read_in_thousandths() {
-        let read = ["250m", "1.5", "2k", "1Ki", "12e2", "1Mb", ""].map(parse);
-        let expected = [250, 1500, 2_000_000, 1_024_000, 1_200_000].map(Some);
-        assert_eq!((&read[..5], &read[5..]), (&expected[..], &[None, None][..]));
-    }
 
     #[test]
     fn sidecars_add_up_and_other_init_containers_do_not() {

@@ -19,8 +19,18 @@ fn add(writes: &mut Writes, effect: &Effect) {
 }
 
 fn includes(writes: &Writes, effect: &Effect, path: &FieldPath) -> bool {
-    let mut known = writes.get(&effect.target).into_iter().flatten();
-    known.any(|(verb, known)| *verb == effect.broad_verb() && known.overlaps(path))
+    overlapping(writes, effect, path).next().is_some()
+}
+
+fn overlapping<'a>(
+    writes: &'a Writes,
+    effect: &'a Effect,
+    path: &'a FieldPath,
+) -> impl Iterator<Item = &'a FieldPath> {
+    let known = writes.get(&effect.target).into_iter().flatten();
+    known
+        .filter(|(verb, known)| *verb == effect.broad_verb() && known.overlaps(path))
+        .map(|(_, known)| known)
 }
 
 fn subject(effect: &Effect, path: &FieldPath) -> String {
@@ -111,7 +121,7 @@ impl Approval {
                 let rewrites = effect.verb() == Verb::Update
                     && self.created(effect)
                     && !includes(&self.shown, effect, &path);
-                if includes(&self.written, effect, &path) || rewrites {
+                if self.is_used_up(effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
                 if let Some(writer) = self.newer_writer(effect, &path) {
@@ -133,6 +143,13 @@ impl Approval {
             }
         }
         Ok(())
+    }
+
+    /// Whether a field has been written as often as the preview showed, which is mostly once.
+    fn is_used_up(&self, effect: &Effect, path: &FieldPath) -> bool {
+        let written = overlapping(&self.written, effect, path).count();
+        let shown = || overlapping(&self.shown, effect, path).filter(|it| !it.0.is_empty()).count();
+        written > 0 && written >= shown()
     }
 
     fn is_in_scope(&self, change: &Change) -> bool {

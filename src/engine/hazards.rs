@@ -23,7 +23,11 @@ pub(super) async fn check(
     findings.extend(changes.iter().filter_map(|change| kept_in_git(change.effects.first()?)));
     for effect in changes.iter().flat_map(|change| &change.effects) {
         findings.extend(locks_out(view, effect, lease).await?);
-        let Some(before) = effect.before.as_ref().filter(|_| !effect.spent) else { continue };
+        let Some(before) =
+            effect.before.as_ref().filter(|_| !effect.spent && effect.transfer.is_none())
+        else {
+            continue;
+        };
         for field in effect.fields() {
             let mut by = owners(before, &field.path)
                 .into_iter()

@@ -16,6 +16,7 @@ pub mod report;
 mod rollback;
 mod runner;
 mod schedule;
+mod selectors;
 mod session;
 mod signoff;
 mod waiting;

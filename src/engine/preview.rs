@@ -14,6 +14,7 @@ use super::schedule::walk;
 use crate::change::{Action, Change, Effect};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finding::{Code, Finding, Severity};
+use crate::helm::values::Explained;
 use crate::k8s::Ledger;
 use crate::object::health::Progress;
 use crate::object::{FieldPath, ObjectRef};
@@ -36,7 +37,7 @@ pub(super) struct StepPreview {
     pub work: Vec<Work>,
     pub findings: Vec<Finding>,
     pub claims: Vec<(ObjectRef, FieldPath)>,
-    pub suggested_values: Option<serde_json::Value>,
+    pub suggested_values: Option<Explained>,
     pub summary: String,
     pub used: Used,
     /// Empty unless the step will find the cluster as the preview did.
@@ -132,8 +133,9 @@ impl Runner<'_> {
         Error::gather(errors.take())?;
 
         let mut steps: Vec<_> = done.take().into_values().collect();
+        let emptied = self.emptied_selectors(&mut steps, &forecast).await?;
         for (position, mut finding) in
-            [self.write_conflicts(&steps), self.unordered_teardowns(&steps)].concat()
+            [self.write_conflicts(&steps), self.unordered_teardowns(&steps), emptied].concat()
         {
             finding.weigh(&self.plan.steps[position].accept);
             steps

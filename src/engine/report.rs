@@ -4,13 +4,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Runner;
-use super::preview::{Preview, Work};
+use super::preview::{Preview, StepPreview, Work};
 use crate::change::{Action, Change, Effect, Reversibility, Verb};
 use crate::digest::digest;
 use crate::finding::{Finding, Severity};
 use crate::helm::recipe::stamps;
+use crate::helm::values::Explained;
 use crate::journal::RunId;
 use crate::k8s::Cluster;
+use crate::object::Object;
 use crate::object::config::secret_hashes;
 use crate::object::diff::{diff, is_identity};
 use crate::object::health::Condition;
@@ -66,7 +68,7 @@ pub struct StepReport {
     pub actions: Vec<ActionReport>,
     pub findings: Vec<Finding>,
     /// Helm values that would keep settings which are now lost.
-    pub suggested_values: Option<Value>,
+    pub suggested_values: Option<Explained>,
     /// Covers the step's inputs, the fields that it changes and what they hold now.
     pub digest: String,
 }
@@ -88,6 +90,8 @@ pub enum ActionKind {
     /// What a controller will do once it is set to work.
     Delegated,
     Eviction,
+    /// Adds labels to a running pod, or to what stands between it and its workload.
+    Relabel,
     Pause,
 }
 
@@ -109,6 +113,9 @@ pub struct ObjectReport {
     pub object: String,
     pub verb: Verb,
     pub restarts_pods: bool,
+    /// Whether it is made in place of one that the run deletes. Its fields are then what differs from that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub made_again: bool,
     pub fields: Vec<FieldReport>,
 }
 
@@ -236,6 +243,7 @@ impl StepReport {
     pub(super) fn add_change(&mut self, change: &Change) {
         let kind = match change.action {
             _ if change.is_transient() => ActionKind::Probe,
+            _ if change.is_relabel() => ActionKind::Relabel,
             _ if change.effects.iter().any(Effect::is_eviction) => ActionKind::Eviction,
             Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
                 ActionKind::Bookkeeping
@@ -253,7 +261,9 @@ impl StepReport {
             objects: change
                 .effects
                 .iter()
-                .filter(|effect| !effect.transient && !effect.is_command())
+                .filter(|effect| {
+                    !effect.transient && !effect.is_command() && kind != ActionKind::Relabel
+                })
                 .map(|effect| ObjectReport::of(effect, &change.secrets))
                 .collect(),
             undo: change.reversibility.clone(),
@@ -267,9 +277,10 @@ impl ObjectReport {
     pub fn of(effect: &Effect, secrets: &[String]) -> Self {
         let mut fields = match (&effect.before, &effect.after) {
             _ if effect.is_release_record() => Vec::new(),
-            (None, Some(created)) if effect.entrywise().is_none() => {
-                diff(&json!({}), &created.content())
-            }
+            (None, Some(created)) if effect.entrywise().is_none() => diff(
+                &effect.replaces.as_ref().map_or(json!({}), Object::content),
+                &created.content(),
+            ),
             _ => effect.fields(),
         };
         fields.retain(|field| !is_identity(&field.path));
@@ -301,12 +312,27 @@ impl ObjectReport {
             object: effect.target.to_string(),
             verb: effect.verb(),
             restarts_pods: effect.restarts_pods(),
+            made_again: effect.replaces.is_some(),
             fields,
         }
     }
 }
 
 impl Runner<'_> {
+    /// For each release that the previewed run installs, the command that upgrades it from then on.
+    pub fn upgrade_commands(&self, preview: &Preview) -> Vec<String> {
+        let hands_over = |step: &StepPreview| step.effects().any(|effect| effect.agent.is_some());
+        // Once Argo CD or Flux has a release, no one is to upgrade it by hand.
+        let is_helms = !preview.steps.iter().any(hands_over);
+        let busy =
+            preview.steps.iter().filter(|step| is_helms && (self.resumes || !step.work.is_empty()));
+        let command = |step: &StepPreview| match &self.plan.steps[step.position].body {
+            Body::Run(step) => step.upgrade_command(&self.session.cluster.context),
+            Body::Skipped(_) => None,
+        };
+        busy.filter_map(command).collect()
+    }
+
     pub fn report(&self, preview: &Preview) -> Report {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.description.clone_from(&self.plan.header.description);

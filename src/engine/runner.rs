@@ -87,6 +87,7 @@ impl<'a> Runner<'a> {
             signoffs: signoff::location(&session.env.lock_namespace),
             gated: gates.map(gate).collect(),
             environment: session.environment.clone(),
+            suggests_values: false,
             outlooks: RefCell::default(),
         };
         let positions = plan
@@ -96,6 +97,11 @@ impl<'a> Runner<'a> {
             .map(|(position, step)| (step.id.as_str(), position))
             .collect();
         Ok(Self { session, plan, lineage, selected, shared, resumes, positions })
+    }
+
+    /// Has the preview look for Helm values for every live setting, and not only where one is lost.
+    pub fn suggest_values(&mut self, is_wanted: bool) {
+        self.shared.suggests_values = is_wanted;
     }
 
     /// Adds the run to the history, unless it is being resumed.
@@ -189,10 +195,25 @@ impl<'a> Runner<'a> {
                 Err(Obstacle::Error(error)) => return Err(error),
             }
         };
+        if view.is_preview() {
+            note_earlier_selves(&cx, &mut decision);
+        }
         let hazards =
             hazards::check(view, &decision.changes, &self.session.lease_location()).await?;
         decision.findings.extend(step.lints().iter().cloned().chain(hazards));
         decision.findings.iter_mut().for_each(|finding| finding.weigh(&planned.accept));
         Ok(decision)
+    }
+}
+
+/// To delete an object and make it again must hide neither what changes in it nor the restart.
+fn note_earlier_selves(cx: &Context<'_>, decision: &mut Decision) {
+    let effects = decision.changes.iter_mut().flat_map(|change| &mut change.effects);
+    let made: Vec<_> =
+        effects.filter(|effect| effect.before.is_none() && !effect.transient).collect();
+    let deletions = cx.deletions(made.iter().map(|effect| &effect.target));
+    for effect in made {
+        effect.replaces =
+            deletions.get(&effect.target).and_then(|deletion| deletion.before.clone());
     }
 }

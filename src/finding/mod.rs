@@ -60,7 +60,7 @@ impl Finding {
     }
 
     pub fn in_group(self, group: &'static str) -> Self {
-        Self { group: Some(group), ..self }
+        Self { group: Some(group), accept: Some(format!("{}:{group}", self.code)), ..self }
     }
 
     /// For a case that is worse than its code's usual one, and cannot be accepted.

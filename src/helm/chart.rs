@@ -51,6 +51,19 @@ impl ChartSource {
         Self::Remote { chart, repo, version, plain_http }
     }
 
+    /// The words that name this chart to Helm.
+    pub fn arguments(&self) -> Vec<String> {
+        match self {
+            Self::Local { path, .. } => vec![path.display().to_string()],
+            Self::Remote { chart, repo, version, plain_http } => {
+                let repo = repo.iter().map(|repo| format!("--repo={repo}"));
+                let version = version.iter().map(|version| format!("--version={version}"));
+                let plain = plain_http.then(|| "--plain-http".to_owned());
+                [chart.clone()].into_iter().chain(repo).chain(version).chain(plain).collect()
+            }
+        }
+    }
+
     /// The same chart at another version, where it comes from somewhere that has versions.
     pub fn at_version(&self, wanted: &str) -> Option<Self> {
         let mut other = self.clone();
@@ -86,6 +99,12 @@ impl Chart {
         let may =
             |(name, text): &(String, String)| name.ends_with(".tgz") || text.contains("lookup");
         Ok(self.files()?.iter().any(may) || values.to_string().contains("lookup"))
+    }
+
+    /// Whether there may be a `crds` folder, in a packed subchart too.
+    pub fn may_have_definitions(&self) -> Result<bool> {
+        let may = |name: &str| name.ends_with(".tgz") || name.split('/').any(|part| part == "crds");
+        Ok(self.files()?.iter().any(|(name, _)| may(name)))
     }
 
     /// Each by its path within the chart. One that is not text has none.
@@ -150,13 +169,11 @@ impl Helm {
         self.recipe().await?;
         let (path, download) = match source {
             ChartSource::Local { path, .. } => (path.clone(), None),
-            ChartSource::Remote { chart, repo, version, plain_http } => {
+            ChartSource::Remote { chart, .. } => {
                 let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
                 let mut args =
                     vec![OsString::from("pull"), "--destination".into(), folder.path().into()];
-                args.extend(repo.iter().map(|repo| format!("--repo={repo}").into()));
-                args.extend(version.iter().map(|version| format!("--version={version}").into()));
-                args.extend(plain_http.then(|| "--plain-http".into()));
+                args.extend(source.arguments().into_iter().skip(1).map(OsString::from));
                 args.extend(["--".into(), chart.into()]);
                 self.read(&format!("fetch the chart {chart}"), args, b"").await.map_err(
                     |error| {

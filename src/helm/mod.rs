@@ -4,6 +4,7 @@
 //! because each of those deletes objects that were there before the release.
 
 mod chart;
+mod index;
 pub mod recipe;
 pub mod release;
 mod render;
@@ -25,10 +26,11 @@ use crate::mask;
 use crate::object::secret::{HIDDEN, sounds_secret};
 use crate::process::run_tethered;
 
-pub use chart::{Chart, ChartContents, ChartSource};
+pub use chart::{Chart, ChartSource};
+pub use index::version_that_ships;
 pub use recipe::Recipe;
 pub use release::{Contents, Record, Release};
-pub use render::{Capabilities, Rendered, Repeat};
+pub use render::{Capabilities, Part, Rendered, Repeat};
 pub use volatile::Volatile;
 
 /// The field manager that both majors write under.
@@ -163,6 +165,10 @@ impl Helm {
             .env("HELM_KUBECONTEXT", &self.endpoint.context)
             .env("HELM_KUBEAPISERVER", &self.endpoint.server)
             .env("HELM_DRIVER", "secret");
+        if let Some(name) = &self.endpoint.tls_server_name {
+            // To name the server makes Helm forget the kubeconfig's name for its certificate.
+            command.env("HELM_KUBETLS_SERVER_NAME", name);
+        }
         if let Some(qps) = self.endpoint.qps {
             command.envs(["HELM_QPS", "HELM_BURST_LIMIT"].map(|name| (name, qps.to_string())));
         }
@@ -205,7 +211,7 @@ impl Installation {
         let is_of_schema = said.contains("specifications of the schema");
         let secret = values::leaves(&self.values)
             .filter(|(key, _)| is_of_schema || sounds_secret(&key.to_string()));
-        secret.filter_map(|(_, value)| values::printed(value)).collect()
+        secret.filter_map(|(_, value)| crate::object::printed(value)).collect()
     }
 
     /// The arguments and the input. Values go through stdin, never through argv or a file.

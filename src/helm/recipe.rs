@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{MANAGER, Release};
 use crate::k8s::{Method, Request};
-use crate::object::{FieldPath, Object, ObjectRef, Segment, content_of};
+use crate::object::merge::overlay;
+use crate::object::{FieldPath, Object, ObjectRef, Segment, content_of, items};
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
@@ -21,11 +22,14 @@ pub enum Recipe {
 }
 
 impl Recipe {
-    pub fn request(self, target: &ObjectRef, mut body: Value, exists: bool) -> Request {
-        let method = match (self, exists) {
+    pub fn request(self, target: &ObjectRef, mut body: Value, live: Option<&Object>) -> Request {
+        let method = match (self, live) {
             (Self::ServerSide, _) => Method::Apply,
-            (Self::ClientSide, false) => Method::Post,
-            (Self::ClientSide, true) => {
+            (Self::ClientSide, None) => Method::Post,
+            (Self::ClientSide, Some(live)) => {
+                for list in repeating_lists(target, &body, live).filter(|list| list.is_in_place()) {
+                    list.path.set(&mut body, None);
+                }
                 retain_rendered_keys(target, &mut body);
                 Method::Strategic
             }
@@ -35,6 +39,77 @@ impl Recipe {
             ..Request::new(method, target, content_of(body), MANAGER)
         }
     }
+}
+
+/// A rendered list in which two items have the key that a strategic patch goes by, as port 53 does
+/// for UDP and TCP. Helm 3 sends only what differs, which comes out right only if nothing does.
+pub struct RepeatingList {
+    pub path: FieldPath,
+    live: Value,
+    /// The live list with the rendered items laid over it.
+    pub merged: Value,
+}
+
+impl RepeatingList {
+    pub fn is_in_place(&self) -> bool {
+        self.live == self.merged
+    }
+}
+
+pub fn repeating_lists(
+    target: &ObjectRef,
+    body: &Value,
+    live: &Object,
+) -> impl Iterator<Item = RepeatingList> + use<> {
+    let mut lists = Vec::from_iter(
+        target.resource.is("", &["Service"]).then(|| (FieldPath::of(["spec", "ports"]), "port")),
+    );
+    for containers in target
+        .resource
+        .pod_spec()
+        .iter()
+        .flat_map(|pod| ["containers", "initContainers"].map(|list| pod.child(list)))
+    {
+        for container in containers.get(body).map_or(&[][..], items) {
+            let container = containers.join(Segment::item("name", container));
+            lists.extend([
+                (container.child("ports"), "containerPort"),
+                (container.child("env"), "name"),
+            ]);
+        }
+    }
+    let list = |(path, key): (FieldPath, &str)| {
+        let (rendered, live) = (items(path.get(body)?), path.get(live)?);
+        let repeats = |list: &[Value], item: &Value| {
+            list.iter().filter(|it| it[key] == item[key]).count() > 1
+        };
+        rendered.iter().find(|item| repeats(rendered, item) || repeats(items(live), item))?;
+        Some(RepeatingList {
+            merged: merge_items(key, items(live), rendered),
+            live: live.clone(),
+            path,
+        })
+    };
+    Vec::from_iter(lists.into_iter().filter_map(list)).into_iter()
+}
+
+/// Rendered items take the places of their live selves in their own order, and new ones go last.
+fn merge_items(key: &str, live: &[Value], rendered: &[Value]) -> Value {
+    let identity =
+        |item: &Value| (item[key].clone(), item["protocol"].as_str().unwrap_or("TCP").to_owned());
+    let (mut merged, mut places, mut ours) = (live.to_vec(), Vec::new(), Vec::new());
+    for item in rendered {
+        let is_it = |at: &usize| !places.contains(at) && identity(&live[*at]) == identity(item);
+        let at = (0..live.len()).find(is_it).unwrap_or(merged.len());
+        if at == merged.len() {
+            merged.push(item.clone());
+        }
+        ours.push(overlay(&merged[at], item));
+        places.push(at);
+    }
+    places.sort_unstable();
+    places.into_iter().zip(ours).for_each(|(at, item)| merged[at] = item);
+    merged.into()
 }
 
 /// A strategy and a volume are each one of several alternatives, so Helm clears the other keys.

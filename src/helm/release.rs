@@ -32,6 +32,11 @@ impl Release {
             .selecting(Selector::equals([("owner", "helm"), ("name", &self.name)]))
     }
 
+    /// Where Helm keeps them under `HELM_DRIVER=configmap`.
+    pub fn config_map_records(&self) -> Query {
+        self.records().of(Resource::config_maps())
+    }
+
     pub fn first_record(&self) -> ObjectRef {
         self.record(1)
     }

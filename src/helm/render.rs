@@ -6,11 +6,12 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use serde_json::Value;
 
-use super::{Helm, Installation, Recipe, scrub};
+use super::{Failure, Helm, Installation, READ_TIMEOUT, Recipe, scrub};
 use crate::error::{Error, Result};
+use crate::object::config::pod_spec;
 use crate::object::document::Document;
 use crate::object::{FieldPath, ObjectRef};
-use crate::yaml::{self, Duplicate, Node};
+use crate::yaml::{self, Duplicate, Node, Parsed};
 
 const HOOK: &str = "helm.sh/hook";
 const SOURCE: &str = "---\n# Source: ";
@@ -25,17 +26,25 @@ pub struct Capabilities {
 pub struct Rendered {
     /// The objects of the release.
     pub objects: Vec<Document>,
-    /// From `crds/`. These are never part of the release.
-    pub definitions: Vec<Document>,
     /// The hooks that an install runs.
     pub hooks: Vec<Document>,
     /// How many more there are that leave their name to the server.
     pub nameless_hooks: usize,
+    /// Whether any of the install's hooks runs pods.
+    pub hooks_run_pods: bool,
     /// The hooks that an upgrade runs. Some are in `hooks` too.
     pub upgrade_hooks: Vec<Document>,
     pub repeats: Vec<Repeat>,
-    /// For each name among `objects`, their positions and the templates that made them.
-    index: HashMap<String, Vec<(usize, String)>>,
+    /// For each name among `objects`, their positions.
+    index: HashMap<String, Vec<usize>>,
+}
+
+/// What Helm has printed under one template's name.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    /// With the chart's name in front.
+    pub file: &'a str,
+    pub text: &'a str,
 }
 
 /// A key that an object has twice, with different values.
@@ -52,7 +61,40 @@ impl Helm {
         what: &Installation,
         offline: Option<&Capabilities>,
     ) -> Result<Rendered> {
-        let mut flags = vec!["--include-crds".to_owned()];
+        let output = self.template(what, offline, &[], READ_TIMEOUT).await;
+        Rendered::parse(&output.map_err(|failure| failure.error)?)
+    }
+
+    /// What an install would take from `crds/` folders. These are never part of the release.
+    ///
+    /// A file's path cannot tell, since a subchart may have any name. Helm prints them first when asked to.
+    pub async fn definitions(
+        &self,
+        what: &Installation,
+        offline: Option<&Capabilities>,
+    ) -> Result<Vec<Document>> {
+        let with = self.template(what, offline, &["--include-crds"], READ_TIMEOUT);
+        let outputs = tokio::try_join!(with, self.template(what, offline, &[], READ_TIMEOUT));
+        let (with, without) = outputs.map_err(|failure| failure.error)?;
+        let added = Part::all(&with).count().saturating_sub(Part::all(&without).count());
+        let mut definitions = Vec::new();
+        for part in Part::all(&with).take(1 + added) {
+            for node in part.parse()?.documents {
+                definitions.extend(Document::expand(node.to_manifest_value())?);
+            }
+        }
+        Ok(definitions)
+    }
+
+    /// What `helm template` prints, given further `flags`.
+    pub async fn template(
+        &self,
+        what: &Installation,
+        offline: Option<&Capabilities>,
+        flags: &[&str],
+        limit: Duration,
+    ) -> Result<String, Failure> {
+        let mut flags: Vec<_> = flags.iter().map(|flag| (*flag).to_owned()).collect();
         flags.extend(what.is_upgrade.then(|| "--is-upgrade".to_owned()));
         match offline {
             Some(Capabilities { kube_version, api_versions }) => {
@@ -71,15 +113,39 @@ impl Helm {
         let action = format!("render the chart {}", what.chart.name);
         // Helm repeats few of its requests by itself.
         let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
-        let output = (|| self.read(&action, &args, &values))
+        let attempt = async || {
+            let _slot = self.slots.acquire().await;
+            self.run(&action, args.clone(), &values, limit).await
+        };
+        let output = attempt
             .retry(pauses.with_max_times(5).with_jitter())
-            .when(|error| offline.is_none() && is_passing(&error.message))
+            .when(|failure| offline.is_none() && is_passing(&failure.error.message))
             .await;
-        let output = output.map_err(|error| Error {
-            message: scrub(&error.message, &what.secret_values(&error.message)),
-            ..error
-        })?;
-        Rendered::parse(&output)
+        output.map_err(|mut failure| {
+            let said = &failure.error.message;
+            failure.error.message = scrub(said, &what.secret_values(said));
+            failure
+        })
+    }
+}
+
+impl<'a> Part<'a> {
+    /// The first is what comes before any template's name, and may be empty.
+    pub fn all(output: &'a str) -> impl Iterator<Item = Self> {
+        let starts = output.match_indices(SOURCE).map(|(at, _)| at);
+        let mut ends: Vec<_> =
+            starts.filter(|&at| at == 0 || output[..at].ends_with('\n')).collect();
+        ends.push(output.len());
+        ends.into_iter().scan(0, move |start, end| {
+            let whole = &output[std::mem::replace(start, end)..end];
+            let named = whole.strip_prefix(SOURCE).and_then(|rest| rest.split_once('\n'));
+            let (file, text) = named.unwrap_or(("", whole));
+            Some(Self { file, text })
+        })
+    }
+
+    fn parse(self) -> Result<Parsed> {
+        yaml::parse_generated(&format!("{} (rendered)", self.file), self.text)
     }
 }
 
@@ -105,59 +171,43 @@ pub(super) fn is_passing(said: &str) -> bool {
 impl Rendered {
     /// Reads `helm template` output, or the manifest in a release record.
     pub fn parse(output: &str) -> Result<Self> {
+        Self::of(Part::all(output))
+    }
+
+    pub fn of<'a>(parts: impl IntoIterator<Item = Part<'a>>) -> Result<Self> {
         let mut rendered = Self::default();
-        for part in format!("\n{output}").split(&format!("\n{SOURCE}")) {
-            let (file, body) = part.split_once('\n').unwrap_or((part, ""));
-            let parsed =
-                yaml::parse_generated(&format!("{file} (rendered)"), &format!("{body}\n"))?;
+        for part in parts {
+            let parsed = part.parse()?;
             for (position, node) in parsed.documents.iter().enumerate() {
                 let value = node.to_manifest_value();
-                if let (Some(events), None) =
-                    (value["metadata"]["annotations"][HOOK].as_str(), value["metadata"].get("name"))
-                {
-                    rendered.nameless_hooks += usize::from(events.contains("-install"));
+                // Helm looks at a document's own annotation, and not at those of a list's items.
+                let events = value["metadata"]["annotations"][HOOK].as_str().map(str::to_lowercase);
+                let runs_at = |stage: &str| events.as_ref().is_some_and(|it| it.contains(stage));
+                let has_pods = value["kind"] == "Pod" || pod_spec(&value).is_object();
+                rendered.hooks_run_pods |= runs_at("-install") && has_pods;
+                if events.is_some() && value["metadata"].get("name").is_none() {
+                    rendered.nameless_hooks += usize::from(runs_at("-install"));
                     continue;
                 }
-                for document in Document::expand(value)
-                    .map_err(|error| error.at(&parsed.source, node.span.clone()))?
-                {
+                let at_node = |error: Error| error.at(&parsed.source, node.span.clone());
+                for document in Document::expand(value).map_err(at_node)? {
                     let duplicates =
                         parsed.duplicates.iter().filter(|duplicate| duplicate.document == position);
                     rendered.repeats.extend(
                         duplicates.filter_map(|duplicate| Repeat::of(&document, duplicate)),
                     );
-                    rendered.add(document, file);
+                    rendered.upgrade_hooks.extend(runs_at("-upgrade").then(|| document.clone()));
+                    if runs_at("-install") {
+                        rendered.hooks.push(document);
+                    } else if events.is_none() {
+                        let positions = rendered.index.entry(document.name.clone()).or_default();
+                        positions.push(rendered.objects.len());
+                        rendered.objects.push(document);
+                    }
                 }
             }
         }
         Ok(rendered)
-    }
-
-    fn add(&mut self, document: Document, file: &str) {
-        let folder = file.split('/').find(|part| matches!(*part, "crds" | "templates"));
-        let events = document.body["metadata"]["annotations"][HOOK].as_str();
-        if events.is_some_and(|events| events.contains("-upgrade")) {
-            self.upgrade_hooks.push(document.clone());
-        }
-        match events {
-            _ if folder == Some("crds") => self.definitions.push(document),
-            Some(events) if events.contains("-install") => self.hooks.push(document),
-            Some(_) => {}
-            None => {
-                self.index
-                    .entry(document.name.clone())
-                    .or_default()
-                    .push((self.objects.len(), file.to_owned()));
-                self.objects.push(document);
-            }
-        }
-    }
-
-    fn find(&self, target: &ObjectRef) -> Option<&(usize, String)> {
-        self.index
-            .get(&target.name)?
-            .iter()
-            .find(|(position, _)| self.objects[*position].is(target))
     }
 
     /// Everything that an install writes, CRDs aside.
@@ -166,11 +216,9 @@ impl Rendered {
     }
 
     pub fn object(&self, target: &ObjectRef) -> Option<&Document> {
-        self.find(target).map(|(position, _)| &self.objects[*position])
-    }
-
-    pub fn template_of(&self, target: &ObjectRef) -> &str {
-        self.find(target).map_or("", |(_, file)| file)
+        let mut named =
+            self.index.get(&target.name)?.iter().map(|&position| &self.objects[position]);
+        named.find(|document| document.is(target))
     }
 }
 

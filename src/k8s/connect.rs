@@ -35,6 +35,8 @@ pub struct Endpoint {
     pub kubeconfig: OsString,
     pub context: String,
     pub server: String,
+    /// The name that the server's certificate has to have, if that is not its address.
+    pub tls_server_name: Option<String>,
     /// The certificates that the server is checked against, in DER.
     pub authorities: Vec<Vec<u8>>,
     pub qps: Option<NonZeroU16>,
@@ -92,6 +94,7 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
     let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let authorities = config.root_cert.clone().unwrap_or_default();
+    let tls_server_name = config.tls_server_name.clone();
     let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
     let api = Api::new(Transport::new(client, options.request_timeout, Pace::new(options.qps)));
 
@@ -108,7 +111,11 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let cluster = Cluster { uid, context: context.clone(), server: server.clone(), eks: None };
     let kubeconfig = std::env::join_paths(files).map_err(|cause| unusable(&cause))?;
     let qps = options.qps;
-    Ok((api, cluster, Endpoint { kubeconfig, context, server, authorities, qps, credential_env }))
+    Ok((
+        api,
+        cluster,
+        Endpoint { kubeconfig, context, server, tls_server_name, authorities, qps, credential_env },
+    ))
 }
 
 impl ConnectOptions {

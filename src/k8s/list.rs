@@ -39,6 +39,11 @@ impl Query {
         Self { selector: selector.into(), ..self }
     }
 
+    /// The same question about another kind.
+    pub fn of(self, resource: Resource) -> Self {
+        Self { resource, ..self }
+    }
+
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }

@@ -122,7 +122,8 @@ impl Request {
             // The server reads a delete's options from the body alone when there is one.
             let dry_run = Vec::from_iter(dry_run.then_some("All"));
             let guards = Value::from_iter(guards);
-            return json!({"propagationPolicy": "Background", "preconditions": guards, "dryRun": dry_run});
+            let policy = self.body["propagationPolicy"].as_str().unwrap_or("Background");
+            return json!({"propagationPolicy": policy, "preconditions": guards, "dryRun": dry_run});
         }
         let mut body = self.body.clone();
         for (field, value) in guards {

@@ -10,6 +10,27 @@ pub fn image_parts(image: &str) -> (&str, &str) {
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((image, ""))
 }
 
+/// Whether two images are the same program, whatever their registries and versions.
+pub fn is_same_program(first: &str, second: &str) -> bool {
+    const GENERIC: [&str; 6] = ["controller", "operator", "manager", "server", "agent", "webhook"];
+    let [first, second] = [first, second].map(|image| image_parts(image).0.rsplit('/'));
+    let mut parts = first.zip(second);
+    match parts.next() {
+        Some((ours, theirs)) if ours != theirs || ours.is_empty() => false,
+        Some((name, _)) if GENERIC.contains(&name) => parts.next().is_none_or(|(a, b)| a == b),
+        _ => true,
+    }
+}
+
+/// The number of a port that is given by number or by name.
+pub fn port_number<'a>(containers: &'a [Value], port: &'a Value) -> Option<&'a Value> {
+    let mut ports = containers.iter().flat_map(|container| items(&container["ports"]));
+    match port {
+        Value::String(_) => ports.find(|it| it["name"] == *port).map(|it| &it["containerPort"]),
+        number => Some(number),
+    }
+}
+
 /// The last value of `--NAME=VALUE` or `--NAME VALUE`.
 pub fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));

@@ -12,12 +12,15 @@ pub mod document;
 pub mod gitops;
 pub mod health;
 pub mod in_place;
+pub mod meaning;
 pub mod merge;
 pub mod ownership;
 mod path;
 pub mod provenance;
+pub mod quantity;
 mod reference;
 pub mod secret;
+pub mod selection;
 mod selector;
 
 use std::ops::Deref;
@@ -192,4 +195,18 @@ pub fn text(value: &Value) -> &str {
 /// A list's items, or none for anything else.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A map's entries, or none for anything else.
+pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+/// A scalar as a template prints it.
+pub fn printed(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    }
 }

@@ -156,38 +156,40 @@ impl Ownership {
     }
 
     /// Reverses what `writer`'s write did to ownership between `before` and `after`, and drops
-    /// the claims that undoing its values has left.
-    pub fn returned(mut self, before: &Self, after: &Self, writer: &str) -> Self {
+    /// the claims that undoing its values has left in `live`.
+    pub fn returned(live: &Object, before: &Object, after: &Self, writer: &str) -> Self {
+        let is_restored = |field: &Vec<String>| value_at(live, field) == value_at(before, field);
+        let (mut owners, before) = (Self::of(live), Self::of(before));
         let none = FieldSet::new();
-        let undone = self.take(UNDO_MANAGER);
+        let undone = owners.take(UNDO_MANAGER);
         // The writer still has a field that it took from another only if undo has left that field.
         let taken = before.0.iter().filter(|([name, ..], _)| name != writer);
-        let taken: FieldSet =
-            taken.flat_map(|(id, (had, _))| had - after.fields(id).unwrap_or(&none)).collect();
+        let taken = taken.flat_map(|(id, (had, _))| had - after.fields(id).unwrap_or(&none));
+        let taken: FieldSet = taken.filter(|field| !is_restored(field)).collect();
         let mut not_undone = FieldSet::new();
-        for (id @ [name, ..], (fields, _)) in &mut self.0 {
+        for (id @ [name, ..], (fields, _)) in &mut owners.0 {
             if name == writer || name == IMPLICIT_MANAGER {
                 let gained = after.fields(id).unwrap_or(&none) - before.fields(id).unwrap_or(&none);
                 not_undone.extend(&(&gained & &taken) & fields);
                 fields.retain(|field| !gained.contains(field) || not_undone.contains(field));
             }
         }
-        let taken_since: FieldSet = (self.0.iter())
+        let taken_since: FieldSet = (owners.0.iter())
             .flat_map(|(id, (fields, _))| {
-                let known = [before, after].map(|then| then.fields(id).unwrap_or(&none));
+                let known = [&before, after].map(|then| then.fields(id).unwrap_or(&none));
                 &(fields - known[0]) - known[1]
             })
             .collect();
         for (id, (had, entry)) in &before.0 {
             let lost = &(had - after.fields(id).unwrap_or(&none)) | &(had & &undone);
             let (fields, current) =
-                self.0.entry(id.clone()).or_insert((none.clone(), entry.clone()));
+                owners.0.entry(id.clone()).or_insert((none.clone(), entry.clone()));
             fields.extend(&(&lost - &taken_since) - &not_undone);
             if fields == had {
                 current.clone_from(entry);
             }
         }
-        self
+        owners
     }
 
     pub fn without(mut self, manager: &str) -> Self {
@@ -230,6 +232,15 @@ impl PartialEq for Ownership {
     fn eq(&self, other: &Self) -> bool {
         self.claims().eq(other.claims())
     }
+}
+
+/// The value of a field that is named as in a field set.
+fn value_at<'a>(object: &'a Value, field: &[String]) -> Option<&'a Value> {
+    field.iter().try_fold(object, |value, member| match member.strip_prefix("f:") {
+        Some(name) => value.get(name),
+        None => (items(value).iter())
+            .find(|item| names_item(member, Some(item)) || *member == format!("v:{item}")),
+    })
 }
 
 fn flatten(set: &Value, path: &mut Vec<String>, fields: &mut FieldSet) {
@@ -299,9 +310,21 @@ mod tests {
     fn returning_ownership_keeps_later_owners() {
         let first = ("kubectl", json!({"f:a": {}}));
         let later = ("later", json!({"f:b": {}}));
-        let before = Ownership::of(&owned(std::slice::from_ref(&first)));
+        let before = owned(std::slice::from_ref(&first));
         let after = Ownership::of(&owned(&[("us", json!({"f:a": {}}))]));
-        let live = Ownership::of(&owned(&[(UNDO_MANAGER, json!({"f:a": {}})), later.clone()]));
-        assert!(live.returned(&before, &after, "us") == Ownership::of(&owned(&[first, later])));
+        let live = owned(&[(UNDO_MANAGER, json!({"f:a": {}})), later.clone()]);
+        let returned = Ownership::returned(&live, &before, &after, "us");
+        assert!(returned == Ownership::of(&owned(&[first, later])));
+    }
+
+    #[test]
+    fn a_field_that_was_taken_without_a_change_goes_back_to_its_owner() {
+        let [before, after] =
+            ["kubectl", "helm"].map(|name| owned(&[(name, json!({"f:ports": {}}))]));
+        let returned =
+            |live: &Object| Ownership::returned(live, &before, &Ownership::of(&after), "helm");
+        assert!(returned(&after) == Ownership::of(&before));
+        let changed = after.with(&FieldPath::of(["ports"]), Some(json!([])));
+        assert!(returned(&changed) == Ownership::of(&after));
     }
 }

@@ -72,6 +72,18 @@ impl FieldPath {
         Self(self.0.iter().cloned().chain([segment]).collect())
     }
 
+    pub fn child(&self, name: &str) -> Self {
+        self.join(Segment::Field(name.to_owned()))
+    }
+
+    /// The names of the fields along the path, list items aside.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.iter().filter_map(|segment| match segment {
+            Segment::Field(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     pub fn is_under(&self, fields: &[&str]) -> bool {
         self.0.len() >= fields.len()
             && self
@@ -88,10 +100,7 @@ impl FieldPath {
 
     /// The name of the innermost field, list items aside.
     pub fn last_name(&self) -> &str {
-        let mut names = self.0.iter().filter_map(|segment| {
-            if let Segment::Field(name) = segment { Some(name) } else { None }
-        });
-        names.next_back().map_or("", String::as_str)
+        self.names().next_back().unwrap_or_default()
     }
 
     pub fn is_order(&self) -> bool {

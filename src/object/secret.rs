@@ -83,6 +83,75 @@ pub fn is_concealed(resource: &Resource, path: &FieldPath, value: Option<&Value>
     concealed(resource, path, [value]).is_none_or(|[shown]| shown.as_ref() != value)
 }
 
+/// The name of the variable, flag or field at a path.
+pub fn setting_name(path: &FieldPath) -> &str {
+    match path.0.as_slice() {
+        [.., Segment::Item { value: name, .. }, Segment::Field(field)] if field == "value" => {
+            text(name)
+        }
+        _ => path.last_name(),
+    }
+}
+
+/// Whether a value of this name, or any variable, flag or line inside it, looks like a credential.
+///
+/// This is wider than what a diff hides, since it decides what may go into a file that people commit.
+pub fn holds_secret(name: &str, value: &Value) -> bool {
+    let in_line = |line: &str| {
+        let mut settings = line.split(['&', '?', ';', ',']).chain(line.split(' ')).chain([line]);
+        line.contains("PRIVATE KEY-----")
+            || line.split_whitespace().any(|word| password_in(word.trim_matches('"')).is_some())
+            || settings.any(|setting| {
+                let parts = setting.split_once(['=', ':']);
+                parts.is_some_and(|(name, value)| is_credential(name, value.trim()))
+            })
+    };
+    match value {
+        Value::String(text) => is_credential(name, text) || text.lines().any(in_line),
+        Value::Number(number) => is_credential(name, &number.to_string()),
+        Value::Array(items) => {
+            let is_flag_with_one = |pair: &[Value]| {
+                let (flag, next) = (text(&pair[0]), text(&pair[1]));
+                flag.starts_with('-') && !flag.contains('=') && is_credential(flag, next)
+            };
+            items.iter().any(|item| holds_secret("", item))
+                || items.windows(2).any(is_flag_with_one)
+        }
+        Value::Object(fields) => fields.iter().any(|(key, field)| {
+            holds_secret(if key == "value" { text(&value["name"]) } else { key }, field)
+        }),
+        _ => false,
+    }
+}
+
+/// A switch, a path, a reference or the name of a Secret is no credential, whatever it is called.
+fn is_credential(name: &str, value: &str) -> bool {
+    const LAST: [&str; 10] = [
+        "password",
+        "passwd",
+        "pass",
+        "pwd",
+        "passphrase",
+        "token",
+        "apikey",
+        "credentials",
+        "dsn",
+        "secretkey",
+    ];
+    const KEYS: [&str; 8] =
+        ["secret", "private", "api", "access", "license", "signing", "encryption", "auth"];
+    const NAMING: [&str; 6] = ["existing", "tls", "pull", "from", "ca", "cert"];
+    let words = crate::text::split_words(name);
+    let is_named = match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        [.., kind, "key"] => KEYS.contains(&kind),
+        [.., kind, "secret"] => !NAMING.contains(&kind),
+        [.., last] => last == "secret" || LAST.contains(&last),
+        [] => false,
+    };
+    let value = value.trim_matches(['"', '\'']);
+    is_named && !["", "true", "false"].contains(&value) && !value.starts_with(['$', '/', '-', '|'])
+}
+
 /// Moves `stringData` into `data`, as the server does, so that the two can be compared.
 pub fn fold_string_data(secret: &mut Value) {
     let all_text = |plain: &serde_json::Map<_, Value>| {
@@ -154,4 +223,35 @@ pub fn sounds_secret(name: &str) -> bool {
     ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
         .iter()
         .any(|word| name.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn credentials_are_told_from_settings_that_only_sound_like_them() {
+        for secret in [
+            json!({"DB_PASS": "x"}),
+            json!([{"name": "JWT_SECRET", "value": "x"}]),
+            json!(["--api-key=x"]),
+            json!(["--password", "x"]),
+            json!("user: a\nsecretKey: x y\n"),
+            json!("https://db/x?ssl=1&password=x"),
+            json!("url = pg://me:x@db"),
+            json!("-----BEGIN RSA PRIVATE KEY-----"),
+        ] {
+            assert!(holds_secret("", &secret), "{secret}");
+        }
+        for setting in [
+            json!({"secretName": "tls", "tokenExpirySeconds": 60, "existingSecret": "db"}),
+            json!({"automountServiceAccountToken": true, "key": "zone"}),
+            json!([{"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}]),
+            json!(["--password=$(PASSWORD)", "--private-key=/etc/tls/key", "--token", "--v=2"]),
+        ] {
+            assert!(!holds_secret("", &setting), "{setting}");
+        }
+    }
 }

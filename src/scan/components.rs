@@ -37,8 +37,10 @@ pub struct Chart {
 }
 
 /// Those that are recognised come first, and among them those that no tool looks after.
-pub fn group(workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
+pub fn group(mut workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
+    let mut known_apps = BTreeMap::new();
+    workloads.sort_by_key(|workload| workload.recognised.is_none());
     for workload in workloads {
         let Workload { target, owner, app, recognised, .. } = &workload;
         let (name, unit) = match recognised {
@@ -46,11 +48,22 @@ pub fn group(workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
             None => (owner.unit.as_ref().or(app.as_ref()).unwrap_or(&target.name), None),
         };
         let namespace = target.namespace.clone().unwrap_or_default();
-        let key = (recognised.is_none(), owner.tool, namespace, name.clone(), unit.cloned());
+        let mut key = (recognised.is_none(), owner.tool, namespace, name.clone(), unit.cloned());
+        // A workload that is labelled as part of a recognised one belongs to it, whatever it runs.
+        if let Some(app) = app.clone().filter(|_| owner.tool == Tool::HandInstalled) {
+            match recognised {
+                Some(_) => drop(known_apps.insert((target.namespace.clone(), app), key.clone())),
+                None => {
+                    key = known_apps.get(&(target.namespace.clone(), app)).cloned().unwrap_or(key)
+                }
+            }
+        }
         groups.entry(key).or_default().push(workload);
     }
     let component = |((_, owner, namespace, name, _), mut members): (_, Vec<Workload>)| {
-        members.sort_by_key(|member| member.recognised.as_ref().is_none_or(|it| it.main.is_none()));
+        members.sort_by_key(|member| {
+            member.recognised.as_ref().map_or(2, |it| u8::from(it.main.is_none()))
+        });
         let (first, versions) = (&members[0], versions(&members, broods));
         let chart = first.recognised.as_ref().map(|Recognised { known, chart_label, .. }| Chart {
             name: known.chart.clone(),

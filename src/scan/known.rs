@@ -66,8 +66,8 @@ pub struct Needed {
 pub struct ValueKey(String);
 
 impl ValueKey {
-    pub fn set(&self, values: &mut Value, text: &str) {
-        FieldPath::of(self.0.split('.')).set(values, Some(text.into()));
+    pub fn path(&self) -> FieldPath {
+        FieldPath::of(self.0.split('.'))
     }
 }
 

@@ -1,12 +1,17 @@
 # The components that `migrate scan` recognises. docs/scan.md explains each field.
+argo-cd:
+  images: [argocd]
+  repo: https://argoproj.github.io/argo-helm
+  chart: argo-cd
+aws-ebs-csi-driver:
+  images: [aws-ebs-csi-driver]
+  repo: https://kubernetes-sigs.github.io/aws-ebs-csi-driver
+  chart: aws-ebs-csi-driver
 aws-load-balancer-controller:
   images: [aws-load-balancer-controller, aws-alb-ingress-controller]
   repo: https://aws.github.io/eks-charts
   chart: aws-load-balancer-controller
-  nameValue: fullnameOverride
   groups: [elbv2.k8s.aws]
-  values:
-    - {key: clusterName, var: clusterName, flag: cluster-name, about: the name that it tags load balancers with}
 aws-vpc-cni:
   images: [amazon-k8s-cni]
   repo: https://aws.github.io/eks-charts
@@ -34,15 +39,15 @@ cluster-autoscaler:
   images: [cluster-autoscaler]
   repo: https://kubernetes.github.io/autoscaler
   chart: cluster-autoscaler
-  nameValue: fullnameOverride
-  values:
-    - {key: autoDiscovery.clusterName, var: clusterName, about: the cluster name in the tags of the groups that it scales}
-    - {key: awsRegion, var: region, env: AWS_REGION, about: the AWS region}
 coredns:
   images: [coredns]
   repo: https://coredns.github.io/helm
   chart: coredns
-  nameValue: fullnameOverride
+external-dns:
+  images: [external-dns]
+  repo: https://kubernetes-sigs.github.io/external-dns
+  chart: external-dns
+  groups: [externaldns.k8s.io]
 ingress-nginx:
   images: [ingress-nginx/controller, ingress-nginx/controller-chroot]
   repo: https://kubernetes.github.io/ingress-nginx
@@ -52,13 +57,9 @@ karpenter:
   repo: oci://public.ecr.aws/karpenter
   chart: karpenter
   numbering: tag
-  nameValue: fullnameOverride
   groups: [karpenter.sh, karpenter.k8s.aws]
   churn: [nodeclaims]
-  values:
-    - {key: settings.clusterName, var: clusterName, env: CLUSTER_NAME, about: the EKS cluster's name}
 metrics-server:
   images: [metrics-server]
   repo: https://kubernetes-sigs.github.io/metrics-server
   chart: metrics-server
-  nameValue: fullnameOverride

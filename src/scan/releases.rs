@@ -22,12 +22,25 @@ type Histories = BTreeMap<Release, BTreeMap<u32, Revision>>;
 
 /// Also takes the workloads whose release has no record any more for hand-installed.
 pub async fn check(reader: &Reader<'_>, workloads: &mut [Workload]) -> Vec<Finding> {
-    let records =
-        reader.query(&Resource::secrets()).selecting(Selector::equals([("owner", "helm")]));
-    let histories = reader.fold("Helm releases", records.metadata_only(), add).await;
+    let records = reader
+        .query(&Resource::secrets())
+        .selecting(Selector::equals([("owner", "helm")]))
+        .metadata_only();
+    let histories = reader.fold("Helm releases", records.clone(), add).await;
     let Some(histories) = histories else { return Vec::new() };
+    // Under `HELM_DRIVER=configmap`, a release has its records elsewhere.
+    let records = records.of(Resource::config_maps());
+    let elsewhere = match workloads
+        .iter()
+        .filter_map(|it| it.owner.release.as_ref())
+        .all(|it| histories.contains_key(it))
+    {
+        true => Histories::new(),
+        false => reader.fold("Helm releases", records, add).await.unwrap_or_default(),
+    };
     let is_lost = |release: &Release| {
-        reader.namespace.is_none_or(|only| only == release.namespace)
+        !elsewhere.contains_key(release)
+            && reader.namespace.is_none_or(|only| only == release.namespace)
             && !histories.contains_key(release)
     };
     for Workload { owner, .. } in workloads {

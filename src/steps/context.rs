@@ -1,7 +1,7 @@
 //! Everything that a step may know: the cluster, its plan, and what the journal says of its run.
 
 use std::cell::{Ref, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::backup::Save;
-use crate::change::{CREATED_BY, Effect};
+use crate::change::{CREATED_BY, Effect, Verb};
 use crate::error::Result;
 use crate::finding::Acceptance;
 use crate::helm::{ChartSource, Helm, Installation, Release, Rendered};
@@ -55,6 +55,8 @@ pub struct Shared<'a> {
     pub gated: HashMap<&'a str, String>,
     /// The variables that lead a command to this run's cluster.
     pub environment: Vec<(&'static str, String)>,
+    /// Whether Helm values are asked for even where nothing blocks.
+    pub suggests_values: bool,
     pub outlooks: RefCell<HashMap<String, Outlook>>,
 }
 
@@ -111,6 +113,37 @@ impl Context<'_> {
             effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
         };
         self.view.foreseen(target).iter().any(changes_data) || self.read_run(has_changed)
+    }
+
+    /// For each of these objects that the run has deleted, or will have by now, that deletion.
+    pub fn deletions<'t>(
+        &self,
+        targets: impl IntoIterator<Item = &'t ObjectRef>,
+    ) -> HashMap<ObjectRef, Effect> {
+        let targets: HashSet<_> = targets.into_iter().collect();
+        if targets.is_empty() {
+            return HashMap::new();
+        }
+        let is_deletion =
+            |effect: &Effect| effect.verb() == Verb::Delete && !effect.spent && !effect.transient;
+        let mut effects: Vec<_> = self.read_run(|run| {
+            let standing =
+                run.deeds.values().flat_map(|deed| deed.standing()).map(|(_, effect)| effect);
+            standing.filter(|it| is_deletion(it) && targets.contains(&it.target)).cloned().collect()
+        });
+        effects.extend(
+            targets.iter().flat_map(|target| self.view.foreseen(target)).filter(is_deletion),
+        );
+        // The first one has the object as it was before the run.
+        effects.into_iter().rev().map(|effect| (effect.target.clone(), effect)).collect()
+    }
+
+    /// What this step has done in any run and is still in place, or has done so far in this preview.
+    pub fn done_ever(&self) -> Vec<Effect> {
+        let history = self.shared.history.borrow();
+        let real =
+            history.0.iter().flat_map(|run| run.effects_of(self.step)).map(|(_, effect)| effect);
+        real.chain(self.view.assumptions()).cloned().collect()
     }
 
     /// The latest decision that anyone has recorded on this step.

@@ -2,14 +2,11 @@
 
 use serde_json::Value;
 
-use crate::change::CREATED_BY;
 use crate::helm::MANAGER;
-use crate::helm::recipe::{KEEP, stamps};
 use crate::k8s::{Method, Request};
-use crate::object::diff::diff;
+use crate::object::meaning::{Aspect, Difference, canonical, differences, is_descriptive_label};
 use crate::object::ownership::{is_controller, owners};
-use crate::object::secret::LAST_APPLIED;
-use crate::object::{FieldPath, Object, ObjectRef, Segment};
+use crate::object::{FieldPath, Object, ObjectRef, Resource, allocated};
 use crate::text::{count, some_of};
 use crate::view::{View, replacing};
 
@@ -32,20 +29,21 @@ pub async fn live_only(
     [live, predicted]: [&Object; 2],
     body: Value,
 ) -> Option<String> {
-    let unremarkable =
-        [LAST_APPLIED, KEEP, CREATED_BY, "kubectl.kubernetes.io/restartedAt", "finalizers"];
-    let is_noted = |path: &FieldPath| {
-        !unremarkable.contains(&path.last_name())
-            && !is_cosmetic(path)
-            && !owners(predicted, path).into_iter().any(is_controller)
+    let is_noted = |Difference { path, before, aspect, .. }: &Difference| {
+        before.is_some()
+            && *aspect != Aspect::Name
+            && !(path.is_under(&["metadata"]) && is_descriptive_label(path))
+            && !is_written_by_others(target, live, path)
     };
+    let namespace = target.namespace.as_deref();
+    let kept = canonical(predicted, namespace);
     let extras = |chart: &Value| -> Vec<_> {
-        let added = diff(chart, &predicted.content()).into_iter().filter(|f| f.before.is_none());
-        added.map(|field| field.path).filter(is_noted).collect()
+        let found = differences(&kept, &canonical(chart, namespace)).into_iter();
+        found.filter(is_noted).map(|difference| difference.path).collect()
     };
-    // Most of what an object has beyond its render is defaults, which only the server can tell.
     extras(&body).first()?;
-    let fields = extras(&pristine(view, target, live, body).await?);
+    // Only the server knows all defaults.
+    let fields = extras(&pristine(view, target, live, body.clone()).await.unwrap_or(body));
     fields.first()?;
     Some(format!(
         "the chart lacks {}: {}",
@@ -54,22 +52,19 @@ pub async fn live_only(
     ))
 }
 
-/// Marks that say what made an object, and set nothing. They are in the diff, but are no loss.
-pub fn is_cosmetic(path: &FieldPath) -> bool {
-    let marks = [
-        "helm.sh/chart",
-        "chart",
-        "heritage",
-        "app.kubernetes.io/version",
-        "app.kubernetes.io/managed-by",
-    ];
-    match path.0.as_slice() {
-        [.., Segment::Field(map), Segment::Field(key)] if map == "labels" => {
-            marks.contains(&key.as_str())
-        }
-        [.., Segment::Field(map), Segment::Field(key)] if map == "annotations" => {
-            (key.contains("checksum") && path.is_under(&["spec"])) || stamps().contains(path)
-        }
-        _ => false,
-    }
+/// Whether a live field is no one's setting: the server chose it, or a program keeps it up.
+pub fn is_written_by_others(target: &ObjectRef, live: &Object, path: &FieldPath) -> bool {
+    let owners = owners(live, path);
+    let is_allocated = || {
+        owners.is_empty()
+            && allocated::fields(&target.resource, live).iter().any(|it| it.overlaps(path))
+    };
+    // Programs keep their own keys and tokens in the Secrets that come with them.
+    let is_state = target.resource == Resource::secrets()
+        && path.is_under(&["data"])
+        && owners.iter().any(|name| name.ends_with("-server"));
+    ["caBundle", "clusterIPs", "ipFamilies"].contains(&path.last_name())
+        || owners.iter().copied().any(is_controller)
+        || is_allocated()
+        || is_state
 }

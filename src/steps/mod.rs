@@ -38,7 +38,7 @@ use crate::object::document::Document;
 use crate::timeout::Timeout;
 
 pub use context::{Context, Past, Shared};
-pub use helm_adopt::{Rehearsal, rehearse};
+pub use helm_adopt::fit::{Fit, Fitting, MOST_RENDERS};
 pub use ingress::teardown::why_stuck;
 pub use site::Site;
 
@@ -82,6 +82,11 @@ pub trait Step {
 
     /// The release that it installs, and where the chart comes from.
     fn installs(&self) -> Option<(&Release, &ChartSource)> {
+        None
+    }
+
+    /// The command that upgrades the release which it installs, in this kubeconfig context.
+    fn upgrade_command(&self, _context: &str) -> Option<String> {
         None
     }
 

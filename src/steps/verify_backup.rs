@@ -16,7 +16,6 @@ use crate::object::diff::{FieldChange, diff};
 use crate::object::secret::LAST_APPLIED;
 use crate::object::{Object, ObjectRef};
 use crate::text::{count, some_of};
-use crate::view::View;
 
 /// Checks that every object in a backup is still there, with the same UID and content.
 #[derive(Deserialize, JsonSchema)]
@@ -41,7 +40,7 @@ impl Step for Spec {
             let Subject::Objects(query) = subject else { continue };
             let mut saved = Vec::new();
             backup::read(&cx.shared.backups.join(file), |object| saved.push(object))?;
-            decision.findings.extend(compare(cx.view, &query, saved).await?);
+            decision.findings.extend(compare(cx, &query, saved).await?);
             checked += objects;
         }
         decision.summary = format!("{} checked against the backup", count(checked, "object"));
@@ -56,6 +55,7 @@ impl Step for Spec {
                         then.get(&target).await?.filter(|saved| query.selects(saved))
                     {
                         decision.findings.extend(judge(
+                            cx,
                             &target,
                             &saved,
                             cx.view.get(&target).await?.as_ref(),
@@ -78,8 +78,8 @@ impl Step for Spec {
     }
 }
 
-async fn compare(view: &View, query: &Query, saved: Vec<Object>) -> Result<Vec<Finding>> {
-    let resource = &query.resource;
+async fn compare(cx: &Context<'_>, query: &Query, saved: Vec<Object>) -> Result<Vec<Finding>> {
+    let (view, resource) = (cx.view, &query.resource);
     let kind_is_gone = view.served(|served| served.resource == *resource).await?.is_empty();
     let live = if kind_is_gone { Vec::new() } else { view.list(query).await? };
     let mut live: HashMap<_, _> =
@@ -92,14 +92,24 @@ async fn compare(view: &View, query: &Query, saved: Vec<Object>) -> Result<Vec<F
             None if query.selector.is_some() => view.get(&target).await?,
             listed => listed,
         };
-        findings.extend(judge(&target, &saved, current.as_ref()));
+        findings.extend(judge(cx, &target, &saved, current.as_ref()));
     }
     Ok(findings)
 }
 
-fn judge(target: &ObjectRef, saved: &Object, current: Option<&Object>) -> Option<Finding> {
+fn judge(
+    cx: &Context<'_>,
+    target: &ObjectRef,
+    saved: &Object,
+    current: Option<&Object>,
+) -> Option<Finding> {
     let remedy = "accept it if the plan is meant to do this; `migrate restore` puts back what is already lost";
     let finding = |code, cause: String| Some(Finding::new(code, target, cause, remedy));
+    let is_gone = current.is_none_or(|current| current.uid() != saved.uid());
+    if is_gone && cx.deletions([target]).values().any(|deletion| deletion.release.is_some()) {
+        // An adoption has been told to replace or retire it, and has reported what that loses.
+        return None;
+    }
     match current {
         None => finding(Code::BackupMissing, "it is in the backup, but not in the cluster".into()),
         Some(current) if current.uid() != saved.uid() => finding(

@@ -31,11 +31,7 @@ pub(super) async fn undo(
             remedy,
         )))
     };
-    let ownership = Ownership::of(&live);
-    let is_ours = |manager: &str| {
-        manager == UNDO_MANAGER || item.writers.iter().any(|writer| writer == manager)
-    };
-    let others: Vec<_> = ownership.authors().filter(|manager| !is_ours(manager)).collect();
+    let others = other_authors(item, &live);
     if !others.is_empty() && !item.effect.is_release_record() {
         return stays(
             Code::RollbackChanged,
@@ -70,6 +66,14 @@ pub(super) async fn undo(
         attached if attached.is_empty() => Ok(Verdict::change(change)),
         attached => stays(Code::RollbackInUse, also_deletes(attached)),
     }
+}
+
+/// Those outside the run who have written to an object that it created.
+pub(super) fn other_authors(item: &Item, live: &Object) -> Vec<String> {
+    let is_ours = |manager: &str| {
+        manager == UNDO_MANAGER || item.writers.iter().any(|writer| writer == manager)
+    };
+    Ownership::of(live).authors().filter(|manager| !is_ours(manager)).map(str::to_owned).collect()
 }
 
 fn also_deletes(objects: impl IntoIterator<Item: std::fmt::Display>) -> String {

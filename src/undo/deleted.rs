@@ -52,8 +52,7 @@ pub(super) async fn undo(
     if let Some(change) = view.propose_status(target, saved, &live, UNDO_MANAGER).await? {
         return Ok(Verdict::change(change));
     }
-    let owners =
-        Ownership::of(&live).returned(&Ownership::of(saved), &Ownership::default(), UNDO_MANAGER);
+    let owners = Ownership::returned(&live, saved, &Ownership::default(), UNDO_MANAGER);
     Ok(Change::ownership(target, &live, &owners, UNDO_MANAGER)
         .map_or(Verdict::Done, Verdict::change))
 }

@@ -13,6 +13,7 @@ mod deleted;
 mod handover;
 mod ingress;
 mod order;
+mod transfer;
 mod updated;
 
 use std::cell::{OnceCell, RefCell};
@@ -156,6 +157,15 @@ impl Undoer {
                 let is_it =
                     |live: &Object| self.is_same(made, live) || handover::is_revived(made, live);
                 created::undo(self, view, item, live.clone().filter(is_it)).await
+            }
+            (None, Some(made)) if let Some(old) = &item.replaced => {
+                transfer::detach(view, item, [made, old], live_as(made)).await
+            }
+            (Some(saved), None) if item.effect.transfer.is_some() => {
+                transfer::reattach(self, view, item, saved, live.clone()).await
+            }
+            _ if let Some(hold) = transfer::await_ports(view, &item.effect).await? => {
+                Ok(Verdict::Hold(hold))
             }
             (None, Some(made)) => created::undo(self, view, item, live_as(made)).await,
             (Some(before), Some(after)) => {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::change::{Effect, Verb};
+use crate::change::{Effect, Transfer, Verb};
 use crate::journal::{EffectId, Run, Seq};
 use crate::object::document::tier_of;
 use crate::object::{FieldPath, Object, ObjectRef, config, gitops, text};
@@ -19,6 +19,8 @@ pub struct Item {
     pub remaining: Option<Vec<FieldPath>>,
     /// What was deleted along with a Namespace or a CRD, and cannot come back without it.
     pub contents: Vec<Object>,
+    /// For a workload that was made around running pods: the one that they had before.
+    pub replaced: Option<Object>,
 }
 
 impl Item {
@@ -26,6 +28,7 @@ impl Item {
     pub fn is_gate(&self) -> bool {
         (self.effect.verb() == Verb::Create && gitops::is_agent(&self.effect.target.resource))
             || super::moves_capacity(&self.effect)
+            || self.replaced.is_some()
     }
 }
 
@@ -34,6 +37,9 @@ enum Phase {
     /// GitOps objects and webhooks that the run added, which could revert or refuse the rest; and
     /// release records, so that a stray `helm uninstall` finds nothing.
     Disarm,
+    /// Workloads that were made around running pods. Those need their old labels before any Service
+    /// has its old selector.
+    Detach,
     /// Before any workload, so that pods which restart find their old configuration.
     Configuration,
     Rest,
@@ -61,18 +67,33 @@ pub fn waves(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<Item>> {
         .map(|used| used.source)
         .collect();
 
+    let batch_of = |item: &Item| {
+        run.deeds
+            .get(&item.covers[0].intent)
+            .and_then(|deed| batches.get(deed.batch.as_str()))
+            .copied()
+    };
+    let detached = items.iter().rev().filter(|item| item.effect.transfer == Some(Transfer::Detach));
+    let first_detach: HashMap<_, _> =
+        detached.map(|item| (item.step.clone(), batch_of(item))).collect();
+
     let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
     let mut keyed = Vec::new();
     for item in items.into_iter().rev() {
         // An object's own history always unwinds newest first.
         let phase = latest_phase.entry(item.effect.target.clone()).or_insert(Phase::Disarm);
-        *phase = phase_of(&item.effect, &optional_config).max(*phase);
-        let batch =
-            run.deeds.get(&item.covers[0].intent).and_then(|deed| batches.get(deed.batch.as_str()));
-        keyed.push((
-            (*phase, std::cmp::Reverse(batch.copied()), rank(&item.effect, &deleted)),
-            item,
-        ));
+        let own = if item.replaced.is_some() {
+            Phase::Detach
+        } else {
+            phase_of(&item.effect, &optional_config)
+        };
+        *phase = own.max(*phase);
+        // The new pods need what the step created until the old workload has replaced them.
+        let batch = match first_detach.get(&item.step) {
+            Some(detach) if item.effect.verb() == Verb::Create => batch_of(&item).min(*detach),
+            _ => batch_of(&item),
+        };
+        keyed.push(((*phase, std::cmp::Reverse(batch), rank(&item.effect, &deleted)), item));
     }
     keyed.sort_by_key(|(key, _)| *key);
     keyed
@@ -86,6 +107,7 @@ pub fn waves(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<Item>> {
 fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
     let mut items: Vec<Item> = Vec::new();
     let mut creations: HashMap<String, usize> = HashMap::new();
+    let mut detached: HashMap<&ObjectRef, &Option<Object>> = HashMap::new();
     for (&intent, deed) in run.deeds.iter().filter(|(_, deed)| in_scope(&deed.step)) {
         let mut container: Option<usize> = None;
         for (index, effect) in deed.standing().filter(|(_, effect)| !effect.in_doubt) {
@@ -107,7 +129,12 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<Item> {
                 }
                 Verb::Delete | Verb::Update => {}
             }
+            if effect.transfer == Some(Transfer::Detach) {
+                detached.insert(&effect.target, &effect.before);
+            }
+            let replaced = detached.get(&effect.target).filter(|_| effect.verb() == Verb::Create);
             items.push(Item {
+                replaced: replaced.copied().cloned().flatten(),
                 step: deed.step.clone(),
                 effect: effect.clone(),
                 covers: vec![id],
@@ -152,7 +179,10 @@ fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
         Verb::Delete => {
             std::iter::successors(effect.before.as_ref(), deleted_owner).take(deleted.len()).count()
         }
-        Verb::Update => 0,
+        // A Service gets its old selector before the pods that lack the new one's labels come back.
+        Verb::Update => {
+            usize::from(effect.release.is_some() && effect.target.resource.is_workload())
+        }
         Verb::Create => {
             let kind = &effect.target.resource.kind;
             usize::MAX - 2 * usize::from(tier_of(kind)) - usize::from(kind == "Service")

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Item, Verdict};
-use crate::change::Change;
+use crate::change::{Change, Transfer};
 use crate::finding::{Checked, Code, Finding, Obstacle};
 use crate::k8s::{Method, Request};
 use crate::object::diff::diff;
@@ -22,7 +22,7 @@ pub(super) async fn undo(
 ) -> Checked<Verdict> {
     let target = &item.effect.target;
     let Some(live) = live.filter(|live| !live.is_terminating()) else {
-        if item.effect.only_moves_ownership() {
+        if item.effect.only_moves_ownership() || item.effect.transfer == Some(Transfer::Relabel) {
             return Ok(Verdict::Done);
         }
         let cause = "someone has deleted or replaced it since, so it is left as it is";
@@ -81,11 +81,7 @@ pub(super) async fn undo(
         }
     }
     // The server would give the restored fields to us if their owners were sent along with them.
-    let owners = Ownership::of(&live).returned(
-        &Ownership::of(before),
-        &Ownership::of(after),
-        &item.effect.writer,
-    );
+    let owners = Ownership::returned(&live, before, &Ownership::of(after), &item.effect.writer);
     let has_left = item.effect.agent.is_some() && !Ownership::of(before).has(&item.effect.writer);
     let owners = if has_left { owners.without(&item.effect.writer) } else { owners };
     if let Some(change) = Change::ownership(target, &live, &owners, UNDO_MANAGER) {

@@ -12,6 +12,7 @@ mod layers;
 mod predict;
 mod removal;
 mod revival;
+mod transfer;
 mod wait;
 
 use std::collections::{HashMap, HashSet};
@@ -32,8 +33,9 @@ use layers::Layers;
 
 pub use dry_runs::DryRuns;
 pub use layers::Forecast;
-pub use predict::replacing;
+pub use predict::{composed_object, replacing};
 pub use removal::{Survey, is_automatic};
+pub use transfer::with_labels_of;
 pub use wait::Wait;
 
 #[derive(Clone)]

@@ -119,10 +119,30 @@ impl View {
             Ok(checked) if base.is_none() => Ok(checked),
             Ok(checked) => Ok(local.with_content(checked.content())),
             // The name is taken by an object that will be gone by then. All other checks passed.
-            Err(Unwritten::Stale { .. }) if live.is_none() => Ok(local.clone()),
+            Err(Unwritten::Stale { .. }) if live.is_none() => {
+                Ok(self.with_defaults(&check, &local).await)
+            }
             failed => failed,
         };
         Ok((Some(local), attempt))
+    }
+
+    /// `local` with the defaults that the server gives the same object under a name that is free.
+    async fn with_defaults(&self, creation: &Request, local: &Object) -> Object {
+        let name = FieldPath::of(["metadata", "name"]);
+        let target = ObjectRef {
+            name: format!("x{}", uuid::Uuid::new_v4().simple()),
+            ..creation.target.clone()
+        };
+        let body = local.with(&name, Some(target.name.as_str().into())).content();
+        // Other kinds take defaults from their names, or hold something that only one may have.
+        if target.resource.is_workload()
+            && let Ok(checked) =
+                self.reach.api.dry_run(&Request { target, body, ..creation.clone() }, None).await
+        {
+            return checked.with(&name, name.get(local).cloned());
+        }
+        local.clone()
     }
 
     /// Falls back on `local` if the dry run failed only for want of something that is to come.
@@ -196,7 +216,8 @@ fn compose(request: &Request, current: Option<&Object>) -> Value {
     }
 }
 
-fn composed_object(request: &Request, current: Option<&Object>) -> Object {
+/// What a request leads to, as far as that can be told without the server.
+pub fn composed_object(request: &Request, current: Option<&Object>) -> Object {
     let content = compose(request, current);
     let identity =
         serde_json::json!({"metadata": {"uid": uuid::Uuid::new_v4().to_string(), "generation": 1}});

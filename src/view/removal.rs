@@ -60,6 +60,18 @@ impl View {
         Ok(survey)
     }
 
+    pub(super) async fn try_removal(&self, request: &Request, object: &Object) -> Checked<()> {
+        if self.is_foreseen(&request.target) {
+            return Ok(());
+        }
+        match self.dry_run(request, Some(object)).await {
+            Ok(_) => Ok(()),
+            Err(Unwritten::Failed(error)) if error.lacks_dry_run() => Ok(()),
+            Err(Unwritten::Failed(error)) => Err(rejection(&request.target, error)),
+            Err(stale) => Err(stale.into_error(&request.target).into()),
+        }
+    }
+
     /// The deletion of `object`, with a saved copy of what it takes along out of `survey`.
     pub async fn propose_delete(
         &self,
@@ -69,14 +81,7 @@ impl View {
         manager: &str,
     ) -> Checked<Change> {
         let request = Request::new(Method::Delete, target, Value::Null, manager);
-        if !self.is_foreseen(target) {
-            match self.dry_run(&request, Some(object)).await {
-                Ok(_) => {}
-                Err(Unwritten::Failed(error)) if error.lacks_dry_run() => {}
-                Err(Unwritten::Failed(error)) => return Err(rejection(target, error)),
-                Err(stale) => return Err(stale.into_error(target).into()),
-            }
-        }
+        self.try_removal(&request, object).await?;
         let mut effects = vec![Effect::new(target, Some(object.clone()), None, manager)];
         let dependents = survey.going_with(target, object);
         for (target, saved) in dependents.iter().zip(self.get_all(dependents.clone()).await) {

@@ -94,7 +94,7 @@ fn commands(
         "migrate approve {}",
         if run.cluster.in_cluster { "PLAN".to_owned() } else { place(vars) }
     );
-    Commands { resume, undo: format!("migrate rollback {undo}"), approve }
+    Commands { resume, undo: format!("migrate rollback {undo}"), approve, upgrades: Vec::new() }
 }
 
 /// Locks, previews, asks and runs.
@@ -170,6 +170,7 @@ pub async fn execute(
     commands
         .resume
         .extend(consent.map(|step| format!(" --allow-irreversible {}", shell_word(step))));
+    commands.upgrades = runner.upgrade_commands(&preview);
     let exit = ending::of_apply(terminal, plan, outcome.as_ref(), &commands);
     Ok(Conclusion::of(exit, outcome.as_ref()).on(context))
 }

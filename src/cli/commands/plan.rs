@@ -18,7 +18,9 @@ pub async fn run(args: PreviewArgs, terminal: &Terminal) -> Result<Exit> {
         Selection::Fleet(fleet, args) => return fleet.plan(&args, terminal).await,
     };
     let plan = compile(&args.plan)?;
-    let report = show(&plan, &args.targets.target, (&args.cluster, &args.state), terminal).await?;
+    let (place, suggests) = ((&args.cluster, &args.state), args.suggest_values.is_some());
+    let report = preview(&plan, (&args.targets.target, suggests), place, terminal).await?;
+    show(&report, terminal);
     if let Some(path) = &args.out {
         expect::save(&report, path)?;
     }
@@ -28,29 +30,23 @@ pub async fn run(args: PreviewArgs, terminal: &Terminal) -> Result<Exit> {
     Ok(exit(&report, args.detailed_exitcode))
 }
 
-pub async fn show(
-    plan: &Plan,
-    targets: &[String],
-    place: (&ClusterArgs, &StateArgs),
-    terminal: &Terminal,
-) -> Result<Report> {
-    let report = preview(plan, targets, place, terminal).await?;
+pub fn show(report: &Report, terminal: &Terminal) {
     match terminal.format {
-        Format::Json => terminal.document(&report),
-        Format::Text => print(&report, terminal),
+        Format::Json => terminal.document(report),
+        Format::Text => print(report, terminal),
     }
-    Ok(report)
 }
 
 pub async fn preview(
     plan: &Plan,
-    targets: &[String],
+    (targets, suggests_values): (&[String], bool),
     place: (&ClusterArgs, &StateArgs),
     terminal: &Terminal,
 ) -> Result<Report> {
     let env = environment(place, &plan.header.cluster, terminal, CancellationToken::new());
     let session = Session::open(env, &plan.header.name.0).await?;
-    let runner = Runner::new(&session, plan, targets)?;
+    let mut runner = Runner::new(&session, plan, targets)?;
+    runner.suggest_values(suggests_values);
     Ok(runner.report(&progress::during(terminal, "previewing", runner.preview()).await?))
 }
 

@@ -20,9 +20,10 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
         .collect::<Result<_>>()?;
     let plan = Plan::of_one_step(&name, "restore", fingerprint, accept, Box::new(restore));
     if args.dry_run {
-        return super::plan::show(&plan, &[], (&args.run.cluster, &args.run.state), terminal)
-            .await
-            .map(|report| super::plan::exit(&report, false));
+        let place = (&args.run.cluster, &args.run.state);
+        let report = super::plan::preview(&plan, (&[], false), place, terminal).await?;
+        super::plan::show(&report, terminal);
+        return Ok(super::plan::exit(&report, false));
     }
     let place = |first: &std::path::Path| {
         same_place(first, &VarArgs::default(), &args.run.state, &args.run.cluster)
@@ -33,6 +34,6 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
         args.accept.iter().map(|entry| format!(" --accept {}", crate::text::shell_word(entry))),
     );
     let undo = format!("migrate rollback {}", place(name.as_ref()));
-    let commands = Commands { resume, undo, approve: String::new() };
+    let commands = Commands { resume, undo, approve: String::new(), upgrades: Vec::new() };
     Ok(execute(&plan, &args.run, &[], None, commands, terminal).await?.exit)
 }

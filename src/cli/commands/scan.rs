@@ -1,6 +1,5 @@
 //! `migrate scan`.
 
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use serde_json::json;
@@ -15,11 +14,12 @@ use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::engine::{Connection, Doubt, connect};
 use crate::error::{Error, IoContext, Result};
+use crate::files::write_shared;
 use crate::helm::Helm;
 use crate::k8s::Cluster;
 use crate::object::Resource;
 use crate::plan::ClusterChoice;
-use crate::scan::draft::{self, Draft};
+use crate::scan::draft::{self, Draft, Drafter};
 use crate::scan::{Scan, Table, Unchecked};
 use crate::view::View;
 
@@ -51,23 +51,36 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     }
     scan.unchecked.extend(without_aws);
     let is_clean = scan.tally().0 == 0 && scan.unchecked.iter().all(|it| !it.failed);
-    let mut written = None;
+    let (mut written, mut undrafted) = (None, Vec::new());
     if let Some(folder) = &args.draft {
         let helm = Helm::new(env.helm.clone(), endpoint.clone());
-        let drafts = progress::during(terminal, "drafting", draft::all(&scan, &view, &helm)).await;
+        let status = progress::Status::new(terminal, "drafting");
+        let progress = |message: &str, is_news| status.say(message, is_news);
+        let drafts;
+        (drafts, undrafted) =
+            draft::all(&scan, &Drafter { view: &view, helm: &helm, progress: &progress }).await;
         let write = |draft| write(draft, cluster, folder);
         written = Some(drafts.iter().map(write).collect::<Result<Vec<_>>>()?);
     }
     match terminal.format {
         Format::Text if terminal.quiet && is_clean && written.is_none() => {}
-        Format::Text => terminal.out(&text(&scan, cluster, written.as_deref(), terminal.verbose)),
+        Format::Text => terminal.out(&text(
+            &scan,
+            cluster,
+            written.as_deref().map(|it| (it, &*undrafted)),
+            terminal.verbose,
+        )),
         Format::Json => {
             let mut document = json!(scan);
             document["formatVersion"] = FORMAT_VERSION.into();
             document["cluster"] = json!(cluster);
             document["drafts"] = json!(written.unwrap_or_default());
+            document["undrafted"] = json!(undrafted);
             terminal.document(&document);
         }
+    }
+    if undrafted.iter().any(|it| it.failed) {
+        return Ok(Exit::Failed);
     }
     Ok(if args.detailed_exitcode && !is_clean { Exit::ChangesPending } else { Exit::Done })
 }
@@ -91,11 +104,17 @@ fn settle_account(connection: &mut Connection) -> Option<Unchecked> {
 fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
     std::fs::create_dir_all(folder).doing("make the folder", folder)?;
     let file = folder.join(draft.file());
+    let mut files = Vec::new();
     if let Some((name, values)) = draft.values_file().zip(draft.values.as_ref()) {
-        create(&folder.join(name), &suggestions::file_text(values)?)?;
+        files.push((folder.join(name), suggestions::file_text(values)?));
+    }
+    files.push((file.clone(), draft.text(cluster)?));
+    let mut kept = false;
+    for (path, text) in &files {
+        kept |= !create(path, text)?;
     }
     Ok(Written {
-        kept: !create(&file, &draft.text(cluster)?)?,
+        kept,
         file: file.display().to_string(),
         purpose: draft.purpose.clone(),
         required_vars: draft.required().map(str::to_owned).collect(),
@@ -103,15 +122,10 @@ fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
     })
 }
 
-/// Whether the file has this text now.
+/// Whether the file has this text now. It is whole or absent, whatever happens meanwhile.
 fn create(path: &Path, text: &str) -> Result<bool> {
-    match std::fs::File::create_new(path) {
-        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
-            Ok(std::fs::read(path).is_ok_and(|there| there == text.as_bytes()))
-        }
-        file => file
-            .and_then(|mut it| it.write_all(text.as_bytes()))
-            .doing("write", path)
-            .map(|()| true),
+    if path.symlink_metadata().is_ok() {
+        return Ok(std::fs::read(path).is_ok_and(|there| there == text.as_bytes()));
     }
+    write_shared(path, text).map(|()| true)
 }

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
-
 use crate::cli::terminal::Terminal;
 use crate::engine::Report;
-use crate::error::{Error, IoContext, Result};
-use crate::helm::values;
+use crate::error::{Error, Result};
+use crate::files::write_shared;
+use crate::helm::values::Explained;
 use crate::text::{printable, some_of};
 use crate::yaml;
 
@@ -15,8 +14,8 @@ const HEADING: &str =
     "# Suggested by `migrate plan` to keep live settings. List this file last in `valuesFiles`.\n";
 
 /// A values file that [`save`] will add to.
-pub fn file_text(values: &Value) -> Result<String> {
-    Ok(HEADING.to_owned() + &yaml::to_string(values)?)
+pub fn file_text(values: &Explained) -> Result<String> {
+    Ok(format!("{HEADING}\n{}", values.to_yaml()?))
 }
 
 /// What an earlier plan suggested stays in the file, since the plan may be using it by now.
@@ -34,7 +33,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             )));
             return Ok(());
         }
-        [(_, suggested)] => Value::clone(suggested),
+        [(_, suggested)] => Explained::clone(suggested),
         several => {
             let message = format!(
                 "the steps {} each have suggested values",
@@ -45,20 +44,17 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             );
         }
     };
-    let mut all = json!({});
+    let mut all = Explained::default();
     if path.exists() {
         let earlier = yaml::read(path, false)?;
         if !earlier.text.starts_with(HEADING) && !earlier.text.trim().is_empty() {
             return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
                 .hint("name a new file"));
         }
-        yaml::parse_manifest(&earlier)?
-            .documents
-            .iter()
-            .for_each(|document| values::merge(&mut all, document.to_manifest_value()));
+        all = Explained::read(&earlier)?;
     }
-    values::merge(&mut all, suggested);
-    std::fs::write(path, file_text(&all)?).doing("write", path)?;
+    all.extend(suggested);
+    write_shared(path, &file_text(&all)?)?;
     terminal.err(&printable(&format!("The suggested values are in {}.\n", path.display())));
     Ok(())
 }

@@ -47,7 +47,7 @@ impl Fleet {
             let (args, cluster, state) = aim(member);
             plan::preview(
                 &compile(&args)?,
-                targets,
+                (targets, false),
                 (&cluster, &state),
                 &terminal.labelled(&member.name),
             )

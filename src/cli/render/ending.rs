@@ -20,6 +20,8 @@ pub struct Commands {
     pub undo: String,
     /// All but the step.
     pub approve: String,
+    /// One for each release that the run has installed.
+    pub upgrades: Vec<String>,
 }
 
 pub fn not_started(terminal: &Terminal) -> Exit {
@@ -39,7 +41,7 @@ pub fn of_apply(
     terminal: &Terminal,
     plan: &Plan,
     outcome: Option<&Outcome>,
-    Commands { resume, undo, approve }: &Commands,
+    Commands { resume, undo, approve, upgrades }: &Commands,
 ) -> Exit {
     let mut page = Page::default();
     let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
@@ -92,6 +94,9 @@ pub fn of_apply(
     rulings(&mut page, plan, outcome, approve);
     if exit != Exit::Done {
         page.line(2, &[(PLAIN, "To resume:    "), (BOLD, resume)]);
+    }
+    for upgrade in upgrades.iter().filter(|_| exit == Exit::Done) {
+        page.line(2, &[(PLAIN, "To upgrade:   "), (BOLD, upgrade)]);
     }
     if outcome.changed_something {
         page.line(2, &[(PLAIN, "To roll back: "), (BOLD, undo)]);

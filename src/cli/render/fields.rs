@@ -29,6 +29,7 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
     };
     let (stamps, fields): (Vec<_>, Vec<_>) = object.fields.iter().partition(is_plain_stamp);
     let note = match stamps.first().filter(|_| object.verb == Verb::Update) {
+        _ if object.made_again => "  made again",
         Some(stamp) if stamp.after.is_some() => "  gains Helm's label and annotations",
         Some(_) => "  loses Helm's label and annotations",
         None => "",
@@ -38,8 +39,10 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
     page.folded(indent, &[sign, (sign.0, &object.object), (DIM, note), (YELLOW.bold(), restarts)]);
 
     // Who gets into the cluster is never cut short.
-    let is_whole =
-        verbose || object.verb != Verb::Create || object.object == aws_auth::location().to_string();
+    let is_whole = verbose
+        || object.verb != Verb::Create
+        || object.made_again
+        || object.object == aws_auth::location().to_string();
     let shown = if is_whole { usize::MAX } else { MOST_NEW_FIELDS };
     for each in fields.iter().take(shown) {
         field(page, indent + 4, each, is_whole);

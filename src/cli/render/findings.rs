@@ -3,7 +3,7 @@
 use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
 use crate::finding::{Finding, Severity};
 
-/// Of findings that are taken as a whole or need no action, without `-v`.
+/// Of findings that need no decision, without `-v`.
 const MOST_SHOWN: usize = 5;
 
 /// Those that differ only in subject and cause share one heading and one remedy.
@@ -23,9 +23,7 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         };
         let name = group.map_or_else(|| code.to_string(), |group| format!("{code}:{group}"));
         page.blank().line(indent, &[(style.bold(), &format!("{label}[{name}]"))]);
-        let is_brief = !verbose
-            && (group.is_some() || *severity == Severity::Warning)
-            && alike.len() > MOST_SHOWN + 1;
+        let is_brief = !verbose && *severity == Severity::Warning && alike.len() > MOST_SHOWN + 1;
         let shown = if is_brief { &alike[..MOST_SHOWN] } else { alike };
         for same in shown.chunk_by(|a, b| a.cause == b.cause) {
             for finding in same {
@@ -50,9 +48,7 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         }
         let mut entries: Vec<_> =
             alike.iter().filter_map(|finding| finding.accept.as_deref()).collect();
-        if group.is_some() && !entries.is_empty() {
-            entries = vec![&name];
-        }
+        entries.dedup();
         acceptance(page, indent + 2, &entries);
     }
 }

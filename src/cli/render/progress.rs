@@ -42,6 +42,28 @@ pub async fn during<T>(terminal: &Terminal, name: &str, work: impl Future<Output
     work.await
 }
 
+/// A spinner that says what is being done. A log gets only the news.
+pub struct Status<'a> {
+    terminal: &'a Terminal,
+    bar: Option<ProgressBar>,
+}
+
+impl<'a> Status<'a> {
+    pub fn new(terminal: &'a Terminal, name: &str) -> Self {
+        Self { terminal, bar: spinner(terminal, name) }
+    }
+
+    pub fn say(&self, message: &str, is_news: bool) {
+        match &self.bar {
+            Some(bar) => bar.set_message(printable(message)),
+            None if is_news && !self.terminal.quiet && self.terminal.format == Format::Text => {
+                self.terminal.err(&printable(&format!("{message}\n")));
+            }
+            None => {}
+        }
+    }
+}
+
 impl Progress {
     pub fn new(terminal: &Terminal) -> Self {
         Self { terminal: terminal.clone(), running: RefCell::default() }

@@ -8,6 +8,7 @@ use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::change::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
+use crate::helm::values::Explained;
 use crate::text::{count, some_of};
 
 /// Listed without `-v`.
@@ -59,11 +60,23 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     let bookkeeping = objects.map(|object| &object.object).collect::<HashSet<_>>().len();
     let mut bookkeeping = (bookkeeping > 0)
         .then(|| format!("set the field owners of {}", count(bookkeeping, "object")));
-    let is_eviction = |action: &ActionReport| action.kind == ActionKind::Eviction;
-    for alike in step.actions.chunk_by(|a, b| is_eviction(a) && is_eviction(b)) {
+    let comes_in_bulk = |kind| [ActionKind::Eviction, ActionKind::Relabel].contains(&kind);
+    for alike in step.actions.chunk_by(|a, b| a.kind == b.kind && comes_in_bulk(a.kind)) {
         let each = &alike[0];
-        if is_eviction(each) {
+        if each.kind == ActionKind::Eviction {
             evictions(page, alike, verbose);
+            continue;
+        }
+        if each.kind == ActionKind::Relabel && !verbose {
+            let what = format!(
+                "set the labels of running pods and their owners ({})",
+                count(alike.len(), "object")
+            );
+            page.line(2, &[(CYAN, "> "), (PLAIN, &what)]);
+            continue;
+        }
+        if each.kind == ActionKind::Relabel {
+            alike.iter().for_each(|each| action(page, each, verbose));
             continue;
         }
         if each.kind == ActionKind::Probe && step.summary.is_some() && !verbose {
@@ -143,7 +156,7 @@ fn evictions(page: &mut Page, actions: &[ActionReport], verbose: bool) {
     }
 }
 
-fn suggestion(page: &mut Page, values: &serde_json::Value) {
+fn suggestion(page: &mut Page, Explained { values, .. }: &Explained) {
     page.blank().line(
         2,
         &[

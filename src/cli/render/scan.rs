@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::findings::findings;
-use super::page::{BOLD, CYAN, DIM, PLAIN, Page, YELLOW};
+use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
 use crate::aws::AuthMode;
 use crate::k8s::Cluster;
+use crate::scan::draft::Undrafted;
 use crate::scan::{Account, Candidate, Component, Scan, Tool, Unchecked};
 use crate::text::{count, shell_word, some_of};
 
@@ -28,7 +29,12 @@ pub struct Written {
     pub kept: bool,
 }
 
-pub fn text(scan: &Scan, cluster: &Cluster, drafts: Option<&[Written]>, verbose: bool) -> String {
+pub fn text(
+    scan: &Scan,
+    cluster: &Cluster,
+    drafted: Option<(&[Written], &[Undrafted])>,
+    verbose: bool,
+) -> String {
     let mut page = Page::default();
     let scope = scan.namespace.as_ref().map(|name| format!("the namespace {name} in "));
     let title = format!("Scan of {}{}", scope.unwrap_or_default(), cluster.context);
@@ -39,9 +45,11 @@ pub fn text(scan: &Scan, cluster: &Cluster, drafts: Option<&[Written]>, verbose:
         aws(&mut page, account, verbose);
     }
     unchecked(&mut page, &scan.unchecked);
-    if let Some(drafts) = drafts {
+    if let Some((drafts, others)) = drafted {
         written(&mut page, drafts);
+        undrafted(&mut page, others, verbose);
     }
+    let drafts = drafted.map(|(drafts, _)| drafts);
     page.blank().wrapped(0, &summary(scan));
     match drafts.and_then(|drafts| drafts.iter().find(|draft| !draft.kept)) {
         None if drafts.is_none() && scan.has_drafts() => {
@@ -153,17 +161,14 @@ fn unchecked(page: &mut Page, all: &[Unchecked]) {
 fn written(page: &mut Page, drafts: &[Written]) {
     page.blank().line(0, &[(BOLD, "Drafts")]);
     if drafts.is_empty() {
-        page.wrapped(
-            2,
-            "There is nothing to draft. `--known FILE` has more components recognised.",
-        );
+        page.wrapped(2, "There is none.");
     }
     for Written { file, purpose, required_vars, notes, kept } in drafts {
         if *kept {
             page.line(2, &[(BOLD, file), (YELLOW, "  exists, and is left as it is")]);
             page.wrapped(
                 4,
-                "It differs from today's draft, which another --draft folder would get.",
+                "It, or its values file, differs from today's draft, which another --draft folder would get.",
             );
             continue;
         }
@@ -172,6 +177,25 @@ fn written(page: &mut Page, drafts: &[Written]) {
         let needs = needs.map(|names| format!(" It needs {names}.")).unwrap_or_default();
         page.wrapped(4, &format!("{purpose}.{needs}"));
         notes.iter().for_each(|note| _ = page.wrapped(4, note));
+    }
+}
+
+fn undrafted(page: &mut Page, all: &[Undrafted], verbose: bool) {
+    if !all.is_empty() {
+        page.blank().line(0, &[(BOLD, "No draft")]);
+    }
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for Undrafted { component, cause, failed } in all {
+        by_cause.entry((!failed, cause)).or_default().push(component);
+    }
+    for ((is_expected, cause), components) in by_cause {
+        let names = some_of(components, if verbose { usize::MAX } else { MOST_SHOWN });
+        let label = if is_expected { (PLAIN, "- ") } else { (RED.bold(), "error: ") };
+        page.labelled(2, label, &format!("{names}: {cause}"));
+        if !is_expected {
+            let help = "try `helm template` on that chart, or name another with `--known FILE`";
+            page.labelled(2, (CYAN, "help: "), help);
+        }
     }
 }
 

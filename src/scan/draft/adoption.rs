@@ -1,119 +1,269 @@
 //! The plan that makes a recognised, hand-installed component a Helm release.
 
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{ADOPT, Draft, Var};
+use super::{ADOPT, Draft, Drafter, Var};
 use crate::error::{Error, Result};
-use crate::helm::{ChartSource, Helm, Release, values};
+use crate::helm::values::{self, Explained};
+use crate::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::k8s::Served;
+use crate::object::FieldPath;
+use crate::object::secret::holds_secret;
 use crate::scan::Component;
 use crate::scan::known::Known;
-use crate::scan::workloads::Recognised;
-use crate::steps::{Rehearsal, rehearse};
-use crate::text::{duration, some_of};
-use crate::view::View;
+use crate::steps::{Fit, Fitting, MOST_RENDERS};
+use crate::text::{count, duration, some_of};
 use crate::yaml;
 
-/// For fetching and trying one chart. A repository that a firewall hides never answers.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// A repository that a firewall hides never answers.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// `None` unless the component is recognised by its main image.
-pub async fn draft(component: &Component, view: &View, helm: &Helm) -> Option<Draft> {
-    let Component { name, namespace, members, chart, .. } = component;
-    let (leader, chart) = (members.first()?, chart.as_ref()?);
-    let Recognised { known, main: Some(main), instance, .. } = leader.recognised.as_ref()? else {
-        return None;
-    };
-    // A chart puts its release's name in selectors, and those cannot change.
-    let release =
-        Release { name: instance.as_ref().unwrap_or(name).clone(), namespace: namespace.clone() };
+/// A component's main container, and what is known of its chart.
+pub struct Subject<'a> {
+    pub component: &'a Component,
+    pub known: &'a Known,
+    pub main: &'a Value,
+    pub release: Release,
+}
 
-    let mut vars = Vec::new();
-    if known.repo.is_some() {
-        let about = match &component.versions[..] {
-            [] => "the version of the chart that matches what runs".to_owned(),
-            versions => format!("the version of the chart that ships {}", some_of(versions, 3)),
+/// The chart for what is running, or why it cannot be had.
+struct Fetched {
+    version: Option<String>,
+    chart: Result<Chart>,
+}
+
+impl Drafter<'_> {
+    /// Fails if the chart is there but cannot be rendered. One that cannot be had gets a draft with no values.
+    pub(super) async fn adoption(&self, subject: &Subject<'_>) -> Result<Draft> {
+        let Subject {
+            component: Component { name, namespace, members, versions, .. },
+            known,
+            release,
+            ..
+        } = subject;
+        let Fetched { version, chart } = self.fetch(subject).await;
+        let mut vars = Vec::new();
+        if known.repo.is_some() {
+            let about = match &versions[..] {
+                [] => "the version of the chart that matches what runs".to_owned(),
+                versions => format!("the version of the chart that ships {}", some_of(versions, 3)),
+            };
+            vars.push(Var::new("chartVersion", about, version));
+        }
+        let (mut file, mut unknown) = stated_values(subject);
+        let fit = match chart {
+            Ok(chart) => Ok(self.fit(subject, chart, file.values.clone()).await?),
+            Err(error) => Err(error),
         };
-        vars.push(Var { name: "chartVersion".into(), about, default: chart.version.clone() });
+        let notes = match &fit {
+            Ok(fit) => notes(fit),
+            Err(error) => {
+                let why = error.message.lines().next().unwrap_or_default();
+                vec![format!("No values are suggested yet: {why}.")]
+            }
+        };
+        let replaces = fit.as_ref().is_ok_and(|fit| !fit.to_replace.is_empty());
+        if let Ok(fit) = fit {
+            file.extend(fit.values);
+            for key in fit.unknown {
+                if unknown.iter().all(|(known, _)| *known != key) {
+                    unknown.push(variable_for(key));
+                }
+            }
+        }
+        let mut in_plan = json!({});
+        for (key, var) in unknown {
+            key.set(&mut in_plan, Some(format!("{{{{ vars.{} | str }}}}", var.name).into()));
+            vars.push(var);
+        }
+
+        let mut kinds: Vec<_> =
+            members.iter().map(|it| it.target.resource.plural.as_str()).collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        let inline = values::leaves(&in_plan).next().and_then(|_| yaml::to_string(&in_plan).ok());
+        let facts = json!({
+            "release": release.name,
+            "namespace": namespace,
+            "repo": known.repo.as_deref().unwrap_or_default(),
+            "chart": known.chart,
+            "values": inline.iter().flat_map(|text| text.lines()).collect::<Vec<_>>(),
+            "replaces": replaces,
+            "kinds": kinds,
+            "globs": self.served_groups(known).await,
+            "churn": known.churn,
+        });
+        let purpose = format!("Move the hand-installed {name} in {namespace} to Helm");
+        let draft = Draft::new(format!("adopt-{}", release.name), purpose, (ADOPT, facts));
+        Ok(Draft { vars, notes, values: Some(file), ..draft })
     }
-    let mut in_plan = json!({});
-    if let Some(key) = &known.name_value {
-        key.set(&mut in_plan, &leader.target.name);
+
+    async fn fetch(&self, Subject { component, known, .. }: &Subject<'_>) -> Fetched {
+        (self.progress)(&format!("fetching the chart for {}", component.name), true);
+        let mut version = component.chart.as_ref().and_then(|chart| chart.version.clone());
+        let fetching = async {
+            let Some(repo) = &known.repo else {
+                return self.helm.fetch(&ChartSource::local(Path::new(&known.chart))?).await;
+            };
+            if version.is_none() {
+                version = Some(self.find_version(repo, &known.chart, &component.versions).await?);
+            }
+            self.helm.fetch(&ChartSource::in_repo(repo, &known.chart, version.clone(), false)).await
+        };
+        let slow = |_| {
+            Err(Error::new(format!("fetching the chart took over {}", duration(FETCH_TIMEOUT))))
+        };
+        let chart = tokio::time::timeout(FETCH_TIMEOUT, fetching).await.unwrap_or_else(slow);
+        Fetched { version, chart }
     }
-    let mut at_hand = in_plan.clone();
+
+    async fn find_version(&self, repo: &str, chart: &str, running: &[String]) -> Result<String> {
+        let unknown =
+            |why: String| Error::new(format!("the chart's version is not known, as {why}"));
+        let tag = match running {
+            [tag] => tag,
+            [] => return Err(unknown("the image has no tag".into())),
+            several => return Err(unknown(format!("{} are running", some_of(several, 3)))),
+        };
+        if repo.starts_with("oci://") {
+            // A registry has no index, but many charts in one are numbered like their program.
+            let bare = tag.trim_start_matches('v');
+            let found =
+                self.helm.fetch(&ChartSource::in_repo(repo, chart, Some(bare.into()), false)).await;
+            let ships_it = found.ok().filter(|it| it.app_version.trim_start_matches('v') == bare);
+            return ships_it
+                .map(|it| it.version)
+                .ok_or_else(|| unknown("a registry has no index".into()));
+        }
+        let listed = self.helm.versions(repo, chart).await?;
+        let version = version_that_ships(&listed, tag).map(str::to_owned);
+        version.ok_or_else(|| unknown(format!("none in {repo} ships {tag}")))
+    }
+
+    async fn fit(
+        &self,
+        Subject { component, release, .. }: &Subject<'_>,
+        chart: Chart,
+        values: Value,
+    ) -> Result<Fit> {
+        let (view, helm) = (self.view, self.helm);
+        let doing = format!(
+            "fitting {} {} to {}/{}",
+            chart.name, chart.version, component.namespace, component.name
+        );
+        (self.progress)(&doing, true);
+        let what = Installation {
+            release: release.clone(),
+            chart: Rc::new(chart),
+            values,
+            hooks: false,
+            is_upgrade: false,
+        };
+        let mut members = Vec::new();
+        for target in component.members.iter().map(|member| &member.target) {
+            members.extend(view.get(target).await?.map(|object| (target.clone(), object)));
+        }
+        let progress = |done| {
+            (self.progress)(&format!("{doing}: render {done} of at most {MOST_RENDERS}"), false)
+        };
+        let capabilities = &view.capabilities().await?;
+        let fitting = Fitting {
+            view,
+            helm,
+            what: &what,
+            capabilities,
+            members,
+            wanted: &|_, _| true,
+            focus: None,
+            progress: &progress,
+        };
+        let fit = fitting.run().await?;
+        (self.progress)(
+            &format!(
+                "found {} in {}",
+                count(fit.values.comments.len(), "value"),
+                count(fit.renders, "render")
+            ),
+            true,
+        );
+        Ok(fit)
+    }
+
+    /// Globs for the component's API groups that this cluster has. One that matches nothing would block.
+    async fn served_groups(&self, known: &Known) -> Vec<String> {
+        let mut globs = Vec::new();
+        for group in &known.groups {
+            let served = self.view.served(|served: &Served| served.resource.group == *group).await;
+            globs.extend((!served.is_ok_and(|it| it.is_empty())).then(|| format!("*.{group}")));
+        }
+        globs
+    }
+}
+
+/// The values that the component's entry names: those that can be read, and a variable for each other.
+fn stated_values(
+    Subject { component, known, main, .. }: &Subject<'_>,
+) -> (Explained, Vec<(FieldPath, Var)>) {
+    let (mut file, mut unknown) = (Explained::default(), Vec::new());
+    let mut state = |key: FieldPath, value: &str, comment: String| {
+        key.set(&mut file.values, Some(value.into()));
+        file.comments.insert(key, comment);
+    };
+    if let (Some(key), Some(leader)) = (&known.name_value, component.members.first()) {
+        state(key.path(), &leader.target.name, format!("Keeps the name of {}.", leader.target));
+    }
     for needed in &known.values {
-        let default = needed.seen_in(main).map(str::to_owned);
-        if let Some(seen) = &default {
-            needed.key.set(&mut at_hand, seen);
+        let key = needed.key.path();
+        let is_secret = holds_secret(key.last_name(), &json!("any"));
+        match needed.seen_in(main).filter(|seen| !is_secret && !holds_secret("", &json!(seen))) {
+            Some(seen) => state(key, seen, format!("Keeps {}.", needed.about)),
+            None => unknown.push((
+                key,
+                Var { is_secret, ..Var::new(&needed.var, needed.about.clone(), None) },
+            )),
         }
-        needed.key.set(&mut in_plan, &format!("{{{{ vars.{} | str }}}}", needed.var));
-        vars.push(Var { name: needed.var.clone(), about: needed.about.clone(), default });
     }
-
-    let mut kinds: Vec<_> = members.iter().map(|it| it.target.resource.plural.as_str()).collect();
-    kinds.sort_unstable();
-    kinds.dedup();
-    let inline = values::leaves(&in_plan).next().and_then(|_| yaml::to_string(&in_plan).ok());
-    let facts = json!({
-        "release": release.name,
-        "namespace": namespace,
-        "repo": known.repo.as_deref().unwrap_or_default(),
-        "chart": known.chart,
-        "values": inline.iter().flat_map(|text| text.lines()).collect::<Vec<_>>(),
-        "kinds": kinds,
-        "globs": served_groups(view, known).await,
-        "churn": known.churn,
-    });
-    let purpose = format!("Move the hand-installed {name} in {namespace} to Helm");
-    let mut draft =
-        Draft { vars, ..Draft::new(format!("adopt-{}", release.name), purpose, (ADOPT, facts)) };
-    let rehearsal = try_chart(view, helm, known, (release, chart.version.clone(), at_hand)).await;
-    draft.notes = notes(component, &rehearsal);
-    draft.values = Some(rehearsal.ok().and_then(|it| it.suggested).unwrap_or(json!({})));
-    Some(draft)
+    (file, unknown)
 }
 
-/// Globs for the component's API groups that this cluster has. One that matches nothing would block.
-async fn served_groups(view: &View, known: &Known) -> Vec<String> {
-    let mut globs = Vec::new();
-    for group in &known.groups {
-        let served = view.served(|served: &Served| served.resource.group == *group).await;
-        globs.extend((!served.is_ok_and(|it| it.is_empty())).then(|| format!("*.{group}")));
-    }
-    globs
+/// For a value that the chart insists on.
+fn variable_for(key: FieldPath) -> (FieldPath, Var) {
+    let name =
+        Vec::from_iter(key.names()).join("_").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let about = format!("the chart's value {key}, which nothing that runs shows");
+    let is_secret = holds_secret(key.last_name(), &json!("any"));
+    (key, Var { is_secret, ..Var::new(&name, about, None) })
 }
 
-async fn try_chart(
-    view: &View,
-    helm: &Helm,
-    known: &Known,
-    (release, version, values): (Release, Option<String>, Value),
-) -> Result<Rehearsal> {
-    let source = match &known.repo {
-        None => ChartSource::local(Path::new(&known.chart))?,
-        Some(_) if version.is_none() => return Err(Error::new("the chart's version is not known")),
-        Some(repo) => ChartSource::in_repo(repo, &known.chart, version, false),
+fn notes(Fit { left_out, to_replace, hooks, unreadable, .. }: &Fit) -> Vec<String> {
+    let note = |before: &str, names: String, after: &str| {
+        (!names.is_empty()).then(|| format!("{before} {names}{after}"))
     };
-    let rehearsal = tokio::time::timeout(PATIENCE, rehearse(view, helm, (release, source, values)));
-    let slow = |_| Error::new(format!("trying the chart took over {}", duration(PATIENCE)));
-    rehearsal.await.map_err(slow)?
-}
-
-fn notes(component: &Component, rehearsal: &Result<Rehearsal>) -> Vec<String> {
-    let rehearsal = match rehearsal {
-        Ok(rehearsal) => rehearsal,
-        Err(error) => {
-            let why = error.message.lines().next().unwrap_or_default();
-            return vec![format!("No values are suggested yet: {why}.")];
-        }
-    };
-    let targets = component.members.iter().map(|member| &member.target);
-    let left_out = some_of(targets.filter(|target| !rehearsal.adopted.contains(target)), 5);
-    let note = format!(
-        "With these values the chart does not render {left_out}. Have it do so, or that stays outside the release, perhaps beside a twin."
-    );
-    Vec::from_iter((!left_out.is_empty()).then_some(note))
+    let notes = [
+        note(
+            "With these values the chart does not render",
+            some_of(left_out, 5),
+            ". Have it do so, or that stays outside the release.",
+        ),
+        note(
+            "Helm cannot change",
+            some_of(to_replace, 8),
+            " in place, so the plan makes that again around the running pods, which then roll.",
+        ),
+        note(
+            "The plan skips the chart's install hooks, as the component is set up already:",
+            some_of(hooks, 12),
+            ".",
+        ),
+        note(
+            "You may not list",
+            some_of(unreadable, 3),
+            ", so the values may miss settings there. The preview finds those.",
+        ),
+    ];
+    notes.into_iter().flatten().collect()
 }

@@ -8,14 +8,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tera::{Kwargs, State, Tera};
 
-use super::{Candidate, Scan};
+use super::workloads::Recognised;
+use super::{Candidate, Component, Scan, Tool};
 use crate::error::{Error, Result};
-use crate::helm::Helm;
+use crate::helm::values::Explained;
+use crate::helm::{Helm, Release};
 use crate::k8s::Cluster;
 use crate::object::ObjectRef;
 use crate::text::count;
 use crate::view::View;
 use crate::yaml;
+use adoption::Subject;
 
 const HEADING: &str = include_str!("../../../templates/draft-heading.yaml.tera");
 const ADOPT: &str = include_str!("../../../templates/draft-adopt.yaml.tera");
@@ -31,7 +34,7 @@ pub struct Draft {
     /// What the reader should know before running it.
     pub notes: Vec<String>,
     /// The content of its values file, if it has one.
-    pub values: Option<Value>,
+    pub values: Option<Explained>,
     steps: (&'static str, Value),
 }
 
@@ -41,12 +44,67 @@ pub struct Var {
     pub about: String,
     /// `None` makes it required.
     pub default: Option<String>,
+    pub is_secret: bool,
 }
 
-pub async fn all(scan: &Scan, view: &View, helm: &Helm) -> Vec<Draft> {
-    let mut drafts = Vec::new();
-    for component in scan.adoptable() {
-        drafts.extend(adoption::draft(component, view, helm).await);
+impl Var {
+    fn new(name: &str, about: String, default: Option<String>) -> Self {
+        Self { name: name.to_owned(), about, default, is_secret: false }
+    }
+}
+
+/// A component that got no plan.
+#[derive(Serialize)]
+pub struct Undrafted {
+    pub component: String,
+    pub cause: String,
+    /// Whether it would have had one, had its chart not failed.
+    pub failed: bool,
+}
+
+pub struct Drafter<'a> {
+    pub view: &'a View,
+    pub helm: &'a Helm,
+    /// Is told what is being done, and whether that is worth a line in a log.
+    pub progress: &'a dyn Fn(&str, bool),
+}
+
+/// What is needed to draft a component's adoption, or why there is to be none.
+fn subject(component: &Component) -> Result<Subject<'_>, String> {
+    if component.owner != Tool::HandInstalled {
+        return Err("another tool keeps it, as shown above".to_owned());
+    }
+    let Some(Recognised { known, main, instance, .. }) =
+        component.members.first().and_then(|it| it.recognised.as_ref())
+    else {
+        return Err("no chart is known for its image; name one with `--known FILE`".to_owned());
+    };
+    let main = main.as_ref().ok_or("only its helpers are running here, and not its main image")?;
+    // A chart puts its release's name in selectors, and those cannot change.
+    let name = instance.as_ref().unwrap_or(&component.name).clone();
+    Ok(Subject {
+        component,
+        known,
+        main,
+        release: Release { name, namespace: component.namespace.clone() },
+    })
+}
+
+pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undrafted>) {
+    let (mut drafts, mut undrafted) = (Vec::new(), Vec::new());
+    for it in &scan.components {
+        let drafted = match subject(it) {
+            Ok(subject) => drafter.adoption(&subject).await.map_err(|error| (error.message, true)),
+            Err(cause) => Err((cause, false)),
+        };
+        match drafted {
+            Ok(draft) => drafts.push(draft),
+            Err((cause, failed)) => undrafted.push(Undrafted {
+                component: format!("{}/{}", it.namespace, it.name),
+                cause,
+                failed,
+            }),
+        }
     }
     drafts.extend(roll_config(&scan.stale_workloads));
     drafts.extend(ingress_class(&scan.old_class_ingresses));
@@ -55,7 +113,7 @@ pub async fn all(scan: &Scan, view: &View, helm: &Helm) -> Vec<Draft> {
     for draft in &mut drafts {
         draft.name = unique(&draft.name, &mut taken);
     }
-    drafts
+    (drafts, undrafted)
 }
 
 /// A name for a plan or a step that is close to `wanted`.
@@ -98,6 +156,7 @@ impl Draft {
                 "context": cluster.context,
                 "eks": Vec::from_iter(&cluster.eks),
                 "vars": self.vars,
+                "sensitive": Vec::from_iter(self.vars.iter().filter(|it| it.is_secret).map(|it| &it.name)),
                 "required": self.required().collect::<Vec<_>>(),
                 "valuesFile": self.values_file().unwrap_or_default(),
             }),
@@ -176,7 +235,7 @@ fn spot(group: &Candidate) -> Draft {
         now if now.is_empty() => "several types of one size, with commas between them".to_owned(),
         now => format!("several types of the size of {now}, with commas between them"),
     };
-    draft.vars.push(Var { name: "instanceTypes".into(), about, default: None });
+    draft.vars.push(Var::new("instanceTypes", about, None));
     let pinned = pinned.iter().flatten();
     draft
         .notes

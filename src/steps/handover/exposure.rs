@@ -44,7 +44,7 @@ fn scalars(value: &Value) -> Vec<String> {
         Value::Array(items) => items.iter().flat_map(scalars).collect(),
         Value::Object(fields) => fields.values().flat_map(scalars).collect(),
         Value::Bool(_) | Value::Null => Vec::new(),
-        scalar => Vec::from_iter(values::printed(scalar)),
+        scalar => Vec::from_iter(crate::object::printed(scalar)),
     }
 }
 

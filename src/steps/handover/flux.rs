@@ -273,7 +273,7 @@ impl Syncer for Upgrade<'_> {
         }
         Request {
             manager: FLUX_MANAGER.to_owned(),
-            ..self.recipe.request(target, body, live.is_some())
+            ..self.recipe.request(target, body, live.as_ref())
         }
     }
 

@@ -1,6 +1,7 @@
 //! After the install: Helm's word is not taken for it.
 
 use super::HelmAdopt;
+use super::leftovers::Leftovers;
 use crate::change::Change;
 use crate::finding::Checked;
 use crate::helm::{MANAGER, Recipe, Record, Rendered};
@@ -41,7 +42,8 @@ impl HelmAdopt {
         if installed_now {
             decision.changes.extend(objects.iter().filter_map(|placed| self.hand_over(cx, placed)));
         }
-        if self.wait && !decision.has_work() && (installed_now || !cx.own_effects().is_empty()) {
+        let waits = self.wait || self.leftovers == Leftovers::Delete;
+        if waits && !decision.has_work() && (installed_now || !cx.own_effects().is_empty()) {
             let rolls = |placed: &&Placed<'_>| {
                 placed.target.resource.is_workload()
                     && placed.live.as_ref().is_some_and(|live| !keeps_old_pods(live))
@@ -51,6 +53,9 @@ impl HelmAdopt {
                 .filter(rolls)
                 .map(|placed| Wait::new(&placed.target, Condition::Rollout));
             decision.wait_for(cx.view, rollouts).await?;
+        }
+        if !decision.has_work() {
+            self.settle_leftovers(cx, &objects, &mut decision).await?;
         }
         Ok(decision)
     }
@@ -69,7 +74,7 @@ impl HelmAdopt {
         }
         let mut body = self.release.stamp(document.body_for(target));
         let propose =
-            |body| cx.view.propose(recipe.request(target, body, live.is_some()), live.as_ref());
+            |body| cx.view.propose(recipe.request(target, body, live.as_ref()), live.as_ref());
         let change = propose(body.clone()).await?;
         let (Some(change), Some(live)) = (&change, live) else { return Ok(change) };
         // What a controller has set since, such as replicas or a CA bundle, is not drift.

@@ -6,20 +6,28 @@ use std::time::SystemTime;
 use serde_json::json;
 
 use super::loss::Review;
+use super::predict::Prediction;
+use super::prepare::{Round, service_gaps};
 use super::trials::Trials;
 use super::{HelmAdopt, known};
-use crate::change::{Action, Change, Effect};
+use crate::change::{Change, Effect, Reversibility, Verb};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
-use crate::helm::release::{INPUTS_LABEL, RUN_LABEL};
-use crate::helm::{ChartSource, Install, Installation, MANAGER, Recipe, Record, Rendered};
-use crate::k8s::{self, Method, Request};
+use crate::helm::{ChartSource, Installation, Record, Rendered};
+use crate::k8s::{Method, Request};
 use crate::object::document::Document;
-use crate::object::ownership::{Ownership, owners};
-use crate::object::{Resource, secret};
+use crate::object::health::Condition;
 use crate::steps::placed::{Placed, place};
 use crate::steps::{Context, Decision};
-use crate::view::View;
+use crate::view::{View, Wait};
+
+/// What has to be done to running workloads and their Services before the install.
+struct Preparation {
+    /// Each round of writes, of which only the first is due now.
+    rounds: Vec<Vec<Change>>,
+    /// The cluster as Helm will find it.
+    view: View,
+}
 
 impl HelmAdopt {
     /// `stale` is a record of ours that has to go first.
@@ -34,7 +42,7 @@ impl HelmAdopt {
         if let Some(finding) = known::check_values(&what) {
             return Err(finding.into());
         }
-        let (rendered, offline) = render(cx, &what).await?;
+        let (rendered, offline) = self.render(cx, &what).await?;
         let mut decision = Decision::default();
         if let ChartSource::Remote { version: None, .. } = self.source {
             let remedy = format!("add `version: \"{}\"`", what.chart.version);
@@ -46,7 +54,13 @@ impl HelmAdopt {
                 remedy,
             ));
         }
-        self.lay_foundations(cx, &rendered, &mut decision).await?;
+        self.lay_foundations(cx, &what, &mut decision).await?;
+        if decision.has_work() {
+            return Ok(decision);
+        }
+
+        let mut objects = self.place(cx.view, &rendered.objects, &mut decision).await?;
+        self.finish_detaching(cx, &objects, &mut decision).await?;
         if decision.has_work() {
             return Ok(decision);
         }
@@ -57,7 +71,6 @@ impl HelmAdopt {
             capabilities: cx.view.capabilities().await?,
             cache: &self.trials,
         };
-        let objects = self.place(cx.view, &rendered.objects, &mut decision).await?;
         for placed in objects.iter().filter(|placed| placed.live.is_none()) {
             if trials.names_at_random(placed.document).await {
                 let cause = "the chart names it at random, so the install could be neither shown nor undone";
@@ -76,26 +89,101 @@ impl HelmAdopt {
                 false => hooks.push(hook),
             }
         }
-        let mut change = self.predict(cx, what.clone(), &objects, &hooks, &mut decision).await?;
+        let Preparation { rounds, view } =
+            self.preparation(cx, &mut objects, &mut decision).await?;
+        let Prediction { mut install, refused } =
+            self.predict((cx, &view), what.clone(), [&objects, &hooks], &mut decision).await?;
         if offline {
-            change.unverified = Some(
+            install.unverified = Some(
                 "the chart was rendered without the cluster, as some kinds are still to come"
                     .into(),
             );
         }
-        let done: Vec<_> = cx.own_effects().into_iter().map(|(_, effect)| effect).collect();
-        let review =
-            Review::new((cx.view, cx.accept), self, trials, &rendered, &change.effects, &done);
-        review.report(&mut decision).await?;
+        let pending: Vec<_> = rounds.iter().flatten().flat_map(|it| it.effects.clone()).collect();
+        let effects: Vec<_> = install.effects.iter().chain(&refused).collect();
+        let review = Review::new(cx, self, (trials, &rendered), &effects, &pending);
+        review.report(cx.shared.suggests_values, &mut decision).await?;
+        let needs_consent = self.hooks && rendered.hooks_run_pods && !review.adopted.is_empty();
         if let Some(record) = stale {
             self.forget(cx, record, &objects, &mut decision).await?;
         }
         self.shield(cx, &objects, &mut decision).await?;
         self.make_room_for_hooks(cx, &hooks, nameless_hooks, &mut decision).await?;
         if !decision.has_work() {
-            decision.changes.push(change);
+            // Pods that are being given their new ports have to have them before anything else.
+            let is_prepared = |it: &Effect| {
+                it.writer == cx.manager() && it.verb() == Verb::Update && it.restarts_pods()
+            };
+            let is_there = |it: &Effect| {
+                pending.iter().all(|later| later.target != it.target || later.after.is_none())
+            };
+            let mut rolling = cx.done_so_far();
+            rolling.retain(|effect| is_prepared(effect) && is_there(effect) && stale.is_none());
+            let detached = cx.deletions(rolling.iter().map(|effect| &effect.target));
+            rolling.retain(|effect| !detached.contains_key(&effect.target));
+            decision
+                .wait_for(
+                    cx.view,
+                    rolling.iter().map(|it| Wait::new(&it.target, Condition::Rollout)),
+                )
+                .await?;
+        }
+        if !decision.has_work() {
+            decision.changes = rounds.into_iter().next().unwrap_or_else(|| vec![install]);
+        }
+        // Consent comes before the first write, so that no pause leaves pods without their workload.
+        for change in decision.changes.iter_mut().filter(|_| needs_consent) {
+            let loss = "the chart's install hooks run pods beside a live component, and what they do cannot be undone; `hooks: false` skips them";
+            change.reversibility = Reversibility::Irreversible(loss.to_owned());
         }
         Ok(decision)
+    }
+
+    /// Leaves `objects` as Helm will find them.
+    async fn preparation(
+        &self,
+        cx: &Context<'_>,
+        objects: &mut [Placed<'_>],
+        decision: &mut Decision,
+    ) -> Checked<Preparation> {
+        let recipe = cx.shared.helm.recipe().await?;
+        decision.findings.extend(service_gaps(objects));
+        let detachments = self.detachments(cx, recipe, objects, decision).await?;
+        let replaced: Vec<_> = detachments.iter().map(|change| &change.effects[0].target).collect();
+        let mut preparation = Preparation { rounds: Vec::new(), view: cx.view.clone() };
+        for round in [Round::ServiceNumbers, Round::Workloads, Round::ServiceLists] {
+            let changes = self
+                .prepare((cx, &preparation.view), (round, recipe), (objects, &replaced), decision)
+                .await?;
+            preparation.add(changes, objects);
+        }
+        preparation.add(self.label_pods(cx, objects, &replaced).await?, objects);
+        preparation.add(detachments, objects);
+        Ok(preparation)
+    }
+
+    /// With whether it had to do without the cluster. Helm reads each object for it, one by one.
+    async fn render(&self, cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, bool)> {
+        if cx.view.is_preview() {
+            // Nothing is written during a preview, so its rounds share one render.
+            return self.previewed.get_or_try_init(|| render(cx, what)).await.cloned();
+        }
+        render(cx, what).await
+    }
+
+    /// What the chart has in its `crds/` folders.
+    async fn definitions(&self, cx: &Context<'_>, what: &Installation) -> Result<&[Document]> {
+        let ask = async || {
+            if !what.chart.may_have_definitions()? {
+                return Ok(Vec::new());
+            }
+            match cx.shared.helm.definitions(what, Some(&cx.view.capabilities().await?)).await {
+                // Some charts render only with what they look up.
+                Err(_) => cx.shared.helm.definitions(what, None).await,
+                found => found,
+            }
+        };
+        Ok(self.definitions.get_or_try_init(ask).await?)
     }
 
     /// Makes the namespace and the missing CRDs as journalled writes. Helm would overwrite a live
@@ -103,11 +191,12 @@ impl HelmAdopt {
     async fn lay_foundations(
         &self,
         cx: &Context<'_>,
-        rendered: &Rendered,
+        what: &Installation,
         decision: &mut Decision,
     ) -> Result<()> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.release.namespace}});
-        let documents = [Document::expand(namespace)?.as_slice(), &rendered.definitions].concat();
+        let documents =
+            [Document::expand(namespace)?.as_slice(), self.definitions(cx, what).await?].concat();
         let mut targets = Vec::new();
         for Placed { document, target, live } in self.place(cx.view, &documents, decision).await? {
             if live.is_none() {
@@ -131,77 +220,20 @@ impl HelmAdopt {
     ) -> Result<Vec<Placed<'a>>> {
         place(view, Some(&self.release.namespace), documents, decision).await
     }
+}
 
-    /// The install, with a dry run of the very request that Helm will send for each object.
-    async fn predict(
-        &self,
-        cx: &Context<'_>,
-        what: Installation,
-        objects: &[Placed<'_>],
-        hooks: &[Placed<'_>],
-        decision: &mut Decision,
-    ) -> Result<Change> {
-        let recipe = cx.shared.helm.recipe().await?;
-        let (mut effects, unverified) =
-            self.predict_objects(cx.view, recipe, objects, decision).await?;
-        let bodies: Vec<_> =
-            objects.iter().map(|placed| placed.document.body_for(&placed.target)).collect();
-        let states = effects.iter().filter(|effect| effect.target.resource == Resource::secrets());
-        let install = Install {
-            labels: vec![
-                (RUN_LABEL, cx.shared.run.uid.clone()),
-                (INPUTS_LABEL, self.inputs.clone()),
-            ],
-            force_conflicts: unverified.is_some() || effects.iter().any(takes_fields),
-            secrets: states
-                .flat_map(|e| e.before.iter().chain(&e.after))
-                .flat_map(|o| secret::spellings(o))
-                .collect(),
-            what,
-        };
-        let record = Record::foreseen(&install, &bodies, recipe)?;
-        effects.insert(0, Effect::new(&self.release.first_record(), None, Some(record.0), MANAGER));
-        effects.extend(hooks.iter().map(|Placed { document, target, .. }| {
-            Effect::new(target, None, Some(document.body_for(target).into()), MANAGER)
-        }));
-        let change =
-            Change::new(Action::Install(Box::new(install)), effects).part_of(&self.release);
-        Ok(Change { unverified, ..change })
-    }
-
-    async fn predict_objects(
-        &self,
-        view: &View,
-        recipe: Recipe,
-        objects: &[Placed<'_>],
-        decision: &mut Decision,
-    ) -> Result<(Vec<Effect>, Option<String>)> {
-        let (mut effects, mut unverified) = (Vec::new(), None);
-        let mut view = view.clone();
-        for tier in 0..=Document::LAST_TIER {
-            let predict = |Placed { document, target, live }: &'_ Placed<'_>| {
-                let body = self.release.stamp(document.body_for(target));
-                let (request, live, view) =
-                    (recipe.request(target, body, live.is_some()), live.clone(), &view);
-                async move { view.predict(request, live.as_ref()).await }
-            };
-            let known = effects.len();
-            for change in
-                k8s::each(objects.iter().filter(|placed| placed.document.tier() == tier), predict)
-                    .await
-            {
-                if let Some(change) = decision.despite(change)? {
-                    unverified = unverified.or(change.unverified);
-                    effects.extend(change.effects);
-                }
+impl Preparation {
+    fn add(&mut self, round: Vec<Change>, objects: &mut [Placed<'_>]) {
+        for effect in round.iter().flat_map(|change| &change.effects) {
+            self.view.assume([effect]);
+            for placed in objects.iter_mut().filter(|placed| placed.target == effect.target) {
+                placed.live.clone_from(&effect.after);
             }
-            view.assume(&effects[known..]);
         }
-        Ok((effects, unverified))
+        self.rounds.extend((!round.is_empty()).then_some(round));
     }
 }
 
-/// With whether it had to do without the cluster. Helm reads each object for it, one by one.
 async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, bool)> {
     if let Some(rendered) = cx.view.recall_render() {
         what.chart.check_unchanged()?;
@@ -213,14 +245,4 @@ async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, 
         cx.view.record_render(began, &rendered);
     }
     Ok((rendered, offline))
-}
-
-/// Whether server-side apply would meet a conflict. That can be so with no change of value, where a
-/// default makes an indivisible field differ from its render.
-fn takes_fields(effect: &Effect) -> bool {
-    let (Some(before), Some(after)) = (&effect.before, &effect.after) else { return false };
-    let owned = Ownership::of(before);
-    owned.managers().next().is_none()
-        || owned.has_more_than(&Ownership::of(after))
-        || effect.fields().iter().any(|field| !owners(before, &field.path).is_empty())
 }

@@ -4,21 +4,27 @@
 //!
 //! | record | next |
 //! |---|---|
-//! | none | make the namespace and CRDs, then install |
-//! | deployed as planned | hand over field ownership, read back, wait for rollouts |
+//! | none | make the namespace and CRDs, ready the running pods, then install |
+//! | deployed as planned | hand over field ownership, read back, wait for rollouts, retire leftovers |
 //! | ours, but pending, failed or of other inputs | delete that record alone, and start over |
 //! | anyone else's | leave it alone |
 
 mod clearing;
+mod component;
 mod deployed;
+pub mod fit;
 mod install;
 mod known;
+mod leftovers;
 mod loss;
-mod rehearsal;
+mod pairing;
+mod predict;
+mod prepare;
+mod replace;
 mod spec;
-mod suggest;
 mod trials;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -29,9 +35,11 @@ use super::{Context, Decision, Step};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::release::INPUTS_LABEL;
-use crate::helm::{Chart, ChartSource, Helm, Installation, Record, Release};
+use crate::helm::{Chart, ChartSource, Helm, Installation, Record, Release, Rendered};
+use crate::object::document::Document;
+use crate::text::shell_word;
+use leftovers::Leftovers;
 
-pub use rehearsal::{Rehearsal, rehearse};
 pub use spec::Spec;
 
 struct HelmAdopt {
@@ -40,6 +48,11 @@ struct HelmAdopt {
     values: Value,
     hooks: bool,
     wait: bool,
+    replace_workloads: bool,
+    leftovers: Leftovers,
+    values_files: Vec<PathBuf>,
+    /// Whether some values are in the plan itself.
+    has_inline_values: bool,
     /// A digest of the source and the values, short enough for a label.
     inputs: String,
     upgrade_from: Option<ChartSource>,
@@ -47,6 +60,11 @@ struct HelmAdopt {
     lints: Vec<Finding>,
     chart: OnceCell<Rc<Chart>>,
     running_chart: OnceCell<Option<Rc<Chart>>>,
+    definitions: OnceCell<Vec<Document>>,
+    /// The preview's render, and whether it had to do without the cluster.
+    previewed: OnceCell<(Rc<Rendered>, bool)>,
+    /// The preview's search for values.
+    fit: OnceCell<Option<fit::Fit>>,
     trials: trials::Cache,
 }
 
@@ -82,6 +100,22 @@ impl Step for HelmAdopt {
 
     fn installs(&self) -> Option<(&Release, &ChartSource)> {
         Some((&self.release, &self.source))
+    }
+
+    fn upgrade_command(&self, context: &str) -> Option<String> {
+        let mut words = vec!["helm".to_owned(), "upgrade".to_owned(), self.release.name.clone()];
+        words.extend(self.source.arguments());
+        words.extend([
+            "-n".to_owned(),
+            self.release.namespace.clone(),
+            format!("--kube-context={context}"),
+        ]);
+        words.extend(
+            self.values_files.iter().flat_map(|file| ["-f".to_owned(), file.display().to_string()]),
+        );
+        // The plan's own values are in no file, and may be secret, so Helm takes them from the release.
+        words.extend(self.has_inline_values.then(|| "--reset-then-reuse-values".to_owned()));
+        Some(Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "))
     }
 
     fn lints(&self) -> &[Finding] {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::HelmAdopt;
+use super::leftovers::Leftovers;
 use crate::digest::digest;
 use crate::error::{Error, Result, Source};
 use crate::finding::{Code, Finding};
@@ -36,6 +37,11 @@ pub struct Spec {
     hooks: Option<bool>,
     /// Whether to wait for workloads to roll out. It waits unless this is false.
     wait: Option<bool>,
+    /// Make a workload that cannot be changed in place again, around its running pods.
+    #[serde(default)]
+    replace_workloads: bool,
+    /// What becomes of the component's old objects that the release does not have.
+    leftovers: Option<Leftovers>,
     /// Reach an OCI registry without TLS.
     #[serde(default)]
     plain_http: bool,
@@ -65,7 +71,9 @@ impl Compile for Spec {
                 .map_err(|error| site.blame(site.field("upgradeFrom"), error)),
         });
         let (mut values, mut lints) = (json!({}), Vec::new());
+        let mut values_files = Vec::new();
         for file in site.read_files("valuesFiles", &self.values_files)? {
+            values_files.push(file.name.as_str().into());
             let parsed = site.parse(&file)?;
             lints.extend(
                 parsed.duplicates.iter().map(|duplicate| duplicate_value(&file, duplicate)),
@@ -78,6 +86,7 @@ impl Compile for Spec {
                 values::merge(&mut values, layer);
             }
         }
+        let has_inline_values = !self.values.is_empty();
         values::merge(&mut values, self.values.into());
         let inputs = digest(&json!([source, values]))[..32].to_owned();
         site.depend_on(inputs.as_str().into());
@@ -87,11 +96,18 @@ impl Compile for Spec {
             values,
             hooks: self.hooks.unwrap_or(true),
             wait: self.wait.unwrap_or(true),
+            replace_workloads: self.replace_workloads,
+            leftovers: self.leftovers.unwrap_or_default(),
+            values_files,
+            has_inline_values,
             inputs,
             upgrade_from: upgrade_from.transpose()?,
             lints,
             chart: Default::default(),
             running_chart: Default::default(),
+            definitions: Default::default(),
+            previewed: Default::default(),
+            fit: Default::default(),
             trials: Default::default(),
         }))
     }

@@ -11,8 +11,8 @@ use crate::finding::{Code, Finding};
 use crate::helm::{Installation, values};
 use crate::k8s::Query;
 use crate::object::container::image_parts;
+use crate::object::meaning::is_cosmetic;
 use crate::object::{FieldPath, Object, Resource, Selector, items, text};
-use crate::steps::extras::is_cosmetic;
 use crate::steps::helm_adopt::loss::{Adopted, Review};
 use crate::text::{count, some_of};
 
@@ -126,9 +126,9 @@ async fn moving_defaults(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Fin
 /// Agents read their configuration only when they start.
 fn dormant_config(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Finding> {
     let config = review.find("ConfigMap", "cilium-config")?;
-    let mut changed = config.effect.paths();
+    let mut changed = Vec::from_iter(config.fields().into_iter().map(|field| field.path));
     changed.retain(|path| path.is_under(&["data"]));
-    (!changed.is_empty() && !agent.effect.restarts_pods()).then(|| {
+    (!changed.is_empty() && !agent.restarts_pods()).then(|| {
         let keys = some_of(changed.iter().map(FieldPath::last_name), 5);
         let cause = format!("the agents do not restart, so a mistake in {keys} would show only when one does, days later");
         Finding::new(Code::CiliumConfigDormant, config.target, cause, "set `rollOutCiliumPods: true` to try the change now")

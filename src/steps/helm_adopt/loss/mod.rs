@@ -2,37 +2,46 @@
 
 mod objects;
 mod requested;
+mod selection;
 mod settings;
+mod suggest;
+mod twins;
 mod values;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
+use super::component::Member;
 use super::trials::Trials;
-use super::{HelmAdopt, known, suggest};
+use super::{HelmAdopt, known};
 use crate::change::Effect;
 use crate::error::Result;
 use crate::finding::Acceptance;
 use crate::helm::Rendered;
 use crate::object::container::image_parts;
+use crate::object::diff::{FieldChange, diff};
 use crate::object::document::Document;
+use crate::object::meaning::{Difference, canonical, differences};
 use crate::object::{Object, ObjectRef};
-use crate::steps::{Decision, extras};
+use crate::steps::{Context, Decision, extras};
 use crate::view::View;
 
 pub(super) use objects::taken_from;
-pub(super) use settings::{Lost, UPGRADE, lost};
 
-/// One live object that the chart renders.
+/// An object that the chart renders, and that was live when the run began.
 pub(super) struct Adopted<'a> {
     pub target: &'a ObjectRef,
     pub effect: &'a Effect,
     pub document: &'a Document,
-    pub live: &'a Object,
     pub predicted: &'a Object,
     /// As it was before this run. What an earlier attempt wrote is not a setting to be kept.
     pub original: Object,
+    /// Between `original` and `predicted`.
+    pub differences: Vec<Difference>,
 }
 
 /// What each check is given.
@@ -45,46 +54,88 @@ pub(super) struct Review<'a> {
     /// The objects that the chart would create.
     pub added: Vec<&'a ObjectRef>,
     pub trials: Trials<'a>,
+    /// The objects outside the release that select by labels, once a check has needed them.
+    selecting: OnceCell<Vec<Object>>,
+    /// The live workloads that some of `added` are second copies of.
+    twins: RefCell<Vec<Member>>,
+}
+
+impl Adopted<'_> {
+    /// Whether it is deleted before the install, so that nothing survives that the chart lacks.
+    pub fn is_made_again(&self) -> bool {
+        self.effect.before.is_none()
+    }
+
+    pub fn restarts_pods(&self) -> bool {
+        self.effect.restarts_pods() || (self.is_made_again() && self.target.resource.is_workload())
+    }
+
+    pub fn fields(&self) -> Vec<FieldChange> {
+        diff(&self.original.content(), &self.predicted.content())
+    }
+
+    fn differences_from(&self, other: &Value) -> Vec<Difference> {
+        let [before, after] =
+            [&self.original, other].map(|it| canonical(it, self.target.namespace.as_deref()));
+        differences(&before, &after)
+    }
 }
 
 impl<'a> Review<'a> {
-    /// `effects` are the install's, and `done` what the step has done before it.
+    /// `effects` are the install's, and `pending` what the step has yet to do before it.
     pub fn new(
-        (view, accept): (&'a View, &'a [Acceptance]),
+        cx: &Context<'a>,
         step: &'a HelmAdopt,
-        trials: Trials<'a>,
-        rendered: &'a Rendered,
-        effects: &'a [Effect],
-        done: &[Effect],
+        (trials, rendered): (Trials<'a>, &'a Rendered),
+        effects: &[&'a Effect],
+        pending: &[Effect],
     ) -> Self {
+        let done: Vec<_> = cx.own_effects().into_iter().map(|(_, effect)| effect).collect();
+        let mut earlier = HashMap::<_, Vec<_>>::new();
+        for effect in done.iter().chain(cx.view.assumptions()).chain(pending) {
+            earlier.entry(&effect.target).or_default().push(effect);
+        }
+        let deletions = cx.deletions(effects.iter().map(|effect| &effect.target));
         let (mut adopted, mut added) = (Vec::new(), Vec::new());
-        for effect in effects {
+        for &effect in effects {
             let target = &effect.target;
             let Some(document) = rendered.object(target) else { continue };
-            let earlier = done.iter().filter(|earlier| earlier.target == *target);
-            let original =
-                earlier.rfold(effect.before.clone(), |object, earlier| earlier.backward(object));
-            match (original, &effect.before, &effect.after) {
-                (Some(original), Some(live), Some(predicted)) => {
-                    adopted.push(Adopted { target, effect, document, live, predicted, original });
+            let own = earlier.get(target).into_iter().flatten();
+            let original = own.rfold(effect.before.clone(), |object, it| it.backward(object));
+            match (original.or_else(|| deletions.get(target)?.before.clone()), &effect.after) {
+                (Some(original), Some(predicted)) => {
+                    let mut it = Adopted {
+                        target,
+                        effect,
+                        document,
+                        predicted,
+                        original,
+                        differences: Vec::new(),
+                    };
+                    it.differences = it.differences_from(predicted);
+                    adopted.push(it);
                 }
                 _ => added.push(target),
             }
         }
-        Self { view, accept, step, rendered, adopted, added, trials }
+        let (view, accept, (selecting, twins)) = (cx.view, cx.accept, Default::default());
+        Self { view, accept, step, rendered, adopted, added, trials, selecting, twins }
     }
 
     /// Blockers are looked for again just before the install. Advice is for the preview alone.
-    pub async fn report(&self, decision: &mut Decision) -> Result<()> {
+    pub async fn report(&self, suggests_values: bool, decision: &mut Decision) -> Result<()> {
         let findings = &mut decision.findings;
         findings.extend(values::rendered_twice(self));
         findings.extend(objects::blockers(self).await?);
+        findings.extend(twins::added(self).await?);
         findings.extend(known::check(self).await?);
-        let mut lost = lost(self).await;
+        let mut lost = settings::lost(self).await?;
         if self.view.is_preview() {
             findings.extend(objects::warnings(self).await);
+            findings.extend(settings::permissions_gained(self));
             findings.extend(values::unused(self).await);
-            decision.suggested_values = suggest::values(self, &mut lost).await?;
+            decision.suggested_values =
+                suggest::values(self, &mut lost, findings, suggests_values).await?;
         }
         findings.extend(lost.into_iter().map(|lost| lost.finding));
         Ok(())
@@ -98,7 +149,7 @@ impl<'a> Review<'a> {
 
     /// An object's content if it held only what `document` says and the server's defaults.
     async fn pristine(&self, adopted: &Adopted<'_>, document: &Document) -> Option<Value> {
-        let Adopted { target, live, .. } = adopted;
+        let (target, live) = (adopted.target, adopted.effect.before.as_ref()?);
         let body = self.step.release.stamp(document.body_for(target));
         extras::pristine(self.view, target, live, body).await
     }
@@ -127,8 +178,10 @@ impl<'a> Review<'a> {
         // Where the chart is numbered like its program, the image says as much.
         let from_image = |adopted: &Adopted<'_>| {
             let bare = |version: &str| version.trim_start_matches('v').to_owned();
-            let mut fields = adopted.effect.fields().into_iter();
-            let image = fields.find(|field| settings::is_new_release_of(chart, field))?.before?;
+            let is_new = |it: &&Difference| {
+                settings::is_new_release_of(chart, &it.path, [&it.before, &it.after])
+            };
+            let image = adopted.differences.iter().find(is_new)?.before.as_ref()?;
             let tag = bare(image_parts(image.as_str()?).1);
             let prefix = if chart.version.starts_with('v') { "v" } else { "" };
             (bare(&chart.version) == bare(&chart.app_version)).then(|| format!("{prefix}{tag}"))

@@ -12,6 +12,7 @@ use crate::object::container::image_parts;
 use crate::object::provenance::{Keeper, keeper};
 use crate::object::{FieldPath, Object, Resource, Segment, items, text};
 use crate::steps::extras;
+use crate::steps::helm_adopt::replace::REPLACE;
 use crate::text::some_of;
 use crate::view::View;
 
@@ -21,10 +22,14 @@ pub(in crate::steps::helm_adopt) async fn taken_from(
     object: &Object,
     ours: &Release,
 ) -> Result<Option<Release>> {
-    let Some(other) = Release::claiming(object).filter(|other| other != ours) else {
-        return Ok(None);
-    };
-    Ok((!view.list(&other.records().metadata_only()).await?.is_empty()).then_some(other))
+    let Some(claiming) = Release::claiming(object) else { return Ok(None) };
+    let in_secrets = (claiming != *ours).then(|| claiming.records());
+    for records in in_secrets.into_iter().chain([claiming.config_map_records()]) {
+        if !view.list(&records.metadata_only()).await?.is_empty() {
+            return Ok(Some(claiming));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
@@ -100,7 +105,7 @@ fn duplicated_containers(adopted: &Adopted<'_>) -> Vec<Finding> {
                 Code::HelmDuplicateContainer,
                 subject,
                 cause,
-                "give the two the same name first",
+                format!("give the two the same name first, or {REPLACE}"),
             ));
         }
     }
@@ -123,19 +128,17 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
         .into_iter()
         .flatten()
         .collect();
-    findings.extend(review.added.iter().map(|target| {
-        let remedy =
-            "if one is meant to be a live object under another name, look for `fullnameOverride`";
-        Finding::new(Code::HelmObjectAdded, target, "the chart adds it", remedy)
-    }));
-    for Adopted { target, effect, document, .. } in &review.adopted {
-        if effect.restarts_pods() {
-            let paths = effect.paths();
-            let fields = paths
+    for adopted @ Adopted { target, document, .. } in &review.adopted {
+        if adopted.restarts_pods() {
+            let changed = adopted.fields();
+            let fields = changed
                 .iter()
-                .filter(|path| path.is_under(&["spec", "template"]))
-                .map(|path| FieldPath(path.0[2..].to_vec()));
-            let cause = format!("its pods will be replaced, because of {}", some_of(fields, 3));
+                .filter(|field| field.path.is_under(&["spec", "template"]))
+                .map(|field| FieldPath(field.path.0[2..].to_vec()));
+            let cause = match adopted.is_made_again() {
+                true => "it is made again, and its pods will be replaced".to_owned(),
+                false => format!("its pods will be replaced, because of {}", some_of(fields, 3)),
+            };
             findings.push(Finding::new(
                 Code::HelmRestart,
                 target,
@@ -160,7 +163,8 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
 
 /// Fields that survive the install only because Helm does not know of them.
 async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding> {
-    let Adopted { target, document, live, predicted, .. } = adopted;
+    let Adopted { target, document, effect, predicted, .. } = adopted;
+    let live = effect.before.as_ref()?;
     let body = review.step.release.stamp(document.body_for(target));
     let cause = extras::live_only(review.view, target, [live, predicted], body).await?;
     let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";

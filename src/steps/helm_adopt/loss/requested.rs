@@ -8,7 +8,7 @@ use crate::object::{FieldPath, Segment};
 
 /// Whether every difference between `live` and `new` is something that `given` says.
 pub(super) fn is_spelled_out(given: &Value, field: &FieldPath, live: &Value, new: &Value) -> bool {
-    let text = |value: &Value| values::printed(value).unwrap_or_else(|| value.to_string());
+    let text = |value: &Value| crate::object::printed(value).unwrap_or_else(|| value.to_string());
     let (live_text, new_text) = (text(live), text(new));
     let context = words(&format!("{field} {new_text}"));
     let says = |piece: &str| {

@@ -3,95 +3,129 @@
 use serde_json::{Value, json};
 
 use super::requested::is_spelled_out;
+use super::selection::is_harmless;
 use super::{Adopted, Review};
+use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::{Chart, Rendered};
 use crate::object::container::image_parts;
-use crate::object::diff::FieldChange;
+use crate::object::meaning::{Aspect, Difference};
 use crate::object::ownership::owners;
-use crate::object::{FieldPath, Resource, Segment, secret, text};
-use crate::steps::extras::is_cosmetic;
-use crate::text::around_difference;
+use crate::object::secret::{HIDDEN, holds_secret, is_concealed, setting_name};
+use crate::object::{FieldPath, Resource, Segment, items, secret, text};
+use crate::steps::extras::is_written_by_others;
+use crate::text::{around_difference, some_of};
 
 /// Each of these can be accepted as a whole.
 const REQUESTED: &str = "requested";
-pub(in crate::steps::helm_adopt) const UPGRADE: &str = "upgrade";
+pub(super) const UPGRADE: &str = "upgrade";
+pub(super) const ADDED: &str = "added";
 
-pub(in crate::steps::helm_adopt) struct Lost<'a> {
+pub(super) struct Lost<'a> {
     pub adopted: &'a Adopted<'a>,
-    pub field: FieldChange,
+    pub difference: Difference,
+    pub is_secret: bool,
     pub finding: Finding,
 }
 
-pub(in crate::steps::helm_adopt) async fn lost<'a>(review: &'a Review<'a>) -> Vec<Lost<'a>> {
-    let changed: Vec<_> = review
-        .adopted
-        .iter()
-        .map(|adopted| (adopted, overwritten(adopted)))
-        .filter(|(_, fields)| !fields.is_empty())
-        .collect();
+pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Result<Vec<Lost<'a>>> {
+    let mut changed = Vec::new();
+    for adopted in &review.adopted {
+        let mut losses = Vec::new();
+        for difference in adopted.differences.iter().filter(|it| is_loss(adopted, it)) {
+            if !is_harmless(review, adopted, difference).await? {
+                losses.push(difference);
+            }
+        }
+        changed.extend((!losses.is_empty()).then_some((adopted, losses)));
+    }
     if changed.is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     let (trials, no_values) = (&review.trials, json!({}));
     let (volatile, plain, running) =
         tokio::join!(trials.volatile(), trials.render(&no_values), review.running_render());
     let mut lost = Vec::new();
-    for (adopted, fields) in changed {
+    for (adopted, losses) in changed {
         let target = adopted.target;
-        let as_shipped = match running.as_ref().and_then(|running| running.object(target)) {
+        let hand_edits = match running.as_ref().and_then(|running| running.object(target)) {
             Some(document) => {
-                review.pristine(adopted, document).await.or_else(|| Some(document.body.clone()))
+                let shipped = review.pristine(adopted, document).await;
+                Some(adopted.differences_from(shipped.as_ref().unwrap_or(&document.body)))
             }
             None => None,
         };
-        for field in fields {
-            let (subject, cause) = (target.field(&field.path), describe(adopted, &field));
+        for difference in losses {
+            let Difference { path, before, after, .. } = difference;
+            let is_secret = is_secret(&target.resource, difference);
+            let (subject, cause) = (target.field(path), describe(adopted, difference));
             let setting =
                 |remedy: &str| Finding::new(Code::HelmSettingLost, &subject, cause.clone(), remedy);
-            let finding = if volatile.includes(target, &field.path) {
+            let finding = if volatile.includes(target, path) {
                 let cause =
                     "the chart makes up a new value each time, so the live one would be replaced";
                 let remedy =
                     "give the live value through the chart's values, or turn off its generation";
                 Finding::new(Code::HelmSecretRegenerated, &subject, cause, remedy)
-            } else if drops_version(adopted, &field) {
+            } else if drops_version(adopted, difference) {
                 let cause = "the CRD would stop serving this version, and its objects with it";
-                Finding::new(
-                    Code::HelmWouldDelete,
-                    &subject,
-                    cause,
-                    "migrate those objects first, or keep CRDs out of the release",
-                )
-            } else if is_requested(review, plain.as_deref(), adopted, &field) {
+                let remedy = "migrate those objects first, or keep CRDs out of the release";
+                Finding::new(Code::HelmWouldDelete, &subject, cause, remedy)
+            } else if is_requested(review, plain.as_deref(), adopted, difference) {
                 setting("your values ask for these; check that they are meant").in_group(REQUESTED)
-            } else if as_shipped.as_ref().map_or_else(
-                || is_new_release_of(&trials.what.chart, &field),
-                |shipped| field.path.get(shipped) == field.before.as_ref(),
+            } else if hand_edits.as_ref().map_or_else(
+                || is_new_release_of(&trials.what.chart, path, [before, after]),
+                |edits| edits.iter().all(|edit| !edit.path.overlaps(path)),
             ) {
                 setting("no one has set these by hand; they come with the new chart version")
                     .in_group(UPGRADE)
+            } else if before.is_none() {
+                setting("nothing sets these now, and the chart would; check that they do no harm")
+                    .in_group(ADDED)
             } else {
                 setting("set the chart's values so that it keeps the live setting")
             };
-            lost.push(Lost { adopted, field, finding });
+            lost.push(Lost { adopted, difference: difference.clone(), is_secret, finding });
         }
     }
-    lost
+    Ok(lost)
 }
 
-/// The fields that would not stay as they were before the run.
-fn overwritten(adopted: &Adopted<'_>) -> Vec<FieldChange> {
-    let mut fields = adopted.effect.fields();
-    fields.retain(|field| {
-        let had = field.path.get(&adopted.original);
-        (had.is_some() || narrows(&field.path))
-            && had != field.after.as_ref()
-            && !field.path.is_order()
-            && !is_cosmetic(&field.path)
-            && !only_gains(field)
-    });
-    fields
+/// A warning for each role that would allow more than it does.
+pub(super) fn permissions_gained(review: &Review<'_>) -> Vec<Finding> {
+    let finding = |adopted: &Adopted<'_>| {
+        let mut permissions =
+            adopted.differences.iter().filter(|it| it.aspect == Aspect::Permissions);
+        let gained = permissions.find_map(|it| it.after.as_ref())?;
+        let cause = format!("it would also allow: {}", sentences(gained));
+        Some(Finding::new(
+            Code::HelmPermissionsGained,
+            adopted.target,
+            cause,
+            "check that it may have them",
+        ))
+    };
+    review.adopted.iter().filter_map(finding).collect()
+}
+
+fn sentences(permissions: &Value) -> String {
+    Vec::from_iter(items(permissions).iter().map(text)).join("; ")
+}
+
+fn is_loss(adopted: &Adopted<'_>, Difference { path, before, after, aspect }: &Difference) -> bool {
+    // Whoever keeps such a field up writes it to the new object too.
+    let comes_back = || {
+        adopted.is_made_again()
+            && adopted.target.resource != Resource::secrets()
+            && is_written_by_others(adopted.target, &adopted.original, path)
+    };
+    match (before, after, aspect) {
+        (_, _, Aspect::Name) => false,
+        (None, _, Aspect::Flag | Aspect::Embedded) => true,
+        (None, ..) => narrows(path),
+        (Some(_), None, _) => !comes_back(),
+        (Some(_), Some(_), _) => true,
+    }
 }
 
 /// Where the absence of a field is itself the setting: every pod, any node, no limit.
@@ -105,31 +139,28 @@ fn narrows(path: &FieldPath) -> bool {
         "affinity",
         "limits",
     ];
-    let is_limit =
-        |part: &Segment| matches!(part, Segment::Field(name) if limits.contains(&name.as_str()));
-    path.0.iter().any(is_limit) && path.last_name() != "kubernetes.io/os"
+    path.names().any(|name| limits.contains(&name)) && path.last_name() != "kubernetes.io/os"
 }
 
-/// A list of grants or exemptions that keeps all its items has lost nothing. One of arguments may.
-fn only_gains(field: &FieldChange) -> bool {
-    let is_set = ["rules", "subjects", "tolerations"].contains(&field.path.last_name());
-    let keeps_all =
-        |before: &Vec<Value>, after: &Vec<Value>| before.iter().all(|item| after.contains(item));
-    match (&field.before, &field.after) {
-        (Some(Value::Array(before)), Some(Value::Array(after))) => {
-            is_set && keeps_all(before, after)
-        }
-        (Some(Value::Object(before)), _) => before.is_empty(),
-        _ => false,
-    }
+fn is_secret(resource: &Resource, Difference { path, before, after, .. }: &Difference) -> bool {
+    let mut versions = before.iter().chain(after);
+    versions
+        .any(|it| is_concealed(resource, path, Some(it)) || holds_secret(setting_name(path), it))
 }
 
-fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
-    let (resource, path) = (&adopted.target.resource, &field.path);
+fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
+    let (resource, Difference { path, before, after, aspect }) =
+        (&adopted.target.resource, difference);
     let show = |versions: [Option<&Value>; 2]| secret::show(resource, path, versions);
-    let versions = [field.before.as_ref(), field.after.as_ref()];
-    let is_concealed = versions.iter().any(|value| secret::is_concealed(resource, path, *value));
-    let change = match (&field.before, &field.after) {
+    let versions = [before.as_ref(), after.as_ref()];
+    let is_masked = versions.iter().any(|value| is_concealed(resource, path, *value));
+    let change = match (before, after) {
+        (Some(lost), _) if *aspect == Aspect::Permissions => {
+            return format!("it would no longer allow: {}", sentences(lost));
+        }
+        _ if !is_masked && is_secret(resource, difference) => {
+            versions.map(|it| if it.is_some() { HIDDEN } else { "(none)" }).join(" -> ")
+        }
         (Some(Value::Array(before)), Some(Value::Array(after)))
             if before.iter().any(|item| !after.contains(item)) =>
         {
@@ -140,22 +171,24 @@ fn describe(adopted: &Adopted<'_>, field: &FieldChange) -> String {
                 show([Some(&only_in(before, after)), Some(&only_in(after, before))]);
             format!("loses {lost} and gains {gained}")
         }
-        (Some(Value::String(before)), Some(Value::String(after))) if !is_concealed => {
+        (Some(Value::String(before)), Some(Value::String(after))) if !is_masked => {
             let [before, after] = around_difference(before, after).map(Value::from);
             show([Some(&before), Some(&after)]).join(" -> ")
         }
         _ => show(versions).join(" -> "),
     };
-    let set_by = owners(adopted.live, &field.path).first().map(|owner| format!(", set by {owner}"));
-    change + &set_by.unwrap_or_default()
+    let owners = owners(&adopted.original, path).into_iter().take(1).filter(|_| before.is_some());
+    match some_of(owners, 1).as_str() {
+        "" => change,
+        owner => format!("{change}, set by {owner}"),
+    }
 }
 
-fn drops_version(adopted: &Adopted<'_>, field: &FieldChange) -> bool {
-    let is_version =
-        matches!(field.path.0.as_slice(), [_, _, Segment::Item { .. }]) && field.after.is_none();
+fn drops_version(adopted: &Adopted<'_>, Difference { path, after, .. }: &Difference) -> bool {
+    let is_version = matches!(path.0.as_slice(), [_, _, Segment::Item { .. }]) && after.is_none();
     adopted.target.resource == Resource::definitions()
-        && field.path.is_under(&["spec", "versions"])
-        && (is_version || (field.path.last_name() == "served" && field.after == Some(false.into())))
+        && path.is_under(&["spec", "versions"])
+        && (is_version || (path.last_name() == "served" && *after == Some(false.into())))
 }
 
 /// The new value is one that the user wrote, and is there because they wrote it. A side effect of
@@ -164,26 +197,28 @@ fn is_requested(
     review: &Review<'_>,
     without_values: Option<&Rendered>,
     adopted: &Adopted<'_>,
-    field: &FieldChange,
+    difference: &Difference,
 ) -> bool {
-    let Some(rendered) = field.path.get(&adopted.document.body) else { return false };
-    let by_default =
-        without_values.and_then(|plain| field.path.get(&plain.object(adopted.target)?.body));
-    let is_encoded =
-        adopted.target.resource == Resource::secrets() && field.path.is_under(&["data"]);
+    let Difference { path, before, after: Some(after), .. } = difference else { return false };
+    let by_default = without_values.and_then(|plain| plain.object(adopted.target));
+    let is_encoded = adopted.target.resource == Resource::secrets() && path.is_under(&["data"]);
     let plain =
         |value: &Value| if is_encoded { secret::decoded(value).into() } else { value.clone() };
-    let live = field.before.as_ref().map(plain).unwrap_or_default();
-    by_default != Some(rendered)
-        && is_spelled_out(&review.trials.what.values, &field.path, &live, &plain(rendered))
+    let live = before.as_ref().map(plain).unwrap_or_default();
+    is_spelled_out(&review.trials.what.values, path, &live, &plain(after))
+        && !by_default.is_some_and(|it| adopted.differences_from(&it.body).contains(difference))
 }
 
 /// Whether an image moves, within its repository, to the version that the chart ships.
-pub(super) fn is_new_release_of(chart: &Chart, field: &FieldChange) -> bool {
-    let (Some(before), Some(after)) = (&field.before, &field.after) else { return false };
+pub(super) fn is_new_release_of(
+    chart: &Chart,
+    path: &FieldPath,
+    versions: [&Option<Value>; 2],
+) -> bool {
+    let [Some(before), Some(after)] = versions else { return false };
     let (old, new) = (image_parts(text(before)), image_parts(text(after)));
     let shipped = chart.app_version.trim_start_matches('v');
-    field.path.last_name() == "image"
+    path.last_name() == "image"
         && old.0 == new.0
         && old.1 != new.1
         && !shipped.is_empty()

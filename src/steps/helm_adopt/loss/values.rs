@@ -47,14 +47,17 @@ pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
         rendered.objects.iter().map(|document| document.body.to_string()).collect::<String>()
     };
     let (with, without) = (all_text(&baseline), plain.as_deref().map(all_text).unwrap_or_default());
-    let is_visible = |value: &Value| {
-        value
-            .as_str()
-            .is_some_and(|word| word.len() > 4 && with.contains(word) && !without.contains(word))
+    let is_visible = |key: &FieldPath, value: &Value| {
+        let printed = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let is_rare = printed.len() > 4 && !value.is_boolean() && !without.contains(&printed);
+        let as_field = format!("{}:{value}", json!(key.last_name()));
+        let is_copied = with.matches(&as_field).count() > without.matches(&as_field).count();
+        (is_rare && with.contains(&printed)) || (is_copied && key.get(&defaults).is_some())
     };
 
-    let mut doubtful: Vec<_> =
-        values::leaves(given).filter(|(_, value)| !value.is_null() && !is_visible(value)).collect();
+    let mut doubtful: Vec<_> = values::leaves(given)
+        .filter(|(key, value)| !value.is_null() && !is_visible(key, value))
+        .collect();
     doubtful.sort_by_key(|(key, _)| key.get(&defaults).is_some());
     doubtful.truncate(MOST_TRIED);
     let is_idle = async |(key, value): &(FieldPath, &Value)| {

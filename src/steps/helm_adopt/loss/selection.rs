@@ -1,0 +1,112 @@
+//! Labels, selectors and port names are no loss while everything still finds the same pods.
+
+use serde_json::Value;
+
+use super::{Adopted, Review};
+use crate::error::{ErrorKind, Result};
+use crate::k8s::Query;
+use crate::object::config::pod_spec;
+use crate::object::container::port_number;
+use crate::object::meaning::{Difference, is_descriptive_label};
+use crate::object::selection::{
+    PodOutcome, asks_for_label, network_policies, selecting_kinds, selector_path, selects, template,
+};
+use crate::object::{Object, Resource, items};
+
+/// The kinds of other projects that find pods and Services by their labels.
+const MONITORS: (&str, [&str; 2]) = ("monitoring.coreos.com", ["ServiceMonitor", "PodMonitor"]);
+
+/// Whether a difference is in the name by which something is found, and all that did still finds it.
+pub(super) async fn is_harmless(
+    review: &Review<'_>,
+    adopted: &Adopted<'_>,
+    difference: &Difference,
+) -> Result<bool> {
+    let (resource, path) = (&adopted.target.resource, &difference.path);
+    let verdict = if selector_path(resource).is_some_and(|selector| selector.overlaps(path)) {
+        // A workload's selector cannot change, which is a finding of its own.
+        if resource.is_workload() { Ok(true) } else { selects_the_same(review, adopted).await }
+    } else if let (true, Some(value)) = (is_descriptive_label(path), &difference.before) {
+        is_selected(review, path.last_name(), value).await.map(|is_selected| !is_selected)
+    } else {
+        Ok(path.last_name() == "targetPort" && leads_to_the_same_port(review, adopted, difference))
+    };
+    match verdict {
+        Err(error) if error.kind == ErrorKind::Forbidden => Ok(false),
+        verdict => verdict,
+    }
+}
+
+fn workloads<'a>(review: &'a Review<'_>) -> impl Iterator<Item = &'a Adopted<'a>> {
+    review.adopted.iter().filter(|adopted| adopted.target.resource.is_workload())
+}
+
+async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<bool> {
+    let changed: Vec<_> = workloads(review)
+        .map(|it| (&it.target.resource, &it.original, Some(it.predicted)))
+        .collect();
+    let pods = review
+        .view
+        .list(&Query::new(&Resource::pods(), adopted.target.namespace.as_deref()))
+        .await?;
+    // A running pod may have labels of both versions by now, so its workload's template stands for it.
+    let is_others =
+        |pod: &&Object| !changed.iter().any(|(kind, before, _)| selects(kind, before, pod));
+    let mut outcomes =
+        PodOutcome::of_pods(&Vec::from_iter(pods.iter().filter(is_others).cloned()), &[]);
+    outcomes.extend(changed.iter().map(|(_, before, after)| PodOutcome {
+        before: template(before).clone(),
+        after: after.map(|after| template(after).clone()),
+    }));
+    let versions = [&*adopted.original, adopted.predicted];
+    let selected: Vec<_> =
+        outcomes.iter().map(|pod| pod.is_selected(&adopted.target.resource, versions)).collect();
+    Ok(selected.contains(&[true, true]) && selected.iter().all(|[before, after]| before == after))
+}
+
+/// Whether anything will still ask for this label once the chart is installed.
+async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bool> {
+    let read = async || {
+        let is_monitor = |served: &crate::k8s::Served| {
+            served.stored && served.resource.is(MONITORS.0, &MONITORS.1)
+        };
+        let monitors =
+            review.view.served(is_monitor).await?.into_iter().map(|served| served.resource);
+        let mut all = Vec::new();
+        for resource in selecting_kinds().into_iter().chain(monitors) {
+            let reaches_out = resource == network_policies() || resource.group == MONITORS.0;
+            let namespace = Some(review.step.release.namespace.as_str()).filter(|_| !reaches_out);
+            let listed = review.view.list(&Query::new(&resource, namespace)).await?;
+            all.extend(
+                listed
+                    .into_iter()
+                    .filter(|it| review.rendered.object(&resource.reference(it)).is_none()),
+            );
+        }
+        Result::<_>::Ok(all)
+    };
+    let others = review.selecting.get_or_try_init(read).await?.iter();
+    let own = review
+        .adopted
+        .iter()
+        .filter(|it| it.target.resource != Resource::definitions())
+        .map(|it| it.predicted);
+    Ok(others.chain(own).any(|object| asks_for_label(&object["spec"], key, value)))
+}
+
+fn leads_to_the_same_port(
+    review: &Review<'_>,
+    service: &Adopted<'_>,
+    difference: &Difference,
+) -> bool {
+    let number = |workload: &Value, port: &Option<Value>| {
+        port_number(items(&pod_spec(workload)["containers"]), port.as_ref()?).cloned()
+    };
+    let mut behind = workloads(review)
+        .filter(|it| selects(&service.target.resource, &service.original, template(&it.original)))
+        .peekable();
+    behind.peek().is_some()
+        && behind.all(|it| {
+            number(&it.original, &difference.before) == number(it.predicted, &difference.after)
+        })
+}
