@@ -15,6 +15,7 @@ steps:
       release: beacon
       namespace: beacon
       chart: beacon/chart
+      replaceWorkloads: true # the chart selects its pods by another label
       values:
         logLevel: "{{ vars.logLevel }}"
   - id: nothing-lost

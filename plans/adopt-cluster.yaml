@@ -20,6 +20,7 @@ steps:
       repo: "{{ vars.repo }}"
       chart: beacon
       version: 1.0.0
+      replaceWorkloads: true # the chart selects its pods by another label
       values: {logLevel: "{{ vars.logLevel }}"}
   - id: hand-over
     needs: [adopt]

@@ -11,7 +11,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: beacon, namespace: beacon}
 spec:
-  selector: {app: beacon}
+  selector: {k8s-app: beacon}
   ports: [{name: http, port: 80}]
 ---
 apiVersion: apps/v1
@@ -20,10 +20,10 @@ metadata: {name: beacon, namespace: beacon}
 spec:
   replicas: 2
   selector:
-    matchLabels: {app: beacon}
+    matchLabels: {k8s-app: beacon}
   template:
     metadata:
-      labels: {app: beacon}
+      labels: {k8s-app: beacon}
     spec:
       containers:
         - name: beacon

@@ -1,8 +1,11 @@
 //! `helmAdopt`, with the real Helm of both majors.
 
 mod cilium;
+mod coverage;
 mod failures;
 pub mod loss;
+mod neighbours;
+mod replace;
 mod sources;
 
 use serde_json::{Value, json};
@@ -12,7 +15,7 @@ use crate::support::outcome::each;
 use crate::support::snapshot::Snapshot;
 use crate::support::{Helm, World, config_map, on_both_helms, repository_file};
 
-/// The demo's component, installed by hand, with a copy of its chart in `chart/`.
+/// The demo's component, installed by hand with the chart's selector, and a copy of its chart in `chart/`.
 pub fn beacon(helm: Helm) -> World {
     let world = World::with_helm(helm);
     let read = |file: &str| {
@@ -26,10 +29,20 @@ pub fn beacon(helm: Helm) -> World {
     ] {
         world.write(file, &read(file));
     }
-    let by_hand = read("by-hand.yaml").replace("namespace: beacon", "namespace: NS");
+    let by_hand = read("by-hand.yaml")
+        .replace("namespace: beacon", "namespace: NS")
+        .replace("k8s-app", "app");
     world.by_hand(by_hand.split_once("---").unwrap().1);
     adopt(&world, "", "");
     world
+}
+
+/// Writes a chart of one template to `chart/`.
+pub fn chart(world: &World, template: &str) {
+    world.write("chart/Chart.yaml", "{apiVersion: v2, name: beacon, version: 1.0.0}");
+    // Helm takes a file that opens with a brace for JSON.
+    let documents = template.split("\n---\n").map(|it| format!("# An object\n{it}\n"));
+    world.write("chart/templates/all.yaml", &Vec::from_iter(documents).join("---\n"));
 }
 
 /// Writes a plan of one `helmAdopt`, with more fields for the step and for its kind.

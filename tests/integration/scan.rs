@@ -2,6 +2,7 @@
 
 mod account;
 mod drafts;
+mod fitting;
 mod legacy;
 mod owners;
 mod problems;

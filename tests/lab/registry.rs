@@ -7,13 +7,19 @@ use super::http::{reply, serve};
 
 /// The address, as `http://host:port`. For OCI, the chart is under `charts/`.
 pub fn publish(chart: &str, versions: &[(&str, Vec<u8>)]) -> String {
+    let versions = versions.iter().map(|(version, archive)| (*version, "", archive.clone()));
+    publish_shipping(chart, &Vec::from_iter(versions))
+}
+
+/// With the version of the program that each ships.
+pub fn publish_shipping(chart: &str, versions: &[(&str, &str, Vec<u8>)]) -> String {
     let digest = |bytes: &[u8]| format!("sha256:{}", hex::encode(Sha256::digest(bytes)));
     let blob = |kind: &str, bytes: &[u8]| json!({"mediaType": kind, "digest": digest(bytes), "size": bytes.len()});
     let (bytes, manifest_type) =
         ("application/octet-stream", "application/vnd.oci.image.manifest.v1+json");
     let (mut files, mut entries) = (Vec::new(), Vec::new());
-    for (version, archive) in versions {
-        let metadata = json!({"apiVersion": "v2", "name": chart, "version": version, "urls": [format!("{version}.tgz")]});
+    for (version, app, archive) in versions {
+        let metadata = json!({"apiVersion": "v2", "name": chart, "version": version, "appVersion": app, "urls": [format!("{version}.tgz")]});
         let config = metadata.to_string().into_bytes();
         let manifest = json!({
             "schemaVersion": 2,

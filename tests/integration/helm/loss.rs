@@ -24,7 +24,7 @@ pub fn findings(world: &World) -> Vec<String> {
     lines
 }
 
-fn edit_template(world: &World, from: &str, to: &str) {
+pub fn edit_template(world: &World, from: &str, to: &str) {
     let template = std::fs::read_to_string(world.path("chart/templates/beacon.yaml")).unwrap();
     assert!(template.contains(from), "{from}");
     world.write("chart/templates/beacon.yaml", &template.replace(from, to));

@@ -190,6 +190,7 @@ impl<'a> Proof<'a> {
     fn assert_applies(&self, world: &World, changes: &[&dyn Commands]) {
         apply(world, changes);
         self.after.assert_same(&Snapshot::of(world).without_identity(), "once applied");
+        world.assert_invariants();
         (self.scenario.check)(world);
     }
 }
@@ -200,6 +201,7 @@ impl Scenario<'_> {
             if self.keeps_uids { snapshot } else { snapshot.without_identity() }
         };
         comparable(before.clone()).assert_same(&comparable(Snapshot::of(world)), "once undone");
+        world.assert_invariants();
     }
 }
 

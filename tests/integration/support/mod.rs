@@ -2,6 +2,7 @@
 
 pub mod aws_auth;
 pub mod harness;
+pub mod history;
 pub mod kills;
 pub mod node;
 pub mod nodes;

@@ -1,15 +1,14 @@
 //! Worlds with nodes of their own, and a watch on the service that runs there.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Once};
 
-use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 
 use super::World;
+use super::history::History;
 use super::outcome::each;
 use super::proxy::{Fate, Seen};
-use crate::lab::{Cluster, RUNTIME, eventually, kubelet};
+use crate::lab::{Cluster, eventually, kubelet};
 
 impl World {
     /// On a cluster apart from the other tests', some of which run a pod on every node. Its pods
@@ -91,37 +90,13 @@ impl World {
         });
     }
 
-    /// Runs `work`, and returns the fewest ready pods that `app` had at any instant of it. It
-    /// replays the API server's own record of every change, so no dip is too short to be seen.
+    /// Runs `work`, and returns the fewest ready pods that `app` had at any instant of it.
     pub fn fewest_ready(&self, app: &str, work: impl FnOnce()) -> usize {
-        let url = self.url(&format!("pods?labelSelector=app%3D{app}"));
-        let start = self.get(&url);
-        let version = start["metadata"]["resourceVersion"].as_str().unwrap();
-        let request = http::Request::get(format!("{url}&watch=1&resourceVersion={version}"));
-        let client = self.cluster.admin.0.clone();
-        let watcher = RUNTIME.spawn(async move {
-            let mut pods: HashMap<_, _> = each(&start["items"]).map(readiness).collect();
-            let events = client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap();
-            let mut lines = std::pin::pin!(events.lines());
-            let mut fewest = usize::MAX;
-            loop {
-                fewest = fewest.min(pods.values().filter(|ready| **ready).count());
-                let event: Value = lines.next().await.unwrap().unwrap().parse().unwrap();
-                if event["object"]["metadata"]["annotations"]["watched"].is_string() {
-                    return fewest;
-                }
-                let (uid, ready) = readiness(&event["object"]);
-                pods.insert(uid, ready && event["type"] != "DELETED");
-            }
-        });
+        let history = History::from_now(self);
         work();
-        // The watch ends at this mark, which comes after everything that `work` brought about.
-        let last = self.settle().get(&format!("pods?labelSelector=app%3D{app}"))["items"][0].take();
-        let pod = format!("pods/{}", last["metadata"]["name"].as_str().unwrap());
-        for mark in [json!("yes"), Value::Null] {
-            self.edit(&pod, &json!({"metadata": {"annotations": {"watched": mark}}}));
-        }
-        RUNTIME.block_on(watcher).unwrap()
+        let is_its = |pod: &&Value| pod["metadata"]["labels"]["app"] == app;
+        let counts = history.replay(self.settle(), |now| now.ready_pods().filter(is_its).count());
+        counts.into_iter().min().unwrap()
     }
 }
 
@@ -137,10 +112,4 @@ pub fn pod_spec(extra: &Value) -> Value {
         json!({"nodeSelector": {"world": "NS"}, "containers": [{"name": "app", "image": "app"}]});
     json_patch::merge(&mut spec, extra);
     spec
-}
-
-fn readiness(pod: &Value) -> (String, bool) {
-    let mut conditions = each(&pod["status"]["conditions"]);
-    let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
-    (pod["metadata"]["uid"].to_string(), is_ready && pod["metadata"]["deletionTimestamp"].is_null())
 }

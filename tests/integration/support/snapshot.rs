@@ -13,13 +13,16 @@ pub type Fields = BTreeMap<String, Value>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot(pub BTreeMap<String, Fields>);
 
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 11] = [
     "configmaps",
     "secrets",
     "services",
     "serviceaccounts",
     "deployments",
     "daemonsets",
+    "statefulsets",
+    "roles",
+    "rolebindings",
     "beacons",
     "jobs",
 ];

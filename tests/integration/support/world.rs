@@ -42,6 +42,8 @@ pub enum Helm {
     V4,
 }
 
+type Invariant = Box<dyn Fn(&World) + Send>;
+
 #[derive(Clone)]
 pub struct World {
     pub name: String,
@@ -50,6 +52,7 @@ pub struct World {
     pub helm: Helm,
     folder: Arc<TempDir>,
     kept: Arc<Mutex<Vec<Box<dyn Send>>>>,
+    invariants: Arc<Mutex<Vec<Invariant>>>,
 }
 
 impl World {
@@ -73,6 +76,7 @@ impl World {
             helm: Helm::V4,
             folder: Arc::new(folder()),
             kept: Arc::default(),
+            invariants: Arc::default(),
         };
         world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS"}}));
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
@@ -93,6 +97,15 @@ impl World {
     /// Keeps something, such as a stand-in, for as long as the world lasts.
     pub fn keep(&self, thing: impl Send + 'static) {
         self.kept.lock().unwrap().push(Box::new(thing));
+    }
+
+    /// Adds an assertion that the harness makes after every run and every rollback.
+    pub fn always(&self, invariant: impl Fn(&Self) + Send + 'static) {
+        self.invariants.lock().unwrap().push(Box::new(invariant));
+    }
+
+    pub fn assert_invariants(&self) {
+        self.invariants.lock().unwrap().iter().for_each(|invariant| invariant(self));
     }
 
     pub fn expand(&self, text: &str) -> String {
@@ -214,6 +227,14 @@ impl World {
         self.as_admin(&self.helm_program(), &args.split_whitespace().collect::<Vec<_>>())
     }
 
+    /// A line that `migrate` has printed, as a person would paste it.
+    pub fn shell(&self, line: &str) -> Outcome {
+        let mut shell = self.command("sh");
+        Outcome::of(
+            shell.env("KUBECONFIG", self.path("kubeconfig")).args(["-c", &self.expand(line)]),
+        )
+    }
+
     /// Installs objects as a person would, and lets their controllers finish.
     #[track_caller]
     pub fn by_hand(&self, manifest: &str) -> &Self {
@@ -249,6 +270,7 @@ impl World {
             "deployments" | "statefulsets" | "daemonsets" | "replicasets" => "apis/apps/v1",
             "beacons" => "apis/example.test/v1",
             "leases" => "apis/coordination.k8s.io/v1",
+            "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io/v1",
             "jobs" => "apis/batch/v1",
             _ => "api/v1",
         };
