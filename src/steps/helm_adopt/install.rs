@@ -109,24 +109,8 @@ impl HelmAdopt {
         }
         self.shield(cx, &objects, &mut decision).await?;
         self.make_room_for_hooks(cx, &hooks, nameless_hooks, &mut decision).await?;
-        if !decision.has_work() {
-            // Pods that are being given their new ports have to have them before anything else.
-            let is_prepared = |it: &Effect| {
-                it.writer == cx.manager() && it.verb() == Verb::Update && it.restarts_pods()
-            };
-            let is_there = |it: &Effect| {
-                pending.iter().all(|later| later.target != it.target || later.after.is_none())
-            };
-            let mut rolling = cx.done_so_far();
-            rolling.retain(|effect| is_prepared(effect) && is_there(effect) && stale.is_none());
-            let detached = cx.deletions(rolling.iter().map(|effect| &effect.target));
-            rolling.retain(|effect| !detached.contains_key(&effect.target));
-            decision
-                .wait_for(
-                    cx.view,
-                    rolling.iter().map(|it| Wait::new(&it.target, Condition::Rollout)),
-                )
-                .await?;
+        if !decision.has_work() && stale.is_none() {
+            decision.wait_for(cx.view, prepared_rollouts(cx, &pending)).await?;
         }
         if !decision.has_work() {
             decision.changes = rounds.into_iter().next().unwrap_or_else(|| vec![install]);
@@ -159,6 +143,10 @@ impl HelmAdopt {
         }
         preparation.add(self.label_pods(cx, objects, &replaced).await?, objects);
         preparation.add(detachments, objects);
+        let selectors = self
+            .prepare((cx, &preparation.view), (Round::Selectors, recipe), (objects, &[]), decision)
+            .await?;
+        preparation.add(selectors, objects);
         Ok(preparation)
     }
 
@@ -232,6 +220,23 @@ impl Preparation {
         }
         self.rounds.extend((!round.is_empty()).then_some(round));
     }
+}
+
+/// Pods that are being given their new ports have to have them before anything else is done.
+fn prepared_rollouts(cx: &Context<'_>, pending: &[Effect]) -> Vec<Wait> {
+    let is_due_again = |it: &Effect| {
+        pending.iter().any(|later| later.target == it.target && later.after.is_some())
+    };
+    let mut rolling = cx.done_so_far();
+    rolling.retain(|it| {
+        it.writer == cx.manager()
+            && it.verb() == Verb::Update
+            && it.restarts_pods()
+            && !is_due_again(it)
+    });
+    let detached = cx.deletions(rolling.iter().map(|effect| &effect.target));
+    let attached = rolling.iter().filter(|effect| !detached.contains_key(&effect.target));
+    attached.map(|effect| Wait::new(&effect.target, Condition::Rollout)).collect()
 }
 
 async fn render(cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, bool)> {

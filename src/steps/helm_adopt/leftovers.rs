@@ -1,16 +1,15 @@
 //! The component's old objects that end in no release: listing them, and retiring the unused ones.
 
 use std::collections::HashSet;
+use std::str::FromStr;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::HelmAdopt;
 use super::component::{
     Inventory, Member, accounts_of, is_binding, is_role, needs_of, role_bindings, role_of,
 };
-use crate::change::Verb;
+use crate::change::{Effect, Verb};
 use crate::error::Result;
 use crate::finding::{Checked, Code, Finding};
 use crate::helm::Release;
@@ -24,14 +23,27 @@ use crate::text::{count, some_of};
 use crate::view::{Survey, View};
 
 /// What becomes of them.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leftovers {
     #[default]
     Keep,
     /// Those that nothing uses are deleted.
     Delete,
 }
+
+impl FromStr for Leftovers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "keep" => Ok(Self::Keep),
+            "delete" => Ok(Self::Delete),
+            _ => Err(format!("expected `keep` or `delete`, found `{text}`")),
+        }
+    }
+}
+
+crate::yaml::text_field!(Leftovers);
 
 /// All that tells whether an object is in use.
 struct Usage<'a> {
@@ -57,7 +69,7 @@ impl HelmAdopt {
             return Ok(());
         }
         let done = cx.done_ever();
-        let earlier = |is_meant: &dyn Fn(&crate::change::Effect) -> bool| -> Vec<Member> {
+        let earlier = |is_meant: &dyn Fn(&Effect) -> bool| -> Vec<Member> {
             done.iter()
                 .filter(|it| is_meant(it))
                 .filter_map(|it| Some((it.target.clone(), it.before.clone()?)))

@@ -9,10 +9,10 @@ use crate::finding::{Checked, Obstacle};
 use crate::helm::release::{INPUTS_LABEL, RUN_LABEL};
 use crate::helm::{Install, Installation, MANAGER, Recipe, Record};
 use crate::k8s;
-use crate::object::diff::diff;
+use crate::object::diff::{FieldChange, diff, leaves};
 use crate::object::document::Document;
 use crate::object::ownership::{Ownership, owners};
-use crate::object::{Object, Resource, items, secret};
+use crate::object::{FieldPath, Object, Resource, items, secret};
 use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
 use crate::view::{View, composed_object, replacing};
@@ -117,16 +117,19 @@ fn without_old_fields(live: &Object, applied: &Object, body: &Value) -> Option<V
     let mut entries = items(&live["metadata"]["managedFields"]).iter();
     entries.find(|entry| entry["manager"] == MANAGER && entry["operation"] == "Update")?;
     let mut content = applied.content();
-    for field in diff(body, &applied.content())
-        .iter()
-        .filter(|it| it.before.as_ref().is_none_or(Value::is_null))
-    {
-        let inner = crate::object::diff::leaves(field.after.as_ref().unwrap_or(&Value::Null));
-        let whole = (field.before.is_none() || inner.is_empty()).then(|| field.path.clone());
-        let parts = inner.into_iter().filter(|_| field.before.is_some());
-        let parts = parts.map(|it| crate::object::FieldPath([field.path.0.clone(), it.0].concat()));
-        for path in whole.into_iter().chain(parts).filter(|path| owners(applied, path) == [MANAGER])
-        {
+    for FieldChange { path, before, after } in diff(body, &applied.content()) {
+        let unset = match (before, after) {
+            (None, _) => vec![path],
+            // A null in the chart stands for all that is under it.
+            (Some(Value::Null), Some(after)) => match leaves(&after) {
+                inner if inner.is_empty() => vec![path],
+                inner => {
+                    inner.into_iter().map(|it| FieldPath([path.0.clone(), it.0].concat())).collect()
+                }
+            },
+            _ => continue,
+        };
+        for path in unset.iter().filter(|path| owners(applied, path) == [MANAGER]) {
             path.set(&mut content, None);
         }
     }

@@ -15,8 +15,10 @@ use crate::object::config::pod_spec;
 use crate::object::container::port_number;
 use crate::object::health::keeps_old_pods;
 use crate::object::meaning::pair_items;
-use crate::object::selection::{asks_for_label, selecting_kinds, selects, services, template};
-use crate::object::{Object, ObjectRef, entries, items};
+use crate::object::selection::{
+    asks_for_label, selecting_kinds, selector_path, selects, services, template,
+};
+use crate::object::{Object, ObjectRef, Resource, entries, items};
 use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
 use crate::view::{View, replacing, with_labels_of};
@@ -173,6 +175,41 @@ pub(super) enum Round {
     ServiceNumbers,
     Workloads,
     ServiceLists,
+    /// Helm would make a workload even after a failed write to its Service, and Helm 3 would keep old labels.
+    Selectors,
+}
+
+impl Round {
+    fn writes_to(self, resource: &Resource) -> bool {
+        match self {
+            Self::ServiceNumbers | Self::ServiceLists => *resource == services(),
+            Self::Workloads => resource.is_workload(),
+            Self::Selectors => selecting_kinds().contains(resource),
+        }
+    }
+
+    fn reason(self) -> &'static str {
+        match self {
+            Self::ServiceNumbers => "the old pods and the new both listen at this number",
+            Self::Workloads | Self::ServiceLists => {
+                "Helm's own write needs these ports or variables to be in place"
+            }
+            Self::Selectors => "it has to select the new pods before there are any",
+        }
+    }
+}
+
+/// Whether the chart's version of it selects a workload's coming pods, and the live one does not.
+fn misses_new_pods(Both { target, live, body }: Both<'_>, objects: &[Placed<'_>]) -> bool {
+    let is_missed = |workload: &Placed<'_>| {
+        let staying = workload.live.as_ref().map_or(&Value::Null, |live| template(live));
+        let pod = with_labels_of(template(&workload.document.body), staying);
+        selects(&target.resource, body, &pod) && !selects(&target.resource, live, &pod)
+    };
+    let is_beside = |it: &&Placed<'_>| {
+        it.target.resource.is_workload() && it.target.namespace == target.namespace
+    };
+    objects.iter().filter(is_beside).any(is_missed)
 }
 
 impl HelmAdopt {
@@ -185,29 +222,35 @@ impl HelmAdopt {
         decision: &mut Decision,
     ) -> Checked<Vec<Change>> {
         let (routes, mut changes) = (routes(objects), Vec::new());
-        let is_due = |it: &Both<'_>| match round {
-            Round::Workloads => it.target.resource.is_workload(),
-            _ => it.target.resource == services(),
-        };
-        for Both { target, live, body } in both(objects).filter(is_due) {
+        for it in both(objects).filter(|it| round.writes_to(&it.target.resource)) {
+            let Both { target, live, body } = it;
             let mut content = live.content();
-            for route in &routes {
-                if round == Round::ServiceNumbers
-                    && route.service.target == target
-                    && !route.fits_new_pods()
-                {
-                    route.pin(&mut content);
-                } else if route.workload.target == target
-                    && !route.fits_old_pods()
-                    && !keeps_old_pods(live)
-                {
-                    route.name_port(&mut content);
+            match round {
+                Round::ServiceNumbers => {
+                    let due = routes
+                        .iter()
+                        .filter(|it| it.service.target == target && !it.fits_new_pods());
+                    due.for_each(|route| route.pin(&mut content));
                 }
+                Round::Workloads if !keeps_old_pods(live) => {
+                    for route in routes
+                        .iter()
+                        .filter(|it| it.workload.target == target && !it.fits_old_pods())
+                    {
+                        route.name_port(&mut content);
+                    }
+                }
+                Round::Selectors => {
+                    if let Some(path) =
+                        selector_path(&target.resource).filter(|_| misses_new_pods(it, objects))
+                    {
+                        path.set(&mut content, path.get(body).cloned());
+                    }
+                }
+                _ => {}
             }
-            if recipe == Recipe::ClientSide
-                && round != Round::ServiceNumbers
-                && !replaced.contains(&target)
-            {
+            let sets_lists = [Round::Workloads, Round::ServiceLists].contains(&round);
+            if sets_lists && recipe == Recipe::ClientSide && !replaced.contains(&target) {
                 // Helm 3 would garble these lists, unless they are right already.
                 for list in repeating_lists(target, body, &live.with_content(content.clone())) {
                     list.path.set(&mut content, Some(list.merged));
@@ -219,9 +262,7 @@ impl HelmAdopt {
                 let change = decision
                     .despite(view.propose(replacing(&like, live, content), Some(live)).await)?
                     .flatten();
-                let reason = Some(
-                    "Helm's own write needs these ports or variables to be in place".to_owned(),
-                );
+                let reason = Some(round.reason().to_owned());
                 changes.extend(
                     change.map(|change| Change { reason, ..change.part_of(&self.release) }),
                 );

@@ -40,7 +40,7 @@ pub struct Spec {
     /// Make a workload that cannot be changed in place again, around its running pods.
     #[serde(default)]
     replace_workloads: bool,
-    /// What becomes of the component's old objects that the release does not have.
+    /// What becomes of the component's old objects that the release does not have: `keep` or `delete`.
     leftovers: Option<Leftovers>,
     /// Reach an OCI registry without TLS.
     #[serde(default)]

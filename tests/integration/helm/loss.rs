@@ -279,7 +279,10 @@ fn a_selector_that_gains_a_label_blocks() {
     edit_template(&world, "selector: {app: beacon}", "selector: {app: beacon, part: web}");
     assert_eq!(
         findings(&world),
-        ["blocker helm.setting-lost service/NS/beacon#spec.selector.part"]
+        [
+            "blocker helm.setting-lost:added service/NS/beacon#spec.selector.part",
+            "blocker object.selects-nothing service/NS/beacon"
+        ]
     );
 }
 

@@ -180,7 +180,7 @@ fn a_stateful_set_keeps_its_volumes_even_if_they_would_go_with_it() {
 fn a_label_that_would_need_two_values_cannot_be_accepted() {
     let naming = Naming { label: ("k8s-app", "other"), ..BY_CHART };
     let world = stage(World::new(), "Deployment", naming, &json!({}));
-    adopt(&world, "accept: [object.immutable, helm.service-gap, helm.setting-lost]", REPLACE);
+    adopt(&world, "accept: [helm.service-gap, helm.setting-lost]", REPLACE);
     world.apply().exits(1).says("a running pod cannot have two values for one label");
     assert_eq!(world.audited_writes(), [""; 0]);
 }

@@ -51,7 +51,7 @@ fn what_is_not_known_is_required_and_the_drafts_own_command_finds_the_values() {
     let world = beacon("values: [{key: interval, var: interval, about: how often it flashes}]");
     (world.migrate("scan -n NS --known known.yaml --draft .").exits(0))
         .says("It needs chartVersion and interval.")
-        .says("No values are suggested yet: the chart's version is not known.");
+        .says("No values are suggested yet: the chart's version is not known, as none in");
     let draft = std::fs::read_to_string(world.path("adopt-beacon.yaml")).unwrap();
     let command = draft.lines().find_map(|line| line.strip_prefix("#   migrate ")).unwrap();
     let command = command.replacen("VALUE", "1.0.0", 1).replacen("VALUE", "30s", 1);
@@ -136,10 +136,10 @@ fn each_known_component_gets_a_valid_plan_even_if_its_chart_cannot_be_had() {
             r#"drafts/adopt-aws-vpc-cni.yaml ["chartVersion"]"#,
             r#"drafts/adopt-cert-manager.yaml []"#,
             r#"drafts/adopt-cilium.yaml ["installedVersion"]"#,
-            r#"drafts/adopt-cluster-autoscaler.yaml ["chartVersion","clusterName","region"]"#,
+            r#"drafts/adopt-cluster-autoscaler.yaml ["chartVersion"]"#,
             r#"drafts/adopt-coredns.yaml ["chartVersion"]"#,
             r#"drafts/adopt-ingress-nginx.yaml ["chartVersion"]"#,
-            r#"drafts/adopt-karpenter.yaml ["clusterName"]"#,
+            r#"drafts/adopt-karpenter.yaml []"#,
             r#"drafts/adopt-metrics-server.yaml ["chartVersion"]"#,
             r#"drafts/ingress-class.yaml []"#,
         ]

@@ -140,13 +140,14 @@ on_both_helms! {
             "fullnameOverride": "relay",
             "image": {"repository": "mirror.test/relay"},
             "metrics": {"enabled": false},
+            "podLabels": {"k8s-app": "relay"},
             "replicaCount": 2,
             "resources": {"requests": {"cpu": "500m"}},
             "settings": {"buffer": "8m"},
             "tolerations": [{"key": "dedicated", "operator": "Exists"}],
             "verbosity": 4,
         }));
-        assert_eq!(text.lines().skip(1).filter(|line| line.trim_start().starts_with("# ")).count(), 12, "{text}");
+        assert_eq!(text.lines().skip(1).filter(|line| line.trim_start().starts_with("# ")).count(), 13, "{text}");
 
         let applied = world.migrate("apply d/adopt-relay.yaml --yes").exits(0).never_says("helm.live-only");
         let upgrade = applied.stdout.lines().find_map(|line| line.split_once("To upgrade:")).unwrap().1;

@@ -20,7 +20,8 @@ use super::renders::{MOST_RENDERS, Renderer};
 use super::switches::Switches;
 use crate::error::Result;
 use crate::helm::values;
-use crate::object::secret::holds_secret;
+use crate::mask;
+use crate::object::secret::{holds_secret, setting_name};
 use crate::object::{FieldPath, Resource};
 use crate::text::some_of;
 
@@ -273,12 +274,9 @@ impl<'a> Search<'a> {
         let holds_one = |(key, edit): &(FieldPath, Edit)| {
             let value = edit.applied_to(None);
             // A value may be called anything, so the name of the flag or variable counts too.
-            let names = candidate
-                .claims
-                .iter()
-                .map(|claim| crate::object::secret::setting_name(&claim.path));
+            let names = candidate.claims.iter().map(|claim| setting_name(&claim.path));
             names.chain([key.last_name()]).any(|name| holds_secret(name, &value))
-                || crate::mask::reveals(&value)
+                || mask::reveals(&value)
         };
         let mut edits = candidate.edits.iter().filter(|(_, edit)| carries_text(edit));
         edits.any(|edit| holds_one(edit) || self.state.gaps_at(&candidate.claims).any(is_secret))

@@ -4,11 +4,11 @@
 use serde_json::Value;
 
 use crate::helm::values::{self, words};
-use crate::object::{FieldPath, Segment};
+use crate::object::{FieldPath, Segment, printed};
 
 /// Whether every difference between `live` and `new` is something that `given` says.
 pub(super) fn is_spelled_out(given: &Value, field: &FieldPath, live: &Value, new: &Value) -> bool {
-    let text = |value: &Value| crate::object::printed(value).unwrap_or_else(|| value.to_string());
+    let text = |value: &Value| printed(value).unwrap_or_else(|| value.to_string());
     let (live_text, new_text) = (text(live), text(new));
     let context = words(&format!("{field} {new_text}"));
     let says = |piece: &str| {

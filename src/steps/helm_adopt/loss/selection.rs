@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Adopted, Review};
 use crate::error::{ErrorKind, Result};
-use crate::k8s::Query;
+use crate::k8s::{Query, Served};
 use crate::object::config::pod_spec;
 use crate::object::container::port_number;
 use crate::object::meaning::{Difference, is_descriptive_label};
@@ -27,7 +27,11 @@ pub(super) async fn is_harmless(
         // A workload's selector cannot change, which is a finding of its own.
         if resource.is_workload() { Ok(true) } else { selects_the_same(review, adopted).await }
     } else if let (true, Some(value)) = (is_descriptive_label(path), &difference.before) {
-        is_selected(review, path.last_name(), value).await.map(|is_selected| !is_selected)
+        // Selectors look at a workload's pods, and never at its own labels.
+        match resource.is_workload() && path.is_under(&["metadata"]) {
+            true => Ok(true),
+            false => is_selected(review, path.last_name(), value).await.map(|it| !it),
+        }
     } else {
         Ok(path.last_name() == "targetPort" && leads_to_the_same_port(review, adopted, difference))
     };
@@ -50,8 +54,14 @@ async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<
         .list(&Query::new(&Resource::pods(), adopted.target.namespace.as_deref()))
         .await?;
     // A running pod may have labels of both versions by now, so its workload's template stands for it.
-    let is_others =
-        |pod: &&Object| !changed.iter().any(|(kind, before, _)| selects(kind, before, pod));
+    let is_others = |pod: &&Object| {
+        let has_it = |it: &Adopted<'_>| {
+            [&it.original, it.predicted]
+                .iter()
+                .any(|version| selects(&it.target.resource, version, pod))
+        };
+        !workloads(review).any(has_it)
+    };
     let mut outcomes =
         PodOutcome::of_pods(&Vec::from_iter(pods.iter().filter(is_others).cloned()), &[]);
     outcomes.extend(changed.iter().map(|(_, before, after)| PodOutcome {
@@ -67,9 +77,8 @@ async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<
 /// Whether anything will still ask for this label once the chart is installed.
 async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bool> {
     let read = async || {
-        let is_monitor = |served: &crate::k8s::Served| {
-            served.stored && served.resource.is(MONITORS.0, &MONITORS.1)
-        };
+        let is_monitor =
+            |served: &Served| served.stored && served.resource.is(MONITORS.0, &MONITORS.1);
         let monitors =
             review.view.served(is_monitor).await?.into_iter().map(|served| served.resource);
         let mut all = Vec::new();
