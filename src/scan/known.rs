@@ -11,6 +11,7 @@ use wildmatch::WildMatch;
 use crate::error::{Error, IoContext, Result};
 use crate::object::container::{flag, image_parts, variable};
 use crate::object::{FieldPath, text};
+use crate::text::split_words;
 use crate::yaml::{self, Parsed};
 
 pub struct Table(Vec<Rc<Known>>);
@@ -107,13 +108,29 @@ impl Table {
     }
 
     /// The component that a pod's containers belong to, and the main one if it is among them.
-    /// Only the first counts: a sidecar does not make an application that component.
-    pub fn recognise<'a>(&self, containers: &'a [Value]) -> Option<(Rc<Known>, Option<&'a Value>)> {
-        let running = |images: &[String]| containers.first().filter(|it| runs(it, images));
-        let as_main = |known: &Rc<Known>| Some((known.clone(), Some(running(&known.images)?)));
+    ///
+    /// A sidecar does not make an application that component. So any container but the first counts
+    /// only if the workload is named like the component.
+    pub fn recognise<'a>(
+        &self,
+        workload: &str,
+        containers: &'a [Value],
+    ) -> Option<(Rc<Known>, Option<&'a Value>)> {
+        let first = |images: &[String]| containers.first().filter(|it| runs(it, images));
+        let as_main = |known: &Rc<Known>| Some((known.clone(), Some(first(&known.images)?)));
         let as_companion =
-            |known: &Rc<Known>| running(&known.companions).map(|_| (known.clone(), None));
-        self.0.iter().find_map(as_main).or_else(|| self.0.iter().find_map(as_companion))
+            |known: &Rc<Known>| first(&known.companions).map(|_| (known.clone(), None));
+        let by_name = |known: &Rc<Known>| {
+            let main = containers.iter().find(|it| runs(it, &known.images))?;
+            let [ours, theirs] = [workload, &known.name].map(split_words);
+            let shared = ours.iter().filter(|word| theirs.contains(word)).count();
+            (2 * shared > ours.len()).then(|| (known.clone(), Some(main)))
+        };
+        let known = || self.0.iter();
+        known()
+            .find_map(as_main)
+            .or_else(|| known().find_map(as_companion))
+            .or_else(|| known().find_map(by_name))
     }
 }
 
@@ -174,7 +191,7 @@ mod tests {
 
     fn recognise(image: &str) -> Option<(String, Option<String>)> {
         let containers = [json!({"image": image}), json!({"image": "envoy:1"})];
-        let (known, _) = Table::load(None).unwrap().recognise(&containers)?;
+        let (known, _) = Table::load(None).unwrap().recognise("any", &containers)?;
         let versions = Vec::from_iter(known.version(&containers).map(str::to_owned));
         Some((known.name.clone(), known.chart_version(None, &versions)))
     }
@@ -211,7 +228,8 @@ mod tests {
     fn a_sidecar_does_not_name_its_workload() {
         let containers = [json!({"image": "shop:1"}), json!({"image": "coredns:1.11.4"})];
         let table = Table::load(None).unwrap();
-        assert!(table.recognise(&containers).is_none());
-        assert!(table.recognise(&containers[1..]).is_some());
+        assert!(table.recognise("shop-coredns", &containers).is_none());
+        assert!(table.recognise("coredns", &containers).is_some());
+        assert!(table.recognise("shop", &containers[1..]).is_some());
     }
 }

@@ -55,12 +55,15 @@ impl Workload {
     fn new(resource: &Resource, object: &Object, table: &Table) -> Self {
         let pod = pod_spec(object);
         let label = |key| object.label(key).filter(|text| !text.is_empty()).map(str::to_owned);
+        let selected = object["spec"]["selector"]["matchLabels"][INSTANCE].as_str();
         let recognised =
-            table.recognise(items(&pod["containers"])).map(|(known, main)| Recognised {
-                known,
-                main: main.cloned(),
-                instance: label(INSTANCE),
-                chart_label: label("helm.sh/chart"),
+            table.recognise(object.name(), items(&pod["containers"])).map(|(known, main)| {
+                Recognised {
+                    known,
+                    main: main.cloned(),
+                    instance: selected.map(str::to_owned).or_else(|| label(INSTANCE)),
+                    chart_label: label("helm.sh/chart"),
+                }
             });
         Self {
             target: resource.reference(object),

@@ -66,7 +66,11 @@ fn the_whole_mission_survives_kills_there_and_back() {
             format!("jsonpath={{range .items[*]}}{{.metadata.name}} {fields}{{\"\\n\"}}{{end}}");
         world.kubectl(&["get", what, "-A", "-o", &fields]).stdout
     };
-    let objects = |fields| shown("deploy,svc,cm,pdb,beacons", fields);
+    // The beacon's Deployment is made again, each way.
+    let objects = |fields| {
+        let uid = world.kubectl(&["get", "-n", "beacon", "deploy/beacon", "-o", "jsonpath={.metadata.uid}"]);
+        shown("deploy,svc,cm,pdb,beacons", fields).replace(&uid.stdout, "")
+    };
     let nodes = |kind: &str| shown("nodes", "{.metadata.labels} {.spec}").matches(kind).count();
     let whole = "{.metadata.uid} {.metadata.labels} {.spec} {.data}";
     let (before, uids, made) = (objects(whole), objects("{.metadata.uid}"), world.aws().made());

@@ -59,13 +59,19 @@ impl Drafter<'_> {
             Ok(chart) => Ok(self.fit(subject, chart, file.values.clone()).await?),
             Err(error) => Err(error),
         };
-        let notes = match &fit {
+        let mut notes = match &fit {
             Ok(fit) => notes(fit),
             Err(error) => {
                 let why = error.message.lines().next().unwrap_or_default();
                 vec![format!("No values are suggested yet: {why}.")]
             }
         };
+        if release.name != *name {
+            notes.push(format!(
+                "The release is named {}, since its objects' labels have that name.",
+                release.name
+            ));
+        }
         let replaces = fit.as_ref().is_ok_and(|fit| !fit.to_replace.is_empty());
         if let Ok(fit) = fit {
             file.extend(fit.values);

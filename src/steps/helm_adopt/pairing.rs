@@ -8,7 +8,7 @@ use crate::object::config::pod_spec;
 use crate::object::container::is_same_program;
 use crate::object::diff::leaves;
 use crate::object::meaning::permissions;
-use crate::object::{items, text};
+use crate::object::{entries, items, text};
 use crate::text::split_words;
 
 /// Two objects whose names and content agree less than this, each out of 100, are not paired.
@@ -94,6 +94,8 @@ fn facts(object: &Value) -> HashSet<String> {
             .iter()
             .map(|it| format!("{}/{}", it["port"], it["protocol"]))
             .collect(),
+        // Their content is what is still to be fitted.
+        "ConfigMap" => entries(&object["data"]).map(|(key, _)| key.clone()).collect(),
         _ => {
             let fields = leaves(object).into_iter().filter(|path| !path.is_under(&["metadata"]));
             fields.filter_map(|path| Some(format!("{path}={}", path.get(object)?))).collect()

@@ -63,6 +63,20 @@ fn what_is_deleted_and_made_again_is_compared_with_its_earlier_self() {
         .never_says("helm.object-added");
 }
 
+#[test]
+fn a_config_map_under_another_name_is_compared_by_its_data() {
+    let world = beacon(Helm::V4);
+    edit_template(
+        &world,
+        "kind: ConfigMap\nmetadata:\n  name: beacon",
+        "kind: ConfigMap\nmetadata:\n  name: settings",
+    );
+    edit_template(&world, "configMapRef: {name: beacon}", "configMapRef: {name: settings}");
+    world.preview().exits(0);
+    world.edit("configmaps/beacon", &json!({"data": {"logLevel": "debug"}}));
+    world.preview().exits(1).says("that one differs in data.logLevel").says("logLevel: debug");
+}
+
 /// A component whose account and role the chart has under other names.
 fn renamed() -> World {
     let world = World::new();

@@ -196,3 +196,19 @@ fn a_component_that_is_not_known_is_said_to_have_no_draft() {
     world.by_hand(BY_HAND);
     world.migrate("scan -n NS --draft d").exits(0).says("No draft").says("--known");
 }
+
+#[test]
+fn the_release_gets_the_name_that_a_selector_has_for_it() {
+    let instance = "app.kubernetes.io/instance";
+    let templates = TEMPLATES
+        .replace(
+            "{app.kubernetes.io/name: relay}",
+            &format!("{{ {instance}: {{{{ .Release.Name }}}} }}"),
+        )
+        .replace(r#""app.kubernetes.io/name" "relay""#, &format!(r#""{instance}" .Release.Name"#));
+    let world = relay(Helm::V4, &templates);
+    world.kubectl(&["delete", "deployment/relay"]);
+    world.by_hand(&BY_HAND.replace("k8s-app: relay", &format!("{instance}: edge")));
+    world.migrate(SCAN).exits(0).says("The release is named edge");
+    world.migrate("plan d/adopt-edge.yaml").exits(0).never_says("made again");
+}

@@ -56,7 +56,7 @@ pub struct Search<'a> {
     /// How the render with the values found so far compares with what is live.
     pub state: Assessment,
     tried: HashSet<Edits>,
-    /// Candidates that do more good than harm, for gaps that nothing else closes.
+    /// Candidates that may do more good than harm, for gaps that nothing else closes.
     compromises: Vec<Candidate>,
 }
 
@@ -358,9 +358,17 @@ impl<'a> Search<'a> {
                 } else if size == 1 {
                     self.compromises.splice(..0, group.into_iter().filter(|_| saved > 0));
                 } else {
-                    group.retain(|candidate| {
-                        !candidate.is_switch() || self.has_worked(candidate, &state)
-                    });
+                    let is_idle =
+                        |it: &mut Candidate| it.is_switch() && !self.has_worked(it, &state);
+                    let idle: Vec<_> = group.extract_if(.., is_idle).collect();
+                    // One switch may have hidden what another does.
+                    let is_unsure = |it: &Candidate| {
+                        it.means == Means::Switch
+                            && opened
+                                .iter()
+                                .any(|gap| it.claims.iter().any(|claim| claim.object == gap.object))
+                    };
+                    self.compromises.splice(..0, idle.into_iter().filter(is_unsure));
                     // What opened the gaps may be among the switches that have just been dropped.
                     match group.len() {
                         0 => {}

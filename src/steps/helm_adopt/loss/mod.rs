@@ -4,6 +4,7 @@ mod objects;
 mod requested;
 mod selection;
 mod settings;
+mod sources;
 mod suggest;
 mod twins;
 mod values;

@@ -7,7 +7,14 @@ use crate::helm::values::{self, words};
 use crate::object::{FieldPath, Segment, printed};
 
 /// Whether every difference between `live` and `new` is something that `given` says.
-pub(super) fn is_spelled_out(given: &Value, field: &FieldPath, live: &Value, new: &Value) -> bool {
+///
+/// The chart has the `usual` words, such as its own name, from elsewhere too.
+pub(super) fn is_spelled_out(
+    (given, usual): (&Value, &[&str]),
+    field: &FieldPath,
+    live: &Value,
+    new: &Value,
+) -> bool {
     let text = |value: &Value| printed(value).unwrap_or_else(|| value.to_string());
     let (live_text, new_text) = (text(live), text(new));
     let context = words(&format!("{field} {new_text}"));
@@ -17,7 +24,8 @@ pub(super) fn is_spelled_out(given: &Value, field: &FieldPath, live: &Value, new
             let is_there =
                 written == piece || (value.is_string() && tokens(&written).contains(&piece));
             // `true` or `1` could have come from any value, so then the names have to agree too.
-            let is_telling = piece.len() > 2 && !["true", "false"].contains(&piece);
+            let is_telling =
+                piece.len() > 2 && !["true", "false"].contains(&piece) && !usual.contains(&piece);
             is_there && (is_telling || words(subject_of(&key)).is_subset(&context))
         })
     };
@@ -50,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_value_must_explain_the_whole_difference() {
-        let given = json!({"level": "warn", "image": {"tag": "1.1"}, "hubble": {"enabled": false}, "replicaCount": 1});
+        let given = json!({"level": "warn", "image": {"tag": "1.1"}, "hubble": {"enabled": false}, "replicaCount": 1, "podLabels": {"app": "shop"}});
         for (field, live, new, expected) in [
             ("image", json!("app:1.0"), json!("app:1.1"), true),
             ("image", json!("corp/patched:1.0"), json!("app:1.1"), false),
@@ -59,11 +67,12 @@ mod tests {
             ("data.conf", json!("log=warn\ntls=on"), json!("log=warn\ntls=off"), false),
             ("data.enable-hubble", json!("true"), json!("false"), true),
             ("data.enable-masquerade", json!("true"), json!("false"), false),
+            ("configMap.name", json!("shop-policy"), json!("shop"), false),
             ("spec.replicas", json!(2), json!(1), true),
             ("spec.maxUnavailable", json!(2), json!(1), false),
         ] {
             assert_eq!(
-                is_spelled_out(&given, &field.parse().unwrap(), &live, &new),
+                is_spelled_out((&given, &["shop"]), &field.parse().unwrap(), &live, &new),
                 expected,
                 "{field} {live}"
             );

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::requested::is_spelled_out;
 use super::selection::is_harmless;
-use super::{Adopted, Review};
+use super::{Adopted, Review, sources};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::{Chart, Rendered};
@@ -33,8 +33,12 @@ pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Result<Vec<Lost<'a>>> {
     for adopted in &review.adopted {
         let mut losses = Vec::new();
         for difference in adopted.differences.iter().filter(|it| is_loss(adopted, it)) {
-            if !is_harmless(review, adopted, difference).await? {
-                losses.push(difference);
+            match sources::changed_data(review, adopted, difference).await? {
+                Some(changed) if changed.is_empty() => {}
+                Some(changed) => losses
+                    .push((difference, format!("; that one differs in {}", some_of(changed, 5)))),
+                None if is_harmless(review, adopted, difference).await? => {}
+                None => losses.push((difference, String::new())),
             }
         }
         changed.extend((!losses.is_empty()).then_some((adopted, losses)));
@@ -55,10 +59,10 @@ pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Result<Vec<Lost<'a>>> {
             }
             None => None,
         };
-        for difference in losses {
+        for (difference, remark) in losses {
             let Difference { path, before, after, .. } = difference;
             let is_secret = is_secret(&target.resource, difference);
-            let (subject, cause) = (target.field(path), describe(adopted, difference));
+            let (subject, cause) = (target.field(path), describe(adopted, difference) + &remark);
             let setting =
                 |remedy: &str| Finding::new(Code::HelmSettingLost, &subject, cause.clone(), remedy);
             let finding = if volatile.includes(target, path) {
@@ -205,8 +209,13 @@ fn is_requested(
     let plain =
         |value: &Value| if is_encoded { secret::decoded(value).into() } else { value.clone() };
     let live = before.as_ref().map(plain).unwrap_or_default();
-    is_spelled_out(&review.trials.what.values, path, &live, &plain(after))
-        && !by_default.is_some_and(|it| adopted.differences_from(&it.body).contains(difference))
+    let what = review.trials.what;
+    is_spelled_out(
+        (&what.values, &[&what.release.name, &what.chart.name]),
+        path,
+        &live,
+        &plain(after),
+    ) && !by_default.is_some_and(|it| adopted.differences_from(&it.body).contains(difference))
 }
 
 /// Whether an image moves, within its repository, to the version that the chart ships.
