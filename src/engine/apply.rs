@@ -15,7 +15,7 @@ use super::writing::Writing;
 use super::{Event, Outcome, Runner};
 use crate::change::Action;
 use crate::error::Result;
-use crate::journal::{Ending, Record, StateLock, StepNode, StepOutcome};
+use crate::journal::{Ending, Record, Run, StateLock, StepNode, StepOutcome};
 use crate::plan::{Opening, PlanStep, names_step};
 use crate::steps::Role;
 
@@ -148,6 +148,7 @@ impl Runner<'_> {
         writing.record(run, Record::ApplyEnded(outcome.ending)).await?;
         outcome.changed_something =
             session.history.borrow().run(run).is_some_and(|run| run.changed_something());
+        outcome.detached = session.history.borrow().run(run).map(Run::detached).unwrap_or_default();
         outcome.lost_lease = writing.lost_lease();
         outcome.reopens = self.closed_until().filter(|_| outcome.ending == Ending::Paused);
         Ok(outcome)

@@ -48,6 +48,8 @@ pub struct Outcome {
     pub saved_copies: Option<std::path::PathBuf>,
     /// Whether the run has anything for a rollback to undo.
     pub changed_something: bool,
+    /// The workloads that the run has deleted from around their pods, and has yet to make again.
+    pub detached: Vec<String>,
     /// Why the run had to stop, if the Lease went to someone else.
     pub lost_lease: Option<String>,
     /// The next opening, if the run stopped because its window closed.
@@ -65,6 +67,7 @@ impl Outcome {
             left: Vec::new(),
             saved_copies: None,
             changed_something: false,
+            detached: Vec::new(),
             lost_lease: None,
             reopens: None,
         }

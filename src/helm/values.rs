@@ -30,7 +30,7 @@ impl serde::Serialize for Explained {
 }
 
 impl Explained {
-    /// Reads a values file, with the comment on the line above each key.
+    /// Reads a values file, with the comment on the lines above each key.
     pub fn read(source: &std::sync::Arc<Source>) -> Result<Self> {
         let mut all = Self::default();
         for document in yaml::parse_manifest(source)?.documents {
@@ -43,10 +43,12 @@ impl Explained {
     fn read_comments(&mut self, parent: &FieldPath, map: &Node, text: &str) {
         for (key, value) in map.entries() {
             let path = parent.child(key.text().unwrap_or_default());
-            let above = text.get(..key.span.start).and_then(|before| before.rsplit('\n').nth(1));
-            if let Some(comment) = above.and_then(|line| line.trim().strip_prefix("# ")) {
-                self.comments.insert(path.clone(), comment.to_owned());
-            }
+            let above = text.get(..key.span.start).unwrap_or_default().rsplit('\n').skip(1);
+            let mut lines = Vec::from_iter(
+                above.map_while(|line| line.trim().strip_prefix('#')).map(str::trim),
+            );
+            lines.reverse();
+            self.comments.extend((!lines.is_empty()).then(|| (path.clone(), lines.join(" "))));
             self.read_comments(&path, value, text);
         }
     }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
 use crate::backup::Save;
-use crate::change::Effect;
 use crate::change::settle::Fate;
+use crate::change::{Effect, Transfer};
 use crate::k8s::Cluster;
 use crate::object::FieldPath;
 
@@ -195,6 +195,16 @@ impl Run {
         self.deeds
             .values()
             .any(|deed| !deed.undoing && deed.effects.values().any(|effect| !effect.transient))
+    }
+
+    /// The workloads that it has deleted from around their pods, and has yet to make again.
+    pub fn detached(&self) -> Vec<String> {
+        let mut targets = Vec::new();
+        for (_, effect) in self.deeds.values().flat_map(Deed::standing) {
+            targets.retain(|it| *it != &effect.target);
+            targets.extend((effect.transfer == Some(Transfer::Detach)).then_some(&effect.target));
+        }
+        targets.iter().map(ToString::to_string).collect()
     }
 
     /// Whether a rollback was cut off, paused, or stopped by errors.

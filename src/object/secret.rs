@@ -1,10 +1,9 @@
 //! Keeps the content of Secrets, and what is plainly a credential, out of everything that is shown.
 
-use std::ops::Range;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::credential::hide_credentials;
 use super::{FieldPath, Resource, Segment, text};
 use crate::mask;
 pub use crate::mask::HIDDEN;
@@ -39,43 +38,8 @@ pub fn concealed<const N: usize>(
         return None;
     }
     let mut shown = versions.map(|version| version.map(mask::json));
-    shown.iter_mut().flatten().for_each(hide_credentials);
+    shown.iter_mut().flatten().for_each(|value| hide_credentials(setting_name(path), value));
     (!mask::reveals(&shown.as_slice())).then_some(shown)
-}
-
-/// Where the password is, if this is a URL with a login.
-fn password_in(url: &str) -> Option<Range<usize>> {
-    let start = url.find("://").filter(|_| !url.contains(['\n', ' ', '"']))? + "://".len();
-    let (login, _) = url[start..].split('/').next()?.rsplit_once('@')?;
-    let (user, password) = login.split_once(':')?;
-    // `$(NAME)` only says where it comes from.
-    (!password.starts_with('$')).then_some(start + user.len() + 1..start + login.len())
-}
-
-/// Hides entries such as `{name: DB_PASSWORD, value: ...}`, and kubectl's copy of an object with one.
-fn hide_credentials(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            let is_credential = fields.get("name").is_some_and(|name| names_credential(text(name)));
-            if let Some(credential) = fields.get_mut("value").filter(|_| is_credential) {
-                *credential = HIDDEN.into();
-            }
-            fields.values_mut().for_each(hide_credentials);
-        }
-        Value::Array(items) => items.iter_mut().for_each(hide_credentials),
-        Value::String(url) if let Some(password) = password_in(url) => {
-            url.replace_range(password, HIDDEN)
-        }
-        Value::String(json) if json.starts_with('{') => {
-            let copy: Value = serde_json::from_str(json).unwrap_or_default();
-            let mut hidden = copy.clone();
-            hide_credentials(&mut hidden);
-            if hidden != copy {
-                *json = hidden.to_string();
-            }
-        }
-        _ => {}
-    }
 }
 
 /// Whether anything of this value would be hidden.
@@ -91,65 +55,6 @@ pub fn setting_name(path: &FieldPath) -> &str {
         }
         _ => path.last_name(),
     }
-}
-
-/// Whether a value of this name, or any variable, flag or line inside it, looks like a credential.
-///
-/// This is wider than what a diff hides, since it decides what may go into a file that people commit.
-pub fn holds_secret(name: &str, value: &Value) -> bool {
-    let in_line = |line: &str| {
-        let mut settings = line.split(['&', '?', ';', ',']).chain(line.split(' ')).chain([line]);
-        line.contains("PRIVATE KEY-----")
-            || line.split_whitespace().any(|word| password_in(word.trim_matches('"')).is_some())
-            || settings.any(|setting| {
-                let parts = setting.split_once(['=', ':']);
-                parts.is_some_and(|(name, value)| is_credential(name, value.trim()))
-            })
-    };
-    match value {
-        Value::String(text) => is_credential(name, text) || text.lines().any(in_line),
-        Value::Number(number) => is_credential(name, &number.to_string()),
-        Value::Array(items) => {
-            let is_flag_with_one = |pair: &[Value]| {
-                let (flag, next) = (text(&pair[0]), text(&pair[1]));
-                flag.starts_with('-') && !flag.contains('=') && is_credential(flag, next)
-            };
-            items.iter().any(|item| holds_secret("", item))
-                || items.windows(2).any(is_flag_with_one)
-        }
-        Value::Object(fields) => fields.iter().any(|(key, field)| {
-            holds_secret(if key == "value" { text(&value["name"]) } else { key }, field)
-        }),
-        _ => false,
-    }
-}
-
-/// A switch, a path, a reference or the name of a Secret is no credential, whatever it is called.
-fn is_credential(name: &str, value: &str) -> bool {
-    const LAST: [&str; 10] = [
-        "password",
-        "passwd",
-        "pass",
-        "pwd",
-        "passphrase",
-        "token",
-        "apikey",
-        "credentials",
-        "dsn",
-        "secretkey",
-    ];
-    const KEYS: [&str; 8] =
-        ["secret", "private", "api", "access", "license", "signing", "encryption", "auth"];
-    const NAMING: [&str; 6] = ["existing", "tls", "pull", "from", "ca", "cert"];
-    let words = crate::text::split_words(name);
-    let is_named = match Vec::from_iter(words.iter().map(String::as_str))[..] {
-        [.., kind, "key"] => KEYS.contains(&kind),
-        [.., kind, "secret"] => !NAMING.contains(&kind),
-        [.., last] => last == "secret" || LAST.contains(&last),
-        [] => false,
-    };
-    let value = value.trim_matches(['"', '\'']);
-    is_named && !["", "true", "false"].contains(&value) && !value.starts_with(['$', '/', '-', '|'])
 }
 
 /// Moves `stringData` into `data`, as the server does, so that the two can be compared.
@@ -223,35 +128,4 @@ pub fn sounds_secret(name: &str) -> bool {
     ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
         .iter()
         .any(|word| name.contains(word))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn credentials_are_told_from_settings_that_only_sound_like_them() {
-        for secret in [
-            json!({"DB_PASS": "x"}),
-            json!([{"name": "JWT_SECRET", "value": "x"}]),
-            json!(["--api-key=x"]),
-            json!(["--password", "x"]),
-            json!("user: a\nsecretKey: x y\n"),
-            json!("https://db/x?ssl=1&password=x"),
-            json!("url = pg://me:x@db"),
-            json!("-----BEGIN RSA PRIVATE KEY-----"),
-        ] {
-            assert!(holds_secret("", &secret), "{secret}");
-        }
-        for setting in [
-            json!({"secretName": "tls", "tokenExpirySeconds": 60, "existingSecret": "db"}),
-            json!({"automountServiceAccountToken": true, "key": "zone"}),
-            json!([{"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}]),
-            json!(["--password=$(PASSWORD)", "--private-key=/etc/tls/key", "--token", "--v=2"]),
-        ] {
-            assert!(!holds_secret("", &setting), "{setting}");
-        }
-    }
 }

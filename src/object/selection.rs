@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FieldPath, Object, Resource, Selector, entries, items};
+use super::{FieldPath, Object, Resource, Selector, entries, items, text};
 
 pub fn services() -> Resource {
     Resource::v1("", "Service", true)
@@ -51,13 +51,39 @@ pub fn template(workload: &Value) -> &Value {
     &workload["spec"]["template"]
 }
 
+/// Whether a pod is a workload's own. Another workload's pods may fit its selector too.
+pub fn runs(resource: &Resource, workload: &Object, pod: &Object) -> bool {
+    let (kind, name) = (resource.kind.to_lowercase(), workload.name());
+    match (pod.controller(), pod.label("pod-template-hash")) {
+        (Some(owner), Some(hash)) => {
+            kind == "deployment" && owner == format!("replicaset/{name}-{hash}")
+        }
+        (Some(owner), None) => owner == format!("{kind}/{name}"),
+        // It waits for the workload that takes the place of its own.
+        (None, _) => kind != "deployment" && selects(resource, workload, pod),
+    }
+}
+
 /// Whether any selector anywhere in `value` asks for this label.
 pub fn asks_for_label(value: &Value, key: &str, wanted: &Value) -> bool {
     let is_term = value["key"] == key
         && (value["operator"] == "Exists" || items(&value["values"]).contains(wanted));
-    let in_field = |(name, field): (&String, &Value)| match name.as_str() {
-        "matchLabels" | "selector" if field[key] == *wanted => true,
-        _ => asks_for_label(field, key, wanted),
+    let in_field = |(name, field): (&String, &Value)| {
+        let is_selector = name.ends_with("abels") || name.ends_with("elector");
+        // Cilium puts a source before the key, and Calico writes an expression.
+        let names_it = |(own, value): (&String, &Value)| {
+            own.rsplit(':').next() == Some(key) && value == wanted
+        };
+        let says_it = |words: &str| words.contains(key) && words.contains(text(wanted));
+        match name.as_str() {
+            "metadata" => false,
+            _ if is_selector
+                && (entries(field).any(names_it) || field.as_str().is_some_and(says_it)) =>
+            {
+                true
+            }
+            _ => asks_for_label(field, key, wanted),
+        }
     };
     is_term
         || entries(value).any(in_field)
@@ -81,8 +107,7 @@ impl PodOutcome {
                 && !["Succeeded", "Failed"].iter().any(|it| pod["status"]["phase"] == *it)
         };
         let outcome = |pod: &Object| {
-            let after = match workloads.iter().find(|(kind, before, _)| selects(kind, before, pod))
-            {
+            let after = match workloads.iter().find(|(kind, before, _)| runs(kind, before, pod)) {
                 Some((_, _, after)) => after.map(|after| template(after).clone()),
                 None => Some(pod.to_value()),
             };

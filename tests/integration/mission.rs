@@ -68,7 +68,14 @@ fn the_whole_mission_survives_kills_there_and_back() {
     };
     // The beacon's Deployment is made again, each way.
     let objects = |fields| {
-        let uid = world.kubectl(&["get", "-n", "beacon", "deploy/beacon", "-o", "jsonpath={.metadata.uid}"]);
+        let uid = world.kubectl(&[
+            "get",
+            "-n",
+            "beacon",
+            "deploy/beacon",
+            "-o",
+            "jsonpath={.metadata.uid}",
+        ]);
         shown("deploy,svc,cm,pdb,beacons", fields).replace(&uid.stdout, "")
     };
     let nodes = |kind: &str| shown("nodes", "{.metadata.labels} {.spec}").matches(kind).count();

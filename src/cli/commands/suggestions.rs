@@ -10,12 +10,14 @@ use crate::helm::values::Explained;
 use crate::text::{printable, some_of};
 use crate::yaml;
 
-const HEADING: &str =
-    "# Suggested by `migrate plan` to keep live settings. List this file last in `valuesFiles`.\n";
+const OPENING: &str = "# Suggested by `migrate";
 
 /// A values file that [`save`] will add to.
 pub fn file_text(values: &Explained) -> Result<String> {
-    Ok(format!("{HEADING}\n{}", values.to_yaml()?))
+    Ok(format!(
+        "{OPENING}` to keep live settings. List this file last in `valuesFiles`.\n\n{}",
+        values.to_yaml()?
+    ))
 }
 
 /// What an earlier plan suggested stays in the file, since the plan may be using it by now.
@@ -47,7 +49,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
     let mut all = Explained::default();
     if path.exists() {
         let earlier = yaml::read(path, false)?;
-        if !earlier.text.starts_with(HEADING) && !earlier.text.trim().is_empty() {
+        if !earlier.text.starts_with(OPENING) && !earlier.text.trim().is_empty() {
             return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
                 .hint("name a new file"));
         }

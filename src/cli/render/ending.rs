@@ -88,6 +88,10 @@ pub fn of_apply(
     if let Some(opening) = &outcome.reopens {
         page.wrapped(0, &format!("The window has closed. It opens again on {opening}."));
     }
+    if !outcome.detached.is_empty() {
+        let names = some_of(&outcome.detached, 8);
+        page.wrapped(0, &format!("Deleted and not yet made again: {names}. The pods still run, but one that dies may not be replaced, so resume or roll back soon."));
+    }
     if !outcome.not_started.is_empty() {
         page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));
     }

@@ -12,7 +12,7 @@ use crate::helm::values::{self, Explained};
 use crate::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::k8s::Served;
 use crate::object::FieldPath;
-use crate::object::secret::holds_secret;
+use crate::object::credential::holds_secret;
 use crate::scan::Component;
 use crate::scan::known::Known;
 use crate::steps::{Fit, Fitting, MOST_RENDERS};

@@ -2,7 +2,7 @@
 
 use super::HelmAdopt;
 use super::leftovers::Leftovers;
-use crate::change::Change;
+use crate::change::{Change, Effect, Verb};
 use crate::finding::Checked;
 use crate::helm::{MANAGER, Recipe, Record, Rendered};
 use crate::k8s;
@@ -40,7 +40,11 @@ impl HelmAdopt {
         }
         let installed_now = record.installed_by() == Some(&cx.shared.run.uid);
         if installed_now {
-            decision.changes.extend(objects.iter().filter_map(|placed| self.hand_over(cx, placed)));
+            let is_ours = |it: &Effect| it.verb() == Verb::Create && it.writer == cx.manager();
+            let made: Vec<_> =
+                cx.done_so_far().into_iter().filter(is_ours).map(|it| it.target).collect();
+            let hand_over = |it: &Placed<'_>| self.hand_over(cx, it, made.contains(&it.target));
+            decision.changes.extend(objects.iter().filter_map(hand_over));
         }
         let waits = self.wait || self.leftovers == Leftovers::Delete;
         if waits && !decision.has_work() && (installed_now || !cx.own_effects().is_empty()) {
@@ -87,15 +91,12 @@ impl HelmAdopt {
     }
 
     /// Whoever installed by hand still co-owns every field that Helm found equal, and the first
-    /// `helm upgrade` to change one would fail on that conflict.
-    fn hand_over(&self, cx: &Context<'_>, placed: &Placed<'_>) -> Option<Change> {
+    /// `helm upgrade` to change one would fail on that conflict. So does this step, if it `has_made` it.
+    fn hand_over(&self, cx: &Context<'_>, placed: &Placed<'_>, has_made: bool) -> Option<Change> {
         let live = placed.live.as_ref().filter(|_| !cx.view.is_rewound(&placed.target))?;
-        let change = Change::ownership(
-            &placed.target,
-            live,
-            &Ownership::of(live).handed_to(MANAGER),
-            cx.manager(),
-        )?;
+        let owners = Ownership::of(live).handed_to(MANAGER);
+        let owners = if has_made { owners.without(cx.manager()) } else { owners };
+        let change = Change::ownership(&placed.target, live, &owners, cx.manager())?;
         Some(change.part_of(&self.release))
     }
 }

@@ -142,11 +142,14 @@ impl HelmAdopt {
             preparation.add(changes, objects);
         }
         preparation.add(self.label_pods(cx, objects, &replaced).await?, objects);
-        preparation.add(detachments, objects);
+        preparation.add(detachments.clone(), objects);
         let selectors = self
             .prepare((cx, &preparation.view), (Round::Selectors, recipe), (objects, &[]), decision)
             .await?;
         preparation.add(selectors, objects);
+        let successors =
+            self.sized_successors((cx, &preparation.view), objects, &detachments, decision).await?;
+        preparation.add(successors, objects);
         Ok(preparation)
     }
 

@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
-use serde_json::Value;
-
 use super::HelmAdopt;
 use super::component::{
     Inventory, Member, accounts_of, is_binding, is_role, needs_of, role_bindings, role_of,
@@ -15,12 +13,13 @@ use crate::finding::{Checked, Code, Finding};
 use crate::helm::Release;
 use crate::k8s::Query;
 use crate::object::meaning::permissions;
-use crate::object::selection::{selecting_kinds, selector_spec, selects, template};
 use crate::object::{Object, ObjectRef, Resource, entries, items};
 use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
 use crate::text::{count, some_of};
 use crate::view::{Survey, View};
+
+const TOKEN_OF: &str = "kubernetes.io/service-account.name";
 
 /// What becomes of them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -179,28 +178,24 @@ impl Usage<'_> {
         let was_needed: HashSet<_> = self.earlier.iter().flat_map(needs_of).collect();
         let manifest: String =
             self.release.iter().map(|placed| placed.document.body["spec"].to_string()).collect();
-        let is_idle = |(target, object): &&Member| match &target.resource {
-            _ if needed.contains(target) => false,
-            kind if *kind == Resource::service_accounts() => true,
-            // A program may read one that is not mounted, by a name that only it knows.
-            kind if *kind == Resource::config_maps() => {
-                was_needed.contains(target) && !manifest.contains(&target.name)
-            }
-            kind if selecting_kinds().contains(kind) => {
-                let is_internal =
-                    [Value::Null, "ClusterIP".into()].contains(&object["spec"]["type"]);
-                let selects = |runner: &Object| selects(kind, object, template(runner));
-                is_internal
-                    && selector_spec(kind, object).is_some()
-                    && !self.runners.iter().chain(&self.earlier).any(selects)
-            }
+        // Whoever holds an account's token may be outside the cluster, and the token goes with it.
+        let has_token = |account: &ObjectRef| {
+            let mut secrets = self.inventory.of_kind(|kind| *kind == Resource::secrets());
+            secrets.any(|(_, it)| it.annotation(TOKEN_OF) == Some(&account.name))
+        };
+        // Only what the old workloads needed is known to have been there for them.
+        let is_idle = |(target, _): &&Member| match &target.resource {
+            _ if needed.contains(target) || !was_needed.contains(target) => false,
+            kind if *kind == Resource::service_accounts() => !has_token(target),
+            kind if *kind == Resource::config_maps() => !manifest.contains(&target.name),
             _ => false,
         };
         let mut unused: Vec<_> =
             old.iter().filter(is_idle).map(|(target, _)| target.clone()).collect();
         for (target, binding) in old.iter().filter(|(target, _)| is_binding(&target.resource)) {
             let mut is_used = false;
-            for account in accounts_of(binding).flatten().filter(|account| needed.contains(account))
+            for account in
+                accounts_of(binding).flatten().filter(|account| !unused.contains(account))
             {
                 is_used |= !self.release_grants(&account, binding).await?;
             }

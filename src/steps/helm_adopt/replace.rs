@@ -9,6 +9,7 @@ use super::HelmAdopt;
 use crate::change::{Change, Transfer};
 use crate::finding::{Checked, Code, Finding, Obstacle};
 use crate::helm::Recipe;
+use crate::k8s::{Method, Request};
 use crate::object::config::pod_spec;
 use crate::object::meaning::{canonical, is_same, pair_items};
 use crate::object::merge::overlay;
@@ -16,7 +17,7 @@ use crate::object::selection::{selects, template};
 use crate::object::{FieldPath, Object, ObjectRef, Selector, items, secret, text};
 use crate::steps::placed::Placed;
 use crate::steps::{Context, Decision};
-use crate::view::{Wait, with_labels_of};
+use crate::view::{View, Wait, with_labels_of};
 
 pub(super) const REPLACE: &str =
     "set `replaceWorkloads: true`, which makes it again around its running pods";
@@ -154,6 +155,43 @@ impl HelmAdopt {
                     decision.despite(cx.view.propose_detach(target, live, cx.manager()).await)?;
                 changes.extend(change.map(|change| change.part_of(&self.release)));
             }
+        }
+        Ok(changes)
+    }
+
+    /// Makes each successor whose size the chart leaves to an autoscaler. Helm would give it one pod.
+    ///
+    /// `pending` are the detachments that are still to be done.
+    pub(super) async fn sized_successors(
+        &self,
+        (cx, view): (&Context<'_>, &View),
+        objects: &[Placed<'_>],
+        pending: &[Change],
+        decision: &mut Decision,
+    ) -> Checked<Vec<Change>> {
+        let is_due = |it: &&Placed<'_>| {
+            it.target.resource.is_workload()
+                && it.live.is_none()
+                && it.document.body["spec"]["replicas"].is_null()
+        };
+        let done = cx.deletions(objects.iter().filter(is_due).map(|placed| &placed.target));
+        let mut changes = Vec::new();
+        for Placed { document, target, .. } in objects.iter().filter(is_due) {
+            let mut deletions = pending.iter().flat_map(|it| &it.effects).chain(done.values());
+            let detached =
+                deletions.find(|it| it.target == *target && it.transfer == Some(Transfer::Detach));
+            let Some(size) =
+                detached.and_then(|it| it.before.as_ref()?["spec"]["replicas"].as_u64())
+            else {
+                continue;
+            };
+            let mut body = self.release.stamp(document.body_for(target));
+            body["spec"]["replicas"] = size.into();
+            let request = Request::new(Method::Post, target, body, cx.manager()).lenient();
+            let reason =
+                Some("it keeps its number of pods, which the chart does not set".to_owned());
+            let change = decision.despite(view.predict(request, None).await)?;
+            changes.extend(change.map(|change| Change { reason, ..change.part_of(&self.release) }));
         }
         Ok(changes)
     }

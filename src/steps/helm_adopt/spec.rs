@@ -86,8 +86,14 @@ impl Compile for Spec {
                 values::merge(&mut values, layer);
             }
         }
-        let has_inline_values = !self.values.is_empty();
-        values::merge(&mut values, self.values.into());
+        let (has_inline_values, inline) = (!self.values.is_empty(), Value::from(self.values));
+        let is_in_a_file =
+            |key: FieldPath| values::leaves(&values).any(|(it, _)| it.overlaps(&key));
+        if values::leaves(&inline).any(|(key, _)| is_in_a_file(key)) {
+            // In an upgrade, the files would win over the plan's own values.
+            values_files.clear();
+        }
+        values::merge(&mut values, inline);
         let inputs = digest(&json!([source, values]))[..32].to_owned();
         site.depend_on(inputs.as_str().into());
         Ok(Box::new(HelmAdopt {

@@ -112,9 +112,17 @@ fn the_printed_upgrade_command_works_as_it_is() {
     let world = beacon(Helm::V4);
     world.edit("configmaps/beacon", &json!({"data": {"logLevel": "debug"}}));
     world.write("my values.yaml", "logLevel: debug");
-    adopt(&world, "", "valuesFiles: [my values.yaml]");
-    let applied = world.apply().exits(0);
-    let command = applied.stdout.lines().find_map(|line| line.split_once("To upgrade:")).unwrap().1;
-    world.shell(command).exits(0).says("REVISION: 2");
-    assert_eq!(world.get("configmaps/beacon")["data"]["logLevel"], "debug");
+    for (inline, level) in [("{}", "debug"), ("{range: 5}", "debug"), ("{logLevel: warn}", "warn")]
+    {
+        adopt(
+            &world,
+            "accept: [helm.setting-lost]",
+            &format!("valuesFiles: [my values.yaml], values: {inline}"),
+        );
+        let applied = world.apply().exits(0);
+        let command = applied.stdout.lines().find_map(|line| line.split_once("To upgrade:"));
+        world.shell(command.unwrap().1).exits(0).says("REVISION: 2");
+        assert_eq!(world.get("configmaps/beacon")["data"]["logLevel"], level);
+        world.send("DELETE", "secrets?labelSelector=owner=helm", &Value::Null);
+    }
 }

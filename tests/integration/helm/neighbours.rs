@@ -110,6 +110,42 @@ fn leftovers_are_listed_and_stay() {
 }
 
 #[test]
+fn an_account_is_retired_only_if_the_old_pods_used_it_and_it_has_no_token() {
+    let world = World::new();
+    let labelled = |kind: &str, name: &str, more: &str| {
+        format!(
+            "{{apiVersion: v1, kind: {kind}, metadata: {{name: {name}, labels: {{app: web}}, {more}}}"
+        )
+    };
+    let running_as = |account: &str| {
+        let workload =
+            deployment("web", "web:1").replace(r#""namespace":"NS""#, r#""labels":{"app":"web"}"#);
+        workload.replace(
+            r#""containers""#,
+            &format!(r#""serviceAccountName":"{account}","containers""#),
+        )
+    };
+    let token = labelled(
+        "Secret",
+        "token",
+        "annotations: {kubernetes.io/service-account.name: old}}, type: kubernetes.io/service-account-token",
+    );
+    let [old, remote, new] =
+        ["old", "remote", "new"].map(|name| labelled("ServiceAccount", name, "}"));
+    world
+        .by_hand(&[old, remote, token, config_map("web", "{}"), running_as("old")].join("\n---\n"));
+    chart(&world, &[new, running_as("new")].join("\n---\n"));
+    adopt(&world, "accept: [helm.setting-lost]", "leftovers: delete");
+    world.preview().exits(0).never_says("- serviceaccount/");
+    world.send("DELETE", "secrets/token", &json!(null));
+    world.apply().exits(0);
+    assert_eq!(
+        ["old", "remote"].map(|it| world.find(&format!("serviceaccounts/{it}")).is_some()),
+        [false, true]
+    );
+}
+
+#[test]
 fn only_unused_leftovers_are_retired_and_that_keeps_every_promise() {
     let setup = || {
         let world = renamed();

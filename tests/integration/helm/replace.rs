@@ -9,6 +9,7 @@ use super::{adopt, chart, release_status};
 use crate::support::harness::Scenario;
 use crate::support::history::History;
 use crate::support::outcome::each;
+use crate::support::proxy::Fate;
 use crate::support::snapshot::Snapshot;
 use crate::support::{Helm, World, on_both_helms};
 
@@ -90,6 +91,19 @@ on_both_helms! {
         Scenario { setup: &setup, check: &check, keeps_uids: false }.prove();
     }
 
+    fn a_size_that_the_chart_leaves_to_an_autoscaler_is_kept(helm) {
+        let world = stage(World::with_helm(helm), "Deployment", BY_CHART, &json!({}));
+        chart(&world, &component("Deployment", BY_CHART, &json!({"replicas": null})));
+        let history = History::from_now(&world);
+        there_and_back(&world, || {
+            assert_adopted(&world, "deployments");
+            world.without_changes(|| world.apply().exits(0));
+            let owners = world.get("deployments/web")["metadata"]["managedFields"].to_string();
+            assert!(!owners.contains("migrate/"), "{owners}");
+        });
+        assert_eq!(history.replay(&world, |now| now.endpoints("web")).into_iter().min(), Some(2));
+    }
+
     fn a_port_that_the_chart_names_otherwise_is_served_throughout(helm) {
         let naming = Naming { port: "web", ..BY_CHART };
         let world = stage(World::with_helm(helm), "Deployment", naming, &json!({}));
@@ -117,6 +131,41 @@ fn without_it_the_blocker_shows_both_selectors_and_names_it() {
         ]
     );
     assert_eq!(world.audited_writes(), [""; 0]);
+}
+
+#[test]
+fn a_label_that_a_custom_policy_selects_or_a_canary_shares_is_no_harmless_change() {
+    let world = stage(World::new(), "Deployment", BY_CHART, &json!({}));
+    let labels = json!({"k8s-app": "web", "track": "canary"});
+    let canary =
+        json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+    let canary = component("Deployment", BY_HAND, &canary);
+    world.by_hand(
+        &canary.split_once("---").unwrap().1.replace(r#""name":"web"}"#, r#""name":"canary"}"#),
+    );
+    world
+        .by_hand(&crate::every_kind::GADGETS.replace(
+            "properties: {size: {type: integer}}",
+            "x-kubernetes-preserve-unknown-fields: true",
+        ))
+        .kubectl(&["wait", "--for=condition=Established", "crd/gadgets.NS.test"]);
+    world.by_hand("{apiVersion: NS.test/v1, kind: Gadget, metadata: {name: g}, spec: {endpointSelector: {matchLabels: {'k8s:k8s-app': web}}}}");
+    let found = findings(&world);
+    for subject in [
+        "service/NS/web#spec.selector.k8s-app",
+        "deployment/NS/web#spec.template.metadata.labels.k8s-app",
+    ] {
+        assert!(found.contains(&format!("blocker helm.setting-lost {subject}")), "{found:#?}");
+    }
+    world.clear_away();
+}
+
+#[test]
+fn a_run_that_stops_between_the_two_workloads_says_so() {
+    let world = stage(World::new(), "Deployment", BY_CHART, &json!({}));
+    world.proxy.once(|seen| seen.writes("/replicasets/"), || Fate::Reply(403, "forbidden"));
+    world.apply().exits(1).says("Deleted and not yet made again: deployment/NS/web.");
+    world.apply().exits(0).never_says("not yet made again");
 }
 
 #[test]

@@ -167,6 +167,19 @@ fn a_flag_that_no_value_keeps_is_accepted_alone() {
 }
 
 #[test]
+fn a_value_that_was_added_by_hand_survives_more_suggestions() {
+    let world = relay(Helm::V4, TEMPLATES);
+    world.migrate(SCAN).exits(0);
+    let (file, own) = ("d/adopt-relay.values.yaml", "  # For billing.\n  team: edge\n");
+    let drafted = read(&world, file).replace("podLabels:\n", &format!("podLabels:\n{own}"));
+    world.write(file, &drafted);
+    world.edit("deployments/relay", &json!({"spec": {"replicas": 3}}));
+    world.migrate(&format!("plan d/adopt-relay.yaml --suggest-values {file}")).exits(1);
+    let text = read(&world, file);
+    assert!(text.contains(own) && text.contains("replicaCount: 3"), "{text}");
+}
+
+#[test]
 fn a_secret_is_never_a_value_and_what_nothing_shows_is_a_variable() {
     let insists =
         format!("{{{{- $_ := required \"tenant is required\" .Values.tenant }}}}\n{TEMPLATES}");

@@ -48,6 +48,8 @@ impl Found {
             let (mut keeps, mut omits) = earlier.map(|it| (it.keeps, it.omits)).unwrap_or_default();
             let mut is_doubtful = candidate.edits.len() > 1
                 || candidate.claims.iter().any(Place::is_name)
+                // An autoscaler that is switched on later takes the count out of the render.
+                || candidate.claims.iter().any(|it| it.path.is_under(&["spec", "replicas"]))
                 || matches!(candidate.means, Means::Switch | Means::Guess) && value != false;
             for gap in state.gaps_at(&candidate.claims) {
                 let (object, path) = (&gap.place.object, &gap.place.path);

@@ -21,7 +21,8 @@ use super::switches::Switches;
 use crate::error::Result;
 use crate::helm::values;
 use crate::mask;
-use crate::object::secret::{holds_secret, setting_name};
+use crate::object::credential::holds_secret;
+use crate::object::secret::setting_name;
 use crate::object::{FieldPath, Resource};
 use crate::text::some_of;
 
@@ -207,6 +208,7 @@ impl<'a> Search<'a> {
                 && self.is_in_focus(&candidate)
                 && !self.tried.contains(&candidate.edits)
                 && !self.reveals_secret(&candidate)
+                && !self.takes_back_given(&candidate)
             {
                 let is_required = candidate
                     .edits
@@ -261,6 +263,15 @@ impl<'a> Search<'a> {
     fn is_in_focus(&self, candidate: &Candidate) -> bool {
         let Some(focus) = &self.fitting.focus else { return true };
         self.state.gaps_at(&candidate.claims).any(|gap| focus.contains(&gap.place.to_string()))
+    }
+
+    /// What someone's own values add is wanted, even though it is not live.
+    fn takes_back_given(&self, candidate: &Candidate) -> bool {
+        let is_given = |key: &FieldPath| {
+            values::leaves(&self.fitting.what.values).any(|(given, _)| given.overlaps(key))
+        };
+        !self.state.gaps_at(&candidate.claims).any(|gap| gap.is_live)
+            && candidate.edits.iter().any(|(key, _)| is_given(key))
     }
 
     fn reveals_secret(&self, candidate: &Candidate) -> bool {

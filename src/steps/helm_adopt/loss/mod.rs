@@ -43,6 +43,8 @@ pub(super) struct Adopted<'a> {
     pub original: Object,
     /// Between `original` and `predicted`.
     pub differences: Vec<Difference>,
+    /// Whether it is deleted before the install, so that nothing survives that the chart lacks.
+    pub is_made_again: bool,
 }
 
 /// What each check is given.
@@ -62,13 +64,8 @@ pub(super) struct Review<'a> {
 }
 
 impl Adopted<'_> {
-    /// Whether it is deleted before the install, so that nothing survives that the chart lacks.
-    pub fn is_made_again(&self) -> bool {
-        self.effect.before.is_none()
-    }
-
     pub fn restarts_pods(&self) -> bool {
-        self.effect.restarts_pods() || (self.is_made_again() && self.target.resource.is_workload())
+        self.effect.restarts_pods() || (self.is_made_again && self.target.resource.is_workload())
     }
 
     pub fn fields(&self) -> Vec<FieldChange> {
@@ -112,6 +109,12 @@ impl<'a> Review<'a> {
                         predicted,
                         original,
                         differences: Vec::new(),
+                        is_made_again: effect.before.is_none()
+                            || earlier
+                                .get(target)
+                                .into_iter()
+                                .flatten()
+                                .any(|it| it.after.is_none()),
                     };
                     it.differences = it.differences_from(predicted);
                     adopted.push(it);

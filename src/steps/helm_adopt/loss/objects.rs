@@ -135,7 +135,7 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
                 .iter()
                 .filter(|field| field.path.is_under(&["spec", "template"]))
                 .map(|field| FieldPath(field.path.0[2..].to_vec()));
-            let cause = match adopted.is_made_again() {
+            let cause = match adopted.is_made_again {
                 true => "it is made again, and its pods will be replaced".to_owned(),
                 false => format!("its pods will be replaced, because of {}", some_of(fields, 3)),
             };

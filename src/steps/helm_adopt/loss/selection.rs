@@ -4,17 +4,14 @@ use serde_json::Value;
 
 use super::{Adopted, Review};
 use crate::error::{ErrorKind, Result};
-use crate::k8s::{Query, Served};
+use crate::k8s::{self, Query, Served};
 use crate::object::config::pod_spec;
 use crate::object::container::port_number;
 use crate::object::meaning::{Difference, is_descriptive_label};
 use crate::object::selection::{
-    PodOutcome, asks_for_label, network_policies, selecting_kinds, selector_path, selects, template,
+    PodOutcome, asks_for_label, runs, selecting_kinds, selector_path, selects, template,
 };
 use crate::object::{Object, Resource, items};
-
-/// The kinds of other projects that find pods and Services by their labels.
-const MONITORS: (&str, [&str; 2]) = ("monitoring.coreos.com", ["ServiceMonitor", "PodMonitor"]);
 
 /// Whether a difference is in the name by which something is found, and all that did still finds it.
 pub(super) async fn is_harmless(
@@ -54,14 +51,8 @@ async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<
         .list(&Query::new(&Resource::pods(), adopted.target.namespace.as_deref()))
         .await?;
     // A running pod may have labels of both versions by now, so its workload's template stands for it.
-    let is_others = |pod: &&Object| {
-        let has_it = |it: &Adopted<'_>| {
-            [&it.original, it.predicted]
-                .iter()
-                .any(|version| selects(&it.target.resource, version, pod))
-        };
-        !workloads(review).any(has_it)
-    };
+    let is_others =
+        |pod: &&Object| !changed.iter().any(|(kind, before, _)| runs(kind, before, pod));
     let mut outcomes =
         PodOutcome::of_pods(&Vec::from_iter(pods.iter().filter(is_others).cloned()), &[]);
     outcomes.extend(changed.iter().map(|(_, before, after)| PodOutcome {
@@ -77,22 +68,24 @@ async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<
 /// Whether anything will still ask for this label once the chart is installed.
 async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bool> {
     let read = async || {
-        let is_monitor =
-            |served: &Served| served.stored && served.resource.is(MONITORS.0, &MONITORS.1);
-        let monitors =
-            review.view.served(is_monitor).await?.into_iter().map(|served| served.resource);
-        let mut all = Vec::new();
-        for resource in selecting_kinds().into_iter().chain(monitors) {
-            let reaches_out = resource == network_policies() || resource.group == MONITORS.0;
-            let namespace = Some(review.step.release.namespace.as_str()).filter(|_| !reaches_out);
-            let listed = review.view.list(&Query::new(&resource, namespace)).await?;
-            all.extend(
-                listed
-                    .into_iter()
-                    .filter(|it| review.rendered.object(&resource.reference(it)).is_none()),
-            );
-        }
-        Result::<_>::Ok(all)
+        // Other projects' kinds select pods too: policies, monitors, meshes and security groups.
+        let is_custom = |group: &str| {
+            group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("policy."))
+        };
+        let may_select = |Served { resource, stored, .. }: &Served| {
+            *stored && is_custom(&resource.group) && (resource.namespaced || reaches_out(resource))
+        };
+        let custom = review.view.served(may_select).await?.into_iter().map(|it| it.resource);
+        let resources: Vec<_> = selecting_kinds().into_iter().chain(custom).collect();
+        let list = async |resource: &Resource| {
+            let namespace =
+                Some(review.step.release.namespace.as_str()).filter(|_| !reaches_out(resource));
+            let mut listed = review.view.list(&Query::new(resource, namespace)).await?;
+            listed.retain(|it| review.rendered.object(&resource.reference(it)).is_none());
+            Ok(listed)
+        };
+        let listed: Result<Vec<_>> = k8s::each(&resources, list).await.into_iter().collect();
+        listed.map(|listed| listed.concat())
     };
     let others = review.selecting.get_or_try_init(read).await?.iter();
     let own = review
@@ -100,7 +93,15 @@ async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bo
         .iter()
         .filter(|it| it.target.resource != Resource::definitions())
         .map(|it| it.predicted);
-    Ok(others.chain(own).any(|object| asks_for_label(&object["spec"], key, value)))
+    let asks = |object: &Object| {
+        ["spec", "specs"].iter().any(|it| asks_for_label(&object[it], key, value))
+    };
+    Ok(others.chain(own).any(asks))
+}
+
+/// Whether objects of this kind can select pods in other namespaces than their own.
+fn reaches_out(resource: &Resource) -> bool {
+    ["Policy", "Monitor", "Scrape"].iter().any(|it| resource.kind.ends_with(it))
 }
 
 fn leads_to_the_same_port(

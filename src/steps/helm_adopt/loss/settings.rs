@@ -11,7 +11,7 @@ use crate::helm::{Chart, Rendered};
 use crate::object::container::image_parts;
 use crate::object::meaning::{Aspect, Difference};
 use crate::object::ownership::owners;
-use crate::object::secret::{HIDDEN, holds_secret, is_concealed, setting_name};
+use crate::object::secret::is_concealed;
 use crate::object::{FieldPath, Resource, Segment, items, secret, text};
 use crate::steps::extras::is_written_by_others;
 use crate::text::{around_difference, some_of};
@@ -119,7 +119,7 @@ fn sentences(permissions: &Value) -> String {
 fn is_loss(adopted: &Adopted<'_>, Difference { path, before, after, aspect }: &Difference) -> bool {
     // Whoever keeps such a field up writes it to the new object too.
     let comes_back = || {
-        adopted.is_made_again()
+        adopted.is_made_again
             && adopted.target.resource != Resource::secrets()
             && is_written_by_others(adopted.target, &adopted.original, path)
     };
@@ -147,9 +147,7 @@ fn narrows(path: &FieldPath) -> bool {
 }
 
 fn is_secret(resource: &Resource, Difference { path, before, after, .. }: &Difference) -> bool {
-    let mut versions = before.iter().chain(after);
-    versions
-        .any(|it| is_concealed(resource, path, Some(it)) || holds_secret(setting_name(path), it))
+    before.iter().chain(after).any(|it| is_concealed(resource, path, Some(it)))
 }
 
 fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
@@ -157,14 +155,11 @@ fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
         (&adopted.target.resource, difference);
     let show = |versions: [Option<&Value>; 2]| secret::show(resource, path, versions);
     let versions = [before.as_ref(), after.as_ref()];
-    let is_masked = versions.iter().any(|value| is_concealed(resource, path, *value));
     let change = match (before, after) {
         (Some(lost), _) if *aspect == Aspect::Permissions => {
             return format!("it would no longer allow: {}", sentences(lost));
         }
-        _ if !is_masked && is_secret(resource, difference) => {
-            versions.map(|it| if it.is_some() { HIDDEN } else { "(none)" }).join(" -> ")
-        }
+        _ if is_secret(resource, difference) => show(versions).join(" -> "),
         (Some(Value::Array(before)), Some(Value::Array(after)))
             if before.iter().any(|item| !after.contains(item)) =>
         {
@@ -175,7 +170,7 @@ fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
                 show([Some(&only_in(before, after)), Some(&only_in(after, before))]);
             format!("loses {lost} and gains {gained}")
         }
-        (Some(Value::String(before)), Some(Value::String(after))) if !is_masked => {
+        (Some(Value::String(before)), Some(Value::String(after))) => {
             let [before, after] = around_difference(before, after).map(Value::from);
             show([Some(&before), Some(&after)]).join(" -> ")
         }
