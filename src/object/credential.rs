@@ -108,7 +108,8 @@ fn is_reference(value: &str) -> bool {
 fn names_one(name: &str) -> bool {
     const ENDINGS: &str = "password passwd passphrase token secret apikey secretkey requirepass";
     const WORDS: &str = "pass pwd credential credentials dsn authorization masterauth";
-    const KEYS: &str = "secret private api access license signing encryption auth master account app client hmac jwt session shared";
+    const KEYS: &str = "secret private api access license signing encryption auth \
+                        master account app client hmac jwt session shared";
     /// These before `secret` make it the name of one.
     const NAMING: &str = "existing tls pull from ca cert";
     const QUALIFIERS: &str = "base b64 base64 hash value old new prod production staging dev test";

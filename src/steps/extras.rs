@@ -34,6 +34,7 @@ pub async fn live_only(
             && *aspect != Aspect::Name
             && !(path.is_under(&["metadata"]) && is_descriptive_label(path))
             && !is_written_by_others(target, live, path)
+            && !owners(predicted, path).into_iter().any(is_controller)
     };
     let namespace = target.namespace.as_deref();
     let kept = canonical(predicted, namespace);

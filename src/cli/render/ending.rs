@@ -90,7 +90,8 @@ pub fn of_apply(
     }
     if !outcome.detached.is_empty() {
         let names = some_of(&outcome.detached, 8);
-        page.wrapped(0, &format!("Deleted and not yet made again: {names}. The pods still run, but one that dies may not be replaced, so resume or roll back soon."));
+        let risk = "The pods still run, but one that dies may not be replaced";
+        page.wrapped(0, &format!("Deleted and not yet made again: {names}. {risk}."));
     }
     if !outcome.not_started.is_empty() {
         page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));

@@ -173,10 +173,10 @@ fn a_value_that_was_added_by_hand_survives_more_suggestions() {
     let (file, own) = ("d/adopt-relay.values.yaml", "  # For billing.\n  team: edge\n");
     let drafted = read(&world, file).replace("podLabels:\n", &format!("podLabels:\n{own}"));
     world.write(file, &drafted);
-    world.edit("deployments/relay", &json!({"spec": {"replicas": 3}}));
-    world.migrate(&format!("plan d/adopt-relay.yaml --suggest-values {file}")).exits(1);
+    world.edit("configmaps/relay", &json!({"data": {"retries": "many"}}));
+    world.migrate(&format!("plan d/adopt-relay.yaml --suggest-values {file}")).exits(0);
     let text = read(&world, file);
-    assert!(text.contains(own) && text.contains("replicaCount: 3"), "{text}");
+    assert!(text.contains(own) && text.contains("retries: many"), "{text}");
 }
 
 #[test]

@@ -83,8 +83,8 @@ fn become_job(world: &World) -> String {
 }
 
 fn runs_and_rolls_back(world: &World) {
-    let before = Snapshot::of(world).without_identity();
     let command = become_job(world);
+    let before = Snapshot::of(world).without_identity();
     world.migrate(&command).exits(0).says("is done");
     world.migrate(&command).exits(0);
     world.rollback().exits(0);

@@ -98,8 +98,15 @@ impl<'a> Review<'a> {
         for &effect in effects {
             let target = &effect.target;
             let Some(document) = rendered.object(target) else { continue };
-            let own = earlier.get(target).into_iter().flatten();
-            let original = own.rfold(effect.before.clone(), |object, it| it.backward(object));
+            let own = earlier.get(target).map_or(&[][..], Vec::as_slice);
+            let original =
+                own.iter().rfold(effect.before.clone(), |object, it| it.backward(object));
+            // The first write has the field owners from before the run.
+            let original =
+                original.map(|object| match own.first().and_then(|it| it.before.as_ref()) {
+                    Some(first) => first.with_content(object.content()),
+                    None => object,
+                });
             match (original.or_else(|| deletions.get(target)?.before.clone()), &effect.after) {
                 (Some(original), Some(predicted)) => {
                     let mut it = Adopted {
@@ -110,11 +117,7 @@ impl<'a> Review<'a> {
                         original,
                         differences: Vec::new(),
                         is_made_again: effect.before.is_none()
-                            || earlier
-                                .get(target)
-                                .into_iter()
-                                .flatten()
-                                .any(|it| it.after.is_none()),
+                            || own.iter().any(|it| it.after.is_none()),
                     };
                     it.differences = it.differences_from(predicted);
                     adopted.push(it);

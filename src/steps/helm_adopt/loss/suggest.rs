@@ -2,6 +2,7 @@
 
 use super::Review;
 use super::settings::{ADDED, Lost, UPGRADE};
+use super::sources::renamed;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::helm::values::Explained;
@@ -47,7 +48,11 @@ pub(super) async fn values(
         let members = review.adopted.iter().map(|it| (it.target.clone(), it.original.clone()));
         let members = members.chain(review.twins.take()).collect();
         let open = lost.iter().map(|lost| &lost.finding).filter(|finding| may_be_cured(finding));
-        let is_thorough = is_asked || findings.iter().any(may_be_cured);
+        // What keeps such a setting is in another object than its finding names.
+        let is_elsewhere =
+            |lost: &Lost<'_>| is_open(&lost.finding) && renamed(&lost.difference).is_some();
+        let is_thorough =
+            is_asked || lost.iter().any(is_elsewhere) || findings.iter().any(may_be_cured);
         let focus = (!is_thorough).then(|| open.map(|finding| finding.subject.clone()).collect());
         let (view, capabilities) = (review.view, &trials.capabilities);
         let fitting = Fitting {

@@ -53,19 +53,28 @@ pub(super) async fn added(review: &Review<'_>) -> Result<Vec<Finding>> {
         };
         findings.extend(match (rival.or(twin.filter(is_harmful)), twin) {
             (Some((live, _)), _) => {
-                let cause = format!("the chart adds it beside {live}, which does the same job and would go on doing it");
+                let cause = format!("the chart adds it beside {live}, which does the same job");
                 Some(Finding::new(Code::HelmSecondCopy, target, cause, RENAME))
             }
-            _ if target.resource.is_workload() && inventory.unreadable.contains(&target.resource) => {
-                let cause = format!("the chart adds it, and you may not list {} to see whether it runs already", target.resource);
+            _ if target.resource.is_workload()
+                && inventory.unreadable.contains(&target.resource) =>
+            {
+                let cause = "the chart adds it, and you may not list its kind to look for another";
                 Some(Finding::new(Code::HelmSecondCopy, target, cause, "grant this permission"))
             }
             _ if review.adopted.is_empty() => None,
             (None, Some((live, _))) => {
-                let cause = format!("the chart adds it, and {live} seems to be the same under another name");
+                let cause = format!(
+                    "the chart adds it, and {live} seems to be the same under another name"
+                );
                 Some(Finding::new(Code::HelmObjectAdded, target, cause, RENAME))
             }
-            (None, None) => Some(Finding::new(Code::HelmObjectAdded, target, "the chart adds it", "check that it is wanted")),
+            (None, None) => Some(Finding::new(
+                Code::HelmObjectAdded,
+                target,
+                "the chart adds it",
+                "check that it is wanted",
+            )),
         });
     }
     Ok(findings)
