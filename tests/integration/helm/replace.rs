@@ -55,9 +55,7 @@ fn stage(world: World, kind: &str, naming: Naming, extra: &Value) -> World {
 fn stay_up(world: &World, most: usize) {
     let history = History::from_now(world);
     world.always(move |world| {
-        let running = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null();
-        let counts =
-            history.replay(world, |now| (now.endpoints("web"), now.pods().filter(running).count()));
+        let counts = history.replay(world, |now| (now.endpoints("web"), now.wanted_pods()));
         assert!(counts.iter().all(|&(served, all)| served > 0 && all <= most), "{counts:?}");
     });
 }

@@ -11,9 +11,9 @@ use super::World;
 use super::outcome::each;
 use crate::lab::{RUNTIME, eventually};
 
-const KINDS: [&str; 2] = ["pods", "services"];
+const KINDS: [&str; 3] = ["pods", "replicasets", "services"];
 
-/// The pods and Services at one instant, by UID.
+/// The pods, ReplicaSets and Services at one instant, by UID.
 #[derive(Default)]
 pub struct Instant(BTreeMap<String, Value>);
 
@@ -91,6 +91,17 @@ impl Instant {
     /// Those that are still to start, or to stop, too.
     pub fn pods(&self) -> impl Iterator<Item = &Value> {
         self.0.values().filter(|object| object["spec"]["containers"].is_array())
+    }
+
+    /// How many pods there are meant to be. ReplicaSets count by their size, since in any rollout
+    /// one may start a pod a moment before another stops one.
+    pub fn wanted_pods(&self) -> usize {
+        let sizes = self.0.values().filter_map(|object| object["spec"]["replicas"].as_u64());
+        let is_alone = |pod: &&Value| {
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && pod["metadata"]["ownerReferences"][0]["kind"] != "ReplicaSet"
+        };
+        usize::try_from(sizes.sum::<u64>()).unwrap() + self.pods().filter(is_alone).count()
     }
 
     pub fn ready_pods(&self) -> impl Iterator<Item = &Value> {
