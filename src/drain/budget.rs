@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::k8s::{self, Query};
-use crate::object::{Object, Resource, Selector};
+use crate::object::{Object, Resource, Selector, selection};
 use crate::text::some_of;
 use crate::view::View;
 
@@ -16,7 +16,7 @@ pub struct Budget(pub Object);
 
 impl Budget {
     pub fn resource() -> Resource {
-        Resource::v1("policy", "PodDisruptionBudget", true)
+        selection::budgets()
     }
 
     /// Those in the namespaces of these pods.

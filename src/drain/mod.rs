@@ -29,7 +29,7 @@ use crate::view::View;
 use round::Round;
 
 pub use budget::Budget;
-pub use pods::{belongs_to_its_node, controller_of, has_finished, node_of};
+pub use pods::{belongs_to_its_node, has_finished, node_of};
 pub use pool::{NODEGROUP_LABEL, Pool, objection_to_spot};
 pub use roll::{Roll, scaling_group};
 pub use stand_in::StandIn;

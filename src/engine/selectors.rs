@@ -2,7 +2,7 @@
 //!
 //! This judges the whole plan's outcome, since one step may take pods away and the next bring others.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::Runner;
@@ -99,9 +99,11 @@ async fn emptied(
     let query = |resource: &Resource| Query::new(resource, Some(namespace));
     let pods = now.list(&query(&Resource::pods())).await?;
     let mut outcomes = PodOutcome::of_pods(&pods, &changed);
+    let deleted: HashSet<_> =
+        effects.iter().filter(|it| it.verb() == Verb::Delete).map(|it| &it.target).collect();
     for outcome in &mut outcomes {
         let target = Resource::pods().reference(&Object::from(outcome.before.clone()));
-        let is_deleted = effects.iter().any(|it| it.target == target && it.verb() == Verb::Delete);
+        let is_deleted = deleted.contains(&target);
         outcome.after.take_if(|pod| is_deleted && pod["metadata"]["ownerReferences"].is_null());
     }
     let coming: Vec<_> =

@@ -121,6 +121,11 @@ pub fn keys(values: &Value) -> Vec<(FieldPath, &Value)> {
     found.split_off(1)
 }
 
+/// Whether these values set a key, a part of it, or something that holds it.
+pub fn touches(values: &Value, key: &FieldPath) -> bool {
+    leaves(values).any(|(set, _)| set.overlaps(key))
+}
+
 pub fn leaves(values: &Value) -> impl Iterator<Item = (FieldPath, &Value)> {
     keys(values).into_iter().filter(|(_, value)| !value.is_object())
 }

@@ -96,7 +96,10 @@ fn named_credential(line: &str, at: usize) -> Option<Range<usize>> {
 fn is_credential(name: &str, value: &str) -> bool {
     let is_path =
         || value.starts_with('/') && !value.contains(|c: char| c.is_uppercase() || c == '+');
-    names_one(name) && !["", "true", "false"].contains(&value) && !is_reference(value) && !is_path()
+    is_secret_name(name)
+        && !["", "true", "false"].contains(&value)
+        && !is_reference(value)
+        && !is_path()
 }
 
 /// `$(NAME)`, `${NAME}`, `$NAME` and a template's action only say where a value comes from.
@@ -105,7 +108,7 @@ fn is_reference(value: &str) -> bool {
     value.starts_with("{{") || value.strip_prefix('$').is_some_and(opens_name)
 }
 
-fn names_one(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     const ENDINGS: &str = "password passwd passphrase token secret apikey secretkey requirepass";
     const WORDS: &str = "pass pwd credential credentials dsn authorization masterauth";
     const KEYS: &str = "secret private api access license signing encryption auth \

@@ -8,17 +8,21 @@ pub fn services() -> Resource {
     Resource::v1("", "Service", true)
 }
 
+pub fn budgets() -> Resource {
+    Resource::v1("policy", "PodDisruptionBudget", true)
+}
+
 pub fn network_policies() -> Resource {
     Resource::v1("networking.k8s.io", "NetworkPolicy", true)
 }
 
 /// The kinds that act on the pods which they select.
 pub fn selecting_kinds() -> [Resource; 3] {
-    [services(), Resource::v1("policy", "PodDisruptionBudget", true), network_policies()]
+    [services(), budgets(), network_policies()]
 }
 
 pub fn workload_kinds() -> [Resource; 3] {
-    ["Deployment", "DaemonSet", "StatefulSet"].map(|kind| Resource::v1("apps", kind, true))
+    ["Deployment", "StatefulSet", "DaemonSet"].map(|kind| Resource::v1("apps", kind, true))
 }
 
 /// Where a workload, or one of the selecting kinds, has its selector.
@@ -51,16 +55,23 @@ pub fn template(workload: &Value) -> &Value {
     &workload["spec"]["template"]
 }
 
+/// The kind and name of what runs a pod, if anything does.
+///
+/// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.
+pub fn runner_of(pod: &Object) -> Option<(&str, &str)> {
+    let owner = pod.owner_references().iter().find(|owner| owner["controller"] == true)?;
+    let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+    let deployment = (pod.label("pod-template-hash").filter(|_| kind == "ReplicaSet"))
+        .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+    Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
+}
+
 /// Whether a pod is a workload's own. Another workload's pods may fit its selector too.
 pub fn runs(resource: &Resource, workload: &Object, pod: &Object) -> bool {
-    let (kind, name) = (resource.kind.to_lowercase(), workload.name());
-    match (pod.controller(), pod.label("pod-template-hash")) {
-        (Some(owner), Some(hash)) => {
-            kind == "deployment" && owner == format!("replicaset/{name}-{hash}")
-        }
-        (Some(owner), None) => owner == format!("{kind}/{name}"),
+    match runner_of(pod) {
+        Some((kind, name)) => resource.kind == kind && workload.name() == name,
         // It waits for the workload that takes the place of its own.
-        (None, _) => kind != "deployment" && selects(resource, workload, pod),
+        None => resource.kind != "Deployment" && selects(resource, workload, pod),
     }
 }
 

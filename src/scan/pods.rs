@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::drain::{controller_of, has_finished, node_of};
+use crate::drain::{has_finished, node_of};
+use crate::object::selection::runner_of;
 use crate::object::{Object, ObjectRef, Resource, items, text};
 use crate::text::some_of;
 
@@ -80,15 +81,10 @@ pub fn note_strangers(reader: &Reader<'_>, workloads: &[Workload], broods: &Broo
     }
 }
 
-/// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.
 fn workload_of(pod: &Object) -> String {
-    let Some(owner) = controller_of(pod) else {
+    let Some((kind, name)) = runner_of(pod) else {
         return Resource::pods().reference(pod).to_string();
     };
-    let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
-    let deployment = (pod.label("pod-template-hash").filter(|_| kind == "ReplicaSet"))
-        .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
-    let (kind, name) = deployment.map_or((kind, name), |name| ("Deployment", name));
     format!("{}/{}/{name}", kind.to_lowercase(), pod.namespace().unwrap_or_default())
 }
 

@@ -12,7 +12,7 @@ use crate::helm::values::{self, Explained};
 use crate::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::k8s::Served;
 use crate::object::FieldPath;
-use crate::object::credential::holds_secret;
+use crate::object::credential::{holds_secret, is_secret_name};
 use crate::scan::Component;
 use crate::scan::known::Known;
 use crate::steps::{Fit, Fitting, MOST_RENDERS};
@@ -224,7 +224,7 @@ fn stated_values(
     }
     for needed in &known.values {
         let key = needed.key.path();
-        let is_secret = holds_secret(key.last_name(), &json!("any"));
+        let is_secret = is_secret_name(key.last_name());
         match needed.seen_in(main).filter(|seen| !is_secret && !holds_secret("", &json!(seen))) {
             Some(seen) => state(key, seen, format!("Keeps {}.", needed.about)),
             None => unknown.push((
@@ -241,7 +241,7 @@ fn variable_for(key: FieldPath) -> (FieldPath, Var) {
     let name =
         Vec::from_iter(key.names()).join("_").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let about = format!("the chart's value {key}, which nothing that runs shows");
-    let is_secret = holds_secret(key.last_name(), &json!("any"));
+    let is_secret = is_secret_name(key.last_name());
     (key, Var { is_secret, ..Var::new(&name, about, None) })
 }
 

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::finding::{Checked, Code, Finding};
 use crate::k8s::{self, Query, Right};
 use crate::object::health::{Condition, Progress, keeps_old_pods};
+use crate::object::selection::workload_kinds;
 use crate::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
 use crate::text::count;
 use crate::view::Wait;
@@ -237,10 +238,6 @@ impl Spec {
         }
         Ok(())
     }
-}
-
-fn workload_kinds() -> [Resource; 3] {
-    ["Deployment", "StatefulSet", "DaemonSet"].map(|kind| Resource::v1("apps", kind, true))
 }
 
 fn summary(workloads: usize, kept: usize) -> String {

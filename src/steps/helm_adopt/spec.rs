@@ -87,9 +87,7 @@ impl Compile for Spec {
             }
         }
         let (has_inline_values, inline) = (!self.values.is_empty(), Value::from(self.values));
-        let is_in_a_file =
-            |key: FieldPath| values::leaves(&values).any(|(it, _)| it.overlaps(&key));
-        if values::leaves(&inline).any(|(key, _)| is_in_a_file(key)) {
+        if values::leaves(&inline).any(|(key, _)| values::touches(&values, &key)) {
             // In an upgrade, the files would win over the plan's own values.
             values_files.clear();
         }

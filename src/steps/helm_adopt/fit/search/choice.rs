@@ -104,11 +104,11 @@ impl Search<'_> {
 
     /// What someone's own values add is wanted, even though it is not live.
     fn takes_back_given(&self, candidate: &Candidate) -> bool {
-        let is_given = |key: &FieldPath| {
-            values::leaves(&self.fitting.what.values).any(|(given, _)| given.overlaps(key))
-        };
         !self.state.gaps_at(&candidate.claims).any(|gap| gap.is_live)
-            && candidate.edits.iter().any(|(key, _)| is_given(key))
+            && candidate
+                .edits
+                .iter()
+                .any(|(key, _)| values::touches(&self.fitting.what.values, key))
     }
 
     fn reveals_secret(&self, candidate: &Candidate) -> bool {
