@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Locked,
     /// The cluster does not let this user.
     Forbidden,
+    /// The cluster has no such thing, or has it no longer.
+    NotFound,
     /// Something stands in the way of a whole rollback.
     Irrevocable,
     /// An object changed between a read and the request built on it. Deciding again cures it.

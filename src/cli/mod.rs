@@ -69,7 +69,9 @@ fn fail(terminal: &Terminal, error: &Error) -> Exit {
     let exit = match error.kind {
         ErrorKind::Locked => Exit::Locked,
         ErrorKind::Irrevocable => Exit::RollbackIncomplete,
-        ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::Stale => Exit::Failed,
+        ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::NotFound | ErrorKind::Stale => {
+            Exit::Failed
+        }
     };
     terminal.err(&render::error::text(error));
     if terminal.format == Format::Json {

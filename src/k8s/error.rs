@@ -157,7 +157,11 @@ impl From<ApiError> for Error {
             429 | 500.. => Some("the API server is struggling; run the same command again later"),
             _ => None,
         };
-        let kind = if cause.code == 403 { ErrorKind::Forbidden } else { ErrorKind::Failed };
+        let kind = match cause.code {
+            403 => ErrorKind::Forbidden,
+            404 => ErrorKind::NotFound,
+            _ => ErrorKind::Failed,
+        };
         Self { kind, hint: hint.map(str::to_owned), ..Self::new(cause.to_string()) }
     }
 }

@@ -159,6 +159,15 @@ fn a_label_that_a_custom_policy_selects_or_a_canary_shares_is_no_harmless_change
 }
 
 #[test]
+fn a_kind_that_goes_during_the_preview_selects_nothing() {
+    let world = stage(World::new(), "Deployment", BY_CHART, &json!({}));
+    world.proxy.rule(|seen| {
+        if seen.url.contains("/beacons") { Fate::Reply(404, "gone") } else { Fate::Pass }
+    });
+    world.preview().exits(0).says("made again");
+}
+
+#[test]
 fn a_run_that_stops_between_the_two_workloads_says_so() {
     let world = stage(World::new(), "Deployment", BY_CHART, &json!({}));
     world.proxy.once(|seen| seen.writes("/replicasets/"), || Fate::Reply(403, "forbidden"));

@@ -80,7 +80,11 @@ async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bo
         let list = async |resource: &Resource| {
             let namespace =
                 Some(review.step.release.namespace.as_str()).filter(|_| !reaches_out(resource));
-            let mut listed = review.view.list(&Query::new(resource, namespace)).await?;
+            let mut listed = match review.view.list(&Query::new(resource, namespace)).await {
+                // Its definition has been deleted since discovery, and its objects with it.
+                Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
+                listed => listed?,
+            };
             listed.retain(|it| review.rendered.object(&resource.reference(it)).is_none());
             Ok(listed)
         };
