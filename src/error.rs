@@ -55,6 +55,10 @@ pub struct Excerpt {
 }
 
 impl Source {
+    pub fn unquotable(name: &str, text: &str) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), text: text.to_owned(), quotable: false })
+    }
+
     /// The line and column of a byte offset, both counted from one.
     pub fn position(&self, offset: usize) -> (usize, usize) {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
@@ -131,6 +135,11 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Returns the last error in a chain, which is the one that says what happened.
+pub fn innermost_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
 
 /// Names the file and the action in an I/O error.
 pub trait IoContext<T> {

@@ -5,40 +5,14 @@
 
 #![forbid(unsafe_code)]
 
-mod access;
-mod aws;
-mod aws_auth;
-mod backup;
-mod change;
 mod cli;
-mod command;
-mod decision;
-mod digest;
-mod drain;
+mod clients;
 mod engine;
 mod error;
-mod files;
-mod finding;
-#[cfg(test)]
-mod fuzz;
-mod helm;
-mod input;
-mod journal;
-mod k8s;
-mod limits;
-mod mask;
-mod object;
-mod plan;
-mod process;
-mod reach;
+mod features;
+mod model;
+mod ops;
 mod scan;
-mod steps;
-mod template;
-mod text;
-mod timeout;
-mod undo;
-mod vault;
-mod view;
-mod yaml;
+mod support;
 
 pub use cli::main;

@@ -3,14 +3,15 @@
 use serde::Serialize;
 
 use super::Exit;
+use super::render::ending;
 use super::terminal::Terminal;
 use crate::engine::Outcome;
+use crate::engine::journal::{RunId, StepOutcome};
 use crate::error::Result;
-use crate::journal::{RunId, StepOutcome};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum RunResult {
     Done,
     NothingToDo,
     Pending,
@@ -23,7 +24,7 @@ pub enum Verdict {
     RollbackIncomplete,
 }
 
-impl Verdict {
+impl RunResult {
     pub fn words(self) -> &'static str {
         match self {
             Self::Done => "done",
@@ -44,8 +45,8 @@ impl Verdict {
 pub struct Conclusion {
     #[serde(rename = "exitCode", serialize_with = "code")]
     pub exit: Exit,
-    #[serde(rename = "result")]
-    pub verdict: Verdict,
+
+    pub result: RunResult,
     /// The member's name in a fleet, and otherwise the context's, once it is known.
     pub cluster: String,
     pub run: Option<RunId>,
@@ -57,25 +58,29 @@ fn code<S: serde::Serializer>(exit: &Exit, to: S) -> Result<S::Ok, S::Error> {
 }
 
 impl Conclusion {
-    pub fn new(exit: Exit, verdict: Verdict, message: impl Into<String>) -> Self {
-        let message = crate::mask::hide(&message.into()).into_owned();
-        Self { exit, verdict, cluster: String::new(), run: None, message }
+    pub fn new(exit: Exit, result: RunResult, message: impl Into<String>) -> Self {
+        let message = crate::support::secrets::mask::hide(&message.into()).into_owned();
+        Self { exit, result, cluster: String::new(), run: None, message }
+    }
+
+    pub fn stopped(terminal: &Terminal) -> Self {
+        Self::new(ending::not_started(terminal), RunResult::NotStarted, "it was stopped")
     }
 
     fn of_exit(exit: Exit, message: String) -> Self {
-        let verdict = match exit {
-            Exit::Done => Verdict::Done,
-            Exit::Failed => Verdict::Failed,
-            Exit::ChangesPending => Verdict::Pending,
-            Exit::Paused => Verdict::Paused,
-            Exit::Locked => Verdict::Locked,
-            Exit::RollbackIncomplete => Verdict::RollbackIncomplete,
+        let result = match exit {
+            Exit::Done => RunResult::Done,
+            Exit::Failed => RunResult::Failed,
+            Exit::ChangesPending => RunResult::Pending,
+            Exit::Paused => RunResult::Paused,
+            Exit::Locked => RunResult::Locked,
+            Exit::RollbackIncomplete => RunResult::RollbackIncomplete,
         };
-        Self::new(exit, verdict, message)
+        Self::new(exit, result, message)
     }
 
     pub fn of(exit: Exit, outcome: Option<&Outcome>) -> Self {
-        let Some(outcome) = outcome else { return Self::new(exit, Verdict::NothingToDo, "") };
+        let Some(outcome) = outcome else { return Self::new(exit, RunResult::NothingToDo, "") };
         let stopped = outcome
             .steps
             .iter()
@@ -87,9 +92,10 @@ impl Conclusion {
             outcome.reopens.iter().map(|opening| format!("the window opens again on {opening}"));
         let message = reasons.chain(window).collect::<Vec<_>>().join("; ");
         let conclusion = Self { run: Some(outcome.run), ..Self::of_exit(exit, message) };
-        match outcome.changed_something || exit != Exit::Done {
-            true => conclusion,
-            false => Self { verdict: Verdict::NothingToDo, ..conclusion },
+        if outcome.changed_something || exit != Exit::Done {
+            conclusion
+        } else {
+            Self { result: RunResult::NothingToDo, ..conclusion }
         }
     }
 

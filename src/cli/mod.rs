@@ -4,19 +4,19 @@ mod args;
 mod commands;
 mod conclusion;
 mod fleet;
+mod notices;
 mod render;
 mod signals;
 mod terminal;
 #[cfg(test)]
 mod tests;
-mod tidings;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use crate::error::{Error, ErrorKind};
-use crate::template;
+use crate::support::template;
 use args::{Cli, Format};
 use terminal::Terminal;
 

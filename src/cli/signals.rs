@@ -18,10 +18,11 @@ pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
     let listen = |kind| {
         signal(kind).map_err(|cause| Error::new(format!("cannot listen for signals: {cause}")))
     };
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     let stop = STOP.get_or_init(CancellationToken::new).clone();
-    let (requested, terminal) = (stop.clone(), terminal.clone());
+    let requested = stop.clone();
+    let terminal = terminal.clone();
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }

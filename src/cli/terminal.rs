@@ -12,7 +12,7 @@ use super::args::{Format, OutputArgs, OutputFormat};
 use super::render::json;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, IoContext, Result};
-use crate::text::printable;
+use crate::support::text::printable;
 
 const ESCAPE: &str = "\u{1b}";
 
@@ -36,7 +36,8 @@ impl Terminal {
         let format = if args.output == OutputFormat::Json { Format::Json } else { Format::Text };
         let bars = Some(MultiProgress::new())
             .filter(|bars| !bars.is_hidden() && format == Format::Text && !args.quiet);
-        let (is_markdown, verbose) = (args.output == OutputFormat::Markdown, args.verbose > 0);
+        let is_markdown = args.output == OutputFormat::Markdown;
+        let verbose = args.verbose > 0;
         let terminal = Self { format, is_markdown, verbose, quiet: args.quiet, label: None, bars };
         // Only our own lines: those of the client library can hold whole objects.
         let level = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG]

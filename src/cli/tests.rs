@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use super::render;
+use crate::engine::plan::{Overrides, Plan, PlanFile};
 use crate::error::Result;
-use crate::files::entries;
-use crate::fuzz;
-use crate::plan::{Overrides, Plan, PlanFile};
+use crate::features::REGISTRY;
+use crate::support::files::entries;
+use crate::support::fuzz;
+use crate::support::input::Inputs;
 
 /// Compiles `text` beside the files of the sample plans.
 struct Bench(tempfile::TempDir);
@@ -28,7 +30,7 @@ impl Bench {
     fn compile(&self, text: &str) -> Result<Plan> {
         let path = self.0.path().join("plan.yaml");
         std::fs::write(&path, text).unwrap();
-        PlanFile::read(&path)?.compile(&Overrides::default())
+        PlanFile::read(&path, &Inputs::default(), REGISTRY)?.compile(&Overrides::default())
     }
 
     fn check(&self, text: &str) -> bool {

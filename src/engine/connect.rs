@@ -7,25 +7,26 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::Environment;
-use crate::aws::{Aws, AwsOptions, EksCluster};
+use super::codes::CLUSTER_EKS_MISMATCH;
+use crate::clients::Clients;
+use crate::clients::aws::{Aws, AwsOptions, EksCluster};
+use crate::clients::k8s::{self, Cluster, ConnectOptions, Eks, Endpoint};
 use crate::error::{Error, IoContext, Result};
-use crate::finding::{Code, Finding};
-use crate::k8s::{self, Cluster, ConnectOptions, Eks, Endpoint};
-use crate::reach::Reach;
+use crate::model::finding::Finding;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub struct Connection {
-    pub reach: Reach,
+    pub clients: Clients,
     pub cluster: Cluster,
     pub endpoint: Endpoint,
-    pub doubt: Option<Doubt>,
+    pub account_problem: Option<AccountProblem>,
     /// Kubeconfigs made for this run, which other programs read too. They hold no credential.
     pub files: Vec<NamedTempFile>,
 }
 
 /// Why `cluster.eks` is not known to be the cluster.
-pub enum Doubt {
+pub enum AccountProblem {
     Mismatch(Finding),
     Unreachable(String, Error),
 }
@@ -57,12 +58,19 @@ pub async fn connect(env: &Environment) -> Result<Connection> {
         None => env.connect.clone(),
     };
     let (api, cluster, endpoint) = k8s::connect(&options).await?;
-    let reach = Reach { api, aws: None };
-    let mut connection =
-        Connection { reach, cluster, endpoint, doubt: None, files: Vec::from_iter(made) };
+    let clients = Clients { api, aws: None };
+    let mut connection = Connection {
+        clients,
+        cluster,
+        endpoint,
+        account_problem: None,
+        files: Vec::from_iter(made),
+    };
     match account.zip(env.eks.clone()) {
         Some((Ok(found), _)) => connection.attach(found),
-        Some((Err(error), name)) => connection.doubt = Some(Doubt::Unreachable(name, error)),
+        Some((Err(error), name)) => {
+            connection.account_problem = Some(AccountProblem::Unreachable(name, error))
+        }
         None => {}
     }
     Ok(connection)
@@ -95,14 +103,15 @@ impl Connection {
                 located.endpoint
             );
             let remedy = "correct `cluster.eks` or the context, or steps would act on two clusters";
-            self.doubt = Some(Doubt::Mismatch(Finding::new(
-                Code::ClusterEksMismatch,
+            self.account_problem = Some(AccountProblem::Mismatch(Finding::new(
+                CLUSTER_EKS_MISMATCH,
                 &aws.cluster,
                 cause,
                 remedy,
             )));
         }
-        (self.cluster.eks, self.reach.aws) = (Some(located.identity), Some(Rc::new(aws)));
+        self.cluster.eks = Some(located.identity);
+        self.clients.aws = Some(Rc::new(aws));
     }
 
     /// Turns to the account that a run has acted in, whatever the plan says now.

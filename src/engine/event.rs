@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::finding::Finding;
-use crate::journal::{RunId, StepOutcome};
+use super::journal::{RunId, StepOutcome};
+use crate::model::finding::Finding;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "camelCase")]

@@ -1,38 +1,52 @@
-//! Previews, runs and takes back plans. It never prints: all that it has to say is an [`Event`] or
-//! a [`Report`].
+//! Previews, runs and takes back plans.
+//!
+//! It is handed a [`Registry`] of features, and names none of them. It never prints: all that it
+//! has to say is an [`Event`] or a [`Report`].
 
 mod apply;
-mod approval;
-mod conflicts;
+pub mod backup_file;
+mod change;
+pub mod codes;
 mod connect;
-mod deferral;
 mod event;
-mod execution;
-mod hazards;
-mod ingress;
-mod permissions;
+mod feature;
+pub mod journal;
+mod locked_session;
+mod lockout;
+pub mod plan;
 mod preview;
 pub mod report;
 mod rollback;
+mod rules;
 mod runner;
 mod schedule;
-mod selectors;
 mod session;
-mod signoff;
+mod step;
+mod view;
 mod waiting;
-mod writing;
 
-pub use apply::Options;
-pub use connect::{Connection, Doubt, connect};
+use crate::model::finding::Finding;
+use journal::{Ending, RunId, StepOutcome};
+use plan::Opening;
+
+pub use apply::ApplyOptions;
+pub use change::{
+    Action, CREATED_BY, Change, CustomEdit, EditReader, Effect, Key, Purpose, Reversibility, Verb,
+};
+pub use connect::{AccountProblem, Connection, connect};
 pub use event::Event;
+pub use feature::{Feature, Registry};
+pub use preview::{ClearPreview, PreviewedPlan};
 pub use report::Report;
-pub use rollback::{Rollback, RollbackScope};
+pub use rollback::{Phase, Rollback, RollbackOptions, Undo, UndoDecision, UndoItem, Undoer};
+pub use rules::Rules;
 pub use runner::Runner;
 pub use session::{Environment, Session};
-
-use crate::finding::Finding;
-use crate::journal::{Ending, RunId, StepOutcome};
-use crate::plan::Opening;
+pub use step::{
+    Compile, CompileContext, Context, Decision, Hold, Placed, Role, Step, StepKind, StepReference,
+    place,
+};
+pub use view::{Survey, View, Wait, composed_object, is_automatic, rejection, replacing};
 
 /// How an `apply` or a `rollback` came out.
 pub struct Outcome {

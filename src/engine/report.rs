@@ -3,23 +3,21 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Runner;
+use super::journal::RunId;
+use super::plan::Body;
 use super::preview::{Preview, StepPreview, Work};
-use crate::change::{Action, Change, Effect, Reversibility, Verb};
-use crate::digest::digest;
-use crate::finding::{Finding, Severity};
-use crate::helm::recipe::stamps;
-use crate::helm::values::Explained;
-use crate::journal::RunId;
-use crate::k8s::Cluster;
-use crate::object::Object;
-use crate::object::config::secret_hashes;
-use crate::object::diff::{diff, is_identity};
-use crate::object::health::Condition;
-use crate::object::ownership::owners;
-use crate::object::secret::{HIDDEN, concealed, reveals};
-use crate::plan::Body;
-use crate::view::Wait;
+use super::{Action, Change, Effect, Reversibility, Runner, Verb, Wait};
+use crate::clients::helm::recipe::stamps;
+use crate::clients::helm::values::Explained;
+use crate::clients::k8s::{Cluster, Method, Request};
+use crate::model::finding::{Finding, Severity};
+use crate::model::object::Object;
+use crate::model::object::config::secret_hashes;
+use crate::model::object::diff::{diff, is_identity};
+use crate::model::object::health::Condition;
+use crate::model::object::ownership::owners;
+use crate::model::object::secret::{HIDDEN, concealed, reveals};
+use crate::support::digest::digest;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -202,7 +200,9 @@ impl Report {
 
 impl StepReport {
     pub(super) fn new(id: &str, kind: &str) -> Self {
-        let (id, kind, digest) = (id.to_owned(), kind.to_owned(), String::new());
+        let id = id.to_owned();
+        let kind = kind.to_owned();
+        let digest = String::new();
         Self {
             id,
             kind,
@@ -229,7 +229,8 @@ impl StepReport {
     }
 
     fn add_idle(&mut self, kind: ActionKind, title: String) {
-        let (objects, undo) = (Vec::new(), Reversibility::Reversible);
+        let objects = Vec::new();
+        let undo = Reversibility::Reversible;
         self.actions.push(ActionReport {
             kind,
             title,
@@ -244,7 +245,7 @@ impl StepReport {
         let kind = match change.action {
             _ if change.is_transient() => ActionKind::Probe,
             _ if change.is_relabel() => ActionKind::Relabel,
-            _ if change.effects.iter().any(Effect::is_eviction) => ActionKind::Eviction,
+            Action::Write(Request { method: Method::Evict, .. }) => ActionKind::Eviction,
             Action::Write(_) if change.effects.iter().all(Effect::only_moves_ownership) => {
                 ActionKind::Bookkeeping
             }
@@ -262,7 +263,7 @@ impl StepReport {
                 .effects
                 .iter()
                 .filter(|effect| {
-                    !effect.transient && !effect.is_command() && kind != ActionKind::Relabel
+                    !effect.is_transient() && !effect.is_command() && kind != ActionKind::Relabel
                 })
                 .map(|effect| ObjectReport::of(effect, &change.secrets))
                 .collect(),
@@ -277,7 +278,7 @@ impl ObjectReport {
     pub fn of(effect: &Effect, secrets: &[String]) -> Self {
         let mut fields = match (&effect.before, &effect.after) {
             _ if effect.is_release_record() => Vec::new(),
-            (None, Some(created)) if effect.entrywise().is_none() => diff(
+            (None, Some(created)) if effect.field_verb() == Verb::Create => diff(
                 &effect.replaces.as_ref().map_or(json!({}), Object::content),
                 &created.content(),
             ),
@@ -286,7 +287,7 @@ impl ObjectReport {
         fields.retain(|field| !is_identity(&field.path));
         let hashes = effect.before.iter().chain(&effect.after).flat_map(secret_hashes);
         let secrets: Vec<_> = hashes.chain(secrets.iter().cloned()).collect();
-        let report = |field: crate::object::diff::FieldChange| {
+        let report = |field: crate::model::object::diff::FieldChange| {
             let versions = [field.before.as_ref(), field.after.as_ref()];
             let shown = concealed(&effect.target.resource, &field.path, versions)
                 .filter(|_| !versions.iter().flatten().any(|value| reveals(value, &secrets)));
@@ -321,9 +322,10 @@ impl ObjectReport {
 impl Runner<'_> {
     /// For each release that the previewed run installs, the command that upgrades it from then on.
     pub fn upgrade_commands(&self, preview: &Preview) -> Vec<String> {
-        let hands_over = |step: &StepPreview| step.effects().any(|effect| effect.agent.is_some());
-        // Once Argo CD or Flux has a release, no one is to upgrade it by hand.
-        let is_helms = !preview.steps.iter().any(hands_over);
+        let delegates =
+            |step: &StepPreview| step.effects().any(|effect| effect.delegated_to().is_some());
+        // Once a controller has a release, no one is to upgrade it by hand.
+        let is_helms = !preview.steps.iter().any(delegates);
         let busy =
             preview.steps.iter().filter(|step| is_helms && (self.resumes || !step.work.is_empty()));
         let command = |step: &StepPreview| match &self.plan.steps[step.position].body {
@@ -363,9 +365,9 @@ impl Runner<'_> {
                 }
             }
             let lasting = previewed.changes().filter(|change| !change.is_transient());
-            let mut essences: Vec<_> = lasting.map(essence).collect();
-            essences.dedup_by(|a, b| a.is_string() && a == b);
-            step.digest = digest(&json!([planned.fingerprint, essences]));
+            let mut digest_inputs: Vec<_> = lasting.map(digest_input).collect();
+            digest_inputs.dedup_by(|a, b| a.is_object() && a == b);
+            step.digest = digest(&json!([planned.fingerprint, digest_inputs]));
             report.steps.push(step);
         }
         report.summed()
@@ -374,10 +376,10 @@ impl Runner<'_> {
 
 /// What has to stay the same for a saved preview to hold. New values follow from the plan and the
 /// chart; they are left out because some are random, or made up by a dry run.
-fn essence(change: &Change) -> Value {
+fn digest_input(change: &Change) -> Value {
     if let Some(scope) = &change.scope {
         // Its members come and go, which is no reason for another review.
-        return scope.as_str().into();
+        return json!({"scope": scope});
     }
     let chart = if let Action::Install(install) = &change.action {
         install.what.chart.digest.as_str()

@@ -7,19 +7,18 @@ use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Session, hazards};
-use crate::change::Effect;
-use crate::decision::Decision;
-use crate::digest::digest;
+use super::codes::STATE_STEP_EDITED;
+use super::journal::{Run, RunHeader, Seq, StepNode};
+use super::plan::{Ancestry, Body, Plan, PlanStep};
+use super::session::operator;
+use super::step::{ReadOnlyHistory, Shared};
+use super::{Context, Decision, Effect, Session, Step, View, lockout};
+use crate::clients::k8s::approval::{self, Approval, ApprovalKind};
 use crate::error::{ErrorKind, Result};
-use crate::finding::{Code, Finding, Obstacle};
-use crate::journal::{Run, RunHeader, Seq, StepNode};
-use crate::k8s::signoff;
-use crate::object::ownership::plan_manager;
-use crate::plan::{Body, Lineage, Plan, PlanStep};
-use crate::steps::{Context, Past, Shared, Step};
-use crate::text::some_of;
-use crate::view::View;
+use crate::model::finding::{CheckError, Finding};
+use crate::model::object::ownership::plan_manager;
+use crate::support::digest::digest;
+use crate::support::text::some_of;
 
 /// How often an object may change under a step's eyes before the step gives up on it.
 pub(super) const STALE_RETRIES: usize = 10;
@@ -27,7 +26,7 @@ pub(super) const STALE_RETRIES: usize = 10;
 pub struct Runner<'a> {
     pub(super) session: &'a Session,
     pub(super) plan: &'a Plan,
-    pub(super) lineage: Lineage,
+    pub(super) ancestry: Ancestry,
     pub(super) selected: FixedBitSet,
     pub(super) shared: Shared<'a>,
     pub(super) resumes: bool,
@@ -37,13 +36,13 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// With `targets`, only those steps and what they need are run.
     pub fn new(session: &'a Session, plan: &'a Plan, targets: &[String]) -> Result<Self> {
-        let lineage = Lineage::of(plan);
+        let ancestry = Ancestry::of(plan);
         let mut selected = FixedBitSet::with_capacity(plan.steps.len());
         selected.set_range(.., targets.is_empty());
         for target in targets {
             for step in plan.find(target)? {
                 selected.insert(step);
-                selected.union_with(lineage.ancestors(step));
+                selected.union_with(ancestry.ancestors(step));
             }
         }
         let resumed = session.resumable();
@@ -56,24 +55,24 @@ impl<'a> Runner<'a> {
             started: Timestamp::now(),
         });
         let mut declared: HashMap<_, Vec<_>> = HashMap::new();
-        let mut charts = HashMap::new();
+
         for step in &plan.steps {
             let Body::Run(step) = &step.body else { continue };
-            charts.extend(step.installs());
+
             step.declares().iter().for_each(|document| {
                 declared.entry(document.name.as_str()).or_default().push(document)
             });
         }
         let gate = |(position, step): (usize, &'a PlanStep)| {
-            let behind = lineage.descendants(position).map(|later| &plan.steps[later]);
-            let essence = |step: &PlanStep| json!([step.id, step.fingerprint, step.accept]);
-            let all: Value = [step].into_iter().chain(behind).map(essence).collect();
+            let behind = ancestry.descendants(position).map(|later| &plan.steps[later]);
+            let digest_input = |step: &PlanStep| json!([step.id, step.fingerprint, step.accept]);
+            let all: Value = [step].into_iter().chain(behind).map(digest_input).collect();
             (step.id.as_str(), digest(&all))
         };
         let gates = plan.steps.iter().enumerate().filter(|(_, step)| step.is_gate());
         let shared = Shared {
             helm: &session.helm,
-            history: Past::of(&session.history),
+            history: ReadOnlyHistory::of(&session.history),
             backups: session.env.state.backups(&run),
             run,
             manager: plan_manager(&session.plan),
@@ -83,12 +82,13 @@ impl<'a> Runner<'a> {
                 .map(|step| (step.id.as_str(), step.fingerprint.as_str()))
                 .collect(),
             declared,
-            charts,
-            signoffs: signoff::location(&session.env.lock_namespace),
+            plan,
+            vault: &session.env.state.vault,
+            approvals: approval::location(&session.env.lock_namespace),
             gated: gates.map(gate).collect(),
             environment: session.environment.clone(),
             suggests_values: false,
-            outlooks: RefCell::default(),
+            foreseen_backups: RefCell::default(),
         };
         let positions = plan
             .steps
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
             .enumerate()
             .map(|(position, step)| (step.id.as_str(), position))
             .collect();
-        Ok(Self { session, plan, lineage, selected, shared, resumes, positions })
+        Ok(Self { session, plan, ancestry, selected, shared, resumes, positions })
     }
 
     /// Has the preview look for Helm values for every live setting, and not only where one is lost.
@@ -104,8 +104,25 @@ impl<'a> Runner<'a> {
         self.shared.suggests_values = is_wanted;
     }
 
+    /// Records a person's decision on a step. A decision on a gate covers the steps behind it too.
+    pub async fn record_approval(&self, position: usize, ruling: ApprovalKind) -> Result<Approval> {
+        let PlanStep { id, fingerprint, .. } = &self.plan.steps[position];
+        let digest = self.shared.gated.get(id.as_str()).unwrap_or(fingerprint).clone();
+        let api = &self.session.clients.api;
+        let by =
+            api.whoami().await.map_or_else(operator, |user| format!("{user} ({})", operator()));
+        let approval = Approval { ruling, digest, by, at: Timestamp::now() };
+        api.record_approval(&self.shared.approvals, [&self.session.plan, id], &approval).await?;
+        Ok(approval)
+    }
+
+    /// Returns the ids of the steps that need this one, directly or not.
+    pub fn dependents(&self, position: usize) -> Vec<&str> {
+        self.ancestry.descendants(position).map(|step| self.plan.steps[step].id.as_str()).collect()
+    }
+
     /// Adds the run to the history, unless it is being resumed.
-    pub(super) fn enrol(&self) {
+    pub(super) fn add_run_to_history(&self) {
         if !self.resumes {
             self.session.history.borrow_mut().0.push(Run::new(self.shared.run.clone()));
         }
@@ -116,7 +133,7 @@ impl<'a> Runner<'a> {
         let planned = &self.plan.steps[position];
         let history = self.session.history.borrow();
         let is_dependent = |id: &str| {
-            self.positions.get(id).is_some_and(|&other| self.lineage.precedes(position, other))
+            self.positions.get(id).is_some_and(|&other| self.ancestry.precedes(position, other))
         };
         let since = |first_run| {
             history.finished_since(&planned.id, &planned.fingerprint, first_run).unwrap_or(Seq::MAX)
@@ -128,18 +145,19 @@ impl<'a> Runner<'a> {
         };
         let later = history
             .effects_after(since(0), is_dependent)
-            .filter(|(seq, effect)| !effect.spent && counts(*seq, effect));
-        View::live(&self.session.reach).rewinding(
+            .filter(|(seq, effect)| !effect.has_no_undo() && counts(*seq, effect));
+        self.session.live.clone().rewinding(
             later.map(|(_, effect)| effect.clone()).collect(),
-            !self.is_undisturbed(position),
+            !self.is_up_to_date(position),
         )
     }
 
     /// Whether a step was done in its present form, and none that it needs has acted since.
-    fn is_undisturbed(&self, position: usize) -> bool {
-        let (planned, history) = (&self.plan.steps[position], self.session.history.borrow());
+    fn is_up_to_date(&self, position: usize) -> bool {
+        let planned = &self.plan.steps[position];
+        let history = self.session.history.borrow();
         let is_needed = |id: &str| {
-            self.positions.get(id).is_some_and(|&other| self.lineage.precedes(other, position))
+            self.positions.get(id).is_some_and(|&other| self.ancestry.precedes(other, position))
         };
         history
             .last_done(&planned.id, &planned.fingerprint)
@@ -154,13 +172,13 @@ impl<'a> Runner<'a> {
             let now = self.shared.fingerprints.get(node.id.as_str());
             let changed = run
                 .effects_of(&node.id)
-                .filter(|(_, effect)| !effect.transient)
+                .filter(|(_, effect)| !effect.is_transient())
                 .map(|(_, effect)| effect.target.to_string());
             let changed: BTreeSet<_> = changed.collect();
             (!changed.is_empty() && now != Some(&node.fingerprint.as_str())).then(|| {
-                let fate = if now.is_some() { "its fields, files or variables are different now" } else { "it is no longer in the plan" };
-                let cause = format!("run {} has changed {} in this step, and {fate}", run.header.id, some_of(&changed, 3));
-                Finding::new(Code::StateStepEdited, &node.id, cause, "those changes stay unless the plan replaces them; roll back first to start afresh")
+                let outcome = if now.is_some() { "its fields, files or variables are different now" } else { "it is no longer in the plan" };
+                let cause = format!("run {} has changed {} in this step, and {outcome}", run.header.id, some_of(&changed, 3));
+                Finding::new(STATE_STEP_EDITED, &node.id, cause, "those changes stay unless the plan replaces them; roll back first to start afresh")
             })
         };
         run.graph.iter().filter_map(finding).collect()
@@ -186,31 +204,36 @@ impl<'a> Runner<'a> {
         let mut decision = loop {
             match step.decide(&cx).await {
                 Ok(decision) => break decision,
-                Err(Obstacle::Finding(finding)) => {
+                Err(CheckError::Finding(finding)) => {
                     break Decision { findings: vec![*finding], ..Decision::default() };
                 }
-                Err(Obstacle::Error(error)) if error.kind == ErrorKind::Stale && tries_left > 0 => {
+                Err(CheckError::Error(error))
+                    if error.kind == ErrorKind::Stale && tries_left > 0 =>
+                {
                     tries_left -= 1
                 }
-                Err(Obstacle::Error(error)) => return Err(error),
+                Err(CheckError::Error(error)) => return Err(error),
             }
         };
+        let registry = self.session.env.registry;
+        decision.changes.iter_mut().try_for_each(|change| registry.judge(change))?;
         if view.is_preview() {
-            note_earlier_selves(&cx, &mut decision);
+            note_replaced_objects(&cx, &mut decision);
         }
-        let hazards =
-            hazards::check(view, &decision.changes, &self.session.lease_location()).await?;
+        let mut hazards = registry.check_changes(view, &decision.changes).await?;
+        hazards
+            .extend(lockout::check(view, &decision.changes, &self.session.lease_location()).await?);
         decision.findings.extend(step.lints().iter().cloned().chain(hazards));
-        decision.findings.iter_mut().for_each(|finding| finding.weigh(&planned.accept));
+        decision.findings.iter_mut().for_each(|finding| finding.apply_accept(&planned.accept));
         Ok(decision)
     }
 }
 
 /// To delete an object and make it again must hide neither what changes in it nor the restart.
-fn note_earlier_selves(cx: &Context<'_>, decision: &mut Decision) {
+fn note_replaced_objects(cx: &Context<'_>, decision: &mut Decision) {
     let effects = decision.changes.iter_mut().flat_map(|change| &mut change.effects);
     let made: Vec<_> =
-        effects.filter(|effect| effect.before.is_none() && !effect.transient).collect();
+        effects.filter(|effect| effect.before.is_none() && !effect.is_transient()).collect();
     let deletions = cx.deletions(made.iter().map(|effect| &effect.target));
     for effect in made {
         effect.replaces =

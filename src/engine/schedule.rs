@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::Plan;
+use super::plan::Plan;
 
 /// Visits the selected steps, at most `parallelism` at a time. `visit` says whether the step's
 /// dependents may start. Once `halt` is cancelled nothing starts, but what has started is awaited.

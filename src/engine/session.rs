@@ -7,23 +7,24 @@ use jiff::Timestamp;
 use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
-use super::Event;
-use super::connect::{Connection, Doubt, command_environment, connect};
-use crate::aws::{self, AwsOptions};
-use crate::change::Effect;
-use crate::change::settle::settle;
+use super::change::settle::settle;
+use super::codes::{STATE_MISSING, STATE_OTHER_CLUSTER, STATE_ROLLBACK_UNFINISHED};
+use super::connect::{AccountProblem, Connection, command_environment, connect};
+use super::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
+use super::{Effect, Event, Registry, View};
+use crate::clients::Clients;
+use crate::clients::aws::{self, AwsOptions};
+use crate::clients::helm::Helm;
+use crate::clients::k8s::lease::{self, Lease, LeaseHolder, Unfinished};
+use crate::clients::k8s::{Cluster, ConnectOptions};
 use crate::error::Result;
-use crate::finding::{Code, Finding};
-use crate::helm::Helm;
-use crate::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
-use crate::k8s::lease::{self, Claimant, Lease, Unfinished};
-use crate::k8s::{Cluster, ConnectOptions};
-use crate::object::ObjectRef;
-use crate::reach::Reach;
-use crate::vault;
+use crate::model::finding::Finding;
+use crate::model::object::ObjectRef;
+use crate::support::secrets::vault;
 
 /// What the command line decides.
 pub struct Environment {
+    pub registry: Registry,
     pub connect: ConnectOptions,
     /// Use the pod's service account in place of a kubeconfig.
     pub in_cluster: bool,
@@ -47,8 +48,10 @@ pub struct Environment {
 
 pub struct Session {
     pub(super) env: Environment,
-    pub(super) reach: Reach,
-    pub(super) doubt: Option<Doubt>,
+    pub(super) clients: Clients,
+    /// The cluster with no layer on top. Every other view starts from this one.
+    pub(super) live: View,
+    pub(super) account_problem: Option<AccountProblem>,
     _files: Vec<NamedTempFile>,
     pub cluster: Cluster,
     pub(super) helm: Helm,
@@ -69,14 +72,24 @@ pub struct Session {
 impl Session {
     /// Reads the journal and the Lease. It takes no lock and writes nothing.
     pub async fn open(env: Environment, plan: &str) -> Result<Self> {
-        let mut connection = connect(&env).await?;
+        let connection = connect(&env).await?;
+        Self::on(connection, env, plan).await
+    }
+
+    pub(super) async fn on(
+        mut connection: Connection,
+        env: Environment,
+        plan: &str,
+    ) -> Result<Self> {
         let cluster = &connection.cluster;
         let lease =
-            Lease::read(&connection.reach.api, &lease::location(&env.lock_namespace)).await?;
-        let (mut history, mut elsewhere, mut next_run) = (History::default(), Vec::<Run>::new(), 1);
+            Lease::read(&connection.clients.api, &lease::location(&env.lock_namespace)).await?;
+        let mut history = History::default();
+        let mut elsewhere = Vec::<Run>::new();
+        let mut next_run = 1;
         let mut begins_encrypting = false;
         if let Some(store) = env.state.store()? {
-            begins_encrypting = vault::is_on() && store.is_in_clear()?;
+            begins_encrypting = env.state.vault.is_on() && store.is_in_clear()?;
             next_run = store.next_run_id()?;
             for header in store.headers(Some(plan))?.into_iter().rev() {
                 if header.cluster.uid == cluster.uid {
@@ -88,9 +101,9 @@ impl Session {
             history.0.reverse();
         }
         let has_called_aws = |run: &&Run| {
-            run.deeds
+            run.changes
                 .values()
-                .flat_map(|deed| deed.standing())
+                .flat_map(|change| change.effects_in_place())
                 .any(|(_, effect)| aws::holds(&effect.target))
         };
         let account =
@@ -98,18 +111,20 @@ impl Session {
         if let Some(account) = account.filter(|_| env.is_undoing) {
             connection.recall(account, &env.aws).await?;
         }
-        let has_run_commands = history.standing().any(Effect::is_command);
-        let Connection { reach, cluster, endpoint, doubt, mut files } = connection;
+        let has_run_commands = history.effects_in_place().any(Effect::is_command);
+        let Connection { clients, cluster, endpoint, account_problem, mut files } = connection;
         let environment = command_environment(
             &endpoint,
             (env.runs_commands || has_run_commands).then_some(&mut files),
         )?;
         let helm = Helm::new(env.helm.clone(), endpoint);
-        let (history, unrecorded) = (history.into(), RefCell::default());
+        let history = history.into();
+        let unrecorded = RefCell::default();
         let session = Self {
+            live: View::live(&clients, env.registry),
             env,
-            reach,
-            doubt,
+            clients,
+            account_problem,
             _files: files,
             environment,
             cluster,
@@ -122,7 +137,7 @@ impl Session {
             lease,
             unrecorded,
         };
-        session.settle_doubts().await?;
+        session.confirm_writes().await?;
         Ok(session)
     }
 
@@ -134,10 +149,10 @@ impl Session {
         lease::location(&self.env.lock_namespace)
     }
 
-    pub(super) fn claimant(&self, lock: &StateLock) -> Claimant {
+    pub(super) fn claimant(&self, lock: &StateLock) -> LeaseHolder {
         let identity =
             format!("{} (process {}, plan {})", operator(), std::process::id(), self.plan);
-        Claimant { identity, state: lock.identity.clone() }
+        LeaseHolder { identity, state: lock.identity.clone() }
     }
 
     /// For a session that is to write, before anyone is asked.
@@ -154,25 +169,25 @@ impl Session {
     }
 
     /// Looks in the cluster for writes that were journalled but never answered.
-    pub(super) async fn settle_doubts(&self) -> Result<()> {
-        let doubted: Vec<_> = (self.history.borrow().0.iter())
+    pub(super) async fn confirm_writes(&self) -> Result<()> {
+        let unconfirmed: Vec<_> = (self.history.borrow().0.iter())
             .flat_map(|run| {
-                run.deeds.iter().map(|(seq, deed)| (run.header.id, run.updated, *seq, deed))
+                run.changes.iter().map(|(seq, change)| (run.header.id, run.updated, *seq, change))
             })
-            .filter(|(.., deed)| deed.doubts().next().is_some())
-            .map(|(run, updated, seq, deed)| (run, updated, seq, deed.clone()))
+            .filter(|(.., change)| change.unconfirmed().next().is_some())
+            .map(|(run, updated, seq, change)| (run, updated, seq, change.clone()))
             .collect();
-        for (run, at, intent, deed) in doubted {
+        for (run, at, intent, change) in unconfirmed {
             // Whoever sent it is gone by now, and no write of theirs outlasts their Lease.
-            let longest = self.reach.api.request_timeout();
-            let quiet_at = deed.quiet_at.unwrap_or_else(|| {
+            let longest = self.clients.api.request_timeout();
+            let quiet_at = change.quiet_at.unwrap_or_else(|| {
                 Timestamp::now() + self.lease.time_left().unwrap_or(longest).min(longest)
             });
             let may_still_land = Timestamp::now() < quiet_at;
-            let fates = settle(&self.reach, deed.doubts(), may_still_land).await?;
-            let record = Record::Settled { intent, fates, quiet_at };
+            let outcomes = settle(&self.clients, change.unconfirmed(), may_still_land).await?;
+            let record = Record::Settled { intent, outcomes, quiet_at };
             if let Some(run) = self.history.borrow_mut().run_mut(run) {
-                run.absorb(Entry { seq: intent, at, record: record.clone() });
+                run.apply_entry(Entry { seq: intent, at, record: record.clone() });
             }
             self.unrecorded.borrow_mut().push((run, record));
         }
@@ -213,7 +228,7 @@ impl Session {
     }
 
     /// Whether the Lease or the journal is behind what is known, after a crash.
-    pub(super) fn needs_tidying(&self, lock: &StateLock) -> bool {
+    pub(super) fn needs_catching_up(&self, lock: &StateLock) -> bool {
         self.lease.is_abandoned_by(&self.claimant(lock))
             || !self.unrecorded.borrow().is_empty()
             || self.lease.unfinished().remove(&self.plan).map(|mark| mark.run)
@@ -227,7 +242,7 @@ impl Session {
                 "the cluster has an unfinished run of this plan whose journal is not here; it was in {state}. \
                  Starting afresh would record half-migrated objects as the originals"
             );
-            Finding::new(Code::StateMissing, format!("run/{run}"), cause, "pass that directory as --state-dir")
+            Finding::new(STATE_MISSING, format!("run/{run}"), cause, "pass that directory as --state-dir")
         }));
         for Run { header, .. } in
             self.elsewhere.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
@@ -238,7 +253,7 @@ impl Session {
             let cause = format!("the rollback of run {} has not finished", header.id);
             let remedy = "finish it with `migrate rollback`";
             findings.push(Finding::new(
-                Code::StateRollbackUnfinished,
+                STATE_ROLLBACK_UNFINISHED,
                 format!("run/{}", header.uid),
                 cause,
                 remedy,
@@ -254,7 +269,7 @@ impl Session {
             run.id, self.cluster.context, self.cluster.server
         );
         let remedy = "switch to that cluster's context, or give this cluster its own --state-dir";
-        Finding::new(Code::StateOtherCluster, format!("run/{}", run.uid), cause, remedy)
+        Finding::new(STATE_OTHER_CLUSTER, format!("run/{}", run.uid), cause, remedy)
     }
 }
 

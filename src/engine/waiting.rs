@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Event;
-use super::writing::Writing;
-use crate::decision::Hold;
+use super::locked_session::LockedSession;
+use super::{Event, Hold, View, Wait};
 use crate::error::{Error, Result};
-use crate::object::health::{Progress, pod_trouble};
-use crate::view::{View, Wait};
+use crate::model::object::health::{Progress, pod_trouble};
 
 pub(super) enum Waited {
     Over,
@@ -18,23 +16,23 @@ pub(super) enum Waited {
 
 /// How things have stood during a hold, and since when.
 #[derive(Default)]
-pub(super) struct Vigil(Option<(String, Instant)>);
+pub(super) struct PollState(Option<(String, Instant)>);
 
-impl Writing<'_> {
+impl LockedSession<'_> {
     /// Lets some time pass: the longer nothing has moved, the more.
     pub async fn hold(
         &self,
         step: &str,
-        Hold { what, state, hint }: Hold,
-        vigil: &mut Vigil,
+        Hold { what, state, hint, .. }: Hold,
+        poll_state: &mut PollState,
         deadline: Instant,
     ) -> Result<Waited> {
         let message = format!("waiting for {what}: {state}");
         if Instant::now() >= deadline {
             return Err(Error::new(format!("timed out {message}")).hint(hint));
         }
-        vigil.0.take_if(|(said, _)| *said != message);
-        let (_, since) = vigil.0.get_or_insert_with(|| (message.clone(), Instant::now()));
+        poll_state.0.take_if(|(said, _)| *said != message);
+        let (_, since) = poll_state.0.get_or_insert_with(|| (message.clone(), Instant::now()));
         let pause =
             (since.elapsed() / 5).clamp(Duration::from_millis(150), Duration::from_secs(15));
         self.rest(step, message, deadline.min(Instant::now() + pause)).await?;
@@ -64,23 +62,23 @@ impl Writing<'_> {
             else {
                 return Ok(Waited::Halted);
             };
-            let hopeless =
+            let failing =
                 unmet.iter().find(|(_, progress)| matches!(progress, Progress::Failed(_)));
             let Some((wait, Progress::Pending(state) | Progress::Failed(state))) =
-                hopeless.or(unmet.first())
+                failing.or(unmet.first())
             else {
                 return Ok(Waited::Over);
             };
             let out_of_time = Instant::now() >= deadline;
             let mut state = state.clone();
-            if hopeless.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
+            if failing.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
                 let pods = view.unready_pods(&wait.target).await.unwrap_or_default();
                 state.extend(
                     pods.iter().find_map(pod_trouble).map(|trouble| format!("; {trouble}")),
                 );
             }
-            if hopeless.is_some() || out_of_time {
-                let gave_up = if hopeless.is_some() { "gave up" } else { "timed out" };
+            if failing.is_some() || out_of_time {
+                let gave_up = if failing.is_some() { "gave up" } else { "timed out" };
                 let hint = format!("see `kubectl describe {}`", wait.target.for_kubectl());
                 return Err(Error::new(format!("{gave_up} waiting for {wait}: {state}")).hint(hint));
             }

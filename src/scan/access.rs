@@ -2,10 +2,10 @@
 
 use super::account::Account;
 use super::reader::Reader;
-use crate::aws::AuthMode;
-use crate::aws_auth::diagnose::diagnose;
-use crate::aws_auth::location;
-use crate::finding::Finding;
+use crate::features::access::aws::AuthMode;
+use crate::features::access::aws_auth::diagnose::diagnose;
+use crate::features::access::aws_auth::location;
+use crate::model::finding::Finding;
 
 pub async fn check(reader: &Reader<'_>, account: Option<&Account>) -> Vec<Finding> {
     let target = location();

@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::pods::Broods;
+use super::pods::PodGroups;
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::aws::nodegroup::Nodegroup;
-use crate::aws::{AuthMode, Aws, removals};
-use crate::drain::{NODEGROUP_LABEL, belongs_to_its_node, objection_to_spot};
-use crate::finding::{Code, Finding};
-use crate::k8s;
-use crate::object::{Object, Resource, alb};
-use crate::text::some_of;
+use crate::clients::aws::Aws;
+use crate::clients::k8s;
+use crate::features::access::aws::{AuthMode, auth_mode};
+use crate::features::ingress::alb;
+use crate::features::ingress::aws::{group_parts, removals, tagged_groups};
+use crate::features::ingress::codes::INGRESS_LEAKED;
+use crate::features::nodes::aws::nodegroup::{Nodegroup, nodegroup_names};
+use crate::features::nodes::drain::{NODEGROUP_LABEL, belongs_to_its_node, why_not_on_spot};
+use crate::model::finding::Finding;
+use crate::model::object::{Object, Resource};
+use crate::support::text::some_of;
 
 const GROUPS: &str = "node groups";
 const LEAKS: &str = "leaked load balancers";
@@ -40,13 +44,13 @@ pub struct Candidate {
 pub async fn survey(
     reader: &Reader<'_>,
     workloads: &[Workload],
-    broods: &Broods,
+    pod_groups: &PodGroups,
 ) -> Option<Account> {
     let aws = reader.view.aws()?;
-    let mode = reader.attempt("the authentication mode", aws.auth_mode().await);
+    let mode = reader.attempt("the authentication mode", auth_mode(aws).await);
     Some(Account {
         authentication_mode: mode.map(AuthMode::name),
-        on_demand_groups: candidates(reader, aws, workloads, broods).await,
+        on_demand_groups: candidates(reader, aws, workloads, pod_groups).await,
     })
 }
 
@@ -54,21 +58,22 @@ async fn candidates(
     reader: &Reader<'_>,
     aws: &Aws,
     workloads: &[Workload],
-    broods: &Broods,
+    pod_groups: &PodGroups,
 ) -> Option<Vec<Candidate>> {
     if reader.namespace.is_some() {
         reader.leave_out(GROUPS);
         return None;
     }
-    let names = reader.attempt(GROUPS, aws.nodegroup_names().await)?;
+    let names = reader.attempt(GROUPS, nodegroup_names(aws).await)?;
     let described = k8s::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
     let described = reader.attempt(GROUPS, described.into_iter().collect::<Result<Vec<_>, _>>())?;
     let mut groups: Vec<_> = described.iter().flatten().map(Nodegroup::from).collect();
     groups
         .retain(|group| group.spec.capacity_type == "ON_DEMAND" && group.spec.scaling.desired > 0);
-    let mut pins = match groups.is_empty() || broods.are_unknown {
-        true => None,
-        false => pins(reader, workloads, broods).await,
+    let mut pins = if groups.is_empty() || pod_groups.are_unknown {
+        None
+    } else {
+        pins(reader, workloads, pod_groups).await
     };
     let candidate = |Nodegroup { name, spec, .. }| Candidate {
         pinned: pins.as_mut().map(|pins| pins.remove(&name).unwrap_or_default()),
@@ -83,7 +88,7 @@ async fn candidates(
 async fn pins(
     reader: &Reader<'_>,
     workloads: &[Workload],
-    broods: &Broods,
+    pod_groups: &PodGroups,
 ) -> Option<HashMap<String, BTreeMap<String, String>>> {
     let gist = |node: Object| Some((node.name().to_owned(), node.without_ownership()));
     let query = reader.query(&Resource::nodes()).metadata_only();
@@ -92,13 +97,16 @@ async fn pins(
     let named: HashSet<_> =
         workloads.iter().filter(|it| it.names_its_node).map(|it| it.target.to_string()).collect();
     let mut pins = HashMap::<_, BTreeMap<_, _>>::new();
-    for (workload, brood) in broods.all().filter(|(_, it)| !belongs_to_its_node(&it.sample)) {
-        let hosts = brood.pods.iter().filter_map(|pod| nodes.get(&pod.node));
+    for (workload, pod_group) in pod_groups.all().filter(|(_, it)| !belongs_to_its_node(&it.sample))
+    {
+        let hosts = pod_group.pods.iter().filter_map(|pod| nodes.get(&pod.node));
         let one_of_each: HashMap<_, _> =
             hosts.filter_map(|node| Some((node.label(NODEGROUP_LABEL)?, node))).collect();
         for (group, node) in one_of_each {
             let by_name = || named.contains(workload).then(|| "it has a nodeName".to_owned());
-            if let Some(why) = by_name().or_else(|| objection_to_spot(&brood.sample, node)) {
+            if let Some(why) = by_name().or_else(|| {
+                reader.attempt("what pins pods", why_not_on_spot(&pod_group.sample, node))?
+            }) {
                 pins.entry(group.to_owned()).or_default().insert(workload.to_owned(), why);
             }
         }
@@ -107,9 +115,9 @@ async fn pins(
 }
 
 /// A group that is named, and so may span namespaces, cannot be judged from one of them.
-pub async fn tagged_groups(reader: &Reader<'_>) -> BTreeSet<String> {
+pub async fn ingress_groups(reader: &Reader<'_>) -> BTreeSet<String> {
     let Some(aws) = reader.view.aws() else { return BTreeSet::new() };
-    let mut groups = reader.attempt(LEAKS, aws.tagged_groups().await).unwrap_or_default();
+    let mut groups = reader.attempt(LEAKS, tagged_groups(aws).await).unwrap_or_default();
     if let Some(namespace) = reader.namespace {
         if groups.iter().any(|group| !group.contains('/')) {
             reader.leave_out("leaked load balancers of named groups");
@@ -135,15 +143,16 @@ pub async fn leaks(
     }
     let mut findings = Vec::new();
     for group in groups {
-        let parts = reader.attempt(LEAKS, aws.group_parts(&aws.cluster, &group, &[]).await);
+        let parts = reader.attempt(LEAKS, group_parts(aws, &aws.cluster, &group, &[]).await);
         let Some(parts) = parts.filter(|parts| !parts.is_empty()) else { continue };
-        let (subject, why) = match group.contains('/') {
-            true => (format!("ingress/{group}"), "this Ingress is gone"),
-            false => (format!("ingress-group/{group}"), "this group has no Ingress any more"),
+        let (subject, why) = if group.contains('/') {
+            (format!("ingress/{group}"), "this Ingress is gone")
+        } else {
+            (format!("ingress-group/{group}"), "this group has no Ingress any more")
         };
         let cause = format!("{why}; left in AWS: {}", some_of(&parts, 12));
         let remedy = format!("if nothing uses them, {}", removals(&parts, "", &aws.region));
-        findings.push(Finding::new(Code::IngressLeaked, subject, cause, remedy));
+        findings.push(Finding::new(INGRESS_LEAKED, subject, cause, remedy));
     }
     findings
 }

@@ -2,37 +2,44 @@
 
 use std::collections::HashMap;
 
-use super::pods::{Brood, Broods};
+use super::pods::{PodGroup, PodGroups};
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::drain::{Budget, belongs_to_its_node};
-use crate::finding::Finding;
-use crate::object::Object;
+use crate::features::nodes::drain::{Budget, belongs_to_its_node};
+use crate::model::finding::Finding;
+use crate::model::object::Object;
 
-pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) -> Vec<Finding> {
+pub async fn check(
+    reader: &Reader<'_>,
+    workloads: &[Workload],
+    pod_groups: &PodGroups,
+) -> Vec<Finding> {
     let by_namespace = |budgets: &mut HashMap<String, Vec<Budget>>, budget: Object| {
         let namespace = budget.namespace().unwrap_or_default().to_owned();
-        budgets.entry(namespace).or_default().push(Budget(budget.without_ownership()));
+        let budget = reader.attempt("budgets", Budget::new(budget.without_ownership()));
+        budgets.entry(namespace).or_default().extend(budget);
     };
     let budgets = reader.fold("budgets", reader.query(&Budget::resource()), by_namespace).await;
     let budgets = budgets.unwrap_or_default();
     let replicas: HashMap<_, _> =
         workloads.iter().filter_map(|it| Some((it.target.to_string(), it.replicas?))).collect();
-    let is_evicted = |brood: &Brood| {
-        !belongs_to_its_node(&brood.sample) && brood.pods.iter().any(|pod| !pod.node.is_empty())
+    let is_evicted = |pod_group: &PodGroup| {
+        !belongs_to_its_node(&pod_group.sample)
+            && pod_group.pods.iter().any(|pod| !pod.node.is_empty())
     };
-    let judge = |name: &str, brood: &Brood| {
-        let around = budgets.get(brood.sample.namespace()?)?;
-        let budget = around.iter().find(|budget| budget.covers(&brood.sample))?;
+    let judge = |name: &str, pod_group: &PodGroup| {
+        let around = budgets.get(pod_group.sample.namespace()?)?;
+        let budget = around.iter().find(|budget| budget.covers(&pod_group.sample))?;
         // One for a database's primary covers one pod, however many replicas there are.
         let (covered, others): (Vec<_>, Vec<_>) =
-            broods.named(name).partition(|it| budget.covers(&it.sample));
-        let pods = match others.is_empty() {
-            true => replicas.get(name).copied(),
-            false => Some(covered.iter().map(|it| it.pods.len()).sum()),
+            pod_groups.named(name).partition(|it| budget.covers(&it.sample));
+        let pods = if others.is_empty() {
+            replicas.get(name).copied()
+        } else {
+            Some(covered.iter().map(|it| it.pods.len()).sum())
         };
-        Budget::trouble(around, &brood.sample, name, pods)
+        Budget::trouble(around, &pod_group.sample, name, pods)
     };
-    let evicted = broods.all().filter(|(_, brood)| is_evicted(brood));
-    evicted.filter_map(|(name, brood)| judge(name, brood)).collect()
+    let evicted = pod_groups.all().filter(|(_, pod_group)| is_evicted(pod_group));
+    evicted.filter_map(|(name, pod_group)| judge(name, pod_group)).collect()
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::owner::Tool;
-use super::pods::Broods;
+use super::pods::PodGroups;
 use super::workloads::{Recognised, Workload};
-use crate::object::items;
+use crate::model::object::items;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,7 +37,7 @@ pub struct Chart {
 }
 
 /// Those that are recognised come first, and among them those that no tool looks after.
-pub fn group(mut workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
+pub fn group(mut workloads: Vec<Workload>, pod_groups: &PodGroups) -> Vec<Component> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     let mut known_apps = BTreeMap::new();
     workloads.sort_by_key(|workload| workload.recognised.is_none());
@@ -64,7 +64,8 @@ pub fn group(mut workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
         members.sort_by_key(|member| {
             member.recognised.as_ref().map_or(2, |it| u8::from(it.main.is_none()))
         });
-        let (first, versions) = (&members[0], versions(&members, broods));
+        let first = &members[0];
+        let versions = versions(&members, pod_groups);
         let chart = first.recognised.as_ref().map(|Recognised { known, chart_label, .. }| Chart {
             name: known.chart.clone(),
             repo: known.repo.clone(),
@@ -87,12 +88,14 @@ pub fn group(mut workloads: Vec<Workload>, broods: &Broods) -> Vec<Component> {
 }
 
 /// What the pods run or, where there are none to be seen, what they would.
-fn versions(members: &[Workload], broods: &Broods) -> Vec<String> {
+fn versions(members: &[Workload], pod_groups: &PodGroups) -> Vec<String> {
     let mut versions = BTreeSet::new();
     for member in members {
         let Some(Recognised { known, main: Some(main), .. }) = &member.recognised else { continue };
-        let mut running: Vec<_> =
-            broods.of(&member.target).map(|it| items(&it.sample["spec"]["containers"])).collect();
+        let mut running: Vec<_> = pod_groups
+            .of(&member.target)
+            .map(|it| items(&it.sample["spec"]["containers"]))
+            .collect();
         if running.is_empty() {
             running.push(std::slice::from_ref(main));
         }

@@ -4,20 +4,24 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OnceCell;
 
 use super::reader::Reader;
-use crate::finding::{Code, Finding};
-use crate::k8s::Query;
-use crate::object::alb::{self, CLASS_ANNOTATION, Controller, Estate};
-use crate::object::{FieldPath, Object, ObjectRef};
-use crate::steps::why_stuck;
-use crate::text::{age, some_of};
+use crate::clients::k8s::Query;
+use crate::features::ingress::alb::{self, AlbInventory, CLASS_ANNOTATION, Controller};
+use crate::features::ingress::codes::{
+    INGRESS_CREDENTIALS, INGRESS_OLD_CLASS, INGRESS_STUCK, INGRESS_UNCHECKED,
+};
+use crate::features::ingress::lookup::alb_params;
+use crate::features::ingress::steps::teardown::why_stuck;
+use crate::model::finding::Finding;
+use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::support::text::{age, some_of};
 
 /// A deletion for which no hindrance can be found is not called stuck before this.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 const CAUSES: &str = "why Ingresses are stuck";
 
 pub fn is_overdue(object: &Object) -> bool {
-    object.deleted_at().is_some_and(|since| Timestamp::now().duration_since(since) > PATIENCE)
+    object.deleted_at().is_some_and(|since| Timestamp::now().duration_since(since) > STUCK_AFTER)
 }
 
 pub async fn read(reader: &Reader<'_>) -> Option<Vec<Object>> {
@@ -32,27 +36,31 @@ fn gist(ingress: Object) -> Option<Object> {
 }
 
 pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
-    let (mut findings, estate) = (Vec::new(), OnceCell::new());
+    let mut findings = Vec::new();
+    let inventory = OnceCell::new();
     for ingress in ingresses {
         let Some(since) = ingress.deleted_at() else {
             findings.extend(old_class(ingress));
             continue;
         };
-        let mut hindrances = None;
+        let mut causes = None;
         if alb::is_held(ingress)
-            && let Some((estate, knows_classes)) =
-                estate.get_or_init(|| read_estate(reader, ingresses)).await
+            && let Some((inventory, knows_classes)) =
+                inventory.get_or_init(|| read_alb_inventory(reader, ingresses)).await
         {
-            let found = why_stuck(reader.view, estate, *knows_classes, ingress).await;
-            hindrances = reader.attempt(CAUSES, found);
+            let found = why_stuck(reader.view, inventory, *knows_classes, ingress).await;
+            causes = reader.attempt(CAUSES, found);
         }
-        findings.extend(stuck(reader, ingress, since, hindrances));
+        findings.extend(stuck(reader, ingress, since, causes));
     }
     findings
 }
 
 /// The controller is seldom in the namespace that is scanned. The `view` role cannot read classes.
-async fn read_estate(reader: &Reader<'_>, ingresses: &[Object]) -> Option<(Estate, bool)> {
+async fn read_alb_inventory(
+    reader: &Reader<'_>,
+    ingresses: &[Object],
+) -> Option<(AlbInventory, bool)> {
     let everywhere = |resource| Query::new(&resource, None);
     let recognise = |deployment| Controller::recognise(&deployment);
     let controllers = reader.keep(CAUSES, everywhere(Controller::resource()), recognise).await?;
@@ -63,12 +71,13 @@ async fn read_estate(reader: &Reader<'_>, ingresses: &[Object]) -> Option<(Estat
     let purpose = "the classes and groups of stuck Ingresses";
     let classes = reader.keep(purpose, everywhere(alb::classes()), Some).await;
     let params = match &classes {
-        Some(classes) => reader.attempt(purpose, reader.view.alb_params(classes).await),
+        Some(classes) => reader.attempt(purpose, alb_params(reader.view, classes).await),
         None => None,
     };
     let knows_classes = params.is_some();
-    let (classes, params) = (classes.unwrap_or_default(), params.unwrap_or_default());
-    Some((Estate { controllers, classes, params, ingresses }, knows_classes))
+    let classes = classes.unwrap_or_default();
+    let params = params.unwrap_or_default();
+    Some((AlbInventory { controllers, classes, params, ingresses }, knows_classes))
 }
 
 /// `hindrances` are the controller's, if it holds the Ingress and they could be looked for.
@@ -76,34 +85,33 @@ fn stuck(
     reader: &Reader<'_>,
     ingress: &Object,
     since: Timestamp,
-    hindrances: Option<Vec<Finding>>,
+    causes: Option<Vec<Finding>>,
 ) -> Option<Finding> {
     let target = alb::ingresses().reference(ingress);
-    let (unknown, mut hindrances): (Vec<_>, Vec<_>) =
-        hindrances.into_iter().flatten().partition(|it| it.code == Code::IngressUnchecked);
+    let (unknown, mut causes): (Vec<_>, Vec<_>) =
+        causes.into_iter().flatten().partition(|it| it.code == INGRESS_UNCHECKED);
     // A controller with no role of its own may well use its node's.
-    hindrances
-        .retain(|it| it.blocks() || it.code != Code::IngressCredentials || is_overdue(ingress));
+    causes.retain(|it| it.blocks() || it.code != INGRESS_CREDENTIALS || is_overdue(ingress));
     unknown.into_iter().for_each(|it| reader.note(CAUSES, it.cause, true));
-    if hindrances.is_empty() && !is_overdue(ingress) {
+    if causes.is_empty() && !is_overdue(ingress) {
         return None;
     }
     let finalizers = some_of(ingress.finalizers(), 3);
     let mut cause = format!("it has been terminating for {}, held by {finalizers}", age(since));
-    for Finding { subject, cause: why, .. } in &hindrances {
-        let is_about_it = subject.split('#').next() == Some(&target.to_string());
+    for Finding { subject, cause: why, .. } in &causes {
+        let is_about_it = subject.is_about(&target);
         cause += &if is_about_it { format!("\n{why}") } else { format!("\n{subject}: {why}") };
     }
-    let remedy = match (alb::is_held(ingress), hindrances.is_empty()) {
+    let remedy = match (alb::is_held(ingress), causes.is_empty()) {
         (false, _) => "look at the controller that the finalizer belongs to",
         (true, true) => {
             "`migrate plan` of an `ingressTeardown` step looks further, at webhooks too; stripping the finalizer would leave the load balancer in AWS"
         }
         (true, false) => {
-            "cure that, and let an `ingressTeardown` step see it through; stripping the finalizer would leave the load balancer in AWS"
+            "fix that, and let an `ingressTeardown` step see it through; stripping the finalizer would leave the load balancer in AWS"
         }
     };
-    Some(Finding::new(Code::IngressStuck, target, cause, remedy))
+    Some(Finding::new(INGRESS_STUCK, target, cause, remedy))
 }
 
 fn old_class(ingress: &Object) -> Option<Finding> {
@@ -117,7 +125,7 @@ fn old_class(ingress: &Object) -> Option<Finding> {
         }
         false => "set `spec.ingressClassName` in its place",
     };
-    Some(Finding::new(Code::IngressOldClass, alb::ingresses().reference(ingress), cause, remedy))
+    Some(Finding::new(INGRESS_OLD_CLASS, alb::ingresses().reference(ingress), cause, remedy))
 }
 
 fn is_of_the_controller(ingress: &Object) -> bool {

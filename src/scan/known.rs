@@ -9,10 +9,11 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::error::{Error, IoContext, Result};
-use crate::object::container::{flag, image_parts, variable};
-use crate::object::{FieldPath, text};
-use crate::text::split_words;
-use crate::yaml::{self, Parsed};
+use crate::model::object::container::{flag, image_parts, variable};
+use crate::model::object::{FieldPath, text};
+use crate::support::input;
+use crate::support::text::split_words;
+use crate::support::yaml::{self, Parsed};
 
 pub struct Table(Vec<Rc<Known>>);
 
@@ -78,7 +79,7 @@ impl Table {
         let built_in = yaml::parse_generated("known.yaml", include_str!("known.yaml"))?;
         let mut entries = entries_of(built_in)?;
         if let Some(path) = extra {
-            json_patch::merge(&mut entries, &entries_of(yaml::parse(&yaml::read(path, false)?)?)?);
+            json_patch::merge(&mut entries, &entries_of(yaml::parse(&input::read(path)?)?)?);
         }
         let file = extra.unwrap_or("known.yaml".as_ref());
         let invalid = |problem: String| {

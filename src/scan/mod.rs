@@ -22,9 +22,12 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::finding::{Code, Finding};
-use crate::object::{Object, ObjectRef, alb};
-use crate::view::View;
+use crate::engine::View;
+use crate::features::config_rollout::codes::CONFIG_MAYBE_STALE;
+use crate::features::ingress::alb;
+use crate::features::ingress::codes::INGRESS_STUCK;
+use crate::model::finding::Finding;
+use crate::model::object::{Object, ObjectRef};
 use reader::Reader;
 
 pub use account::{Account, Candidate};
@@ -57,11 +60,11 @@ impl Scan {
     pub async fn of(view: &View, namespace: Option<&str>, table: &Table) -> Self {
         let reader = &Reader::new(view, namespace);
         // Before the Ingresses, so that a load balancer made in between is not taken for a leak.
-        let tagged = account::tagged_groups(reader).await;
+        let tagged = account::ingress_groups(reader).await;
         let ingresses = ingresses::read(reader).await;
         let mut workloads = workloads::read(reader, table).await;
-        let broods = pods::read(reader).await;
-        let aws = account::survey(reader, &workloads, &broods).await;
+        let pod_groups = pods::read(reader).await;
+        let aws = account::survey(reader, &workloads, &pod_groups).await;
 
         let mut findings = releases::check(reader, &mut workloads).await;
         findings.extend(access::check(reader, aws.as_ref()).await);
@@ -71,27 +74,27 @@ impl Scan {
         }
         let ingresses = ingresses.unwrap_or_default();
         let is_stuck = |ingress: &&Object| {
-            let name = alb::ingresses().reference(ingress).to_string();
-            findings.iter().any(|it| it.code == Code::IngressStuck && it.subject == name)
+            let target = alb::ingresses().reference(ingress);
+            findings.iter().any(|it| it.code == INGRESS_STUCK && it.subject.is_about(&target))
         };
         let stuck: Vec<_> =
             ingresses.iter().filter(|it| it.is_terminating()).filter(is_stuck).collect();
         findings.extend(namespaces::check(reader, &stuck).await);
-        pods::note_strangers(reader, &workloads, &broods);
-        let stale = stale::check(reader, &workloads, &broods).await;
+        pods::note_other_pods(reader, &workloads, &pod_groups);
+        let stale = stale::check(reader, &workloads, &pod_groups).await;
         findings.extend(stale.findings);
-        findings.extend(budgets::check(reader, &workloads, &broods).await);
+        findings.extend(budgets::check(reader, &workloads, &pod_groups).await);
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.identity()));
 
         Self {
             namespace: namespace.map(str::to_owned),
-            is_blind: broods.are_unknown
+            is_blind: pod_groups.are_unknown
                 && workloads.is_empty()
                 && findings.is_empty()
                 && aws.is_none(),
-            components: components::group(workloads, &broods),
-            findings: findings.into_iter().map(Finding::harmless).collect(),
+            components: components::group(workloads, &pod_groups),
+            findings: findings.into_iter().map(Finding::into_warning).collect(),
             aws,
             unchecked: reader.unchecked(),
             stale_workloads: stale.certain,
@@ -101,7 +104,7 @@ impl Scan {
 
     /// How many findings are problems, and how many only guesses.
     pub fn tally(&self) -> (usize, usize) {
-        let guesses = self.findings.iter().filter(|it| it.code == Code::ConfigMaybeStale).count();
+        let guesses = self.findings.iter().filter(|it| it.code == CONFIG_MAYBE_STALE).count();
         (self.findings.len() - guesses, guesses)
     }
 

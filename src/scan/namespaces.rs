@@ -2,10 +2,12 @@
 
 use super::ingresses::is_overdue;
 use super::reader::Reader;
-use crate::finding::{Code, Finding};
-use crate::object::health::find_condition;
-use crate::object::{Object, Resource, alb, text};
-use crate::text::{age, some_of};
+use crate::features::ingress::alb;
+use crate::features::objects::codes::NAMESPACE_STUCK;
+use crate::model::finding::Finding;
+use crate::model::object::health::find_condition;
+use crate::model::object::{Object, Resource, text};
+use crate::support::text::{age, some_of};
 
 const PURPOSE: &str = "stuck namespaces";
 
@@ -62,10 +64,5 @@ fn judge(namespace: &Object, stuck: &[&Object]) -> Option<Finding> {
     if !inside.is_empty() {
         cause += &format!("\nit waits for {inside}");
     }
-    Some(Finding::new(
-        Code::NamespaceStuck,
-        Resource::namespaces().reference(namespace),
-        cause,
-        remedy,
-    ))
+    Some(Finding::new(NAMESPACE_STUCK, Resource::namespaces().reference(namespace), cause, remedy))
 }

@@ -2,11 +2,13 @@
 
 use serde::Serialize;
 
-use crate::helm::Release;
-use crate::object::ownership::{Ownership, is_controller};
-use crate::object::provenance::{Keeper, keeper};
-use crate::object::{Object, gitops};
-use crate::text::some_of;
+use crate::clients::helm::Release;
+use crate::model::object::Object;
+use crate::model::object::ownership::{Ownership, is_controller};
+use crate::model::object::provenance::{
+    ARGO_INSTANCE, FLUX_NAME, KUSTOMIZATION_NAME, ManagingTool, TRACKING_ID, managing_tool,
+};
+use crate::support::text::some_of;
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
@@ -91,14 +93,14 @@ impl Owner {
     }
 
     fn by_keeper(workload: &Object) -> Option<Self> {
-        let (keeper, evidence) = keeper(workload)?;
+        let (managing_tool, evidence) = managing_tool(workload)?;
         let label = |keys: [&str; 2]| keys.into_iter().find_map(|key| workload.label(key));
-        let (tool, unit) = match keeper {
-            Keeper::EksAddOn => (Tool::EksAddOn, None),
-            Keeper::Flux => (Tool::Flux, label([gitops::FLUX_NAME, gitops::KUSTOMIZATION_NAME])),
-            Keeper::ArgoCd => {
-                let tracked = workload.annotation(gitops::TRACKING_ID);
-                let labelled = || label([gitops::ARGO_INSTANCE, "app.kubernetes.io/instance"]);
+        let (tool, unit) = match managing_tool {
+            ManagingTool::EksAddOn => (Tool::EksAddOn, None),
+            ManagingTool::Flux => (Tool::Flux, label([FLUX_NAME, KUSTOMIZATION_NAME])),
+            ManagingTool::ArgoCd => {
+                let tracked = workload.annotation(TRACKING_ID);
+                let labelled = || label([ARGO_INSTANCE, "app.kubernetes.io/instance"]);
                 (Tool::Argocd, tracked.and_then(|id| id.split(':').next()).or_else(labelled))
             }
         };

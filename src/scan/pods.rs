@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::drain::{has_finished, node_of};
-use crate::object::selection::runner_of;
-use crate::object::{Object, ObjectRef, Resource, items, text};
-use crate::text::some_of;
+use crate::features::nodes::drain::{has_finished, node_of};
+use crate::model::object::selection::runner_of;
+use crate::model::object::{Object, ObjectRef, Resource, items, text};
+use crate::support::text::some_of;
 
 /// A workload's pods that have the same labels, and so the same revision and the same budgets.
-pub struct Brood {
+pub struct PodGroup {
     /// What decides where they can run and which budgets they have, and their images.
     pub sample: Object,
     pub pods: Vec<Pod>,
@@ -27,56 +27,56 @@ pub struct Pod {
 
 /// By the name of their workload, such as `deployment/web/shop`, and then by their labels.
 #[derive(Default)]
-pub struct Broods {
-    by_workload: BTreeMap<String, BTreeMap<String, Brood>>,
+pub struct PodGroups {
+    by_workload: BTreeMap<String, BTreeMap<String, PodGroup>>,
     /// Whether pods could not be listed, so that there being none means nothing.
     pub are_unknown: bool,
 }
 
-impl Broods {
-    pub fn of(&self, workload: &ObjectRef) -> impl Iterator<Item = &Brood> + use<'_> {
+impl PodGroups {
+    pub fn of(&self, workload: &ObjectRef) -> impl Iterator<Item = &PodGroup> + use<'_> {
         self.named(&workload.to_string())
     }
 
-    pub fn named(&self, workload: &str) -> impl Iterator<Item = &Brood> + use<'_> {
+    pub fn named(&self, workload: &str) -> impl Iterator<Item = &PodGroup> + use<'_> {
         self.by_workload.get(workload).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&str, &Brood)> {
+    pub fn all(&self) -> impl Iterator<Item = (&str, &PodGroup)> {
         self.by_workload
             .iter()
-            .flat_map(|(name, broods)| broods.values().map(|it| (name.as_str(), it)))
+            .flat_map(|(name, pod_groups)| pod_groups.values().map(|it| (name.as_str(), it)))
     }
 
     fn add(&mut self, pod: Object) {
         if has_finished(&pod) || pod.is_terminating() {
             return;
         }
-        let broods = self.by_workload.entry(workload_of(&pod)).or_default();
-        let brood = (broods.entry(pod["metadata"]["labels"].to_string()))
-            .or_insert_with(|| Brood { sample: sample(&pod), pods: Vec::new() });
+        let pod_groups = self.by_workload.entry(workload_of(&pod)).or_default();
+        let pod_group = (pod_groups.entry(pod["metadata"]["labels"].to_string()))
+            .or_insert_with(|| PodGroup { sample: sample(&pod), pods: Vec::new() });
         let starts = items(&pod["status"]["containerStatuses"]).iter();
         let starts =
             starts.filter_map(|it| text(&it["state"]["running"]["startedAt"]).parse().ok());
-        brood.pods.push(Pod { node: node_of(&pod).to_owned(), started: starts.min() });
+        pod_group.pods.push(Pod { node: node_of(&pod).to_owned(), started: starts.min() });
     }
 }
 
-pub async fn read(reader: &Reader<'_>) -> Broods {
+pub async fn read(reader: &Reader<'_>) -> PodGroups {
     let purpose = "running versions, stale pods, budgets and what pins pods";
-    let broods = reader.fold(purpose, reader.query(&Resource::pods()), Broods::add).await;
-    broods.unwrap_or(Broods { are_unknown: true, ..Broods::default() })
+    let pod_groups = reader.fold(purpose, reader.query(&Resource::pods()), PodGroups::add).await;
+    pod_groups.unwrap_or(PodGroups { are_unknown: true, ..PodGroups::default() })
 }
 
 /// Says which pods belong to no kind of workload that is read, such as bare ones or a Rollout's.
-pub fn note_strangers(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) {
+pub fn note_other_pods(reader: &Reader<'_>, workloads: &[Workload], pod_groups: &PodGroups) {
     let known: HashSet<_> = workloads.iter().map(|it| it.target.to_string()).collect();
-    let is_stranger = |name: &&String| {
+    let is_other = |name: &&String| {
         !known.contains(*name) && !name.starts_with("job/") && !name.starts_with("node/")
     };
-    let strangers = some_of(broods.by_workload.keys().filter(is_stranger), 3);
-    if !strangers.is_empty() {
-        let purpose = format!("the owners and settings of {strangers}");
+    let others = some_of(pod_groups.by_workload.keys().filter(is_other), 3);
+    if !others.is_empty() {
+        let purpose = format!("the owners and settings of {others}");
         reader.note(&purpose, "only the usual kinds of workload are read".to_owned(), false);
     }
 }
@@ -89,7 +89,8 @@ fn workload_of(pod: &Object) -> String {
 }
 
 fn sample(pod: &Object) -> Object {
-    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    let metadata = &pod["metadata"];
+    let spec = &pod["spec"];
     let mirror = "kubernetes.io/config.mirror";
     let images: Value =
         items(&spec["containers"]).iter().map(|it| json!({"image": it["image"]})).collect();

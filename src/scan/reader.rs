@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
+use crate::clients::k8s::Query;
+use crate::engine::View;
 use crate::error::{Error, ErrorKind};
-use crate::k8s::Query;
-use crate::object::{Object, Resource};
-use crate::view::View;
+use crate::model::object::{Object, Resource};
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Unchecked {
@@ -73,8 +73,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn note(&self, purpose: &str, cause: String, failed: bool) {
-        let (entry, mut all) =
-            (Unchecked { what: purpose.to_owned(), cause, failed }, self.unchecked.borrow_mut());
+        let entry = Unchecked { what: purpose.to_owned(), cause, failed };
+        let mut all = self.unchecked.borrow_mut();
         if !all.contains(&entry) {
             all.push(entry);
         }

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::owner::Tool;
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::finding::{Code, Finding};
-use crate::helm::{Record, Release};
-use crate::object::{Object, Resource, Selector};
-use crate::text::{age, shell_word};
+use crate::clients::helm::{Release, ReleaseRecord};
+use crate::features::helm::codes::HELM_RELEASE_STUCK;
+use crate::model::finding::Finding;
+use crate::model::object::{Object, Resource, Selector};
+use crate::support::text::{age, shell_word};
 
 struct Revision {
     status: String,
@@ -30,13 +31,14 @@ pub async fn check(reader: &Reader<'_>, workloads: &mut [Workload]) -> Vec<Findi
     let Some(histories) = histories else { return Vec::new() };
     // Under `HELM_DRIVER=configmap`, a release has its records elsewhere.
     let records = records.of(Resource::config_maps());
-    let elsewhere = match workloads
+    let elsewhere = if workloads
         .iter()
         .filter_map(|it| it.owner.release.as_ref())
         .all(|it| histories.contains_key(it))
     {
-        true => Histories::new(),
-        false => reader.fold("Helm releases", records, add).await.unwrap_or_default(),
+        Histories::new()
+    } else {
+        reader.fold("Helm releases", records, add).await.unwrap_or_default()
     };
     let is_lost = |release: &Release| {
         !elsewhere.contains_key(release)
@@ -57,7 +59,8 @@ fn add(histories: &mut Histories, secret: Object) {
     let release = Release { name: name.to_owned(), namespace: namespace.to_owned() };
     let modified =
         secret.label("modifiedAt").and_then(|at| Timestamp::from_second(at.parse().ok()?).ok());
-    let (written, record) = (modified.or(secret.created_at()), Record(secret));
+    let written = modified.or(secret.created_at());
+    let record = ReleaseRecord(secret);
     let revision = Revision { status: record.status().to_owned(), written };
     histories.entry(release).or_default().insert(record.revision(), revision);
 }
@@ -74,7 +77,8 @@ fn judge(release: &Release, history: &BTreeMap<u32, Revision>) -> Option<Finding
     };
     let span = written.map(|since| format!(" for {}", age(since))).unwrap_or_default();
     let cause = format!("revision {latest} has been {status}{span}; {consequence}");
-    let (name, namespace) = (shell_word(&release.name), &release.namespace);
+    let name = shell_word(&release.name);
+    let namespace = &release.namespace;
     let has_run = |revision: &Revision| matches!(&*revision.status, "deployed" | "superseded");
     let remedy = match history.iter().rfind(|(_, revision)| has_run(revision)) {
         _ if status == "uninstalling" => {
@@ -90,5 +94,5 @@ fn judge(release: &Release, history: &BTreeMap<u32, Revision>) -> Option<Finding
             "`helm uninstall` would delete its objects; save its values, delete the records alone, then adopt the objects:\n  helm get values {name} -n {namespace}\n  kubectl delete secrets -n {namespace} -l owner=helm,name={name}"
         ),
     };
-    Some(Finding::new(Code::HelmReleaseStuck, release, cause, remedy))
+    Some(Finding::new(HELM_RELEASE_STUCK, release, cause, remedy))
 }

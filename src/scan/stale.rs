@@ -8,16 +8,18 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::pods::Broods;
+use super::pods::PodGroups;
 use super::reader::Reader;
 use super::workloads::Workload;
-use crate::aws_auth::diagnose::misplaced;
-use crate::aws_auth::location;
-use crate::finding::{Code, Finding};
-use crate::object::config::{Reading, Use};
-use crate::object::secret::LAST_APPLIED;
-use crate::object::{Object, ObjectRef, Resource, items, text};
-use crate::text::{age, count};
+use crate::engine::codes::OBJECT_MISSING;
+use crate::features::access::aws_auth::diagnose::misplaced;
+use crate::features::access::aws_auth::location;
+use crate::features::config_rollout::codes::{CONFIG_MAYBE_STALE, CONFIG_STALE};
+use crate::model::finding::Finding;
+use crate::model::object::config::{Reading, Use};
+use crate::model::object::secret::LAST_APPLIED;
+use crate::model::object::{Object, ObjectRef, Resource, items, text};
+use crate::support::text::{age, count};
 
 #[derive(Default)]
 pub struct Staleness {
@@ -37,9 +39,15 @@ struct Write {
     counts_removals: bool,
 }
 
-pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods) -> Staleness {
+pub async fn check(
+    reader: &Reader<'_>,
+    workloads: &[Workload],
+    pod_groups: &PodGroups,
+) -> Staleness {
     let used: HashSet<_> = workloads.iter().flat_map(|it| &it.uses).map(|it| &it.source).collect();
-    let (mut writes, mut listed, mut found) = (HashMap::new(), Vec::new(), Staleness::default());
+    let mut writes = HashMap::new();
+    let mut listed = Vec::new();
+    let mut found = Staleness::default();
     for (resource, purpose) in [
         (Resource::config_maps(), "changes to ConfigMaps, and misplaced copies of aws-auth"),
         (Resource::secrets(), "changes to Secrets"),
@@ -57,10 +65,10 @@ pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods)
     // This is the one listing of ConfigMaps.
     let strays = writes.keys().filter(|target| is_stray(target));
     found.findings.extend(strays.filter_map(|it| it.namespace.as_deref()).map(misplaced));
-    found.findings.sort_by(|a, b| a.subject.cmp(&b.subject));
+    found.findings.sort_by_cached_key(|finding| finding.subject.to_string());
 
     for workload in workloads {
-        let pods = broods.of(&workload.target).flat_map(|brood| &brood.pods);
+        let pods = pod_groups.of(&workload.target).flat_map(|pod_group| &pod_group.pods);
         let starts: Vec<_> = pods.filter_map(|pod| pod.started).collect();
         let is_gone = |used: &&Use| {
             let is_needed = used.required && !starts.is_empty();
@@ -70,19 +78,14 @@ pub async fn check(reader: &Reader<'_>, workloads: &[Workload], broods: &Broods)
         };
         found.findings.extend(workload.uses.iter().filter(is_gone).map(|used| {
             let cause = format!("it is gone, so no new pod of {} can start", workload.target);
-            Finding::new(
-                Code::ObjectMissing,
-                &used.source,
-                cause,
-                "make it again before a pod restarts",
-            )
+            Finding::new(OBJECT_MISSING, &used.source, cause, "make it again before a pod restarts")
         }));
         let missed = workload.uses.iter().flat_map(|used| {
             let writes = writes.get(&used.source).into_iter().flatten();
             writes.filter_map(|write| judge(&workload.target, &starts, used, write))
         });
-        let Some(finding) = missed.min_by_key(|it| it.code != Code::ConfigStale) else { continue };
-        found.certain.extend((finding.code == Code::ConfigStale).then(|| workload.target.clone()));
+        let Some(finding) = missed.min_by_key(|it| it.code != CONFIG_STALE) else { continue };
+        found.certain.extend((finding.code == CONFIG_STALE).then(|| workload.target.clone()));
         found.findings.push(finding);
     }
     found
@@ -99,7 +102,8 @@ fn writes_to(object: &Object) -> Vec<Write> {
         names.filter_map(|name| Some(name.strip_prefix("f:")?.to_owned())).collect()
     };
     let write = |entry: &Value| {
-        let (at, owned) = (text(&entry["time"]).parse().ok()?, &entry["fieldsV1"]);
+        let at = text(&entry["time"]).parse().ok()?;
+        let owned = &entry["fieldsV1"];
         let keys =
             ["f:data", "f:binaryData", "f:stringData"].map(|it| members(&owned[it])).concat();
         let metadata = &owned["f:metadata"];
@@ -152,12 +156,12 @@ fn judge(workload: &ObjectRef, starts: &[Timestamp], used: &Use, write: &Write) 
     Some(match doubt {
         None => {
             let remedy = "they get the new settings at their next restart, whenever that is; a `configRollout` step does it now";
-            Finding::new(Code::ConfigStale, workload, cause, remedy)
+            Finding::new(CONFIG_STALE, workload, cause, remedy)
         }
         Some(doubt) => {
             let remedy = "check which settings they run; a `configRollout` step restarts them";
             Finding::new(
-                Code::ConfigMaybeStale,
+                CONFIG_MAYBE_STALE,
                 workload,
                 format!("{cause}; this is a guess, as {doubt}"),
                 remedy,
@@ -190,7 +194,7 @@ mod tests {
             (json!({"f:data": {"f:a": {}}}), json!({"f:data": {"f:a": {}, "f:b": {}}}));
         let labels = json!({"f:labels": {"f:x": {}}});
         let labelled = json!({"f:data": {"f:a": {}}, "f:metadata": labels});
-        let (certain, guess) = (Some(Code::ConfigStale), Some(Code::ConfigMaybeStale));
+        let (certain, guess) = (Some(CONFIG_STALE), Some(CONFIG_MAYBE_STALE));
         assert_eq!(verdict(one.clone(), later, Reading::Environment), certain);
         assert_eq!(verdict(one.clone(), later, variable("a")), certain);
         assert_eq!(verdict(one.clone(), later, Reading::Files), guess);

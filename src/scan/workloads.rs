@@ -2,13 +2,15 @@
 
 use std::rc::Rc;
 
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::batch::v1::CronJob;
 use serde_json::Value;
 
 use super::known::{Known, Table};
 use super::owner::Owner;
 use super::reader::Reader;
-use crate::object::config::{Use, pod_spec, used_by};
-use crate::object::{Object, ObjectRef, Resource, items};
+use crate::model::object::config::{Use, pod_spec, used_by};
+use crate::model::object::{Object, ObjectRef, Resource, items};
 
 /// The labels that name what a workload is part of, from the widest to the narrowest.
 const APP_LABELS: [&str; 5] =
@@ -37,15 +39,15 @@ pub struct Recognised {
 
 pub async fn read(reader: &Reader<'_>, table: &Table) -> Vec<Workload> {
     let mut all = Vec::new();
-    for (group, kind) in [
-        ("apps", "DaemonSet"),
-        ("apps", "Deployment"),
-        ("apps", "StatefulSet"),
-        ("batch", "CronJob"),
+    for resource in [
+        Resource::of::<DaemonSet>(),
+        Resource::of::<Deployment>(),
+        Resource::of::<StatefulSet>(),
+        Resource::of::<CronJob>(),
     ] {
-        let resource = Resource::v1(group, kind, true);
         let gist = |object| Some(Workload::new(&resource, &object, table));
-        let listed = reader.keep(&format!("{kind}s"), reader.query(&resource), gist).await;
+        let listed =
+            reader.keep(&format!("{}s", resource.kind), reader.query(&resource), gist).await;
         all.extend(listed.unwrap_or_default());
     }
     all

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::common::outcome::Outcome;
+use crate::common::repository_file;
 use crate::lab::aws::playground::Playground;
 use crate::lab::demo::Stage;
 use crate::lab::{Cluster, tool};
-use crate::support::outcome::Outcome;
-use crate::support::repository_file;
 
 #[test]
 fn every_example_plan_is_valid() {

@@ -7,13 +7,13 @@ use std::collections::HashSet;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use crate::common::kills::{self, Log};
+use crate::common::outcome::Outcome;
+use crate::common::proxy::Fate;
+use crate::common::{World, repository_file};
 use crate::lab::aws::playground::furnish;
 use crate::lab::demo::Stage;
 use crate::lab::{Cluster, tool};
-use crate::support::kills::{self, Log};
-use crate::support::outcome::Outcome;
-use crate::support::proxy::Fate;
-use crate::support::{World, repository_file};
 
 /// Unless it is a sweep, one kill point in this many is taken.
 const SAMPLE: u64 = 25;

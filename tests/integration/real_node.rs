@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::World;
-use crate::support::node::{self, IMAGE};
-use crate::support::proxy::Fate;
+use crate::common::World;
+use crate::common::node::{self, IMAGE};
+use crate::common::proxy::Fate;
 
 fn probe(world: &World, fields: &str) -> World {
     world

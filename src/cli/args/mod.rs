@@ -10,11 +10,14 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
+use crate::clients::k8s::lease;
+use crate::engine::journal::{RunId, StateDir};
+use crate::engine::plan::Overrides;
 use crate::error::{Error, Result};
-use crate::journal::{RunId, StateDir};
-use crate::k8s::lease;
-use crate::plan::Overrides;
-use crate::timeout::parse_duration;
+use crate::features::REGISTRY;
+use crate::support::input::Inputs;
+use crate::support::secrets::vault::Vault;
+use crate::support::timeout::parse_duration;
 
 pub use scan::ScanArgs;
 pub use unattended::*;
@@ -145,6 +148,8 @@ pub struct VarArgs {
     /// Set variables from a YAML file
     #[arg(long, env = "MIGRATE_VAR_FILE", value_name = "FILE")]
     pub var_file: Vec<PathBuf>,
+    #[arg(skip)]
+    pub inputs: Inputs,
 }
 
 impl VarArgs {
@@ -167,11 +172,17 @@ pub struct StateArgs {
     /// Where the journal and the backups are kept
     #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR")]
     pub state_dir: PathBuf,
+    #[arg(skip = Vault::from_env())]
+    pub vault: Vault,
 }
 
 impl StateArgs {
+    pub fn at(state_dir: PathBuf) -> Self {
+        Self { state_dir, vault: Vault::from_env() }
+    }
+
     pub fn dir(&self) -> StateDir {
-        StateDir::new(&self.state_dir)
+        StateDir::new(&self.state_dir, &self.vault, REGISTRY)
     }
 }
 

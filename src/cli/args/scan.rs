@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 
 use super::ClusterArgs;
-use crate::object::Name;
+use crate::model::object::Name;
 
 #[derive(Args, Clone)]
 #[command(

@@ -8,8 +8,8 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 
 use super::{ClusterArgs, PlanArgs, StateArgs};
-use crate::journal::RunId;
-use crate::timeout::parse_duration;
+use crate::engine::journal::RunId;
+use crate::support::timeout::parse_duration;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Unattended runs")]

@@ -2,26 +2,27 @@
 
 use serde_json::json;
 
-use super::expect::Expected;
 use super::{compile, environment, identify, rollback, same_place};
 use crate::cli::args::{ApplyArgs, FleetArgs, Format, PlanArgs, RollbackArgs, RunArgs, VarArgs};
-use crate::cli::conclusion::{Conclusion, Verdict};
+use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
-use crate::cli::render::ending::Commands;
+use crate::cli::notices::Notifier;
+use crate::cli::render::ending::{self, Commands};
 use crate::cli::render::page::Page;
-use crate::cli::render::{ending, progress, report};
+use crate::cli::render::{progress, report};
 use crate::cli::terminal::Terminal;
-use crate::cli::tidings::Tidings;
 use crate::cli::{Exit, signals};
-use crate::engine::{Environment, Options, Report, Runner, Session};
-use crate::error::{Error, Result};
-use crate::journal::Retention;
-use crate::plan::{ClusterChoice, Plan};
-use crate::steps::Role;
-use crate::text::{count, shell_word};
+use crate::engine::journal::Retention;
+use crate::engine::plan::{ClusterChoice, Plan};
+use crate::engine::{ApplyOptions, Report};
+use crate::error::Result;
+use crate::ops::Operator;
+use crate::ops::apply::{Applied, Apply};
+use crate::ops::expected::Expected;
+use crate::support::text::shell_word;
 
 pub async fn run(args: ApplyArgs, terminal: &Terminal) -> Result<Exit> {
-    let tidings = Tidings::new(&args.unattended)?;
+    let notifier = Notifier::new(&args.unattended)?;
     let name = identify(&args.plan.plan, &args.plan.vars)
         .map_or_else(|_| args.plan.plan.display().to_string(), |(name, _)| name);
     let applying = async {
@@ -34,7 +35,7 @@ pub async fn run(args: ApplyArgs, terminal: &Terminal) -> Result<Exit> {
         }
     };
     let all = applying.await.unwrap_or_else(|error| vec![Conclusion::settle(Err(error), terminal)]);
-    tidings.spread(&name, &all, terminal).await;
+    notifier.send(&name, &all, terminal).await;
     Ok(Conclusion::worst(&all))
 }
 
@@ -43,7 +44,8 @@ pub async fn on_one(
     expected: Option<Expected>,
     terminal: &Terminal,
 ) -> Result<Conclusion> {
-    let (plan, ApplyArgs { run, unattended, .. }) = (compile(&args.plan)?, args);
+    let plan = compile(&args.plan)?;
+    let ApplyArgs { run, unattended, .. } = args;
     let mut conclusion =
         execute(&plan, run, &args.targets.target, expected, commands(args, &plan), terminal)
             .await?;
@@ -62,14 +64,15 @@ pub async fn on_one(
             cluster: run.cluster.clone(),
             fleet: FleetArgs::default(),
         };
-        (conclusion.exit, conclusion.verdict) =
+        (conclusion.exit, conclusion.result) =
             match Conclusion::settle(rollback::on_one(&rollback, terminal).await, terminal).exit {
-                Exit::Done => (Exit::Failed, Verdict::RolledBack),
-                _ => (Exit::RollbackIncomplete, Verdict::RollbackIncomplete),
+                Exit::Done => (Exit::Failed, RunResult::RolledBack),
+                _ => (Exit::RollbackIncomplete, RunResult::RollbackIncomplete),
             };
     }
     if let Some(keep) = unattended.keep.filter(|_| conclusion.run.is_some()) {
-        let (state, name) = (run.state.dir(), &plan.header.name.0);
+        let state = run.state.dir();
+        let name = &plan.header.name.0;
         let retention = Retention { keep: keep.get().into(), since: None };
         state.prune(Some(name), &retention, Some(&state.lock(name).await?))?;
     }
@@ -84,7 +87,7 @@ fn commands(
     let mut resume = format!("migrate apply {}", place(vars));
     resume.extend(targets.target.iter().map(|step| format!(" --target {}", shell_word(step))));
     // Rollback needs variables only where the plan's name or context is made from them.
-    let no_vars = VarArgs::default();
+    let no_vars = VarArgs { inputs: vars.inputs.clone(), ..VarArgs::default() };
     let is_same = |(name, choice): (String, ClusterChoice)| {
         name == plan.header.name.0 && choice.context == plan.header.cluster.context
     };
@@ -106,90 +109,68 @@ pub async fn execute(
     mut commands: Commands,
     terminal: &Terminal,
 ) -> Result<Conclusion> {
-    for step in args.allow_irreversible.iter().chain(targets) {
-        plan.find(step)?;
-    }
-    let options = Options { allow_irreversible: args.allow_irreversible.clone() };
-    let name = &plan.header.name.0;
-    let stopped =
-        || Conclusion::new(ending::not_started(terminal), Verdict::NotStarted, "it was stopped");
-
-    let lock = args.state.dir().lock(name).await?;
+    let options = &ApplyOptions { allow_irreversible: args.allow_irreversible.clone() };
     let stop = signals::pause_on_signal(terminal)?;
-    let env =
-        environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop.clone());
-    let env =
-        Environment { runs_commands: plan.steps.iter().any(|step| step.role == Role::Runs), ..env };
-    let Some(session) = stop.run_until_cancelled(Session::open(env, name)).await.transpose()?
-    else {
-        return Ok(stopped());
-    };
-    session.check_free(&lock)?;
-    let (runner, context) = (Runner::new(&session, plan, targets)?, &session.cluster.context);
-    let approved = async {
-        let preview = progress::during(terminal, "previewing", runner.preview()).await?;
-        let (report, is_idle) = (runner.report(&preview), runner.is_idle(&preview));
-        show(&report, is_idle, terminal);
-        if report.summary.blockers > 0 {
-            let blockers = count(report.summary.blockers, "blocker");
-            return Err(Error::new(format!("{blockers} in the way; nothing was changed"))
-                .hint("follow each remedy, or add the `accept` line where there is one"));
+    let env = environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop);
+    let prompt = Prompt { terminal, options, is_confirmed: args.yes };
+    let (applied, context) = Apply { plan, targets, expected, options }.run(env, &prompt).await?;
+    let conclusion = match applied {
+        Applied::Stopped => Conclusion::stopped(terminal),
+        Applied::Refused(error) => Conclusion::settle(Err(error), terminal),
+        Applied::OutsideWindow(opening) => {
+            let exit = ending::outside_window(terminal, &opening);
+            Conclusion::new(exit, RunResult::NotStarted, format!("the window opens on {opening}"))
         }
-        expected.as_ref().map_or(Ok(()), |expected| expected.check(&report))?;
-        // If it is closed no one is asked, so it must not count as open a moment later.
-        let closed_until = runner.closed_until();
-        if closed_until.is_none() {
-            announce_pauses(&report, &options, terminal);
-            if !args.yes && report.writes() {
-                terminal.confirm(&format!("Apply this to `{context}`?")).await?;
+        Applied::Ran { outcome, upgrade_commands } => {
+            let paused = outcome.iter().flat_map(|outcome| &outcome.needs_consent);
+            for step in args.allow_irreversible.iter().chain(paused) {
+                commands.resume += &format!(" --allow-irreversible {}", shell_word(step));
             }
+            commands.upgrades = upgrade_commands;
+            let exit = ending::of_apply(terminal, plan, outcome.as_deref(), &commands);
+            Conclusion::of(exit, outcome.as_deref())
         }
-        Ok((preview, is_idle, closed_until.or_else(|| runner.closed_until())))
     };
-    let (preview, is_idle, closed_until) =
-        match stop.run_until_cancelled(approved).await.filter(|_| !stop.is_cancelled()) {
-            Some(Ok(approved)) => approved,
-            Some(Err(error)) => return Ok(Conclusion::settle(Err(error), terminal).on(context)),
-            None => return Ok(stopped().on(context)),
+    Ok(conclusion.on(&context))
+}
+
+struct Prompt<'a> {
+    terminal: &'a Terminal,
+    options: &'a ApplyOptions,
+    is_confirmed: bool,
+}
+
+impl Operator for Prompt<'_> {
+    async fn while_previewing<T>(&self, preview: impl Future<Output = T>) -> T {
+        progress::during(self.terminal, "previewing", preview).await
+    }
+
+    /// A preview that has no news is left out, and so is one that its fleet has shown already.
+    fn show(&self, report: &Report, is_idle: bool) {
+        let Self { terminal, .. } = self;
+        let summary = &report.summary;
+        let has_no_news = if terminal.quiet {
+            !summary.changes_pending
+        } else {
+            is_idle && summary.warnings == 0 && !terminal.verbose
         };
-    if let Some(opening) = closed_until.filter(|_| !is_idle) {
-        let exit = ending::outside_window(terminal, &opening);
-        return Ok(Conclusion::new(
-            exit,
-            Verdict::NotStarted,
-            format!("the window opens on {opening}"),
-        )
-        .on(context));
+        match terminal.format {
+            Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
+            Format::Text if summary.blockers == 0 && (has_no_news || terminal.is_labelled()) => {}
+            Format::Text => terminal.out(&report::text(report, terminal.verbose)),
+        }
     }
-    let outcome = runner.apply(&preview, &lock, &options).await?;
 
-    let consent = args
-        .allow_irreversible
-        .iter()
-        .chain(outcome.iter().flat_map(|outcome| &outcome.needs_consent));
-    commands
-        .resume
-        .extend(consent.map(|step| format!(" --allow-irreversible {}", shell_word(step))));
-    commands.upgrades = runner.upgrade_commands(&preview);
-    let exit = ending::of_apply(terminal, plan, outcome.as_ref(), &commands);
-    Ok(Conclusion::of(exit, outcome.as_ref()).on(context))
-}
-
-/// A preview that has no news is left out, as is a member's that its fleet has shown already.
-fn show(report: &Report, is_idle: bool, terminal: &Terminal) {
-    let summary = &report.summary;
-    let is_dull = match terminal.quiet {
-        true => !summary.changes_pending,
-        false => is_idle && summary.warnings == 0 && !terminal.verbose,
-    };
-    match terminal.format {
-        Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
-        Format::Text if summary.blockers == 0 && (is_dull || terminal.is_labelled()) => {}
-        Format::Text => terminal.out(&report::text(report, terminal.verbose)),
+    async fn confirm(&self, report: &Report) -> Result<()> {
+        announce_pauses(report, self.options, self.terminal);
+        if self.is_confirmed || !report.writes() {
+            return Ok(());
+        }
+        self.terminal.confirm(&format!("Apply this to `{}`?", report.cluster.context)).await
     }
 }
 
-fn announce_pauses(report: &Report, options: &Options, terminal: &Terminal) {
+fn announce_pauses(report: &Report, options: &ApplyOptions, terminal: &Terminal) {
     for step in report.steps.iter().filter(|step| !options.consents_to(&step.id)) {
         if step.actions.iter().any(|action| action.undo.is_irreversible()) {
             let flag = format!("--allow-irreversible {}", shell_word(&step.id));

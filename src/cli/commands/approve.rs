@@ -8,20 +8,20 @@ use crate::cli::args::{ApproveArgs, Format};
 use crate::cli::fleet;
 use crate::cli::render::page::Page;
 use crate::cli::terminal::Terminal;
+use crate::clients::k8s::approval::ApprovalKind;
 use crate::engine::report::FORMAT_VERSION;
-use crate::engine::{Runner, Session};
-use crate::error::Result;
-use crate::k8s::signoff::Ruling;
-use crate::text::some_of;
+use crate::engine::{Role, Runner, Session};
+use crate::error::{Error, Result};
+use crate::support::text::some_of;
 
 pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
     let args = fleet::select(args)?.one("approve")?;
     let plan = compile(&args.plan)?;
     let positions = plan.find(&args.step)?;
     let (ruling, words) = match (args.rerun, args.skip) {
-        (true, _) => (Ruling::Rerun, "is to run again"),
-        (_, true) => (Ruling::Skip, "is taken as done"),
-        _ => (Ruling::Approve, "is approved"),
+        (true, _) => (ApprovalKind::Rerun, "is to run again"),
+        (_, true) => (ApprovalKind::Skip, "is taken as done"),
+        _ => (ApprovalKind::Approve, "is approved"),
     };
     let env = environment(
         (&args.cluster, &args.state),
@@ -31,21 +31,36 @@ pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
     );
     let session = Session::open(env, &plan.header.name.0).await?;
     let runner = Runner::new(&session, &plan, &[])?;
-    let (mut page, mut recorded) = (Page::default(), Vec::new());
+    let mut page = Page::default();
+    let mut recorded = Vec::new();
     for position in positions {
-        let (step, (signoff, behind)) =
-            (&plan.steps[position].id, runner.sign_off(position, ruling).await?);
+        let planned = &plan.steps[position];
+        let step = &planned.id;
+        let applies = if ruling == ApprovalKind::Approve {
+            planned.is_gate()
+        } else {
+            planned.role == Role::Runs
+        };
+        if !applies {
+            return Err(Error::new(format!(
+                "that does not apply to `{step}`, whose kind is `{}`",
+                planned.kind
+            ))
+            .hint("an `approval` is approved, and an interrupted `exec` takes --rerun or --skip"));
+        }
+        let approval = runner.record_approval(position, ruling).await?;
+        let behind = runner.dependents(position);
         page.wrapped(
             0,
-            &format!("`{step}` {words} on `{}`, by {}.", session.cluster.context, signoff.by),
+            &format!("`{step}` {words} on `{}`, by {}.", session.cluster.context, approval.by),
         );
-        if ruling == Ruling::Approve && !behind.is_empty() {
+        if ruling == ApprovalKind::Approve && !behind.is_empty() {
             page.wrapped(
                 0,
                 &format!("That covers {}, as written now. An edit voids it.", some_of(&behind, 8)),
             );
         }
-        recorded.push(json!({"step": step, "ruling": ruling, "by": signoff.by, "at": signoff.at, "covers": behind}));
+        recorded.push(json!({"step": step, "ruling": ruling, "by": approval.by, "at": approval.at, "covers": behind}));
     }
     page.wrapped(0, "The next `migrate apply` carries on.");
     match terminal.format {

@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::batch::v1::Job;
 use tokio_util::sync::CancellationToken;
 
 use super::environment;
 use crate::cli::args::{AwaitJobArgs, StateArgs};
 use crate::cli::terminal::Terminal;
 use crate::engine;
+use crate::engine::plan::ClusterChoice;
 use crate::error::{Error, Result};
-use crate::object::Resource;
-use crate::object::health::find_condition;
-use crate::plan::ClusterChoice;
+use crate::model::object::Resource;
+use crate::model::object::health::find_condition;
 
 pub async fn run(
     AwaitJobArgs { namespace, name, cluster }: &AwaitJobArgs,
     terminal: &Terminal,
 ) -> Result<()> {
-    let no_state = StateArgs { state_dir: Default::default() };
+    let no_state = StateArgs::at(Default::default());
     let env = environment(
         (cluster, &no_state),
         &ClusterChoice::default(),
@@ -25,9 +26,9 @@ pub async fn run(
         CancellationToken::new(),
     );
     let connection = engine::connect(&env).await?;
-    let target = Resource::v1("batch", "Job", true).named(Some(namespace), name);
+    let target = Resource::of::<Job>().named(Some(namespace), name);
     loop {
-        let job = connection.reach.get(&target).await?;
+        let job = connection.clients.get(&target).await?;
         let is = |kind| {
             job.as_ref()
                 .and_then(|job| find_condition(job, kind))

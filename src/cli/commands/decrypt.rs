@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use crate::cli::terminal::Terminal;
+use crate::engine::backup_file;
 use crate::error::Result;
-use crate::{backup, vault};
+use crate::support::secrets::vault::Vault;
 
 /// It prints all or nothing, since half a backup may well be piped into kubectl.
 pub fn run(file: &Path, terminal: &Terminal) -> Result<()> {
-    let text = vault::lines(file)?.collect::<Result<String>>()?;
+    let vault = Vault::from_env();
+    let text = vault.lines(file)?.collect::<Result<String>>()?;
     // A backup may be damaged beyond recognition, but it keeps its name.
-    if backup::is_backup(&text) || file.extension().is_some_and(|kind| kind == "yaml") {
-        backup::read(file, drop)?;
+    if backup_file::is_backup(&text) || file.extension().is_some_and(|kind| kind == "yaml") {
+        backup_file::read(file, &vault, drop)?;
     }
     terminal.verbatim(&text)
 }

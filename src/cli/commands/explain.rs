@@ -7,24 +7,27 @@ use crate::cli::render::page::{BOLD, CYAN, DIM, PLAIN, Page};
 use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
-use crate::finding::{Code, Explanation};
-use crate::text::nearest;
+use crate::features::REGISTRY;
+use crate::model::finding::{Code, DefaultSeverity};
+use crate::support::text::nearest;
 
 pub fn run(asked: Option<&str>, terminal: &Terminal) -> Result<()> {
-    let found: Vec<_> = choose(asked)?.into_iter().map(Code::explain).collect();
+    let found = choose(asked)?;
     let mut page = Page::default();
     match terminal.format {
         Format::Json => {
-            terminal.document(&json!({"formatVersion": FORMAT_VERSION, "codes": found}))
+            let describe = |code: &Code| json!({"code": code, "kind": code.severity.name(), "cause": code.cause, "remedy": code.remedy});
+            let codes: Vec<_> = found.iter().map(describe).collect();
+            terminal.document(&json!({"formatVersion": FORMAT_VERSION, "codes": codes}))
         }
         Format::Text if asked.is_none() => {
-            let row = |it: &Explanation| vec![it.code.to_string(), it.kind.to_owned()];
+            let row = |code: &Code| vec![code.to_string(), code.severity.name().to_owned()];
             page.table(&["CODE", "KIND"], found.iter().map(row), (1, |_| PLAIN));
             page.blank().labelled(0, (CYAN, "next: "), "migrate explain CODE");
         }
         Format::Text => {
-            for (at, explanation) in found.iter().enumerate() {
-                describe(if at == 0 { &mut page } else { page.blank() }, explanation);
+            for (at, code) in found.iter().enumerate() {
+                describe(if at == 0 { &mut page } else { page.blank() }, code);
             }
         }
     }
@@ -34,15 +37,17 @@ pub fn run(asked: Option<&str>, terminal: &Terminal) -> Result<()> {
 
 /// A code, a family such as `helm`, or either as it is pasted from a preview.
 fn choose(asked: Option<&str>) -> Result<Vec<Code>> {
-    let Some(asked) = asked else { return Ok(Code::ALL.to_vec()) };
+    let mut all: Vec<_> = REGISTRY.codes().collect();
+    all.sort();
+    let Some(asked) = asked else { return Ok(all) };
     let entry = asked.split_once(':').map_or(asked, |(code, _)| code);
     let name = entry.rsplit('[').next().unwrap_or(entry).trim_end_matches(']');
     let is_meant = |code: &Code| {
-        code.name() == name || code.name().split_once('.').is_some_and(|(family, _)| family == name)
+        code.name == name || code.name.split_once('.').is_some_and(|(family, _)| family == name)
     };
-    let found: Vec<_> = Code::ALL.iter().copied().filter(is_meant).collect();
+    let found: Vec<_> = all.iter().copied().filter(is_meant).collect();
     if found.is_empty() {
-        let hint = match nearest(name, Code::ALL.iter().map(|code| code.name())) {
+        let hint = match nearest(name, all.iter().map(|code| code.name)) {
             Some(code) => format!("did you mean `{code}`?"),
             None => "`migrate explain` lists them all".to_owned(),
         };
@@ -51,15 +56,15 @@ fn choose(asked: Option<&str>) -> Result<Vec<Code>> {
     Ok(found)
 }
 
-fn describe(page: &mut Page, Explanation { code, kind, cause, remedy }: &Explanation) {
-    let gist = match *kind {
-        "blocker" => "a blocker",
-        "final" => "a blocker that cannot be accepted",
-        _ => "a warning",
+fn describe(page: &mut Page, code: &Code) {
+    let gist = match code.severity {
+        DefaultSeverity::Blocker => "a blocker",
+        DefaultSeverity::Final => "a blocker that cannot be accepted",
+        DefaultSeverity::Warning => "a warning",
     };
-    page.line(0, &[(BOLD, code.name()), (DIM, &format!(": {gist}"))]).wrapped(2, cause);
-    page.labelled(2, (CYAN, "help: "), remedy);
-    if *kind == "blocker" {
+    page.line(0, &[(BOLD, code.name), (DIM, &format!(": {gist}"))]).wrapped(2, code.cause);
+    page.labelled(2, (CYAN, "help: "), code.remedy);
+    if code.severity == DefaultSeverity::Blocker {
         page.line(2, &[(CYAN, "or add: "), (PLAIN, &format!("accept: [\"{code}:SUBJECT\"]"))]);
         page.wrapped(10, "The preview has the exact line. The code alone accepts every one.");
     }

@@ -4,7 +4,6 @@ pub mod apply;
 mod approve;
 mod await_job;
 mod decrypt;
-pub mod expect;
 mod explain;
 mod job;
 mod offline;
@@ -27,20 +26,22 @@ use super::Exit;
 use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
 use super::render::progress::Progress;
 use super::terminal::Terminal;
-use crate::aws::AwsOptions;
+use crate::clients::aws::AwsOptions;
+use crate::clients::k8s::{ConnectOptions, lease};
 use crate::engine::Environment;
+use crate::engine::plan::{ClusterChoice, Identifier, Plan, PlanFile};
 use crate::error::{Error, Result};
-use crate::k8s::{ConnectOptions, lease};
-use crate::mask;
-use crate::object::secret::sounds_secret;
-use crate::plan::{ClusterChoice, Identifier, Plan, PlanFile};
-use crate::text::shell_word;
+use crate::features::REGISTRY;
+use crate::model::object::secret::sounds_secret;
+use crate::support::secrets::mask;
+use crate::support::secrets::vault::Vault;
+use crate::support::text::shell_word;
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
     if terminal.is_markdown && !matches!(command, Command::Plan(_)) {
         return Err(Error::new("only `plan` writes Markdown").hint("use `-o text` or `-o json`"));
     }
-    crate::vault::check_passphrase()?;
+    Vault::from_env().check_passphrase()?;
     match command {
         Command::Scan(args) => return scan::run(&args, terminal).await,
         Command::Plan(args) => return plan::run(args, terminal).await,
@@ -59,7 +60,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Status(args) => status::status(args, terminal)?,
         Command::History(args) => status::history(args, terminal)?,
         Command::Token(args) => token::run(args, terminal).await?,
-        Command::Schema => terminal.document(&crate::plan::schema()),
+        Command::Schema => terminal.document(&crate::engine::plan::schema(REGISTRY)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "migrate", &mut script);
@@ -70,7 +71,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
 }
 
 pub fn compile(args: &PlanArgs) -> Result<Plan> {
-    PlanFile::read(&args.plan)?.compile(&args.vars.overrides()?)
+    PlanFile::read(&args.plan, &args.vars.inputs, REGISTRY)?.compile(&args.vars.overrides()?)
 }
 
 /// A plan's name and cluster, from its file or, where that is gone, from its name alone.
@@ -84,7 +85,7 @@ pub fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> 
     {
         return Ok((name, ClusterChoice::default()));
     }
-    let file = PlanFile::read(plan).map_err(|error| error.hint(BY_NAME))?;
+    let file = PlanFile::read(plan, &vars.inputs, REGISTRY).map_err(|error| error.hint(BY_NAME))?;
     let header = file.header(&vars.overrides()?).map_err(|error| {
         let first = error.hint.as_ref().map(|hint| format!("{hint}\n")).unwrap_or_default();
         error.hint(first + BY_NAME)
@@ -102,6 +103,7 @@ fn environment(
     let credential_env = [("AWS_REGION", region.clone()), ("AWS_PROFILE", cluster.profile.clone())];
     let progress = Progress::new(terminal);
     Environment {
+        registry: REGISTRY,
         connect: ConnectOptions {
             kubeconfig: cluster.kubeconfig.clone(),
             context: cluster.context.clone().or_else(|| choice.context.clone()),
@@ -120,6 +122,7 @@ fn environment(
             region,
             profile: cluster.profile.clone(),
             request_timeout: cluster.request_timeout,
+            kinds: REGISTRY.aws_kinds(),
         },
         is_undoing: false,
         runs_commands: false,

@@ -6,11 +6,11 @@ use serde_json::json;
 use super::compile;
 use crate::cli::args::{Format, GraphArgs, GraphFormat, PlanArgs};
 use crate::cli::terminal::Terminal;
+use crate::engine::plan::{Body, Plan};
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::plan::{Body, Plan};
-use crate::text::{count, printable};
+use crate::model::finding::Finding;
+use crate::support::text::{count, printable};
 
 pub fn validate(args: &PlanArgs, terminal: &Terminal) -> Result<()> {
     let plan = compile(args)?;
@@ -22,7 +22,8 @@ pub fn validate(args: &PlanArgs, terminal: &Terminal) -> Result<()> {
         Error::new(format!("{} ({}): {}", lint.subject, lint.code, lint.cause)).hint(&lint.remedy)
     };
     Error::gather(lints.map(describe).collect())?;
-    let (name, steps) = (&plan.header.name.0, plan.steps.len());
+    let name = &plan.header.name.0;
+    let steps = plan.steps.len();
     match terminal.format {
         Format::Json => terminal.document(
             &json!({"formatVersion": FORMAT_VERSION, "plan": name, "valid": true, "steps": steps}),

@@ -2,15 +2,17 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{compile, environment, expect, suggestions};
+use super::{compile, environment, suggestions};
 use crate::cli::Exit;
 use crate::cli::args::{ClusterArgs, Format, PreviewArgs, StateArgs};
 use crate::cli::fleet::{self, Selection};
+use crate::cli::render::json;
 use crate::cli::render::{markdown, progress, report};
 use crate::cli::terminal::Terminal;
+use crate::engine::plan::Plan;
 use crate::engine::{Report, Runner, Session};
 use crate::error::Result;
-use crate::plan::Plan;
+use crate::ops::expected;
 
 pub async fn run(args: PreviewArgs, terminal: &Terminal) -> Result<Exit> {
     let args = match fleet::select(args)? {
@@ -18,11 +20,12 @@ pub async fn run(args: PreviewArgs, terminal: &Terminal) -> Result<Exit> {
         Selection::Fleet(fleet, args) => return fleet.plan(&args, terminal).await,
     };
     let plan = compile(&args.plan)?;
-    let (place, suggests) = ((&args.cluster, &args.state), args.suggest_values.is_some());
+    let place = (&args.cluster, &args.state);
+    let suggests = args.suggest_values.is_some();
     let report = preview(&plan, (&args.targets.target, suggests), place, terminal).await?;
     show(&report, terminal);
     if let Some(path) = &args.out {
-        expect::save(&report, path)?;
+        expected::save(&json::document(&report), path)?;
     }
     if let Some(path) = &args.suggest_values {
         suggestions::save(&report, path, terminal)?;

@@ -7,9 +7,9 @@ use super::identify;
 use crate::cli::args::{Format, PruneArgs, VarArgs};
 use crate::cli::render::page::{PLAIN, Page};
 use crate::cli::terminal::Terminal;
+use crate::engine::journal::{Pruned, Retention, RunHeader};
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::Result;
-use crate::journal::{Pruned, Retention, RunHeader};
 
 pub async fn run(args: &PruneArgs, terminal: &Terminal) -> Result<()> {
     let state = args.state.dir();

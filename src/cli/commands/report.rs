@@ -1,11 +1,11 @@
 //! `migrate report`.
 
 use crate::cli::args::{Format, ReportArgs};
-use crate::cli::render::html::Account;
+use crate::cli::render::html::RunReport;
 use crate::cli::render::json;
 use crate::cli::terminal::Terminal;
 use crate::error::{Error, IoContext, Result};
-use crate::text::printable;
+use crate::support::text::printable;
 
 pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let state = args.state.dir();
@@ -21,10 +21,10 @@ pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let mut entries = Vec::new();
     store.replay(header.id, |entry| entries.push(entry))?;
     let is_active = state.holder().is_some_and(|(plan, _)| plan == header.plan);
-    let account = Account::of(header, &entries, is_active);
+    let report = RunReport::of(header, &entries, is_active)?;
     let text = match terminal.format {
-        Format::Json => json::document(&account),
-        Format::Text => account.html()?,
+        Format::Json => json::document(&report),
+        Format::Text => report.html()?,
     };
     let Some(path) = &args.out else {
         terminal.out(&text);

@@ -6,18 +6,22 @@ use crate::cli::Exit;
 use crate::cli::args::{RestoreArgs, VarArgs};
 use crate::cli::render::ending::Commands;
 use crate::cli::terminal::Terminal;
+use crate::engine::plan::Plan;
 use crate::error::Result;
-use crate::plan::Plan;
-use crate::steps::restore::Restore;
+use crate::features::REGISTRY;
+use crate::features::backup::restore::Restore;
+use crate::model::finding::Acceptance;
 
 pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
-    let restore = Restore::read(&args.backup, args.only_missing)?;
-    let (name, fingerprint) = (format!("restore-{}", &restore.digest[..8]), restore.digest.clone());
-    let accept = args
+    let restore = Restore::read(&args.backup, &args.run.state.vault, args.only_missing)?;
+    let name = format!("restore-{}", &restore.digest[..8]);
+    let fingerprint = restore.digest.clone();
+    let accept: Vec<Acceptance> = args
         .accept
         .iter()
         .map(|entry| entry.parse().map_err(crate::error::Error::new))
         .collect::<Result<_>>()?;
+    accept.iter().try_for_each(|entry| entry.check(REGISTRY.codes()))?;
     let plan = Plan::of_one_step(&name, "restore", fingerprint, accept, Box::new(restore));
     if args.dry_run {
         let place = (&args.run.cluster, &args.run.state);
@@ -31,7 +35,9 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
     let mut resume = format!("migrate restore {}", place(&args.backup));
     resume.extend(args.only_missing.then_some(" --only-missing"));
     resume.extend(
-        args.accept.iter().map(|entry| format!(" --accept {}", crate::text::shell_word(entry))),
+        args.accept
+            .iter()
+            .map(|entry| format!(" --accept {}", crate::support::text::shell_word(entry))),
     );
     let undo = format!("migrate rollback {}", place(name.as_ref()));
     let commands = Commands { resume, undo, approve: String::new(), upgrades: Vec::new() };

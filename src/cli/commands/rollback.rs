@@ -6,14 +6,16 @@ use serde_json::json;
 
 use super::{environment, identify, same_place};
 use crate::cli::args::{Format, RollbackArgs};
-use crate::cli::conclusion::{Conclusion, Verdict};
+use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
-use crate::engine::{Environment, Rollback, RollbackScope, Session};
-use crate::error::{Error, ErrorKind, Result};
-use crate::text::{shell_word, suggest};
+use crate::engine::{Report, RollbackOptions};
+use crate::error::{Error, Result};
+use crate::ops::rollback::RolledBack;
+use crate::ops::{self, Operator};
+use crate::support::text::{shell_word, suggest};
 
 pub async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<Exit> {
     match fleet::select(args)? {
@@ -23,51 +25,23 @@ pub async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<Exit> {
 }
 
 pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusion> {
-    let stopped =
-        || Conclusion::new(ending::not_started(terminal), Verdict::NotStarted, "it was stopped");
     let (name, choice) = identify(&args.plan, &args.vars)?;
     check_known(args, &name)?;
-    let lock = if args.dry_run { None } else { Some(args.state.dir().lock(&name).await?) };
     let stop = signals::pause_on_signal(terminal)?;
-    let env = environment((&args.cluster, &args.state), &choice, terminal, stop.clone());
-    let env = Environment { is_undoing: true, ..env };
-    let Some(session) = stop.run_until_cancelled(Session::open(env, &name)).await.transpose()?
-    else {
-        return Ok(stopped());
-    };
-    let scope = RollbackScope { run: args.run, step: args.step.clone(), timeout: args.timeout };
-    let rollback = Rollback::new(&session, &scope)?;
-    let approved = async {
-        if let Some(lock) = &lock {
-            session.check_free(lock)?;
-            rollback.wait_out_doubts().await?;
-        }
-        let report = progress::during(terminal, "previewing", rollback.preview()).await?;
-        match terminal.format {
-            Format::Json if args.dry_run && !terminal.is_labelled() => terminal.document(&report),
-            Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
-            Format::Text if rollback.is_empty() => {}
-            Format::Text => terminal.out(&report::text(&report, terminal.verbose)),
-        }
-        if report.summary.blockers > 0 {
-            return Err(Error::new("the rollback cannot start; nothing was changed")
-                .hint("follow each remedy, and roll back again")
-                .with_kind(ErrorKind::Irrevocable));
-        }
-        if !args.yes && !args.dry_run && report.writes() {
-            terminal.confirm(&format!("Roll this back on `{}`?", session.cluster.context)).await?;
-        }
-        Result::<_>::Ok(())
-    };
-    if stop.run_until_cancelled(approved).await.transpose()?.is_none() {
-        return Ok(stopped());
-    }
-    let outcome = match &lock {
-        Some(lock) => rollback.run(lock).await?,
-        None if rollback.is_empty() && terminal.format == Format::Text => None,
-        None => return Ok(Conclusion::new(Exit::Done, Verdict::Pending, "")),
-    };
-
+    let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
+    let options = RollbackOptions { run: args.run, step: args.step.clone(), timeout: args.timeout };
+    let prompt = Prompt { args, terminal };
+    let (outcome, in_place) =
+        match ops::rollback::run(&name, &options, args.dry_run, env, &prompt).await? {
+            RolledBack::Stopped => return Ok(Conclusion::stopped(terminal)),
+            RolledBack::Ran(outcome) => (Some(*outcome), None),
+            RolledBack::NothingToDo(run) if !args.dry_run || terminal.format == Format::Text => {
+                (None, run)
+            }
+            RolledBack::NothingToDo(_) | RolledBack::Previewed => {
+                return Ok(Conclusion::new(Exit::Done, RunResult::Pending, ""));
+            }
+        };
     let mut again = format!(
         "migrate rollback {}",
         same_place(&args.plan, &args.vars, &args.state, &args.cluster)
@@ -76,17 +50,45 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
     again.extend(args.run.iter().map(|run| format!(" --run {run}")));
     let mut nothing =
         format!("Nothing to roll back for `{name}` in {}.", args.state.state_dir.display());
-    nothing.extend(rollback.latest_standing().filter(|_| args.step.is_none()).map(|run| {
+    nothing.extend(in_place.filter(|_| args.step.is_none()).map(|run| {
         format!(" The changes of run {run} are still in place; `--run {run}` takes those back too.")
     }));
     let exit = ending::of_rollback(terminal, outcome.as_ref(), &again, &nothing);
     let conclusion = Conclusion::of(exit, outcome.as_ref());
     let is_undone = exit == Exit::Done && outcome.is_some();
     Ok(if is_undone {
-        Conclusion { verdict: Verdict::RolledBack, ..conclusion }
+        Conclusion { result: RunResult::RolledBack, ..conclusion }
     } else {
         conclusion
     })
+}
+
+struct Prompt<'a> {
+    args: &'a RollbackArgs,
+    terminal: &'a Terminal,
+}
+
+impl Operator for Prompt<'_> {
+    async fn while_previewing<T>(&self, preview: impl Future<Output = T>) -> T {
+        progress::during(self.terminal, "previewing", preview).await
+    }
+
+    fn show(&self, report: &Report, is_idle: bool) {
+        let Self { args, terminal } = self;
+        match terminal.format {
+            Format::Json if args.dry_run && !terminal.is_labelled() => terminal.document(report),
+            Format::Json => terminal.event(&json!({"event": "preview", "preview": report})),
+            Format::Text if is_idle => {}
+            Format::Text => terminal.out(&report::text(report, terminal.verbose)),
+        }
+    }
+
+    async fn confirm(&self, report: &Report) -> Result<()> {
+        if self.args.yes || !report.writes() {
+            return Ok(());
+        }
+        self.terminal.confirm(&format!("Roll this back on `{}`?", report.cluster.context)).await
+    }
 }
 
 /// A mistyped name or the wrong folder must not pass for a finished rollback.
@@ -97,9 +99,10 @@ fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
     if plans.contains(name) || (args.plan.is_file() && state.path().exists()) {
         return Ok(());
     }
-    let hint = match plans.is_empty() {
-        true => "pass the --state-dir that `apply` used".to_owned(),
-        false => suggest(name, plans),
+    let hint = if plans.is_empty() {
+        "pass the --state-dir that `apply` used".to_owned()
+    } else {
+        suggest(name, plans)
     };
     Err(Error::new(format!("there is no run of `{name}` in {}", state.path().display())).hint(hint))
 }

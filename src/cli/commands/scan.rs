@@ -11,28 +11,29 @@ use crate::cli::args::{Format, ScanArgs, StateArgs};
 use crate::cli::render::progress;
 use crate::cli::render::scan::{Written, text};
 use crate::cli::terminal::Terminal;
+use crate::clients::helm::Helm;
+use crate::clients::k8s::Cluster;
+use crate::engine::plan::ClusterChoice;
 use crate::engine::report::FORMAT_VERSION;
-use crate::engine::{Connection, Doubt, connect};
+use crate::engine::{AccountProblem, Connection, View, connect};
 use crate::error::{Error, IoContext, Result};
-use crate::files::write_shared;
-use crate::helm::Helm;
-use crate::k8s::Cluster;
-use crate::object::Resource;
-use crate::plan::ClusterChoice;
+use crate::features::REGISTRY;
+use crate::model::object::Resource;
 use crate::scan::draft::{self, Draft, Drafter};
 use crate::scan::{Scan, Table, Unchecked};
-use crate::view::View;
+use crate::support::files::write_shared;
 
 pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     let table = Table::load(args.known.as_deref())?;
-    let no_state = StateArgs { state_dir: Default::default() };
+    let no_state = StateArgs::at(Default::default());
     let place = (&args.cluster, &no_state);
     let mut env = environment(place, &ClusterChoice::default(), terminal, CancellationToken::new());
     env.connect.needs_identity = false;
     let mut connection = connect(&env).await?;
     let without_aws = settle_account(&mut connection);
-    let Connection { reach, cluster, endpoint, .. } = &connection;
-    let (view, namespace) = (View::live(reach), args.namespace.as_deref());
+    let Connection { clients, cluster, endpoint, .. } = &connection;
+    let view = View::live(clients, REGISTRY);
+    let namespace = args.namespace.as_deref();
     if let Some(name) = namespace
         && let Ok(None) = view.get(&Resource::namespaces().named(None, name)).await
     {
@@ -51,7 +52,8 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     }
     scan.unchecked.extend(without_aws);
     let is_clean = scan.tally().0 == 0 && scan.unchecked.iter().all(|it| !it.failed);
-    let (mut written, mut undrafted) = (None, Vec::new());
+    let mut written = None;
+    let mut undrafted = Vec::new();
     if let Some(folder) = &args.draft {
         let helm = Helm::new(env.helm.clone(), endpoint.clone());
         let status = progress::Status::new(terminal, "drafting");
@@ -87,15 +89,16 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
 
 /// Why AWS is left out, if it is. Another cluster's load balancers would all look leaked.
 fn settle_account(connection: &mut Connection) -> Option<Unchecked> {
-    let (cause, failed) = match connection.doubt.take() {
-        None if connection.reach.aws.is_some() => return None,
+    let (cause, failed) = match connection.account_problem.take() {
+        None if connection.clients.aws.is_some() => return None,
         None => ("pass --eks NAME to have AWS asked".to_owned(), false),
-        Some(Doubt::Mismatch(it)) => {
+        Some(AccountProblem::Mismatch(it)) => {
             (format!("`{}` is another cluster: {}", it.subject, it.cause), true)
         }
-        Some(Doubt::Unreachable(_, error)) => (error.message, true),
+        Some(AccountProblem::Unreachable(_, error)) => (error.message, true),
     };
-    (connection.reach.aws, connection.cluster.eks) = (None, None);
+    connection.clients.aws = None;
+    connection.cluster.eks = None;
     let what = "node groups, the authentication mode and leaked load balancers".to_owned();
     Some(Unchecked { what, cause, failed })
 }

@@ -9,11 +9,11 @@ use super::identify;
 use crate::cli::args::{Format, StatusArgs};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::page::{Page, outcome_style};
-use crate::cli::render::standing::{RunStatus, StepStatus, describe};
+use crate::cli::render::status::{RunStatus, StepStatus, describe};
 use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::Result;
-use crate::text::nearest;
+use crate::support::text::nearest;
 
 pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
     let args = &match fleet::select(args)? {
@@ -88,7 +88,8 @@ fn show(
     latest_only: bool,
     draw: impl Fn(&mut Page, &[RunStatus]),
 ) -> Result<()> {
-    let ((runs, plan), state) = (runs(args, latest_only)?, args.state.dir());
+    let (runs, plan) = runs(args, latest_only)?;
+    let state = args.state.dir();
     let mut page = Page::default();
     match terminal.format {
         Format::Json => terminal.document(&json!({"formatVersion": FORMAT_VERSION, "runs": runs})),

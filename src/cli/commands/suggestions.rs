@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use crate::cli::terminal::Terminal;
+use crate::clients::helm::values::Explained;
 use crate::engine::Report;
 use crate::error::{Error, Result};
-use crate::files::write_shared;
-use crate::helm::values::Explained;
-use crate::text::{printable, some_of};
-use crate::yaml;
+use crate::support::files::write_shared;
+use crate::support::input;
+use crate::support::text::{printable, some_of};
 
 const OPENING: &str = "# Suggested by `migrate";
 
@@ -48,7 +48,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
     };
     let mut all = Explained::default();
     if path.exists() {
-        let earlier = yaml::read(path, false)?;
+        let earlier = input::read(path)?;
         if !earlier.text.starts_with(OPENING) && !earlier.text.trim().is_empty() {
             return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
                 .hint("name a new file"));

@@ -5,16 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::aws::{Aws, AwsOptions};
 use crate::cli::args::TokenArgs;
 use crate::cli::terminal::Terminal;
+use crate::clients::aws::{Aws, AwsOptions};
 use crate::error::Result;
 
 pub async fn run(
     TokenArgs { cluster, region, profile }: TokenArgs,
     terminal: &Terminal,
 ) -> Result<()> {
-    let options = AwsOptions { region, profile, request_timeout: Duration::from_secs(35) };
+    let options =
+        AwsOptions { region, profile, request_timeout: Duration::from_secs(35), kinds: Vec::new() };
     let (token, expiry) = Aws::connect(&cluster, &options).await?.token().await?;
     let expiry = Timestamp::try_from(expiry).unwrap_or_default();
     terminal.document(&json!({

@@ -1,7 +1,5 @@
 //! One plan on many clusters. Each has its own variables, journal and Lease.
 
-mod campaign;
-mod file;
 mod summary;
 mod waves;
 
@@ -10,21 +8,46 @@ use super::args::{
     StatusArgs, VarArgs,
 };
 use crate::error::{Error, Result};
-
-pub use file::{Fleet, Member};
+use crate::ops::fleet::Entry;
+use crate::ops::fleet::{Fleet, Member};
 
 type Parts<'a> =
     (&'a mut FleetArgs, &'a mut VarArgs, &'a mut StateArgs, Option<&'a mut ClusterArgs>);
 
 /// A command's flags, which a member can point at its own cluster.
-pub trait Aimed: Sized {
+pub trait MemberArgs: Sized {
     fn parts(&mut self) -> Parts<'_>;
 
     fn at(mut self, member: &Member) -> Self {
         let (_, vars, state, cluster) = self.parts();
-        member.adapt(vars, state, cluster);
+        adapt(member, vars, state, cluster);
         self
     }
+}
+
+/// Its own variables win over variable files, and `--var` wins over them.
+pub fn adapt(
+    member: &Member,
+    vars: &mut VarArgs,
+    state: &mut StateArgs,
+    cluster: Option<&mut ClusterArgs>,
+) {
+    vars.var.splice(..0, member.vars.iter().cloned());
+    vars.var_file.extend(member.entry.var_files.iter().map(|file| member.folder.join(file)));
+    state.state_dir = state.state_dir.join("clusters").join(&member.name);
+    let (Some(cluster), Entry { context, kubeconfig, eks, region, profile, .. }) =
+        (cluster, &member.entry)
+    else {
+        return;
+    };
+    cluster.kubeconfig =
+        kubeconfig.as_ref().map(|file| member.folder.join(file)).or(cluster.kubeconfig.take());
+    // Otherwise it would be the current context, whichever cluster that is.
+    cluster.ignores_kubeconfig = context.is_none() && kubeconfig.is_none();
+    cluster.context = context.clone();
+    cluster.eks = eks.clone();
+    cluster.region = region.clone().or(cluster.region.take());
+    cluster.profile = profile.clone().or(cluster.profile.take());
 }
 
 pub enum Selection<A> {
@@ -32,7 +55,7 @@ pub enum Selection<A> {
     Fleet(Fleet, A),
 }
 
-pub fn select<A: Aimed>(mut args: A) -> Result<Selection<A>> {
+pub fn select<A: MemberArgs>(mut args: A) -> Result<Selection<A>> {
     let (fleet, _, _, cluster) = args.parts();
     let FleetArgs { fleet: Some(path), member } = std::mem::take(fleet) else {
         return Ok(Selection::One(args));
@@ -65,31 +88,31 @@ fn one_at_a_time(what: &str) -> Error {
     Error::new(format!("{what} is for one cluster at a time")).hint("choose it with --member")
 }
 
-impl Aimed for PreviewArgs {
+impl MemberArgs for PreviewArgs {
     fn parts(&mut self) -> Parts<'_> {
         (&mut self.fleet, &mut self.plan.vars, &mut self.state, Some(&mut self.cluster))
     }
 }
 
-impl Aimed for ApproveArgs {
+impl MemberArgs for ApproveArgs {
     fn parts(&mut self) -> Parts<'_> {
         (&mut self.fleet, &mut self.plan.vars, &mut self.state, Some(&mut self.cluster))
     }
 }
 
-impl Aimed for ApplyArgs {
+impl MemberArgs for ApplyArgs {
     fn parts(&mut self) -> Parts<'_> {
         (&mut self.fleet, &mut self.plan.vars, &mut self.run.state, Some(&mut self.run.cluster))
     }
 }
 
-impl Aimed for RollbackArgs {
+impl MemberArgs for RollbackArgs {
     fn parts(&mut self) -> Parts<'_> {
         (&mut self.fleet, &mut self.vars, &mut self.state, Some(&mut self.cluster))
     }
 }
 
-impl Aimed for StatusArgs {
+impl MemberArgs for StatusArgs {
     fn parts(&mut self) -> Parts<'_> {
         (&mut self.fleet, &mut self.vars, &mut self.state, None)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Aimed, Fleet};
+use super::MemberArgs;
 use crate::cli::args::{Format, StatusArgs};
 use crate::cli::commands::status;
 use crate::cli::conclusion::Conclusion;
@@ -10,11 +10,12 @@ use crate::cli::render::page::{Page, outcome_style};
 use crate::cli::terminal::Terminal;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::Result;
+use crate::ops::fleet::{Fleet, Member};
 
 impl Fleet {
     /// Each row is a status and a detail, in the members' order.
     fn table<'a>(&self, rows: impl Iterator<Item = (&'a str, String)>, terminal: &Terminal) {
-        let row = |(member, (status, detail)): (&super::Member, (&str, String))| {
+        let row = |(member, (status, detail)): (&Member, (&str, String))| {
             vec![member.name.clone(), member.wave.to_string(), status.to_owned(), detail]
         };
         let mut page = Page::default();
@@ -39,11 +40,11 @@ impl Fleet {
             }
             Format::Text if terminal.quiet && exit == 0 => {}
             Format::Text => self
-                .table(all.iter().map(|one| (one.verdict.words(), one.message.clone())), terminal),
+                .table(all.iter().map(|one| (one.result.words(), one.message.clone())), terminal),
         }
     }
 
-    pub fn status(&self, args: &StatusArgs, terminal: &Terminal) -> Result<()> {
+    pub(in crate::cli) fn status(&self, args: &StatusArgs, terminal: &Terminal) -> Result<()> {
         let latest =
             |member| Ok(status::runs(&args.clone().at(member), true)?.0.into_iter().next());
         let runs = self.members.iter().map(latest).collect::<Result<Vec<_>>>()?;

@@ -5,24 +5,25 @@ use std::collections::HashMap;
 use futures::StreamExt;
 use serde_json::json;
 
-use super::campaign::Campaign;
-use super::{Aimed, Fleet, Member, one_at_a_time};
+use super::{MemberArgs, one_at_a_time};
 use crate::cli::args::{
     ApplyArgs, ClusterArgs, Format, PlanArgs, PreviewArgs, RollbackArgs, StateArgs,
 };
-use crate::cli::commands::expect::Expected;
 use crate::cli::commands::{apply, compile, identify, plan, rollback};
-use crate::cli::conclusion::{Conclusion, Verdict};
+use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::render::report::in_brief;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::Report;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
-use crate::text::count;
+use crate::ops::expected::Expected;
+use crate::ops::fleet::rollout::FleetRollout;
+use crate::ops::fleet::{Fleet, Member};
+use crate::support::text::count;
 
 /// What a preview takes, for one member.
-type Aim = (PlanArgs, ClusterArgs, StateArgs);
+type MemberPlace = (PlanArgs, ClusterArgs, StateArgs);
 
 impl Fleet {
     async fn each<'m, T>(
@@ -39,12 +40,12 @@ impl Fleet {
 
     async fn preview(
         &self,
-        aim: impl Fn(&Member) -> Aim,
+        place_of: impl Fn(&Member) -> MemberPlace,
         targets: &[String],
         terminal: &Terminal,
     ) -> (Vec<Conclusion>, Vec<Option<Report>>) {
         let preview = async |member: &Member| {
-            let (args, cluster, state) = aim(member);
+            let (args, cluster, state) = place_of(member);
             plan::preview(
                 &compile(&args)?,
                 (targets, false),
@@ -53,7 +54,8 @@ impl Fleet {
             )
             .await
         };
-        let (mut seen, mut all) = (HashMap::new(), (Vec::new(), Vec::new()));
+        let mut seen = HashMap::new();
+        let mut all = (Vec::new(), Vec::new());
         for (member, report) in self.members.iter().zip(self.each(&self.members, preview).await) {
             let report = report.and_then(|report| {
                 match seen.insert(report.cluster.uid.clone(), &member.name) {
@@ -63,16 +65,16 @@ impl Fleet {
                 }
             });
             let conclusion = report.as_ref().map_err(Error::clone).map(|report| {
-                let (exit, verdict) = match plan::exit(report, true) {
-                    Exit::Done => (Exit::Done, Verdict::NothingToDo),
-                    Exit::ChangesPending => (Exit::ChangesPending, Verdict::Pending),
-                    exit => (exit, Verdict::Failed),
+                let (exit, result) = match plan::exit(report, true) {
+                    Exit::Done => (Exit::Done, RunResult::NothingToDo),
+                    Exit::ChangesPending => (Exit::ChangesPending, RunResult::Pending),
+                    exit => (exit, RunResult::Failed),
                 };
                 if terminal.format == Format::Text && !(terminal.quiet && exit == Exit::Done) {
                     terminal.out(&format!("\n## {}, in wave {}\n\n", member.name, member.wave));
                     plan::print(report, terminal);
                 }
-                Conclusion::new(exit, verdict, in_brief(&report.summary))
+                Conclusion::new(exit, result, in_brief(&report.summary))
             });
             // In JSON, the error goes with the rest of the result.
             let text = terminal.labelled(&member.name).in_text();
@@ -82,15 +84,19 @@ impl Fleet {
         all
     }
 
-    pub async fn plan(&self, args: &PreviewArgs, terminal: &Terminal) -> Result<Exit> {
+    pub(in crate::cli) async fn plan(
+        &self,
+        args: &PreviewArgs,
+        terminal: &Terminal,
+    ) -> Result<Exit> {
         if args.out.is_some() || args.suggest_values.is_some() {
             return Err(one_at_a_time("saving a preview or its values"));
         }
-        let aim = |member: &Member| {
+        let place_of = |member: &Member| {
             let PreviewArgs { plan, cluster, state, .. } = args.clone().at(member);
             (plan, cluster, state)
         };
-        let (all, reports) = self.preview(aim, &args.targets.target, terminal).await;
+        let (all, reports) = self.preview(place_of, &args.targets.target, terminal).await;
         match terminal.format {
             Format::Json => terminal.document(
                 &json!({"formatVersion": FORMAT_VERSION, "clusters": all, "previews": reports}),
@@ -102,17 +108,22 @@ impl Fleet {
             .unwrap_or(Exit::Done))
     }
 
-    pub async fn apply(&self, args: &ApplyArgs, terminal: &Terminal) -> Result<Vec<Conclusion>> {
+    pub(in crate::cli) async fn apply(
+        &self,
+        args: &ApplyArgs,
+        terminal: &Terminal,
+    ) -> Result<Vec<Conclusion>> {
         if args.expect.is_some() {
             return Err(one_at_a_time("--expect"));
         }
-        let (name, state) = (self.plan_name(&args.plan)?, args.run.state.dir());
+        let name = self.plan_name(&args.plan)?;
+        let state = args.run.state.dir();
         let _lock = state.lock(&name).await?;
-        let aim = |member: &Member| {
+        let place_of = |member: &Member| {
             let ApplyArgs { plan, run, .. } = args.clone().at(member);
             (plan, run.cluster, run.state)
         };
-        let (mut all, reports) = self.preview(aim, &args.targets.target, terminal).await;
+        let (mut all, reports) = self.preview(place_of, &args.targets.target, terminal).await;
         if Conclusion::worst(&all) == Exit::Failed {
             all.iter_mut()
                 .filter(|one| one.exit != Exit::Failed)
@@ -131,21 +142,22 @@ impl Fleet {
             .filter_map(|(member, report)| Some((&member.name, report?)))
             .collect();
 
-        let mut campaign = Campaign::read(&state, &name)?.unwrap_or_default().carried_on();
+        let mut rollout = FleetRollout::read(&state, &name)?.unwrap_or_default().carried_on();
         for member in self
             .members
             .iter()
             .filter(|member| reports.get(&member.name).is_some_and(Report::writes))
         {
-            let next = aim(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
+            let next =
+                place_of(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
             let first = reports[&member.name].resumes.or(next).unwrap_or(1);
-            campaign.first_runs.entry(member.name.clone()).or_insert(first);
+            rollout.first_runs.entry(member.name.clone()).or_insert(first);
         }
         // A pass that only checks is no change, and must not hide the last one from a rollback.
-        let is_change = all.iter().any(|one| one.verdict == Verdict::Pending)
+        let is_change = all.iter().any(|one| one.result == RunResult::Pending)
             || reports.values().any(|report| report.resumes.is_some());
         if is_change {
-            campaign.save(&state, &name)?;
+            rollout.save(&state, &name)?;
         }
         let apply = async |member: &Member, terminal: &Terminal| {
             let mut own = args.clone().at(member);
@@ -156,20 +168,24 @@ impl Fleet {
         };
         let all = self.in_waves(self.waves(), apply, terminal).await?;
         if is_change && Conclusion::worst(&all) == Exit::Done {
-            Campaign { is_over: true, ..campaign }.save(&state, &name)?;
+            FleetRollout { is_over: true, ..rollout }.save(&state, &name)?;
         }
         self.sum_up(&all, terminal);
         Ok(all)
     }
 
-    pub async fn roll_back(&self, args: &RollbackArgs, terminal: &Terminal) -> Result<Exit> {
+    pub(in crate::cli) async fn roll_back(
+        &self,
+        args: &RollbackArgs,
+        terminal: &Terminal,
+    ) -> Result<Exit> {
         if args.run.is_some() {
             return Err(one_at_a_time("--run"));
         }
         let name =
             self.plan_name(&PlanArgs { plan: args.plan.clone(), vars: args.vars.clone() })?;
         let state = args.state.dir();
-        let campaign = Campaign::read(&state, &name)?.ok_or_else(|| {
+        let rollout = FleetRollout::read(&state, &name)?.ok_or_else(|| {
             Error::new(format!(
                 "no `apply --fleet` of `{name}` has changed anything from {}",
                 state.path().display()
@@ -180,21 +196,22 @@ impl Fleet {
         })?;
         let mut has_begun = false;
         for member in &self.members {
-            has_begun |= campaign
+            has_begun |= rollout
                 .run_of(&member.name, &args.clone().at(member).state.dir(), &name)?
                 .is_some();
         }
-        let campaign =
-            campaign.earlier.clone().filter(|_| !has_begun).map_or(campaign, |earlier| *earlier);
+        let rollout =
+            rollout.earlier.clone().filter(|_| !has_begun).map_or(rollout, |earlier| *earlier);
         let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
         let undo = |dry_run| {
-            let (campaign, name) = (&campaign, &name);
+            let rollout = &rollout;
+            let name = &name;
             async move |member: &Member, terminal: &Terminal| {
                 let own = args.clone().at(member);
-                let Some(run) = campaign.run_of(&member.name, &own.state.dir(), name)? else {
+                let Some(run) = rollout.run_of(&member.name, &own.state.dir(), name)? else {
                     return Ok(Conclusion::new(
                         Exit::Done,
-                        Verdict::NothingToDo,
+                        RunResult::NothingToDo,
                         "the change has not reached it",
                     ));
                 };
@@ -210,12 +227,12 @@ impl Fleet {
             all = self.in_waves(self.waves().rev(), undo(true), terminal).await?;
         }
         if !args.dry_run && Conclusion::worst(&all) == Exit::Done {
-            if all.iter().any(|one| one.verdict == Verdict::Pending) {
+            if all.iter().any(|one| one.result == RunResult::Pending) {
                 terminal.confirm("Roll this back, last wave first?").await?;
             }
             all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
             if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
-                Campaign { is_over: true, ..campaign.clone() }.save(&state, &name)?;
+                FleetRollout { is_over: true, ..rollout.clone() }.save(&state, &name)?;
             }
         }
         self.sum_up(&all, terminal);
@@ -229,17 +246,15 @@ impl Fleet {
         work: impl AsyncFn(&Member, &Terminal) -> Result<Conclusion>,
         terminal: &Terminal,
     ) -> Result<Vec<Conclusion>> {
-        let (stop, mut ended) = (signals::pause_on_signal(terminal)?, HashMap::new());
+        let stop = signals::pause_on_signal(terminal)?;
+        let mut ended = HashMap::new();
         for wave in waves {
             let one = async |member: &Member| {
                 let terminal = terminal.labelled(&member.name);
-                match stop.is_cancelled() {
-                    true => Conclusion {
-                        exit: Exit::Paused,
-                        ..not_started(&member.name, "it was stopped")
-                    },
-                    false => Conclusion::settle(work(member, &terminal).await, &terminal)
-                        .on(&member.name),
+                if stop.is_cancelled() {
+                    Conclusion { exit: Exit::Paused, ..not_started(&member.name, "it was stopped") }
+                } else {
+                    Conclusion::settle(work(member, &terminal).await, &terminal).on(&member.name)
                 }
             };
             let results = self.each(wave, one).await;
@@ -259,12 +274,16 @@ impl Fleet {
 
     /// With the first member's variables, since a plan's name may be made from them.
     fn plan_name(&self, PlanArgs { plan, vars }: &PlanArgs) -> Result<String> {
-        let (mut vars, mut state) = (vars.clone(), StateArgs { state_dir: Default::default() });
-        self.members.iter().take(1).for_each(|member| member.adapt(&mut vars, &mut state, None));
+        let mut vars = vars.clone();
+        let mut state = StateArgs::at(Default::default());
+        self.members
+            .iter()
+            .take(1)
+            .for_each(|member| super::adapt(member, &mut vars, &mut state, None));
         Ok(identify(plan, &vars)?.0)
     }
 }
 
 fn not_started(member: &str, reason: &str) -> Conclusion {
-    Conclusion::new(Exit::Done, Verdict::NotStarted, reason).on(member)
+    Conclusion::new(Exit::Done, RunResult::NotStarted, reason).on(member)
 }

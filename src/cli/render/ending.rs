@@ -7,12 +7,11 @@ use super::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::cli::Exit;
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
-use crate::engine::Outcome;
-use crate::finding::Code;
-use crate::journal::{Ending, StepOutcome};
-use crate::plan::{Opening, Plan};
-use crate::steps::Role;
-use crate::text::{shell_word, some_of};
+use crate::engine::codes::ROLLBACK_IRREVERSIBLE;
+use crate::engine::journal::{Ending, StepOutcome};
+use crate::engine::plan::{Opening, Plan};
+use crate::engine::{Outcome, Role};
+use crate::support::text::{shell_word, some_of};
 
 /// What the last lines offer.
 pub struct Commands {
@@ -155,7 +154,7 @@ pub fn of_rollback(
         page.line(2, &[(PLAIN, "Saved copies: "), (BOLD, &path.display().to_string())]);
     }
     let is_final = *ending == Ending::Partial
-        && outcome.left.iter().all(|finding| finding.code == Code::RollbackIrreversible);
+        && outcome.left.iter().all(|finding| finding.code == ROLLBACK_IRREVERSIBLE);
     if exit != Exit::Done && !is_final {
         page.line(2, &[(PLAIN, "To try again: "), (BOLD, again)]);
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::page::{BOLD, CYAN, Page, RED};
 use crate::error::{Error, Excerpt, Span};
-use crate::text::printable;
+use crate::support::text::printable;
 
 const MOST_SHOWN: usize = 20;
 /// Finding each one's line takes a pass over its file.

@@ -5,11 +5,11 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::page::{DIM, GREEN, PLAIN, Page, RED, YELLOW};
-use crate::aws_auth;
-use crate::change::Verb;
+use crate::engine::Verb;
 use crate::engine::report::{FieldReport, ObjectReport};
-use crate::object::secret::{HIDDEN, LAST_APPLIED};
-use crate::text::{count, some_of};
+use crate::features::access::aws_auth;
+use crate::model::object::secret::{HIDDEN, LAST_APPLIED};
+use crate::support::text::{count, some_of};
 
 /// Of a new object, without `-v`. The plan's own files say the rest.
 const MOST_NEW_FIELDS: usize = 8;
@@ -58,7 +58,8 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
 fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
     let FieldReport { path, before, after, masked, owners, .. } = field;
     let inline = |value: &Value| if *masked { HIDDEN.to_owned() } else { value.to_string() };
-    let (old, new) = (before.as_ref().map(inline), after.as_ref().map(inline));
+    let old = before.as_ref().map(inline);
+    let new = after.as_ref().map(inline);
     let sign = sign(match (&old, &new) {
         (None, _) => Verb::Create,
         (_, None) => Verb::Delete,
@@ -76,7 +77,8 @@ fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
         || (expand && !before.iter().chain(after).any(is_block) && !path.contains(LAST_APPLIED))
     {
         let arrow = if old.is_some() && new.is_some() { " -> " } else { "" };
-        let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
+        let old = old.unwrap_or_default();
+        let new = new.unwrap_or_default();
         page.folded(
             indent,
             &[sign, (PLAIN, &name), (RED, &old), (PLAIN, arrow), (GREEN, &new), (DIM, &owners)],
@@ -95,7 +97,7 @@ fn as_lines(value: Option<&Value>) -> String {
     match value {
         None => String::new(),
         Some(Value::String(text)) => text.clone(),
-        Some(value) => crate::yaml::to_string(value).unwrap_or_else(|_| value.to_string()),
+        Some(value) => crate::support::yaml::to_string(value).unwrap_or_else(|_| value.to_string()),
     }
 }
 

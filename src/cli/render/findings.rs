@@ -1,7 +1,7 @@
 //! Findings, with the exact line that accepts each blocker.
 
 use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
-use crate::finding::{Finding, Severity};
+use crate::model::finding::{Finding, Severity};
 
 /// Of findings that need no decision, without `-v`.
 const MOST_SHOWN: usize = 5;
@@ -27,7 +27,7 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         let shown = if is_brief { &alike[..MOST_SHOWN] } else { alike };
         for same in shown.chunk_by(|a, b| a.cause == b.cause) {
             for finding in same {
-                page.line(indent + 2, &[(BOLD, &finding.subject)]);
+                page.line(indent + 2, &[(BOLD, &finding.subject.to_string())]);
             }
             page.wrapped(indent + 4, &same[0].cause);
         }

@@ -2,19 +2,19 @@
 
 use serde::Serialize;
 
-use crate::mask;
-use crate::text::steers;
+use crate::support::secrets::mask;
+use crate::support::text::steers;
 
 pub fn document(data: &impl Serialize) -> String {
-    harmless(&format!("{:#}\n", mask::json(data)))
+    into_warning(&format!("{:#}\n", mask::json(data)))
 }
 
 pub fn line(data: &impl Serialize) -> String {
-    harmless(&format!("{}\n", mask::json(data)))
+    into_warning(&format!("{}\n", mask::json(data)))
 }
 
 /// JSON itself escapes only the controls below U+0020.
-fn harmless(json: &str) -> String {
+fn into_warning(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
         if steers(c) {

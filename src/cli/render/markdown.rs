@@ -2,8 +2,8 @@
 
 use super::report;
 use crate::engine::report::{ActionKind, Report, StepReport};
-use crate::finding::{Finding, Severity};
-use crate::text::{count, printable};
+use crate::model::finding::{Finding, Severity};
+use crate::support::text::{count, printable};
 
 pub fn text(preview: &Report, verbose: bool) -> String {
     let mut page = format!(
@@ -54,7 +54,7 @@ fn row(step: &StepReport) -> String {
 
 fn item(Finding { severity, code, subject, cause, .. }: &Finding) -> String {
     let label = if *severity == Severity::Blocker { "**blocker**" } else { "deferred" };
-    format!("- {label} `{code}` {}: {}\n", escape(subject), escape(cause))
+    format!("- {label} `{code}` {}: {}\n", escape(&subject.to_string()), escape(cause))
 }
 
 /// Numeric entities are text to Markdown and to HTML alike.

@@ -11,4 +11,4 @@ pub mod page;
 pub mod progress;
 pub mod report;
 pub mod scan;
-pub mod standing;
+pub mod status;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use anstyle::{AnsiColor, Style};
 use textwrap::core::display_width;
 
-use crate::text::printable;
+use crate::support::text::printable;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -61,13 +61,18 @@ impl Page {
 
     /// A line that a narrow terminal breaks between its parts, and a log does not.
     pub fn folded(&mut self, indent: usize, parts: &[(Style, &str)]) -> &mut Self {
-        let (most, mut indent) = (terminal_width().unwrap_or(usize::MAX), indent);
-        let (hang, mut used, mut line) = (indent + 4, 0, Vec::new());
+        let most = terminal_width().unwrap_or(usize::MAX);
+        let mut indent = indent;
+        let hang = indent + 4;
+        let mut used = 0;
+        let mut line = Vec::new();
         for &(style, text) in parts.iter().filter(|(_, text)| !text.is_empty()) {
             // A part as short as a sign never stands alone.
             if used > 4 && indent + used + display_width(text) > most {
                 self.line(indent, &trimmed(&line));
-                (indent, used, line) = (hang, 0, Vec::new());
+                indent = hang;
+                used = 0;
+                line = Vec::new();
             }
             let text = if line.is_empty() { text.trim_start() } else { text };
             used += display_width(text);
@@ -95,10 +100,9 @@ impl Page {
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         // An indented line is a command, which has to stay whole to be pasted.
         // Wrapping could part a value, which would then not be known.
-        let prose = crate::mask::hide(prose);
-        let lines = prose.split('\n').flat_map(|line| match line.starts_with("  ") {
-            true => vec![line.into()],
-            false => textwrap::wrap(line, &options),
+        let prose = crate::support::secrets::mask::hide(prose);
+        let lines = prose.split('\n').flat_map(|line| {
+            if line.starts_with("  ") { vec![line.into()] } else { textwrap::wrap(line, &options) }
         });
         for (index, line) in lines.collect::<Vec<_>>().iter().enumerate() {
             match index {

@@ -11,7 +11,7 @@ use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, fits, outcome_style};
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
 use crate::engine::Event;
-use crate::text::printable;
+use crate::support::text::printable;
 
 /// In a log, a step that goes on waiting says so no more often than this.
 const QUIET_FOR: Duration = Duration::from_secs(5);

@@ -6,10 +6,10 @@ use std::mem::discriminant;
 use super::fields;
 use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
-use crate::change::Reversibility;
+use crate::clients::helm::values::Explained;
+use crate::engine::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
-use crate::helm::values::Explained;
-use crate::text::{count, some_of};
+use crate::support::text::{count, some_of};
 
 /// Listed without `-v`.
 const MOST_EVICTIONS: usize = 10;
@@ -17,9 +17,10 @@ const MOST_EVICTIONS: usize = 10;
 pub fn text(report: &Report, verbose: bool) -> String {
     let mut page = Page::default();
     let is_rollback = !report.rolls_back.is_empty();
-    let title = match is_rollback {
-        true => format!("Rollback of {}, run {}", report.plan, some_of(&report.rolls_back, 10)),
-        false => format!("Plan {}", report.plan),
+    let title = if is_rollback {
+        format!("Rollback of {}, run {}", report.plan, some_of(&report.rolls_back, 10))
+    } else {
+        format!("Plan {}", report.plan)
     };
     let server = format!(" ({})", report.cluster.server);
     page.line(
@@ -164,7 +165,9 @@ fn suggestion(page: &mut Page, Explained { values, .. }: &Explained) {
             (DIM, " (--suggest-values FILE writes them)"),
         ],
     );
-    for line in crate::yaml::to_string(values).unwrap_or_else(|_| values.to_string()).lines() {
+    for line in
+        crate::support::yaml::to_string(values).unwrap_or_else(|_| values.to_string()).lines()
+    {
         page.line(4, &[(PLAIN, line)]);
     }
 }

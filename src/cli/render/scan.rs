@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
-use crate::aws::AuthMode;
-use crate::k8s::Cluster;
+use crate::clients::k8s::Cluster;
+use crate::features::access::aws::AuthMode;
 use crate::scan::draft::Undrafted;
 use crate::scan::{Account, Candidate, Component, Scan, Tool, Unchecked};
-use crate::text::{count, shell_word, some_of};
+use crate::support::text::{count, shell_word, some_of};
 
 /// Of one owner's components, or one group's pinned workloads, without `-v`.
 const MOST_SHOWN: usize = 5;
@@ -114,9 +114,10 @@ fn aws(page: &mut Page, account: &Account, verbose: bool) {
         page.blank().line(0, &[(BOLD, "In AWS")]);
     }
     if let Some(mode) = authentication_mode {
-        let advice = match *mode == AuthMode::ConfigMap.name() {
-            true => ": aws-auth alone lets people in. An `accessEntries` step changes that.",
-            false => ".",
+        let advice = if *mode == AuthMode::ConfigMap.name() {
+            ": aws-auth alone lets people in. An `accessEntries` step changes that."
+        } else {
+            "."
         };
         page.wrapped(2, &format!("The authentication mode is {mode}{advice}"));
     }
@@ -127,14 +128,14 @@ fn aws(page: &mut Page, account: &Account, verbose: bool) {
         let nodes = count(usize::try_from(*nodes).unwrap_or(0), "on-demand node");
         let types = Some(some_of(instance_types, 3)).filter(|types| !types.is_empty());
         let types = types.map(|types| format!(" ({types})")).unwrap_or_default();
-        let outlook = match pinned {
+        let foreseen_backup = match pinned {
             None => ".",
             Some(pinned) if pinned.is_empty() => "; no pod is pinned to them.",
             Some(_) => ", but these could not follow:",
         };
         page.wrapped(
             2,
-            &format!("nodegroup/{name} has {nodes}{types} that could be Spot{outlook}"),
+            &format!("nodegroup/{name} has {nodes}{types} that could be Spot{foreseen_backup}"),
         );
         let pinned = Vec::from_iter(pinned.iter().flatten());
         let shown = first_few(&pinned, verbose);

@@ -4,21 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::unwind::Unwinding;
-use super::{MOST_ROUNDS, PATIENCE};
-use crate::change::Change;
-use crate::decision::Decision;
-use crate::drain;
-use crate::engine::Event;
-use crate::engine::waiting::Vigil;
-use crate::engine::writing::Place;
+use super::unwind::RunRollback;
+use super::{DEFAULT_TIMEOUT, MOST_ROUNDS, undo};
+use crate::clients::k8s;
+use crate::engine::codes::ROLLBACK_FAILED;
+use crate::engine::journal::Record;
+use crate::engine::locked_session::ChangeContext;
+use crate::engine::waiting::PollState;
+use crate::engine::{Change, Decision, Event, UndoDecision, UndoItem, View};
 use crate::error::{Error, ErrorKind, Result};
-use crate::finding::{Code, Finding};
-use crate::journal::Record;
-use crate::k8s;
-use crate::object::{FieldPath, Object};
-use crate::undo::{self, Item, Verdict, moves_capacity};
-use crate::view::View;
+use crate::model::finding::Finding;
+use crate::model::object::{FieldPath, Object};
 
 /// What remains of an item: nothing, or some fields with the reason for each.
 type Left = Vec<(FieldPath, Finding)>;
@@ -34,9 +30,9 @@ enum Turn {
     Apart,
 }
 
-impl Unwinding<'_> {
+impl RunRollback<'_> {
     /// For each item, `None` if it was halted first. An `Err` is the journal's, and ends the rollback.
-    pub(super) async fn undo_all(&self, wave: &[Item]) -> Vec<Result<Option<Left>>> {
+    pub(super) async fn undo_all(&self, wave: &[UndoItem]) -> Vec<Result<Option<Left>>> {
         let mut settled = self.together(wave).await;
         let items = wave.iter().enumerate().map(|(at, item)| (item, settled.remove(&at)));
         let finish = async |(item, settled): (_, Option<Result<Left>>)| match settled {
@@ -47,9 +43,10 @@ impl Unwinding<'_> {
     }
 
     /// Takes many items through their writes side by side, so that one listing serves them all.
-    async fn together(&self, wave: &[Item]) -> HashMap<usize, Result<Left>> {
+    async fn together(&self, wave: &[UndoItem]) -> HashMap<usize, Result<Left>> {
         let mut first_view = Some(self.view.recalling(&self.rollback.dry_runs));
-        let (mut moving, mut settled) = (Vec::from_iter(0..wave.len()), HashMap::new());
+        let mut moving = Vec::from_iter(0..wave.len());
+        let mut settled = HashMap::new();
         for _ in 0..ROUNDS_TOGETHER {
             if moving.len() < k8s::WORTH_LISTING {
                 break;
@@ -69,19 +66,21 @@ impl Unwinding<'_> {
         settled
     }
 
-    async fn turn(&self, view: &View, item: &Item, live: Result<Option<Object>>) -> Turn {
-        if self.writing.halt.is_cancelled() || self.writing.lost_lease().is_some() {
+    async fn turn(&self, view: &View, item: &UndoItem, live: Result<Option<Object>>) -> Turn {
+        if self.locked.halt.is_cancelled() || self.locked.lost_lease().is_some() {
             return Turn::Apart;
         }
         let turn = async {
             Ok::<_, Error>(match self.undoer.decide(view, item, live?).await? {
-                Verdict::Done => Turn::Settled(Ok(Left::new())),
-                Verdict::Left(left) => Turn::Settled(Ok(left)),
-                Verdict::Change(change, note) => {
+                UndoDecision::Done => Turn::Settled(Ok(Left::new())),
+                UndoDecision::Left(left) => Turn::Settled(Ok(left)),
+                UndoDecision::Change(change, note) => {
                     self.make(&change, note, &self.place(item)).await?;
                     Turn::Wrote
                 }
-                Verdict::Wait(_) | Verdict::Hold(_) | Verdict::Work(_) => Turn::Apart,
+                UndoDecision::Wait(_) | UndoDecision::Hold(_) | UndoDecision::Work(_) => {
+                    Turn::Apart
+                }
             })
         };
         turn.await.unwrap_or_else(|error| match error.kind {
@@ -90,35 +89,37 @@ impl Unwinding<'_> {
         })
     }
 
-    async fn converge(&self, item: &Item) -> Result<Option<Left>> {
+    async fn converge(&self, item: &UndoItem) -> Result<Option<Left>> {
         let place = self.place(item);
-        let (mut rounds, mut vigil, mut told) = (0, Vigil::default(), HashSet::new());
+        let mut rounds = 0;
+        let mut poll_state = PollState::default();
+        let mut told = HashSet::new();
         while rounds < MOST_ROUNDS {
             rounds += 1;
-            if self.writing.halt.is_cancelled() {
+            if self.locked.halt.is_cancelled() {
                 return Ok(None);
             }
             let round = async {
                 let live = undo::look(self.view, &[item]).await.pop().transpose()?.flatten();
                 match self.undoer.decide(self.view, item, live).await? {
-                    Verdict::Done => return Ok(Some(Left::new())),
-                    Verdict::Left(left) => return Ok(Some(left)),
-                    Verdict::Wait(wait) => {
-                        self.writing
-                            .wait(&item.step, self.view, vec![wait], place.deadline)
-                            .await?;
+                    UndoDecision::Done => return Ok(Some(Left::new())),
+                    UndoDecision::Left(left) => return Ok(Some(left)),
+                    UndoDecision::Wait(wait) => {
+                        self.locked.wait(&item.step, self.view, vec![wait], place.deadline).await?;
                     }
-                    Verdict::Hold(hold) => {
+                    UndoDecision::Hold(hold) => {
                         rounds -= 1;
-                        self.writing.hold(&item.step, hold, &mut vigil, place.deadline).await?;
+                        self.locked.hold(&item.step, hold, &mut poll_state, place.deadline).await?;
                     }
-                    Verdict::Work(mut work) => {
+                    UndoDecision::Work(mut work) => {
                         // How many rounds a scope takes depends on its members. The deadline ends it.
-                        rounds -= usize::from(work.changes.iter().all(|it| it.scope.is_some()));
+                        if work.changes.iter().all(|it| it.scope.is_some()) {
+                            rounds -= 1;
+                        }
                         work.findings.retain(|finding| told.insert(finding.identity()));
-                        self.work(*work, &place, &mut vigil).await?;
+                        self.work(*work, &place, &mut poll_state).await?;
                     }
-                    Verdict::Change(change, note) => self.make(&change, note, &place).await?,
+                    UndoDecision::Change(change, note) => self.make(&change, note, &place).await?,
                 }
                 Ok::<_, Error>(None)
             };
@@ -133,10 +134,11 @@ impl Unwinding<'_> {
     }
 
     /// Its time starts now.
-    fn place<'a>(&'a self, item: &'a Item) -> Place<'a> {
-        let usual = if moves_capacity(&item.effect) { drain::PATIENCE } else { PATIENCE };
+    fn place<'a>(&'a self, item: &'a UndoItem) -> ChangeContext<'a> {
+        let by_feature = self.undoer.features().filter_map(|feature| feature.timeout(&item.effect));
+        let usual = by_feature.max().unwrap_or(DEFAULT_TIMEOUT);
         let deadline = Instant::now() + self.rollback.timeout.unwrap_or(usual);
-        Place {
+        ChangeContext {
             run: &self.target.run,
             step: &item.step,
             batch: String::new(),
@@ -145,22 +147,32 @@ impl Unwinding<'_> {
         }
     }
 
-    async fn make(&self, change: &Change, note: Option<Finding>, place: &Place<'_>) -> Result<()> {
-        self.undoer.note(&self.writing.perform(change, place).await?);
+    async fn make(
+        &self,
+        change: &Change,
+        note: Option<Finding>,
+        place: &ChangeContext<'_>,
+    ) -> Result<()> {
+        self.undoer.note(&self.locked.perform(change, place).await?);
         if let Some(finding) = note {
             self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
         }
         Ok(())
     }
 
-    async fn work(&self, work: Decision, place: &Place<'_>, vigil: &mut Vigil) -> Result<()> {
+    async fn work(
+        &self,
+        work: Decision,
+        place: &ChangeContext<'_>,
+        poll_state: &mut PollState,
+    ) -> Result<()> {
         for finding in work.findings {
             self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
         }
         if let Some(hold) = work.hold.filter(|_| work.changes.is_empty()) {
-            self.writing.hold(place.step, hold, vigil, place.deadline).await?;
+            self.locked.hold(place.step, hold, poll_state, place.deadline).await?;
         }
-        for change in work.changes.iter().take_while(|_| !self.writing.halt.is_cancelled()) {
+        for change in work.changes.iter().take_while(|_| !self.locked.halt.is_cancelled()) {
             if Instant::now() >= place.deadline {
                 return Err(Error::new(format!("timed out before it could {}", change.title())));
             }
@@ -170,18 +182,22 @@ impl Unwinding<'_> {
     }
 
     /// Journals how far an item has been undone.
-    async fn conclude(&self, item: &Item, result: Result<Option<Left>>) -> Result<Option<Left>> {
+    async fn conclude(
+        &self,
+        item: &UndoItem,
+        result: Result<Option<Left>>,
+    ) -> Result<Option<Left>> {
         let left = match result {
             Ok(None) => return Ok(None),
             Ok(Some(left)) => left,
             Err(error) => {
-                if self.writing.lost_lease().is_some() {
-                    self.writing.halt.cancel();
+                if self.locked.lost_lease().is_some() {
+                    self.locked.halt.cancel();
                 }
                 let remedy = error.hint.clone().unwrap_or_else(|| "roll back again".to_owned());
                 vec![(
                     FieldPath::default(),
-                    Finding::new(Code::RollbackFailed, &item.effect.target, error.message, remedy),
+                    Finding::new(ROLLBACK_FAILED, &item.effect.target, error.message, remedy),
                 )]
             }
         };
@@ -191,7 +207,7 @@ impl Unwinding<'_> {
         {
             paths.clone_from(remaining);
         }
-        self.writing
+        self.locked
             .record(
                 self.target.run.id,
                 Record::Undone { effects: item.covers.clone(), left: paths },

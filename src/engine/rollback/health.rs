@@ -4,36 +4,40 @@ use std::collections::HashMap;
 
 use tokio::time::Instant;
 
-use super::PATIENCE;
-use super::unwind::Unwinding;
+use super::DEFAULT_TIMEOUT;
+use super::unwind::RunRollback;
+use crate::engine::codes::ROLLBACK_UNHEALTHY;
+use crate::engine::journal::StepOutcome;
 use crate::engine::waiting::Waited;
-use crate::engine::{Event, Outcome};
+use crate::engine::{Event, Outcome, Wait};
 use crate::error::{Error, Result};
-use crate::finding::{Code, Finding};
-use crate::journal::StepOutcome;
-use crate::object::health::{Condition, Progress, keeps_old_pods};
-use crate::object::{FieldPath, ObjectRef};
-use crate::text::count;
-use crate::view::Wait;
+use crate::model::finding::Finding;
+use crate::model::object::health::{Condition, Progress, keeps_old_pods};
+use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::text::count;
 
 const HEALTH: &str = "health";
 
-impl Unwinding<'_> {
+impl RunRollback<'_> {
     /// Waits for the restored workloads that were healthy before the run to be so again.
     pub(super) async fn check_health(&self, outcome: &mut Outcome) {
         let workloads = self.restored_workloads();
-        if workloads.is_empty() || self.writing.halt.is_cancelled() {
+        if workloads.is_empty() || self.locked.halt.is_cancelled() {
             return;
         }
         self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
-        let (started, known) = (Instant::now(), outcome.left.len());
+        let started = Instant::now();
+        let known = outcome.left.len();
         for workload in &workloads {
             if let Err(Error { message, hint, .. }) = self
-                .await_recovery(workload, started + self.rollback.timeout.unwrap_or(PATIENCE))
+                .await_recovery(
+                    workload,
+                    started + self.rollback.timeout.unwrap_or(DEFAULT_TIMEOUT),
+                )
                 .await
             {
                 outcome.left.push(Finding::new(
-                    Code::RollbackUnhealthy,
+                    ROLLBACK_UNHEALTHY,
                     workload,
                     message,
                     hint.unwrap_or_default(),
@@ -41,7 +45,7 @@ impl Unwinding<'_> {
             }
         }
         let result = match outcome.left.len() - known {
-            _ if self.writing.halt.is_cancelled() => StepOutcome::halted(),
+            _ if self.locked.halt.is_cancelled() => StepOutcome::halted(),
             0 => StepOutcome::Done(format!("{} rolled out", count(workloads.len(), "workload"))),
             unhealthy => {
                 StepOutcome::Failed(format!("{} not rolled out", count(unhealthy, "workload")))
@@ -52,15 +56,18 @@ impl Unwinding<'_> {
 
     fn restored_workloads(&self) -> Vec<ObjectRef> {
         let history = self.rollback.session.history.borrow();
-        let deeds = history.run(self.target.run.id).into_iter().flat_map(|run| run.deeds.values());
-        let deeds: Vec<_> = deeds.filter(|deed| self.target.includes(&deed.step)).collect();
+        let changes =
+            history.run(self.target.run.id).into_iter().flat_map(|run| run.changes.values());
+        let changes: Vec<_> = changes.filter(|change| self.target.includes(&change.step)).collect();
         let mut first = HashMap::new();
-        for effect in deeds.iter().flat_map(|deed| deed.effects.values()) {
+        for effect in changes.iter().flat_map(|change| change.effects.values()) {
             first.entry(&effect.target).or_insert(&effect.before);
         }
         let mut workloads = Vec::new();
-        for effect in
-            deeds.iter().filter(|deed| deed.undoing).flat_map(|deed| deed.effects.values())
+        for effect in changes
+            .iter()
+            .filter(|change| change.undoing)
+            .flat_map(|change| change.effects.values())
         {
             let was_healthy = first[&effect.target].as_ref().is_some_and(|original| {
                 !keeps_old_pods(original)
@@ -81,15 +88,13 @@ impl Unwinding<'_> {
 
     async fn await_recovery(&self, workload: &ObjectRef, deadline: Instant) -> Result<Waited> {
         let waits = vec![Wait::new(workload, Condition::Rollout)];
-        self.writing.wait(HEALTH, self.view, waits, deadline).await.map_err(|error| match workload
-            .resource
-            .kind
-            .as_str()
-        {
-            "StatefulSet" => error.hint(
-                "a StatefulSet does not replace a pod that never became ready; delete that pod",
-            ),
-            _ => error,
+        self.locked.wait(HEALTH, self.view, waits, deadline).await.map_err(|error| {
+            match workload.resource.kind.as_str() {
+                "StatefulSet" => error.hint(
+                    "a StatefulSet does not replace a pod that never became ready; delete that pod",
+                ),
+                _ => error,
+            }
         })
     }
 }

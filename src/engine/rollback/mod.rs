@@ -2,7 +2,9 @@
 
 mod converge;
 mod health;
+mod order;
 mod targets;
+mod undo;
 mod unwind;
 
 use std::rc::Rc;
@@ -11,24 +13,25 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
+use super::journal::RunId;
 use super::report::{Report, StepReport};
-use super::{Event, Session};
-use crate::change::Effect;
-use crate::error::Result;
-use crate::journal::RunId;
-use crate::k8s;
-use crate::text::duration;
-use crate::undo::{self, Item, Undoer, Verdict};
-use crate::view::{DryRuns, View};
+use super::view::DryRuns;
+use super::{Effect, Event, Session};
+use crate::clients::k8s;
+use crate::error::{Error, ErrorKind, Result};
+use crate::support::text::duration;
 use targets::Target;
+
+pub use order::{Phase, UndoItem};
+pub use undo::{Undo, UndoDecision, Undoer};
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
 const MOST_ROUNDS: usize = 16;
 
-/// How long anything but a move of capacity is waited for, unless the operator says otherwise.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// An item may take this long, unless its feature or the operator says otherwise.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct RollbackScope {
+pub struct RollbackOptions {
     /// Unwind back through this run. `None` is the latest that changed something.
     pub run: Option<RunId>,
     /// Only this step and its dependents.
@@ -46,14 +49,38 @@ pub struct Rollback<'a> {
     dry_runs: DryRuns,
 }
 
+/// A rollback whose preview has no blocker. Only this can be run.
+pub struct ClearRollback<'a>(&'a Rollback<'a>);
+
+/// The preview of a rollback.
+pub struct RollbackPreview<'a> {
+    rollback: &'a Rollback<'a>,
+    report: Report,
+}
+
+impl<'a> RollbackPreview<'a> {
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    pub fn to_clear(&self) -> Result<ClearRollback<'a>> {
+        if self.report.summary.blockers > 0 {
+            return Err(Error::new("the rollback cannot start; nothing was changed")
+                .hint("follow each remedy, and roll back again")
+                .with_kind(ErrorKind::Irrevocable));
+        }
+        Ok(ClearRollback(self.rollback))
+    }
+}
+
 impl<'a> Rollback<'a> {
-    pub fn new(session: &'a Session, scope: &RollbackScope) -> Result<Self> {
+    pub fn new(session: &'a Session, scope: &RollbackOptions) -> Result<Self> {
         let targets = targets::choose(session, scope)?;
         Ok(Self { session, timeout: scope.timeout, targets, dry_runs: DryRuns::default() })
     }
 
     /// The latest run that still has changes in place.
-    pub fn latest_standing(&self) -> Option<RunId> {
+    pub fn latest_run_in_place(&self) -> Option<RunId> {
         self.session
             .history
             .borrow()
@@ -68,12 +95,12 @@ impl<'a> Rollback<'a> {
     }
 
     /// A write that was sent just before a crash may land later. Undoing first would miss it.
-    pub async fn wait_out_doubts(&self) -> Result<()> {
+    pub async fn wait_for_unconfirmed(&self) -> Result<()> {
         loop {
             let quiet_at = (self.session.history.borrow().0.iter())
-                .flat_map(|run| run.deeds.values())
-                .filter(|deed| deed.doubts().next().is_some())
-                .filter_map(|deed| deed.quiet_at)
+                .flat_map(|run| run.changes.values())
+                .filter(|change| change.unconfirmed().next().is_some())
+                .filter_map(|change| change.quiet_at)
                 .max();
             let Some(quiet_at) = quiet_at else { return Ok(()) };
             let left =
@@ -84,66 +111,79 @@ impl<'a> Rollback<'a> {
             );
             self.session.emit(Event::Notice { message });
             tokio::time::sleep(left).await;
-            self.session.settle_doubts().await?;
+            self.session.confirm_writes().await?;
         }
     }
 
-    fn waves(&self, target: &Target) -> Vec<Vec<Item>> {
+    fn undoer(&self) -> Undoer {
+        Undoer::new(&self.session.history.borrow(), self.session.env.registry)
+    }
+
+    fn waves(&self, target: &Target, undoer: &Undoer) -> Vec<Vec<UndoItem>> {
         let history = self.session.history.borrow();
         history
             .run(target.run.id)
-            .map(|run| undo::waves(run, |step| target.includes(step)))
+            .map(|run| order::waves(run, undoer, |step| target.includes(step)))
             .unwrap_or_default()
     }
 
     /// Every effect that is to be undone.
-    fn standing(&self) -> Vec<Effect> {
+    fn effects_in_place(&self) -> Vec<Effect> {
         let history = self.session.history.borrow();
         let runs =
             self.targets.iter().filter_map(|target| Some((target, history.run(target.run.id)?)));
-        let deeds = runs.flat_map(|(target, run)| {
-            run.deeds.values().filter(|deed| target.includes(&deed.step))
+        let changes = runs.flat_map(|(target, run)| {
+            run.changes.values().filter(|change| target.includes(&change.step))
         });
-        deeds.flat_map(|deed| deed.standing().map(|(_, effect)| effect.clone())).collect()
+        changes
+            .flat_map(|change| change.effects_in_place().map(|(_, effect)| effect.clone()))
+            .collect()
     }
 
-    /// Goes through the same verdicts as the rollback will, assuming each one carried out.
-    pub async fn preview(&self) -> Result<Report> {
+    pub async fn preview(&self) -> Result<RollbackPreview<'_>> {
+        Ok(RollbackPreview { rollback: self, report: self.report().await? })
+    }
+
+    /// Goes through the same decisions as the rollback will, assuming each one carried out.
+    async fn report(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
-        let mut view = View::live(&self.session.reach).after(&Rc::default(), FixedBitSet::new());
-        report.findings = undo::obstacles(&view, &self.standing()).await?;
+        let mut view = self.session.live.clone().after(&Rc::default(), FixedBitSet::new());
+        let undoer = self.undoer();
+        let effects = self.effects_in_place();
+        for feature in undoer.features() {
+            report.findings.extend(feature.blockers(&view, &effects).await?);
+        }
         if !report.findings.is_empty() {
             return Ok(report.summed());
         }
-        let undoer = Undoer::new(&self.session.history.borrow());
         view = view.recording(&self.dry_runs);
         for target in &self.targets {
-            for mut wave in self.waves(target) {
+            for mut wave in self.waves(target, &undoer) {
                 for _ in 0..MOST_ROUNDS {
                     let live = undo::look(&view, &Vec::from_iter(&wave)).await;
                     let decide = async |(item, live): (_, Result<_>)| {
                         undoer.decide(&view, item, live?).await
                     };
-                    let verdicts = k8s::each(wave.iter().zip(live), decide).await;
+                    let decisions = k8s::each(wave.iter().zip(live), decide).await;
                     let mut unfinished = Vec::new();
-                    for (item, verdict) in wave.into_iter().zip(verdicts) {
+                    for (item, decision) in wave.into_iter().zip(decisions) {
                         let step = self.section(&mut report, target, &item.step);
-                        match verdict? {
-                            Verdict::Done => continue,
-                            Verdict::Left(left) => {
+                        match decision? {
+                            UndoDecision::Done => continue,
+                            UndoDecision::Left(left) => {
                                 step.add_findings(left.into_iter().map(|(_, finding)| finding));
                                 continue;
                             }
-                            Verdict::Wait(wait) => {
+                            UndoDecision::Wait(wait) => {
                                 step.add_wait(&wait);
                                 view.assume_gone(&wait.target).await?;
                             }
-                            Verdict::Hold(hold) => {
+                            UndoDecision::Hold(hold) => {
                                 step.add_wait(&hold.what);
-                                view.outwait(&hold.what);
+                                view.assume_over(&hold);
                             }
-                            Verdict::Work(work) => {
+                            UndoDecision::Work(work) => {
                                 for change in &work.changes {
                                     step.add_change(change);
                                     view.assume(&change.effects);
@@ -151,11 +191,11 @@ impl<'a> Rollback<'a> {
                                 }
                                 if let Some(hold) = work.hold {
                                     step.add_wait(&hold.what);
-                                    view.outwait(&hold.what);
+                                    view.assume_over(&hold);
                                 }
                                 step.add_findings(work.findings);
                             }
-                            Verdict::Change(change, note) => {
+                            UndoDecision::Change(change, note) => {
                                 step.add_change(&change);
                                 step.add_findings(note);
                                 view.assume(&change.effects);

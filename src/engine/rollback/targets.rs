@@ -1,12 +1,12 @@
 //! Which runs a rollback undoes, and which of their steps.
 
-use super::RollbackScope;
+use super::RollbackOptions;
 use crate::engine::Session;
+use crate::engine::journal::{Ending, History, Run, RunHeader, RunState};
+use crate::engine::plan::names_step;
 use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::journal::{Ending, History, Run, RunHeader, RunState};
-use crate::plan::names_step;
-use crate::text::suggest;
+use crate::model::finding::Finding;
+use crate::support::text::suggest;
 
 pub(super) struct Target {
     pub run: RunHeader,
@@ -21,7 +21,7 @@ impl Target {
 }
 
 /// Newest first. Runs that have nothing left to undo are left out.
-pub(super) fn choose(session: &Session, scope: &RollbackScope) -> Result<Vec<Target>> {
+pub(super) fn choose(session: &Session, scope: &RollbackOptions) -> Result<Vec<Target>> {
     check_state(session, scope)?;
     let history = session.history.borrow();
     let Some(oldest) = oldest_run(&history, scope)? else { return Ok(Vec::new()) };
@@ -45,7 +45,7 @@ pub(super) fn choose(session: &Session, scope: &RollbackScope) -> Result<Vec<Tar
 }
 
 /// Refuses a state directory and a cluster that do not belong together.
-fn check_state(session: &Session, scope: &RollbackScope) -> Result<()> {
+fn check_state(session: &Session, scope: &RollbackOptions) -> Result<()> {
     if let Some(mark) = session.foreign_run() {
         let message = "the cluster has an unfinished run of this plan whose journal is not here";
         let hint = format!("it was in {}; pass that directory as --state-dir", mark.state);
@@ -60,7 +60,7 @@ fn check_state(session: &Session, scope: &RollbackScope) -> Result<()> {
     Err(Error::new(format!("{cause} ({code})")).hint(remedy))
 }
 
-fn oldest_run<'h>(history: &'h History, scope: &RollbackScope) -> Result<Option<&'h Run>> {
+fn oldest_run<'h>(history: &'h History, scope: &RollbackOptions) -> Result<Option<&'h Run>> {
     if let Some(id) = scope.run {
         let unknown = || Error::new(format!("this plan has no run {id} on this cluster"));
         return history
@@ -69,9 +69,10 @@ fn oldest_run<'h>(history: &'h History, scope: &RollbackScope) -> Result<Option<
             .ok_or_else(|| unknown().hint("`migrate history` lists the runs"));
     }
     let has_acted = |run: &&Run| match scope.step.as_ref().map(|step| with_dependents(run, step)) {
-        Some(steps) => {
-            run.deeds.values().any(|deed| steps.contains(&deed.step) && !deed.effects.is_empty())
-        }
+        Some(steps) => run
+            .changes
+            .values()
+            .any(|change| steps.contains(&change.step) && !change.effects.is_empty()),
         None => run.changed_something(),
     };
     Ok(history
@@ -83,9 +84,9 @@ fn oldest_run<'h>(history: &'h History, scope: &RollbackScope) -> Result<Option<
 /// Whether rolling back would do anything, if only to close a run or look at its workloads again.
 fn has_work(run: &Run, target: &Target) -> bool {
     let stands = run
-        .deeds
+        .changes
         .values()
-        .any(|deed| target.includes(&deed.step) && deed.standing().next().is_some());
+        .any(|change| target.includes(&change.step) && change.effects_in_place().next().is_some());
     let incomplete =
         matches!(run.state, RunState::Rollback { ending, .. } if ending != Some(Ending::Complete));
     stands || incomplete || (run.is_resumable() && target.steps.is_none())

@@ -4,57 +4,60 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::{Rollback, Target};
-use crate::backup;
+use super::{ClearRollback, Rollback, Target};
+use crate::engine::codes::ROLLBACK_FAILED;
+use crate::engine::journal::{Ending, Record, StateLock, StepOutcome};
+use crate::engine::locked_session::LockedSession;
 use crate::engine::session::operator;
-use crate::engine::writing::Writing;
-use crate::engine::{Event, Outcome};
+use crate::engine::{Event, Outcome, UndoItem, Undoer, View, backup_file};
 use crate::error::Result;
-use crate::finding::Code;
-use crate::journal::{Ending, Record, StateLock, StepOutcome};
-use crate::undo::{Item, Undoer};
-use crate::view::View;
+
+impl ClearRollback<'_> {
+    /// Returns `None` if there was nothing to undo.
+    pub async fn run(&self, lock: &StateLock) -> Result<Option<Outcome>> {
+        self.0.run(lock).await
+    }
+}
 
 impl Rollback<'_> {
-    /// `None` if there was nothing to undo.
-    pub async fn run(&self, lock: &StateLock) -> Result<Option<Outcome>> {
+    async fn run(&self, lock: &StateLock) -> Result<Option<Outcome>> {
         let Some(newest) = self.targets.first() else {
-            return Writing::tidy(self.session, lock).await.map(|()| None);
+            return LockedSession::catch_up(self.session, lock).await.map(|()| None);
         };
-        let writing = Writing::begin(self.session, lock, Some((&newest.run, false))).await?;
+        let locked = LockedSession::begin(self.session, lock, Some((&newest.run, false))).await?;
         let mut outcome = Outcome::new(newest.run.id, Ending::Complete);
-        let result = self.unwind_all(&writing, &mut outcome).await;
-        outcome.lost_lease = writing.lost_lease();
-        writing.end().await;
+        let result = self.unwind_all(&locked, &mut outcome).await;
+        outcome.lost_lease = locked.lost_lease();
+        locked.end().await;
         result.map(|()| Some(outcome))
     }
 
-    async fn unwind_all(&self, writing: &Writing<'_>, outcome: &mut Outcome) -> Result<()> {
+    async fn unwind_all(&self, locked: &LockedSession<'_>, outcome: &mut Outcome) -> Result<()> {
         // All are marked first, so that a rollback which is cut off remembers how far it was to go.
         for Target { run, steps } in self.targets.iter().rev() {
-            writing
+            locked
                 .record(run.id, Record::RollbackBegan { steps: steps.clone(), by: operator() })
                 .await?;
         }
-        let undoer = Undoer::new(&self.session.history.borrow());
-        let view = View::live(&self.session.reach);
+        let undoer = self.undoer();
+        let view = self.session.live.clone();
         for target in &self.targets {
-            let waves = self.waves(target);
-            let unwinding =
-                Unwinding { rollback: self, writing, target, view: &view, undoer: &undoer };
+            let waves = self.waves(target, &undoer);
+            let run_rollback =
+                RunRollback { rollback: self, locked, target, view: &view, undoer: &undoer };
             let known = outcome.left.len();
-            unwinding.run(waves, outcome).await?;
+            run_rollback.run(waves, outcome).await?;
             let left = &outcome.left[known..];
-            let ending = if writing.halt.is_cancelled() {
+            let ending = if locked.halt.is_cancelled() {
                 Ending::Paused
-            } else if left.iter().any(|finding| finding.code == Code::RollbackFailed) {
+            } else if left.iter().any(|finding| finding.code == ROLLBACK_FAILED) {
                 Ending::Failed
             } else if left.is_empty() {
                 Ending::Complete
             } else {
                 Ending::Partial
             };
-            writing.record(target.run.id, Record::RollbackEnded(ending)).await?;
+            locked.record(target.run.id, Record::RollbackEnded(ending)).await?;
             outcome.run = target.run.id;
             if ending != Ending::Complete {
                 outcome.ending = ending;
@@ -68,22 +71,22 @@ impl Rollback<'_> {
 }
 
 /// One run, being undone.
-pub(super) struct Unwinding<'a> {
+pub(super) struct RunRollback<'a> {
     pub rollback: &'a Rollback<'a>,
-    pub writing: &'a Writing<'a>,
+    pub locked: &'a LockedSession<'a>,
     pub target: &'a Target,
     pub view: &'a View,
     pub undoer: &'a Undoer,
 }
 
-impl Unwinding<'_> {
-    async fn run(&self, waves: Vec<Vec<Item>>, outcome: &mut Outcome) -> Result<()> {
+impl RunRollback<'_> {
+    async fn run(&self, waves: Vec<Vec<UndoItem>>, outcome: &mut Outcome) -> Result<()> {
         let session = self.rollback.session;
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize)> = HashMap::new();
-        let mut is_barred = false;
+        let mut is_blocked = false;
         for (index, wave) in waves.iter().enumerate() {
-            if is_barred || self.writing.halt.is_cancelled() {
+            if is_blocked || self.locked.halt.is_cancelled() {
                 break;
             }
             let step = wave.first().map_or("", |item| &item.step);
@@ -94,7 +97,8 @@ impl Unwinding<'_> {
             for (item, left) in wave.iter().zip(self.undo_all(wave).await) {
                 let left = left?.unwrap_or_default();
                 if !left.is_empty() {
-                    is_barred |= item.is_gate();
+                    is_blocked |= item.replaced.is_some()
+                        || self.undoer.features().any(|it| it.stops_rollback(&item.effect));
                     unrestored.extend(item.effect.before.iter().chain(&item.contents));
                 }
                 for (_, finding) in left {
@@ -104,8 +108,9 @@ impl Unwinding<'_> {
                     }
                 }
             }
-            let is_last = is_barred || waves[index + 1..].iter().all(|later| later[0].step != step);
-            if is_last && !self.writing.halt.is_cancelled() {
+            let is_last =
+                is_blocked || waves[index + 1..].iter().all(|later| later[0].step != step);
+            if is_last && !self.locked.halt.is_cancelled() {
                 let result = match left_of_step {
                     0 => StepOutcome::Done("undone".to_owned()),
                     _ => StepOutcome::Failed("not wholly undone".to_owned()),
@@ -117,7 +122,7 @@ impl Unwinding<'_> {
             // Items come newest first, and it is each object's oldest state that is wanted.
             let mut seen = HashSet::new();
             let path = session.env.state.leftovers(&self.target.run);
-            let mut file = backup::Writer::create(&path)?;
+            let mut file = backup_file::Writer::create(&path, &session.env.state.vault)?;
             unrestored
                 .into_iter()
                 .rev()

@@ -7,23 +7,23 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{ADOPT, Draft, Drafter, Var};
+use crate::clients::helm::values::{self, Explained};
+use crate::clients::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
+use crate::clients::k8s::Served;
 use crate::error::{Error, Result};
-use crate::helm::values::{self, Explained};
-use crate::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
-use crate::k8s::Served;
-use crate::object::FieldPath;
-use crate::object::credential::{holds_secret, is_secret_name};
+use crate::features::helm::adopt::fit::{Fit, Fitting, MOST_RENDERS};
+use crate::model::object::FieldPath;
+use crate::model::object::credential::{holds_secret, is_secret_name};
 use crate::scan::Component;
 use crate::scan::known::Known;
-use crate::steps::{Fit, Fitting, MOST_RENDERS};
-use crate::text::{count, duration, some_of};
-use crate::yaml;
+use crate::support::text::{count, duration, some_of};
+use crate::support::yaml;
 
 /// A repository that a firewall hides never answers.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A component's main container, and what is known of its chart.
-pub struct Subject<'a> {
+pub struct Adoptable<'a> {
     pub component: &'a Component,
     pub known: &'a Known,
     pub main: &'a Value,
@@ -38,8 +38,8 @@ struct Fetched {
 
 impl Drafter<'_> {
     /// Fails if the chart is there but cannot be rendered. One that cannot be had gets a draft with no values.
-    pub(super) async fn adoption(&self, subject: &Subject<'_>) -> Result<Draft> {
-        let Subject {
+    pub(super) async fn adoption(&self, subject: &Adoptable<'_>) -> Result<Draft> {
+        let Adoptable {
             component: Component { name, namespace, members, versions, .. },
             known,
             release,
@@ -108,7 +108,7 @@ impl Drafter<'_> {
         Ok(Draft { vars, notes, values: Some(file), ..draft })
     }
 
-    async fn fetch(&self, Subject { component, known, .. }: &Subject<'_>) -> Fetched {
+    async fn fetch(&self, Adoptable { component, known, .. }: &Adoptable<'_>) -> Fetched {
         (self.progress)(&format!("fetching the chart for {}", component.name), true);
         let mut version = component.chart.as_ref().and_then(|chart| chart.version.clone());
         let fetching = async {
@@ -152,11 +152,12 @@ impl Drafter<'_> {
 
     async fn fit(
         &self,
-        Subject { component, release, .. }: &Subject<'_>,
+        Adoptable { component, release, .. }: &Adoptable<'_>,
         chart: Chart,
         values: Value,
     ) -> Result<Fit> {
-        let (view, helm) = (self.view, self.helm);
+        let view = self.view;
+        let helm = self.helm;
         let doing = format!(
             "fitting {} {} to {}/{}",
             chart.name, chart.version, component.namespace, component.name
@@ -212,9 +213,10 @@ impl Drafter<'_> {
 
 /// The values that the component's entry names: those that can be read, and a variable for each other.
 fn stated_values(
-    Subject { component, known, main, .. }: &Subject<'_>,
+    Adoptable { component, known, main, .. }: &Adoptable<'_>,
 ) -> (Explained, Vec<(FieldPath, Var)>) {
-    let (mut file, mut unknown) = (Explained::default(), Vec::new());
+    let mut file = Explained::default();
+    let mut unknown = Vec::new();
     let mut state = |key: FieldPath, value: &str, comment: String| {
         key.set(&mut file.values, Some(value.into()));
         file.comments.insert(key, comment);

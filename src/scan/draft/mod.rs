@@ -10,15 +10,15 @@ use tera::{Kwargs, State, Tera};
 
 use super::workloads::Recognised;
 use super::{Candidate, Component, Scan, Tool};
+use crate::clients::helm::values::Explained;
+use crate::clients::helm::{Helm, Release};
+use crate::clients::k8s::Cluster;
+use crate::engine::View;
 use crate::error::{Error, Result};
-use crate::helm::values::Explained;
-use crate::helm::{Helm, Release};
-use crate::k8s::Cluster;
-use crate::object::ObjectRef;
-use crate::text::count;
-use crate::view::View;
-use crate::yaml;
-use adoption::Subject;
+use crate::model::object::ObjectRef;
+use crate::support::text::count;
+use crate::support::yaml;
+use adoption::Adoptable;
 
 const HEADING: &str = include_str!("../../../templates/draft-heading.yaml.tera");
 const ADOPT: &str = include_str!("../../../templates/draft-adopt.yaml.tera");
@@ -70,7 +70,7 @@ pub struct Drafter<'a> {
 }
 
 /// What is needed to draft a component's adoption, or why there is to be none.
-fn subject(component: &Component) -> Result<Subject<'_>, String> {
+fn subject(component: &Component) -> Result<Adoptable<'_>, String> {
     if component.owner != Tool::HandInstalled {
         return Err("another tool keeps it, as shown above".to_owned());
     }
@@ -82,7 +82,7 @@ fn subject(component: &Component) -> Result<Subject<'_>, String> {
     let main = main.as_ref().ok_or("only its helpers are running here, and not its main image")?;
     // A chart puts its release's name in selectors, and those cannot change.
     let name = instance.as_ref().unwrap_or(&component.name).clone();
-    Ok(Subject {
+    Ok(Adoptable {
         component,
         known,
         main,
@@ -91,7 +91,8 @@ fn subject(component: &Component) -> Result<Subject<'_>, String> {
 }
 
 pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undrafted>) {
-    let (mut drafts, mut undrafted) = (Vec::new(), Vec::new());
+    let mut drafts = Vec::new();
+    let mut undrafted = Vec::new();
     for it in &scan.components {
         let drafted = match subject(it) {
             Ok(subject) => drafter.adoption(&subject).await.map_err(|error| (error.message, true)),
@@ -246,7 +247,7 @@ fn spot(group: &Candidate) -> Draft {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::template::Scope;
+    use crate::support::template::Variables;
 
     #[test]
     fn text_from_a_cluster_reads_back_from_a_plan_as_it_was() {
@@ -254,8 +255,8 @@ mod tests {
             ["kube-system", "no", "false", "1e3", "a: b\n- c # d", "{{ x }}{% y %}{#", "'\""]
         {
             let parsed = yaml::parse_generated("plan", &format!("key: {}", as_text(text))).unwrap();
-            let node =
-                Scope::new(Default::default()).render_node(&parsed.documents[0], &parsed.source);
+            let node = Variables::new(Default::default())
+                .render_node(&parsed.documents[0], &parsed.source);
             assert_eq!(node.unwrap().to_manifest_value(), json!({"key": text}));
         }
     }

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{only_reading, problems, scan};
+use crate::common::World;
 use crate::lab::alb::create;
 use crate::lab::aws::capacity::Capacity;
 use crate::lab::aws::{ACCOUNT, Call, xml_values};
-use crate::support::World;
 
 fn add_balancer(world: &World, name: &str, group: &str) {
     let subnets = xml_values(&world.aws().moto("ec2", "DescribeSubnets", &[]), "subnetId");

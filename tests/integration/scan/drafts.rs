@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::{add_deployment, fields, only_reading, only_view, scan};
+use crate::common::outcome::each;
+use crate::common::rights::{RBAC, await_right};
+use crate::common::{World, repository_file};
 use crate::lab::registry;
-use crate::support::outcome::each;
-use crate::support::rights::{RBAC, await_right};
-use crate::support::{World, repository_file};
 
 /// The beacon by hand and with an edited setting, and its chart in a repository.
 fn beacon(more: &str) -> World {

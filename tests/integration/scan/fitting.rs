@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::common::{Helm, World, on_both_helms};
 use crate::lab::registry;
-use crate::support::{Helm, World, on_both_helms};
 
 const VALUES: &str = r#"
 fullnameOverride: ""

@@ -4,9 +4,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use super::{fields, only_reading, only_view, problems, scan};
+use crate::common::outcome::Outcome;
+use crate::common::{World, config_map, deployment, repository_file};
 use crate::lab::{Cluster, tool};
-use crate::support::outcome::Outcome;
-use crate::support::{World, config_map, deployment, repository_file};
 
 const AWS_AUTH: &str = "configmap/kube-system/aws-auth#data";
 

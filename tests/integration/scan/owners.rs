@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{add_deployment, fields, scan};
-use crate::support::{World, config_map, deployment};
+use crate::common::{World, config_map, deployment};
 
 #[test]
 fn each_tool_is_known_by_its_marks_and_the_outermost_wins() {

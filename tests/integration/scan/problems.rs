@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{add_deployment, let_a_second_begin, problems, scan};
-use crate::support::proxy::Fate;
-use crate::support::{World, config_map, workload};
+use crate::common::proxy::Fate;
+use crate::common::{World, config_map, workload};
 
 #[test]
 fn a_guess_is_called_one_and_no_secret_is_read_or_shown() {

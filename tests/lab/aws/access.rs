@@ -131,9 +131,10 @@ impl State {
     fn create(&mut self, account: &Account, fields: Value) -> Result<Value, Refusal> {
         let arn = fields["principalArn"].as_str().unwrap_or_default();
         let name = arn.rsplit('/').next().unwrap_or_default();
-        let known = match arn.contains(":role/") {
-            true => account.try_moto("iam", "GetRole", &[("RoleName", name)]),
-            false => account.try_moto("iam", "GetUser", &[("UserName", name)]),
+        let known = if arn.contains(":role/") {
+            account.try_moto("iam", "GetRole", &[("RoleName", name)])
+        } else {
+            account.try_moto("iam", "GetUser", &[("UserName", name)])
         };
         let exists = known.is_ok_and(|xml| xml_values(&xml, "Arn").iter().any(|it| it == arn));
         if self.entries.contains_key(arn) {

@@ -78,12 +78,11 @@ impl StandIn {
 /// Helm's arguments for a chart in a repository or a registry.
 pub fn chart_arguments(repo: &str, chart: &Value, version: &Value) -> String {
     let (chart, version) = (text(chart), text(version));
-    match repo.starts_with("http://") {
-        true => format!("{chart} --repo {repo} --version {version}"),
-        false => {
-            let registry = repo.trim_start_matches("oci://");
-            format!("oci://{registry}/{chart} --plain-http --version {version}")
-        }
+    if repo.starts_with("http://") {
+        format!("{chart} --repo {repo} --version {version}")
+    } else {
+        let registry = repo.trim_start_matches("oci://");
+        format!("oci://{registry}/{chart} --plain-http --version {version}")
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::journal::StepNode;
+use crate::engine::journal::StepNode;
 
 const BOX: (usize, usize) = (190, 46);
 const GAP: (usize, usize) = (20, 34);
@@ -30,14 +30,18 @@ pub fn draw(steps: &[StepNode]) -> Drawing {
         filled[row] += 1;
     }
     let widest = filled.iter().copied().max().unwrap_or(0);
-    let (across, down) = (BOX.0 + GAP.0, BOX.1 + GAP.1);
+    let across = BOX.0 + GAP.0;
+    let down = BOX.1 + GAP.1;
     let corner = |id: &str| {
         let (row, column) = *places.get(id)?;
         Some((GAP.0 / 2 + column * across + (widest - filled[row]) * across / 2, 2 + row * down))
     };
     let edge = |from: &str, to: &str| {
-        let ((x1, top), (x2, y2)) = (corner(from)?, corner(to)?);
-        let (x1, y1, x2) = (x1 + BOX.0 / 2, top + BOX.1, x2 + BOX.0 / 2);
+        let (x1, top) = corner(from)?;
+        let (x2, y2) = corner(to)?;
+        let x1 = x1 + BOX.0 / 2;
+        let y1 = top + BOX.1;
+        let x2 = x2 + BOX.0 / 2;
         Some(format!("M{x1} {y1} C{x1} {middle} {x2} {middle} {x2} {y2}", middle = (y1 + y2) / 2))
     };
     Drawing {

@@ -6,28 +6,29 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::standing::{RunStatus, describe};
-use crate::change::Reversibility;
+use super::status::{RunStatus, describe};
+use crate::engine::Reversibility;
+use crate::engine::journal::{Entry, Record, Run, RunHeader, StepOutcome};
 use crate::engine::report::{FORMAT_VERSION, ObjectReport};
 use crate::error::{Error, Result};
-use crate::journal::{Entry, Record, Run, RunHeader, StepOutcome};
-use crate::text::printable;
+use crate::features::REGISTRY;
+use crate::support::text::printable;
 
 const TEMPLATE: &str = include_str!("../../../../templates/report.html.tera");
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct RunReport {
     format_version: u32,
     run: RunStatus,
-    timeline: Vec<Moment>,
-    changes: Vec<Deed>,
+    timeline: Vec<TimelineRow>,
+    changes: Vec<ChangeRow>,
     findings: Vec<Value>,
     graph: graph::Drawing,
 }
 
 #[derive(Serialize)]
-struct Moment {
+struct TimelineRow {
     at: Timestamp,
     step: String,
     status: &'static str,
@@ -36,7 +37,7 @@ struct Moment {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Deed {
+struct ChangeRow {
     step: String,
     title: String,
     objects: Vec<ObjectReport>,
@@ -45,10 +46,10 @@ struct Deed {
     undo: Reversibility,
 }
 
-impl Account {
-    pub fn of(header: RunHeader, entries: &[Entry], is_active: bool) -> Self {
+impl RunReport {
+    pub fn of(header: RunHeader, entries: &[Entry], is_active: bool) -> Result<Self> {
         let mut run = Run::new(header);
-        entries.iter().for_each(|entry| run.absorb(entry.clone()));
+        entries.iter().for_each(|entry| run.apply_entry(entry.clone()));
         let mut findings = Vec::new();
         for entry in entries {
             let Record::Found { step, findings: found } = &entry.record else { continue };
@@ -57,14 +58,17 @@ impl Account {
                 findings.extend((!findings.contains(&finding)).then_some(finding));
             }
         }
-        Self {
+        Ok(Self {
             format_version: FORMAT_VERSION,
-            timeline: entries.iter().filter_map(moment).collect(),
-            changes: entries.iter().filter_map(|entry| deed(&run, entry)).collect(),
+            timeline: entries.iter().filter_map(timeline_row).collect(),
+            changes: entries
+                .iter()
+                .filter_map(|entry| change_row(&run, entry).transpose())
+                .collect::<Result<_>>()?,
             findings,
             graph: graph::draw(&run.graph),
             run: describe(&run, is_active),
-        }
+        })
     }
 
     pub fn html(&self) -> Result<String> {
@@ -97,7 +101,7 @@ fn make_printable(value: &mut Value) {
     }
 }
 
-fn moment(Entry { at, record, .. }: &Entry) -> Option<Moment> {
+fn timeline_row(Entry { at, record, .. }: &Entry) -> Option<TimelineRow> {
     let (step, (status, message)) = match record {
         Record::ApplyBegan { by, .. } => ("", ("apply began", by.as_str())),
         Record::RollbackBegan { by, .. } => ("", ("rollback began", by.as_str())),
@@ -107,25 +111,31 @@ fn moment(Entry { at, record, .. }: &Entry) -> Option<Moment> {
         Record::StepEnded { step, outcome, .. } => (step.as_str(), StepOutcome::parts(outcome)),
         _ => return None,
     };
-    Some(Moment { at: *at, step: step.to_owned(), status, message: message.to_owned() })
+    Some(TimelineRow { at: *at, step: step.to_owned(), status, message: message.to_owned() })
 }
 
-fn deed(run: &Run, entry: &Entry) -> Option<Deed> {
-    let Record::Intent { step, title, secrets, undoing: false, .. } = &entry.record else {
-        return None;
+fn change_row(run: &Run, entry: &Entry) -> Result<Option<ChangeRow>> {
+    let (Record::Intent { step, title, secrets, undoing: false, .. }, Some(change)) =
+        (&entry.record, run.changes.get(&entry.seq))
+    else {
+        return Ok(None);
     };
-    let deed = run.deeds.get(&entry.seq)?;
     let effects = || {
-        deed.effects.values().filter(|effect| !effect.transient && !effect.only_moves_ownership())
+        change
+            .effects
+            .values()
+            .filter(|effect| !effect.is_transient() && !effect.only_moves_ownership())
     };
-    Some(Deed {
-        undo: effects().map(|effect| effect.reversibility()).min()?,
+    let verdicts =
+        effects().map(|effect| REGISTRY.reversibility(effect)).collect::<Result<Vec<_>>>()?;
+    Ok(verdicts.into_iter().min().map(|undo| ChangeRow {
+        undo,
         step: step.clone(),
         title: title.clone(),
         objects: effects()
             .filter(|effect| !effect.is_command())
             .map(|effect| ObjectReport::of(effect, secrets))
             .collect(),
-        stands: deed.standing().next().is_some(),
-    })
+        stands: change.effects_in_place().next().is_some(),
+    }))
 }

@@ -1,0 +1,143 @@
+//! A failed AWS call, with the permission or the login that it lacked.
+
+use aws_sdk_sts::config::http::HttpResponse;
+use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+
+use crate::error::{Error, ErrorKind};
+
+#[derive(Clone, Debug, Default)]
+pub struct AwsError {
+    /// As IAM names it, such as `eks:DescribeCluster`. Empty if nothing was sent.
+    pub action: &'static str,
+    /// AWS's own, such as `ResourceNotFoundException`. Empty if no answer came.
+    pub code: String,
+    pub message: String,
+    /// Whether the call may have taken effect.
+    pub is_unconfirmed: bool,
+    /// Whether someone else got there first, so that deciding again may help.
+    pub is_stale: bool,
+}
+
+/// Stands for a code where there were no credentials to sign with.
+const NO_LOGIN: &str = "NoCredentials";
+
+impl AwsError {
+    /// For a call that is not sent at all.
+    pub fn local(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code.contains("NotFound") || self.code == "NoSuchEntity"
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.code.starts_with("AccessDenied") || self.code == "UnauthorizedOperation"
+    }
+
+    fn hint(&self) -> Option<String> {
+        let is = |codes: &[&str]| codes.iter().any(|code| self.code.starts_with(code));
+        Some(if self.action.is_empty() {
+            return None;
+        } else if is(&["ExpiredToken", "RequestExpired"]) || self.message.contains("expired") {
+            "the AWS login has expired; log in again, as with `aws sso login`".to_owned()
+        } else if self.is_denied() {
+            format!("allow the IAM action {}, or use a --profile that has it", self.action)
+        } else if is(&[NO_LOGIN, "InvalidClientTokenId", "UnrecognizedClient"])
+            || is(&["SignatureDoesNot", "InvalidSignature"])
+        {
+            "log in to AWS, as with `aws sso login`, or name a --profile".to_owned()
+        } else if is(&["Throttling", "TooManyRequests", "RequestLimitExceeded"]) {
+            "AWS is throttling this account; run the same command again later".to_owned()
+        } else if self.code.is_empty() {
+            "check the network and the region, and run the same command again".to_owned()
+        } else {
+            return None;
+        })
+    }
+}
+
+impl std::fmt::Display for AwsError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.action, self.code.as_str()) {
+            ("", _) => f.write_str(&self.message),
+            (action, "" | NO_LOGIN) => write!(f, "cannot call {action}: {}", self.message),
+            (action, code) => write!(f, "AWS refused {action}: {} ({code})", self.message),
+        }
+    }
+}
+
+impl From<AwsError> for Error {
+    fn from(cause: AwsError) -> Self {
+        let kind = if cause.is_stale { ErrorKind::Stale } else { ErrorKind::Failed };
+        Self { kind, hint: cause.hint(), ..Self::new(cause.to_string()) }
+    }
+}
+
+/// AWS follows a refused signature with the request that it expected, session token included.
+fn without_request(message: &str) -> String {
+    message.split("The Canonical String").next().unwrap_or(message).trim_end().to_owned()
+}
+
+/// Names the IAM action in the result of an SDK call.
+pub trait Attempted<T> {
+    fn attempted(self, action: &'static str) -> Result<T, AwsError>;
+
+    /// `None` where AWS says that there is no such thing.
+    fn found(self, action: &'static str) -> Result<Option<T>, AwsError>
+    where
+        Self: Sized,
+    {
+        match self.attempted(action) {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+}
+
+impl<T, E> Attempted<T> for Result<T, SdkError<E, HttpResponse>>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    fn attempted(self, action: &'static str) -> Result<T, AwsError> {
+        self.map_err(|error| {
+            if let SdkError::ServiceError(refusal) = &error {
+                let status = refusal.raw().status();
+                let code = error.code().map_or_else(|| status.to_string(), str::to_owned);
+                let message = without_request(error.message().unwrap_or("it gave no reason"));
+                return AwsError {
+                    action,
+                    code,
+                    message,
+                    is_unconfirmed: status.is_server_error(),
+                    is_stale: false,
+                };
+            }
+            let first: &dyn std::error::Error = &error;
+            let causes = std::iter::successors(Some(first), |error| error.source());
+            let causes: Vec<_> = causes.map(ToString::to_string).collect();
+            let innermost = causes.last().cloned().unwrap_or_default();
+            if causes.iter().any(|cause| cause.contains("credential") || cause.contains("identity"))
+            {
+                // Where nothing is set up, the SDK lists each place that it has looked in.
+                let reason = innermost.lines().next().filter(|line| !line.contains("in chain"));
+                let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+                let message = format!("there is no usable AWS login{reason}");
+                return AwsError {
+                    action,
+                    code: NO_LOGIN.to_owned(),
+                    message,
+                    is_unconfirmed: false,
+                    is_stale: false,
+                };
+            }
+            AwsError {
+                action,
+                code: String::new(),
+                message: innermost,
+                is_unconfirmed: true,
+                is_stale: false,
+            }
+        })
+    }
+}

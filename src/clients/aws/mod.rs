@@ -1,0 +1,146 @@
+//! AWS, for one EKS cluster: anyone may read, and only the holder of the Lease may write.
+//!
+//! Whatever a step changes there is shown as an object of a [`AwsKind`], with what is written in `spec`
+//! and the rest in `status`. So it is previewed, journalled and undone like any other.
+
+mod cluster;
+mod error;
+mod token;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use serde_json::{Value, json};
+
+use super::k8s::Permit;
+use crate::error::{Error, Result};
+use crate::model::object::{AWS_GROUP, Object, ObjectRef, Resource};
+
+pub use cluster::EksCluster;
+pub use error::{Attempted, AwsError};
+
+/// The tag that names the run which created something. After a lost reply, nothing else would.
+pub const RUN_TAG: &str = "eks-migrate/run";
+
+/// Throttling, 5xx and lost connections are retried by the SDK, with backoff.
+const ATTEMPTS: u32 = 9;
+
+/// Something in AWS that a feature reads and writes as an object.
+#[async_trait(?Send)]
+pub trait AwsKind {
+    fn resource(&self) -> Resource;
+
+    async fn read(&self, aws: &Aws, target: &ObjectRef) -> Result<Option<Object>, AwsError>;
+
+    /// Makes the one call that leads from `before` to `after`.
+    async fn write(
+        &self,
+        aws: &Aws,
+        target: &ObjectRef,
+        before: Option<&Object>,
+        after: Option<&Object>,
+    ) -> Result<(), AwsError>;
+}
+
+pub fn resource(kind: &str, plural: &str) -> Resource {
+    Resource::custom(&format!("{AWS_GROUP}/v1"), kind, plural).cluster_wide()
+}
+
+pub fn holds(target: &ObjectRef) -> bool {
+    target.resource.group == AWS_GROUP
+}
+
+/// Its UID is its name, since AWS gives none before it is made.
+pub fn object(target: &ObjectRef, spec: Value, status: Value) -> Object {
+    let metadata = json!({"name": target.name, "uid": target.to_string()});
+    json!({"kind": target.resource.kind, "metadata": metadata, "spec": spec, "status": status})
+        .into()
+}
+
+/// Whether `live` is what a run made when it asked for `predicted`.
+pub fn is_made_as(predicted: &Object, live: &Object) -> bool {
+    match &predicted["spec"]["tags"][RUN_TAG] {
+        Value::Null => predicted["spec"] == live["spec"],
+        run => live["spec"]["tags"][RUN_TAG] == *run,
+    }
+}
+
+#[derive(Clone)]
+pub struct AwsOptions {
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub request_timeout: Duration,
+    pub kinds: Vec<&'static dyn AwsKind>,
+}
+
+pub struct Aws {
+    /// The EKS cluster's name.
+    pub cluster: String,
+    pub region: String,
+    /// A feature makes the client of any other service from this.
+    pub config: SdkConfig,
+    pub eks: aws_sdk_eks::Client,
+    pub auto_scaling: aws_sdk_autoscaling::Client,
+    kinds: Vec<&'static dyn AwsKind>,
+}
+
+impl Aws {
+    /// By the standard chain: the environment, profiles, SSO, IRSA, Pod Identity and the instance.
+    pub async fn connect(cluster: &str, options: &AwsOptions) -> Result<Self> {
+        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(options.request_timeout);
+        let retries = RetryConfig::standard()
+            .with_max_attempts(ATTEMPTS)
+            .with_initial_backoff(Duration::from_millis(100))
+            .with_max_backoff(Duration::from_secs(8));
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .timeout_config(timeouts.build())
+            .retry_config(retries);
+        if let Some(region) = &options.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        if let Some(profile) = &options.profile {
+            loader = loader.profile_name(profile);
+        }
+        let config = loader.load().await;
+        let region = config.region().map(Region::to_string).ok_or_else(|| {
+            Error::new(format!("no AWS region is set for the EKS cluster `{cluster}`"))
+                .hint("add `cluster.region` to the plan, or pass --region")
+        })?;
+        let eks = aws_sdk_eks::Client::new(&config);
+        let auto_scaling = aws_sdk_autoscaling::Client::new(&config);
+        Ok(Self {
+            cluster: cluster.to_owned(),
+            region,
+            config,
+            eks,
+            auto_scaling,
+            kinds: options.kinds.clone(),
+        })
+    }
+
+    pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, AwsError> {
+        self.kind_of(target)?.read(self, target).await
+    }
+
+    pub async fn write(
+        &self,
+        target: &ObjectRef,
+        [before, after]: [Option<&Object>; 2],
+        permit: &Permit,
+    ) -> Result<(), AwsError> {
+        permit.confirm().await.map_err(AwsError::local)?;
+        let call = self.kind_of(target)?.write(self, target, before, after);
+        let cut_off = |reason| AwsError { is_unconfirmed: true, ..AwsError::local(reason) };
+        permit.covering(call).await.map_err(cut_off)?
+    }
+
+    fn kind_of(&self, target: &ObjectRef) -> Result<&'static dyn AwsKind, AwsError> {
+        let kind = self.kinds.iter().find(|kind| kind.resource() == target.resource);
+        kind.copied().ok_or_else(|| {
+            AwsError::local(format!("{target} is of a kind that this version lacks"))
+        })
+    }
+}

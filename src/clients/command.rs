@@ -1,0 +1,240 @@
+//! A user's command: run without a shell, with its output streamed and kept.
+//!
+//! In the journal it is an object that its run creates, with its ending in `status`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use super::process::SupervisedProcess;
+use crate::error::{Error, IoContext, Result};
+use crate::model::object::secret::{HIDDEN, names_credential};
+use crate::model::object::{FieldPath, LOCAL_GROUP, Object, ObjectRef, Resource};
+use crate::support::files::{create_private_dir, open_private};
+use crate::support::secrets::mask;
+use crate::support::secrets::vault::Vault;
+use crate::support::text::{duration, shell_word};
+
+/// A longer line is passed on in pieces.
+const LONGEST_LINE: u64 = 16 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub folder: PathBuf,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CommandEnding {
+    Succeeded,
+    Failed,
+    /// It was cut off, or its run was. No one knows how far it got.
+    Interrupted,
+}
+
+pub fn resource() -> Resource {
+    Resource::custom(&format!("{LOCAL_GROUP}/v1"), "Command", "commands").cluster_wide()
+}
+
+/// What the journal holds of a command before it is started.
+pub fn record(target: &ObjectRef, inputs: &str, undo: Option<&Command>) -> Object {
+    let metadata = json!({"name": target.name, "uid": uuid::Uuid::new_v4().to_string()});
+    json!({"metadata": metadata, "status": {"inputs": inputs, "undo": undo, "ending": CommandEnding::Interrupted}}).into()
+}
+
+pub fn ended(record: &Object, ending: CommandEnding) -> Object {
+    record.with(&FieldPath::of(["status", "ending"]), Some(json!(ending)))
+}
+
+pub fn ending_of(record: &Object) -> CommandEnding {
+    CommandEnding::deserialize(&record["status"]["ending"]).unwrap_or(CommandEnding::Interrupted)
+}
+
+pub fn undo_of(record: &Object) -> Option<Command> {
+    Command::deserialize(&record["status"]["undo"]).ok()
+}
+
+/// It goes into reports and notices, so a value that is labelled as a credential is left out.
+impl std::fmt::Display for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut words = Vec::new();
+        let mut before = "";
+        for word in &self.argv {
+            let is_value =
+                before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
+            let shown: String = if is_value && names_credential(before) {
+                HIDDEN.to_owned()
+            } else if word.starts_with('-') {
+                masked(word)
+            } else {
+                word.split(' ').map(masked).collect::<Vec<_>>().join(" ")
+            };
+            words.push(shell_word(&shown));
+            before = word.as_str();
+        }
+        f.write_str(&words.join(" "))
+    }
+}
+
+/// Hides the value of `NAME=VALUE`, unless it is shell code or runs over several lines.
+fn masked(text: &str) -> String {
+    let is_literal = |value: &str| {
+        !value.contains(['`', '\n']) && !value.trim_start_matches('"').starts_with('$')
+    };
+    let mut signs = text.match_indices('=').map(|(at, _)| at);
+    match signs.find(|&at| names_credential(&text[..at]) && is_literal(&text[at + 1..])) {
+        Some(at) => format!("{}={HIDDEN}", &text[..at]),
+        None => text.to_owned(),
+    }
+}
+
+/// How commands are run for one cluster.
+pub struct Launcher<'a> {
+    /// Variables that lead to the run's cluster.
+    pub environment: &'a [(&'static str, String)],
+    pub on_line: &'a dyn Fn(&str),
+    pub vault: &'a Vault,
+}
+
+impl Launcher<'_> {
+    /// An `Err` means that it did not start. Otherwise any ending but success comes with its error.
+    pub async fn run(
+        &self,
+        command: &Command,
+        limit: Duration,
+        log: Option<&Path>,
+    ) -> Result<(CommandEnding, Option<Error>)> {
+        let log_file = log.map(|path| self.open_log(path, command)).transpose()?;
+        let (program, arguments) =
+            command.argv.split_first().ok_or_else(|| Error::new("the command is empty"))?;
+        let program =
+            if program.contains('/') { command.folder.join(program) } else { program.into() };
+        let mut process = tokio::process::Command::new(&program);
+        process.args(arguments).current_dir(&command.folder);
+        process.envs(&command.env).envs(self.environment.iter().cloned());
+        let mut process = SupervisedProcess::spawn(process).map_err(|cause| {
+            Error::io("run", &program, &cause).hint("no shell is involved; the first word is the program, on PATH or relative to the plan")
+        })?;
+        let child = &mut process.child;
+        drop(child.stdin.take());
+        let on_line = |line: &str| {
+            if let Some((file, path)) = log_file.as_ref().zip(log) {
+                self.log_line(file, path, line).ok();
+            }
+            (self.on_line)(line);
+        };
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        let output = async { tokio::join!(pass_on(stdout, &on_line), pass_on(stderr, &on_line)) };
+        let ending = async move {
+            let status = tokio::time::timeout(limit, process.child.wait()).await;
+            // Ends what it has left running, which would keep its output open.
+            drop(process);
+            status
+        };
+        let mut output = std::pin::pin!(output);
+        let mut ending = std::pin::pin!(ending);
+        let status = tokio::select! {
+            status = &mut ending => {
+                // Something that has left the group may never close it.
+                tokio::time::timeout(Duration::from_secs(5), output).await.ok();
+                status
+            }
+            _ = &mut output => ending.await,
+        };
+        let (ending, what) = match status {
+            Ok(Ok(status)) if status.success() => return Ok((CommandEnding::Succeeded, None)),
+            Ok(Ok(status)) => match status.signal() {
+                Some(signal) => {
+                    (CommandEnding::Interrupted, format!("was killed by signal {signal}"))
+                }
+                None => (
+                    CommandEnding::Failed,
+                    format!("exited with {}", status.code().unwrap_or_default()),
+                ),
+            },
+            Ok(Err(cause)) => (CommandEnding::Interrupted, format!("was lost: {cause}")),
+            Err(_) => (
+                CommandEnding::Interrupted,
+                format!("was ended after {}", duration(limit + Duration::from_millis(500))),
+            ),
+        };
+        let hint = log.map(|path| format!("its output is in {}", path.display()));
+        Ok((ending, Some(Error { hint, ..Error::new(format!("`{command}` {what}")) })))
+    }
+
+    fn open_log(&self, path: &Path, command: &Command) -> Result<std::fs::File> {
+        path.parent().map(create_private_dir).transpose()?;
+        let mut file = open_private(path)?;
+        std::io::Seek::seek(&mut file, std::io::SeekFrom::End(0)).doing("write", path)?;
+        self.log_line(&file, path, &format!("# {:.0} {command}", jiff::Timestamp::now()))?;
+        Ok(file)
+    }
+
+    fn log_line(&self, mut file: &std::fs::File, path: &Path, line: &str) -> Result<()> {
+        file.write_all(self.vault.seal(&format!("{line}\n"))?.as_bytes()).doing("write", path)
+    }
+}
+
+async fn pass_on(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
+    let Some(mut stream) = stream.map(BufReader::new) else { return };
+    let mut piece = Vec::new();
+    let mut line = String::new();
+    loop {
+        let read = (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut piece).await;
+        let is_over = !read.is_ok_and(|read| read > 0);
+        line = mask::hide(&(line + &String::from_utf8_lossy(&piece))).into_owned();
+        // The end of a piece may be the start of a sensitive value, so it waits for the next.
+        let is_cut = piece.len() as u64 == LONGEST_LINE && !piece.ends_with(b"\n");
+        let waiting = if is_cut { mask::longest_hidden() } else { 0 };
+        let rest = line.split_off(line.floor_char_boundary(line.len().saturating_sub(waiting)));
+        if !line.is_empty() {
+            on_line(line.trim_end_matches(['\n', '\r']));
+        }
+        if is_over {
+            return;
+        }
+        line = rest;
+        piece.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    fn shown(argv: &[&str]) -> String {
+        let argv = argv.iter().map(|word| (*word).to_owned()).collect();
+        Command { argv, folder: PathBuf::new(), env: BTreeMap::new() }.to_string()
+    }
+
+    #[tokio::test]
+    async fn a_sensitive_value_is_hidden_where_a_long_line_is_cut() {
+        mask::learn("q6-across-the-cut");
+        let filler = "x".repeat(LONGEST_LINE as usize - 8);
+        let (output, seen) =
+            (format!("{filler}q6-across-the-cut!\nend"), RefCell::new(String::new()));
+        pass_on(Some(output.as_bytes()), &|line: &str| *seen.borrow_mut() += line).await;
+        assert_eq!(seen.into_inner(), format!("{filler}{HIDDEN}!end"));
+    }
+
+    #[test]
+    fn labelled_credentials_are_not_shown() {
+        assert_eq!(shown(&["db", "--password=a b", "x"]), "db '--password=(hidden)' x");
+        assert_eq!(shown(&["db", "--api-key", "a", "x"]), "db --api-key '(hidden)' x");
+        assert_eq!(shown(&["sh", "-c", "PGPASSWORD=a psql"]), "sh -c 'PGPASSWORD=(hidden) psql'");
+        assert_eq!(shown(&["sh", "-c", "TOKEN=$(get) x"]), "sh -c 'TOKEN=$(get) x'");
+        assert_eq!(shown(&["get", "token", "a", "key=b"]), "get token a key=b");
+    }
+}

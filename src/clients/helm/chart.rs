@@ -1,0 +1,224 @@
+//! Where a chart comes from, and the one copy of it that both the preview and the install use.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use flate2::read::GzDecoder;
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::{Helm, values};
+use crate::error::{Error, IoContext, Result};
+use crate::model::object::FieldPath;
+use crate::support::files::entries;
+use crate::support::yaml;
+
+#[derive(Clone, Debug, Serialize)]
+pub enum ChartSource {
+    /// A folder or an archive. It is known by its content, wherever the plan is checked out.
+    Local {
+        #[serde(skip)]
+        path: PathBuf,
+        digest: String,
+    },
+    /// A chart in a repository or a registry, or at a URL.
+    Remote { chart: String, repo: Option<String>, version: Option<String>, plain_http: bool },
+}
+
+pub struct Chart {
+    pub path: PathBuf,
+    pub name: String,
+    pub version: String,
+    pub app_version: String,
+    pub digest: String,
+    _download: Option<TempDir>,
+}
+
+impl ChartSource {
+    pub fn local(path: &Path) -> Result<Self> {
+        let path = path.canonicalize().doing("read the chart", path)?;
+        Ok(Self::Local { digest: digest(&path)?, path })
+    }
+
+    /// A chart by its name in a repository or, with `oci://`, in a registry.
+    pub fn in_repo(repo: &str, chart: &str, version: Option<String>, plain_http: bool) -> Self {
+        let (chart, repo) = if repo.starts_with("oci://") {
+            (format!("{}/{chart}", repo.trim_end_matches('/')), None)
+        } else {
+            (chart.to_owned(), Some(repo.to_owned()))
+        };
+        Self::Remote { chart, repo, version, plain_http }
+    }
+
+    /// The words that name this chart to Helm.
+    pub fn arguments(&self) -> Vec<String> {
+        match self {
+            Self::Local { path, .. } => vec![path.display().to_string()],
+            Self::Remote { chart, repo, version, plain_http } => {
+                let repo = repo.iter().map(|repo| format!("--repo={repo}"));
+                let version = version.iter().map(|version| format!("--version={version}"));
+                let plain = plain_http.then(|| "--plain-http".to_owned());
+                [chart.clone()].into_iter().chain(repo).chain(version).chain(plain).collect()
+            }
+        }
+    }
+
+    /// The same chart at another version, where it comes from somewhere that has versions.
+    pub fn at_version(&self, wanted: &str) -> Option<Self> {
+        let mut other = self.clone();
+        let Self::Remote { version, .. } = &mut other else { return None };
+        *version = Some(wanted.to_owned());
+        Some(other)
+    }
+}
+
+/// The parts of a chart that say which values it takes.
+#[derive(Default)]
+pub struct ChartContents {
+    pub defaults: Value,
+    /// Each by its path within the chart.
+    pub templates: Vec<(String, String)>,
+}
+
+impl Chart {
+    /// A local chart is read in place, and may have been edited while earlier steps ran.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if digest(&self.path)? == self.digest {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "the chart {} has been edited since the preview",
+            self.path.display()
+        ))
+        .hint("run the same command again to see it as it is now"))
+    }
+
+    /// Whether a render may depend on the cluster's objects. A packed subchart is taken to.
+    pub fn may_look_up(&self, values: &Value) -> Result<bool> {
+        let may =
+            |(name, text): &(String, String)| name.ends_with(".tgz") || text.contains("lookup");
+        Ok(self.files()?.iter().any(may) || values.to_string().contains("lookup"))
+    }
+
+    /// Whether there may be a `crds` folder, in a packed subchart too.
+    pub fn may_have_definitions(&self) -> Result<bool> {
+        let may = |name: &str| name.ends_with(".tgz") || name.split('/').any(|part| part == "crds");
+        Ok(self.files()?.iter().any(|(name, _)| may(name)))
+    }
+
+    /// Each by its path within the chart. One that is not text has none.
+    fn files(&self) -> Result<Vec<(String, String)>> {
+        let mut files = Vec::new();
+        if self.path.is_dir() {
+            read_folder(&self.path, Path::new(""), &mut files)?;
+        } else {
+            read_archive(&self.path, &mut files).doing("read", &self.path)?;
+        }
+        Ok(files)
+    }
+
+    /// Subcharts count where they are unpacked, as `helm package` leaves them.
+    pub fn contents(&self) -> Result<ChartContents> {
+        let mut files = self.files()?;
+        // A parent's values win over its subcharts' own.
+        files.sort_by_key(|(name, _)| std::cmp::Reverse(name.matches('/').count()));
+        let mut contents = ChartContents { defaults: json!({}), templates: Vec::new() };
+        for (name, text) in files {
+            let parts: Vec<_> = name.split('/').collect();
+            if parts.contains(&"templates") {
+                contents.templates.push((name, text));
+            } else if let (subcharts, ["values.yaml"]) = parts.as_chunks()
+                && let Some(document) = yaml::parse_generated(&name, &text)?.documents.first()
+            {
+                let mut layer = json!({});
+                FieldPath::of(subcharts.iter().map(|[_, name]| *name))
+                    .set(&mut layer, Some(document.to_manifest_value()));
+                values::merge(&mut contents.defaults, layer);
+            }
+        }
+        Ok(contents)
+    }
+}
+
+fn read_folder(root: &Path, inside: &Path, files: &mut Vec<(String, String)>) -> Result<()> {
+    for entry in entries(&root.join(inside))? {
+        let name = inside.join(entry.file_name().unwrap_or_default());
+        if entry.is_dir() {
+            read_folder(root, &name, files)?;
+        } else {
+            let text = std::fs::read_to_string(&entry).unwrap_or_default();
+            files.push((name.display().to_string(), text));
+        }
+    }
+    Ok(())
+}
+
+fn read_archive(path: &Path, files: &mut Vec<(String, String)>) -> std::io::Result<()> {
+    for entry in tar::Archive::new(GzDecoder::new(std::fs::File::open(path)?)).entries()? {
+        let entry = entry?;
+        let name: PathBuf = entry.path()?.components().skip(1).collect();
+        files
+            .push((name.display().to_string(), std::io::read_to_string(entry).unwrap_or_default()));
+    }
+    Ok(())
+}
+
+impl Helm {
+    pub async fn fetch(&self, source: &ChartSource) -> Result<Chart> {
+        self.recipe().await?;
+        let (path, download) = match source {
+            ChartSource::Local { path, .. } => (path.clone(), None),
+            ChartSource::Remote { chart, .. } => {
+                let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
+                let mut args =
+                    vec![OsString::from("pull"), "--destination".into(), folder.path().into()];
+                args.extend(source.arguments().into_iter().skip(1).map(OsString::from));
+                args.extend(["--".into(), chart.into()]);
+                self.read(&format!("fetch the chart {chart}"), args, b"").await.map_err(
+                    |error| {
+                        error.hint(
+                            "check `chart`, `repo` and `version`; a local chart starts with `./`",
+                        )
+                    },
+                )?;
+                let archive = entries(folder.path())?.pop();
+                (
+                    archive
+                        .ok_or_else(|| Error::new(format!("Helm fetched nothing for {chart}")))?,
+                    Some(folder),
+                )
+            }
+        };
+        let args = ["show".as_ref(), "chart".as_ref(), path.as_os_str()];
+        let metadata = self.read("read the chart", args, b"").await?;
+        let metadata = yaml::parse_generated("Chart.yaml", &metadata)?.documents;
+        let field = |name| {
+            metadata
+                .first()
+                .and_then(|chart| chart.get(name)?.text())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let [name, version, app_version] = ["name", "version", "appVersion"].map(field);
+        Ok(Chart { digest: digest(&path)?, path, name, version, app_version, _download: download })
+    }
+}
+
+/// Hashes a file, or a folder's names and contents without hidden entries such as `.git`.
+fn digest(path: &Path) -> Result<String> {
+    let mut hasher = Sha256::new();
+    if path.is_dir() {
+        for entry in entries(path)? {
+            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
+            if !name.starts_with(b".") {
+                hasher.update(name);
+                hasher.update(digest(&entry)?);
+            }
+        }
+    } else {
+        hasher.update(crate::support::input::bytes(path)?);
+    }
+    Ok(hex::encode(hasher.finalize()))
+}

@@ -1,0 +1,171 @@
+//! Reads, dry runs and writes of single objects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::transport::{Call, TEXT, Transport};
+use super::{ApiError, Catalog, Method, Permit, Request, Right, RightsLog};
+use crate::error::{Error, ErrorKind};
+use crate::model::object::ownership::Ownership;
+use crate::model::object::{Object, ObjectRef};
+
+#[derive(Clone)]
+pub struct Api {
+    pub(super) transport: Arc<Transport>,
+    pub(super) catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
+    pub(super) rights_log: Option<RightsLog>,
+}
+
+/// A write that was not carried out.
+pub enum WriteError {
+    /// The object is no longer the one that the request was built on.
+    Stale {
+        is_unconfirmed: bool,
+    },
+    Failed(ApiError),
+}
+
+impl WriteError {
+    pub fn is_unconfirmed(&self) -> bool {
+        matches!(
+            self,
+            Self::Stale { is_unconfirmed: true }
+                | Self::Failed(ApiError { is_unconfirmed: true, .. })
+        )
+    }
+
+    pub fn into_error(self, target: &ObjectRef) -> Error {
+        match self {
+            // Something else has used the budget since the dry run.
+            Self::Failed(cause) if cause.puts_eviction_off() => Error::new(cause.to_string())
+                .hint("the same command carries on")
+                .with_kind(ErrorKind::Stale),
+            Self::Failed(cause) => cause.into(),
+            Self::Stale { .. } => {
+                Error::new(format!("{target} keeps changing while it is being read"))
+                    .hint("find out what writes to it, or run the same command again")
+                    .with_kind(ErrorKind::Stale)
+            }
+        }
+    }
+}
+
+impl Api {
+    pub(super) fn new(transport: Transport) -> Self {
+        Self { transport: Arc::new(transport), catalog: Arc::default(), rights_log: None }
+    }
+
+    pub fn request_timeout(&self) -> Duration {
+        self.transport.timeout
+    }
+
+    pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
+        let reply = self.get_with(target, false).await;
+        self.note(|| vec![Right::on("get", target)], &reply);
+        reply
+    }
+
+    pub(super) async fn get_with(
+        &self,
+        target: &ObjectRef,
+        urgent: bool,
+    ) -> Result<Option<Object>, ApiError> {
+        let call =
+            Call { urgent, ..Call::new(format!("read {target}"), http::Method::GET, target.url()) };
+        match self.transport.send(call, None).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => Ok(Some(reply?.into())),
+        }
+    }
+
+    /// The end of a pod's output.
+    pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String, ApiError> {
+        let call =
+            Call::new(format!("read the logs of {pod}"), http::Method::GET, pod.url() + "/log");
+        let call = Call {
+            accept: TEXT,
+            urgent: true,
+            ..call
+                .param("container", container)
+                .param("tailLines", "20")
+                .param("limitBytes", "4096")
+        };
+        Ok(crate::model::object::text(&self.transport.send(call, None).await?).to_owned())
+    }
+
+    /// What the server would make of a request. Nothing is stored.
+    pub async fn dry_run(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Result<Object, WriteError> {
+        self.submit(request, current, None).await
+    }
+
+    pub async fn write(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: &Permit,
+    ) -> Result<Object, WriteError> {
+        self.submit(request, current, Some(permit)).await
+    }
+
+    /// Sends a request built on `current`, and again if only the object's status has moved since.
+    async fn submit(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: Option<&Permit>,
+    ) -> Result<Object, WriteError> {
+        let mut current = current.cloned();
+        let mut is_unconfirmed = false;
+        for _ in 0..10 {
+            let mut reply = self.send_once(request, current.as_ref(), permit).await;
+            if request.method == Method::Strategic
+                && matches!(&reply, Err(error) if error.code == 415)
+            {
+                let merge = Request { method: Method::Merge, ..request.clone() };
+                reply = self.send_once(&merge, current.as_ref(), permit).await;
+            }
+            let error = match reply {
+                Ok(object) => return Ok(object.into()),
+                Err(error) => error,
+            };
+            is_unconfirmed |= error.is_unconfirmed;
+            let failed = |error| WriteError::Failed(ApiError { is_unconfirmed, ..error });
+            if !error.may_be_stale() {
+                return Err(failed(error));
+            }
+            match (&current, self.get(&request.target).await.map_err(failed)?) {
+                (known, fresh) if *known == fresh => return Err(failed(error)),
+                (Some(known), Some(fresh)) if same_but_for_status(known, &fresh) => {
+                    current = Some(fresh)
+                }
+                _ => break,
+            }
+        }
+        Err(WriteError::Stale { is_unconfirmed })
+    }
+
+    async fn send_once(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+        permit: Option<&Permit>,
+    ) -> Result<Value, ApiError> {
+        let reply = self.transport.send(request.call(current, permit.is_none()), permit).await;
+        self.note(|| Right::to_send(request.method, &request.target, current.is_some()), &reply);
+        reply
+    }
+}
+
+fn same_but_for_status(known: &Object, fresh: &Object) -> bool {
+    known.uid() == fresh.uid()
+        && known.is_terminating() == fresh.is_terminating()
+        && known.content() == fresh.content()
+        && Ownership::of(known) == Ownership::of(fresh)
+}

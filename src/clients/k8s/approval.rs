@@ -1,0 +1,66 @@
+//! People's decisions, kept in the cluster: they must reach a run whose journal is out of their reach.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Api, ApiError, Method, Request};
+use crate::model::object::{Object, ObjectRef, Resource, text};
+use crate::support::digest::{digest, file_name};
+
+pub fn location(namespace: &str) -> ObjectRef {
+    Resource::config_maps().named(Some(namespace), "eks-migrate-approvals")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ApprovalKind {
+    Approve,
+    /// For a command that was interrupted.
+    Rerun,
+    Skip,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Approval {
+    pub ruling: ApprovalKind,
+    /// Of what was ruled on. The ruling is void for anything else.
+    pub digest: String,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+fn key(plan: &str, step: &str) -> String {
+    format!("{plan}.{}.{}", file_name(step), &digest(&json!([plan, step]))[..8])
+}
+
+impl Approval {
+    pub fn find(all: &Object, plan: &str, step: &str) -> Option<Self> {
+        serde_json::from_str(text(&all["data"][key(plan, step)])).ok()
+    }
+}
+
+impl Api {
+    /// It needs no Lease: it is meant to be done while a run waits, or holds it.
+    pub async fn record_approval(
+        &self,
+        target: &ObjectRef,
+        [plan, step]: [&str; 2],
+        approval: &Approval,
+    ) -> Result<(), ApiError> {
+        let data = json!({key(plan, step): json!(approval).to_string()});
+        let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": target.name}, "data": data});
+        let send = |method| {
+            self.transport
+                .send(Request::new(method, target, body.clone(), "migrate").call(None, false), None)
+        };
+        match send(Method::Merge).await {
+            Err(absent) if absent.is_not_found() => match send(Method::Post).await {
+                Err(taken) if taken.is_conflict() => send(Method::Merge).await,
+                created => created,
+            },
+            merged => merged,
+        }
+        .map(drop)
+    }
+}

@@ -1,0 +1,157 @@
+//! From a kubeconfig to a cluster whose identity is known.
+
+use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::{Deserialize, Serialize};
+
+use super::Api;
+use super::pace::Pace;
+use super::transport::Transport;
+use crate::error::{Error, Result};
+use crate::model::object::Resource;
+use crate::support::text::suggest;
+
+#[derive(Clone)]
+pub struct ConnectOptions {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub request_timeout: Duration,
+    /// The most requests in a second.
+    pub qps: Option<NonZeroU16>,
+    /// Whether to fail unless `kube-system` may be read. Without it, the cluster's UID is empty.
+    pub needs_identity: bool,
+    /// Variables for the kubeconfig's credential program, such as `aws eks get-token`.
+    pub credential_env: Vec<(&'static str, String)>,
+}
+
+/// What another program needs to reach the same cluster in the same way.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    /// A value for `KUBECONFIG`.
+    pub kubeconfig: OsString,
+    pub context: String,
+    pub server: String,
+    /// The name that the server's certificate has to have, if that is not its address.
+    pub tls_server_name: Option<String>,
+    /// The certificates that the server is checked against, in DER.
+    pub authorities: Vec<Vec<u8>>,
+    pub qps: Option<NonZeroU16>,
+    pub credential_env: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cluster {
+    /// The UID of `kube-system`, which lasts as long as the cluster does.
+    pub uid: String,
+    pub context: String,
+    pub server: String,
+    /// Kept with each run, so that a rollback finds the account without the plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eks: Option<Eks>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Eks {
+    pub name: String,
+    pub region: String,
+    pub arn: String,
+}
+
+/// Loads the kubeconfig itself, because kube's default falls back to another cluster on any error.
+pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint)> {
+    let files = kubeconfig_files(options)?;
+    let kubeconfig = files.iter().try_fold(Kubeconfig::default(), |merged, file| {
+        // The parser's own message can quote a line that holds a credential.
+        Kubeconfig::read_from(file).and_then(|next| merged.merge(next)).map_err(|_| {
+            Error::new(format!("cannot read {} as a kubeconfig", file.display()))
+                .hint("`kubectl config view --kubeconfig FILE` says what is wrong with it")
+        })
+    })?;
+    let context = choose_context(&kubeconfig, options)?;
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::new(format!("cannot use the context `{context}`: {cause}"))
+            .hint("check that kubectl works with this context; you may need to log in again")
+    };
+    let selection = KubeConfigOptions { context: Some(context.clone()), ..Default::default() };
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &selection)
+        .await
+        .map_err(|cause| unusable(&cause))?;
+    config.default_retry = false;
+    let credential_env = options.credential_env.clone();
+    if let Some(exec) = &mut config.auth_info.exec {
+        // First, so that the kubeconfig's own variables win, as they do under Helm.
+        let entry = |(name, value): &(&str, String)| {
+            [("name".to_owned(), (*name).to_owned()), ("value".to_owned(), value.clone())].into()
+        };
+        exec.env.get_or_insert_default().splice(..0, credential_env.iter().map(entry));
+        exec.drop_env
+            .get_or_insert_default()
+            .push(crate::support::secrets::vault::PASSPHRASE.to_owned());
+    }
+    let agent = concat!("migrate/", env!("CARGO_PKG_VERSION"));
+    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+    let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    let authorities = config.root_cert.clone().unwrap_or_default();
+    let tls_server_name = config.tls_server_name.clone();
+    let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
+    let api = Api::new(Transport::new(client, options.request_timeout, Pace::new(options.qps)));
+
+    let system = api.get_with(&Resource::namespaces().named(None, "kube-system"), true).await;
+    let uid = match system {
+        Ok(Some(system)) => system.uid().to_owned(),
+        Ok(None) => return Err(unusable(&format!("{server} is not a Kubernetes API server"))),
+        Err(cause) if cause.code == 403 && !options.needs_identity => String::new(),
+        Err(cause) => {
+            let action = format!("reach `{context}` at {server}");
+            return Err(super::ApiError { action, ..cause }.into());
+        }
+    };
+    let cluster = Cluster { uid, context: context.clone(), server: server.clone(), eks: None };
+    let kubeconfig = std::env::join_paths(files).map_err(|cause| unusable(&cause))?;
+    let qps = options.qps;
+    Ok((
+        api,
+        cluster,
+        Endpoint { kubeconfig, context, server, tls_server_name, authorities, qps, credential_env },
+    ))
+}
+
+impl ConnectOptions {
+    /// Whether there is no kubeconfig, and nothing says that there should be one.
+    pub fn lacks_kubeconfig(&self) -> bool {
+        self.kubeconfig.is_none() && kubeconfig_files(self).is_err()
+    }
+}
+
+fn kubeconfig_files(options: &ConnectOptions) -> Result<Vec<PathBuf>> {
+    let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let candidates: Vec<_> = match (&options.kubeconfig, listed) {
+        (Some(file), _) => vec![file.clone()],
+        (None, Some(list)) => std::env::split_paths(&list).collect(),
+        (None, None) => vec![std::env::home_dir().unwrap_or_default().join(".kube/config")],
+    };
+    let files: Vec<_> = candidates.iter().filter(|file| file.exists()).cloned().collect();
+    if files.is_empty() {
+        let places = crate::support::text::some_of(candidates.iter().map(|file| file.display()), 3);
+        return Err(Error::new(format!("there is no kubeconfig at {places}")).hint(
+            "pass --kubeconfig, or make one with `aws eks update-kubeconfig --name CLUSTER`",
+        ));
+    }
+    Ok(files)
+}
+
+fn choose_context(kubeconfig: &Kubeconfig, options: &ConnectOptions) -> Result<String> {
+    let names = || kubeconfig.contexts.iter().map(|context| context.name.as_str());
+    let current = kubeconfig.current_context.as_ref().filter(|name| !name.is_empty());
+    match options.context.as_ref().or(current) {
+        Some(name) if names().any(|known| known == name) => Ok(name.clone()),
+        Some(name) => Err(Error::new(format!("the kubeconfig has no context `{name}`"))
+            .hint(suggest(name, names()))),
+        None => Err(Error::new("the kubeconfig has no current context")
+            .hint("pass --context, or set `cluster.context` in the plan")),
+    }
+}

@@ -1,0 +1,167 @@
+//! A failed request, in words that are safe to show.
+
+use serde_json::Value;
+
+use crate::error::{Error, ErrorKind};
+use crate::model::object::{items, text};
+
+#[derive(Clone, Debug, Default, thiserror::Error)]
+#[error("cannot {action}: {message}")]
+pub struct ApiError {
+    /// What was attempted, such as `read configmap/web/app`.
+    pub action: String,
+    /// The HTTP status, or zero if no answer came.
+    pub code: u16,
+    pub message: String,
+    /// The fields that the server blamed, if it named any.
+    pub fields: Vec<String>,
+    /// Whether one of the attempts may have taken effect.
+    pub is_unconfirmed: bool,
+    pub(super) retry_after: Option<std::time::Duration>,
+}
+
+/// Parts of the server's messages that decide what happens next, and say nothing of content.
+const WEBHOOK_DOWN: &str = "failed calling webhook";
+const SCHEMA_MISMATCH: &str = "failed to create typed";
+const NO_DRY_RUN: &str = "does not support dry run";
+const IMMUTABLE: [&str; 3] = ["immutable", "updates to statefulset spec", "may not change"];
+
+impl ApiError {
+    pub(super) fn unanswered(message: String) -> Self {
+        Self { message, ..Self::default() }
+    }
+
+    /// Reads an error reply. The server can echo a whole Secret, so those are cut to their gist.
+    pub(super) fn from_reply(code: http::StatusCode, body: &[u8], secret: bool) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let causes = items(&status["details"]["causes"]);
+        let fields: Vec<_> = causes
+            .iter()
+            .filter_map(|cause| cause["field"].as_str())
+            .filter(|field| *field != "patch")
+            .map(str::to_owned)
+            .collect();
+        let full = match status["message"].as_str() {
+            Some(message) => message.to_owned(),
+            None => format!("{code} {}", String::from_utf8_lossy(body).trim()),
+        };
+        let message = if secret && !is_about_access(code, &full) {
+            let gist = [
+                WEBHOOK_DOWN,
+                SCHEMA_MISMATCH,
+                NO_DRY_RUN,
+                IMMUTABLE[0],
+                "unknown field",
+                "illegal base64",
+                "cannot unmarshal",
+            ];
+            let reasons = causes.iter().map(|cause| text(&cause["reason"]));
+            let parts: Vec<_> = (fields.iter().map(String::as_str))
+                .chain(reasons)
+                .chain(gist.into_iter().filter(|phrase| full.contains(phrase)))
+                .collect();
+            format!(
+                "{code} [{}]; the rest is withheld, as it may quote the Secret",
+                parts.join(", ")
+            )
+        } else {
+            // A patch that does not decode comes back as the whole patched object, then the reason.
+            let echoed = full
+                .split_once("patch: Invalid value: ")
+                .and_then(|(_, rest)| rest.rsplit_once("}\": "));
+            abridge(echoed.map_or(&full, |(_, reason)| reason))
+        };
+        Self { code: code.as_u16(), message, fields, ..Self::default() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+
+    /// Whether the object may have changed under a request's preconditions.
+    pub fn may_be_stale(&self) -> bool {
+        matches!(self.code, 404 | 409) || self.fields.iter().any(|field| field == "metadata.uid")
+    }
+
+    pub fn is_invalid(&self) -> bool {
+        let admission = self.message.contains("denied");
+        (matches!(self.code, 400 | 413 | 422) && !admission && !self.lacks_dry_run())
+            || self.message.contains(SCHEMA_MISMATCH)
+    }
+
+    pub fn is_immutable(&self) -> bool {
+        self.is_invalid() && IMMUTABLE.iter().any(|phrase| self.message.contains(phrase))
+    }
+
+    /// Whether authorization, quota, a policy or a webhook stands in the way.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, 400 | 403 | 405 | 422) || self.message.contains(WEBHOOK_DOWN)
+    }
+
+    pub fn is_webhook_down(&self) -> bool {
+        self.message.contains(WEBHOOK_DOWN)
+    }
+
+    pub fn lacks_dry_run(&self) -> bool {
+        self.message.contains(NO_DRY_RUN)
+    }
+
+    /// Whether a budget or a webhook says "not now", which may hold for hours.
+    pub fn puts_eviction_off(&self) -> bool {
+        let says = |words| self.message.contains(words);
+        match self.code {
+            429 => says("disruption budget") || says("denied the request"),
+            500 => says("more than one PodDisruptionBudget"),
+            _ => false,
+        }
+    }
+
+    /// How many more attempts this kind of failure deserves.
+    pub(super) fn retries(&self) -> usize {
+        match self.code {
+            _ if self.is_invalid() || self.puts_eviction_off() => 0,
+            _ if self.message.contains(WEBHOOK_DOWN) => 3,
+            // A server that restarts is away for a time, however often it is asked.
+            0 => usize::MAX,
+            429 | 500 | 502 | 503 | 504 => 8,
+            _ => 0,
+        }
+    }
+}
+
+fn is_about_access(code: http::StatusCode, message: &str) -> bool {
+    matches!(code.as_u16(), 401 | 404 | 429)
+        || (code.as_u16() == 403 && message.contains("is forbidden: User "))
+}
+
+/// Keeps both ends of a long message: the server quotes a whole value before giving its reason.
+fn abridge(message: &str) -> String {
+    const KEPT: usize = 300;
+    if message.len() <= 2 * KEPT {
+        return message.to_owned();
+    }
+    let head = &message[..message.floor_char_boundary(KEPT)];
+    format!("{head} ... {}", &message[message.floor_char_boundary(message.len() - KEPT)..])
+}
+
+impl From<ApiError> for Error {
+    fn from(cause: ApiError) -> Self {
+        let hint = match cause.code {
+            0 => Some("check the network or VPN, and that `kubectl get --raw /version` answers"),
+            401 => Some("the credentials were not accepted; log in again"),
+            403 => Some("grant this permission, or use a context that has it"),
+            429 | 500.. => Some("the API server is struggling; run the same command again later"),
+            _ => None,
+        };
+        let kind = match cause.code {
+            403 => ErrorKind::Forbidden,
+            404 => ErrorKind::NotFound,
+            _ => ErrorKind::Failed,
+        };
+        Self { kind, hint: hint.map(str::to_owned), ..Self::new(cause.to_string()) }
+    }
+}

@@ -1,0 +1,38 @@
+//! The Kubernetes API: anyone may read and dry-run, and only the holder of the Lease may write.
+//! An approval is the one exception: see [`Api::sign_off`].
+
+mod api;
+pub mod approval;
+mod bulk;
+mod connect;
+mod discovery;
+mod error;
+pub mod lease;
+mod list;
+mod pace;
+mod permit;
+mod request;
+mod rights;
+mod transport;
+
+pub use api::{Api, WriteError};
+pub use bulk::WORTH_LISTING;
+pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
+pub use discovery::{Catalog, Served};
+pub use error::ApiError;
+pub use list::{Page, Query};
+pub use permit::Permit;
+pub use request::{Method, Request};
+pub use rights::{Right, RightsLog};
+
+/// How many requests are in flight at most, whatever the number of running steps.
+pub const MAX_IN_FLIGHT: usize = 16;
+
+/// Maps items to requests, a bounded number at a time, and keeps their order.
+pub async fn each<I: IntoIterator, F: Future>(
+    items: I,
+    request: impl FnMut(I::Item) -> F,
+) -> Vec<F::Output> {
+    use futures::StreamExt;
+    futures::stream::iter(items).map(request).buffered(MAX_IN_FLIGHT).collect().await
+}

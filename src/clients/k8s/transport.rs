@@ -1,0 +1,169 @@
+//! Sends one request: a deadline on each attempt, and backoff between attempts.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
+use jiff::{SignedDuration, Timestamp};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::{ApiError, Permit};
+use crate::error::innermost_cause;
+use crate::support::text;
+
+pub(super) const JSON: &str = "application/json";
+
+/// The reply is then one string.
+pub(super) const TEXT: &str = "*/*";
+
+pub(super) struct Call {
+    pub action: String,
+    pub method: http::Method,
+    pub url: String,
+    pub accept: &'static str,
+    pub content_type: &'static str,
+    pub body: Vec<u8>,
+    pub about_secret: bool,
+    /// Skips the queue and gives up early: for first contact, and for the Lease.
+    pub urgent: bool,
+}
+
+impl Call {
+    pub fn new(action: String, method: http::Method, url: String) -> Self {
+        let accept = JSON;
+        let content_type = JSON;
+        let body = Vec::new();
+        Self { action, method, url, accept, content_type, body, about_secret: false, urgent: false }
+    }
+
+    pub fn param(mut self, name: &str, value: &str) -> Self {
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        self.url += &format!("{separator}{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+        self
+    }
+}
+
+pub(super) struct Transport {
+    client: kube::Client,
+    pub timeout: Duration,
+    pace: Pace,
+    /// Seconds by which the server's clock is ahead of ours.
+    skew: AtomicI64,
+}
+
+impl Transport {
+    pub fn new(client: kube::Client, timeout: Duration, pace: Pace) -> Self {
+        Self { client, timeout, pace, skew: AtomicI64::new(0) }
+    }
+
+    /// The time on the server, the one clock that all machines share.
+    pub fn server_time(&self) -> Timestamp {
+        let now = Timestamp::now();
+        now.checked_add(SignedDuration::from_secs(self.skew.load(Ordering::Relaxed))).unwrap_or(now)
+    }
+
+    /// Repeating a write is safe because every write carries preconditions.
+    pub async fn send(&self, call: Call, permit: Option<&Permit>) -> Result<Value, ApiError> {
+        // The server gives up when we do, which bounds how late a write can land.
+        let call = call.param("timeout", &format!("{}ms", self.timeout.as_millis()));
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_secs(4))
+            .without_max_times()
+            .with_jitter()
+            .build();
+        let mut deadline = Instant::now() + 3 * self.timeout.max(MIN_TIMEOUT);
+        let mut attempts = 0;
+        let mut answers = 0;
+        let mut is_unconfirmed = false;
+        loop {
+            let queued = Instant::now();
+            let slot = if call.urgent { None } else { self.pace.turn().await };
+            // Time in our own queue says nothing about the server.
+            deadline += queued.elapsed();
+            let action = call.action.clone();
+            if let Some(permit) = permit
+                && let Err(lost) = permit.confirm().await
+            {
+                return Err(ApiError {
+                    action,
+                    code: 423,
+                    is_unconfirmed,
+                    ..ApiError::unanswered(lost)
+                });
+            }
+            let failure = match tokio::time::timeout(self.timeout, self.attempt(&call)).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(failure)) => failure,
+                Err(_) => {
+                    ApiError::unanswered(format!("no answer in {}", text::duration(self.timeout)))
+                }
+            };
+            drop(slot);
+            is_unconfirmed |= matches!(failure.code, 0 | 500..) && !failure.is_refusal();
+            attempts += 1;
+            // Silence uses up no retries: a server that comes back says 503 while it starts.
+            answers += usize::from(failure.code != 0);
+            let is_out_of_retries = answers > failure.retries() || (call.urgent && attempts > 3);
+            if is_out_of_retries || (attempts > 1 && Instant::now() > deadline) {
+                return Err(ApiError { action, is_unconfirmed, ..failure });
+            }
+            let pause =
+                pauses.next().max(failure.retry_after).unwrap_or_default().min(self.timeout);
+            if failure.code == 429 {
+                self.pace.hold_off(pause);
+            }
+            tracing::info!(
+                "cannot {action} ({}); trying again in {:.1}s",
+                failure.message,
+                pause.as_secs_f32()
+            );
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn attempt(&self, call: &Call) -> Result<Value, ApiError> {
+        let request = http::Request::builder()
+            .method(&call.method)
+            .uri(&call.url)
+            .header(ACCEPT, call.accept)
+            .header(CONTENT_TYPE, call.content_type)
+            .body(call.body.clone().into())
+            .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
+        let reply = self.client.send(request).await.map_err(|cause| match cause {
+            kube::Error::Auth(cause) => ApiError { code: 401, ..no_answer(&cause) },
+            // That is how it comes when the credential program fails to renew a token.
+            kube::Error::Service(cause) if cause.is::<kube::client::AuthError>() => {
+                ApiError { code: 401, ..no_answer(&*cause) }
+            }
+            cause => no_answer(&cause),
+        })?;
+        let (head, body) = reply.into_parts();
+        tracing::debug!("{} {} -> {}", call.method, call.url, head.status.as_u16());
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        if let Some(date) = header(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date).ok()) {
+            let skew = date.timestamp().as_second() - Timestamp::now().as_second();
+            self.skew.store(skew, Ordering::Relaxed);
+        }
+        let body = body.collect_bytes().await.map_err(|cause| no_answer(&cause))?;
+        if head.status.is_success() {
+            return match call.accept {
+                TEXT => Ok(String::from_utf8_lossy(&body).into()),
+                _ => serde_json::from_slice(&body).map_err(|cause| no_answer(&cause)),
+            };
+        }
+        let retry_after = header(RETRY_AFTER).and_then(|s| s.parse().ok()).map(Duration::from_secs);
+        Err(ApiError { retry_after, ..ApiError::from_reply(head.status, &body, call.about_secret) })
+    }
+}
+
+/// Retrying ends after three request timeouts, taken to be at least this long.
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn no_answer(error: &(dyn std::error::Error + 'static)) -> ApiError {
+    ApiError::unanswered(innermost_cause(error))
+}

@@ -1,0 +1,51 @@
+//! The ways out of this process: Kubernetes, AWS, Helm and other programs.
+
+pub mod aws;
+pub mod command;
+pub mod helm;
+pub mod k8s;
+pub mod process;
+
+use std::rc::Rc;
+
+use crate::error::{Error, Result};
+use crate::model::object::{Object, ObjectRef};
+use aws::Aws;
+use k8s::Api;
+
+/// The cluster and its AWS account.
+#[derive(Clone)]
+pub struct Clients {
+    pub api: Api,
+    /// `None` if the plan names no EKS cluster.
+    pub aws: Option<Rc<Aws>>,
+}
+
+impl Clients {
+    pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
+        match aws::holds(target) {
+            true => Ok(self.aws_for(target)?.get(target).await?),
+            false if !target.resource.is_in_cluster() => Ok(None),
+            false => Ok(self.api.get(target).await?),
+        }
+    }
+
+    /// What `get` gives for each target, in fewer requests.
+    pub async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            targets.iter().partition(|target| target.resource.is_in_cluster());
+        let mut inside = self.api.get_all(&inside).await.into_iter().map(|reply| Ok(reply?));
+        let mut outside = k8s::each(outside, |target| self.get(target)).await.into_iter();
+        let next = |target: &&ObjectRef| {
+            if target.resource.is_in_cluster() { inside.next() } else { outside.next() }
+        };
+        targets.iter().filter_map(next).collect()
+    }
+
+    pub fn aws_for(&self, target: &ObjectRef) -> Result<&Aws> {
+        self.aws.as_deref().ok_or_else(|| {
+            Error::new(format!("{target} is in AWS, which is out of reach"))
+                .hint("check that the plan has `cluster.eks`, and that you are logged in to AWS")
+        })
+    }
+}

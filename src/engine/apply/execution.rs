@@ -1,0 +1,278 @@
+//! Runs one step: ask, journal, write, wait, and ask again.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::guard::PreviewGuard;
+use crate::clients::k8s::MAX_IN_FLIGHT;
+use crate::engine::journal::{Record, StepOutcome};
+use crate::engine::locked_session::{ChangeContext, LockedSession};
+use crate::engine::plan::{Body, PlanStep};
+use crate::engine::preview::StepPreview;
+use crate::engine::runner::STALE_RETRIES;
+use crate::engine::waiting::{PollState, Waited};
+use crate::engine::{ApplyOptions, Change, Event, Reversibility, Runner, Step};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::finding::Finding;
+use crate::support::text;
+
+const LAST_LOOK: Duration = Duration::from_secs(30);
+
+/// Why a step stopped short of its end.
+enum Stop {
+    Halted,
+    NeedsConsent(String),
+    /// With what a person has to do first.
+    Paused(String),
+    Blocked(Vec<Finding>),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// One step, being run.
+pub(super) struct Execution<'a> {
+    pub runner: &'a Runner<'a>,
+    pub locked: &'a LockedSession<'a>,
+    pub preview: &'a StepPreview,
+    pub options: &'a ApplyOptions,
+}
+
+impl Execution<'_> {
+    fn planned(&self) -> &PlanStep {
+        &self.runner.plan.steps[self.preview.position]
+    }
+
+    fn emit(&self, event: impl FnOnce(String) -> Event) {
+        self.runner.session.emit(event(self.planned().id.clone()));
+    }
+
+    async fn note(&self, findings: &[Finding]) -> Result<()> {
+        self.locked
+            .record_findings(self.runner.shared.run.id, Some(&self.planned().id), findings)
+            .await
+    }
+
+    /// How it ended, and whether that was for want of consent.
+    pub async fn run(&self) -> (StepOutcome, bool) {
+        let planned = self.planned();
+        let run = self.runner.shared.run.id;
+        let started = Instant::now();
+        self.emit(|step| Event::StepStarted { step });
+        let result = async {
+            self.locked.record(run, Record::StepBegan { step: planned.id.clone() }).await?;
+            self.note(&self.preview.findings).await?;
+            match &planned.body {
+                Body::Skipped(reason) => Ok(StepOutcome::Skipped((*reason).to_owned())),
+                Body::Run(step) => self.with_retries(step.as_ref()).await.map(StepOutcome::Done),
+            }
+        };
+        let result = result.await;
+        let needs_consent = matches!(result, Err(Stop::NeedsConsent(_)));
+        let mut outcome = result.unwrap_or_else(|stop| self.describe(stop));
+        let step = planned.id.clone();
+        let fingerprint = planned.fingerprint.clone();
+        if let Err(error) = self
+            .locked
+            .record(run, Record::StepEnded { step, fingerprint, outcome: outcome.clone() })
+            .await
+        {
+            outcome = self.describe(error.into());
+        }
+        self.emit(|step| Event::StepEnded {
+            step,
+            outcome: outcome.clone(),
+            seconds: started.elapsed().as_secs_f64(),
+        });
+        (outcome, needs_consent)
+    }
+
+    /// A failure halts the other steps. A pause holds back only this one's dependents.
+    fn describe(&self, stop: Stop) -> StepOutcome {
+        let message = match stop {
+            Stop::Halted => return StepOutcome::halted(),
+            Stop::Paused(reason) => return StepOutcome::Paused(reason),
+            Stop::NeedsConsent(loss) => {
+                return StepOutcome::Paused(format!("its next change is irreversible: {loss}"));
+            }
+            Stop::Failed(error) => error
+                .hint
+                .iter()
+                .fold(error.to_string(), |message, hint| format!("{message}\nhelp: {hint}")),
+            Stop::Blocked(blockers) => {
+                let message = blocked_by(&blockers);
+                blockers
+                    .into_iter()
+                    .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
+                message
+            }
+        };
+        self.locked.halt.cancel();
+        StepOutcome::Failed(message)
+    }
+
+    async fn with_retries(&self, step: &dyn Step) -> Result<String, Stop> {
+        let planned = self.planned();
+        let backoff = ExponentialBuilder::new()
+            .with_max_delay(Duration::from_secs(60))
+            .with_max_times(planned.retries as usize);
+        let mut pauses = backoff.build();
+        let mut guard = PreviewGuard::of(self.preview);
+        loop {
+            let result = self.converge(step, &mut guard).await;
+            let (cause, pause) = match (&result, pauses.next()) {
+                (Err(Stop::Failed(error)), Some(pause)) => (error.to_string(), pause),
+                (Err(Stop::Blocked(blockers)), Some(pause)) => (blocked_by(blockers), pause),
+                _ => return result,
+            };
+            let message =
+                format!("{}: {cause}; trying again in {}", planned.id, text::duration(pause));
+            self.runner.session.emit(Event::Notice { message });
+            if self.locked.halt.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                return result;
+            }
+            let history = self.runner.session.history.borrow();
+            let made = history
+                .run(self.runner.shared.run.id)
+                .into_iter()
+                .flat_map(|run| run.effects_of(&planned.id));
+            guard.retry(made.map(|(_, effect)| effect.clone()));
+        }
+    }
+
+    async fn converge(&self, step: &dyn Step, guard: &mut PreviewGuard) -> Result<String, Stop> {
+        let planned = self.planned();
+        let position = self.preview.position;
+        let started = jiff::Timestamp::now();
+        let deadline = Instant::now() + planned.timeout;
+        let view = self.runner.view(position, step);
+        let mut first_view = Some(view.recalling(&self.preview.dry_runs));
+        let mut stale_retries = STALE_RETRIES;
+        let mut told: HashSet<_> = self.preview.findings.iter().map(Finding::identity).collect();
+        let mut poll_state = PollState::default();
+        self.emit(|step| Event::Working { step, message: "checking".to_owned() });
+        loop {
+            let first_view = first_view.take();
+            // One last look is allowed, so that work which ended just in time counts.
+            let asking = timeout_at(
+                deadline.max(Instant::now() + LAST_LOOK),
+                self.runner.ask(position, step, first_view.as_ref().unwrap_or(&view), started),
+            );
+            let decision = self
+                .locked
+                .halt
+                .run_until_cancelled(asking)
+                .await
+                .ok_or(Stop::Halted)?
+                .map_err(|_| self.timed_out())??;
+            let (blockers, warnings): (Vec<_>, Vec<_>) =
+                decision.findings.into_iter().partition(Finding::blocks);
+            if !blockers.is_empty() {
+                self.note(&blockers).await?;
+                return Err(Stop::Blocked(blockers));
+            }
+            for finding in warnings.into_iter().filter(|new| told.insert(new.identity())) {
+                self.note(std::slice::from_ref(&finding)).await?;
+                self.emit(|step| Event::Finding { step, finding });
+            }
+            if !decision.changes.is_empty() {
+                guard.check(&decision.changes)?;
+                match self.perform_all(&decision.changes, guard, deadline).await {
+                    Err(Stop::Failed(error))
+                        if error.kind == ErrorKind::Stale && stale_retries > 0 =>
+                    {
+                        stale_retries -= 1
+                    }
+                    performed => stale_retries = performed.map(|()| STALE_RETRIES)?,
+                }
+                continue;
+            }
+            let waited = match (decision.hold, decision.pause) {
+                _ if !decision.waits.is_empty() => {
+                    self.locked.wait(&planned.id, &view, decision.waits, deadline).await?
+                }
+                (Some(hold), _) => {
+                    self.locked.hold(&planned.id, hold, &mut poll_state, deadline).await?
+                }
+                (None, Some(reason)) => return Err(Stop::Paused(reason)),
+                (None, None) => return Ok(decision.summary),
+            };
+            if let Waited::Halted = waited {
+                return Err(Stop::Halted);
+            }
+        }
+    }
+
+    fn timed_out(&self) -> Error {
+        let hint = match self.runner.session.env.connect.qps {
+            Some(_) => "raise --qps, or the step's `timeout`",
+            None => "raise the step's `timeout`",
+        };
+        Error::new(format!("timed out after {}", text::duration(self.planned().timeout))).hint(hint)
+    }
+
+    /// Between two changes is a checkpoint. Those in flight are always seen through.
+    async fn perform_all(
+        &self,
+        changes: &[Change],
+        guard: &mut PreviewGuard,
+        deadline: Instant,
+    ) -> Result<(), Stop> {
+        let step = self.planned().id.as_str();
+        let worst = changes.iter().map(|change| &change.reversibility).min();
+        if let Some(Reversibility::Irreversible(loss)) =
+            worst.filter(|_| !self.options.consents_to(step))
+        {
+            return Err(Stop::NeedsConsent(loss.clone()));
+        }
+        let batch = uuid::Uuid::new_v4().to_string();
+        let place =
+            ChangeContext { run: &self.runner.shared.run, step, batch, undoing: false, deadline };
+        let stop = RefCell::new(None);
+        let guard = RefCell::new(guard);
+        let perform = async |(index, change): (usize, &Change)| {
+            let result = if self.locked.halt.is_cancelled() {
+                Err(Stop::Halted)
+            } else if Instant::now() >= deadline {
+                Err(self.timed_out().into())
+            } else if stop.borrow().is_some() {
+                return;
+            } else {
+                let position = if changes.len() > 1 {
+                    format!(" ({} of {})", index + 1, changes.len())
+                } else {
+                    String::new()
+                };
+                self.emit(|step| Event::Working { step, message: change.title() + &position });
+                let effects = self.locked.perform(change, &place).await;
+                effects
+                    .and_then(|effects| guard.borrow_mut().performed(change, &effects))
+                    .map_err(Stop::from)
+            };
+            // A real failure is worth more to the operator than a pause or a lost race.
+            let is_failure =
+                |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);
+            if result.is_err() && !stop.borrow().as_ref().is_some_and(is_failure) {
+                stop.replace(result.err());
+            }
+        };
+        futures::stream::iter(changes.iter().enumerate())
+            .for_each_concurrent(MAX_IN_FLIGHT, perform)
+            .await;
+        stop.take().map_or(Ok(()), Err)
+    }
+}
+
+fn blocked_by(blockers: &[Finding]) -> String {
+    let each = blockers.iter().map(|blocker| format!("{} on {}", blocker.code, blocker.subject));
+    format!("blocked by {}", text::some_of(each, 3))
+}

@@ -1,0 +1,222 @@
+//! Holds a running step to what its preview showed, and stops it from fighting another writer.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use crate::engine::preview::StepPreview;
+use crate::engine::{Change, Effect, Key, Verb};
+use crate::error::{Error, Result};
+use crate::model::object::ownership::{is_controller, is_ours, owners};
+use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::support::text::some_of;
+
+type Writes = HashMap<ObjectRef, Vec<(Verb, FieldPath)>>;
+
+fn add(writes: &mut Writes, effect: &Effect) {
+    let paths = effect.paths().into_iter().map(|path| (effect.field_verb(), path));
+    writes.entry(effect.target.clone()).or_default().extend(paths);
+}
+
+fn includes(writes: &Writes, effect: &Effect, path: &FieldPath) -> bool {
+    overlapping(writes, effect, path).next().is_some()
+}
+
+fn overlapping<'a>(
+    writes: &'a Writes,
+    effect: &'a Effect,
+    path: &'a FieldPath,
+) -> impl Iterator<Item = &'a FieldPath> {
+    let known = writes.get(&effect.target).into_iter().flatten();
+    known
+        .filter(|(verb, known)| *verb == effect.field_verb() && known.overlaps(path))
+        .map(|(_, known)| known)
+}
+
+/// The same for two effects that do the same to the same object.
+fn effect_key(effect: &Effect) -> String {
+    let values: Vec<_> = effect.fields().into_iter().map(|field| field.after).collect();
+    json!([effect.target.to_string(), effect.before.as_ref().map(Object::uid), values]).to_string()
+}
+
+/// Approval is for objects and fields, not for values that only the server could choose.
+pub(super) struct PreviewGuard {
+    shown: Writes,
+    /// What each field that is to be overwritten was shown to hold.
+    held: HashMap<(ObjectRef, FieldPath), Option<Value>>,
+    /// A deferred step's preview said that some of its objects could not be shown yet.
+    is_partial: bool,
+    scopes: HashSet<Key>,
+    written: Writes,
+    /// What has been done within a scope, where one name may stand for several objects in turn.
+    scoped_effects: HashSet<String>,
+    rounds: usize,
+}
+
+const AGAIN: &str = "run the same command again to see how things stand now";
+const MOST_ROUNDS: usize = 100;
+
+impl PreviewGuard {
+    pub fn of(preview: &StepPreview) -> Self {
+        let mut shown = Writes::new();
+        let mut held = HashMap::new();
+        for change in preview.changes() {
+            for effect in &change.effects {
+                add(&mut shown, effect);
+                for field in effect.fields().into_iter().filter(|_| change.unverified.is_none()) {
+                    held.entry((effect.target.clone(), field.path)).or_insert(field.before);
+                }
+                if change.unverified.is_some() && effect.verb() == Verb::Update {
+                    // The server may add defaults that could not be foreseen.
+                    shown
+                        .entry(effect.target.clone())
+                        .or_default()
+                        .push((Verb::Update, FieldPath::default()));
+                }
+            }
+        }
+        Self {
+            shown,
+            held,
+            is_partial: preview.is_deferred(),
+            scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
+            written: Writes::new(),
+            scoped_effects: HashSet::new(),
+            rounds: 0,
+        }
+    }
+
+    /// Starts afresh after a failure, when what the failed attempt made may have to be cleared.
+    pub fn retry(&mut self, made: impl IntoIterator<Item = Effect>) {
+        self.written = Writes::new();
+        self.rounds = 0;
+        self.scoped_effects.clear();
+        for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
+            let anything = [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
+            self.shown.entry(effect.target).or_default().extend(anything);
+        }
+    }
+
+    pub fn check(&mut self, changes: &[Change]) -> Result<()> {
+        let (scoped, changes): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|change| self.is_in_scope(change));
+        for effect in scoped.iter().flat_map(|change| &change.effects) {
+            if self.scoped_effects.contains(&effect_key(effect)) {
+                return Err(reverted(effect, &effect.paths().pop().unwrap_or_default()));
+            }
+        }
+        if !changes.is_empty() {
+            self.rounds += 1;
+        }
+        if let Some(change) = changes.first().filter(|_| self.rounds > MOST_ROUNDS) {
+            return Err(Error::new(format!("it keeps having to {}", change.title()))
+                .hint("find out what else writes to it"));
+        }
+        for effect in changes
+            .iter()
+            .filter(|change| !change.is_transient())
+            .flat_map(|change| &change.effects)
+        {
+            for path in effect.paths() {
+                let rewrites = effect.verb() == Verb::Update
+                    && self.created(effect)
+                    && !includes(&self.shown, effect, &path);
+                if self.is_used_up(effect, &path) || rewrites {
+                    return Err(reverted(effect, &path));
+                }
+                if let Some(writer) = self.newer_writer(effect, &path) {
+                    let message = format!(
+                        "{writer} has changed {} since the preview, and it is not overwritten unseen",
+                        effect.target.field(&path)
+                    );
+                    return Err(Error::new(message).hint(AGAIN));
+                }
+                let was_deferred = self.is_partial && !self.shown.contains_key(&effect.target);
+                if !was_deferred && !includes(&self.shown, effect, &path) {
+                    let message = format!(
+                        "it would {} {}, which the preview did not show",
+                        effect.verb().name(),
+                        effect.target.field(&path)
+                    );
+                    return Err(Error::new(message).hint(AGAIN));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a field has been written as often as the preview showed, which is mostly once.
+    fn is_used_up(&self, effect: &Effect, path: &FieldPath) -> bool {
+        let written = overlapping(&self.written, effect, path).count();
+        let shown = || overlapping(&self.shown, effect, path).filter(|it| !it.0.is_empty()).count();
+        written > 0 && written >= shown()
+    }
+
+    fn is_in_scope(&self, change: &Change) -> bool {
+        change.scope.as_ref().is_some_and(|scope| self.scopes.contains(scope))
+    }
+
+    /// Who has given a field another value than the one that was approved for overwriting.
+    fn newer_writer<'e>(&self, effect: &'e Effect, path: &FieldPath) -> Option<&'e str> {
+        let now = effect.before.as_ref()?;
+        let shown = self.held.get(&(effect.target.clone(), path.clone()))?;
+        let is_other = |owner: &&str| {
+            !is_controller(owner)
+                && !is_ours(owner)
+                && !owner.eq_ignore_ascii_case(crate::clients::helm::MANAGER)
+        };
+        let has_moved = !path.is_order() && effect.overwritten(path) != *shown;
+        owners(now, path).into_iter().find(is_other).filter(|_| has_moved)
+    }
+
+    fn created(&self, effect: &Effect) -> bool {
+        self.written
+            .get(&effect.target)
+            .and_then(|writes| writes.last())
+            .is_some_and(|(verb, _)| *verb == Verb::Create)
+    }
+
+    /// Notes a change as made, and fails if it did more than was predicted for it.
+    pub fn performed(&mut self, change: &Change, actual: &[Effect]) -> Result<()> {
+        let mut predicted = Writes::new();
+        for effect in &change.effects {
+            // Going on to another object is progress, however many there are.
+            if !effect.is_transient() && !self.written.contains_key(&effect.target) {
+                self.rounds = 0;
+            }
+            add(&mut self.written, effect);
+            add(&mut predicted, effect);
+            self.scoped_effects.extend(change.scope.as_ref().map(|_| effect_key(effect)));
+        }
+        let surprises = actual.iter().flat_map(|effect| {
+            let unforeseen =
+                effect.paths().into_iter().filter(|path| !includes(&predicted, effect, path));
+            unforeseen.map(|path| effect.target.field(&path)).collect::<Vec<_>>()
+        });
+        match surprises.collect::<Vec<_>>() {
+            surprises if surprises.is_empty() || change.unverified.is_some() => Ok(()),
+            surprises => Err(Error::new(format!(
+                "this also changed {}, which was not predicted",
+                some_of(surprises, 5)
+            ))
+            .hint("look at these fields; rollback restores them, and apply accepts them")),
+        }
+    }
+}
+
+fn reverted(effect: &Effect, path: &FieldPath) -> Error {
+    let mut writers = effect.before.as_ref().map(|now| owners(now, path)).unwrap_or_default();
+    writers.retain(|writer| *writer != effect.writer);
+    let what = match effect.verb() {
+        Verb::Create => "is not there, though it was just created",
+        Verb::Update => "does not hold the value that was just written",
+        Verb::Delete => "is back, though it was just deleted",
+    };
+    let by = if writers.is_empty() {
+        String::new()
+    } else {
+        format!("; it is set by {}", some_of(writers, 3))
+    };
+    Error::new(format!("{} {what}{by}", effect.target.field(path)))
+        .hint("stop the other writer, or make the change through it")
+}

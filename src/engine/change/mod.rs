@@ -1,0 +1,179 @@
+//! Changes as data. Steps make them, the preview shows them, and only the engine performs them.
+//!
+//! Whatever the action, its consequences are a list of [`Effect`]s. Showing, approving,
+//! journalling, recognising after a crash and undoing all work on effects alone.
+
+mod effect;
+mod key;
+mod perform;
+mod purpose;
+mod reversibility;
+pub mod settle;
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::backup_file::{Save, SavedItem};
+use crate::clients::command::Command;
+use crate::clients::helm::{Install, Installation, Release};
+use crate::clients::k8s::{Method, Request};
+use crate::model::object::ownership::Ownership;
+use crate::model::object::{Object, ObjectRef};
+
+pub use effect::{CREATED_BY, CustomEdit, EditReader, Effect, Verb};
+pub use key::Key;
+pub use perform::{Performed, Performer};
+pub use purpose::Purpose;
+pub use reversibility::Reversibility;
+
+#[derive(Clone)]
+pub enum Action {
+    /// Creates, updates or deletes one object.
+    Write(Request),
+    Install(Box<Install>),
+    Run(Command),
+    /// The one AWS call that has the first effect.
+    Aws,
+    /// Writes a file in the state directory, and nothing in the cluster.
+    Save(Save),
+    /// Writes a file for the operator.
+    Export(PathBuf, String),
+    /// Does nothing but have its effects journalled, before a controller is set to work.
+    Expect(String),
+}
+
+#[derive(Clone)]
+pub struct Change {
+    pub action: Action,
+    /// The first is the action's own, and the others follow from it.
+    pub effects: Vec<Effect>,
+    /// This is what the step knows. The features' rules may make it worse.
+    pub reversibility: Reversibility,
+    /// Whether it removes what a failed attempt of the same step made, which loses nothing.
+    pub is_cleanup: bool,
+    /// Why the server could not confirm the effects in advance, if it could not.
+    pub unverified: Option<String>,
+    /// Why it is needed, where its fields do not show that.
+    pub reason: Option<String>,
+    /// Names a set whose members cannot be known in advance, such as running pods. To
+    /// approve one change within it is to approve them all.
+    pub scope: Option<Key>,
+    /// Text that must not be shown, in whichever field it is.
+    pub secrets: Vec<String>,
+}
+
+impl Change {
+    pub fn new(action: Action, effects: Vec<Effect>) -> Self {
+        let reversibility = effects
+            .iter()
+            .map(Effect::usual_reversibility)
+            .min()
+            .unwrap_or(Reversibility::Reversible);
+        Self {
+            action,
+            effects,
+            reversibility,
+            is_cleanup: false,
+            unverified: None,
+            scope: None,
+            reason: None,
+            secrets: Vec::new(),
+        }
+    }
+
+    pub fn aws(target: &ObjectRef, before: Option<Object>, after: Option<Object>) -> Self {
+        Self::new(Action::Aws, vec![Effect::new(target, before, after, "")])
+    }
+
+    /// A merge patch whose result is worked out here, without a dry run.
+    pub fn merge(target: &ObjectRef, current: &Object, patch: Value, manager: &str) -> Self {
+        let mut after = current.to_value();
+        json_patch::merge(&mut after, &patch);
+        let effect = Effect::new(target, Some(current.clone()), Some(after.into()), manager);
+        Self::new(Action::Write(Request::new(Method::Merge, target, patch, manager)), vec![effect])
+    }
+
+    /// Rewrites who owns an object's fields, and nothing else. `None` if it is so already.
+    pub fn ownership(
+        target: &ObjectRef,
+        current: &Object,
+        wanted: &Ownership,
+        manager: &str,
+    ) -> Option<Self> {
+        let patch = || json!({"metadata": {"managedFields": wanted.to_value()}});
+        (Ownership::of(current) != *wanted).then(|| Self::merge(target, current, patch(), manager))
+    }
+
+    pub fn within(self, scope: &Key) -> Self {
+        Self { scope: Some(scope.clone()), ..self }
+    }
+
+    pub fn part_of(mut self, release: &Release) -> Self {
+        for effect in &mut self.effects {
+            effect.release = Some(release.clone());
+        }
+        self
+    }
+
+    pub fn with_purpose(mut self, purpose: Purpose) -> Self {
+        if purpose == Purpose::Transient {
+            self.reversibility = Reversibility::Reversible;
+        }
+        self.effects.iter_mut().for_each(|effect| effect.purpose = purpose.clone());
+        self
+    }
+
+    pub fn is_relabel(&self) -> bool {
+        self.effects.iter().any(|effect| effect.purpose == Purpose::Relabel)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.effects.iter().any(Effect::is_transient)
+    }
+
+    pub fn touches_cluster(&self) -> bool {
+        !self.effects.is_empty()
+    }
+
+    /// One line for progress and for the journal.
+    pub fn title(&self) -> String {
+        match &self.action {
+            Action::Write(request) => {
+                let verb = match self.effects.first() {
+                    _ if request.method == Method::Status => "set the status of",
+                    _ if request.method == Method::Evict => "evict",
+                    _ if self.is_relabel() => "label",
+                    Some(effect) if effect.only_moves_ownership() => "set the field owners of",
+                    Some(effect) => effect.verb().name(),
+                    None => "write",
+                };
+                format!("{verb} {}", request.target)
+            }
+            Action::Install(install) => {
+                let Installation { release, chart, .. } = &install.what;
+                format!("install {release} from chart {} {}", chart.name, chart.version)
+            }
+            Action::Aws => {
+                let title = |effect: &Effect| format!("{} {}", effect.verb().name(), effect.target);
+                self.effects.first().map(title).unwrap_or_default()
+            }
+            Action::Run(command) => format!("run `{command}`"),
+            Action::Export(path, _) => format!("write {}", path.display()),
+            Action::Expect(title) => title.clone(),
+            Action::Save(Save { subject: SavedItem::Definition(target), .. }) => {
+                format!("save {target}")
+            }
+            Action::Save(Save { subject: SavedItem::Objects(query), .. }) => {
+                let mut title = format!("save {}", query.resource);
+                if let Some(namespace) = &query.namespace {
+                    title += &format!(" in {namespace}");
+                }
+                if let Some(selector) = &query.selector {
+                    title += &format!(" with {selector}");
+                }
+                title
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Finds out what became of a change whose reply never came.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Verb};
+use crate::clients::Clients;
+use crate::error::Result;
+use crate::model::object::Object;
+
+/// What became of one of a change's effects. One that did not happen has no entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "camelCase")]
+pub enum WriteOutcome {
+    Landed {
+        index: usize,
+        after: Option<Object>,
+    },
+    /// Not seen, but the write may still be on its way.
+    #[serde(rename = "inDoubt")]
+    Unconfirmed {
+        index: usize,
+    },
+}
+
+/// Looks in the cluster for the effects that are unconfirmed, each given with its index.
+pub async fn settle(
+    clients: &Clients,
+    effects: impl IntoIterator<Item = (usize, &Effect)>,
+    may_still_land: bool,
+) -> Result<Vec<WriteOutcome>> {
+    let effects = Vec::from_iter(effects);
+    let live = clients.get_all(&Vec::from_iter(effects.iter().map(|(_, it)| &it.target))).await;
+    let mut outcomes = Vec::new();
+    let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
+    for ((index, effect), live) in effects.into_iter().zip(live) {
+        // Dependents go only with their owner. Anything else is judged by its own evidence.
+        let is_dependent = index > 0 && effect.verb() == Verb::Delete;
+        let observed = effect.observed(live?.as_ref()).filter(|_| began || !is_dependent);
+        began |= observed.is_some();
+        outcomes.extend(match observed {
+            Some(effect) => Some(WriteOutcome::Landed { index, after: effect.after }),
+            // The garbage collector will get to the dependents of what was deleted.
+            None if began && is_dependent => Some(WriteOutcome::Landed { index, after: None }),
+            None => may_still_land.then_some(WriteOutcome::Unconfirmed { index }),
+        });
+    }
+    Ok(outcomes)
+}

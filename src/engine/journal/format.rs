@@ -1,0 +1,31 @@
+//! The journal's tables. This is a stored format.
+
+use sha2::{Digest, Sha256};
+
+/// The file's `user_version`. The first released format is 2.
+pub const VERSION: i64 = 2;
+
+pub const TABLES: &str = "
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY,
+        uid TEXT NOT NULL UNIQUE,
+        plan TEXT NOT NULL,
+        cluster TEXT NOT NULL,
+        started TEXT NOT NULL,
+        checksum INTEGER
+    ) STRICT;
+    CREATE INDEX runs_by_plan ON runs (plan, id);
+    CREATE TABLE entries (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL REFERENCES runs (id),
+        at TEXT NOT NULL,
+        record TEXT NOT NULL,
+        checksum INTEGER
+    ) STRICT;
+    CREATE INDEX entries_by_run ON entries (run, seq);";
+
+/// Each row has a checksum, because SQLite checks its own structures but not the text in them.
+pub fn checksum(texts: &[&str]) -> i64 {
+    let hasher = texts.iter().fold(Sha256::new(), |hasher, text| hasher.chain_update(text));
+    hasher.finalize()[..8].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
+}

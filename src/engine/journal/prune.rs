@@ -1,0 +1,150 @@
+//! Lets old runs go, without the plan forgetting what it has done.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::store::Database;
+use super::{History, Run, RunHeader, StateDir, StateLock, StepNode};
+use crate::engine::{Registry, Role};
+use crate::error::{IoContext, Result};
+use crate::model::object::LOCAL_GROUP;
+
+pub struct Retention {
+    /// This many of each plan's newest runs stay whole.
+    pub keep: usize,
+    /// So does any run that was active since.
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Pruned {
+    Run,
+    /// Its backups and logs. The run stays, since it is the only record of changes that stand.
+    Files,
+}
+
+impl History {
+    /// Newest first.
+    fn prunable(&self, retention: &Retention, registry: Registry) -> Vec<(&Run, Pruned)> {
+        let is_gate = |step: &&StepNode| {
+            registry.step_kinds().any(|kind| kind.name == step.kind && kind.role == Role::Gate)
+        };
+        let mut repeated = HashSet::new();
+        let mut voided = HashSet::new();
+        let mut found = Vec::new();
+        for (age, run) in self.0.iter().rev().enumerate() {
+            let mut is_sole_record = false;
+            for change in run.changes.values() {
+                for (_, effect) in
+                    change.effects_in_place().filter(|(_, effect)| effect.is_lasting())
+                {
+                    // A command is known by its step alone, and anything else by what it wrote.
+                    let paths = if effect.target.resource.group == LOCAL_GROUP {
+                        Vec::new()
+                    } else {
+                        effect.paths()
+                    };
+                    let key = (&change.step, &effect.target, paths);
+                    is_sole_record |= !repeated.contains(&key);
+                    // An unfinished run may yet be rolled back, so it stands in for no other.
+                    repeated.extend((!run.is_unfinished()).then_some(key));
+                }
+            }
+            // Without its latest rollback, an approval that this has voided would count again.
+            for gate in run.graph.iter().filter(is_gate) {
+                if run.steps.get(&gate.id).is_some_and(|step| step.last_rollback.is_some()) {
+                    is_sole_record |= voided.insert(&gate.id);
+                }
+            }
+            let is_recent =
+                age < retention.keep || retention.since.is_some_and(|since| run.updated >= since);
+            if !is_recent && !run.is_resumable() && !run.is_mid_rollback() {
+                found.push((run, if is_sole_record { Pruned::Files } else { Pruned::Run }));
+            }
+        }
+        found
+    }
+
+    /// The run before the latest, if both only looked, and the latest has done all that it did.
+    fn redundant(&self) -> Option<&Run> {
+        let [.., earlier, latest] = self.0.as_slice() else { return None };
+        let only_looked = |run: &Run| {
+            !run.is_resumable()
+                && !run.changed_something()
+                && run.steps.values().all(|step| step.saved.is_empty())
+        };
+        let is_repeated =
+            |step: &String| latest.steps.get(step).is_some_and(|step| !step.completions.is_empty());
+        (only_looked(earlier) && only_looked(latest) && earlier.steps.keys().all(is_repeated))
+            .then_some(earlier)
+    }
+}
+
+impl StateDir {
+    /// Without the lock, it only says what would go.
+    pub fn prune(
+        &self,
+        plan: Option<&str>,
+        retention: &Retention,
+        lock: Option<&StateLock>,
+    ) -> Result<Vec<(RunHeader, Pruned)>> {
+        let mut pruned = Vec::new();
+        for history in self.histories(plan)? {
+            let has_any = |(run, what): &(&Run, Pruned)| {
+                *what == Pruned::Run || self.files_of(&run.header).next().is_some()
+            };
+            pruned.extend(
+                history
+                    .prunable(retention, self.registry)
+                    .into_iter()
+                    .filter(has_any)
+                    .map(|(run, what)| (run.header.clone(), what)),
+            );
+        }
+        if lock.is_none() {
+            return Ok(pruned);
+        }
+        for (run, what) in &pruned {
+            self.remove(run, *what)?;
+        }
+        Ok(pruned)
+    }
+
+    /// Keeps a schedule of runs that find nothing to do from growing the journal.
+    pub fn drop_redundant_run(&self, history: &History, _: &StateLock) -> Result<()> {
+        history.redundant().map_or(Ok(()), |run| self.remove(&run.header, Pruned::Run))
+    }
+
+    /// One for each plan on each cluster.
+    fn histories(&self, plan: Option<&str>) -> Result<Vec<History>> {
+        let Some(store) = self.store()? else { return Ok(Vec::new()) };
+        let mut headers = store.headers(plan)?;
+        let key = |run: &RunHeader| (run.plan.clone(), run.cluster.uid.clone());
+        headers.sort_by_key(key);
+        let load = |runs: &[RunHeader]| {
+            runs.iter().map(|run| store.load(run.clone())).collect::<Result<_>>().map(History)
+        };
+        headers.chunk_by(|a, b| key(a) == key(b)).map(load).collect()
+    }
+
+    fn files_of(&self, run: &RunHeader) -> impl Iterator<Item = std::path::PathBuf> {
+        [self.backups(run), self.logs(run)].into_iter().filter(|folder| folder.exists())
+    }
+
+    /// The files go first, since only the run says where they are.
+    fn remove(&self, run: &RunHeader, what: Pruned) -> Result<()> {
+        self.files_of(run)
+            .try_for_each(|folder| std::fs::remove_dir_all(&folder).doing("remove", &folder))?;
+        if what == Pruned::Files {
+            return Ok(());
+        }
+        let leftovers = self.leftovers(run);
+        if leftovers.exists() {
+            std::fs::remove_file(&leftovers).doing("remove", &leftovers)?;
+        }
+        Database::remove(&self.journal(), run.id)
+    }
+}

@@ -1,0 +1,254 @@
+//! A run, as the sum of its entries. Reading old entries and making new ones use the same fold.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
+use crate::clients::k8s::Cluster;
+use crate::engine::backup_file::Save;
+use crate::engine::change::settle::WriteOutcome;
+use crate::engine::{Effect, Purpose};
+use crate::model::object::FieldPath;
+
+#[derive(Clone, Debug)]
+pub struct RunHeader {
+    /// The number that people use. It counts up within one state directory.
+    pub id: RunId,
+    /// Names the run in the cluster: on the Lease and on Helm records.
+    pub uid: String,
+    pub plan: String,
+    pub cluster: Cluster,
+    pub started: Timestamp,
+}
+
+/// One intent, and what has become of it since.
+#[derive(Clone, Debug)]
+pub struct JournaledChange {
+    pub at: Timestamp,
+    pub step: String,
+    pub batch: String,
+    pub undoing: bool,
+    /// By index. An effect that turned out not to have happened is gone from here.
+    pub effects: BTreeMap<usize, Effect>,
+    /// `None` until anyone has looked for the effects.
+    pub quiet_at: Option<Timestamp>,
+    /// For each effect that a rollback has dealt with, the fields that it had to leave.
+    pub left: HashMap<usize, Vec<FieldPath>>,
+}
+
+impl JournaledChange {
+    pub fn unconfirmed(&self) -> impl Iterator<Item = (usize, &Effect)> {
+        self.effects
+            .iter()
+            .filter(|(_, effect)| effect.is_unconfirmed)
+            .map(|(index, effect)| (*index, effect))
+    }
+
+    /// The effects that are still in place, wholly or in part.
+    pub fn effects_in_place(&self) -> impl Iterator<Item = (usize, &Effect)> {
+        let stands = |index: &usize| {
+            !self.undoing && self.left.get(index).is_none_or(|left| !left.is_empty())
+        };
+        self.effects
+            .iter()
+            .filter(move |(index, _)| stands(index))
+            .map(|(index, effect)| (*index, effect))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StepHistory {
+    /// `None` while it runs, or if it was cut off.
+    pub outcome: Option<StepOutcome>,
+    pub rolled_back: bool,
+    /// When a rollback last reached it.
+    pub last_rollback: Option<Timestamp>,
+    /// Each time that it was done, and what it was then.
+    pub completions: Vec<(Seq, String)>,
+    /// Backup files, with the number of objects in each.
+    pub saved: Vec<(Save, usize)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    /// With no ending, it is running or was cut off.
+    Apply(Option<Ending>),
+    Rollback {
+        whole: bool,
+        ending: Option<Ending>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub header: RunHeader,
+    pub state: RunState,
+    pub updated: Timestamp,
+    pub by: String,
+    pub graph: Vec<StepNode>,
+    pub steps: HashMap<String, StepHistory>,
+    pub changes: BTreeMap<Seq, JournaledChange>,
+    /// What its latest rollback was limited to.
+    pub rollback_steps: Option<Vec<String>>,
+    applied: bool,
+}
+
+impl Run {
+    pub fn new(header: RunHeader) -> Self {
+        Self {
+            state: RunState::Apply(None),
+            updated: header.started,
+            header,
+            by: String::new(),
+            graph: Vec::new(),
+            steps: HashMap::new(),
+            changes: BTreeMap::new(),
+            rollback_steps: None,
+            applied: false,
+        }
+    }
+
+    pub fn apply_entry(&mut self, Entry { seq, at, record }: Entry) {
+        self.updated = at;
+        match record {
+            Record::ApplyBegan { steps, by } => {
+                // A step that has left the plan may still have to be undone.
+                let staying: HashSet<_> = steps.iter().map(|step| &step.id).collect();
+                self.graph
+                    .retain(|old| !staying.contains(&old.id) && self.steps.contains_key(&old.id));
+                self.graph.extend(steps);
+                self.state = RunState::Apply(None);
+                self.by = by;
+            }
+            Record::ApplyEnded(ending) => {
+                self.state = RunState::Apply(Some(ending));
+                self.applied = ending == Ending::Complete;
+            }
+            Record::StepBegan { step } => {
+                let step = self.steps.entry(step).or_default();
+                step.outcome = None;
+                step.rolled_back = false;
+            }
+            Record::StepEnded { step, fingerprint, outcome } => {
+                let step = self.steps.entry(step).or_default();
+                step.completions
+                    .extend(matches!(outcome, StepOutcome::Done(_)).then_some((seq, fingerprint)));
+                step.outcome = Some(outcome);
+            }
+            Record::Found { .. } => {}
+            Record::Saved { step, save, objects } => {
+                self.steps.entry(step).or_default().saved.push((save, objects));
+            }
+            Record::Intent { step, batch, effects, undoing, .. } => {
+                let effects = effects
+                    .into_iter()
+                    .map(|effect| Effect { is_unconfirmed: true, ..effect })
+                    .enumerate();
+                let effects = effects.collect();
+                let left = HashMap::new();
+                self.changes.insert(
+                    seq,
+                    JournaledChange { at, step, batch, undoing, effects, quiet_at: None, left },
+                );
+            }
+            Record::Settled { intent, outcomes, quiet_at } => {
+                self.settle(intent, outcomes, quiet_at)
+            }
+            Record::RollbackBegan { steps, by } => {
+                for (id, step) in &mut self.steps {
+                    if steps.as_ref().is_none_or(|steps| steps.contains(id)) {
+                        step.completions.clear();
+                        step.rolled_back = true;
+                        step.last_rollback = Some(at);
+                    }
+                }
+                let whole =
+                    steps.is_none() || matches!(self.state, RunState::Rollback { whole: true, .. });
+                self.state = RunState::Rollback { whole, ending: None };
+                self.by = by;
+                self.rollback_steps = steps.filter(|_| !whole);
+            }
+            Record::Undone { effects, left } => {
+                for EffectId { intent, index } in effects {
+                    self.changes
+                        .entry(intent)
+                        .and_modify(|change| drop(change.left.insert(index, left.clone())));
+                }
+            }
+            Record::RollbackEnded(ended) => {
+                if let RunState::Rollback { ending, .. } = &mut self.state {
+                    *ending = Some(ended);
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self, intent: Seq, outcomes: Vec<WriteOutcome>, quiet_at: Timestamp) {
+        let Some(change) = self.changes.get_mut(&intent) else { return };
+        let mut unconfirmed: HashMap<_, _> =
+            change.effects.extract_if(.., |_, effect| effect.is_unconfirmed).collect();
+        for outcome in outcomes {
+            let (WriteOutcome::Landed { index, .. } | WriteOutcome::Unconfirmed { index }) =
+                outcome;
+            let Some(mut effect) = unconfirmed.remove(&index) else { continue };
+            if let WriteOutcome::Landed { after, .. } = outcome {
+                effect.after = after;
+                effect.is_unconfirmed = false;
+            }
+            change.effects.insert(index, effect);
+        }
+        change.quiet_at = Some(quiet_at);
+    }
+
+    /// Whether it has had, or may have had, any effect on the cluster.
+    pub fn changed_something(&self) -> bool {
+        self.changes.values().any(|change| {
+            !change.undoing && change.effects.values().any(|effect| !effect.is_transient())
+        })
+    }
+
+    /// The workloads that it has deleted from around their pods, and has yet to make again.
+    pub fn detached(&self) -> Vec<String> {
+        let mut targets = Vec::new();
+        for (_, effect) in self.changes.values().flat_map(JournaledChange::effects_in_place) {
+            targets.retain(|it| *it != &effect.target);
+            targets.extend((effect.purpose == Purpose::Detach).then_some(&effect.target));
+        }
+        targets.iter().map(ToString::to_string).collect()
+    }
+
+    /// Whether a rollback was cut off, paused, or stopped by errors.
+    pub fn is_mid_rollback(&self) -> bool {
+        matches!(
+            self.state,
+            RunState::Rollback { ending: None | Some(Ending::Paused | Ending::Failed), .. }
+        )
+    }
+
+    /// Whether the next `apply` carries on with this run.
+    pub fn is_resumable(&self) -> bool {
+        !self.applied && !matches!(self.state, RunState::Rollback { whole: true, .. })
+    }
+
+    pub fn has_changes_in_place(&self) -> bool {
+        self.changes
+            .values()
+            .any(|change| change.effects_in_place().any(|(_, effect)| !effect.is_transient()))
+    }
+
+    /// Whether it has left the cluster somewhere between its start and its end.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_mid_rollback() || (self.is_resumable() && self.has_changes_in_place())
+    }
+
+    /// The effects of one step that are still in place, oldest first.
+    pub fn effects_of<'a>(
+        &'a self,
+        step: &'a str,
+    ) -> impl Iterator<Item = (&'a JournaledChange, &'a Effect)> {
+        let changes = self.changes.values().filter(move |change| change.step == step);
+        changes
+            .flat_map(|change| change.effects_in_place().map(move |(_, effect)| (change, effect)))
+    }
+}

@@ -1,0 +1,190 @@
+//! A session that holds both locks: journal first, then write, then journal again.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::backup_file::SavedItem;
+use super::change::{Performed, Performer};
+use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
+use super::{Change, Effect, Event, Session};
+use crate::clients::command::Launcher;
+use crate::clients::k8s::lease::Held;
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::Resource;
+use crate::support::digest::file_name;
+use crate::support::secrets::{mask, vault};
+use crate::support::text;
+
+pub(super) struct LockedSession<'a> {
+    pub session: &'a Session,
+    journal: Journal,
+    lease: Held,
+    /// Cancelled when work has to stop at the next checkpoint.
+    pub halt: CancellationToken,
+    has_warned: Cell<bool>,
+}
+
+/// Where in a run a change belongs.
+pub(super) struct ChangeContext<'a> {
+    pub run: &'a RunHeader,
+    pub step: &'a str,
+    pub batch: String,
+    pub undoing: bool,
+    pub deadline: Instant,
+}
+
+impl<'a> LockedSession<'a> {
+    /// `working_on` is the run that will write, and whether it is new to the journal.
+    pub async fn begin(
+        session: &'a Session,
+        lock: &StateLock,
+        working_on: Option<(&RunHeader, bool)>,
+    ) -> Result<Self> {
+        // The journal must know a run before the Lease names it, or a crash would orphan the name.
+        let new_run = working_on.filter(|(_, is_new)| *is_new).map(|(run, _)| run);
+        let journal =
+            Journal::open(&session.env.state.journal(), &session.env.state.vault, new_run)?;
+        let mark = working_on.map(|(run, _)| session.mark(run)).or_else(|| session.unfinished());
+        let lease =
+            session.lease.clone().acquire(&session.claimant(lock), &session.plan, mark).await?;
+        for (run, record) in session.unrecorded.take() {
+            journal.append(run, record).await?;
+        }
+        let halt = session.env.stop.child_token();
+        let has_warned = Cell::new(false);
+        Ok(Self { session, journal, lease, halt, has_warned })
+    }
+
+    /// Brings the journal and the Lease up to date after a crash, when there is nothing else to do.
+    pub async fn catch_up(session: &'a Session, lock: &StateLock) -> Result<()> {
+        if session.needs_catching_up(lock) {
+            Self::begin(session, lock, None).await?.end().await;
+        }
+        Ok(())
+    }
+
+    /// Releases the Lease. If that fails it expires by itself, so the run's result stands.
+    pub async fn end(self) {
+        if let Err(error) = self.lease.release(self.session.unfinished()).await {
+            self.session.emit(Event::Notice {
+                message: format!("{error}; the Lease will expire by itself"),
+            });
+        }
+    }
+
+    pub fn lost_lease(&self) -> Option<String> {
+        self.lease.permit.lost()
+    }
+
+    pub async fn record(&self, run: RunId, record: Record) -> Result<Seq> {
+        let entry = self.journal.append(run, record.masked()).await?;
+        let seq = entry.seq;
+        if let Some(run) = self.session.history.borrow_mut().run_mut(run) {
+            run.apply_entry(entry);
+        }
+        Ok(seq)
+    }
+
+    pub async fn record_findings(
+        &self,
+        run: RunId,
+        step: Option<&str>,
+        findings: &[Finding],
+    ) -> Result<()> {
+        if !findings.is_empty() {
+            let findings = findings.iter().map(|finding| serde_json::json!(finding)).collect();
+            self.record(run, Record::Found { step: step.map(str::to_owned), findings }).await?;
+        }
+        Ok(())
+    }
+
+    fn warn_of_secret_in(&self, file: &Path) {
+        if !self.session.env.state.vault.is_on() && !self.has_warned.replace(true) {
+            let state = self.session.env.state.path();
+            let message = format!(
+                "secrets are saved in clear in {}, first in its {}; set {} to encrypt them",
+                state.display(),
+                file.strip_prefix(state).unwrap_or(file).display(),
+                vault::PASSPHRASE
+            );
+            self.session.emit(Event::Notice { message });
+        }
+    }
+
+    /// Performs a change, and returns the effects that it had. It is never cut off midway.
+    pub async fn perform(&self, change: &Change, place: &ChangeContext<'_>) -> Result<Vec<Effect>> {
+        let Session { clients, helm, env, history, .. } = self.session;
+        let run = place.run.id;
+        let step = place.step.to_owned();
+        let title = change.title();
+        let mut intent = None;
+        if change.touches_cluster() {
+            let batch = place.batch.clone();
+            let effects = change.effects.clone();
+            let undoing = place.undoing;
+            let sensitive = mask::found_in(&effects);
+            let saves_secret = !sensitive.is_empty()
+                || effects.iter().any(|effect| effect.target.resource == Resource::secrets());
+            let record = Record::Intent {
+                step: step.clone(),
+                batch,
+                title: title.clone(),
+                effects,
+                undoing,
+                secrets: change.secrets.clone(),
+                sensitive,
+            };
+            intent = Some(self.record(run, record).await?);
+            if saves_secret {
+                self.warn_of_secret_in(&env.state.journal());
+            }
+        }
+        let on_line = |line: &str| {
+            self.session.emit(Event::Output { step: step.clone(), line: line.to_owned() })
+        };
+        let performer = Performer {
+            clients,
+            helm,
+            permit: &self.lease.permit,
+            backups: env.state.backups(place.run),
+            launcher: Launcher {
+                environment: &self.session.environment,
+                on_line: &on_line,
+                vault: &env.state.vault,
+            },
+            log: env.state.logs(place.run).join(file_name(&step) + ".log"),
+        };
+        let limit = place.deadline.saturating_duration_since(Instant::now());
+        let Performed { outcomes, saved, error } = performer.perform(change, limit).await?;
+        if let Some(intent) = intent {
+            let quiet_at = Timestamp::now() + clients.api.request_timeout();
+            self.record(run, Record::Settled { intent, outcomes, quiet_at }).await?;
+        }
+        if let Some(error) = error {
+            return Err(error);
+        }
+        let count =
+            saved.as_ref().map(|(_, objects)| format!(" ({})", text::count(*objects, "object")));
+        self.session.emit(Event::Changed {
+            step: step.clone(),
+            change: title + &count.unwrap_or_default(),
+        });
+        if let Some((save, objects)) = saved {
+            if let SavedItem::Objects(query) = &save.subject
+                && query.resource == Resource::secrets()
+                && objects > 0
+            {
+                self.warn_of_secret_in(&performer.backups.join(&save.file));
+            }
+            self.record(run, Record::Saved { step, save, objects }).await?;
+        }
+        let history = history.borrow();
+        let change = intent.and_then(|intent| history.run(run)?.changes.get(&intent));
+        Ok(change.map(|change| change.effects.values().cloned().collect()).unwrap_or_default())
+    }
+}

@@ -1,0 +1,301 @@
+//! Runs the whole plan against a forecast instead of the cluster.
+
+mod conflicts;
+mod deferral;
+mod permissions;
+mod whole_plan;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
+use jiff::Timestamp;
+
+use super::codes::{CLUSTER_EKS_UNCHECKED, WAIT_HOPELESS};
+use super::connect::AccountProblem;
+use super::plan::Body;
+use super::schedule::walk;
+use super::view::{DryRuns, Forecast};
+use super::{Action, Change, Effect, Runner, Step, View, Wait};
+use crate::clients::helm::values::Explained;
+use crate::clients::k8s::RightsLog;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::finding::{Finding, Severity};
+use crate::model::object::health::Progress;
+use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::text::count;
+use permissions::{Grants, Used};
+
+pub use whole_plan::PreviewedPlan;
+
+/// No step has this many phases. One that goes on asking is not converging.
+const MOST_ROUNDS: usize = 25;
+
+pub struct Preview {
+    /// Those about the run as a whole.
+    pub(super) findings: Vec<Finding>,
+    pub(super) steps: Vec<StepPreview>,
+}
+
+/// A preview that has no blocker. Only this can be applied.
+pub struct ClearPreview(Preview);
+
+impl Preview {
+    pub fn into_clear(self) -> Result<ClearPreview> {
+        let findings =
+            self.findings.iter().chain(self.steps.iter().flat_map(|step| &step.findings));
+        match findings.filter(|finding| finding.blocks()).count() {
+            0 => Ok(ClearPreview(self)),
+            blockers => Err(Error::new(format!(
+                "{} in the way; nothing was changed",
+                count(blockers, "blocker")
+            ))
+            .hint("follow each remedy, or add the `accept` line where there is one")),
+        }
+    }
+}
+
+impl Deref for ClearPreview {
+    type Target = Preview;
+
+    fn deref(&self) -> &Preview {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StepPreview {
+    pub position: usize,
+    pub work: Vec<Work>,
+    pub findings: Vec<Finding>,
+    pub claims: Vec<(ObjectRef, FieldPath)>,
+    pub suggested_values: Option<Explained>,
+    pub summary: String,
+    pub used: Used,
+    /// Empty unless the step will find the cluster as the preview did.
+    pub dry_runs: DryRuns,
+    pub is_gate: bool,
+}
+
+pub(super) enum Work {
+    Change(Box<Change>),
+    Wait(Wait),
+    Hold(String),
+    Pause(String),
+}
+
+impl StepPreview {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.work
+            .iter()
+            .filter_map(|work| if let Work::Change(change) = work { Some(&**change) } else { None })
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.changes().flat_map(|change| &change.effects)
+    }
+
+    /// Whether the cluster may be another once this step has run, if only because time has passed.
+    fn may_alter_cluster(&self) -> bool {
+        let only_saves = |work: &Work| matches!(work, Work::Change(change) if matches!(change.action, Action::Save(_)));
+        self.is_deferred() || !self.work.iter().all(only_saves)
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Deferred)
+    }
+}
+
+impl Runner<'_> {
+    pub async fn preview(&self) -> Result<Preview> {
+        let env = &self.session.env;
+        let mut findings = self.session.state_findings();
+        findings.extend(self.edits_since());
+        findings.extend(self.eks_finding()?);
+        findings.iter_mut().for_each(|finding| finding.apply_accept(&self.plan.header.accept));
+        if findings.iter().any(Finding::blocks) {
+            // Against the wrong journal, the steps would only report nonsense.
+            return Ok(Preview { findings, steps: Vec::new() });
+        }
+
+        let forecast = Rc::new(Forecast::default());
+        let done = RefCell::new(BTreeMap::new());
+        let grants = Grants::default();
+        let errors = RefCell::new(Vec::new());
+        let altering = RefCell::new(FixedBitSet::with_capacity(self.plan.steps.len()));
+        walk(self.plan, &self.selected, env.parallelism, &env.stop, async |position| {
+            let planned = &self.plan.steps[position];
+            let previewed = match &planned.body {
+                Body::Skipped(reason) => Ok(StepPreview {
+                    position,
+                    summary: (*reason).to_owned(),
+                    ..StepPreview::default()
+                }),
+                Body::Run(step) => {
+                    let earlier = self.ancestry.ancestors(position);
+                    let dry_runs = DryRuns::default();
+                    let mut view =
+                        self.view(position, step.as_ref()).after(&forecast, earlier.clone());
+                    if altering.borrow().is_disjoint(earlier) {
+                        view = view.recording(&dry_runs);
+                    }
+                    let previewed =
+                        self.preview_with_rights(position, step.as_ref(), view, &grants).await;
+                    previewed.map(|preview| StepPreview { dry_runs, ..preview })
+                }
+            };
+            match previewed {
+                Ok(mut preview) => {
+                    self.defer(&mut preview, &done.borrow());
+                    altering.borrow_mut().set(position, preview.may_alter_cluster());
+                    forecast.add(position, preview.effects());
+                    done.borrow_mut().insert(position, preview);
+                    true
+                }
+                Err(error) => {
+                    errors.borrow_mut().push(Error {
+                        message: format!("step `{}`: {}", planned.id, error.message),
+                        ..error
+                    });
+                    false
+                }
+            }
+        })
+        .await;
+        self.shared.foreseen_backups.take();
+        Error::gather(errors.take())?;
+
+        let mut steps: Vec<_> = done.take().into_values().collect();
+        self.check_whole_plan(&mut steps, &forecast).await?;
+        if steps
+            .iter()
+            .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
+        {
+            findings.extend(self.check_lease_rights(&grants).await);
+        }
+        Ok(Preview { findings, steps })
+    }
+
+    /// A step that may not even look does not hide what the steps after it lack.
+    async fn preview_with_rights(
+        &self,
+        position: usize,
+        step: &dyn Step,
+        view: View,
+        grants: &Grants,
+    ) -> Result<StepPreview> {
+        let rights_log = RightsLog::default();
+        let (preview, refusal) =
+            match self.preview_step(position, step, view.logging_rights(&rights_log)).await {
+                Err(error) if error.kind == ErrorKind::Forbidden => {
+                    (StepPreview { position, ..StepPreview::default() }, Some(error))
+                }
+                previewed => (previewed?, None),
+            };
+        let mut preview = StepPreview {
+            used: rights_log.take(),
+            is_gate: self.plan.steps[position].is_gate(),
+            ..preview
+        };
+        for mut finding in self.check_rights(&preview, refusal.as_ref(), grants).await {
+            finding.apply_accept(&self.plan.steps[position].accept);
+            preview.findings.push(finding);
+        }
+        Ok(preview)
+    }
+
+    /// A plan that can do without AWS is not held up by it.
+    fn eks_finding(&self) -> Result<Option<Finding>> {
+        let calls_aws = |at: usize| matches!(&self.plan.steps[at].body, Body::Run(step) if !step.iam_actions().is_empty());
+        Ok(match &self.session.account_problem {
+            None => None,
+            Some(AccountProblem::Mismatch(finding)) => Some(finding.clone()),
+            Some(AccountProblem::Unreachable(_, error)) if self.selected.ones().any(calls_aws) => {
+                return Err(error.clone());
+            }
+            Some(AccountProblem::Unreachable(name, error)) => {
+                let cause = format!(
+                    "it is not compared with the cluster that the kubeconfig reaches: {error}"
+                );
+                let remedy =
+                    error.hint.as_deref().unwrap_or("pin the cluster with `cluster.context`");
+                Some(Finding::new(CLUSTER_EKS_UNCHECKED, name, cause, remedy))
+            }
+        })
+    }
+
+    /// Asks, assumes the answer carried out, and asks again, as the run will.
+    async fn preview_step(
+        &self,
+        position: usize,
+        step: &dyn Step,
+        mut view: View,
+    ) -> Result<StepPreview> {
+        let mut preview = StepPreview { position, ..StepPreview::default() };
+        let mut reported = HashSet::new();
+        let started = Timestamp::now();
+        for _ in 0..MOST_ROUNDS {
+            let mut decision = self.ask(position, step, &view, started).await?;
+            let mut finished = !decision.has_work();
+            if decision.changes.is_empty() {
+                decision.findings.extend(failing(&view, &decision.waits).await?);
+                view.assume_met(decision.waits.iter().cloned());
+                preview.work.extend(decision.waits.into_iter().map(Work::Wait));
+                if let Some(hold) = decision.hold {
+                    view.assume_over(&hold);
+                    preview.work.push(Work::Hold(hold.what));
+                }
+                // What follows a pause is previewed by the command that resumes.
+                finished |= decision.pause.is_some();
+                preview.work.extend(decision.pause.map(Work::Pause));
+            }
+            let saves: Vec<_> = (decision.changes.iter())
+                .filter_map(|change| {
+                    if let Action::Save(save) = &change.action { Some(save.clone()) } else { None }
+                })
+                .collect();
+            if !saves.is_empty() {
+                finished = true;
+                self.shared
+                    .foreseen_backups
+                    .borrow_mut()
+                    .insert(self.plan.steps[position].id.clone(), (view.actual(), saves));
+            }
+            decision.changes.iter().for_each(|change| view.assume_made(change));
+            preview
+                .work
+                .extend(decision.changes.into_iter().map(|change| Work::Change(Box::new(change))));
+            decision.findings.retain(|finding| reported.insert(finding.identity()));
+            preview.findings.append(&mut decision.findings);
+            preview.suggested_values = decision.suggested_values.or(preview.suggested_values);
+            if finished {
+                return Ok(StepPreview {
+                    claims: decision.claims,
+                    summary: decision.summary,
+                    ..preview
+                });
+            }
+        }
+        Err(Error::new("each of its changes leads to another")
+            .hint("look for a webhook that rewrites these objects"))
+    }
+}
+
+/// Waits that cannot end, on objects that the plan does not change first.
+async fn failing(view: &View, waits: &[Wait]) -> Result<Vec<Finding>> {
+    let untouched = waits.iter().filter(|wait| !view.is_foreseen(&wait.target)).cloned();
+    let finding = |(wait, progress): (Wait, Progress)| {
+        let Progress::Failed(cause) = progress else { return None };
+        let remedy =
+            format!("repair it first; see `kubectl describe {}`", wait.target.for_kubectl());
+        Some(Finding::new(
+            WAIT_HOPELESS,
+            &wait.target,
+            format!("it will not {}: {cause}", wait.condition),
+            remedy,
+        ))
+    };
+    Ok(view.unmet(untouched).await?.into_iter().filter_map(finding).collect())
+}

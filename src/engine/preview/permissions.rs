@@ -1,0 +1,231 @@
+//! The rights that a plan and its rollback need, and which of them this user lacks.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use tokio::sync::Mutex;
+
+use super::{Preview, StepPreview};
+use crate::clients::k8s::{self, Api, Right};
+use crate::engine::codes::{OBJECT_REFUSED, PERMISSION_MISSING, PERMISSION_UNDO_MISSING};
+use crate::engine::plan::Body;
+use crate::engine::{Action, Change, Effect, Registry, Role, Runner, Verb};
+use crate::error::Error;
+use crate::model::finding::{Code, Finding};
+use crate::model::object::Resource;
+
+type Rights = BTreeSet<Right>;
+
+fn to_make(change: &Change) -> Rights {
+    let exists = |effect: &Effect| effect.before.is_some();
+    match &change.action {
+        Action::Write(request) => {
+            let exists = change.effects.first().is_some_and(exists);
+            Right::to_send(request.method, &request.target, exists).into_iter().collect()
+        }
+        Action::Install(_) => {
+            let each = |effect: &Effect| {
+                let verbs: &[_] = match exists(effect) {
+                    true => &["get", "patch"],
+                    false if effect.is_release_record() => &["get", "create", "update"],
+                    false => &["get", "create", "patch"],
+                };
+                verbs.iter().map(|verb| Right::on(verb, &effect.target)).collect::<Vec<_>>()
+            };
+            change.effects.iter().flat_map(each).collect()
+        }
+        _ => Rights::new(),
+    }
+}
+
+fn to_undo(effect: &Effect, registry: Registry) -> Vec<Right> {
+    let is_lost = || registry.reversibility(effect).is_ok_and(|it| it.is_irreversible());
+    let verbs: &[_] = match effect.verb() {
+        _ if effect.has_no_undo() || !effect.target.resource.is_in_cluster() => &[],
+        Verb::Create => &["get", "delete"],
+        Verb::Update => &["get", "update", "patch"],
+        Verb::Delete if effect.is_transient() || is_lost() => &[],
+        Verb::Delete => &["get", "create", "patch"],
+    };
+    let more = registry.rules().flat_map(|rules| rules.undo_rights(effect));
+    verbs.iter().map(|verb| Right::on(verb, &effect.target)).chain(more).collect()
+}
+
+/// Asks the server once about each right, and about single objects only where the kind is refused.
+#[derive(Default)]
+pub(super) struct Grants(Mutex<HashMap<String, bool>>);
+
+impl Grants {
+    async fn lacking(&self, api: &Api, rights: Rights) -> Vec<Right> {
+        let all = || "*".to_owned();
+        let everything =
+            Right { namespace: None, group: all(), resource: all(), name: None, verb: "*" };
+        if rights.is_empty() || self.refused(api, Rights::from([everything])).await.is_empty() {
+            return Vec::new();
+        }
+        let kinds = self.refused(api, rights.iter().map(Right::unnamed).collect()).await;
+        let doubtful = rights.into_iter().filter(|right| kinds.contains(&right.unnamed()));
+        self.refused(api, doubtful.collect()).await.into_iter().collect()
+    }
+
+    /// A right that the server will not be asked about is left for the request itself to try.
+    async fn refused(&self, api: &Api, mut rights: Rights) -> Rights {
+        let mut known = self.0.lock().await;
+        let new: Vec<_> =
+            rights.iter().filter(|right| !known.contains_key(&right.to_string())).collect();
+        for (right, answer) in new.iter().zip(k8s::each(&new, |right| api.may(right)).await) {
+            known.insert(right.to_string(), answer.unwrap_or(true));
+        }
+        rights.retain(|right| known.get(&right.to_string()) == Some(&false));
+        rights
+    }
+}
+
+impl StepPreview {
+    /// What the preview itself used, and what the run will.
+    fn rights(&self) -> Rights {
+        let used = self.used.iter().filter(|(right, refused)| !**refused || is_write(right));
+        used.map(|(right, _)| right.clone()).chain(self.changes().flat_map(to_make)).collect()
+    }
+
+    /// Also for writes that were only tried: a later run may have to make them.
+    fn undo_rights(&self, registry: Registry) -> Rights {
+        let tried =
+            self.used.keys().filter(|right| is_write(right) && !right.resource.contains('/'));
+        let inverse =
+            tried.filter(|right| right.name.is_some()).flat_map(|right| match right.verb {
+                "delete" => ["create", "patch"].map(|verb| right.with_verb(verb)),
+                _ => ["update", "patch"].map(|verb| right.with_verb(verb)),
+            });
+        self.effects().flat_map(|effect| to_undo(effect, registry)).chain(inverse).collect()
+    }
+}
+
+fn is_write(right: &Right) -> bool {
+    !["get", "list"].contains(&right.verb)
+}
+
+fn missing(code: Code, right: &Right, purpose: &str) -> Finding {
+    let remedy = "grant these; `migrate job PLAN`, run by someone who has them, renders the roles";
+    Finding::new(code, right.to_string(), format!("this user may not, and {purpose}"), remedy)
+}
+
+impl Runner<'_> {
+    /// `refusal` is what stopped the step from looking, if anything did.
+    pub(super) async fn check_rights(
+        &self,
+        preview: &StepPreview,
+        refusal: Option<&Error>,
+        grants: &Grants,
+    ) -> Vec<Finding> {
+        let api = &self.session.clients.api;
+        let mut needed: Rights = preview.changes().flat_map(to_make).collect();
+        let mut for_undo: Rights = preview
+            .effects()
+            .flat_map(|effect| to_undo(effect, self.session.env.registry))
+            .collect();
+        let refused = preview.used.iter().filter(|(_, refused)| **refused).map(|(right, _)| right);
+        for right in refused.filter(|right| refusal.is_some() || is_write(right)) {
+            needed.insert(right.clone());
+            // The step got no further, so what it would have gone on to ask for is a guess from its kind.
+            let (verbs, undo_verbs): (&[_], &[_]) = match self.plan.steps[preview.position].role {
+                _ if right.name.is_none() || right.resource.contains('/') => continue,
+                Role::Keeps | Role::Edits => (&["patch"], &["update"]),
+                Role::Deletes => (&["delete"], &["create", "patch"]),
+                _ => continue,
+            };
+            let is_new = preview.used.contains_key(&right.with_verb("create"));
+            needed.extend(verbs.iter().map(|verb| right.with_verb(verb)));
+            for_undo.extend(
+                if is_new { &["delete"] } else { undo_verbs }
+                    .iter()
+                    .map(|verb| right.with_verb(verb)),
+            );
+        }
+        let lacking_for_undo = grants.lacking(api, &for_undo - &needed).await;
+        let lacking = grants.lacking(api, needed).await;
+        let mut findings: Vec<_> = lacking
+            .iter()
+            .map(|right| missing(PERMISSION_MISSING, right, "the step has to"))
+            .collect();
+        if let Some(refusal) = refusal {
+            let step = &self.plan.steps[preview.position].id;
+            let remedy = refusal.hint.as_deref().unwrap_or_default();
+            findings.push(Finding::new(OBJECT_REFUSED, step, &refusal.message, remedy));
+        }
+        findings.extend(
+            lacking_for_undo
+                .iter()
+                .map(|right| missing(PERMISSION_UNDO_MISSING, right, "a rollback would have to")),
+        );
+        findings
+    }
+
+    fn lease_rights(&self) -> Rights {
+        ["get", "create", "patch"]
+            .map(|verb| Right::on(verb, &self.session.lease_location()))
+            .into()
+    }
+
+    /// Warnings, since whoever only plans needs no lock, and a run that lacks it writes nothing.
+    pub(super) async fn check_lease_rights(&self, grants: &Grants) -> Vec<Finding> {
+        let lacking = grants.lacking(&self.session.clients.api, self.lease_rights()).await;
+        lacking
+            .iter()
+            .map(|right| {
+                missing(PERMISSION_MISSING, right, "a run has to, for its lock").into_warning()
+            })
+            .collect()
+    }
+
+    /// Everything that running the plan, and taking it back, asks of the cluster, now or later.
+    pub fn rights(&self, preview: &Preview) -> Rights {
+        let mut rights = self.lease_rights();
+        rights.insert(Right::on("get", &Resource::namespaces().named(None, "kube-system")));
+        for step in &preview.steps {
+            let planned = &self.plan.steps[step.position];
+            let Body::Run(body) = &planned.body else { continue };
+            let mut own = &step.rights() | &step.undo_rights(self.session.env.registry);
+            if planned.role == Role::Keeps {
+                let patched: Vec<_> =
+                    own.iter().filter(|right| right.verb == "patch").cloned().collect();
+                own.extend(
+                    patched
+                        .iter()
+                        .flat_map(|right| ["create", "delete"].map(|verb| right.with_verb(verb))),
+                );
+            }
+            if planned.role == Role::Runs {
+                own.insert(Right::on("get", &self.shared.approvals));
+            }
+            // What a step finds by listing may have other names by the time that it runs.
+            let is_found = |right: &Right| {
+                let lists = |namespace| {
+                    step.used
+                        .contains_key(&Right { namespace, ..right.unnamed().with_verb("list") })
+                };
+                (lists(None) || lists(right.namespace.clone()))
+                    && !step
+                        .claims
+                        .iter()
+                        .any(|(target, _)| Right::on(right.verb, target) == *right)
+            };
+            rights.extend(
+                own.into_iter().map(|right| if is_found(&right) { right.unnamed() } else { right }),
+            );
+            rights.extend(body.rights());
+        }
+        // A Role cannot be made in a namespace that is still to come.
+        let effects = preview.steps.iter().flat_map(StepPreview::effects);
+        let made = effects.filter(|effect| {
+            effect.target.resource == Resource::namespaces() && effect.before.is_none()
+        });
+        let made: Vec<_> = made.map(|effect| &effect.target.name).collect();
+        let lasting = |right: Right| Right {
+            namespace: right.namespace.clone().filter(|name| !made.contains(&name)),
+            ..right
+        };
+        rights.into_iter().map(lasting).collect()
+    }
+}
+
+pub type Used = BTreeMap<Right, bool>;

@@ -1,0 +1,193 @@
+//! Which effects to undo, and in what order. That is mostly the reverse of doing, but not always.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Undoer;
+use crate::engine::journal::{EffectId, Run, Seq};
+use crate::engine::{Effect, Purpose, Verb};
+use crate::model::object::document::tier_of;
+use crate::model::object::ownership::{Ownership, UNDO_MANAGER};
+use crate::model::object::{FieldPath, Object, ObjectRef, config, text};
+
+#[derive(Clone)]
+pub struct UndoItem {
+    pub step: String,
+    pub effect: Effect,
+    /// Its own id, and those of later effects that undoing it makes moot.
+    pub covers: Vec<EffectId>,
+    /// The field managers of all those effects.
+    pub writers: Vec<String>,
+    /// If an earlier rollback restored part of it, the fields that remain.
+    pub remaining: Option<Vec<FieldPath>>,
+    /// What was deleted along with a Namespace or a CRD, and cannot come back without it.
+    pub contents: Vec<Object>,
+    /// For a workload that was made around running pods: the one that they had before.
+    pub replaced: Option<Object>,
+}
+
+impl UndoItem {
+    /// Returns those outside the run who have written to an object that it created.
+    pub fn other_authors(&self, live: &Object) -> Vec<String> {
+        let is_ours = |manager: &str| {
+            manager == UNDO_MANAGER || self.writers.iter().any(|writer| writer == manager)
+        };
+        Ownership::of(live)
+            .authors()
+            .filter(|manager| !is_ours(manager))
+            .map(str::to_owned)
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// What the run added that could revert or refuse the rest, such as a webhook.
+    First,
+    /// Workloads that were made around running pods. Those need their old labels before any Service
+    /// has its old selector.
+    ReplacedWorkloads,
+    /// Before any workload, so that pods which restart find their old configuration.
+    Configuration,
+    Rest,
+}
+
+/// Groups that are undone one after another. Within a group, order does not matter.
+pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<UndoItem>> {
+    let mut batches: HashMap<&str, Seq> = HashMap::new();
+    for (seq, change) in &run.changes {
+        batches.entry(&change.batch).or_insert(*seq);
+    }
+    let items = items(run, in_scope);
+    let deleted: HashMap<_, _> = (items.iter().map(|item| &item.effect))
+        .filter(|effect| effect.verb() == Verb::Delete)
+        .filter_map(|effect| {
+            effect.before.as_ref().map(|object| (object.uid().to_owned(), object.clone()))
+        })
+        .collect();
+
+    let workloads = items.iter().filter(|item| item.effect.target.resource.is_workload());
+    let optional_config: HashSet<_> = workloads
+        .filter_map(|item| item.effect.before.as_ref())
+        .flat_map(config::used_by)
+        .filter(|used| !used.required)
+        .map(|used| used.source)
+        .collect();
+
+    let batch_of = |item: &UndoItem| {
+        run.changes
+            .get(&item.covers[0].intent)
+            .and_then(|change| batches.get(change.batch.as_str()))
+            .copied()
+    };
+    let detached = items.iter().rev().filter(|item| item.effect.purpose == Purpose::Detach);
+    let first_detach: HashMap<_, _> =
+        detached.map(|item| (item.step.clone(), batch_of(item))).collect();
+
+    let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
+    let mut keyed = Vec::new();
+    for item in items.into_iter().rev() {
+        // An object's own history always unwinds newest first.
+        let phase = latest_phase.entry(item.effect.target.clone()).or_insert(Phase::First);
+        let own = if item.replaced.is_some() {
+            Phase::ReplacedWorkloads
+        } else {
+            let by_feature =
+                undoer.features().filter_map(|feature| feature.phase(&item.effect)).min();
+            by_feature.unwrap_or_else(|| phase_of(&item.effect, &optional_config))
+        };
+        *phase = own.max(*phase);
+        // The new pods need what the step created until the old workload has replaced them.
+        let batch = match first_detach.get(&item.step) {
+            Some(detach) if item.effect.verb() == Verb::Create => batch_of(&item).min(*detach),
+            _ => batch_of(&item),
+        };
+        keyed.push(((*phase, std::cmp::Reverse(batch), rank(&item.effect, &deleted)), item));
+    }
+    keyed.sort_by_key(|(key, _)| *key);
+    keyed
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|wave| wave.iter().rev().map(|(_, item)| item.clone()).collect())
+        .collect()
+}
+
+/// The standing effects, oldest first. Whatever the run went on to do to an object that it had
+/// created is moot, since that object is to be deleted.
+fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
+    let mut items: Vec<UndoItem> = Vec::new();
+    let mut creations: HashMap<String, usize> = HashMap::new();
+    let mut detached: HashMap<&ObjectRef, &Option<Object>> = HashMap::new();
+    for (&intent, change) in run.changes.iter().filter(|(_, change)| in_scope(&change.step)) {
+        let mut container: Option<usize> = None;
+        for (index, effect) in
+            change.effects_in_place().filter(|(_, effect)| !effect.is_unconfirmed)
+        {
+            let id = EffectId { intent, index };
+            let uid = effect.before.as_ref().or(effect.after.as_ref()).map_or("", Object::uid);
+            if let Some(&position) = creations.get(uid).or(container.as_ref()) {
+                let item = &mut items[position];
+                item.covers.push(id);
+                item.writers.push(effect.writer.clone());
+                item.contents.extend(effect.before.clone().filter(|_| container == Some(position)));
+                continue;
+            }
+            match effect.verb() {
+                // Each custom edit is undone by itself, since the object may have to stay.
+                Verb::Create if effect.field_verb() == Verb::Update => {}
+                Verb::Create => drop(creations.insert(uid.to_owned(), items.len())),
+                Verb::Delete if effect.target.resource.is_container() => {
+                    container = Some(items.len())
+                }
+                Verb::Delete | Verb::Update => {}
+            }
+            if effect.purpose == Purpose::Detach {
+                detached.insert(&effect.target, &effect.before);
+            }
+            let replaced = detached.get(&effect.target).filter(|_| effect.verb() == Verb::Create);
+            items.push(UndoItem {
+                replaced: replaced.copied().cloned().flatten(),
+                step: change.step.clone(),
+                effect: effect.clone(),
+                covers: vec![id],
+                writers: vec![effect.writer.clone()],
+                remaining: change.left.get(&index).cloned(),
+                contents: Vec::new(),
+            });
+        }
+    }
+    items
+}
+
+fn phase_of(effect: &Effect, optional_config: &HashSet<ObjectRef>) -> Phase {
+    let resource = &effect.target.resource;
+    let has_owner =
+        effect.before.as_ref().is_some_and(|object| !object.owner_references().is_empty());
+    match effect.verb() {
+        Verb::Create if resource.is_webhook() => Phase::First,
+        Verb::Delete if has_owner => Phase::Rest,
+        Verb::Update | Verb::Delete if resource.is_config() => Phase::Configuration,
+        // Restored pods would read it if it were still there.
+        Verb::Create if optional_config.contains(&effect.target) => Phase::Configuration,
+        _ => Phase::Rest,
+    }
+}
+
+/// The order among effects that were decided together: owners come back before their dependents,
+/// and new objects go after whatever may refer to them.
+fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
+    let deleted_owner = |object: &&Object| {
+        object.owner_references().iter().find_map(|owner| deleted.get(text(&owner["uid"])))
+    };
+    match effect.verb() {
+        Verb::Delete => {
+            std::iter::successors(effect.before.as_ref(), deleted_owner).take(deleted.len()).count()
+        }
+        // A Service gets its old selector before the pods that lack the new one's labels come back.
+        Verb::Update => {
+            usize::from(effect.release.is_some() && effect.target.resource.is_workload())
+        }
+        Verb::Create => {
+            let kind = &effect.target.resource.kind;
+            usize::MAX - 2 * usize::from(tier_of(kind)) - usize::from(kind == "Service")
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Undoing a creation: delete the object, unless others have come to rely on it.
+
+use serde_json::Value;
+
+use super::{UndoDecision, Undoer};
+use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_IN_USE};
+use crate::engine::rollback::UndoItem;
+use crate::engine::{View, Wait};
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::ownership::UNDO_MANAGER;
+use crate::model::object::{Object, ObjectRef, Selector};
+use crate::support::text::some_of;
+
+impl Undoer {
+    /// `live` is the object only if it is still the one that the run made.
+    pub async fn undo_creation(
+        &self,
+        view: &View,
+        item: &UndoItem,
+        live: Option<Object>,
+    ) -> Checked<UndoDecision> {
+        let target = &item.effect.target;
+        let Some(live) = live else { return Ok(UndoDecision::Done) };
+        if live.is_terminating() {
+            return Ok(UndoDecision::Wait(Wait::gone(target, &live)));
+        }
+        let stays = |code, reason: String| {
+            let remedy =
+                format!("if that is not needed, `kubectl delete {}`", target.for_kubectl());
+            Ok(UndoDecision::left(Finding::new(
+                code,
+                target,
+                format!("the run created it, but it stays because {reason}"),
+                remedy,
+            )))
+        };
+        let others = item.other_authors(&live);
+        if !others.is_empty() && !item.effect.is_release_record() {
+            return stays(
+                ROLLBACK_CHANGED,
+                format!("{} has written to it since", some_of(others, 3)),
+            );
+        }
+        if let Some((user, _)) = self
+            .kept
+            .borrow()
+            .iter()
+            .find(|(user, object)| refers_to((user, object), (target, &live)))
+        {
+            return stays(ROLLBACK_IN_USE, format!("{user} stays, and refers to it"));
+        }
+        for feature in self.features() {
+            if let Some(reason) = feature.in_use(view, target, &live).await? {
+                return stays(ROLLBACK_IN_USE, reason);
+            }
+        }
+        let survey = self.survey(view, target).await?;
+        let change = view.propose_delete(target, &live, &survey, UNDO_MANAGER).await?;
+        // What a controller derived from it goes with it. What someone attached to it is theirs.
+        let dependents = change
+            .effects
+            .iter()
+            .skip(1)
+            .filter_map(|effect| Some((&effect.target, effect.before.as_ref()?)));
+        let attached = dependents.filter(|(_, object)| {
+            !object.owner_references().is_empty()
+                && object.controller().is_none()
+                && !object.is_terminating()
+        });
+        match attached.map(|(target, _)| target).collect::<Vec<_>>() {
+            attached if attached.is_empty() => Ok(UndoDecision::change(change)),
+            attached => stays(
+                ROLLBACK_IN_USE,
+                format!("deleting it would also delete {}", some_of(attached, 3)),
+            ),
+        }
+    }
+}
+
+/// Whether `user` names `used` anywhere, or is a Service in front of its pods.
+fn refers_to(user: (&ObjectRef, &Object), used: (&ObjectRef, &Object)) -> bool {
+    fn mentions(value: &Value, name: &str) -> bool {
+        match value {
+            Value::Object(fields) => {
+                fields.iter().any(|(key, value)| key != "metadata" && mentions(value, name))
+            }
+            Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+            scalar => scalar == name,
+        }
+    }
+    let selector = &user.1["spec"]["selector"];
+    let fronts = user.0.resource.is("", &["Service"])
+        && selector.is_object()
+        && Selector::from_spec(&serde_json::json!({"matchLabels": selector}))
+            .matches(&used.1["spec"]["template"].clone().into());
+    let is_in_reach = user.0.namespace.is_none()
+        || used.0.namespace.is_none()
+        || user.0.namespace == used.0.namespace;
+    user.0 != used.0 && is_in_reach && (fronts || mentions(&user.1.content(), &used.0.name))
+}

@@ -1,0 +1,112 @@
+//! Undoing a deletion: make the object again from its saved copy, under its owners' new UIDs.
+
+use serde_json::Value;
+
+use super::{UndoDecision, Undoer};
+use crate::engine::codes::{OBJECT_MISSING, ROLLBACK_CHANGED, ROLLBACK_IRREVERSIBLE};
+use crate::engine::rollback::UndoItem;
+use crate::engine::{Change, Purpose, View, Wait};
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::ownership::{Ownership, UNDO_MANAGER};
+use crate::model::object::{FieldPath, Object, ObjectRef, items, text};
+
+impl Undoer {
+    pub async fn undo_deletion(
+        &self,
+        view: &View,
+        item: &UndoItem,
+        saved: &Object,
+        live: Option<Object>,
+    ) -> Checked<UndoDecision> {
+        let target = &item.effect.target;
+        if let Some(loss) = view.lost_by_deleting(target, saved)? {
+            let cause = format!("its deletion cannot be undone: {loss}");
+            return Ok(UndoDecision::left(Finding::new(
+                ROLLBACK_IRREVERSIBLE,
+                target,
+                cause,
+                "rebuild it from the saved copy",
+            )));
+        }
+        let content = with_new_owners(saved, self);
+        let Some(live) = live else { return recreate(self, view, target, saved, content).await };
+        if live.is_terminating() {
+            return Ok(UndoDecision::Wait(Wait::gone(target, &live)));
+        }
+        if !self.is_same(saved, &live) {
+            // Its controller, or someone else, has already made it again.
+            if saved.controller().is_some() || live.content() == content {
+                return Ok(UndoDecision::Done);
+            }
+            let cause = "someone has made another object of this name since, so the deleted one is not brought back";
+            return Ok(UndoDecision::left(Finding::new(
+                ROLLBACK_CHANGED,
+                target,
+                cause,
+                "compare it with the saved copy",
+            )));
+        }
+        if live.uid() == saved.uid() {
+            // Its owner has been replaced, so the garbage collector is about to take it.
+            let orphaned =
+                live.owner_references() != items(&content["metadata"]["ownerReferences"]);
+            return Ok(if orphaned {
+                UndoDecision::Wait(Wait::gone(target, &live))
+            } else {
+                UndoDecision::Done
+            });
+        }
+        if let Some(change) = view.propose_status(target, saved, &live, UNDO_MANAGER).await? {
+            return Ok(UndoDecision::change(change));
+        }
+        let owners = Ownership::returned(&live, saved, &Ownership::default(), UNDO_MANAGER);
+        Ok(Change::ownership(target, &live, &owners, UNDO_MANAGER)
+            .map_or(UndoDecision::Done, UndoDecision::change))
+    }
+}
+
+fn with_new_owners(saved: &Object, undoer: &Undoer) -> Value {
+    let mut content = saved.content();
+    if let Some(Value::Array(owners)) = content.pointer_mut("/metadata/ownerReferences") {
+        for owner in owners {
+            let uid = undoer.latest_uid(text(&owner["uid"])).into();
+            FieldPath::of(["uid"]).set(owner, Some(uid));
+        }
+    }
+    content
+}
+
+async fn recreate(
+    undoer: &Undoer,
+    view: &View,
+    target: &ObjectRef,
+    saved: &Object,
+    mut content: Value,
+) -> Checked<UndoDecision> {
+    check_owners(view, target, &content).await?;
+    let mut warning = None;
+    for feature in undoer.features() {
+        warning = warning.or(feature.prepare_copy(view, target, saved, &mut content).await?);
+    }
+    let (change, note) = view.propose_recreate(target, saved, content, UNDO_MANAGER).await?;
+    let change = change.with_purpose(Purpose::Restore(saved.uid().to_owned()));
+    Ok(UndoDecision::Change(Box::new(change), note.or(warning)))
+}
+
+/// An object whose owners are all gone would be collected again at once.
+async fn check_owners(view: &View, target: &ObjectRef, body: &Value) -> Checked<()> {
+    let owners = items(&body["metadata"]["ownerReferences"]);
+    for owner in owners {
+        if view.owner(target, owner).await?.is_some_and(|live| owner["uid"] == live.uid()) {
+            return Ok(());
+        }
+    }
+    match owners.first() {
+        None => Ok(()),
+        Some(owner) => {
+            let cause =
+                format!("its owner, {} {}, is gone", text(&owner["kind"]), text(&owner["name"]));
+            Err(Finding::new(OBJECT_MISSING, target, cause, "").into())
+        }
+    }
+}

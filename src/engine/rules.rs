@@ -1,0 +1,89 @@
+//! What features know about changes to their objects.
+//!
+//! Every feature is asked about every effect, whichever step or rollback makes it. So a danger that
+//! one feature knows cannot be missed by another feature's step.
+
+use async_trait::async_trait;
+
+use super::{Change, EditReader, Effect, PreviewedPlan, Registry, Reversibility, View};
+use crate::clients::k8s::Right;
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::ObjectRef;
+
+#[async_trait(?Send)]
+pub trait Rules {
+    /// Gives the way to read edits of this object, if its fields are not those of its JSON.
+    fn edit_reader(&self, _target: &ObjectRef) -> Option<EditReader> {
+        None
+    }
+
+    /// Says how far an effect can be taken back, if the feature knows better than the engine.
+    fn reversibility(&self, _effect: &Effect) -> Result<Option<Reversibility>> {
+        Ok(None)
+    }
+
+    /// Lists the rights that the feature's own undo of an effect needs, beyond the usual ones.
+    fn undo_rights(&self, _effect: &Effect) -> Vec<Right> {
+        Vec::new()
+    }
+
+    /// Finds the dangers in the changes that a step is about to make.
+    async fn check_changes(&self, _view: &View, _changes: &[Change]) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
+    /// Finds the dangers that only the whole plan shows. Each comes with the position of its step.
+    async fn check_plan(&self, _plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
+        Ok(Vec::new())
+    }
+}
+
+impl Registry {
+    /// An effect needs this when it is new, or has been read from the journal.
+    pub(super) fn attach_reader(self, effect: &mut Effect) {
+        effect.reader = self.rules().find_map(|rules| rules.edit_reader(&effect.target));
+    }
+
+    /// Returns the worst verdict that any feature has on an effect.
+    pub(super) fn verdict(self, effect: &Effect) -> Result<Option<Reversibility>> {
+        let verdicts = self.rules().map(|rules| rules.reversibility(effect));
+        Ok(verdicts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    }
+
+    pub fn reversibility(self, effect: &Effect) -> Result<Reversibility> {
+        Ok(match self.verdict(effect)? {
+            Some(Reversibility::Irreversible(loss)) if effect.target.resource.is_in_cluster() => {
+                Reversibility::Irreversible(format!("{}: {loss}", effect.target))
+            }
+            verdict => verdict.unwrap_or_else(|| effect.usual_reversibility()),
+        })
+    }
+
+    /// Applies the rules to a change that a step or an undo has decided on.
+    pub(super) fn judge(self, change: &mut Change) -> Result<()> {
+        change.effects.iter_mut().for_each(|effect| self.attach_reader(effect));
+        if change.is_cleanup || change.is_transient() || change.reversibility.is_irreversible() {
+            return Ok(());
+        }
+        for effect in &change.effects {
+            if self.verdict(effect)?.is_some() {
+                change.reversibility =
+                    self.reversibility(effect)?.min(change.reversibility.clone());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_changes(
+        self,
+        view: &View,
+        changes: &[Change],
+    ) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for rules in self.rules() {
+            findings.extend(rules.check_changes(view, changes).await?);
+        }
+        Ok(findings)
+    }
+}

@@ -1,0 +1,125 @@
+//! Where in the plan a step was written: for pointing at its fields, and for reading its files.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result, Source};
+use crate::support::digest::digest;
+use crate::support::input::Inputs;
+use crate::support::limits::Size;
+use crate::support::template::Variables;
+use crate::support::yaml::{self, Node, Parsed};
+
+pub struct CompileContext<'a> {
+    /// The mapping under the step's kind, already rendered.
+    pub node: &'a Node,
+    pub source: &'a Arc<Source>,
+    pub scope: &'a Variables,
+    folder: &'a Path,
+    files: &'a Inputs,
+    inputs: RefCell<Vec<Value>>,
+    named: RefCell<Vec<PathBuf>>,
+}
+
+impl<'a> CompileContext<'a> {
+    pub fn new(
+        node: &'a Node,
+        source: &'a Arc<Source>,
+        scope: &'a Variables,
+        folder: &'a Path,
+        files: &'a Inputs,
+    ) -> Self {
+        let inputs = RefCell::new(vec![node.to_lossless_value()]);
+        Self { node, source, scope, folder, files, inputs, named: RefCell::default() }
+    }
+
+    /// Changes whenever the step's fields or files do.
+    pub fn fingerprint(&self, kind: &str) -> String {
+        digest(&json!([kind, *self.inputs.borrow()]))
+    }
+
+    /// Makes something that was read from a file part of the fingerprint.
+    pub fn depend_on(&self, input: Value) {
+        self.inputs.borrow_mut().push(input);
+    }
+
+    /// A field's value, or the whole step if it is not given.
+    pub fn field(&self, name: &str) -> &'a Node {
+        self.node.get(name).unwrap_or(self.node)
+    }
+
+    pub fn blame(&self, node: &Node, error: Error) -> Error {
+        error.at(self.source, node.span.clone())
+    }
+
+    pub fn error(&self, field: &str, message: impl Into<String>, hint: &str) -> Error {
+        self.blame(self.field(field), Error::new(message).hint(hint))
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.named.borrow_mut().push(self.folder.join(relative));
+        self.folder.join(relative)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder
+    }
+
+    /// Those of the paths that the step has asked for that exist.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.named.borrow().iter().filter(|path| path.exists()).cloned().collect()
+    }
+
+    /// Reads the files that a list field names. A folder stands for its YAML and JSON files.
+    pub fn read_files(&self, field: &str, names: &[String]) -> Result<Vec<Arc<Source>>> {
+        let mut sources = Vec::new();
+        for (name, node) in names.iter().zip(self.field(field).items()) {
+            let path = self.path(name);
+            let blame = |error: Error| {
+                if path.exists() {
+                    self.blame(node, error)
+                } else {
+                    self.blame(node, error.hint("paths are relative to the plan file"))
+                }
+            };
+            for file in files_at(&path).map_err(blame)? {
+                let source = self.files.read(&file).map_err(blame)?;
+                self.scope.allowance().spend(Size::of_text(&source.text)).map_err(blame)?;
+                sources.push(source);
+            }
+        }
+        Ok(sources)
+    }
+
+    /// Parses manifests or values, which count towards the plan's size.
+    pub fn parse(&self, source: &Arc<Source>) -> Result<Parsed> {
+        let parsed = yaml::parse_manifest(source)?;
+        // Its own text was counted when it was read, but not what its aliases add.
+        let size =
+            Size { bytes: parsed.size.bytes.saturating_sub(source.text.len()), ..parsed.size };
+        self.scope.allowance().spend(size).map_err(|error| self.blame(self.node, error))?;
+        Ok(parsed)
+    }
+}
+
+fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = crate::support::files::entries(path)?;
+    files.retain(|file| {
+        // macOS and Emacs leave these beside a file, with its extension.
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        !(name.starts_with("._") || name.starts_with(".#"))
+            && file
+                .extension()
+                .is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json")
+    });
+    if files.is_empty() {
+        return Err(Error::new(format!("{} has no .yaml, .yml or .json file", path.display())));
+    }
+    Ok(files)
+}

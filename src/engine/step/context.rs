@@ -1,0 +1,203 @@
+//! Everything that a step may know: the cluster, its plan, and what the journal says of its run.
+
+use std::any::Any;
+use std::cell::{Ref, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Step;
+use crate::clients::helm::{Helm, Installation, Rendered};
+use crate::clients::k8s::approval::Approval;
+use crate::engine::backup_file::Save;
+use crate::engine::journal::{History, Run, RunHeader};
+use crate::engine::plan::{Body, Plan};
+use crate::engine::{CREATED_BY, Effect, Verb, View};
+use crate::error::Result;
+use crate::model::finding::Acceptance;
+use crate::model::object::diff::leaves;
+use crate::model::object::document::Document;
+use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::secrets::vault::Vault;
+
+/// A backup that the preview has seen coming: the cluster as it will be then, and the files.
+pub type ForeseenBackup = (View, Vec<Save>);
+
+/// The plan's history, which the engine adds to and steps only read.
+pub struct ReadOnlyHistory<'a>(&'a RefCell<History>);
+
+impl<'a> ReadOnlyHistory<'a> {
+    pub fn of(history: &'a RefCell<History>) -> Self {
+        Self(history)
+    }
+
+    pub fn borrow(&self) -> Ref<'a, History> {
+        self.0.borrow()
+    }
+}
+
+/// What is the same for all steps of a run.
+pub struct Shared<'a> {
+    pub helm: &'a Helm,
+    pub history: ReadOnlyHistory<'a>,
+    pub run: RunHeader,
+    pub backups: PathBuf,
+    /// The field manager of the whole plan.
+    pub manager: String,
+    pub fingerprints: HashMap<&'a str, &'a str>,
+    /// What the plan's steps apply, by object name and in plan order.
+    pub declared: HashMap<&'a str, Vec<&'a Document>>,
+    pub plan: &'a Plan,
+    pub vault: &'a Vault,
+    /// The ConfigMap that holds people's decisions.
+    pub approvals: ObjectRef,
+    /// For each approval, a digest of it and of the steps behind it.
+    pub gated: HashMap<&'a str, String>,
+    /// The variables that lead a command to this run's cluster.
+    pub environment: Vec<(&'static str, String)>,
+    /// Whether Helm values are asked for even where nothing blocks.
+    pub suggests_values: bool,
+    pub foreseen_backups: RefCell<HashMap<String, ForeseenBackup>>,
+}
+
+pub struct Context<'a> {
+    pub step: &'a str,
+    pub view: &'a View,
+    pub shared: &'a Shared<'a>,
+    pub accept: &'a [Acceptance],
+    /// When the present attempt at this step began, and how long it may take.
+    pub attempt: (Timestamp, Duration),
+}
+
+impl Context<'_> {
+    pub fn manager(&self) -> &str {
+        &self.shared.manager
+    }
+
+    /// Marks an object that is to be created, if it has no field by which to know it as ours.
+    pub fn mark_if_bare(&self, body: &mut Value) {
+        if leaves(body).is_empty() {
+            FieldPath::annotation(CREATED_BY).set(body, Some(self.shared.run.plan.as_str().into()));
+        }
+    }
+
+    /// Whether this journal has a run of this UID, which proves that what it labelled is ours.
+    pub fn knows_run(&self, uid: &str) -> bool {
+        self.shared.history.borrow().knows(uid)
+    }
+
+    /// Whether any run has finished this step as it is written now.
+    pub fn was_done_before(&self) -> bool {
+        self.shared.history.borrow().last_done(self.step, self.fingerprint(self.step)).is_some()
+    }
+
+    /// What this step has done in this run and when, oldest first.
+    pub fn own_effects(&self) -> Vec<(Timestamp, Effect)> {
+        self.read_run(|run| {
+            run.effects_of(self.step).map(|(change, effect)| (change.at, effect.clone())).collect()
+        })
+    }
+
+    /// What this step is known to have done in this run, or has done so far in this preview.
+    pub fn done_so_far(&self) -> Vec<Effect> {
+        let real = self.own_effects().into_iter().map(|(_, effect)| effect);
+        real.filter(|effect| !effect.is_unconfirmed)
+            .chain(self.view.assumptions().cloned())
+            .collect()
+    }
+
+    /// Whether any step of this run has changed more of an object than its metadata, or will have before this one.
+    pub fn run_changes_data(&self, target: &ObjectRef) -> bool {
+        let changes_data =
+            |effect: &Effect| effect.paths().iter().any(|path| !path.is_under(&["metadata"]));
+        let has_changed = |run: &Run| {
+            let mut effects = run.changes.values().flat_map(|change| change.effects_in_place());
+            effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
+        };
+        self.view.foreseen(target).iter().any(changes_data) || self.read_run(has_changed)
+    }
+
+    /// For each of these objects that the run has deleted, or will have by now, that deletion.
+    pub fn deletions<'t>(
+        &self,
+        targets: impl IntoIterator<Item = &'t ObjectRef>,
+    ) -> HashMap<ObjectRef, Effect> {
+        let targets: HashSet<_> = targets.into_iter().collect();
+        if targets.is_empty() {
+            return HashMap::new();
+        }
+        let is_deletion = |effect: &Effect| effect.verb() == Verb::Delete && effect.is_lasting();
+        let mut effects: Vec<_> = self.read_run(|run| {
+            let standing = run
+                .changes
+                .values()
+                .flat_map(|change| change.effects_in_place())
+                .map(|(_, effect)| effect);
+            standing.filter(|it| is_deletion(it) && targets.contains(&it.target)).cloned().collect()
+        });
+        effects.extend(
+            targets.iter().flat_map(|target| self.view.foreseen(target)).filter(is_deletion),
+        );
+        // The first one has the object as it was before the run.
+        effects.into_iter().rev().map(|effect| (effect.target.clone(), effect)).collect()
+    }
+
+    /// What this step has done in any run and is still in place, or has done so far in this preview.
+    pub fn done_ever(&self) -> Vec<Effect> {
+        let history = self.shared.history.borrow();
+        let real =
+            history.0.iter().flat_map(|run| run.effects_of(self.step)).map(|(_, effect)| effect);
+        real.chain(self.view.assumptions()).cloned().collect()
+    }
+
+    /// The latest decision that anyone has recorded on this step.
+    pub async fn approval(&self) -> Result<Option<Approval>> {
+        let all = self.view.get(&self.shared.approvals).await?;
+        Ok(all.and_then(|all| Approval::find(&all, &self.shared.run.plan, self.step)))
+    }
+
+    /// Returns the plan's steps of one type.
+    pub fn steps_of_type<S: Step>(&self) -> impl Iterator<Item = &S> {
+        self.shared.plan.steps.iter().filter_map(|step| match &step.body {
+            Body::Run(body) => (body.as_ref() as &dyn Any).downcast_ref(),
+            Body::Skipped(_) => None,
+        })
+    }
+
+    pub fn fingerprint(&self, step: &str) -> &str {
+        self.shared.fingerprints.get(step).copied().unwrap_or_default()
+    }
+
+    /// The files that a backup step, as it is written now, has saved in this run.
+    pub fn saved_by(&self, step: &str) -> Vec<(Save, usize)> {
+        self.read_run(|run| {
+            let saved = run.steps.get(step).into_iter().flat_map(|step| &step.saved);
+            saved.filter(|(save, _)| save.fingerprint == self.fingerprint(step)).cloned().collect()
+        })
+    }
+
+    /// Every document in the plan for one object.
+    pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
+        let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
+        named.filter(|document| document.is(target))
+    }
+
+    /// Renders against the cluster, unless the chart uses kinds that it does not serve yet; and
+    /// says whether it had to do without.
+    pub async fn render(&self, what: &Installation) -> Result<(Rendered, bool)> {
+        let helm = self.shared.helm;
+        match helm.render(what, None).await {
+            Err(error) if error.message.contains("no matches for kind") => {
+                Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, true))
+            }
+            rendered => Ok((rendered?, false)),
+        }
+    }
+
+    fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {
+        self.shared.history.borrow().run(self.shared.run.id).map(read).unwrap_or_default()
+    }
+}

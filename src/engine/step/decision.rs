@@ -1,0 +1,107 @@
+//! What should happen next, as a step or an undo sees it.
+
+use crate::clients::helm::values::Explained;
+use crate::engine::{Change, Key, View, Wait};
+use crate::error::Result;
+use crate::model::finding::{CheckError, Checked, Finding};
+use crate::model::object::health::Condition;
+use crate::model::object::{FieldPath, ObjectRef, Resource};
+
+/// A wait for something that no one object shows. Whoever asked for it is asked again after a while.
+#[derive(Clone)]
+pub struct Hold {
+    pub key: Key,
+    /// Completes "waiting for ...".
+    pub what: String,
+    pub state: String,
+    /// What to do if the time runs out.
+    pub hint: String,
+}
+
+impl Hold {
+    pub fn new(
+        key: Key,
+        what: impl Into<String>,
+        state: impl Into<String>,
+        hint: impl Into<String>,
+    ) -> Self {
+        Self { key, what: what.into(), state: state.into(), hint: hint.into() }
+    }
+}
+
+/// Changes come first, then waits, a hold or a pause. With none of them, the step is done.
+#[derive(Default)]
+pub struct Decision {
+    /// These may be made in any order, and at the same time.
+    pub changes: Vec<Change>,
+    pub waits: Vec<Wait>,
+    pub hold: Option<Hold>,
+    /// What a person has to do before the run can go on.
+    pub pause: Option<String>,
+    pub findings: Vec<Finding>,
+    /// The fields that the step cares about, whether or not they need changing now.
+    pub claims: Vec<(ObjectRef, FieldPath)>,
+    /// Helm values that would fix some of the findings.
+    pub suggested_values: Option<Explained>,
+    /// How things stand once it is done.
+    pub summary: String,
+}
+
+impl Decision {
+    pub fn done(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::default() }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changes.is_empty()
+            || !self.waits.is_empty()
+            || self.hold.is_some()
+            || self.pause.is_some()
+    }
+
+    pub fn with(mut self, change: Change) -> Self {
+        self.changes.push(change);
+        self
+    }
+
+    /// Adds a hold, and says so. A preview that has shown it once goes on as if it were over.
+    pub fn holds(&mut self, view: &View, hold: Hold) -> bool {
+        self.hold = view.unless_over(hold);
+        self.hold.is_some()
+    }
+
+    /// Notes a finding and goes on, so that one object's trouble does not hide another's.
+    pub fn collect_finding<T>(&mut self, checked: Checked<T>) -> Result<Option<T>> {
+        match checked {
+            Ok(value) => Ok(Some(value)),
+            Err(CheckError::Error(error)) => Err(error),
+            Err(CheckError::Finding(finding)) => {
+                self.findings.push(*finding);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Adds those of `waits` that are not over already.
+    pub async fn wait_for(
+        &mut self,
+        view: &View,
+        waits: impl IntoIterator<Item = Wait>,
+    ) -> Result<()> {
+        self.waits.extend(view.unmet(waits).await?.into_iter().map(|(wait, _)| wait));
+        Ok(())
+    }
+
+    /// Once these objects need no more changes, waits for those that are CRDs to be usable.
+    pub async fn await_definitions(&mut self, view: &View, targets: &[ObjectRef]) -> Result<()> {
+        let is_due = self.changes.is_empty();
+        let definitions =
+            targets.iter().filter(|target| is_due && target.resource == Resource::definitions());
+        self.wait_for(view, definitions.map(|target| Wait::new(target, Condition::established())))
+            .await
+    }
+
+    pub fn claim(&mut self, target: &ObjectRef, fields: Vec<FieldPath>) {
+        self.claims.extend(fields.into_iter().map(|field| (target.clone(), field)));
+    }
+}

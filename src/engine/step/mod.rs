@@ -1,0 +1,116 @@
+//! What a step is. A step looks at the cluster and decides; it cannot write, and keeps no progress.
+
+mod compile_context;
+mod context;
+mod decision;
+mod placed;
+
+use std::any::Any;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+
+use crate::clients::k8s::Right;
+use crate::error::Result;
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::document::Document;
+use crate::support::timeout::Timeout;
+
+pub use compile_context::CompileContext;
+pub use context::{Context, ReadOnlyHistory, Shared};
+pub use decision::{Decision, Hold};
+pub use placed::{Placed, place};
+
+#[async_trait(?Send)]
+pub trait Step: Any {
+    /// Says what should happen next. It is asked again after each change and wait, until done.
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision>;
+
+    /// What can be found without a cluster.
+    fn lints(&self) -> &[Finding] {
+        &[]
+    }
+
+    /// The objects that it applies under the plan's field manager.
+    fn declares(&self) -> &[Document] {
+        &[]
+    }
+
+    /// The command that upgrades the release which it installs, in this kubeconfig context.
+    fn upgrade_command(&self, _context: &str) -> Option<String> {
+        None
+    }
+
+    /// What it and its undo ask of AWS, where the plan names an EKS cluster.
+    fn iam_actions(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// What it or its undo asks of the cluster that a preview may not come to ask.
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
+
+    /// Names the earlier step whose result it reads.
+    fn reads_step(&self) -> Option<StepReference<'_>> {
+        None
+    }
+
+    /// How long it may take if the plan does not say.
+    fn default_timeout(&self) -> Duration {
+        Timeout::DEFAULT
+    }
+
+    /// Whether each run needs its own result, so that an earlier run's does not count.
+    fn is_per_run(&self) -> bool {
+        false
+    }
+}
+
+/// A field that names another step. The field is called after that step's kind.
+pub struct StepReference<'a> {
+    pub kind: &'static str,
+    pub id: &'a str,
+}
+
+/// A kind's fields as they are written in a plan.
+pub trait Compile: DeserializeOwned + JsonSchema {
+    /// Does every check that needs no cluster, and reads the files that the step names.
+    fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>>;
+}
+
+/// What the engine may assume of a kind without asking, even of a step that is skipped or refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It changes nothing, so no backup is a precaution for it.
+    Looks,
+    /// It edits its objects, and makes again any that someone has deleted.
+    Keeps,
+    Edits,
+    Deletes,
+    /// It runs programs on this machine.
+    Runs,
+    /// It only waits for a person to approve its dependents.
+    Gate,
+    Other,
+}
+
+pub struct StepKind {
+    pub name: &'static str,
+    pub role: Role,
+    pub compile: fn(&CompileContext<'_>) -> Result<Box<dyn Step>>,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
+impl StepKind {
+    pub const fn of<S: Compile>(name: &'static str, role: Role) -> Self {
+        Self {
+            name,
+            role,
+            compile: |cx| cx.node.read::<S>(cx.source)?.compile(cx),
+            schema: S::json_schema,
+        }
+    }
+}

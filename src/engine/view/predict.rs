@@ -1,0 +1,282 @@
+//! Asks the server what a write would do, and composes locally what it cannot be asked yet.
+
+use serde_json::Value;
+
+use super::View;
+use crate::clients::k8s::{ApiError, Method, Request, Right, WriteError};
+use crate::engine::codes::{
+    OBJECT_IMMUTABLE, OBJECT_INVALID, OBJECT_MISSING, OBJECT_REFUSED, OBJECT_TERMINATING,
+    WEBHOOK_DOWN,
+};
+use crate::engine::{Action, Change, Effect};
+use crate::model::finding::{CheckError, Checked, Finding, Subject};
+use crate::model::object::merge::{Prefer, overlay, replay};
+use crate::model::object::{
+    FieldPath, Object, ObjectRef, Resource, allocated, content_of, health, text,
+};
+
+impl View {
+    /// The change that `request` makes to the object as `seen` here, or `None` if it makes none.
+    pub async fn propose(
+        &self,
+        request: Request,
+        seen: Option<&Object>,
+    ) -> Checked<Option<Change>> {
+        let change = match seen {
+            Some(seen) if self.is_rewound(&request.target) => {
+                // Only what has drifted is repaired; what dependents have set stays as it is.
+                let actual = self.actual();
+                let Some(current) = actual.get(&request.target).await? else { return Ok(None) };
+                let wanted = compose(&request, Some(seen));
+                let body =
+                    replay(&seen.content(), &wanted, &current.content(), Prefer::Current).value;
+                actual.predict(replacing(&request, &current, body), Some(&current)).await?
+            }
+            // Asking the server again about its own prediction would add nothing.
+            Some(seen)
+                if self.is_assumed(&request.target)
+                    && compose(&request, Some(seen)) == seen.content() =>
+            {
+                return Ok(None);
+            }
+            Some(seen)
+                if !self.is_foreseen(&request.target)
+                    && !seen.is_terminating()
+                    && request.changes_nothing_in(seen) =>
+            {
+                // A later run may have to send the request that is spared now.
+                if let Some(log) = &self.rights_log {
+                    log.add(Right::to_send(request.method, &request.target, true), false);
+                }
+                return Ok(None);
+            }
+            _ => self.predict(request, seen).await?,
+        };
+        Ok(Some(change).filter(|change| !change.effects.iter().all(Effect::only_moves_ownership)))
+    }
+
+    /// The change that a merge patch makes, or `None` if it makes none.
+    pub async fn propose_merge(
+        &self,
+        target: &ObjectRef,
+        seen: &Object,
+        patch: Value,
+        manager: &str,
+    ) -> Checked<Option<Change>> {
+        self.propose(Request::new(Method::Merge, target, patch, manager), Some(seen)).await
+    }
+
+    /// The change that `request` makes to `current`, even if that leaves its content as it is.
+    pub async fn predict(&self, request: Request, current: Option<&Object>) -> Checked<Change> {
+        let target = &request.target;
+        if let Some(doomed) = current.filter(|object| object.is_terminating()) {
+            let remedy = "wait until it is gone; a `wait` step with `for: deleted` does that";
+            return Err(
+                Finding::new(OBJECT_TERMINATING, target, health::held_by(doomed), remedy).into()
+            );
+        }
+        let (local, attempt) = if self.is_foreseen(target) {
+            self.try_composed(&request, current).await?
+        } else {
+            (None, self.dry_run(&request, current).await)
+        };
+        let (mut after, unverified) = match attempt {
+            Ok(after) => (after, None),
+            Err(WriteError::Failed(error)) => {
+                let local = local.unwrap_or_else(|| composed_object(&request, current));
+                self.assume_valid_if_pending(&request, local, error).await?
+            }
+            Err(stale) => return Err(stale.into_error(target).into()),
+        };
+        if current.is_none() || self.is_pending(target) {
+            let asked = compose(&request, current);
+            for field in allocated::fields(&target.resource, &after) {
+                after = after.with(&field, field.get(&asked).cloned());
+            }
+        }
+        let effect = self.effect_of(&request, current, after);
+        Ok(Change { unverified, ..Change::new(Action::Write(request), vec![effect]) })
+    }
+
+    fn effect_of(&self, request: &Request, before: Option<&Object>, after: Object) -> Effect {
+        let mut effect =
+            Effect::new(&request.target, before.cloned(), Some(after), &request.manager);
+        self.registry.attach_reader(&mut effect);
+        effect
+    }
+
+    /// Sends a dry run of a write to the live object, for a step that judges the answer itself.
+    pub async fn try_write(&self, request: &Request, live: &Object) -> Result<Object, WriteError> {
+        self.reader.dry_run(request, Some(live)).await
+    }
+
+    /// Builds the object that will result from earlier changes and this one, and has the server
+    /// validate it and fill in its defaults.
+    async fn try_composed(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Checked<(Option<Object>, Result<Object, WriteError>)> {
+        let live = self.get_live(&request.target).await?;
+        let live = live.filter(|live| current.is_some_and(|current| current.uid() == live.uid()));
+        let mut base = current.cloned();
+        // Only the server knows which fields an apply drops, and who will own the rest.
+        if matches!(request.method, Method::Apply | Method::Strategic)
+            && live.is_some()
+            && let Ok(alone) = self.reader.dry_run(request, live.as_ref()).await
+        {
+            base = self.effect_of(request, live.as_ref(), alone).forward(base);
+        }
+        let local = composed_object(request, base.as_ref());
+        let check = match &live {
+            Some(live) => replacing(request, live, local.content()),
+            None => Request { method: Method::Post, body: local.content(), ..request.clone() },
+        };
+        let attempt = match self.reader.dry_run(&check, live.as_ref()).await {
+            Ok(checked) if base.is_none() => Ok(checked),
+            Ok(checked) => Ok(local.with_content(checked.content())),
+            // The name is taken by an object that will be gone by then. All other checks passed.
+            Err(WriteError::Stale { .. }) if live.is_none() => {
+                Ok(self.with_defaults(&check, &local).await)
+            }
+            failed => failed,
+        };
+        Ok((Some(local), attempt))
+    }
+
+    /// `local` with the defaults that the server gives the same object under a name that is free.
+    async fn with_defaults(&self, creation: &Request, local: &Object) -> Object {
+        let name = FieldPath::of(["metadata", "name"]);
+        let target = ObjectRef {
+            name: format!("x{}", uuid::Uuid::new_v4().simple()),
+            ..creation.target.clone()
+        };
+        let body = local.with(&name, Some(target.name.as_str().into())).content();
+        // Other kinds take defaults from their names, or hold something that only one may have.
+        if target.resource.is_workload()
+            && let Ok(checked) =
+                self.reader.dry_run(&Request { target, body, ..creation.clone() }, None).await
+        {
+            return checked.with(&name, name.get(local).cloned());
+        }
+        local.clone()
+    }
+
+    /// Falls back on `local` if the dry run failed only for want of something that is to come.
+    async fn assume_valid_if_pending(
+        &self,
+        request: &Request,
+        local: Object,
+        error: ApiError,
+    ) -> Checked<(Object, Option<String>)> {
+        let target = &request.target;
+        let pending = |what: &ObjectRef| Some(format!("{what} is still to come"));
+        if error.lacks_dry_run() {
+            return Ok((local, Some("a webhook does not support dry runs".to_owned())));
+        }
+        if self.is_foreseen(&target.resource.definition()) {
+            return Ok((local, pending(&target.resource.definition())));
+        }
+        if let Some(namespace) = target.parent_namespace().filter(|_| error.is_not_found()) {
+            if self.is_foreseen(&namespace) && self.get(&namespace).await?.is_some() {
+                return Ok((self.try_elsewhere(request, local).await?, pending(&namespace)));
+            }
+            let cause = "it does not exist";
+            let remedy = "create it in an earlier step, or correct the name";
+            return Err(Finding::new(OBJECT_MISSING, namespace, cause, remedy).into());
+        }
+        let account = Resource::service_accounts()
+            .named(target.namespace.as_deref(), text(&local["spec"]["serviceAccountName"]));
+        if target.resource == Resource::pods() && error.code == 403 && self.is_foreseen(&account) {
+            return Ok((local, pending(&account)));
+        }
+        Err(rejection(target, error))
+    }
+
+    /// An object for a namespace that is still to come is as valid or invalid in `default`.
+    async fn try_elsewhere(&self, request: &Request, local: Object) -> Checked<Object> {
+        let namespace = FieldPath::of(["metadata", "namespace"]);
+        let target = request.target.resource.named(Some("default"), &request.target.name);
+        let body = local.with(&namespace, Some("default".into())).content();
+        match self
+            .reader
+            .dry_run(&Request { target, body, method: Method::Post, ..request.clone() }, None)
+            .await
+        {
+            Ok(checked) => Ok(checked.with(&namespace, namespace.get(&local).cloned())),
+            Err(WriteError::Failed(error)) if error.is_invalid() => {
+                Err(rejection(&request.target, error))
+            }
+            Err(_) => Ok(local),
+        }
+    }
+}
+
+/// A PUT of `content` over `current`.
+pub fn replacing(like: &Request, current: &Object, content: Value) -> Request {
+    let body = current.with_content(content).without_ownership();
+    Request { method: Method::Replace, body: body.to_value(), ..like.clone() }
+}
+
+/// The content that a request leads to, without the server's defaults.
+fn compose(request: &Request, current: Option<&Object>) -> Value {
+    let mut body = content_of(request.body.clone());
+    strip_directives(&mut body);
+    match (request.method, current.map(Object::content)) {
+        (Method::Merge, Some(mut content)) => {
+            json_patch::merge(&mut content, &body);
+            content
+        }
+        (Method::Apply | Method::Strategic, Some(content)) => overlay(&content, &body),
+        _ => body,
+    }
+}
+
+/// What a request leads to, as far as that can be told without the server.
+pub fn composed_object(request: &Request, current: Option<&Object>) -> Object {
+    let content = compose(request, current);
+    let identity =
+        serde_json::json!({"metadata": {"uid": uuid::Uuid::new_v4().to_string(), "generation": 1}});
+    let composed = current.cloned().unwrap_or_else(|| identity.into()).with_content(content);
+    match current.and_then(|current| current["metadata"]["generation"].as_i64()) {
+        Some(generation) if current.is_some_and(|current| current["spec"] != composed["spec"]) => {
+            composed.with(&FieldPath::of(["metadata", "generation"]), Some((generation + 1).into()))
+        }
+        _ => composed,
+    }
+}
+
+fn strip_directives(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.remove("$retainKeys");
+            fields.values_mut().for_each(strip_directives);
+        }
+        Value::Array(items) => items.iter_mut().for_each(strip_directives),
+        _ => {}
+    }
+}
+
+/// A verdict on the object is a finding. Anything else is a failure to ask.
+pub fn rejection(target: &ObjectRef, error: ApiError) -> CheckError {
+    let (code, remedy) = if error.is_immutable() {
+        (OBJECT_IMMUTABLE, "give this field its live value; only a new object can have another")
+    } else if error.is_invalid()
+        && ["of type string", "expected string"].iter().any(|words| error.message.contains(words))
+    {
+        (OBJECT_INVALID, "this has to be text: put it in quotes, or add `| str` to its expression")
+    } else if error.is_invalid() {
+        (OBJECT_INVALID, "correct the object")
+    } else if error.is_webhook_down() {
+        (WEBHOOK_DOWN, "repair the webhook's service, or exempt this object from the webhook")
+    } else if error.is_refusal() {
+        (OBJECT_REFUSED, "grant the permission, or satisfy the policy")
+    } else {
+        return error.into();
+    };
+    let subject = match error.fields.first() {
+        Some(field) if code != OBJECT_REFUSED => Subject::name(format!("{target}#{field}")),
+        _ => target.into(),
+    };
+    Finding::new(code, subject, format!("the server refuses it: {}", error.message), remedy).into()
+}

@@ -1,0 +1,80 @@
+//! All that a view can ask of the cluster. None of it writes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::clients::Clients;
+use crate::clients::k8s::{Catalog, Page, Query, Request, RightsLog, WriteError};
+use crate::error::Result;
+use crate::model::object::{Object, ObjectRef};
+
+#[async_trait(?Send)]
+pub trait ClusterReader {
+    async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>>;
+    async fn pages(&self, query: &Query, take: &mut dyn FnMut(Page)) -> Result<()>;
+    async fn finds_any(&self, query: &Query) -> Result<bool>;
+    /// Returns the kinds that the cluster serves. They are read again unless `is_enough` holds.
+    async fn catalog(
+        &self,
+        is_enough: &dyn for<'c> Fn(&'c Catalog) -> bool,
+    ) -> Result<Arc<Catalog>>;
+    async fn server_version(&self) -> Result<String>;
+    async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String>;
+    async fn dry_run(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Result<Object, WriteError>;
+    /// Returns the same reader, which notes the rights that its requests use.
+    fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader>;
+}
+
+#[async_trait(?Send)]
+impl ClusterReader for Clients {
+    async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
+        self.get_all(targets).await
+    }
+
+    async fn pages(&self, query: &Query, take: &mut dyn FnMut(Page)) -> Result<()> {
+        self.api
+            .pages(query, |page| {
+                take(page);
+                Ok(())
+            })
+            .await
+    }
+
+    async fn finds_any(&self, query: &Query) -> Result<bool> {
+        let first = self.api.chunk(query, "", 1).await?;
+        Ok(!first.objects.is_empty() || !first.next.is_empty())
+    }
+
+    async fn catalog(
+        &self,
+        is_enough: &dyn for<'c> Fn(&'c Catalog) -> bool,
+    ) -> Result<Arc<Catalog>> {
+        Ok(self.api.catalog(is_enough).await?)
+    }
+
+    async fn server_version(&self) -> Result<String> {
+        Ok(self.api.server_version().await?)
+    }
+
+    async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {
+        Ok(self.api.logs(pod, container).await?)
+    }
+
+    async fn dry_run(
+        &self,
+        request: &Request,
+        current: Option<&Object>,
+    ) -> Result<Object, WriteError> {
+        self.api.dry_run(request, current).await
+    }
+
+    fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader> {
+        Rc::new(Self { api: self.api.logging_rights(log), aws: self.aws.clone() })
+    }
+}

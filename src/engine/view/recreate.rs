@@ -1,0 +1,108 @@
+//! Making an object again from a saved copy.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::View;
+use crate::clients::k8s::{Method, Query, Request};
+use crate::engine::codes::SERVICE_NEW_ADDRESS;
+use crate::engine::{Action, Change, Effect};
+use crate::error::Result;
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::merge::overlay;
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, items, text};
+
+impl View {
+    /// The object that now has the kind and name in one of `dependent`'s owner references.
+    pub async fn owner(&self, dependent: &ObjectRef, reference: &Value) -> Result<Option<Object>> {
+        let group = text(&reference["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
+        let served =
+            self.served(|served| served.resource.is(group, &[text(&reference["kind"])])).await?;
+        match served.first() {
+            Some(served) => {
+                self.get(
+                    &served
+                        .resource
+                        .named(dependent.namespace.as_deref(), text(&reference["name"])),
+                )
+                .await
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// The creation of an object with this content, and a warning if its addresses are taken.
+    pub async fn propose_recreate(
+        &self,
+        target: &ObjectRef,
+        saved: &Object,
+        mut body: Value,
+        manager: &str,
+    ) -> Checked<(Change, Option<Finding>)> {
+        // A kind with no status subresource takes its status here, and any other ignores it.
+        FieldPath::of(["status"]).copy(saved, &mut body);
+        let mut renewed = allocated::fields(&target.resource, &body);
+        let is_service = target.resource.is("", &["Service"]);
+        if is_service {
+            let taken = self.taken_addresses(&target.resource).await;
+            renewed.retain(|field| field.get(&body).is_some_and(|address| taken.contains(address)));
+        }
+        renewed.iter().for_each(|field| field.set(&mut body, None));
+        let note = (is_service && !renewed.is_empty()).then(|| {
+            let cause =
+                "its IP or node port has gone to another Service, so it comes back with a new one";
+            Finding::new(
+                SERVICE_NEW_ADDRESS,
+                target,
+                cause,
+                "update whatever reaches it by address rather than by name",
+            )
+        });
+        let request = Request::new(Method::Post, target, body, manager).lenient();
+        Ok((self.predict(request, None).await?, note))
+    }
+
+    /// A dry run does not check these. Without the right to list them, the create itself will.
+    async fn taken_addresses(&self, services: &Resource) -> HashSet<Value> {
+        let all = self.list(&Query::new(services, None)).await.unwrap_or_default();
+        let addresses = |service: &Object| -> Vec<_> {
+            allocated::fields(services, service)
+                .iter()
+                .filter_map(|field| field.get(service).cloned())
+                .collect()
+        };
+        all.iter().flat_map(addresses).collect()
+    }
+
+    /// A custom resource starts with no status or a default one, and may have no controller to write one.
+    pub async fn propose_status(
+        &self,
+        target: &ObjectRef,
+        saved: &Object,
+        live: &Object,
+        manager: &str,
+    ) -> Result<Option<Change>> {
+        let is_written = items(&live["metadata"]["managedFields"])
+            .iter()
+            .any(|entry| entry["subresource"] == "status");
+        let is_there = saved["status"].is_null()
+            || overlay(&live["status"], &saved["status"]) == live["status"];
+        if is_written
+            || is_there
+            || !target.resource.group.contains('.')
+            || self.get(&target.resource.definition()).await?.is_none()
+        {
+            return Ok(None);
+        }
+        let has_status = !self
+            .served(|served| served.resource == target.resource && served.has_status)
+            .await?
+            .is_empty();
+        let after = live.with(&FieldPath::of(["status"]), Some(saved["status"].clone()));
+        let request =
+            Request::new(Method::Status, target, json!({"status": saved["status"]}), manager);
+        let effect = Effect::new(target, Some(live.clone()), Some(after), manager);
+        Ok(has_status.then(|| Change::new(Action::Write(request.lenient()), vec![effect])))
+    }
+}

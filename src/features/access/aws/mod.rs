@@ -1,0 +1,9 @@
+//! The calls to EKS and IAM that decide who can get in.
+
+mod access_entry;
+mod auth_mode;
+mod principals;
+
+pub use access_entry::{ADMIN_POLICY, AccessEntry, AdminPolicy, list_access_entries};
+pub use auth_mode::{AuthMode, ModeStage, auth_mode, failed_switch};
+pub use principals::{IamPrincipal, iam_role, iam_user, managed_node_roles};

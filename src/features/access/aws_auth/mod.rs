@@ -1,0 +1,105 @@
+//! The aws-auth ConfigMap as aws-iam-authenticator reads it, and edits of it entry by entry.
+//! Nothing here does I/O.
+
+mod arn;
+pub mod changes;
+pub mod diagnose;
+mod equivalent;
+mod layout;
+mod list;
+mod mapping;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+use super::codes::AWSAUTH_NOT_EDITABLE;
+use crate::model::finding::Finding;
+use crate::model::object::{FieldPath, ObjectRef, Resource};
+
+pub use arn::{Principal, PrincipalKind, is_account};
+pub use equivalent::{Equivalent, username_fault};
+pub use list::List;
+pub use mapping::{ListName, MASTERS, Mapping, NodeKind};
+
+pub fn location() -> ObjectRef {
+    Resource::config_maps().named(Some("kube-system"), "aws-auth")
+}
+
+/// All three lists of a ConfigMap.
+#[derive(Clone)]
+pub struct AuthMap([List; 3]);
+
+impl AuthMap {
+    /// An absent ConfigMap is an empty one. A key that does not parse never is.
+    pub fn read(config_map: Option<&Value>) -> Result<Self, Vec<Finding>> {
+        match ListName::ALL.map(|key| List::of(key, config_map)) {
+            [Ok(roles), Ok(users), Ok(accounts)] => Ok(Self([roles, users, accounts])),
+            lists => Err(lists.into_iter().filter_map(Result::err).map(Finding::from).collect()),
+        }
+    }
+
+    /// Whom it lets in: no one by a key that does not parse. For judging an edit, never for making one.
+    pub fn in_force(config_map: &Value) -> Self {
+        let list =
+            |key: ListName| List::of(key, Some(config_map)).unwrap_or_else(|_| List::empty(key));
+        Self(ListName::ALL.map(list))
+    }
+
+    pub fn list(&self, key: ListName) -> &List {
+        &self.0[key as usize]
+    }
+
+    /// The mapping that decides for an ARN: roles come before users, whatever the ARN names.
+    pub fn lookup(&self, arn: &str) -> Option<&Mapping> {
+        self.0.iter().find_map(|list| list.find(arn)?.mapping.as_ref())
+    }
+
+    /// The mappings that let someone in: neither overridden, nor of an ARN that cannot match.
+    pub fn effective(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter().flat_map(List::mappings).filter(|mapping| {
+            mapping.can_match()
+                && self.lookup(&mapping.arn).is_some_and(|winner| std::ptr::eq(winner, *mapping))
+        })
+    }
+
+    /// Makes `mapping` the one that decides for its ARN.
+    pub fn put(&mut self, mapping: &Mapping) -> Result<(), Finding> {
+        if self.lookup(&mapping.arn).is_some_and(|known| known.grants_the_same(mapping)) {
+            return Ok(());
+        }
+        self.edit(|list| {
+            if list.key == mapping.key {
+                list.with(&mapping.into())
+            } else {
+                list.without(&mapping.arn)
+            }
+        })
+    }
+
+    pub fn remove(&mut self, arn: &str) -> Result<(), Finding> {
+        self.edit(|list| list.without(arn))
+    }
+
+    fn edit(&mut self, edit: impl Fn(&List) -> Option<List>) -> Result<(), Finding> {
+        for list in &mut self.0 {
+            *list = edit(list).ok_or_else(|| not_editable(&list.key.path()))?;
+        }
+        Ok(())
+    }
+
+    /// The ConfigMap's `data` for the keys whose text is not as in `earlier`.
+    pub fn data_since(&self, earlier: &Self) -> serde_json::Map<String, Value> {
+        let changed = self.0.iter().filter(|list| list.text != earlier.list(list.key).text);
+        changed.map(|list| (list.key.name().to_owned(), list.text.as_str().into())).collect()
+    }
+}
+
+fn not_editable(path: &FieldPath) -> Finding {
+    Finding::new(
+        AWSAUTH_NOT_EDITABLE,
+        location().field(path),
+        "the edited text would not read back as intended, so it is not written",
+        "spell out its YAML anchors and aliases, and write it as a plain list",
+    )
+}

@@ -1,0 +1,52 @@
+//! What keeps administrators in while they move to access entries.
+//!
+//! An entry overrides aws-auth at once, cannot have `system:masters`, and gets its policy by a second
+//! call. So it is created in a group that is bound to `cluster-admin` until the policy has arrived.
+
+use std::time::Duration;
+
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use serde_json::{Value, json};
+
+use crate::model::object::{Object, ObjectRef, Resource};
+use crate::support::digest::digest;
+
+const PREFIX: &str = "eks-migrate-bridge-";
+const RBAC: &str = "rbac.authorization.k8s.io";
+/// The plan's `settle`, kept on the binding because a rollback has no plan.
+const SETTLE: &str = "eks-migrate/settle";
+
+pub(super) fn bindings() -> Resource {
+    Resource::of::<ClusterRoleBinding>()
+}
+
+/// A plan's binding. Its group has the same name.
+pub fn of(plan: &str) -> ObjectRef {
+    bindings().named(None, &format!("{PREFIX}{}", &digest(&plan.into())[..8]))
+}
+
+pub fn is_group(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
+pub fn is_binding(target: &ObjectRef) -> bool {
+    target.resource == bindings() && is_group(&target.name)
+}
+
+pub fn binding(target: &ObjectRef, settle: Duration) -> Value {
+    let settle = humantime::format_duration(settle).to_string();
+    json!({
+        "apiVersion": target.resource.api_version(),
+        "kind": target.resource.kind,
+        "metadata": {"name": target.name, "annotations": {SETTLE: settle}},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": target.name}],
+    })
+}
+
+pub fn settle(binding: &Object) -> Duration {
+    binding
+        .annotation(SETTLE)
+        .and_then(|text| humantime::parse_duration(text).ok())
+        .unwrap_or_default()
+}

@@ -1,0 +1,87 @@
+//! Effects on aws-auth, whose fields are the entries inside its strings.
+//!
+//! EKS writes to the same strings, and may create the ConfigMap at any moment. So a creation is
+//! just the first entries, and a write is known by its values and not by who owns the string.
+
+use serde_json::{Value, json};
+
+use super::aws_auth::{self, changes};
+use crate::engine::{CustomEdit, EditReader, Effect, Rules};
+use crate::model::object::diff::{FieldChange, is_identity};
+use crate::model::object::merge::Prefer;
+use crate::model::object::{FieldPath, Object, ObjectRef};
+
+/// The content before and after a write to aws-auth.
+pub struct EntryEdit {
+    pub before: Value,
+    pub after: Value,
+    pub fields: Vec<FieldChange>,
+}
+
+pub struct AccessRules;
+
+impl Rules for AccessRules {
+    fn edit_reader(&self, target: &ObjectRef) -> Option<EditReader> {
+        let read: EditReader = |effect| Some(Box::new(EntryEdit::of(effect)?));
+        (*target == aws_auth::location()).then_some(read)
+    }
+}
+
+pub fn empty_config_map() -> Value {
+    let target = aws_auth::location();
+    let metadata = json!({"name": target.name, "namespace": target.namespace});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+}
+
+impl EntryEdit {
+    pub fn of(effect: &Effect) -> Option<Self> {
+        // Helm and the GitOps controllers keep the ConfigMap as a whole.
+        if effect.target != aws_auth::location()
+            || effect.release.is_some()
+            || effect.delegated_to().is_some()
+        {
+            return None;
+        }
+        let after = effect.after.as_ref()?.content();
+        let before = effect.before.as_ref().map_or_else(empty_config_map, Object::content);
+        Some(EntryEdit::new(before, after)).filter(|edit| edit.entries().next().is_some())
+    }
+
+    pub fn new(before: Value, after: Value) -> Self {
+        let mut fields = changes::diff(&before, &after);
+        fields.retain(|field| !is_identity(&field.path));
+        Self { before, after, fields }
+    }
+
+    /// The addresses of the entries that it changes.
+    pub fn entries(&self) -> impl Iterator<Item = &FieldPath> {
+        self.fields.iter().map(|field| &field.path).filter(|path| changes::entry_at(path).is_some())
+    }
+}
+
+impl CustomEdit for EntryEdit {
+    fn fields(&self) -> &[FieldChange] {
+        &self.fields
+    }
+
+    fn forward(&self, current: &Object) -> Object {
+        replayed(&self.before, &self.after, current)
+    }
+
+    fn backward(&self, current: &Object) -> Object {
+        replayed(&self.after, &self.before, current)
+    }
+
+    /// The object as the write left it, if `live` has any of its entries.
+    fn observed(&self, live: &Object) -> Option<Object> {
+        let has_landed = |entry| {
+            changes::has_entry_of(live, &self.after, entry)
+                && !changes::has_entry_of(live, &self.before, entry)
+        };
+        self.entries().any(has_landed).then(|| live.with_content(self.after.clone()))
+    }
+}
+
+fn replayed(from: &Value, to: &Value, current: &Object) -> Object {
+    current.with_content(changes::replay([from, to, &current.content()], Prefer::Edit, &[]).value)
+}

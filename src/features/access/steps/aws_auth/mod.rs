@@ -1,0 +1,153 @@
+//! `awsAuth`: merges entries into kube-system/aws-auth, and shuts no one out unasked.
+
+mod spec;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use crate::clients::k8s::{Method, Query, Request, Right};
+use crate::engine::{Context, Decision, Step, View};
+use crate::features::access::aws_auth::diagnose::{diagnose, misplaced};
+use crate::features::access::aws_auth::{AuthMap, ListName, Mapping, location};
+use crate::features::access::codes::AWSAUTH_WEAKENED;
+use crate::features::access::entries;
+use crate::features::access::lockout::LockoutCheck;
+use crate::features::access::rules::empty_config_map;
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::FieldPath;
+use crate::support::text::count;
+
+pub use spec::Spec;
+
+#[derive(Default)]
+struct AwsAuth {
+    wanted: Vec<Mapping>,
+    unwanted: Vec<String>,
+    lints: Vec<Finding>,
+}
+
+#[async_trait(?Send)]
+impl Step for AwsAuth {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let target = location();
+        let view = cx.view.actual();
+        let mut decision = Decision::done(self.summary());
+        decision.claim(&target, self.claims());
+        let live = view.get(&target).await?;
+        let before = match AuthMap::read(live.as_deref()) {
+            Ok(map) => map,
+            Err(findings) => return Ok(Decision { findings, ..decision }),
+        };
+        let after = self.merged(cx.view, &before).await?;
+        let data = after.data_since(&before);
+
+        let mut content = live.as_ref().map_or_else(empty_config_map, |live| live.content());
+        let is_changed = !data.is_empty();
+        let patch = json!({"data": data});
+        json_patch::merge(&mut content, &patch);
+        decision.findings.extend(diagnose(&content));
+        if view.is_preview() {
+            decision.findings.extend(strays(&view).await);
+        }
+        if !is_changed {
+            return Ok(decision);
+        }
+        decision.findings.extend(weakenings(&before, &after));
+        decision.findings.extend(lockouts(&view, &before, &after).await);
+        decision.findings.extend(entries::overridden(&view, &self.wanted).await);
+        let request = match live {
+            Some(_) => Request::new(Method::Merge, &target, patch, cx.manager()),
+            None => Request::new(Method::Post, &target, content, cx.manager()),
+        };
+        decision.changes.extend(view.propose(request, live.as_ref()).await?);
+        Ok(decision)
+    }
+
+    /// Only a removal is sure to need them. Adding goes on without AWS.
+    fn iam_actions(&self) -> Vec<&'static str> {
+        let actions = [
+            "sts:GetCallerIdentity",
+            "eks:DescribeAccessEntry",
+            "eks:DescribeNodegroup",
+            "eks:ListAccessEntries",
+            "eks:ListAssociatedAccessPolicies",
+            "eks:ListNodegroups",
+            "iam:GetRole",
+            "iam:GetUser",
+        ];
+        if self.unwanted.is_empty() { Vec::new() } else { actions.into() }
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        let writes =
+            ["create", "patch", "update", "delete"].map(|verb| Right::on(verb, &location()));
+        writes.into_iter().chain(LockoutCheck::rights()).collect()
+    }
+
+    fn lints(&self) -> &[Finding] {
+        &self.lints
+    }
+}
+
+impl AwsAuth {
+    /// `actual` with this step's entries, but for those that a later step has changed since.
+    async fn merged(&self, view: &View, actual: &AuthMap) -> Checked<AuthMap> {
+        let mut rewound = None;
+        if view.is_rewound(&location()) {
+            rewound = AuthMap::read(view.get(&location()).await?.as_deref()).ok();
+        }
+        let is_ours =
+            |arn: &str| rewound.as_ref().is_none_or(|map| map.lookup(arn) == actual.lookup(arn));
+        let mut map = actual.clone();
+        for arn in self.unwanted.iter().filter(|arn| is_ours(arn)) {
+            map.remove(arn)?;
+        }
+        for mapping in self.wanted.iter().filter(|mapping| is_ours(&mapping.arn)) {
+            map.put(mapping)?;
+        }
+        Ok(map)
+    }
+
+    fn claims(&self) -> Vec<FieldPath> {
+        let removed =
+            self.unwanted.iter().flat_map(|arn| ListName::ALL.map(|key| key.entry_path(arn)));
+        self.wanted.iter().map(Mapping::path).chain(removed).collect()
+    }
+
+    fn summary(&self) -> String {
+        let mapped = count(self.wanted.len(), "mapping");
+        match (self.wanted.len(), self.unwanted.len()) {
+            (_, 0) => format!("aws-auth has the step's {mapped}"),
+            (0, _) => "aws-auth has none of the entries to remove".to_owned(),
+            _ => format!("aws-auth has the step's {mapped}, and none of the entries to remove"),
+        }
+    }
+}
+
+/// An entry is replaced whole, so one that was meant to add a group would drop the others.
+fn weakenings(before: &AuthMap, after: &AuthMap) -> Vec<Finding> {
+    let finding = |old: &Mapping| {
+        let loss = old.loss(Some(after.lookup(&old.arn)?))?;
+        let cause = format!("{} is mapped already, and would lose {loss}", old.arn);
+        let remedy = "an entry is replaced whole: repeat in the plan what it should keep";
+        Some(Finding::new(AWSAUTH_WEAKENED, old.subject(), cause, remedy))
+    };
+    before.effective().filter_map(finding).collect()
+}
+
+async fn lockouts(view: &View, before: &AuthMap, after: &AuthMap) -> impl Iterator<Item = Finding> {
+    let guard = LockoutCheck::new(view, before, after).await;
+    let (Ok(caller) | Err(caller)) = guard.caller().await;
+    let lockouts = [guard.nodes(|_| None).await, caller, guard.last_administrators().await];
+    lockouts.into_iter().flatten().map(|(_, finding)| finding)
+}
+
+/// Only advice, so it does without the right to list ConfigMaps.
+async fn strays(view: &View) -> Vec<Finding> {
+    let target = location();
+    let all = view.list(&Query::new(&target.resource, None).metadata_only()).await;
+    let all = all.unwrap_or_default();
+    let namespaces =
+        all.iter().filter(|it| it.name() == target.name).filter_map(|it| it.namespace());
+    namespaces.filter(|name| Some(*name) != target.namespace.as_deref()).map(misplaced).collect()
+}

@@ -1,0 +1,4 @@
+//! `awsAuth` and `accessEntries`.
+
+pub mod access_entries;
+pub mod aws_auth;

@@ -1,0 +1,91 @@
+//! What would keep a change of the pod template from ending in new, running pods.
+
+use super::codes::{CONFIG_ALREADY_FAILING, CONFIG_ANNOTATION_OWNED, CONFIG_PODS_KEPT};
+use super::workload::Workload;
+use crate::engine::View;
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::FieldPath;
+use crate::model::object::health::{Progress, pod_trouble};
+use crate::model::object::ownership::{is_ours, owners};
+use crate::support::text::some_of;
+
+/// A setting under which some pods outlive a change of their template.
+pub fn keeps_pods(workload: &Workload) -> Option<Finding> {
+    let spec = &workload.object["spec"];
+    let name = workload.target.for_kubectl();
+    let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+    let (cause, remedy) = if workload.is_scaled_to_zero() {
+        return None;
+    } else if spec["paused"] == true {
+        ("it is paused, so its pods keep".to_owned(), format!("`kubectl rollout resume {name}`"))
+    } else if spec["updateStrategy"]["type"] == "OnDelete" {
+        let remedy = "switch it to RollingUpdate, or delete its pods yourself afterwards";
+        ("its update strategy is OnDelete, so its pods keep".to_owned(), remedy.to_owned())
+    } else if partition > 0 {
+        let remedy = "set `spec.updateStrategy.rollingUpdate.partition` to 0";
+        (format!("its pods below the partition, {partition}, keep"), remedy.to_owned())
+    } else {
+        return None;
+    };
+    let cause = format!("{cause} the configuration that they started with");
+    Some(Finding::new(CONFIG_PODS_KEPT, &workload.target, cause, remedy))
+}
+
+/// Whether some pods were made from an earlier template.
+pub fn has_old_pods(workload: &Workload) -> bool {
+    let status = &workload.object["status"];
+    let number = |fields: [&str; 2]| fields.iter().find_map(|field| status[field].as_i64());
+    status["observedGeneration"] != workload.object["metadata"]["generation"]
+        || number(["updatedReplicas", "updatedNumberScheduled"]).unwrap_or(0)
+            < number(["replicas", "currentNumberScheduled"]).unwrap_or(0)
+}
+
+/// Trouble that the workload is in before it is touched.
+pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<Finding>> {
+    let Workload { target, object, .. } = workload;
+    let progress = workload.progress();
+    if progress == Progress::Met || view.is_foreseen(target) {
+        return Ok(None);
+    }
+    let pods = view.unready_pods(target).await?;
+    let mut troubles = pods.iter().filter_map(pod_trouble);
+    let trouble = match (troubles.find(|trouble| !trouble.contains("ContainerCreating")), progress)
+    {
+        (Some(trouble), _) | (None, Progress::Failed(trouble)) => trouble,
+        _ => return Ok(None),
+    };
+    let is_ordered = object["spec"]["podManagementPolicy"] == "OrderedReady";
+    Ok(Some(if is_ordered {
+        let cause = format!("a StatefulSet replaces no pod while one is not ready: {trouble}");
+        let remedy = "repair that pod; if the new configuration is the repair, accept this and delete the pod";
+        Finding::new(CONFIG_PODS_KEPT, target, cause, remedy)
+    } else {
+        let remedy = "unless the new configuration is the repair, the rollout will not finish";
+        Finding::new(
+            CONFIG_ALREADY_FAILING,
+            target,
+            format!("it is failing now: {trouble}"),
+            remedy,
+        )
+    }))
+}
+
+/// Someone else sets the annotation too, and will restart the pods by putting their value back.
+pub fn contested(workload: &Workload, annotation: &FieldPath) -> Option<Finding> {
+    annotation.get(&workload.object)?;
+    let mut others = owners(&workload.object, annotation);
+    others.retain(|owner| !is_ours(owner));
+    let subject = workload.target.field(annotation);
+    if others.iter().any(|owner| owner.eq_ignore_ascii_case(crate::clients::helm::MANAGER)) {
+        let cause = "a chart renders this annotation: Helm 3 would put its value back and restart the pods, and Helm 4 would refuse the next upgrade";
+        let remedy = "choose another `annotation`, or take this one out of the chart";
+        return Some(Finding::new(CONFIG_ANNOTATION_OWNED, subject, cause, remedy));
+    }
+    (!others.is_empty()).then(|| {
+        let cause =
+            format!("{} set this annotation, and may put its value back", some_of(others, 2));
+        let remedy = "stop setting it there, or the pods will restart again";
+        Finding::new(CONFIG_ANNOTATION_OWNED, subject, cause, remedy).into_warning()
+    })
+}

@@ -1,0 +1,125 @@
+//! The checksum. Its format is frozen: any change to it would restart every workload that has one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::model::object::{Object, ObjectRef};
+
+/// The content of the ConfigMaps and Secrets that exist, by `kind/name`.
+#[derive(Default)]
+pub struct Contents(BTreeMap<String, Value>);
+
+/// `configmap/app`. A workload can only use objects of its own namespace.
+pub fn short_name(source: &ObjectRef) -> String {
+    source.resource.named(None, &source.name).to_string()
+}
+
+impl Contents {
+    pub fn add(&mut self, source: &ObjectRef, object: &Object) {
+        let part = |field: &'static str| {
+            let entries = object[field].as_object().filter(|entries| !entries.is_empty())?;
+            let composed = entries.iter().map(|(key, value)| {
+                (key.as_str(), crate::model::object::text(value).nfc().collect::<String>())
+            });
+            Some((field, composed.collect::<Value>()))
+        };
+        let content = ["binaryData", "data"].into_iter().filter_map(part).collect();
+        self.0.insert(short_name(source), content);
+    }
+
+    pub fn checksum(&self) -> String {
+        match Vec::from_iter(&self.0)[..] {
+            [(name, content)]
+                if name.starts_with("configmap/") && content["binaryData"].is_null() =>
+            {
+                hash(content.get("data").unwrap_or(&json!({})))
+            }
+            _ => hash(&json!(self.0)),
+        }
+    }
+
+    /// `configmap/app=1a2b3c4d,secret/db=...`: enough to tell later which of them has changed.
+    pub fn ledger(&self) -> String {
+        let entry = |(name, content)| format!("{name}={}", &hash(content)[..8]);
+        self.0.iter().map(entry).collect::<Vec<_>>().join(",")
+    }
+
+    /// The objects that have changed, come or gone since `ledger` was written.
+    pub fn changed_since(&self, ledger: &str) -> BTreeSet<String> {
+        let current = self.ledger();
+        let [then, now] = [ledger, &current].map(|ledger| BTreeSet::from_iter(ledger.split(',')));
+        let differing = then.symmetric_difference(&now).filter_map(|entry| entry.split_once('='));
+        differing.map(|(name, _)| name.to_owned()).collect()
+    }
+}
+
+/// Terraform's `sha256(jsonencode(value))`. It escapes five characters that serde_json does not.
+fn hash(value: &Value) -> String {
+    let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    let json = ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(value.to_string(), escape);
+    hex::encode(Sha256::digest(json))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::object::Resource;
+
+    fn contents(objects: &Value) -> Contents {
+        let mut contents = Contents::default();
+        for (name, object) in objects.as_object().unwrap() {
+            let (kind, name) = name.split_once('/').unwrap();
+            contents.add(
+                &Resource::custom("v1", kind, "").named(Some("n"), name),
+                &object.clone().into(),
+            );
+        }
+        contents
+    }
+
+    /// Each checksum is what `terraform console` printed for the documented expression.
+    #[test]
+    fn the_format_is_frozen_and_is_terraforms() {
+        let awkward = json!({"Z": "e\u{301} \u{2028}\u{2029}>", "a": "\u{8}\u{c}\r\t\u{1}\u{7f}/\\\"\u{1f600}"});
+        let vectors = [
+            (json!({}), "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"),
+            (
+                json!({"ConfigMap/app": {"metadata": {"labels": {"a": "b"}}}}),
+                "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": {"b": "1\n", "a": "x<y&z"}}}),
+                "986e6681536ccbe15a2178115634f3c349956a05ded909e7e5413e1d3c52698c",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": awkward, "binaryData": {}}}),
+                "2e57cc12ab8945d6e1ffdf629c05b071636fed70e0ce35949591ec50b1a69f61",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": {"a": "1"}, "binaryData": {"b": "AAE="}}}),
+                "aa3aa177d286d25230d7ebc883aec4531cb8739e1b5698886d4b7f3473d19d27",
+            ),
+            (
+                json!({"ConfigMap/app": {"data": {"a": "1"}}, "Secret/db": {"data": {"pw": "aGk="}, "type": "Opaque"}, "Secret/empty": {}}),
+                "4f6e43a57c0879ad425c8caf6c00628738d6d2aa17fbb3beb7dcaa4d8a2466b8",
+            ),
+        ];
+        for (objects, checksum) in vectors {
+            assert_eq!(contents(&objects).checksum(), checksum, "{objects}");
+        }
+    }
+
+    #[test]
+    fn the_ledger_tells_what_changed_came_and_went() {
+        let [one, two] = ["1", "2"].map(|value| json!({"data": {"k": value}}));
+        let then =
+            contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": one, "Secret/gone": one}));
+        let now =
+            contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": two, "Secret/new": one}));
+        let changed = Vec::from_iter(now.changed_since(&then.ledger()));
+        assert_eq!(changed, ["configmap/edited", "secret/gone", "secret/new"]);
+    }
+}

@@ -1,0 +1,193 @@
+//! `exec`: the escape hatch. What a command has done cannot be seen, so the journal remembers it.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::codes::EXEC_STILL_NEEDED;
+use crate::clients::command::{self, Command, CommandEnding, Launcher};
+use crate::clients::k8s::approval::ApprovalKind;
+use crate::engine::{
+    Action, Change, Compile, CompileContext, Context, Decision, Effect, Purpose, Step,
+};
+use crate::error::{IoContext, Result};
+use crate::model::finding::{Checked, Finding};
+use crate::support::digest::digest;
+use crate::support::secrets::mask;
+
+/// Runs a program on this machine, in the plan's folder.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// The program and its arguments. No shell is involved unless you name one.
+    command: Vec<String>,
+    /// A check that changes nothing. The command runs only if this fails.
+    unless: Option<Vec<String>>,
+    /// Any values. The command runs again when they change.
+    triggers: Option<Value>,
+    /// Run once in every run.
+    #[serde(default)]
+    always: bool,
+    /// What rollback runs. Without it the command is irreversible.
+    undo: Option<Vec<String>>,
+    /// More environment variables, for `unless` and `undo` too. Sensitive variables go here.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+struct Exec {
+    command: Command,
+    unless: Option<Command>,
+    undo: Option<Command>,
+    always: bool,
+    /// A digest of the command, its triggers and its variables.
+    inputs: String,
+}
+
+impl Compile for Spec {
+    fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
+        if self.unless.is_some() && (self.always || self.triggers.is_some()) {
+            let message = "`unless` alone decides whether the command runs";
+            return Err(cx.error(
+                "unless",
+                message,
+                "leave it out, or else `always` and `triggers`",
+            ));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            let message = format!("`{name}` cannot name an environment variable");
+            return Err(cx.error("env", message, "write each as `NAME: VALUE`"));
+        }
+        let here = cx.folder().join(".");
+        let folder = std::path::absolute(&here).doing("find", &here)?;
+        let command = |field: &str, argv: Vec<String>| {
+            if argv.first().is_none_or(String::is_empty) {
+                return Err(cx.error(
+                    field,
+                    format!("`{field}` is empty"),
+                    "write it as `[program, argument]`",
+                ));
+            }
+            if mask::reveals(&argv) {
+                return Err(cx.error(
+                    field,
+                    format!("`{field}` holds a sensitive variable, which the process list would show"),
+                    "pass it as `env: {NAME: \"{{ vars.NAME }}\"}`, and have the command read $NAME",
+                ));
+            }
+            // So that a Job is given the scripts too.
+            argv.iter()
+                .filter(|word| {
+                    word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/')
+                })
+                .for_each(|word| drop(cx.path(word)));
+            Ok(Command { argv, folder: folder.clone(), env: self.env.clone() })
+        };
+        let mut inputs = vec![json!(self.command), json!(self.triggers)];
+        inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));
+        Ok(Box::new(Exec {
+            inputs: digest(&inputs.into()),
+            command: command("command", self.command)?,
+            unless: self.unless.map(|argv| command("unless", argv)).transpose()?,
+            undo: self.undo.map(|argv| command("undo", argv)).transpose()?,
+            always: self.always,
+        }))
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Exec {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        if cx.view.assumptions().next().is_some() {
+            return Ok(Decision::done("it runs only if `unless` fails"));
+        }
+        match &self.unless {
+            Some(unless) => self.by_check(cx, unless).await,
+            None => self.by_journal(cx).await,
+        }
+    }
+}
+
+impl Exec {
+    fn change(&self, cx: &Context<'_>) -> Change {
+        let target = command::resource().named(None, cx.step);
+        let record = command::record(&target, &self.inputs, self.undo.as_ref());
+        Change::new(
+            Action::Run(self.command.clone()),
+            vec![Effect::new(&target, None, Some(record), "")],
+        )
+    }
+
+    async fn by_check(&self, cx: &Context<'_>, unless: &Command) -> Checked<Decision> {
+        if cx.view.is_preview() {
+            let unverified =
+                Some(format!("only if `{unless}` fails, which a preview does not try"));
+            let change = Change { unverified, ..self.change(cx) };
+            // Once it has been done, it is a check like any other, and no pending change.
+            return Ok(Decision::default().with(if cx.was_done_before() {
+                change.with_purpose(Purpose::Transient)
+            } else {
+                change
+            }));
+        }
+        let launcher = Launcher {
+            environment: &cx.shared.environment,
+            on_line: &|_| {},
+            vault: cx.shared.vault,
+        };
+        let has_run = cx.own_effects().last().is_some_and(|(at, effect)| {
+            *at >= cx.attempt.0
+                && effect.after.as_ref().map(command::ending_of) == Some(CommandEnding::Succeeded)
+        });
+        match launcher.run(unless, cx.attempt.1, None).await? {
+            (CommandEnding::Succeeded, _) => {
+                Ok(Decision::done(if has_run { "it has run" } else { "`unless` holds" }))
+            }
+            (CommandEnding::Interrupted, Some(error)) => Err(error.into()),
+            _ if has_run => {
+                let cause = "the command has succeeded, yet `unless` still fails, so each run will repeat it";
+                let remedy = "make `unless` test what the command does";
+                let findings = vec![Finding::new(EXEC_STILL_NEEDED, cx.step, cause, remedy)];
+                Ok(Decision { findings, ..Decision::done("it has run") })
+            }
+            _ => Ok(Decision::default().with(self.change(cx))),
+        }
+    }
+
+    async fn by_journal(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let due = Decision::default().with(self.change(cx));
+        let latest = cx.shared.history.borrow().latest_effect_of(cx.step);
+        let Some((run, at, Some(record))) = latest.map(|(run, at, effect)| (run, at, effect.after))
+        else {
+            return Ok(due);
+        };
+        if record["status"]["inputs"] != *self.inputs || (self.always && run != cx.shared.run.id) {
+            return Ok(due);
+        }
+        match command::ending_of(&record) {
+            CommandEnding::Succeeded => return Ok(Decision::done(format!("it ran in run {run}"))),
+            CommandEnding::Failed => return Ok(due),
+            CommandEnding::Interrupted => {}
+        }
+        let approval = cx
+            .approval()
+            .await?
+            .filter(|approval| approval.at > at && approval.digest == cx.fingerprint(cx.step));
+        Ok(match approval {
+            Some(approval) if approval.ruling == ApprovalKind::Rerun => due,
+            Some(approval) => {
+                Decision::done(format!("it was interrupted, and {} took it as done", approval.by))
+            }
+            None => {
+                let pause = format!(
+                    "`{}` was interrupted; see how far it got, then approve it with --rerun or --skip",
+                    self.command
+                );
+                Decision { pause: Some(pause), ..Decision::default() }
+            }
+        })
+    }
+}

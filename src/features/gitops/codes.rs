@@ -1,0 +1,79 @@
+//! The findings of this feature. `docs/findings.md` is generated from them.
+
+crate::model::finding::declare_codes! {
+    ARGOCD_COLLISION Blocker "argocd.collision"
+        "Argo CD tracks by label, and an object outside the release has this Application's."
+        "Choose another `application`, or track by annotation.",
+    ARGOCD_COMMIT_AUTOMATION Warning "argocd.commit-automation"
+        "The sync is verified, and the file for Git now turns automation on."
+        "Commit it again.",
+    ARGOCD_DESTRUCTIVE Blocker "argocd.destructive"
+        "The Application that Git delivered prunes, or has the cascade finalizer."
+        "Take that out until the handover is done.",
+    ARGOCD_EXCLUDED Blocker "argocd.excluded"
+        "Argo CD is set to ignore a kind that the release has."
+        "Change `resource.exclusions` or `resource.inclusions`.",
+    ARGOCD_LABEL_REWRITTEN Blocker "argocd.label-rewritten"
+        "Argo CD would change the instance label."
+        "Name the Application like the label, or track by annotation.",
+    ARGOCD_LAST_APPLIED Warning "argocd.last-applied"
+        "kubectl's last-applied annotation is removed, since Argo CD would drop fields by it."
+        "None.",
+    ARGOCD_PROJECT Final "argocd.project"
+        "The AppProject refuses the repository, a namespace or a kind."
+        "Allow it there. `allowRepo: true` appends the repository.",
+    ARGOCD_SYNC_OPTION Blocker "argocd.sync-option"
+        "An object has a sync option that replaces it or applies it otherwise."
+        "Remove the option for the handover.",
+    ARGOCD_TRACKING_UNKNOWN Warning "argocd.tracking-unknown"
+        "The tracking method is not set, and the version is not known."
+        "Set it in `argocd-cm`.",
+    GITOPS_ALREADY_MANAGED Blocker "gitops.already-managed"
+        "Another Application, HelmRelease or add-on keeps the object."
+        "Take it out of there, without pruning.",
+    GITOPS_CHART_UNAVAILABLE Blocker "gitops.chart-unavailable"
+        "The chart cannot be fetched from here, so the sync cannot be predicted."
+        "Check `repo`, `chart`, `version` and Helm's login.",
+    GITOPS_FILE_EXISTS Final "gitops.file-exists"
+        "`writeTo` names someone else's file."
+        "Name a new one.",
+    GITOPS_FIRST_SYNC Blocker "gitops.first-sync"
+        "The first sync would change a field or create an object."
+        "Upgrade the release with values that render what is live.",
+    GITOPS_HOOK_REPLACES Blocker "gitops.hook-replaces"
+        "A live object is a hook, and would be deleted and made again."
+        "Make it an ordinary object first.",
+    GITOPS_HOOK_RUNS Warning "gitops.hook-runs"
+        "A hook will run again."
+        "Check that it is safe to repeat.",
+    GITOPS_LEFT_OUT Blocker "gitops.left-out"
+        "The controller would not render one of the release's objects."
+        "Upgrade the release with values that render it.",
+    GITOPS_LIVE_ONLY Warning "gitops.live-only"
+        "Live fields that the chart lacks will not be in Git."
+        "Put them in the values.",
+    GITOPS_MISMATCH Final "gitops.mismatch"
+        "An Application, HelmRelease or source of this name exists, and differs."
+        "Choose another name, or make them agree.",
+    GITOPS_NO_REPO Final "gitops.no-repo"
+        "Nothing says where the chart came from."
+        "Add `repo`.",
+    GITOPS_NOT_TAKEN_OVER Blocker "gitops.not-taken-over"
+        "After the sync, an object is gone, replaced or not tracked."
+        "Look at the controller, or roll back.",
+    GITOPS_RANDOM_VALUE Blocker "gitops.random-value"
+        "The chart renders a new value each time."
+        "Pin it in the values, or use `ignoreDifferences`.",
+    GITOPS_RENDERS_OTHERWISE Warning "gitops.renders-otherwise"
+        "The chart uses `lookup` (Argo CD) or the revision number (Flux)."
+        "Pin what depends on it.",
+    GITOPS_REVERTED Warning "gitops.reverted"
+        "A step edits an object that Argo CD or Flux manages."
+        "Make the same change in Git.",
+    GITOPS_SECRET_IN_CLEAR Blocker "gitops.secret-in-clear"
+        "A value that ends up in a Secret would be written out in clear."
+        "Have the chart take it from a Secret that exists.",
+    ROLLBACK_GITOPS Final "rollback.gitops"
+        "Git or a parent app delivers the Application or HelmRelease, so the rollback does not start."
+        "Remove it there first, safely.",
+}

@@ -1,0 +1,98 @@
+//! How the AWS Load Balancer Controller reads Ingresses.
+
+mod controller;
+mod inventory;
+
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use serde_json::{Value, json};
+
+use crate::model::object::{Object, Resource, items, text};
+
+pub use controller::Controller;
+pub use inventory::{AlbInventory, Class};
+
+/// The `spec.controller` of its IngressClasses, and of those of EKS Auto Mode.
+pub const CONTROLLER: &str = "ingress.k8s.aws/alb";
+pub const AUTO_MODE: &str = "eks.amazonaws.com/alb";
+
+pub const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+pub const ATTRIBUTES: &str = "alb.ingress.kubernetes.io/load-balancer-attributes";
+pub const PROTECTION: &str = "deletion_protection.enabled";
+
+const OWN_FINALIZER: &str = "ingress.k8s.aws/resources";
+const GROUP_FINALIZER: &str = "group.ingress.k8s.aws/";
+
+pub fn ingresses() -> Resource {
+    Resource::of::<Ingress>()
+}
+
+pub fn classes() -> Resource {
+    Resource::of::<IngressClass>()
+}
+
+pub fn class_params() -> Resource {
+    Resource::custom("elbv2.k8s.aws/v1beta1", "IngressClassParams", "ingressclassparams")
+        .cluster_wide()
+}
+
+pub fn is_finalizer(name: &str) -> bool {
+    name == OWN_FINALIZER || name.starts_with(GROUP_FINALIZER)
+}
+
+/// Whether its deletion has to wait for the controller.
+pub fn is_held(ingress: &Object) -> bool {
+    ingress.finalizers().any(is_finalizer)
+}
+
+/// The merge patch that takes off the controller's finalizers, and no others.
+pub fn release_patch(ingress: &Object) -> Value {
+    let others: Vec<_> = ingress.finalizers().filter(|name| !is_finalizer(name)).collect();
+    json!({"metadata": {"finalizers": (!others.is_empty()).then_some(others)}})
+}
+
+/// `namespace/name`, which is also the name of the group of an Ingress that is in no other.
+pub fn own_group(ingress: &Object) -> String {
+    format!("{}/{}", ingress.namespace().unwrap_or_default(), ingress.name())
+}
+
+/// The groups whose finalizers it has. Each group has one load balancer.
+pub fn held_for(ingress: &Object) -> Vec<String> {
+    let group = |finalizer: &str| match finalizer {
+        OWN_FINALIZER => Some(own_group(ingress)),
+        other => other.strip_prefix(GROUP_FINALIZER).map(str::to_owned),
+    };
+    ingress.finalizers().filter_map(group).collect()
+}
+
+/// The class that it asks for. The annotation wins.
+pub fn class_name(ingress: &Object) -> Option<&str> {
+    ingress.annotation(CLASS_ANNOTATION).or(ingress["spec"]["ingressClassName"].as_str())
+}
+
+/// The value of `alb.ingress.kubernetes.io/NAME`.
+pub fn setting<'a>(ingress: &'a Object, name: &str) -> Option<&'a str> {
+    ingress.annotation(&format!("alb.ingress.kubernetes.io/{name}"))
+}
+
+pub fn address(ingress: &Object) -> Option<&str> {
+    ingress["status"]["loadBalancer"]["ingress"][0]["hostname"].as_str()
+}
+
+/// What its annotation says of deletion protection, if anything.
+pub fn annotated_protection(ingress: &Object) -> Option<bool> {
+    let pairs = ingress.annotation(ATTRIBUTES)?.split(',').filter_map(|pair| pair.split_once('='));
+    let mut values = pairs.filter(|(key, _)| key.trim() == PROTECTION);
+    // A value that the controller cannot parse stops it just as `true` does.
+    values.next_back().map(|(_, value)| !is_false(value))
+}
+
+/// What an IngressClassParams says of it.
+pub fn params_protection(params: &Value) -> Option<bool> {
+    let mut attributes = items(&params["spec"]["loadBalancerAttributes"]).iter();
+    let attribute = attributes.find(|attribute| attribute["key"] == PROTECTION)?;
+    Some(!is_false(text(&attribute["value"])))
+}
+
+fn is_false(value: &str) -> bool {
+    matches!(value.trim(), "false" | "False" | "FALSE" | "f" | "F" | "0")
+}

@@ -1,0 +1,9 @@
+//! Reads what the AWS Load Balancer Controller has made, and the role that it runs as.
+
+mod load_balancing;
+mod pod_roles;
+
+pub use load_balancing::{
+    Part, PartKind, group_parts, is_deletion_protected, removals, tagged_groups,
+};
+pub use pod_roles::{Issuer, associated_role, audiences, cluster_issuer, trust_policy};

@@ -1,0 +1,45 @@
+//! What bears on Ingresses, read in one go.
+
+use super::alb::{self, AlbInventory, Controller};
+use crate::clients::k8s::{self, ApiError, Method, Query, Request, WriteError};
+use crate::engine::View;
+use crate::error::Result;
+use crate::model::object::{Object, ObjectRef};
+
+/// From all namespaces, since groups span them.
+pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
+    let all = async |resource| view.list(&Query::new(&resource, None)).await;
+    let (deployments, classes, ingresses) = futures::try_join!(
+        all(Controller::resource()),
+        all(alb::classes()),
+        all(alb::ingresses())
+    )?;
+    let params = alb_params(view, &classes).await?;
+    let controllers = deployments.iter().filter_map(Controller::recognise).collect();
+    Ok(AlbInventory { controllers, classes, params, ingresses })
+}
+
+/// The parameters that the controller's classes name.
+pub async fn alb_params(view: &View, classes: &[Object]) -> Result<Vec<Object>> {
+    let served = classes.iter().filter(|class| class["spec"]["controller"] == alb::CONTROLLER);
+    let names = served.filter_map(|class| class["spec"]["parameters"]["name"].as_str());
+    let params =
+        k8s::each(names, async |name| view.get(&alb::class_params().named(None, name)).await);
+    params.await.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// What the server says against taking the controller's finalizers off, by a dry run.
+pub async fn refusal_to_release(
+    view: &View,
+    target: &ObjectRef,
+    manager: &str,
+) -> Result<Option<ApiError>> {
+    let Some(live) = view.get_live(target).await? else { return Ok(None) };
+    let request = Request::new(Method::Merge, target, alb::release_patch(&live), manager);
+    Ok(match view.try_write(&request, &live).await {
+        Err(WriteError::Failed(error)) if error.is_refusal() => Some(error),
+        Err(WriteError::Failed(error)) => return Err(error.into()),
+        Err(stale) => return Err(stale.into_error(target)),
+        Ok(_) => None,
+    })
+}

@@ -1,0 +1,104 @@
+//! Dangers to load balancers that lie in the order of a plan's steps.
+
+use async_trait::async_trait;
+
+use super::alb::{self, AlbInventory, Class, Controller};
+use super::codes::{INGRESS_STRANDED, INGRESS_TEARDOWN_ORDER};
+use super::lookup::read_inventory;
+use crate::engine::{Change, Effect, PreviewedPlan, Rules, Verb, View};
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::{Object, ObjectRef};
+
+pub struct IngressRules;
+
+#[async_trait(?Send)]
+impl Rules for IngressRules {
+    async fn check_changes(&self, view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+        stranded(view, changes).await
+    }
+
+    async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
+        Ok(unordered_teardowns(plan))
+    }
+}
+
+fn deleted<'a>(
+    effects: impl Iterator<Item = &'a Effect>,
+) -> impl Iterator<Item = (&'a ObjectRef, &'a Object)> {
+    let deletions = effects.filter(|effect| effect.verb() == Verb::Delete);
+    deletions.filter_map(|effect| Some((&effect.target, effect.before.as_ref()?)))
+}
+
+/// The Ingresses that these changes would leave without their controller or their class.
+async fn stranded(view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+    let is_needed = |(target, object): &(&ObjectRef, &Object)| {
+        target.resource == alb::class_params()
+            || (target.resource == alb::classes()
+                && object["spec"]["controller"] == alb::CONTROLLER)
+            || (target.resource == Controller::resource()
+                && Controller::recognise(object).is_some())
+    };
+    let effects = changes.iter().flat_map(|change| &change.effects);
+    let going: Vec<_> = deleted(effects).filter(is_needed).map(|(target, _)| target).collect();
+    if going.is_empty() {
+        return Ok(Vec::new());
+    }
+    let now = read_inventory(view).await?;
+    let mut then = now.clone();
+    then.controllers.retain(|controller| !going.contains(&&controller.target));
+    then.classes.retain(|class| !going.contains(&&alb::classes().reference(class)));
+    then.params.retain(|params| !going.contains(&&alb::class_params().reference(params)));
+    let finding = |ingress: &Object| {
+        let cause = format!(
+            "this step deletes {}, without which the Ingress could never be deleted cleanly",
+            loss(&now, &then, ingress)?
+        );
+        let remedy = "make this step need an `ingressTeardown` of it";
+        Some(Finding::new(INGRESS_STRANDED, alb::ingresses().reference(ingress), cause, remedy))
+    };
+    Ok(now.ingresses.iter().filter(|ingress| alb::is_held(ingress)).filter_map(finding).collect())
+}
+
+fn loss(now: &AlbInventory, then: &AlbInventory, ingress: &Object) -> Option<String> {
+    let fitness =
+        |inventory: &AlbInventory| Some(inventory.controller_for(ingress)?.fitness(ingress));
+    let is_served =
+        |inventory: &AlbInventory| matches!(inventory.class_of(ingress), Class::Served(_));
+    match now.controller_for(ingress) {
+        Some(controller) if controller.watches(ingress) && fitness(then) < fitness(now) => {
+            Some(format!("its controller, {}", controller.target))
+        }
+        _ => (is_served(now) && !is_served(then))
+            .then(|| "its class or that class's parameters".into()),
+    }
+}
+
+/// Each of two unordered steps would count on the other's Ingress to keep their load balancer.
+fn unordered_teardowns(plan: &PreviewedPlan<'_>) -> Vec<(usize, Finding)> {
+    let mut leaving = Vec::new();
+    for (step, effect) in plan.effects().filter(|(_, it)| it.target.resource == alb::ingresses()) {
+        if let (Some(ingress), None) = (&effect.before, &effect.after) {
+            leaving.extend(alb::held_for(ingress).into_iter().map(|group| (step, group)));
+        }
+    }
+    leaving.sort();
+    leaving.dedup();
+    let finding = |(later, group): &(usize, String)| {
+        let (earlier, _) = leaving.iter().find(|(earlier, other)| {
+            earlier < later && other == group && !plan.precedes(*earlier, *later)
+        })?;
+        let [first, second] = [earlier, later].map(|step| plan.id(*step));
+        let cause = format!(
+            "`{first}` and `{second}` both delete members of this group in either order, so neither can tell whether its load balancer goes"
+        );
+        let remedy = format!(
+            "add `{first}` to the `needs` of `{second}`, or use one step with a `selector`"
+        );
+        Some((
+            *later,
+            Finding::new(INGRESS_TEARDOWN_ORDER, format!("group/{group}"), cause, remedy),
+        ))
+    };
+    leaving.iter().filter_map(finding).collect()
+}

@@ -1,0 +1,213 @@
+//! After the delete: the wait for the controller, the last resort, and the look at AWS.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::footprint::Footprint;
+use super::{Look, evidence};
+use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Wait};
+use crate::error::Result;
+use crate::features::ingress::alb;
+use crate::features::ingress::codes::INGRESS_LAST_RESORT;
+use crate::features::objects::codes::DELETE_NOTHING;
+use crate::model::finding::Finding;
+use crate::model::object::Object;
+use crate::support::text::{self, some_of};
+
+/// The part of the timeout that is kept for stripping the finalizer and listing what is left.
+const RESERVE: Duration = Duration::from_secs(60);
+
+/// After this long, the controller's silence is worth diagnosing again.
+const SUSPICIOUS: Duration = Duration::from_secs(30);
+
+fn names<'a>(ingresses: impl IntoIterator<Item = &'a Object>) -> String {
+    some_of(ingresses.into_iter().map(|ingress| alb::ingresses().reference(ingress)), 3)
+}
+
+fn since(moment: Timestamp) -> Duration {
+    Timestamp::now().duration_since(moment).try_into().unwrap_or_default()
+}
+
+impl Look<'_> {
+    /// `deleted` are the saved copies of what this step has deleted.
+    pub(super) async fn see_through(
+        &self,
+        deleted: &[Object],
+        decision: &mut Decision,
+    ) -> Result<()> {
+        let held: Vec<_> = deleted.iter().filter_map(|saved| self.still_held(saved)).collect();
+        if !held.is_empty() {
+            self.await_release(&held, decision).await?;
+        }
+        if !decision.has_work() {
+            self.confirm(deleted, decision).await?;
+        }
+        if !decision.has_work() {
+            // Others' finalizers may hold it yet.
+            let gone = |saved| Wait::gone(&alb::ingresses().reference(saved), saved);
+            decision.wait_for(self.cx.view, deleted.iter().map(gone)).await?;
+        }
+        Ok(())
+    }
+
+    /// The Ingress and its footprints, if it waits for the controller or in a preview is about to.
+    fn still_held<'s>(&'s self, saved: &'s Object) -> Option<(&'s Object, Vec<Footprint>)> {
+        let live = self.inventory.ingresses.iter().find(|live| live.uid() == saved.uid());
+        let own = |effect: &&Effect| {
+            effect.before.as_ref().is_some_and(|before| before.uid() == saved.uid())
+        };
+        let foreseen =
+            self.cx.view.assumptions().filter(own).last().filter(|effect| !effect.has_no_undo());
+        let ingress = live.or(foreseen.map(|_| saved)).filter(|ingress| alb::is_held(ingress))?;
+        Some((ingress, Footprint::recorded(saved)))
+    }
+
+    async fn await_release(
+        &self,
+        held: &[(&Object, Vec<Footprint>)],
+        decision: &mut Decision,
+    ) -> Result<()> {
+        let Look { cx, .. } = self;
+        let is_real = |(ingress, _): &(&Object, _)| self.inventory.ingresses.contains(ingress);
+        let stuck: Vec<_> = held.iter().filter(|held| is_real(held)).cloned().collect();
+        let mut state = "it has not removed its finalizer".to_owned();
+        let mut hint = "run the same command again to diagnose it and wait on; `removeFinalizer: true` is the last resort".to_owned();
+        if cx.view.is_preview() {
+            decision.findings.extend(self.diagnose(&stuck).await?);
+        } else if since(cx.attempt.0) > SUSPICIOUS.min(cx.attempt.1 / 2) {
+            // By now a blocker would stop nothing, so it only explains the wait.
+            if let Some(finding) = self.diagnose(&stuck).await?.into_iter().find(Finding::blocks) {
+                state = format!("{}: {}", finding.subject, finding.cause);
+                hint = finding.remedy;
+            } else if let Some(failure) = evidence::standing_failure(cx.view, held[0].0).await {
+                state = failure;
+            }
+        }
+        let what = format!(
+            "the controller to release {}",
+            names(held.iter().map(|(ingress, _)| *ingress))
+        );
+        if !self.is_out_of_time()
+            && decision.holds(cx.view, Hold::new(Key::new("released"), what, state, hint))
+        {
+            return Ok(());
+        }
+        let Some(patience) = self.patience() else { return Ok(()) };
+        for (ingress, _) in held {
+            let target = alb::ingresses().reference(ingress);
+            let change = Change::merge(&target, ingress, alb::release_patch(ingress), cx.manager());
+            let reason = format!(
+                "the last resort, only if it is still held after {}",
+                text::duration(patience)
+            );
+            decision
+                .changes
+                .push(Change { reason: Some(reason), ..change.with_purpose(Purpose::NoUndo) });
+            let cause = "stripping the finalizer leaves in AWS whatever the controller has not deleted by then";
+            let remedy = "repair the controller instead if you can; otherwise run the commands that are listed afterwards";
+            decision.findings.push(Finding::new(INGRESS_LAST_RESORT, target, cause, remedy));
+        }
+        Ok(())
+    }
+
+    /// The longest that can be waited before the last resort, within the step's timeout.
+    fn latest(&self) -> Duration {
+        let timeout = self.cx.attempt.1;
+        timeout - RESERVE.min(timeout / 2)
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        Some(self.step.last_resort?.min(self.latest()))
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        let started = self.cx.attempt.0;
+        let deletions =
+            self.cx.own_effects().into_iter().filter(|(_, effect)| !effect.has_no_undo());
+        let waited = since(deletions.map(|(at, _)| at).fold(started, Timestamp::max));
+        !self.cx.view.is_preview()
+            && self
+                .patience()
+                .is_some_and(|patience| waited >= patience || since(started) >= self.latest())
+    }
+
+    async fn confirm(&self, deleted: &[Object], decision: &mut Decision) -> Result<()> {
+        let Look { cx, .. } = self;
+        let was_stripped = |saved: &Object| {
+            let target = alb::ingresses().reference(saved);
+            cx.own_effects()
+                .iter()
+                .any(|(_, effect)| effect.has_no_undo() && effect.target == target)
+        };
+        let mut awaited = Vec::new();
+        let mut leaked = false;
+        let mut is_known = true;
+        let mut is_shared = false;
+        let mut is_traced = true;
+        for saved in deleted {
+            for recorded in Footprint::recorded(saved) {
+                let now = self.look_up(&recorded, &mut decision.findings).await?;
+                is_known &= now.parts.is_some();
+                // Tags that found nothing while it had an address prove nothing now.
+                is_traced &= alb::address(saved).is_none()
+                    || recorded.parts.as_ref().is_none_or(|parts| !parts.is_empty());
+                is_shared |= !self.remaining.members(&now.group).is_empty();
+                if alb::is_held(saved) && !was_stripped(saved) && !self.is_out_of_time() {
+                    awaited.extend(self.leak(&now, "it is gone"));
+                } else if let Some(leak) = self.leak(&now, "the controller has not cleaned up") {
+                    decision.findings.push(leak.into_warning());
+                    leaked = true;
+                }
+            }
+        }
+        if let Some(Finding { cause, remedy, subject, .. }) = awaited.into_iter().next() {
+            let hint = format!("if they stay, {remedy}");
+            decision.holds(
+                cx.view,
+                Hold::new(
+                    Key::new("gone-in-aws"),
+                    "AWS to show the resources gone",
+                    format!("{subject}: {cause}"),
+                    hint,
+                ),
+            );
+        }
+        let aws = match (leaked, is_known, is_shared) {
+            (true, ..) => "resources are left in AWS",
+            (_, false, _) => "AWS was not checked",
+            _ if !is_traced => "nothing in AWS had its tags, so look there for its address",
+            (.., true) => "the shared load balancer stays, and no target group is left",
+            _ => "nothing is left in AWS",
+        };
+        decision.summary = format!("deleted {}; {aws}", names(deleted));
+        Ok(())
+    }
+
+    /// Nothing to delete. A name still tells what the tags of its load balancer would be.
+    pub(super) async fn confirm_absent(&self, decision: &mut Decision) -> Result<()> {
+        let choice = &self.step.choice;
+        let subject = choice.subject();
+        let is_new = !self.cx.was_done_before();
+        decision.summary = format!("{subject} is not there");
+        if is_new {
+            let cause =
+                "there is nothing to delete, and no telling what it may have left in a named group";
+            let remedy = "if that is a surprise, check the name and the namespace";
+            decision.findings.push(Finding::new(DELETE_NOTHING, &subject, cause, remedy));
+        }
+        let Some(name) = choice.name.as_deref().filter(|_| self.cx.view.aws().is_some()) else {
+            return Ok(());
+        };
+        let ghost = json!({"metadata": {"namespace": *choice.namespace, "name": name}}).into();
+        for footprint in self.footprints(&ghost, &mut decision.findings).await? {
+            let leak = self.leak(&footprint, "it is gone");
+            let is_expected = !is_new || self.step.last_resort.is_some();
+            decision
+                .findings
+                .extend(leak.map(|leak| if is_expected { leak.into_warning() } else { leak }));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The delete itself: what it will cost, and the record that goes into the journal with it.
+
+use super::footprint::Footprint;
+use super::{Look, unchecked};
+use crate::engine::{Decision, Reversibility};
+use crate::error::Result;
+use crate::features::ingress::alb;
+use crate::features::ingress::codes::INGRESS_ALB_STAYS;
+use crate::model::finding::Finding;
+use crate::model::object::Object;
+use crate::support::text::some_of;
+
+impl Look<'_> {
+    /// One that is terminating already is deleted again, which journals it like the others.
+    pub(super) async fn delete(
+        &self,
+        ingresses: &[&Object],
+        decision: &mut Decision,
+    ) -> Result<()> {
+        let Look { cx, step, .. } = self;
+        let survey = cx.view.survey(Some(&step.choice.namespace)).await?;
+        let mut findings = Vec::new();
+        let mut all = Vec::new();
+        for &ingress in ingresses {
+            all.push((ingress, self.footprints(ingress, &mut findings).await?));
+        }
+        findings.extend(self.diagnose(&all).await?);
+        for (ingress, footprints) in all {
+            let target = alb::ingresses().reference(ingress);
+            findings.extend(footprints.iter().flat_map(|each| self.consequences(ingress, each)));
+            let proposed = cx.view.propose_delete(&target, ingress, &survey, cx.manager()).await;
+            let Some(mut change) = decision.collect_finding(proposed)? else { continue };
+            if let Some(deletion) = change.effects.first_mut() {
+                deletion.before = Some(Footprint::record(&footprints, ingress));
+            }
+            if let Some(loss) = footprints.iter().find_map(|each| self.loss(ingress, each)) {
+                change.reversibility = if ingress.is_terminating() {
+                    Reversibility::Compensable(format!("it is terminating already, so {loss}"))
+                } else {
+                    Reversibility::Irreversible(loss)
+                };
+            }
+            decision.changes.push(change);
+        }
+        decision.findings.append(&mut findings);
+        Ok(())
+    }
+
+    fn loss(&self, ingress: &Object, footprint: &Footprint) -> Option<String> {
+        let address = alb::address(ingress);
+        let has_none =
+            footprint.parts.is_some() && footprint.balancer().is_none() && address.is_none();
+        if has_none
+            || !alb::is_held(ingress)
+            || !self.remaining.members(&footprint.group).is_empty()
+        {
+            return None;
+        }
+        let what = match self.doomed(footprint) {
+            parts if parts.is_empty() => format!("the load balancer of {}", footprint.group),
+            parts => some_of(parts, 12),
+        };
+        let address = address.map(|address| format!(", {address},")).unwrap_or_default();
+        let bystanders = self.bystanders(footprint).unwrap_or_default();
+        Some(format!("AWS loses {what}; the DNS name{address} cannot be had again{bystanders}"))
+    }
+
+    fn consequences(&self, ingress: &Object, footprint: &Footprint) -> Vec<Finding> {
+        let subject = footprint.subject();
+        let mut findings = Vec::new();
+        let staying = self.remaining.members(&footprint.group);
+        if !staying.is_empty() {
+            let names = staying.iter().map(|member| alb::ingresses().reference(member));
+            let mut cause = format!(
+                "the load balancer stays, as the group `{}` also has {}",
+                footprint.group,
+                some_of(names, 8)
+            );
+            let doomed = self.doomed(footprint);
+            cause.extend(
+                (!doomed.is_empty()).then(|| format!("; AWS loses {}", some_of(doomed, 8))),
+            );
+            let remedy = "if it should go, tear those down too";
+            findings.push(Finding::new(INGRESS_ALB_STAYS, &subject, cause, remedy));
+        }
+        if !alb::is_held(ingress) {
+            let why = "it has no finalizer, so the controller will not clean up after it";
+            findings.extend(self.leak(footprint, why));
+        }
+        if let Some(address) = alb::address(ingress)
+            .filter(|_| footprint.parts.is_some() && footprint.balancer().is_none())
+        {
+            let cause = format!(
+                "its address is {address}, but no load balancer is tagged as that of {}",
+                footprint.group
+            );
+            let remedy = "unless it is gone already, look for it by that name afterwards";
+            findings.push(unchecked(&subject, "address", cause, remedy));
+        }
+        let others: Vec<_> = ingress.finalizers().filter(|name| !alb::is_finalizer(name)).collect();
+        if !others.is_empty() {
+            let cause = format!("it will also wait for the finalizer {}", some_of(others, 3));
+            let remedy = "make sure that its owner is running; `removeFinalizer` does not touch it";
+            findings.push(unchecked(&subject, "finalizers", cause, remedy));
+        }
+        findings
+    }
+}

@@ -1,0 +1,189 @@
+//! Why the controller would not remove its finalizer. A delete cannot be withdrawn, so this comes first.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::footprint::Footprint;
+use super::{Look, credentials, evidence, protection, unchecked};
+use crate::engine::View;
+use crate::error::Result;
+use crate::features::ingress::alb::{self, AlbInventory, Class, Controller};
+use crate::features::ingress::codes::{
+    INGRESS_CLASS_MISMATCH, INGRESS_CONTROLLER_ABSENT, INGRESS_CONTROLLER_UNREADY,
+    INGRESS_GROUP_BROKEN, INGRESS_STUCK, INGRESS_UNWATCHED, INGRESS_WEBHOOK,
+};
+use crate::features::ingress::lookup::refusal_to_release;
+use crate::features::ingress::steps::class_finding;
+use crate::model::finding::Finding;
+use crate::model::object::{Object, ObjectRef};
+use crate::support::text::some_of;
+
+impl Look<'_> {
+    pub(super) async fn diagnose(
+        &self,
+        ingresses: &[(&Object, Vec<Footprint>)],
+    ) -> Result<Vec<Finding>> {
+        let view = self.cx.view;
+        let mut findings = Vec::new();
+        let mut examined = HashSet::new();
+        for (ingress, footprints) in ingresses {
+            let remedy =
+                "correct the class; for an Ingress of another controller, use a `delete` step";
+            let class = class_finding(self.inventory, ingress, remedy);
+            if !alb::is_held(ingress) {
+                findings.extend(class.filter(|finding| finding.code == INGRESS_CLASS_MISMATCH));
+                continue;
+            }
+            let mut causes = Vec::from_iter(class);
+            causes.extend(controller_troubles(view, self.inventory, ingress, &mut examined).await?);
+            for footprint in footprints {
+                causes.extend(broken_members(view, self.remaining, &footprint.group).await?);
+                self.check_protection(ingress, footprint, &mut findings).await?;
+            }
+            // These are the very cases that the last resort is for.
+            let is_excused = self.step.last_resort.is_some();
+            findings.extend(
+                causes.into_iter().map(|each| if is_excused { each.into_warning() } else { each }),
+            );
+            findings.extend(self.refusal(ingress).await?);
+        }
+        Ok(findings)
+    }
+
+    async fn refusal(&self, ingress: &Object) -> Result<Option<Finding>> {
+        let target = alb::ingresses().reference(ingress);
+        let Some(error) = refusal_to_release(self.cx.view, &target, self.cx.manager()).await?
+        else {
+            return Ok(None);
+        };
+        let is_about_us =
+            error.message.contains("is forbidden: User ") && self.step.last_resort.is_none();
+        Ok(Some(if is_about_us || error.lacks_dry_run() {
+            let cause = format!("the finalizer's removal cannot be tried: {}", error.message);
+            unchecked(target, "webhooks", cause, "make sure that the controller's webhook answers")
+        } else {
+            let cause = format!(
+                "the finalizer could not be removed, by the controller or by hand: {}",
+                error.message
+            );
+            let remedy = "repair the webhook's service in an earlier step, or exempt this Ingress in the webhook's `matchConditions`";
+            Finding::new(INGRESS_WEBHOOK, target, cause, remedy)
+        }))
+    }
+}
+
+/// Why an Ingress that is terminating already is not let go, by reading alone. So it leaves out
+/// the webhooks, which only a dry run can try. Without `knows_classes`, classes are not judged.
+pub async fn why_stuck(
+    view: &View,
+    inventory: &AlbInventory,
+    knows_classes: bool,
+    ingress: &Object,
+) -> Result<Vec<Finding>> {
+    let mut findings = controller_troubles(view, inventory, ingress, &mut HashSet::new()).await?;
+    findings.extend(protection::by_annotation(ingress));
+    if knows_classes {
+        findings.extend(class_finding(inventory, ingress, "correct the class"));
+        for group in alb::held_for(ingress) {
+            findings.extend(broken_members(view, inventory, &group).await?);
+        }
+    }
+    findings.extend(evidence::standing_failure(view, ingress).await.map(|failure| {
+        let cause = format!("the controller's last event on it is {failure}");
+        let target = alb::ingresses().reference(ingress);
+        Finding::new(INGRESS_STUCK, target, cause, "cure what the event names")
+    }));
+    Ok(findings)
+}
+
+/// Each controller is `examined` once.
+async fn controller_troubles<'a>(
+    view: &View,
+    inventory: &'a AlbInventory,
+    ingress: &Object,
+    examined: &mut HashSet<&'a ObjectRef>,
+) -> Result<Vec<Finding>> {
+    let mut findings = Vec::from_iter(unattended(inventory, ingress));
+    let controller = inventory.controller_for(ingress).filter(|each| each.watches(ingress));
+    if let Some(controller) = controller.filter(|each| examined.insert(&each.target)) {
+        findings.extend(unready(view, controller).await?);
+        findings.extend(credentials::check(view, controller).await?);
+    }
+    Ok(findings)
+}
+
+fn unattended(inventory: &AlbInventory, ingress: &Object) -> Option<Finding> {
+    let target = alb::ingresses().reference(ingress);
+    let Some(controller) = inventory.controller_for(ingress) else {
+        let cause = "no Deployment runs the AWS Load Balancer Controller, so nothing would remove the finalizer or the load balancer";
+        let remedy = "install the controller in an earlier step, and remove it after its Ingresses";
+        return Some(Finding::new(INGRESS_CONTROLLER_ABSENT, target, cause, remedy));
+    };
+    let watched = controller.watched_namespace().filter(|_| !controller.watches(ingress))?;
+    let cause =
+        format!("{} has --watch-namespace={watched}, and does not see it", controller.target);
+    Some(Finding::new(INGRESS_UNWATCHED, target, cause, "remove that flag in an earlier step"))
+}
+
+async fn unready(view: &View, controller: &Controller) -> Result<Option<Finding>> {
+    if controller.is_ready() {
+        return Ok(None);
+    }
+    let name = controller.target.for_kubectl();
+    let (cause, remedy) = if controller.deployment["spec"]["replicas"] == 0 {
+        (
+            "it is scaled to zero".to_owned(),
+            format!("scale it up in an earlier step, or `kubectl scale {name} --replicas=1`"),
+        )
+    } else {
+        let evidence = evidence::against(view, controller).await?;
+        let cause = evidence
+            .iter()
+            .fold("it has no ready pod".to_owned(), |cause, line| format!("{cause}\n{line}"));
+        (cause, format!("repair it in an earlier step; see `kubectl describe {name}`"))
+    };
+    Ok(Some(Finding::new(INGRESS_CONTROLLER_UNREADY, &controller.target, cause, remedy)))
+}
+
+/// The controller lets go of one member only when the rest of the group deploys.
+async fn broken_members(
+    view: &View,
+    inventory: &AlbInventory,
+    group: &str,
+) -> Result<Vec<Finding>> {
+    let members = inventory.members(group);
+    let schemes: BTreeSet<_> =
+        members.iter().filter_map(|member| inventory.own_scheme(member)).collect();
+    let mut troubles = Vec::new();
+    for &member in &members {
+        let order = alb::setting(member, "group.order");
+        let is_legal =
+            |order: &&str| order.parse::<i32>().is_ok_and(|order| (-1000..=1000).contains(&order));
+        let trouble = match (inventory.class_of(member), order.filter(|order| !is_legal(order))) {
+            (Class::Invalid(cause), _) => Some(cause),
+            (_, Some(order)) => {
+                Some(format!("its group.order, `{order}`, is not from -1000 to 1000"))
+            }
+            _ if schemes.len() > 1 && inventory.own_scheme(member).is_some() => {
+                Some(format!("the members ask for different schemes: {}", some_of(&schemes, 2)))
+            }
+            _ => evidence::standing_failure(view, member).await,
+        };
+        troubles.extend(trouble.map(|trouble| (member, trouble)));
+    }
+    let is_stuck = |other: &&Object| {
+        other.is_terminating()
+            && alb::held_for(other).iter().any(|held| held == group)
+            && alb::annotated_protection(other) == Some(true)
+    };
+    let stuck = inventory.ingresses.iter().filter(is_stuck);
+    troubles
+        .extend(stuck.map(|other| (other, "it is terminating with deletion protection on".into())));
+    let finding = |(member, trouble)| {
+        let cause = format!(
+            "the controller releases no member of the group `{group}` while this one fails: {trouble}"
+        );
+        let remedy = "repair it in an earlier step, or tear it down in the same one";
+        Finding::new(INGRESS_GROUP_BROKEN, alb::ingresses().reference(member), cause, remedy)
+    };
+    Ok(troubles.into_iter().map(finding).collect())
+}

@@ -1,0 +1,168 @@
+//! `ingressTeardown`: deletes Ingresses only if that can finish, and sees their AWS resources go.
+
+mod after_delete;
+mod credentials;
+mod deletion;
+mod diagnosis;
+mod evidence;
+mod footprint;
+mod protection;
+mod trust;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Choice;
+use crate::clients::aws::AwsError;
+use crate::clients::k8s::Query;
+use crate::engine::{Compile, CompileContext, Context, Decision, Step, Verb, Wait};
+use crate::error::Result;
+use crate::features::ingress::alb::{self, AlbInventory, Controller};
+use crate::features::ingress::codes::INGRESS_UNCHECKED;
+use crate::features::ingress::lookup::read_inventory;
+use crate::model::finding::{Checked, Finding};
+use crate::model::object::health::{Condition, Progress};
+use crate::model::object::{FieldPath, Name, Object, Selector};
+use crate::support::timeout::Timeout;
+
+pub use diagnosis::why_stuck;
+
+/// Deletes Ingresses of the AWS Load Balancer Controller, and confirms that AWS is clean.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    namespace: Name,
+    /// The one Ingress.
+    name: Option<Name>,
+    /// The labels of the Ingresses.
+    selector: Option<Selector>,
+    /// As a last resort, strip the controller's finalizer. That leaves its resources in AWS.
+    #[serde(default)]
+    remove_finalizer: bool,
+    /// How long the controller is given before that. By default, most of the step's timeout.
+    remove_finalizer_after: Option<Timeout>,
+}
+
+struct Teardown {
+    choice: Choice,
+    /// How long to wait before stripping the finalizer, if that is allowed.
+    last_resort: Option<Duration>,
+}
+
+impl Compile for Spec {
+    fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
+        if self.remove_finalizer_after.is_some() && !self.remove_finalizer {
+            let message = "this has no effect without `removeFinalizer: true`";
+            return Err(cx.error("removeFinalizerAfter", message, "add that, or leave this out"));
+        }
+        let patience = self.remove_finalizer_after.map_or(Duration::MAX, |after| after.0);
+        let choice = Choice::new(cx, self.namespace, self.name, self.selector)?;
+        Ok(Box::new(Teardown { choice, last_resort: self.remove_finalizer.then_some(patience) }))
+    }
+}
+
+/// One look at how things stand.
+struct Look<'a> {
+    cx: &'a Context<'a>,
+    step: &'a Teardown,
+    /// The cluster now.
+    inventory: &'a AlbInventory,
+    /// The cluster once the chosen Ingresses are gone.
+    remaining: &'a AlbInventory,
+}
+
+#[async_trait(?Send)]
+impl Step for Teardown {
+    async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let inventory = read_inventory(cx.view).await?;
+        let mut pending = self.choice.among(&inventory);
+        // An Ingress that a later step has made keeps a load balancer like any other.
+        let mut remaining = inventory.clone();
+        remaining.ingresses = cx.view.actual().list(&Query::new(&alb::ingresses(), None)).await?;
+        remaining.ingresses.retain(|other| pending.iter().all(|own| own.uid() != other.uid()));
+
+        let effects = cx.done_so_far().into_iter();
+        let deletions = effects.filter(|effect| {
+            effect.verb() == Verb::Delete && effect.target.resource == alb::ingresses()
+        });
+        let deleted: Vec<_> = deletions.filter_map(|effect| effect.before).collect();
+        pending.retain(|ingress| deleted.iter().all(|saved| saved.uid() != ingress.uid()));
+
+        let look = Look { cx, step: self, inventory: &inventory, remaining: &remaining };
+        let mut decision = Decision::default();
+        for ingress in pending.iter().copied().chain(&deleted) {
+            decision.claim(&alb::ingresses().reference(ingress), vec![FieldPath::default()]);
+        }
+        if !pending.is_empty() {
+            decision.waits = look.repairs(&pending);
+            if !decision.has_work() {
+                look.delete(&pending, &mut decision).await?;
+            }
+        } else if deleted.is_empty() {
+            look.confirm_absent(&mut decision).await?;
+        } else {
+            look.see_through(&deleted, &mut decision).await?;
+        }
+        Ok(decision)
+    }
+
+    fn iam_actions(&self) -> Vec<&'static str> {
+        vec![
+            "eks:DescribePodIdentityAssociation",
+            "eks:ListPodIdentityAssociations",
+            "elasticloadbalancing:DescribeLoadBalancerAttributes",
+            "elasticloadbalancing:DescribeLoadBalancers",
+            "elasticloadbalancing:DescribeTargetGroups",
+            "iam:GetOpenIDConnectProvider",
+            "iam:GetRole",
+            "tag:GetResources",
+        ]
+    }
+}
+
+impl Look<'_> {
+    /// A controller that this run has just changed is judged when it has rolled out.
+    fn repairs(&self, ingresses: &[&Object]) -> Vec<Wait> {
+        let Look { cx, inventory, .. } = self;
+        let is_rolling = |controller: &&Controller| {
+            cx.run_changes_data(&controller.target)
+                && !cx.view.is_preview()
+                && !cx.view.is_rewound(&controller.target)
+                && Condition::Rollout.check(Some(&controller.deployment)) != Progress::Met
+        };
+        let mut controllers =
+            ingresses.iter().filter_map(|ingress| inventory.controller_for(ingress));
+        let rolling = controllers.find(is_rolling);
+        Vec::from_iter(rolling.map(|controller| Wait::new(&controller.target, Condition::Rollout)))
+    }
+}
+
+fn unchecked(
+    subject: impl std::fmt::Display,
+    topic: &str,
+    cause: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Finding {
+    Finding::new(INGRESS_UNCHECKED, format!("{subject}#{topic}"), cause, remedy)
+}
+
+/// A lookup that IAM does not allow is reported, and never taken for a clean result.
+fn if_allowed<T>(
+    lookup: Result<T, AwsError>,
+    subject: impl std::fmt::Display,
+    what: &str,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<T>> {
+    match lookup {
+        Err(error) if error.is_denied() => {
+            let cause = format!("{what} cannot be checked: {error}");
+            let remedy = format!("allow the IAM action {}", error.action);
+            findings.push(unchecked(subject, error.action, cause, remedy));
+            Ok(None)
+        }
+        lookup => Ok(Some(lookup?)),
+    }
+}

@@ -1,0 +1,61 @@
+//! What is particular about undoing changes to Ingresses and their classes.
+
+use async_trait::async_trait;
+use k8s_openapi::api::networking::v1::IngressSpec;
+use serde_json::Value;
+
+use super::alb;
+use super::codes::INGRESS_NEW_ADDRESS;
+use crate::clients::k8s::Query;
+use crate::engine::{Undo, View};
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::support::text::some_of;
+
+pub struct IngressUndo;
+
+#[async_trait(?Send)]
+impl Undo for IngressUndo {
+    async fn in_use(&self, view: &View, target: &ObjectRef, _: &Object) -> Result<Option<String>> {
+        if target.resource != alb::classes() {
+            return Ok(None);
+        }
+        let mut users = Vec::new();
+        for ingress in view.list(&Query::new(&alb::ingresses(), None)).await? {
+            if ingress.spec::<IngressSpec>()?.ingress_class_name.as_ref() == Some(&target.name) {
+                users.push(alb::ingresses().reference(&ingress));
+            }
+        }
+        Ok((!users.is_empty()).then(|| format!("it is the class of {}", some_of(users, 3))))
+    }
+
+    /// Takes the finalizers off its copy, since they stood for things that are gone, and warns if its
+    /// address is gone too.
+    async fn prepare_copy(
+        &self,
+        view: &View,
+        target: &ObjectRef,
+        saved: &Object,
+        content: &mut Value,
+    ) -> Result<Option<Finding>> {
+        if target.resource != alb::ingresses() || !alb::is_held(saved) {
+            return Ok(None);
+        }
+        FieldPath::of(["metadata", "finalizers"]).set(content, None);
+        let address = alb::address(saved);
+        let keeps_it = |other: &Object| {
+            address.is_some() && alb::address(other) == address && !other.is_terminating()
+        };
+        if view.list(&Query::new(&alb::ingresses(), None)).await?.iter().any(keeps_it) {
+            return Ok(None);
+        }
+        let old = address.unwrap_or("the old one");
+        let cause = format!("a new load balancer has a new address, and {old} does not come back");
+        let remedy = format!(
+            "point DNS records at the one that `kubectl get {}` will show",
+            target.for_kubectl()
+        );
+        Ok(Some(Finding::new(INGRESS_NEW_ADDRESS, target, cause, remedy)))
+    }
+}

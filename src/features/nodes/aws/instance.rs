@@ -1,0 +1,88 @@
+//! The instances of Auto Scaling groups. They are protected from scale-in, or terminated.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::shape;
+use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind};
+use crate::model::object::{Object, ObjectRef, Resource, text};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    pub id: String,
+    pub group: String,
+    /// `Pending`, `InService`, `Terminating:Wait` and so on.
+    pub state: String,
+    pub is_protected: bool,
+}
+
+impl Instance {
+    pub fn is_at(target: &ObjectRef) -> bool {
+        target.resource == Instances.resource()
+    }
+
+    pub fn target(&self) -> ObjectRef {
+        Instances.resource().named(None, &self.id)
+    }
+
+    pub fn object(&self) -> Object {
+        let spec = json!({"group": self.group, "protectedFromScaleIn": self.is_protected});
+        let is_going = self.state.starts_with("Terminat");
+        shape::object(&self.target(), &spec, &json!({"state": self.state}), is_going)
+    }
+}
+
+impl From<&Object> for Instance {
+    fn from(object: &Object) -> Self {
+        Self {
+            id: object.name().to_owned(),
+            group: text(&object["spec"]["group"]).to_owned(),
+            state: text(&object["status"]["state"]).to_owned(),
+            is_protected: object["spec"]["protectedFromScaleIn"] == true,
+        }
+    }
+}
+
+pub struct Instances;
+
+#[async_trait(?Send)]
+impl AwsKind for Instances {
+    fn resource(&self) -> Resource {
+        aws::resource("Instance", "instances")
+    }
+
+    async fn read(&self, aws: &Aws, target: &ObjectRef) -> Result<Option<Object>, AwsError> {
+        let call = aws.auto_scaling.describe_auto_scaling_instances().instance_ids(&target.name);
+        let found = call.into_paginator().items().send().try_collect().await;
+        let found = found.attempted("autoscaling:DescribeAutoScalingInstances")?.pop();
+        Ok(found.map(|found| {
+            let instance = Instance {
+                id: target.name.clone(),
+                group: found.auto_scaling_group_name.unwrap_or_default(),
+                state: found.lifecycle_state.unwrap_or_default(),
+                is_protected: found.protected_from_scale_in.unwrap_or_default(),
+            };
+            instance.object()
+        }))
+    }
+
+    async fn write(
+        &self,
+        aws: &Aws,
+        target: &ObjectRef,
+        _: Option<&Object>,
+        after: Option<&Object>,
+    ) -> Result<(), AwsError> {
+        let Some(Instance { id, group, is_protected, .. }) = after.map(Instance::from) else {
+            let call = aws.auto_scaling.terminate_instance_in_auto_scaling_group();
+            let call = call.instance_id(&target.name).should_decrement_desired_capacity(false);
+            let reply = call.send().await;
+            return reply.attempted("autoscaling:TerminateInstanceInAutoScalingGroup").map(drop);
+        };
+        let call = aws.auto_scaling.set_instance_protection().auto_scaling_group_name(group);
+        let reply = call.instance_ids(id).protected_from_scale_in(is_protected).send().await;
+        reply.attempted("autoscaling:SetInstanceProtection").map(drop)
+    }
+}

@@ -1,0 +1,160 @@
+//! PodDisruptionBudgets.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use k8s_openapi::api::policy::v1::{PodDisruptionBudgetSpec, PodDisruptionBudgetStatus};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::json;
+
+use super::pods::Pod;
+use crate::clients::k8s::{self, Query};
+use crate::engine::View;
+use crate::error::Result;
+use crate::features::nodes::codes::{
+    DRAIN_BUDGET_EXHAUSTED, DRAIN_BUDGET_NEVER, DRAIN_BUDGET_OVERLAP,
+};
+use crate::model::finding::Finding;
+use crate::model::object::{Object, ObjectRef, Resource, Selector, selection};
+use crate::support::text::some_of;
+
+pub struct Budget {
+    object: Object,
+    spec: PodDisruptionBudgetSpec,
+    status: PodDisruptionBudgetStatus,
+}
+
+impl Budget {
+    pub fn new(object: Object) -> Result<Self> {
+        Ok(Self { spec: object.spec()?, status: object.status()?, object })
+    }
+
+    pub fn resource() -> Resource {
+        selection::budgets()
+    }
+
+    /// Those in the namespaces of these pods.
+    pub async fn around(view: &View, pods: &[&Pod]) -> Result<Vec<Self>> {
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace()).collect();
+        let list = async |namespace| view.list(&Query::new(&Self::resource(), namespace)).await;
+        let mut budgets = Vec::new();
+        for listed in k8s::each(namespaces, list).await {
+            for budget in listed? {
+                budgets.push(Self::new(budget)?);
+            }
+        }
+        Ok(budgets)
+    }
+
+    /// Why `budgets` would not let a pod of the workload `name` be evicted.
+    pub fn trouble(
+        budgets: &[Self],
+        pod: &Object,
+        name: &str,
+        replicas: Option<usize>,
+    ) -> Option<Finding> {
+        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let [budget] = covering[..] else {
+            return (!covering.is_empty()).then(|| {
+                let cause = format!(
+                    "Kubernetes evicts no pod that has several budgets: {}",
+                    some_of(covering, 3)
+                );
+                Finding::new(DRAIN_BUDGET_OVERLAP, name, cause, "narrow or delete all but one")
+            });
+        };
+        if let Some(setting) = budget.forbids_all(replicas.unwrap_or(1)) {
+            let cause = format!("{setting}, so no pod of {name} can ever be evicted");
+            let remedy = "add a replica, or relax the budget";
+            return Some(Finding::new(DRAIN_BUDGET_NEVER, budget.target(), cause, remedy));
+        }
+        budget.is_exhausted().then(|| {
+            let cause = format!("it allows no eviction now: {}", budget.state());
+            let remedy = "the drain waits for it; repair the pods that are not ready";
+            Finding::new(DRAIN_BUDGET_EXHAUSTED, budget.target(), cause, remedy)
+        })
+    }
+
+    /// An empty selector covers the whole namespace, and an absent one nothing.
+    pub fn covers(&self, pod: &Object) -> bool {
+        let selector = self.spec.selector.as_ref();
+        self.object.namespace() == pod.namespace()
+            && selector.is_some()
+            && Selector::from_typed(selector).matches(pod)
+    }
+
+    pub fn allowed_now(&self) -> usize {
+        unsigned(self.status.disruptions_allowed)
+    }
+
+    /// The status says nothing of a spec that has been edited since, or is about to be.
+    fn is_exhausted(&self) -> bool {
+        self.status.observed_generation == self.object["metadata"]["generation"].as_i64()
+            && self.allowed_now() == 0
+            && unsigned(self.status.expected_pods) > 0
+    }
+
+    pub fn state(&self) -> String {
+        let [healthy, needed] =
+            [self.status.current_healthy, self.status.desired_healthy].map(unsigned);
+        format!("it has {healthy} healthy and must keep {needed}")
+    }
+
+    /// The setting that allows no eviction even with all pods ready, if there is one. It goes by
+    /// the spec, because an earlier step of the plan may be about to change that.
+    pub fn forbids_all(&self, replicas: usize) -> Option<String> {
+        let pods = replicas.max(unsigned(self.status.expected_pods));
+        if let Some(most) = &self.spec.max_unavailable
+            && share(most, pods) == Some(0)
+        {
+            return Some(format!("maxUnavailable is {}", json!(most)));
+        }
+        let least = self.spec.min_available.as_ref()?;
+        (share(least, pods)? >= pods).then(|| format!("minAvailable is {} of {pods}", json!(least)))
+    }
+
+    fn target(&self) -> ObjectRef {
+        Self::resource().reference(&self.object)
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.target().fmt(f)
+    }
+}
+
+/// Returns a number, or a percentage of `total` rounded up as Kubernetes does.
+fn share(amount: &IntOrString, total: usize) -> Option<usize> {
+    match amount {
+        IntOrString::String(text) => {
+            Some((text.strip_suffix('%')?.parse::<usize>().ok()? * total).div_ceil(100))
+        }
+        IntOrString::Int(number) => usize::try_from(*number).ok(),
+    }
+}
+
+fn unsigned(count: impl Into<Option<i32>>) -> usize {
+    count.into().and_then(|count| count.try_into().ok()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_budget_forbids_all_when_no_pod_may_be_missing() {
+        let forbids = |spec: Value, replicas| {
+            Budget::new(json!({"spec": spec}).into()).unwrap().forbids_all(replicas).is_some()
+        };
+        assert!(forbids(json!({"maxUnavailable": 0}), 5));
+        assert!(forbids(json!({"maxUnavailable": "0%"}), 5));
+        assert!(forbids(json!({"minAvailable": 2}), 2));
+        assert!(forbids(json!({"minAvailable": "80%"}), 4), "3.2 pods are 4");
+        assert!(!forbids(json!({"minAvailable": "80%"}), 5));
+        assert!(!forbids(json!({"maxUnavailable": "1%"}), 2));
+        assert!(!forbids(json!({}), 1));
+    }
+}

@@ -1,0 +1,109 @@
+//! Which pods a drain is concerned with, and what it remembers of them.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+
+use k8s_openapi::api::core::v1::{PodSpec, Taint, Volume};
+use serde_json::{Value, json};
+
+use super::placement::tolerates;
+use crate::clients::k8s::{self, Query};
+use crate::engine::View;
+use crate::error::Result;
+use crate::model::object::{Object, Resource, text};
+
+/// A pod, with its spec as the checks read it.
+pub struct Pod {
+    pub object: Object,
+    pub spec: PodSpec,
+}
+
+impl Pod {
+    pub fn new(object: Object) -> Result<Self> {
+        Ok(Self { spec: object.spec()?, object })
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.spec.volumes.iter().flatten()
+    }
+}
+
+impl Deref for Pod {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.object
+    }
+}
+
+/// The pods that do not belong to these nodes but run on them, by namespace and name.
+pub async fn on(view: &View, nodes: &[Object]) -> Result<Vec<Pod>> {
+    let everywhere = Query::new(&Resource::pods(), None);
+    let mut pods = Vec::new();
+    if view.is_preview() && !nodes.is_empty() {
+        // Each listing in a preview looks again at every pod that it has seen evicted.
+        let names: HashSet<_> = nodes.iter().map(Object::name).collect();
+        pods = view.list(&everywhere).await?;
+        pods.retain(|pod| names.contains(node_of(pod)));
+    } else {
+        let list = async |node: &Object| view.list(&everywhere.clone().on_node(node.name())).await;
+        for listed in k8s::each(nodes, list).await {
+            pods.extend(listed?);
+        }
+    }
+    pods.retain(|pod| !has_finished(pod) && !belongs_to_its_node(pod));
+    pods.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
+    pods.into_iter().map(Pod::new).collect()
+}
+
+pub fn node_of(pod: &Object) -> &str {
+    text(&pod["spec"]["nodeName"])
+}
+
+pub fn controller_of(pod: &Object) -> Option<&Value> {
+    pod.owner_references().iter().find(|owner| owner["controller"] == true)
+}
+
+pub fn has_finished(pod: &Object) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+pub fn belongs_to_its_node(pod: &Object) -> bool {
+    pod.annotation("kubernetes.io/config.mirror").is_some()
+        || controller_of(pod).is_some_and(|owner| owner["kind"] == "DaemonSet")
+}
+
+/// Evicting such a pod could go on for ever, as the emptiest node attracts its replacement.
+pub fn tolerates_cordon(pod: &Pod) -> bool {
+    let cordon = Taint {
+        key: "node.kubernetes.io/unschedulable".into(),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    };
+    controller_of(pod).is_some() && tolerates(pod, &cordon)
+}
+
+/// Whether it is meant to keep running, unlike a Job's.
+pub fn is_service(pod: &Pod) -> bool {
+    pod.spec.restart_policy.as_deref() == Some("Always")
+}
+
+/// What the journal keeps of an evicted pod: enough to know when it has been replaced.
+pub fn eviction_record(pod: &Object, ready_replicas: usize) -> Object {
+    let metadata = json!({
+        "name": pod.name(),
+        "namespace": pod.namespace(),
+        "uid": pod.uid(),
+        "ownerReferences": Vec::from_iter(controller_of(pod)),
+    });
+    let spec = json!({"nodeName": node_of(pod)});
+    let status = json!({READY: ready_replicas});
+    json!({"metadata": metadata, "spec": spec, "status": status}).into()
+}
+
+/// How many pods of its workload were ready when it was evicted.
+pub fn ready_before(eviction_record: &Object) -> usize {
+    serde_json::from_value(eviction_record["status"][READY].clone()).unwrap_or_default()
+}
+
+const READY: &str = "readyReplicas";

@@ -1,0 +1,89 @@
+//! Amounts of CPU, memory and the like, as the scheduler adds them up.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use crate::model::object::quantity;
+
+/// Thousandths of each resource's unit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Amounts(BTreeMap<String, i128>);
+
+impl Amounts {
+    pub fn read(list: Option<&BTreeMap<String, Quantity>>) -> Self {
+        let entries = list.into_iter().flatten();
+        Self(
+            entries
+                .filter_map(|(name, it)| Some((name.clone(), quantity::parse(&it.0)?)))
+                .collect(),
+        )
+    }
+
+    /// Init containers run one at a time, except for sidecars, which keep running.
+    pub fn requested_by(spec: &PodSpec) -> Self {
+        let requests = |resources: &Option<ResourceRequirements>| {
+            Self::read(resources.as_ref().and_then(|it| it.requests.as_ref()))
+        };
+        let (sidecars, setup): (Vec<_>, Vec<_>) = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .partition(|it| it.restart_policy.as_deref() == Some("Always"));
+        let mut total = Self(BTreeMap::from([("pods".to_owned(), 1000)]));
+        for container in spec.containers.iter().chain(sidecars) {
+            total.merge(&requests(&container.resources), |sum, more| sum + more);
+        }
+        for resources in setup.into_iter().map(|it| &it.resources).chain([&spec.resources]) {
+            total.merge(&requests(resources), i128::max);
+        }
+        total.merge(&Self::read(spec.overhead.as_ref()), |sum, more| sum + more);
+        total
+    }
+
+    pub fn take(&mut self, used: &Self) {
+        self.merge(used, |left, used| left - used);
+    }
+
+    /// A resource of which there is less here than `wanted`.
+    pub fn short_of<'a>(&self, wanted: &'a Self) -> Option<&'a str> {
+        let mut wanted = wanted.0.iter().filter(|(_, amount)| **amount > 0);
+        wanted.find(|(name, amount)| self.of(name) < **amount).map(|(name, _)| name.as_str())
+    }
+
+    /// For sorting.
+    pub fn size(&self) -> [i128; 2] {
+        [self.of("cpu"), self.of("memory")]
+    }
+
+    fn of(&self, name: &str) -> i128 {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    fn merge(&mut self, other: &Self, combine: impl Fn(i128, i128) -> i128) {
+        for (name, amount) in &other.0 {
+            self.0.insert(name.clone(), combine(self.of(name), *amount));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn sidecars_add_up_and_other_init_containers_do_not() {
+        let asking = |cpu: &str, restart: &str| json!({"restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});
+        let cpu = |init: Value| {
+            let spec =
+                json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": [init]});
+            Amounts::requested_by(&serde_json::from_value(spec).unwrap()).of("cpu")
+        };
+        assert_eq!(cpu(asking("1", "")), 2000);
+        assert_eq!(cpu(asking("3", "")), 3000);
+        assert_eq!(cpu(asking("3", "Always")), 5000);
+    }
+}

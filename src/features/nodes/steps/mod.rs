@@ -1,0 +1,4 @@
+//! `drain` and `spotConversion`.
+
+pub mod drain;
+pub mod spot;

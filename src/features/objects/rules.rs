@@ -1,0 +1,139 @@
+//! What changes do to Kubernetes' own kinds of object.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use k8s_openapi::api::autoscaling::v1::{HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionSpec;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::codes::FIELD_RECONCILED;
+use super::selectors::emptied_selectors;
+use crate::clients::k8s::Query;
+use crate::engine::{Change, Effect, PreviewedPlan, Purpose, Reversibility, Rules, View};
+use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::ownership::{is_controller, owners};
+use crate::model::object::provenance::GITOPS_MANAGERS;
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
+
+pub struct ObjectRules;
+
+#[async_trait(?Send)]
+impl Rules for ObjectRules {
+    fn reversibility(&self, effect: &Effect) -> Result<Option<Reversibility>> {
+        let resource = &effect.target.resource;
+        let loss = match (&effect.before, &effect.after) {
+            (Some(_), None) => lost_by_deleting(resource),
+            (Some(before), Some(after)) => one_way_edit(resource, before, after)?,
+            (None, _) => None,
+        };
+        Ok(loss.map(|loss| Reversibility::Irreversible(loss.to_owned())))
+    }
+
+    /// Finds the fields that a controller would set back.
+    async fn check_changes(&self, view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        let mut autoscalers = HashMap::new();
+        for effect in changes.iter().flat_map(|change| &change.effects) {
+            let Some(before) = &effect.before else { continue };
+            if [Purpose::NoUndo, Purpose::Detach, Purpose::Relabel].contains(&effect.purpose) {
+                continue;
+            }
+            for field in effect.fields() {
+                let mut by = owners(before, &field.path)
+                    .into_iter()
+                    .find(|owner| is_controller(owner) && !GITOPS_MANAGERS.contains(owner))
+                    .map(str::to_owned);
+                if field.path == FieldPath::of(["spec", "replicas"]) {
+                    by = autoscaler(view, &effect.target, &mut autoscalers).await?.or(by);
+                }
+                if by.is_none() && !field.path.is_under(&["metadata"]) {
+                    by = before.controller();
+                }
+                let Some(controller) = by else { continue };
+                let cause =
+                    format!("{controller} keeps this field in shape, and would fight the change");
+                let remedy = "change it through that controller, or leave the field to it: `cede` in a manifest, values in a chart";
+                findings.push(Finding::new(
+                    FIELD_RECONCILED,
+                    effect.target.field(&field.path),
+                    cause,
+                    remedy,
+                ));
+            }
+        }
+        Ok(findings)
+    }
+
+    async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
+        emptied_selectors(plan).await
+    }
+}
+
+/// Says why a saved copy does not undo deleting an object of this kind, if it does not.
+fn lost_by_deleting(resource: &Resource) -> Option<&'static str> {
+    if *resource == Resource::namespaces() {
+        Some("everything in it is deleted with it")
+    } else if *resource == Resource::definitions() {
+        Some("every object of its kind is deleted with it")
+    } else if resource.is("", &["PersistentVolumeClaim", "PersistentVolume"]) {
+        Some("its data may be deleted, and a saved copy would not bind again")
+    } else if *resource == Resource::of::<Job>() {
+        Some("a saved copy would run it again")
+    } else {
+        None
+    }
+}
+
+fn one_way_edit(
+    resource: &Resource,
+    before: &Object,
+    after: &Object,
+) -> Result<Option<&'static str>> {
+    Ok(if resource.is_config() && after["immutable"] == true && before["immutable"] != true {
+        Some("`immutable` cannot be unset")
+    } else if *resource == Resource::definitions()
+        && stored_version(before)? != stored_version(after)?
+    {
+        Some("a version that has been the stored one cannot be removed")
+    } else if *resource == Resource::of::<PersistentVolumeClaim>() && size(before)? != size(after)?
+    {
+        Some("a volume cannot shrink")
+    } else {
+        None
+    })
+}
+
+fn stored_version(definition: &Object) -> Result<Option<String>> {
+    let versions = definition.spec::<CustomResourceDefinitionSpec>()?.versions;
+    Ok(versions.into_iter().find(|version| version.storage).map(|version| version.name))
+}
+
+fn size(claim: &Object) -> Result<Option<Quantity>> {
+    let resources = claim.spec::<PersistentVolumeClaimSpec>()?.resources;
+    Ok(resources.and_then(|resources| resources.requests?.remove("storage")))
+}
+
+/// An autoscaler owns no field until it first scales, so it has to be looked for.
+async fn autoscaler(
+    view: &View,
+    target: &ObjectRef,
+    known: &mut HashMap<Option<String>, Vec<Object>>,
+) -> Result<Option<String>> {
+    let resource = Resource::of::<HorizontalPodAutoscaler>();
+    if !known.contains_key(&target.namespace) {
+        // Without the right to list them, the field's owners still tell of one that has acted.
+        let listed = view.list(&Query::new(&resource, target.namespace.as_deref())).await;
+        known.insert(target.namespace.clone(), listed.unwrap_or_default());
+    }
+    for autoscaler in &known[&target.namespace] {
+        let scaled = autoscaler.spec::<HorizontalPodAutoscalerSpec>()?.scale_target_ref;
+        if scaled.kind == target.resource.kind && scaled.name == target.name {
+            return Ok(Some(resource.reference(autoscaler).to_string()));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,201 @@
+//! What checks report: a stable code, a subject, a cause and a remedy.
+
+mod code;
+mod subject;
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use crate::error::Error;
+use crate::support::text::nearest;
+
+pub(crate) use code::declare_codes;
+pub use code::{Code, DefaultSeverity, EarlierSteps, FindingSpec};
+pub use subject::Subject;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Blocker,
+    /// A blocker that an earlier step may fix. It is checked again before its step writes.
+    Deferred,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    pub subject: Subject,
+    pub cause: String,
+    pub remedy: String,
+    /// The entry for `accept` that would make this blocker a warning.
+    pub accept: Option<String>,
+    pub accepted: bool,
+    /// A name for findings of one code and one reason, by which `accept` can take them together.
+    pub group: Option<&'static str>,
+}
+
+impl Finding {
+    pub fn new(
+        code: Code,
+        subject: impl Into<Subject>,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let subject = subject.into();
+        let warns = code.severity == DefaultSeverity::Warning;
+        Self {
+            code,
+            severity: if warns { Severity::Warning } else { Severity::Blocker },
+            accept: (code.severity == DefaultSeverity::Blocker)
+                .then(|| format!("{code}:{subject}")),
+            subject,
+            cause: cause.into(),
+            remedy: remedy.into(),
+            accepted: false,
+            group: None,
+        }
+    }
+
+    pub fn in_group(self, group: &'static str) -> Self {
+        Self { group: Some(group), accept: Some(format!("{}:{group}", self.code)), ..self }
+    }
+
+    /// For a case that is worse than its code's usual one, and cannot be accepted.
+    pub fn into_final(self) -> Self {
+        Self { accept: None, ..self }
+    }
+
+    /// For a case that is milder than its code's usual one.
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, accept: None, ..self }
+    }
+
+    /// The same for a finding that a step reports again, whatever its wording.
+    pub fn identity(&self) -> (&'static str, Subject) {
+        (self.code.name, self.subject.clone())
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+
+    pub fn is_accepted_by(&self, accepted: &[Acceptance]) -> bool {
+        (self.accept.is_some() || self.severity == Severity::Warning)
+            && accepted.iter().any(|acceptance| acceptance.covers(self))
+    }
+
+    pub fn apply_accept(&mut self, accepted: &[Acceptance]) {
+        if self.is_accepted_by(accepted) {
+            self.severity = Severity::Warning;
+            self.accept = None;
+            self.accepted = true;
+        }
+    }
+}
+
+/// An entry of `accept`: a code, and optionally the subjects that it is limited to.
+#[derive(Clone, Debug, Serialize)]
+pub struct Acceptance {
+    code: String,
+    subject: Option<String>,
+}
+
+impl Acceptance {
+    /// Fails unless it names one of the `known` codes that can be accepted.
+    pub fn check(&self, known: impl Iterator<Item = Code> + Clone) -> Result<(), Error> {
+        let name = &self.code;
+        match known.clone().find(|code| code.name == name) {
+            Some(code) if code.severity == DefaultSeverity::Final => {
+                Err(Error::new(format!("`{code}` cannot be accepted; follow its remedy instead")))
+            }
+            Some(_) => Ok(()),
+            None => {
+                let nearest = nearest(name, known.map(|code| code.name));
+                let hint =
+                    nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+                Err(Error::new(format!("unknown finding code `{name}`{hint}")))
+            }
+        }
+    }
+
+    fn covers(&self, finding: &Finding) -> bool {
+        let within = |pattern: &String| {
+            // Names may contain dots, so a dot separates parts only within a field path.
+            let separators = if pattern.contains('#') { ".[(" } else { "#" };
+            let subject = finding.subject.to_string();
+            let parents =
+                subject.match_indices(|c| separators.contains(c)).map(|(at, _)| &subject[..at]);
+            let pattern = WildMatch::new(pattern);
+            parents.chain([subject.as_str()]).any(|part| pattern.matches(part))
+        };
+        self.code == finding.code.name
+            && self
+                .subject
+                .as_ref()
+                .is_none_or(|subject| Some(subject.as_str()) == finding.group || within(subject))
+    }
+}
+
+impl FromStr for Acceptance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, subject) = text.split_once(':').map_or((text, None), |(n, s)| (n, Some(s)));
+        Ok(Self { code: name.to_owned(), subject: subject.map(str::to_owned) })
+    }
+}
+
+crate::support::yaml::text_field!(Acceptance);
+
+/// Why a check could not go on: something to report, or a failure to look at all.
+#[derive(Debug)]
+pub enum CheckError {
+    Finding(Box<Finding>),
+    Error(Error),
+}
+
+pub type Checked<T> = Result<T, CheckError>;
+
+impl From<Finding> for CheckError {
+    fn from(finding: Finding) -> Self {
+        Self::Finding(Box::new(finding))
+    }
+}
+
+impl<E: Into<Error>> From<E> for CheckError {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HELM_SETTING_LOST: Code = Code(&FindingSpec {
+        name: "helm.setting-lost",
+        severity: DefaultSeverity::Blocker,
+        cause: "",
+        remedy: "",
+        deferred_if: |_, _| false,
+    });
+
+    #[test]
+    fn an_acceptance_covers_its_subject_and_what_is_inside_it() {
+        let finding =
+            Finding::new(HELM_SETTING_LOST, Subject::name("configmap/a/b.c#data.debug"), "", "");
+        let covers = |text: &str| text.parse::<Acceptance>().unwrap().covers(&finding);
+        assert!(covers("helm.setting-lost") && covers(finding.accept.as_ref().unwrap()));
+        for subject in ["configmap/a/b.c", "configmap/a/b.c#data", "configmap/*"] {
+            assert!(covers(&format!("helm.setting-lost:{subject}")), "{subject}");
+        }
+        for subject in ["configmap/a/b", "configmap/a/b.c#data.de", "configmap/a", ""] {
+            assert!(!covers(&format!("helm.setting-lost:{subject}")), "{subject}");
+        }
+        assert!(!covers("field.reconciled"));
+    }
+}

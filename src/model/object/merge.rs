@@ -1,0 +1,193 @@
+//! Three-way merge: the one operation behind undo, the preview's forecast and superseding.
+
+use serde_json::{Map, Value};
+
+use super::diff::{children, shared_order};
+use super::{FieldPath, Segment, items};
+
+/// Who wins a field that both the edit and someone else changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prefer {
+    Edit,
+    Current,
+}
+
+pub struct Merged {
+    pub value: Value,
+    pub conflicts: Vec<FieldPath>,
+}
+
+/// Makes the edit `from` → `to` on `current`, which may have moved on since `from`.
+pub fn replay(from: &Value, to: &Value, current: &Value, prefer: Prefer) -> Merged {
+    let mut merger = Merger { prefer, conflicts: Vec::new() };
+    let value = merger.merge(&FieldPath::default(), [Some(from), Some(to), Some(current)]);
+    Merged { value: value.unwrap_or_default(), conflicts: merger.conflicts }
+}
+
+struct Merger {
+    prefer: Prefer,
+    conflicts: Vec<FieldPath>,
+}
+
+impl Merger {
+    fn merge(&mut self, path: &FieldPath, versions: [Option<&Value>; 3]) -> Option<Value> {
+        let [from, to, current] = versions;
+        if from == to || current == to {
+            return current.cloned();
+        }
+        if current == from {
+            return to.cloned();
+        }
+        // Half a list item is not valid, so one that either side added or removed stays whole.
+        let is_item = matches!(path.0.last(), Some(Segment::Item { .. }));
+        let parts =
+            if is_item && versions.contains(&None) { Vec::new() } else { children(&versions) };
+        if parts.is_empty() {
+            return merge_as_set(path, versions).unwrap_or_else(|| {
+                self.conflicts.push(path.clone());
+                if self.prefer == Prefer::Edit { to } else { current }.cloned()
+            });
+        }
+        let mut fields = Map::new();
+        let mut list = Vec::new();
+        for part in &parts {
+            let merged = self.merge(&path.join(part.clone()), versions.map(|v| part.get(v?)));
+            match (part, merged) {
+                (Segment::Field(name), Some(value)) => drop(fields.insert(name.clone(), value)),
+                (_, merged) => list.extend(merged),
+            }
+        }
+        if fields.is_empty() && list.is_empty() && (to.is_none() || current.is_none()) {
+            return None;
+        }
+        Some(match parts.first() {
+            Some(Segment::Item { key, .. }) => arrange(key, list, versions).into(),
+            _ => fields.into(),
+        })
+    }
+}
+
+/// Orders merged items as the edit wants, unless someone else has reordered them. Items that the
+/// leading order lacks stay behind the item that they followed.
+fn arrange(key: &str, mut merged: Vec<Value>, versions: [Option<&Value>; 3]) -> Vec<Value> {
+    let [from, to, current] = versions.map(|version| version.unwrap_or(&Value::Null));
+    let reordered = shared_order(key, from, current) != shared_order(key, current, from);
+    let (leading, other) = if reordered { (current, to) } else { (to, current) };
+    let mut order: Vec<_> = items(leading).iter().map(|item| &item[key]).collect();
+    let mut next = 0;
+    for id in items(other).iter().map(|item| &item[key]) {
+        match order.iter().position(|known| *known == id) {
+            Some(position) => next = position + 1,
+            None => {
+                order.insert(next, id);
+                next += 1;
+            }
+        }
+    }
+    merged.sort_by_key(|item| order.iter().position(|id| **id == item[key]));
+    merged
+}
+
+/// Merges a list without keys where that is safe: finalizers, or taking appended items out again.
+fn merge_as_set(path: &FieldPath, versions: [Option<&Value>; 3]) -> Option<Option<Value>> {
+    if !versions.iter().flatten().all(|version| version.is_array()) {
+        return None;
+    }
+    let [from, to, current] = versions.map(|version| version.map_or(&[][..], items));
+    let only_removes = from.iter().filter(|item| to.contains(item)).eq(to);
+    if !only_removes && !path.is_under(&["metadata", "finalizers"]) {
+        return None;
+    }
+    let kept = current.iter().filter(|item| to.contains(item) || !from.contains(item));
+    let added = to.iter().filter(|item| !from.contains(item) && !current.contains(item));
+    let merged: Vec<_> = kept.chain(added).cloned().collect();
+    let absent = merged.is_empty() && versions[1..].contains(&None);
+    Some((!absent).then(|| merged.into()))
+}
+
+/// Lays `top` over `base` as an apply would: maps and keyed lists merge, and null removes.
+pub fn overlay(base: &Value, top: &Value) -> Value {
+    if children(&[Some(base), Some(top)]).is_empty() {
+        return top.clone();
+    }
+    let mut result = base.clone();
+    for part in children(&[Some(base), Some(top)]) {
+        let Some(above) = part.get(top) else { continue };
+        let value = part.get(base).map_or_else(|| above.clone(), |below| overlay(below, above));
+        FieldPath(vec![part]).set(&mut result, Some(value).filter(|value| !value.is_null()));
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::object::diff::diff;
+
+    fn undo(before: &Value, after: &Value, live: &Value) -> (Value, Vec<String>) {
+        let merged = replay(after, before, live, Prefer::Current);
+        (merged.value, merged.conflicts.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn undo_keeps_what_others_added_even_in_a_map_that_the_edit_made() {
+        let live = json!({"labels": {"ours": "1", "theirs": "2"}});
+        let undone = undo(&json!({}), &json!({"labels": {"ours": "1"}}), &live);
+        assert_eq!(undone, (json!({"labels": {"theirs": "2"}}), vec![]));
+    }
+
+    #[test]
+    fn undo_leaves_a_field_that_others_changed_and_restores_the_rest() {
+        let undone =
+            undo(&json!({"a": 1, "b": 1}), &json!({"a": 2, "b": 2}), &json!({"a": 3, "b": 2}));
+        assert_eq!(undone, (json!({"a": 3, "b": 1}), vec!["a".to_owned()]));
+    }
+
+    #[test]
+    fn undo_puts_a_removed_item_back_in_its_place() {
+        let env =
+            |names: &[&str]| names.iter().map(|name| json!({"name": name})).collect::<Value>();
+        let undone = undo(&env(&["A", "B", "C"]), &env(&["A", "C"]), &env(&["A", "C", "D"]));
+        assert_eq!(undone, (env(&["A", "B", "C", "D"]), vec![]));
+    }
+
+    #[test]
+    fn undo_of_an_append_spares_later_items_but_a_rewritten_list_conflicts() {
+        let undone = undo(&json!(["a"]), &json!(["a", "b"]), &json!(["a", "b", "c"]));
+        assert_eq!(undone, (json!(["a", "c"]), vec![]));
+        let undone = undo(&json!(["-x=1"]), &json!(["-x=2"]), &json!(["-x=3"]));
+        assert_eq!(undone, (json!(["-x=3"]), vec![String::new()]));
+    }
+
+    fn random_value(random: &mut Rng, depth: u8) -> Value {
+        let mut names = ["a", "b", "c", "d"];
+        random.shuffle(&mut names);
+        let names = &names[..random.usize(1..4)];
+        match depth {
+            0 => random.u8(..3).into(),
+            2 => names
+                .iter()
+                .map(|name| json!({"name": name, "v": random_value(random, depth - 1)}))
+                .collect(),
+            _ => names.iter().map(|name| (*name, random_value(random, depth - 1))).collect(),
+        }
+    }
+
+    #[test]
+    fn undo_never_overwrites_another_writer_and_a_second_undo_changes_nothing() {
+        let mut random = Rng::with_seed(7);
+        for _ in 0..3000 {
+            let [before, after, live] = [(); 3].map(|()| random_value(&mut random, 3));
+            let (undone, _) = undo(&before, &after, &live);
+            let context = format!("{before}\n{after}\n{live}\n{undone}");
+            for theirs in diff(&after, &live).iter().filter(|change| !change.path.is_order()) {
+                assert_eq!(theirs.path.get(&undone), theirs.after.as_ref(), "{context}");
+            }
+            let (again, _) = undo(&before, &after, &undone);
+            assert!(diff(&undone, &again).iter().all(|change| change.path.is_order()), "{context}");
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Kubernetes objects as plain JSON, and everything about them that needs no I/O.
+//!
+//! Typed structs drop the fields they don't know, which a tool that promises to put things back
+//! exactly cannot afford. They serve only for judging: see [`Object::typed`].
+
+pub mod allocated;
+pub mod config;
+pub mod container;
+pub mod credential;
+pub mod diff;
+pub mod document;
+pub mod health;
+pub mod in_place;
+pub mod meaning;
+pub mod merge;
+pub mod ownership;
+mod path;
+pub mod provenance;
+pub mod quantity;
+mod reference;
+pub mod secret;
+pub mod selection;
+mod selector;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use path::{FieldPath, Segment};
+pub use reference::{Name, ObjectRef, Resource};
+pub use selector::Selector;
+
+/// The groups of what is shown as an object, but is in AWS or on this machine.
+pub const AWS_GROUP: &str = "aws";
+pub const LOCAL_GROUP: &str = "local";
+
+const SERVER_METADATA: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// Counters that Kubernetes keeps in annotations.
+const SERVER_ANNOTATIONS: [&str; 3] = [
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "endpoints.kubernetes.io/last-change-trigger-time",
+];
+
+/// An object as the server returned it, or as it is expected to. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Object(Arc<Value>);
+
+impl From<Value> for Object {
+    fn from(value: Value) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl Deref for Object {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl Object {
+    pub fn to_value(&self) -> Value {
+        Value::clone(self)
+    }
+
+    fn metadata(&self, field: &str) -> &str {
+        text(&self["metadata"][field])
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata("name")
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self["metadata"]["namespace"].as_str()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata("uid")
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.metadata("resourceVersion")
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        !self.metadata("deletionTimestamp").is_empty()
+    }
+
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        items(&self["metadata"]["finalizers"]).iter().map(text)
+    }
+
+    pub fn owner_references(&self) -> &[Value] {
+        items(&self["metadata"]["ownerReferences"])
+    }
+
+    /// The owner that keeps this object in shape, as `kind/name`.
+    pub fn controller(&self) -> Option<String> {
+        let owner = self.owner_references().iter().find(|owner| owner["controller"] == true)?;
+        Some(format!("{}/{}", text(&owner["kind"]).to_lowercase(), text(&owner["name"])))
+    }
+
+    /// What people wrote: the object without its status and the server's bookkeeping.
+    pub fn content(&self) -> Value {
+        // Status and field owners can be most of an object, so they are not even copied.
+        fn without(map: &Value, left_out: &[&str]) -> Value {
+            let Value::Object(fields) = map else { return map.clone() };
+            let kept = fields.iter().filter(|(key, _)| !left_out.contains(&key.as_str()));
+            kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+        }
+        let mut copy = without(self, &["status", "metadata"]);
+        if let Some(metadata) = self.get("metadata") {
+            copy["metadata"] = without(metadata, &SERVER_METADATA);
+        }
+        content_of(copy)
+    }
+
+    /// This object with other content, and its status and bookkeeping as they are.
+    pub fn with_content(&self, mut content: Value) -> Self {
+        let metadata = SERVER_METADATA.map(|field| FieldPath::of(["metadata", field]));
+        let annotations = SERVER_ANNOTATIONS.map(FieldPath::annotation);
+        for path in metadata.iter().chain(&annotations).chain([&FieldPath::of(["status"])]) {
+            path.copy(self, &mut content);
+        }
+        content.into()
+    }
+
+    /// This object without `managedFields`, which can be most of its size.
+    pub fn without_ownership(&self) -> Self {
+        self.with(&FieldPath::of(["metadata", "managedFields"]), None)
+    }
+
+    /// When its deletion was asked for.
+    pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata("deletionTimestamp").parse().ok()
+    }
+
+    pub fn created_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata("creationTimestamp").parse().ok()
+    }
+
+    /// Reads it as a `k8s-openapi` type, so that a safety check cannot pass through a misspelt field.
+    pub fn typed<K: DeserializeOwned + Default>(&self) -> Result<K> {
+        self.read_as(self)
+    }
+
+    pub fn spec<K: DeserializeOwned + Default>(&self) -> Result<K> {
+        self.read_as(&self["spec"])
+    }
+
+    pub fn status<K: DeserializeOwned + Default>(&self) -> Result<K> {
+        self.read_as(&self["status"])
+    }
+
+    fn read_as<K: DeserializeOwned + Default>(&self, part: &Value) -> Result<K> {
+        Option::deserialize(part).map(Option::unwrap_or_default).map_err(|cause| {
+            Error::new(format!("cannot read {} {}: {cause}", text(&self["kind"]), self.name()))
+                .hint("correct that field")
+        })
+    }
+
+    /// This object with one field set, or removed if `value` is `None`.
+    pub fn with(&self, path: &FieldPath, value: Option<Value>) -> Self {
+        let mut changed = self.to_value();
+        path.set(&mut changed, value);
+        changed.into()
+    }
+}
+
+pub fn content_of(mut object: Value) -> Value {
+    let Some(fields) = object.as_object_mut() else { return object };
+    fields.remove("status");
+    if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+        metadata.retain(|field, _| !SERVER_METADATA.contains(&field.as_str()));
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| !SERVER_ANNOTATIONS.contains(&key.as_str()));
+            if annotations.is_empty() {
+                metadata.remove("annotations");
+            }
+        }
+    }
+    object
+}
+
+/// A string, or `""` for anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list's items, or none for anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A map's entries, or none for anything else.
+pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+/// A scalar as a template prints it.
+pub fn printed(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,55 @@
+//! Which tool other than Helm keeps an object, going by the marks that each one leaves.
+
+use super::Object;
+use super::ownership::Ownership;
+
+pub const ARGO_MANAGER: &str = "argocd-controller";
+pub const FLUX_MANAGER: &str = "helm-controller";
+pub const GITOPS_MANAGERS: [&str; 3] = [ARGO_MANAGER, FLUX_MANAGER, "kustomize-controller"];
+
+pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+pub const ARGO_INSTANCE: &str = "argocd.argoproj.io/instance";
+pub const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
+pub const KUSTOMIZATION_NAME: &str = "kustomize.toolkit.fluxcd.io/name";
+pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ManagingTool {
+    EksAddOn,
+    ArgoCd,
+    Flux,
+}
+
+impl ManagingTool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::EksAddOn => "an EKS add-on",
+            Self::ArgoCd => "Argo CD",
+            Self::Flux => "Flux",
+        }
+    }
+}
+
+/// The tool that manages an object, and the evidence for it.
+pub fn managing_tool(object: &Object) -> Option<(ManagingTool, String)> {
+    let ownership = Ownership::of(object);
+    let manager = |name: &str| {
+        ownership.managers().any(|m| m == name).then(|| format!("the field manager {name}"))
+    };
+    let label = |key: &str| object.label(key).map(|value| format!("the label {key}={value}"));
+    let annotation = |key: &str| object.annotation(key).map(|_| format!("the annotation {key}"));
+    let managed_by = "app.kubernetes.io/managed-by";
+    let evidence = [
+        (ManagingTool::ArgoCd, annotation(TRACKING_ID)),
+        (ManagingTool::ArgoCd, label(ARGO_INSTANCE)),
+        (ManagingTool::ArgoCd, manager(ARGO_MANAGER)),
+        (ManagingTool::Flux, label(KUSTOMIZATION_NAME)),
+        (ManagingTool::Flux, label(FLUX_NAME)),
+        (ManagingTool::EksAddOn, manager("eks")),
+        (
+            ManagingTool::EksAddOn,
+            label(managed_by).filter(|_| object.label(managed_by) == Some("EKS")),
+        ),
+    ];
+    evidence.into_iter().find_map(|(managing_tool, evidence)| Some((managing_tool, evidence?)))
+}

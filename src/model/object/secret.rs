@@ -1,0 +1,132 @@
+//! Keeps the content of Secrets, and what is plainly a credential, out of everything that is shown.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::credential::hide_credentials;
+use super::{FieldPath, Resource, Segment, text};
+use crate::support::secrets::mask;
+
+pub use crate::support::secrets::mask::HIDDEN;
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Whether a field's value must not be shown.
+fn is_sensitive(resource: &Resource, path: &FieldPath) -> bool {
+    // kubectl, kapp and others keep a copy of the whole object in an annotation.
+    let copies =
+        path.is_under(&["metadata", "annotations"]) && !path.to_string().contains("meta.helm.sh/");
+    let is_credential = matches!(
+        path.0.as_slice(),
+        [.., Segment::Item { value: name, .. }, Segment::Field(field)]
+            if field == "value" && names_credential(text(name))
+    );
+    is_credential
+        || (*resource == Resource::secrets()
+            && (copies || path.is_under(&["data"]) || path.is_under(&["stringData"])))
+}
+
+/// The versions of one field as they may be shown, or `None` if none of them may. Beside a version
+/// with a sensitive value, the others most likely hold the one that it replaces.
+pub fn concealed<const N: usize>(
+    resource: &Resource,
+    path: &FieldPath,
+    versions: [Option<&Value>; N],
+) -> Option<[Option<Value>; N]> {
+    let present = || versions.iter().flatten();
+    let has_parts = present().count() == 1 && present().all(|v| v.is_object() || v.is_array());
+    if is_sensitive(resource, path) || (!has_parts && mask::reveals(&versions.as_slice())) {
+        return None;
+    }
+    let mut shown = versions.map(|version| version.map(mask::json));
+    shown.iter_mut().flatten().for_each(|value| hide_credentials(setting_name(path), value));
+    (!mask::reveals(&shown.as_slice())).then_some(shown)
+}
+
+/// Whether anything of this value would be hidden.
+pub fn is_concealed(resource: &Resource, path: &FieldPath, value: Option<&Value>) -> bool {
+    concealed(resource, path, [value]).is_none_or(|[shown]| shown.as_ref() != value)
+}
+
+/// The name of the variable, flag or field at a path.
+pub fn setting_name(path: &FieldPath) -> &str {
+    match path.0.as_slice() {
+        [.., Segment::Item { value: name, .. }, Segment::Field(field)] if field == "value" => {
+            text(name)
+        }
+        _ => path.last_name(),
+    }
+}
+
+/// Moves `stringData` into `data`, as the server does, so that the two can be compared.
+pub fn fold_string_data(secret: &mut Value) {
+    let all_text = |plain: &serde_json::Map<_, Value>| {
+        plain.values().all(|value| value.is_string() || value.is_null())
+    };
+    let Some(plain) = secret["stringData"].as_object().filter(|plain| all_text(plain)).cloned()
+    else {
+        return;
+    };
+    FieldPath::of(["stringData"]).set(secret, None);
+    for (key, value) in plain {
+        let encoded = value.as_str().map(|text| BASE64_STANDARD.encode(text));
+        FieldPath::of(["data", &key]).set(secret, Some(encoded.into()));
+    }
+}
+
+/// Every form in which a Secret's values could turn up in another program's message.
+pub fn spellings(secret: &Value) -> impl Iterator<Item = String> {
+    let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
+    values.flat_map(|value| [text(value).to_owned(), decoded(value)])
+}
+
+/// Whether any text inside `value` holds one of `secrets`.
+pub fn reveals(value: &Value, secrets: &[String]) -> bool {
+    match value {
+        Value::String(text) => secrets.iter().any(|secret| text.contains(secret)),
+        Value::Array(items) => items.iter().any(|item| reveals(item, secrets)),
+        Value::Object(fields) => fields.values().any(|field| reveals(field, secrets)),
+        scalar => secrets.contains(&scalar.to_string()),
+    }
+}
+
+/// A value of `data`, as text.
+pub fn decoded(value: &Value) -> String {
+    String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned()
+}
+
+/// The versions of one field, each in one short line, for a message.
+pub fn show<const N: usize>(
+    resource: &Resource,
+    path: &FieldPath,
+    versions: [Option<&Value>; N],
+) -> [String; N] {
+    const MOST: usize = 120;
+    let texts = match concealed(resource, path, versions) {
+        Some(shown) => shown.map(|version| version.as_ref().map(Value::to_string)),
+        None => versions.map(|version| version.map(|_| HIDDEN.to_owned())),
+    };
+    texts.map(|text| match text {
+        None => "(none)".to_owned(),
+        Some(json) if json.len() > MOST => {
+            format!("{}...", &json[..json.floor_char_boundary(MOST)])
+        }
+        Some(json) => json,
+    })
+}
+
+/// Narrow on purpose: whoever reviews a change has to see what it does.
+pub fn names_credential(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]
+        .iter()
+        .any(|word| name.ends_with(*word))
+}
+
+/// Whether the name of a variable or a Helm value suggests that it holds a secret.
+pub fn sounds_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
+        .iter()
+        .any(|word| name.contains(word))
+}

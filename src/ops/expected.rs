@@ -1,0 +1,83 @@
+//! `plan --out` and `apply --expect`: the preview that was reviewed is the one that runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::clients::k8s::Cluster;
+use crate::engine::report::{Report, StepReport};
+use crate::error::{Error, IoContext, Result};
+use crate::support::input;
+use crate::support::text::some_of;
+
+const AGAIN: &str = "review a new `migrate plan --out FILE`";
+
+#[derive(Deserialize)]
+pub struct Expected {
+    plan: String,
+    cluster: Cluster,
+    steps: Vec<ExpectedStep>,
+}
+
+#[derive(Deserialize)]
+struct ExpectedStep {
+    id: String,
+    digest: String,
+}
+
+/// `document` is the preview as JSON.
+pub fn save(document: &str, path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+        && Expected::read(path).is_err()
+    {
+        return Err(Error::new(format!(
+            "{} exists and is not a saved preview, so it is not overwritten",
+            path.display()
+        ))
+        .hint("name a new file"));
+    }
+    std::fs::write(path, document).doing("write", path)
+}
+
+impl Expected {
+    pub fn of(report: &Report) -> Self {
+        let step =
+            |step: &StepReport| ExpectedStep { id: step.id.clone(), digest: step.digest.clone() };
+        Self {
+            plan: report.plan.clone(),
+            cluster: report.cluster.clone(),
+            steps: report.steps.iter().map(step).collect(),
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        serde_json::from_str(&input::read(path)?.text).map_err(|_| {
+            Error::new(format!("{} is not a saved preview", path.display())).hint(AGAIN)
+        })
+    }
+
+    pub fn check(&self, report: &Report) -> Result<()> {
+        let then: BTreeMap<_, _> = self.steps.iter().map(|step| (&step.id, &step.digest)).collect();
+        let now: BTreeMap<_, _> =
+            report.steps.iter().map(|step| (&step.id, &step.digest)).collect();
+        let edited = now.keys().filter(|id| then.get(*id) != now.get(*id));
+        let differing: Vec<_> = edited
+            .chain(then.keys().filter(|id| !now.contains_key(*id)))
+            .map(|id| format!("`{id}`"))
+            .collect();
+        let difference = if self.plan != report.plan {
+            format!("it is of the plan `{}`", self.plan)
+        } else if self.cluster.uid != report.cluster.uid {
+            format!("it is of another cluster, `{}`", self.cluster.context)
+        } else if !differing.is_empty() {
+            format!("the plan or the cluster has changed for {}", some_of(differing, 5))
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(format!(
+            "the saved preview no longer matches: {difference}; nothing was changed"
+        ))
+        .hint(AGAIN))
+    }
+}

@@ -1,0 +1,62 @@
+//! Which runs belong to a fleet's latest change.
+//!
+//! A cluster that the change never reached has a latest run too, from some earlier one. A rollback
+//! of the fleet must not take that back.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::journal::{RunId, StateDir};
+use crate::error::{Error, IoContext, Result};
+use crate::support::digest::file_name;
+use crate::support::files::write_atomically;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FleetRollout {
+    /// For each cluster that had anything to change, the lowest number that its run can have.
+    pub first_runs: BTreeMap<String, RunId>,
+    /// Whether it has been finished or rolled back, so that the next change is a new one.
+    pub is_over: bool,
+    /// The campaign before it, which is still the latest change until this one has had a run.
+    pub earlier: Option<Box<FleetRollout>>,
+}
+
+fn path(state: &StateDir, plan: &str) -> PathBuf {
+    state.path().join("campaigns").join(file_name(plan) + ".json")
+}
+
+impl FleetRollout {
+    pub fn read(state: &StateDir, plan: &str) -> Result<Option<Self>> {
+        let path = path(state, plan);
+        if !path.exists() {
+            return Ok(None);
+        }
+        serde_json::from_slice(&std::fs::read(&path).doing("read", &path)?).map_err(|_| {
+            Error::new(format!("{} is damaged", path.display()))
+                .hint("remove it; clusters can still be rolled back with --member")
+        })
+    }
+
+    /// Itself while it is unfinished, and otherwise a new one that follows it.
+    pub fn carried_on(self) -> Self {
+        if !self.is_over {
+            return self;
+        }
+        Self { earlier: Some(Box::new(Self { earlier: None, ..self })), ..Self::default() }
+    }
+
+    pub fn save(&self, state: &StateDir, plan: &str) -> Result<()> {
+        write_atomically(&path(state, plan), &serde_json::json!(self).to_string())
+    }
+
+    /// A cluster's oldest run within the campaign, if it has had one.
+    pub fn run_of(&self, member: &str, state: &StateDir, plan: &str) -> Result<Option<RunId>> {
+        let (Some(first), Some(store)) = (self.first_runs.get(member), state.store()?) else {
+            return Ok(None);
+        };
+        Ok(store.headers(Some(plan))?.iter().map(|run| run.id).find(|id| id >= first))
+    }
+}

@@ -1,0 +1,84 @@
+//! The plan and its files, as the entries of a Secret that is mounted in their own layout.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, IoContext, Result};
+use crate::support::files::entries;
+use crate::support::input::Inputs;
+
+const MOUNT: &str = "/plan";
+const MOST_BYTES: usize = 1000 << 10;
+
+pub struct Bundle {
+    /// The innermost folder that holds all of them.
+    root: PathBuf,
+    pub data: Map<String, Value>,
+    pub items: Vec<Value>,
+}
+
+impl Bundle {
+    pub fn of(named: impl IntoIterator<Item = PathBuf>, inputs: &Inputs) -> Result<Self> {
+        let mut files = BTreeSet::new();
+        named.into_iter().try_for_each(|path| gather(plain(&path)?, &mut files))?;
+        let mut folders = files.first().into_iter().flat_map(|first| first.ancestors().skip(1));
+        let root = folders.find(|folder| files.iter().all(|file| file.starts_with(folder)));
+        let mut bundle = Self {
+            root: root.map(Path::to_owned).unwrap_or_default(),
+            data: Map::new(),
+            items: Vec::new(),
+        };
+        let mut size = 0;
+        for (number, file) in files.iter().enumerate() {
+            let bytes = inputs.bytes(file)?;
+            size += bytes.len();
+            if size > MOST_BYTES {
+                return Err(Error::new(
+                    "the plan's files are more than the 1 MiB that a Secret holds",
+                )
+                .hint("take the chart from a repository, or pack it with `helm package`"));
+            }
+            let key = format!("file-{number}");
+            let path = file.strip_prefix(&bundle.root).unwrap_or(file);
+            bundle.items.push(json!({"key": key, "path": path.to_string_lossy()}));
+            bundle.data.insert(key, BASE64_STANDARD.encode(bytes).into());
+        }
+        Ok(bundle)
+    }
+
+    /// Where one of the files is in the pod.
+    pub fn mounted(&self, file: &Path) -> Result<String> {
+        let file = plain(file)?;
+        Ok(Path::new(MOUNT)
+            .join(file.strip_prefix(&self.root).unwrap_or(&file))
+            .display()
+            .to_string())
+    }
+}
+
+/// An absolute path without `..`. Links are not followed, so that the layout stays as the plan has it.
+fn plain(path: &Path) -> Result<PathBuf> {
+    let mut plain = PathBuf::new();
+    for part in std::path::absolute(path).doing("find", path)?.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    Ok(plain)
+}
+
+/// Hidden entries such as `.git` are no part of a chart's digest, and are left out.
+fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        files.insert(path);
+        return Ok(());
+    }
+    let is_shown = |entry: &PathBuf| {
+        entry.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+    };
+    entries(&path)?.into_iter().filter(is_shown).try_for_each(|entry| gather(entry, files))
+}

@@ -1,0 +1,42 @@
+//! Renders the objects that run a plan inside a cluster.
+
+mod bundle;
+pub mod grants;
+pub mod objects;
+pub mod secret;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::clients::k8s::{Eks, Right};
+use crate::support::input::Inputs;
+
+/// What the operator has chosen.
+pub struct Settings<'a> {
+    pub plan: &'a Path,
+    /// Each is `NAME=VALUE`.
+    pub vars: &'a [String],
+    pub var_files: &'a [PathBuf],
+    pub fleet: Option<&'a Path>,
+    pub inputs: &'a Inputs,
+    /// More flags for the pod's `migrate apply`.
+    pub flags: &'a [String],
+    pub lock_namespace: &'a str,
+    pub namespace: &'a str,
+    pub image: &'a str,
+    pub role_arn: Option<&'a str>,
+    pub storage: &'a str,
+    pub storage_class: Option<&'a str>,
+    pub passphrase_secret: Option<&'a str>,
+    pub schedule: Option<&'a str>,
+}
+
+/// What the plan takes, on all the clusters that it is for.
+#[derive(Default)]
+pub struct Needs {
+    pub plan: String,
+    pub files: Vec<PathBuf>,
+    pub rights: BTreeSet<Right>,
+    pub actions: BTreeSet<&'static str>,
+    pub clusters: Vec<Eks>,
+}

@@ -1,0 +1,160 @@
+//! The Job or CronJob itself, its arguments, and the objects that it stands on.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::batch::v1::Job;
+use serde_json::{Value, json};
+
+use super::bundle::Bundle;
+use super::{Needs, Settings, grants};
+use crate::clients::k8s::Right;
+use crate::error::{Error, Result};
+use crate::model::object::Resource;
+use crate::model::object::secret::sounds_secret;
+use crate::ops::fleet::Fleet;
+use crate::support::secrets::{mask, vault};
+use crate::support::template;
+
+const OBJECTS: &str = include_str!("../../../templates/job-support.yaml.tera");
+const JOB: &str = include_str!("../../../templates/job.yaml.tera");
+
+pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<Value>> {
+    // A CronJob's name may have 52 characters, and a wave adds to it.
+    let stem: String =
+        needs.plan.to_lowercase().replace(['_', '.'], "-").chars().take(36).collect();
+    let name = format!("migrate-{}", stem.trim_end_matches('-'));
+    let bundle = Bundle::of(needs.files.iter().cloned(), settings.inputs)?;
+    let job_name = |wave: u32| format!("{name}-wave-{wave}");
+    let jobs = Resource::of::<Job>();
+    let awaited = |wave| Right::on("get", &jobs.named(Some(settings.namespace), &job_name(wave)));
+    let rights = match fleet {
+        None => needs.rights.clone(),
+        Some(fleet) => {
+            let system = Right::on("get", &Resource::namespaces().named(None, "kube-system"));
+            fleet.members.iter().map(|member| awaited(member.wave)).chain([system]).collect()
+        }
+    };
+    let mut data = bundle.data.clone();
+    let mut env = vec![json!({"name": "HOME", "value": "/tmp"})];
+    if let Some(url) = split_webhook(settings.flags).0 {
+        data.insert("notify".to_owned(), BASE64_STANDARD.encode(url).into());
+        let source = json!({"secretKeyRef": {"name": name, "key": "notify"}});
+        env.push(json!({"name": "MIGRATE_NOTIFY", "valueFrom": source}));
+    }
+    if let Some(secret) = settings.passphrase_secret {
+        let source = json!({"secretKeyRef": {"name": secret, "key": "passphrase"}});
+        env.push(json!({"name": vault::PASSPHRASE, "valueFrom": source}));
+    }
+    let common = json!({
+        "name": name,
+        // Roles reach beyond the namespace, where a plan of the same name may have its own.
+        "roleName": format!("{name}.{}", settings.namespace),
+        "namespace": settings.namespace,
+        "image": settings.image,
+        "roleArn": settings.role_arn.unwrap_or_default(),
+        "storage": settings.storage,
+        "storageClass": settings.storage_class.unwrap_or_default(),
+        "isShared": fleet.is_some(),
+        "data": data,
+        "env": env,
+        "items": bundle.items,
+        "roles": grants::roles(rights),
+        "args": arguments(settings, needs, &bundle)?,
+        "jobName": name,
+        "pods": 0,
+        "parallelism": 1,
+        "after": "",
+    });
+    let mut objects = template::built_in(OBJECTS, &common)?;
+    let mut before = String::new();
+    for wave in fleet.iter().flat_map(|fleet| fleet.waves()) {
+        let mut vars = common.clone();
+        let number = wave[0].wave;
+        let mut line = arguments(settings, needs, &bundle)?;
+        line.push(format!("--member={number}:$(JOB_COMPLETION_INDEX)"));
+        let parallelism = fleet.map(|fleet| fleet.parallelism.min(wave.len()));
+        let after = std::mem::replace(&mut before, job_name(number));
+        json_patch::merge(
+            &mut vars,
+            &json!({"jobName": before, "args": line, "pods": wave.len(), "parallelism": parallelism, "after": after}),
+        );
+        objects.extend(template::built_in(JOB, &vars)?);
+    }
+    if fleet.is_none() {
+        objects.extend(
+            template::built_in(JOB, &common)?.into_iter().map(|job| scheduled(job, settings)),
+        );
+    }
+    Ok(objects)
+}
+
+/// Runs never overlap, and one that is missed is simply made up for by the next.
+fn scheduled(job: Value, settings: &Settings<'_>) -> Value {
+    let Some(schedule) = settings.schedule else { return job };
+    let spec = json!({"schedule": schedule, "concurrencyPolicy": "Forbid", "jobTemplate": {"spec": job["spec"]}});
+    json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": job["metadata"], "spec": spec})
+}
+
+fn arguments(settings: &Settings<'_>, needs: &Needs, bundle: &Bundle) -> Result<Vec<String>> {
+    let mut line = vec![
+        "apply".to_owned(),
+        bundle.mounted(settings.plan)?,
+        "--yes".into(),
+        "--state-dir=/state/migrate".into(),
+    ];
+    line.push(format!("--lock-namespace={}", settings.lock_namespace));
+    match settings.fleet {
+        Some(fleet) => line.push(format!("--fleet={}", bundle.mounted(fleet)?)),
+        None => {
+            line.push("--in-cluster".into());
+            line.extend(needs.clusters.iter().flat_map(|eks| {
+                [format!("--eks={}", eks.name), format!("--region={}", eks.region)]
+            }));
+        }
+    }
+    for file in settings.var_files {
+        line.push(format!("--var-file={}", bundle.mounted(file)?));
+    }
+    for pair in settings.vars {
+        let is_secret = |(name, value): &(&str, &str)| sounds_secret(name) || mask::reveals(value);
+        if let Some((name, _)) = pair.split_once('=').filter(is_secret) {
+            return Err(Error::new(format!(
+                "the variable `{name}` would be in the pod's arguments, for all to read"
+            ))
+            .hint("give it in a --var-file, which goes into the Secret"));
+        }
+        line.push(format!("--var={pair}"));
+    }
+    line.extend(split_webhook(settings.flags).1);
+    // Kubernetes would expand `$(NAME)`.
+    Ok(line.iter().map(|word| word.replace('$', "$$")).collect())
+}
+
+/// The URL of `--notify`, which is a secret, and the other flags.
+fn split_webhook(flags: &[String]) -> (Option<String>, Vec<String>) {
+    let mut url = None;
+    let mut others = Vec::new();
+    let mut flags = flags.iter();
+    while let Some(flag) = flags.next() {
+        match flag.strip_prefix("--notify=") {
+            Some(given) => url = Some(given.to_owned()),
+            None if flag == "--notify" => url = flags.next().cloned(),
+            None => others.push(flag.clone()),
+        }
+    }
+    (url, others)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_webhook;
+
+    #[test]
+    fn a_webhook_stays_out_of_the_arguments() {
+        for line in ["--keep 3 --notify URL --quiet", "--keep 3 --notify=URL --quiet"] {
+            let flags: Vec<String> = line.split(' ').map(str::to_owned).collect();
+            let (url, others) = split_webhook(&flags);
+            assert_eq!(url.as_deref(), Some("URL"));
+            assert_eq!(others, ["--keep", "3", "--quiet"]);
+        }
+    }
+}

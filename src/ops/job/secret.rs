@@ -1,0 +1,47 @@
+//! Keeps sensitive variables out of what `migrate job` prints.
+
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::error::{Error, IoContext, Result};
+use crate::support::secrets::mask;
+use crate::support::yaml;
+
+const HEADING: &str =
+    "# Written by `migrate job`. It holds the plan, its files and its variables.\n";
+
+/// The objects that may be printed. Given a `path`, the Secret goes there.
+pub fn set_aside(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
+    if path.is_none() && mask::is_in_use() {
+        return Err(Error::new("the Job's Secret holds sensitive variables, so it is not printed")
+            .hint("pass `--secret-out FILE`, and apply that file too"));
+    }
+    let is_secret = |object: &mut Value| path.is_some() && object["kind"] == "Secret";
+    let secret = objects.extract_if(.., is_secret).next();
+    if mask::reveals(&objects) {
+        return Err(Error::new("the Job or its roles would hold a sensitive variable")
+            .hint("keep its value out of flags, and out of the names of objects"));
+    }
+    if let Some((path, secret)) = path.zip(secret) {
+        save(path, &(HEADING.to_owned() + &yaml::to_string(&secret)?))?;
+    }
+    Ok(objects)
+}
+
+/// In place, since `path` may be a pipe.
+fn save(path: &Path, text: &str) -> Result<()> {
+    if path.is_file() {
+        let earlier = std::fs::read(path).doing("read", path)?;
+        if !earlier.is_empty() && !earlier.starts_with(HEADING.as_bytes()) {
+            return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
+                .hint("name a new file"));
+        }
+        std::fs::set_permissions(path, Permissions::from_mode(0o600)).doing("write", path)?;
+    }
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes())).doing("write", path)
+}

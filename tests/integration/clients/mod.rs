@@ -1,0 +1,4 @@
+//! How `migrate` talks to Kubernetes and AWS.
+
+pub mod aws;
+pub mod bulk;

@@ -1,0 +1,9 @@
+//! The promises that hold whatever the steps are.
+
+pub mod apply;
+pub mod faults;
+pub mod kept_state;
+pub mod locks;
+pub mod preview;
+pub mod random_plans;
+pub mod rollback;

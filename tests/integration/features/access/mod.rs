@@ -1,0 +1,4 @@
+//! aws-auth and access entries.
+
+pub mod access_entries;
+pub mod aws_auth;

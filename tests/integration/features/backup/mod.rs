@@ -1,0 +1,4 @@
+//! Backups, and restoring from them.
+
+pub mod backups;
+pub mod restore;

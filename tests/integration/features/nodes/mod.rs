@@ -1,0 +1,4 @@
+//! Drains and moves to Spot.
+
+pub mod drain;
+pub mod spot;

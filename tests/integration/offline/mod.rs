@@ -1,0 +1,5 @@
+//! The tests of the real binary that need no cluster. `scripts/test --fast` runs them.
+
+pub mod limits;
+pub mod manual;
+pub mod plan_errors;

@@ -1,0 +1,239 @@
+//! `migrate job`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::common::node::{self, IMAGE};
+use crate::common::outcome::{Outcome, each};
+use crate::common::rights::{RBAC, await_right, demote};
+use crate::common::snapshot::Snapshot;
+use crate::common::{World, making, on_both_helms};
+use crate::features::objects::web;
+use crate::lab::eventually;
+
+/// Into `job.yaml`, and as printed: its base64 may well hold the letters that stand for a world's name.
+pub fn print(world: &World, flags: &str) -> Outcome {
+    let printed =
+        Outcome::of(&mut world.migrate_command(&format!("job plan.yaml --namespace NS {flags}")))
+            .exits(0);
+    std::fs::write(world.path("job.yaml"), &printed.stdout).unwrap();
+    printed
+}
+
+fn render(world: &World, flags: &str) -> Value {
+    print(world, &format!("-o json {flags}")).json()
+}
+
+fn of_kind<'a>(rendered: &'a Value, kind: &str) -> &'a Value {
+    each(&rendered["objects"]).find(|object| object["kind"] == kind).unwrap()
+}
+
+fn create(world: &World, objects: &[Value]) {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    std::fs::write(world.path("objects.json"), list.to_string()).unwrap();
+    world.kubectl(&["create", "--validate=strict", "-f", "objects.json"]);
+}
+
+/// Leaves the world's user the rendered roles alone, and gives the Job's command for its own files.
+fn become_job(world: &World) -> String {
+    let rendered = render(world, "");
+    let mut roles: Vec<Value> = each(&rendered["objects"])
+        .filter(|object| object["kind"].as_str().unwrap().contains("Role"))
+        .cloned()
+        .collect();
+    for binding in roles.iter_mut().filter(|role| role["subjects"].is_array()) {
+        binding["subjects"] = json!([{"kind": "User", "name": "NS"}]);
+    }
+    for role in &roles {
+        let scope =
+            role["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
+        let kind = role["kind"].as_str().unwrap().to_lowercase();
+        world.send("POST", &format!("{RBAC}{}/{kind}s", scope.unwrap_or_default()), role);
+    }
+    demote(world);
+    await_right(
+        world,
+        &json!({"verb": "create", "group": "coordination.k8s.io", "resource": "leases", "namespace": "NS"}),
+        true,
+    );
+    await_right(
+        world,
+        &json!({"verb": "get", "resource": "namespaces", "name": "kube-system"}),
+        true,
+    );
+
+    let pod = &of_kind(&rendered, "Job")["spec"]["template"]["spec"];
+    for item in each(&pod["volumes"][0]["secret"]["items"]) {
+        let data = &of_kind(&rendered, "Secret")["data"][item["key"].as_str().unwrap()];
+        let text =
+            String::from_utf8(BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
+        world.write(&format!("pod/plan/{}", item["path"].as_str().unwrap()), &text);
+    }
+    let words = each(&pod["containers"][0]["args"])
+        .map(|word| word.as_str().unwrap())
+        .filter(|word| *word != "--in-cluster");
+    words
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace(" /plan/", " pod/plan/")
+        .replace("=/state/migrate", "=state")
+}
+
+fn runs_and_rolls_back(world: &World) {
+    let command = become_job(world);
+    let before = Snapshot::of(world).without_identity();
+    world.migrate(&command).exits(0).says("is done");
+    world.migrate(&command).exits(0);
+    world.rollback().exits(0);
+    before.assert_same(&Snapshot::of(world).without_identity(), "after rollback");
+    await_right(world, &json!({"verb": "delete", "resource": "nodes"}), false);
+}
+
+#[test]
+fn its_command_succeeds_and_rolls_back_with_only_the_rendered_rights() {
+    let world = web();
+    world.write("more/b.yaml", &crate::common::config_map("b", "{c: d}")).plan(
+        "- {id: save, backup: {resources: [configmaps], namespace: NS}}
+- {id: files, needs: [save], manifest: {files: [more]}}
+- {id: color, needs: [files], patch: {resource: cm, name: web, namespace: NS, merge: {data: {color: blue}}}}
+- {id: roll, needs: [color], configRollout: {namespace: NS, workloads: [deployment/web]}}
+- {id: check, needs: [roll], probe: {image: fine, command: ['true'], namespace: NS}}",
+    );
+    runs_and_rolls_back(&world);
+    await_right(
+        &world,
+        &json!({"verb": "patch", "resource": "configmaps", "namespace": "NS", "name": "other"}),
+        false,
+    );
+    await_right(&world, &json!({"verb": "get", "resource": "secrets", "namespace": "NS"}), false);
+}
+
+on_both_helms! {
+    fn an_adoption_needs_only_the_rendered_rights(helm) {
+        runs_and_rolls_back(&crate::features::helm::beacon(helm));
+    }
+}
+
+#[test]
+fn a_drain_needs_only_the_rendered_rights() {
+    let world = World::without_nodes();
+    world.add_node("a", &json!({})).run_service("web", 2, &json!({})).add_node("spare", &json!({}));
+    runs_and_rolls_back(world.plan("- {id: empty, drain: {nodes: [NS-a]}}"));
+}
+
+#[test]
+fn a_cron_job_is_valid_retries_only_crashes_and_comes_with_its_iam_policy() {
+    let world = World::new();
+    world
+        .eks_plan(&(making("a", "1", "") + "vars: {password: x, note: y}"))
+        .write("vars.yaml", "password: hunter22");
+    let flags = "--schedule @daily --var-file vars.yaml --var note=$(HOME) --role-arn arn:role -- --rollback-on-failure";
+    print(&world, flags).says("eks:DescribeCluster").never_says("hunter22");
+    world.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "job.yaml"]);
+
+    let rendered = render(&world, flags);
+    assert_eq!(
+        rendered["iamPolicy"]["Statement"][0]["Resource"][0],
+        "arn:aws:eks:eu-west-1:111122223333:cluster/lab"
+    );
+    let job = &of_kind(&rendered, "CronJob")["spec"]["jobTemplate"]["spec"];
+    assert_eq!(
+        job["podFailurePolicy"]["rules"][1],
+        json!({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [1, 3, 4, 5]}})
+    );
+    let words = job["template"]["spec"]["containers"][0]["args"].to_string();
+    assert!(
+        ["--var=note=$$(HOME)", "--eks=lab", "--rollback-on-failure"]
+            .iter()
+            .all(|word| words.contains(word)),
+        "{words}"
+    );
+
+    world
+        .migrate("job plan.yaml --var password=hunter22")
+        .exits(1)
+        .says("--var-file")
+        .never_says("hunter22");
+    world.migrate("job plan.yaml --schedule nightly").exits(1).says("not a cron schedule");
+    world.migrate("job plan.yaml -- --no-such-flag").exits(1).says("after `--`");
+    assert_eq!(world.audited_writes(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root; run scripts/test --real-node"]
+fn as_a_real_pod_it_is_killed_and_resumes_from_its_volume() {
+    let world = node::world();
+    world.send("POST", "configmaps", &json!({"metadata": {"name": "hold"}}));
+    let held =
+        "- {id: held, needs: [a], wait: {resource: cm, name: hold, namespace: NS, for: deleted}}\n";
+    world.plan(&[&making("a", "1", ""), held, &making("b", "1", "needs: [held]")].concat());
+    let mut objects: Vec<_> =
+        each(&render(&world, &format!("--image {IMAGE}"))["objects"]).cloned().collect();
+    lend_this_build(&world, &mut objects.last_mut().unwrap()["spec"]["template"]["spec"]);
+    std::fs::create_dir(world.path("volume")).unwrap();
+    std::fs::set_permissions(world.path("volume"), std::fs::Permissions::from_mode(0o777)).unwrap();
+    let volume = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": world.path("volume")}});
+    world.send(
+        "POST",
+        "/api/v1/persistentvolumes",
+        &json!({"metadata": {"name": "NS"}, "spec": volume}),
+    );
+    create(&world, &objects);
+
+    let pods = || world.get("pods")["items"].clone();
+    let container = eventually(|| {
+        let id =
+            pods()[0]["status"]["containerStatuses"][0]["containerID"].as_str().map(str::to_owned);
+        id.filter(|_| world.find("configmaps/a").is_some()).ok_or_else(|| pods().to_string())
+    });
+    let id = container.trim_start_matches("containerd://");
+    Outcome::of(Command::new("ctr").args([
+        "-n",
+        "k8s.io",
+        "tasks",
+        "kill",
+        "--signal=SIGKILL",
+        id,
+    ]))
+    .exits(0);
+    world.send("DELETE", "configmaps/hold", &Value::Null);
+    world.kubectl(&["wait", "--for=condition=Complete", "--timeout=5m", "job/migrate-test"]);
+    let logs = world.kubectl(&["logs", "--selector=job-name=migrate-test", "--tail=100"]);
+    logs.says("Resuming run 1").says("Run 1 is done");
+    assert!(world.find("configmaps/b").is_some());
+}
+
+/// No image can be built here, and no proxy serves the cluster's own Service.
+fn lend_this_build(world: &World, pod: &mut Value) {
+    let config: Value =
+        std::fs::read_to_string(&world.cluster.kubeconfig).unwrap().parse().unwrap();
+    let port =
+        config["clusters"][0]["cluster"]["server"].as_str().unwrap().rsplit(':').next().unwrap();
+    pod["hostNetwork"] = true.into();
+    for (name, value) in
+        [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", port)]
+    {
+        pod["containers"][0]["env"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": name, "value": value}));
+    }
+    let lent = [
+        ("program", env!("CARGO_BIN_EXE_migrate"), "/bin/migrate"),
+        ("lib", "/lib", "/lib"),
+        ("lib64", "/lib64", "/lib64"),
+    ];
+    for (name, path, place) in
+        lent.into_iter().filter(|(_, path, _)| std::fs::exists(path).unwrap())
+    {
+        pod["volumes"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": name, "hostPath": {"path": path}}));
+        let mount = json!({"name": name, "mountPath": place, "readOnly": true});
+        pod["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
+    }
+}
