@@ -14,5 +14,7 @@ mod model;
 mod ops;
 mod scan;
 mod support;
+#[cfg(test)]
+mod tests;
 
 pub use cli::main;

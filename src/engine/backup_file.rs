@@ -163,7 +163,7 @@ fn parse(document: &str) -> Option<Object> {
     for value in document.lines().filter_map(|line| line.strip_prefix(SENSITIVE)) {
         mask::learn(str::from_utf8(&hex::decode(value).ok()?).ok()?);
     }
-    let parsed = yaml::parse_generated("backup", document).ok()?;
+    let parsed = yaml::parse_generated("saved object", document).ok()?;
     let mut object = parsed.documents.first()?.to_manifest_value();
     FieldPath::of(["metadata", "uid"]).set(&mut object, Some(uid.into()));
     Some(object.into())

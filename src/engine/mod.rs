@@ -22,6 +22,10 @@ mod runner;
 mod schedule;
 mod session;
 mod step;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod view;
 mod waiting;
 

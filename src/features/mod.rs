@@ -11,6 +11,8 @@ pub mod ingress;
 pub mod nodes;
 pub mod objects;
 pub mod probe;
+#[cfg(test)]
+mod tests;
 
 use crate::engine::Registry;
 

@@ -141,3 +141,27 @@ where
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_comes_with_the_next_move() {
+        for (code, words) in [
+            ("AccessDeniedException", "allow the IAM action eks:Act"),
+            ("ExpiredTokenException", "has expired"),
+            ("UnrecognizedClientException", "log in to AWS"),
+            ("ThrottlingException", "throttling"),
+            ("", "check the network"),
+        ] {
+            let error = Error::from(AwsError {
+                action: "eks:Act",
+                code: code.into(),
+                ..AwsError::default()
+            });
+            assert!(error.hint.unwrap().contains(words), "{code}");
+        }
+    }
+}

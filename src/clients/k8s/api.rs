@@ -1,11 +1,13 @@
 //! Reads, dry runs and writes of single objects.
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::pace::Pace;
 use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Method, Permit, Request, Right, RightsLog};
 use crate::error::{Error, ErrorKind};
@@ -54,7 +56,8 @@ impl WriteError {
 }
 
 impl Api {
-    pub(super) fn new(transport: Transport) -> Self {
+    pub fn new(client: kube::Client, timeout: Duration, qps: Option<NonZeroU16>) -> Self {
+        let transport = Transport::new(client, timeout, Pace::new(qps));
         Self { transport: Arc::new(transport), catalog: Arc::default(), rights_log: None }
     }
 

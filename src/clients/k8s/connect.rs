@@ -9,8 +9,6 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
 
 use super::Api;
-use super::pace::Pace;
-use super::transport::Transport;
 use crate::error::{Error, Result};
 use crate::model::object::Resource;
 use crate::support::text::suggest;
@@ -98,7 +96,7 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let authorities = config.root_cert.clone().unwrap_or_default();
     let tls_server_name = config.tls_server_name.clone();
     let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
-    let api = Api::new(Transport::new(client, options.request_timeout, Pace::new(options.qps)));
+    let api = Api::new(client, options.request_timeout, options.qps);
 
     let system = api.get_with(&Resource::namespaces().named(None, "kube-system"), true).await;
     let uid = match system {

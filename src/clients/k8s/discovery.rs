@@ -16,7 +16,7 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 pub struct Served {
     pub resource: Resource,
     /// The singular and the short names.
-    aliases: Vec<String>,
+    pub aliases: Vec<String>,
     /// Whether it is stored, as opposed to a view such as pod metrics or an action such as a review.
     pub stored: bool,
     pub has_status: bool,

@@ -165,3 +165,61 @@ impl From<ApiError> for Error {
         Self { kind, hint: hint.map(str::to_owned), ..Self::new(cause.to_string()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn reply(code: u16, message: &str, is_secret: bool) -> ApiError {
+        let body = json!({"message": message}).to_string();
+        ApiError::from_reply(code.try_into().unwrap(), body.as_bytes(), is_secret)
+    }
+
+    #[test]
+    fn only_what_may_pass_by_itself_is_tried_again() {
+        use ErrorKind::{Failed, Forbidden, NotFound};
+        for (code, message, retries, may_be_stale, kind) in [
+            (404, "not found", 0, true, NotFound),
+            (409, "the object has been modified", 0, true, Failed),
+            (403, "is forbidden", 0, false, Forbidden),
+            (401, "Unauthorized", 0, false, Failed),
+            (422, "Invalid value", 0, false, Failed),
+            (429, "too many requests", 8, false, Failed),
+            (429, "it would violate the pod's disruption budget", 0, false, Failed),
+            (500, "failed to create typed patch object", 0, false, Failed),
+            (500, "failed calling webhook", 3, false, Failed),
+            (503, "starting", 8, false, Failed),
+        ] {
+            let error = reply(code, message, false);
+            assert_eq!(
+                (error.retries(), error.may_be_stale(), Error::from(error).kind),
+                (retries, may_be_stale, kind),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_reply_about_a_secret_is_classified_alike_and_quotes_none_of_it() {
+        for (code, phrase) in [
+            (422, "field is immutable"),
+            (500, WEBHOOK_DOWN),
+            (400, NO_DRY_RUN),
+            (500, SCHEMA_MISMATCH),
+        ] {
+            let [plain, secret] = [false, true]
+                .map(|is_secret| reply(code, &format!("hunter2: {phrase}"), is_secret));
+            let class = |it: &ApiError| {
+                [it.is_immutable(), it.is_invalid(), it.is_webhook_down(), it.lacks_dry_run()]
+            };
+            assert_eq!(class(&secret), class(&plain), "{phrase}");
+            assert!(
+                class(&plain).contains(&true) && !secret.message.contains("hunter2"),
+                "{phrase}"
+            );
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 mod execution;
 mod guard;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::HashSet;

@@ -7,6 +7,8 @@ mod prune;
 mod record;
 mod run;
 mod store;
+#[cfg(test)]
+mod tests;
 mod watermark;
 
 pub use dir::{StateDir, StateLock};

@@ -148,3 +148,79 @@ impl StateDir {
         Database::remove(&self.journal(), run.id)
     }
 }
+
+#[cfg(test)]
+mod tests {
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::journal::Ending;
+    use crate::engine::testing::{config_map, effect, run_of};
+
+    /// A run that has changed these keys of one ConfigMap, each by itself.
+    fn run(id: usize, keys: &str, ending: Ending) -> Run {
+        let edit = |key: char| {
+            effect(&config_map("a"), json!({"data": {}}), json!({"data": {key.to_string(): ""}}))
+        };
+        run_of(id as i64, keys.chars().map(edit), ending)
+    }
+
+    fn pruned(history: &History, keep: usize) -> Vec<(i64, bool)> {
+        let found = history.prunable(&Retention { keep, since: None }, Registry(&[]));
+        found.into_iter().map(|(run, what)| (run.header.id, what == Pruned::Run)).collect()
+    }
+
+    #[test]
+    fn an_old_run_goes_whole_only_if_a_later_one_records_all_its_changes() {
+        use Ending::{Complete, Failed};
+        for (runs, keep, expected) in [
+            ([("x", Complete), ("x", Complete)], 2, vec![]),
+            ([("x", Complete), ("x", Complete)], 1, vec![(0, true)]),
+            ([("", Complete), ("x", Complete)], 1, vec![(0, true)]),
+            ([("xy", Complete), ("x", Complete)], 1, vec![(0, false)]),
+            ([("x", Complete), ("x", Failed)], 1, vec![(0, false)]),
+            ([("x", Failed), ("x", Complete)], 1, vec![]),
+        ] {
+            let history = History(
+                runs.iter()
+                    .enumerate()
+                    .map(|(id, (keys, ending))| run(id, keys, *ending))
+                    .collect(),
+            );
+            assert_eq!(pruned(&history, keep), expected, "{runs:?}");
+        }
+    }
+
+    #[test]
+    fn pruning_forgets_no_change_and_no_run_that_is_recent_or_unfinished() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut removed = 0;
+        for _ in 0..500 {
+            let keys = Vec::from_iter(
+                (0..random.usize(1..8))
+                    .map(|_| String::from_iter("xyz".chars().filter(|_| random.bool()))),
+            );
+            let endings = Vec::from_iter(
+                keys.iter()
+                    .map(|_| if random.u8(..5) == 0 { Ending::Paused } else { Ending::Complete }),
+            );
+            let history =
+                History((0..keys.len()).map(|id| run(id, &keys[id], endings[id])).collect());
+            let keep = random.usize(1..3);
+            let pruned = pruned(&history, keep);
+            for &(id, is_whole) in &pruned {
+                let id = id as usize;
+                assert!(id + keep < keys.len() && endings[id] == Ending::Complete);
+                let stays = |other: &usize| {
+                    endings[*other] == Ending::Complete && !pruned.contains(&(*other as i64, true))
+                };
+                let recorded: String =
+                    (id..keys.len()).filter(stays).map(|other| keys[other].as_str()).collect();
+                assert!(keys[id].chars().all(|key| recorded.contains(key)), "{keys:?} {endings:?}");
+                removed += usize::from(is_whole);
+            }
+        }
+        assert!(removed > 100);
+    }
+}

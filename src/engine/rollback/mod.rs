@@ -4,6 +4,8 @@ mod converge;
 mod health;
 mod order;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod undo;
 mod unwind;
 

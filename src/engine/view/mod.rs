@@ -11,6 +11,8 @@ mod predict;
 mod reader;
 mod recreate;
 mod removal;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::collections::{HashMap, HashSet};

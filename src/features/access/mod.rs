@@ -9,6 +9,8 @@ mod lockout;
 pub mod node_roles;
 mod rules;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use crate::engine::{Feature, Role, StepKind};

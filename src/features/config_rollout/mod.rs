@@ -4,6 +4,8 @@ mod checks;
 mod checksum;
 pub mod codes;
 mod need;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::collections::HashSet;

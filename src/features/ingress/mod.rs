@@ -6,6 +6,8 @@ pub mod codes;
 pub mod lookup;
 mod rules;
 pub mod steps;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use crate::engine::{Feature, Role, StepKind};

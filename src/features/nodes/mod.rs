@@ -5,6 +5,8 @@ mod codes;
 pub mod drain;
 mod rules;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use crate::engine::{Feature, Role, StepKind};

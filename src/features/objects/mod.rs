@@ -6,6 +6,8 @@ mod manifest;
 mod patch;
 mod rules;
 mod selectors;
+#[cfg(test)]
+mod tests;
 mod undo;
 mod wait;
 
