@@ -1,4 +1,4 @@
-//! The one error type that reaches the operator: what went wrong, where, and the next move.
+//! The one error type that reaches the operator: what went wrong, where, and what to do next.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,20 +7,20 @@ use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The distinctions that some caller branches on.
+/// The kinds of error that some caller handles differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ErrorKind {
     #[default]
     Failed,
     /// Another run holds the state directory or the cluster.
     Locked,
-    /// The cluster does not let this user.
+    /// The user lacks a permission in the cluster.
     Forbidden,
     /// The cluster has no such thing, or has it no longer.
     NotFound,
-    /// Something stands in the way of a whole rollback.
-    Irrevocable,
-    /// An object changed between a read and the request built on it. Deciding again cures it.
+    /// A blocker prevents a complete rollback.
+    RollbackBlocked,
+    /// An object changed between a read and the request built on it. Reading it again fixes that.
     Stale,
 }
 
@@ -59,7 +59,7 @@ impl Source {
         Arc::new(Self { name: name.to_owned(), text: text.to_owned(), quotable: false })
     }
 
-    /// The line and column of a byte offset, both counted from one.
+    /// Returns the line and column of a byte offset, both counted from one.
     pub fn position(&self, offset: usize) -> (usize, usize) {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let last_line = before.rsplit('\n').next().unwrap_or_default();
@@ -96,7 +96,7 @@ impl Error {
         Self { hint, ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }
     }
 
-    /// All of `errors` as one, if there are any.
+    /// Combines `errors` into one, or returns `Ok` if there are none.
     pub fn gather(errors: Vec<Self>) -> Result<()> {
         let mut errors = errors.into_iter();
         errors.next().map_or(Ok(()), |first| Err(Self { others: errors.collect(), ..first }))

@@ -82,15 +82,18 @@ fn the_engine_names_no_feature() {
         "cordon",
         "spot",
     ];
-    for (place, line) in lines_at(&source().join("engine")) {
+    let mut lines = lines_at(&source().join("engine"));
+    // The fake cluster serves the built-in kinds that the features' tests need.
+    lines.retain(|(place, _)| !place.contains("testing/cluster.rs"));
+    for (place, line) in lines {
         let spaced = format!(" {} ", split_words(&line).join(" "));
-        // The YAML tree has nodes too, and the fake cluster serves every built-in kind.
-        let is_exempt = |word: &str| {
-            word == "nodes" && (place.contains("/plan/") || place.contains("/testing/"))
-        };
+        // The YAML tree has nodes too.
+        let is_exempt = |word: &str| word == "nodes" && place.contains("/plan/");
         for word in words.into_iter().filter(|word| !is_exempt(word)) {
             assert!(!spaced.contains(&format!(" {word} ")), "{place} names {word}");
         }
+        // A kubeconfig has a field of this name.
+        let line = line.replace(r#""exec":"#, "");
         // These are verbs of RBAC and of the preview too.
         for kind in REGISTRY
             .step_kinds()

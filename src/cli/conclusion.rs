@@ -1,4 +1,4 @@
-//! How a command came out on one cluster, in brief: for tables, notices and metrics.
+//! A command's result on one cluster, in brief, for tables, notices and metrics.
 
 use serde::Serialize;
 
@@ -47,7 +47,7 @@ pub struct Conclusion {
     pub exit: Exit,
 
     pub result: RunResult,
-    /// The member's name in a fleet, and otherwise the context's, once it is known.
+    /// The fleet member's name, or else the context's name. It is empty until that is known.
     pub cluster: String,
     pub run: Option<RunId>,
     pub message: String,
@@ -99,8 +99,8 @@ impl Conclusion {
         }
     }
 
-    /// Shows the error, if it is one.
-    pub fn settle(result: Result<Self>, terminal: &Terminal) -> Self {
+    /// Returns the conclusion in `result`. An error is printed, and becomes a conclusion too.
+    pub fn or_print_error(result: Result<Self>, terminal: &Terminal) -> Self {
         result
             .unwrap_or_else(|error| Self::of_exit(super::fail(terminal, &error), error.to_string()))
     }
@@ -109,7 +109,7 @@ impl Conclusion {
         Self { cluster: cluster.to_owned(), ..self }
     }
 
-    /// The exit code for several: that of the one which most needs attention.
+    /// Returns the exit code of the result that most needs attention.
     pub fn worst(all: &[Self]) -> Exit {
         let order = [
             Exit::RollbackIncomplete,

@@ -20,7 +20,7 @@ use crate::support::template;
 use args::{Cli, Format};
 use terminal::Terminal;
 
-/// Scripts depend on these numbers.
+/// The exit codes. Scripts depend on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
     Done = 0,
@@ -68,7 +68,7 @@ pub fn main() -> ExitCode {
 fn fail(terminal: &Terminal, error: &Error) -> Exit {
     let exit = match error.kind {
         ErrorKind::Locked => Exit::Locked,
-        ErrorKind::Irrevocable => Exit::RollbackIncomplete,
+        ErrorKind::RollbackBlocked => Exit::RollbackIncomplete,
         ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::NotFound | ErrorKind::Stale => {
             Exit::Failed
         }

@@ -9,7 +9,7 @@ use super::Exit;
 use super::terminal::Terminal;
 use crate::error::{Error, Result};
 
-/// The token is cancelled by the first signal.
+/// Listens for signals, and returns a token that the first one cancels.
 pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
     static STOP: OnceLock<CancellationToken> = OnceLock::new();
     if let Some(stop) = STOP.get() {
@@ -27,7 +27,7 @@ pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             if requested.is_cancelled() {
-                // This is no worse than a crash, which the journal is made for.
+                // This is no worse than a crash, and the journal is designed to survive those.
                 terminal.err("\nStopped at once. Run the same command again to carry on.\n");
                 std::process::exit(Exit::Paused as i32);
             }

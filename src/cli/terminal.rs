@@ -24,7 +24,7 @@ pub struct Terminal {
     pub quiet: bool,
     /// The member of a fleet that its lines are about.
     label: Option<String>,
-    /// The live lines, if stderr is a terminal that can show them.
+    /// The progress spinners, if stderr is a terminal that can show them.
     pub bars: Option<MultiProgress>,
 }
 
@@ -39,7 +39,7 @@ impl Terminal {
         let is_markdown = args.output == OutputFormat::Markdown;
         let verbose = args.verbose > 0;
         let terminal = Self { format, is_markdown, verbose, quiet: args.quiet, label: None, bars };
-        // Only our own lines: those of the client library can hold whole objects.
+        // Log only this crate's lines, because those of the client library can hold whole objects.
         let level = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG]
             [usize::from(args.verbose.min(2))];
         let log = terminal.clone();
@@ -55,7 +55,7 @@ impl Terminal {
         terminal
     }
 
-    /// For one of several clusters at work at the same time.
+    /// Returns a copy that puts `label` before each line, for clusters that run in parallel.
     pub fn labelled(&self, label: &str) -> Self {
         Self { label: Some(label.to_owned()), bars: None, ..self.clone() }
     }
@@ -68,8 +68,8 @@ impl Terminal {
         self.label.is_some()
     }
 
-    /// Pages are printable already. This also covers what libraries draw, and keeps their styles.
-    fn finished(&self, styled: &str) -> String {
+    /// Makes text printable but keeps its styles, and adds the label. Libraries draw text too.
+    fn for_output(&self, styled: &str) -> String {
         let text = styled.split(ESCAPE).map(printable).collect::<Vec<_>>().join(ESCAPE);
         let Some(label) = &self.label else { return text };
         text.lines()
@@ -78,22 +78,22 @@ impl Terminal {
             .collect()
     }
 
-    /// A closed pipe is no reason to abandon a run, so write errors are dropped.
+    /// Prints to stdout. Write errors are ignored, because a closed pipe must not stop a run.
     pub fn out(&self, text: &str) {
         self.between_bars(|| {
-            AutoStream::auto(std::io::stdout()).write_all(self.finished(text).as_bytes()).ok()
+            AutoStream::auto(std::io::stdout()).write_all(self.for_output(text).as_bytes()).ok()
         });
     }
 
     pub fn err(&self, text: &str) {
         if !text.is_empty() {
             self.between_bars(|| {
-                AutoStream::auto(std::io::stderr()).write_all(self.finished(text).as_bytes()).ok()
+                AutoStream::auto(std::io::stderr()).write_all(self.for_output(text).as_bytes()).ok()
             });
         }
     }
 
-    /// A file's content: to the byte for a program, and harmless for a terminal.
+    /// Prints a file's content: unchanged to a pipe or a file, and made printable to a terminal.
     pub fn verbatim(&self, text: &str) -> Result<()> {
         let mut stdout = std::io::stdout();
         let text = if stdout.is_terminal() { &printable(text) } else { text };
@@ -107,12 +107,12 @@ impl Terminal {
         };
     }
 
-    /// One JSON document.
+    /// Prints one JSON document.
     pub fn document(&self, value: &impl Serialize) {
         std::io::stdout().write_all(json::document(value).as_bytes()).ok();
     }
 
-    /// One line of a JSON stream.
+    /// Prints one line of a JSON stream.
     pub fn event(&self, event: &impl Serialize) {
         let mut line =
             serde_json::json!({"formatVersion": FORMAT_VERSION, "time": jiff::Timestamp::now()});
@@ -121,7 +121,7 @@ impl Terminal {
         std::io::stdout().write_all(json::line(&line).as_bytes()).ok();
     }
 
-    /// Asks for the word `yes`. With no one there to answer, it refuses at once.
+    /// Asks for the word `yes`. It fails at once if there is no terminal to answer on.
     pub async fn confirm(&self, question: &str) -> Result<()> {
         if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
             return Err(Error::new(
@@ -139,7 +139,7 @@ impl Terminal {
     }
 }
 
-/// Lets log lines pass between the live ones.
+/// Lets log lines be printed without breaking the progress spinners.
 impl Write for Terminal {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
         self.err(&printable(&String::from_utf8_lossy(line)));

@@ -11,13 +11,13 @@ use crate::support::fuzz;
 use crate::support::input::Inputs;
 
 /// Compiles `text` beside the files of the sample plans.
-struct Bench(tempfile::TempDir);
+struct PlanFolder(tempfile::TempDir);
 
 fn repository(folder: &str) -> Vec<std::path::PathBuf> {
     entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap()
 }
 
-impl Bench {
+impl PlanFolder {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         for files in repository("plans").iter().filter(|path| path.is_dir()) {
@@ -49,7 +49,7 @@ impl Bench {
     }
 }
 
-/// The sample plans, and the steps that the manual shows.
+/// Returns the sample plans, and the steps that the manual shows.
 fn corpus() -> Vec<String> {
     let texts = |folder| {
         repository(folder).into_iter().filter_map(|path| std::fs::read_to_string(path).ok())
@@ -65,6 +65,6 @@ fn corpus() -> Vec<String> {
 
 #[test]
 fn fuzzed_plans_compile_or_say_why_not() {
-    let bench = Bench::new();
-    fuzz::run(&corpus(), 1000, |text| bench.check(text));
+    let folder = PlanFolder::new();
+    fuzz::run(&corpus(), 1000, |text| folder.check(text));
 }

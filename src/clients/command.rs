@@ -1,6 +1,6 @@
 //! A user's command: run without a shell, with its output streamed and kept.
 //!
-//! In the journal it is an object that its run creates, with its ending in `status`.
+//! The journal records it as a created object, whose `status` says how the command ended.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -22,7 +22,7 @@ use crate::support::secrets::vault::Vault;
 use crate::support::text::{duration, shell_word};
 
 /// A longer line is passed on in pieces.
-const LONGEST_LINE: u64 = 16 << 10;
+const MAX_LINE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
@@ -37,7 +37,7 @@ pub struct Command {
 pub enum CommandEnding {
     Succeeded,
     Failed,
-    /// It was cut off, or its run was. No one knows how far it got.
+    /// The command or its run was killed, so it is not known how far the command got.
     Interrupted,
 }
 
@@ -45,7 +45,7 @@ pub fn resource() -> Resource {
     Resource::custom(&format!("{LOCAL_GROUP}/v1"), "Command", "commands").cluster_wide()
 }
 
-/// What the journal holds of a command before it is started.
+/// Returns the object that the journal records before a command is started.
 pub fn record(target: &ObjectRef, inputs: &str, undo: Option<&Command>) -> Object {
     let metadata = json!({"name": target.name, "uid": uuid::Uuid::new_v4().to_string()});
     json!({"metadata": metadata, "status": {"inputs": inputs, "undo": undo, "ending": CommandEnding::Interrupted}}).into()
@@ -63,7 +63,7 @@ pub fn undo_of(record: &Object) -> Option<Command> {
     Command::deserialize(&record["status"]["undo"]).ok()
 }
 
-/// It goes into reports and notices, so a value that is labelled as a credential is left out.
+/// Hides values that are labelled as credentials, because this text goes into reports and notices.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut words = Vec::new();
@@ -97,16 +97,16 @@ fn masked(text: &str) -> String {
     }
 }
 
-/// How commands are run for one cluster.
+/// Runs commands for one cluster.
 pub struct Launcher<'a> {
-    /// Variables that lead to the run's cluster.
+    /// Environment variables that point the command at the run's cluster.
     pub environment: &'a [(&'static str, String)],
     pub on_line: &'a dyn Fn(&str),
     pub vault: &'a Vault,
 }
 
 impl Launcher<'_> {
-    /// An `Err` means that it did not start. Otherwise any ending but success comes with its error.
+    /// Returns how the command ended, with an error unless it succeeded. `Err`: it did not start.
     pub async fn run(
         &self,
         command: &Command,
@@ -134,10 +134,12 @@ impl Launcher<'_> {
         };
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
-        let output = async { tokio::join!(pass_on(stdout, &on_line), pass_on(stderr, &on_line)) };
+        let output = async {
+            tokio::join!(forward_lines(stdout, &on_line), forward_lines(stderr, &on_line))
+        };
         let ending = async move {
             let status = tokio::time::timeout(limit, process.child.wait()).await;
-            // Ends what it has left running, which would keep its output open.
+            // This kills the processes that it left behind, which would keep its output open.
             drop(process);
             status
         };
@@ -145,7 +147,7 @@ impl Launcher<'_> {
         let mut ending = std::pin::pin!(ending);
         let status = tokio::select! {
             status = &mut ending => {
-                // Something that has left the group may never close it.
+                // A process that has left the process group may never close the output.
                 tokio::time::timeout(Duration::from_secs(5), output).await.ok();
                 status
             }
@@ -185,16 +187,16 @@ impl Launcher<'_> {
     }
 }
 
-async fn pass_on(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
+async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
     let Some(mut stream) = stream.map(BufReader::new) else { return };
     let mut piece = Vec::new();
     let mut line = String::new();
     loop {
-        let read = (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut piece).await;
+        let read = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await;
         let is_over = !read.is_ok_and(|read| read > 0);
         line = mask::hide(&(line + &String::from_utf8_lossy(&piece))).into_owned();
-        // The end of a piece may be the start of a sensitive value, so it waits for the next.
-        let is_cut = piece.len() as u64 == LONGEST_LINE && !piece.ends_with(b"\n");
+        // Hold back the end of a cut line, because it may be the start of a sensitive value.
+        let is_cut = piece.len() as u64 == MAX_LINE_BYTES && !piece.ends_with(b"\n");
         let waiting = if is_cut { mask::longest_hidden() } else { 0 };
         let rest = line.split_off(line.floor_char_boundary(line.len().saturating_sub(waiting)));
         if !line.is_empty() {
@@ -222,10 +224,10 @@ mod tests {
     #[tokio::test]
     async fn a_sensitive_value_is_hidden_where_a_long_line_is_cut() {
         mask::learn("q6-across-the-cut");
-        let filler = "x".repeat(LONGEST_LINE as usize - 8);
+        let filler = "x".repeat(MAX_LINE_BYTES as usize - 8);
         let (output, seen) =
             (format!("{filler}q6-across-the-cut!\nend"), RefCell::new(String::new()));
-        pass_on(Some(output.as_bytes()), &|line: &str| *seen.borrow_mut() += line).await;
+        forward_lines(Some(output.as_bytes()), &|line: &str| *seen.borrow_mut() += line).await;
         assert_eq!(seen.into_inner(), format!("{filler}{HIDDEN}!end"));
     }
 

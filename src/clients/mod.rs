@@ -1,4 +1,4 @@
-//! The ways out of this process: Kubernetes, AWS, Helm and other programs.
+//! The clients for everything outside this process: Kubernetes, AWS, Helm and other programs.
 
 pub mod aws;
 pub mod command;
@@ -17,20 +17,22 @@ use k8s::Api;
 #[derive(Clone)]
 pub struct Clients {
     pub api: Api,
-    /// `None` if the plan names no EKS cluster.
+    /// This is `None` if the plan names no EKS cluster.
     pub aws: Option<Rc<Aws>>,
 }
 
 impl Clients {
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>> {
-        match aws::holds(target) {
-            true => Ok(self.aws_for(target)?.get(target).await?),
-            false if !target.resource.is_in_cluster() => Ok(None),
-            false => Ok(self.api.get(target).await?),
+        if aws::is_aws_object(target) {
+            Ok(self.aws_for(target)?.get(target).await?)
+        } else if target.resource.is_in_cluster() {
+            Ok(self.api.get(target).await?)
+        } else {
+            Ok(None)
         }
     }
 
-    /// What `get` gives for each target, in fewer requests.
+    /// Returns what `get` would for each target, in fewer requests.
     pub async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
         let (inside, outside): (Vec<_>, Vec<_>) =
             targets.iter().partition(|target| target.resource.is_in_cluster());

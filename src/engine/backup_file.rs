@@ -21,9 +21,9 @@ use crate::support::secrets::mask;
 use crate::support::secrets::vault::Vault;
 use crate::support::yaml;
 
-/// The UID stands in a comment, because kubectl refuses to apply one that is no longer there.
+/// Starts each object. The UID is in a comment, because kubectl refuses to apply an outdated UID.
 const DOCUMENT: &str = "--- # uid: ";
-/// Follows it with each sensitive value that the object holds, in hex, for `restore` to hide.
+/// Starts a line with one of the object's sensitive values, in hex, so `restore` can hide it.
 const SENSITIVE: &str = "# sensitive: ";
 const TRAILER: &str = "# eks-migrate backup v1 ";
 
@@ -40,7 +40,7 @@ pub struct Save {
     pub subject: SavedItem,
     /// Relative to the run's backup folder.
     pub file: PathBuf,
-    /// That of the step, which may be edited to want other files.
+    /// The step's fingerprint. An edited step may need other files.
     pub fingerprint: String,
 }
 
@@ -124,7 +124,7 @@ pub fn is_backup(text: &str) -> bool {
     text.lines().any(|line| line.starts_with(DOCUMENT) || line.starts_with(TRAILER))
 }
 
-/// Hands over each saved object with its UID. The file is whole only if this returns `Ok`.
+/// Passes each saved object, with its UID, to `take`. The file is intact only if this returns `Ok`.
 pub fn read(path: &Path, vault: &Vault, mut take: impl FnMut(Object)) -> Result<()> {
     let damaged = |cause: &str| {
         Error::new(format!("the backup {} is damaged: {cause}", path.display()))

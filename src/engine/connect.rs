@@ -1,4 +1,4 @@
-//! Reaches the cluster and its account, and checks that the two belong together.
+//! Connects to the cluster and its AWS account, and checks that the two belong together.
 
 use std::rc::Rc;
 
@@ -25,7 +25,7 @@ pub struct Connection {
     pub files: Vec<NamedTempFile>,
 }
 
-/// Why `cluster.eks` is not known to be the cluster.
+/// Why `cluster.eks` could not be confirmed as the connected cluster.
 pub enum AccountProblem {
     Mismatch(Finding),
     Unreachable(String, Error),
@@ -91,7 +91,7 @@ async fn account(name: &str, options: &AwsOptions) -> Result<Account> {
 impl Connection {
     fn attach(&mut self, (aws, located): Account) {
         let Endpoint { context, server, authorities, .. } = &self.endpoint;
-        // A tunnel or a pod reaches it at another address, but under the same authority.
+        // A tunnel or a pod uses another address for the cluster, but the same CA certificate.
         let pem = located.authority.and_then(|authority| BASE64_STANDARD.decode(authority).ok());
         let pem: String =
             String::from_utf8_lossy(&pem.unwrap_or_default()).split_whitespace().collect();
@@ -114,8 +114,8 @@ impl Connection {
         self.clients.aws = Some(Rc::new(aws));
     }
 
-    /// Turns to the account that a run has acted in, whatever the plan says now.
-    pub async fn recall(
+    /// Switches to the AWS account that a run acted in, whatever the plan says now.
+    pub async fn switch_account(
         &mut self,
         Eks { name, region, arn }: &Eks,
         options: &AwsOptions,
@@ -137,7 +137,7 @@ impl Connection {
     }
 }
 
-/// The token comes from this very program, so that no AWS CLI is needed and Helm can renew it too.
+/// Writes a kubeconfig that gets tokens from this program. Helm can renew them without the AWS CLI.
 fn from_eks((aws, located): &Account, options: &AwsOptions) -> Result<NamedTempFile> {
     let program = std::env::current_exe().doing("find", "this program".as_ref())?;
     let mut args = vec![
@@ -183,7 +183,8 @@ fn kubeconfig(name: &str, cluster: &Value, user: &Value) -> Result<NamedTempFile
     temporary(&config)
 }
 
-/// Given somewhere to keep a file, it pins kubectl's context too: that comes from the first file to set one.
+/// Returns the variables that point a command at this cluster. With `files`, it also pins kubectl's
+/// context, which comes from the first kubeconfig that sets one.
 pub(super) fn command_environment(
     endpoint: &Endpoint,
     files: Option<&mut Vec<NamedTempFile>>,

@@ -12,7 +12,7 @@ use super::change::{Performed, Performer};
 use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
 use super::{Change, Effect, Event, Session};
 use crate::clients::command::Launcher;
-use crate::clients::k8s::lease::Held;
+use crate::clients::k8s::lease::HeldLease;
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::model::object::Resource;
@@ -23,8 +23,8 @@ use crate::support::text;
 pub(super) struct LockedSession<'a> {
     pub session: &'a Session,
     journal: Journal,
-    lease: Held,
-    /// Cancelled when work has to stop at the next checkpoint.
+    lease: HeldLease,
+    /// This is cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
     has_warned: Cell<bool>,
 }
@@ -39,19 +39,19 @@ pub(super) struct ChangeContext<'a> {
 }
 
 impl<'a> LockedSession<'a> {
-    /// `working_on` is the run that will write, and whether it is new to the journal.
+    /// Takes the Lease. `working_on` is the run that will write, and whether it is a new run.
     pub async fn begin(
         session: &'a Session,
         lock: &StateLock,
         working_on: Option<(&RunHeader, bool)>,
     ) -> Result<Self> {
-        // The journal must know a run before the Lease names it, or a crash would orphan the name.
+        // Journal the run before the Lease names it, or a crash could leave an unknown name there.
         let new_run = working_on.filter(|(_, is_new)| *is_new).map(|(run, _)| run);
         let journal =
             Journal::open(&session.env.state.journal(), &session.env.state.vault, new_run)?;
         let mark = working_on.map(|(run, _)| session.mark(run)).or_else(|| session.unfinished());
         let lease =
-            session.lease.clone().acquire(&session.claimant(lock), &session.plan, mark).await?;
+            session.lease.clone().acquire(&session.lease_holder(lock), &session.plan, mark).await?;
         for (run, record) in session.unrecorded.take() {
             journal.append(run, record).await?;
         }
@@ -68,7 +68,7 @@ impl<'a> LockedSession<'a> {
         Ok(())
     }
 
-    /// Releases the Lease. If that fails it expires by itself, so the run's result stands.
+    /// Releases the Lease. A failure is only a notice, since the Lease expires by itself.
     pub async fn end(self) {
         if let Err(error) = self.lease.release(self.session.unfinished()).await {
             self.session.emit(Event::Notice {
@@ -116,17 +116,17 @@ impl<'a> LockedSession<'a> {
         }
     }
 
-    /// Performs a change, and returns the effects that it had. It is never cut off midway.
-    pub async fn perform(&self, change: &Change, place: &ChangeContext<'_>) -> Result<Vec<Effect>> {
+    /// Performs a change, and returns the effects that it had. It is never interrupted.
+    pub async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
         let Session { clients, helm, env, history, .. } = self.session;
-        let run = place.run.id;
-        let step = place.step.to_owned();
+        let run = cx.run.id;
+        let step = cx.step.to_owned();
         let title = change.title();
         let mut intent = None;
         if change.touches_cluster() {
-            let batch = place.batch.clone();
+            let batch = cx.batch.clone();
             let effects = change.effects.clone();
-            let undoing = place.undoing;
+            let undoing = cx.undoing;
             let sensitive = mask::found_in(&effects);
             let saves_secret = !sensitive.is_empty()
                 || effects.iter().any(|effect| effect.target.resource == Resource::secrets());
@@ -151,15 +151,15 @@ impl<'a> LockedSession<'a> {
             clients,
             helm,
             permit: &self.lease.permit,
-            backups: env.state.backups(place.run),
+            backups: env.state.backups(cx.run),
             launcher: Launcher {
                 environment: &self.session.environment,
                 on_line: &on_line,
                 vault: &env.state.vault,
             },
-            log: env.state.logs(place.run).join(file_name(&step) + ".log"),
+            log: env.state.logs(cx.run).join(file_name(&step) + ".log"),
         };
-        let limit = place.deadline.saturating_duration_since(Instant::now());
+        let limit = cx.deadline.saturating_duration_since(Instant::now());
         let Performed { outcomes, saved, error } = performer.perform(change, limit).await?;
         if let Some(intent) = intent {
             let quiet_at = Timestamp::now() + clients.api.request_timeout();

@@ -1,4 +1,4 @@
-//! Finds changes that would put the run's own Lease out of reach.
+//! Finds changes that would stop the run from using its own Lease.
 
 use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhook};
 use serde_json::json;
@@ -21,7 +21,7 @@ pub(super) async fn check(
     Ok(findings)
 }
 
-/// Without the Lease there is no rollback, so a plan must not put the Lease at risk.
+/// Returns a finding if an effect puts the Lease at risk. Without the Lease there is no rollback.
 async fn locks_out(view: &View, effect: &Effect, lease: &ObjectRef) -> Result<Option<Finding>> {
     let target = &effect.target;
     let Some(namespace) = lease.parent_namespace() else { return Ok(None) };

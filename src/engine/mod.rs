@@ -1,4 +1,4 @@
-//! Previews, runs and takes back plans.
+//! Previews, runs and rolls back plans.
 //!
 //! It is handed a [`Registry`] of features, and names none of them. It never prints: all that it
 //! has to say is an [`Event`] or a [`Report`].
@@ -52,7 +52,7 @@ pub use step::{
 };
 pub use view::{Survey, View, Wait, composed_object, is_automatic, rejection, replacing};
 
-/// How an `apply` or a `rollback` came out.
+/// The result of an `apply` or a `rollback`.
 pub struct Outcome {
     pub run: RunId,
     pub ending: Ending,
@@ -66,7 +66,7 @@ pub struct Outcome {
     pub saved_copies: Option<std::path::PathBuf>,
     /// Whether the run has anything for a rollback to undo.
     pub changed_something: bool,
-    /// The workloads that the run has deleted from around their pods, and has yet to make again.
+    /// The workloads that the run deleted without their pods, and has not yet recreated.
     pub detached: Vec<String>,
     /// Why the run had to stop, if the Lease went to someone else.
     pub lost_lease: Option<String>,

@@ -8,7 +8,7 @@ use super::plan::Body;
 use super::preview::{Preview, StepPreview, Work};
 use super::{Action, Change, Effect, Reversibility, Runner, Verb, Wait};
 use crate::clients::helm::recipe::stamps;
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::clients::k8s::{Cluster, Method, Request};
 use crate::model::finding::{Finding, Severity};
 use crate::model::object::Object;
@@ -30,7 +30,7 @@ pub struct Report {
     pub cluster: Cluster,
     pub resumes: Option<RunId>,
     pub rolls_back: Vec<RunId>,
-    /// Those about the run as a whole.
+    /// The findings about the run as a whole.
     pub findings: Vec<Finding>,
     pub steps: Vec<StepReport>,
     pub summary: Summary,
@@ -61,13 +61,13 @@ pub struct StepReport {
     pub kind: String,
     pub needs: Vec<String>,
     pub skipped: bool,
-    /// How things stand, if there is nothing to do.
+    /// The present state, if there is nothing to do.
     pub summary: Option<String>,
     pub actions: Vec<ActionReport>,
     pub findings: Vec<Finding>,
     /// Helm values that would keep settings which are now lost.
-    pub suggested_values: Option<Explained>,
-    /// Covers the step's inputs, the fields that it changes and what they hold now.
+    pub suggested_values: Option<CommentedValues>,
+    /// A digest of the step's inputs, the fields that it changes and their present values.
     pub digest: String,
 }
 
@@ -85,10 +85,10 @@ pub enum ActionKind {
     Command,
     /// Writes a file for the operator.
     Export,
-    /// What a controller will do once it is set to work.
+    /// Shows what a controller will do once it is told to.
     Delegated,
     Eviction,
-    /// Adds labels to a running pod, or to what stands between it and its workload.
+    /// Adds labels to a running pod, or to its ReplicaSet or revision.
     Relabel,
     Pause,
 }
@@ -111,7 +111,7 @@ pub struct ObjectReport {
     pub object: String,
     pub verb: Verb,
     pub restarts_pods: bool,
-    /// Whether it is made in place of one that the run deletes. Its fields are then what differs from that.
+    /// Whether it replaces an object that the run deletes. `fields` then shows the differences.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub made_again: bool,
     pub fields: Vec<FieldReport>,
@@ -158,7 +158,7 @@ impl Report {
                 .any(|action| action.kind == ActionKind::Probe)
     }
 
-    pub(super) fn summed(mut self) -> Self {
+    pub(super) fn with_summary(mut self) -> Self {
         let actions = || self.steps.iter().flat_map(|step| &step.actions);
         let writes = || {
             actions()
@@ -320,11 +320,11 @@ impl ObjectReport {
 }
 
 impl Runner<'_> {
-    /// For each release that the previewed run installs, the command that upgrades it from then on.
+    /// Returns the command for future upgrades of each release that the previewed run installs.
     pub fn upgrade_commands(&self, preview: &Preview) -> Vec<String> {
         let delegates =
             |step: &StepPreview| step.effects().any(|effect| effect.delegated_to().is_some());
-        // Once a controller has a release, no one is to upgrade it by hand.
+        // Once a controller manages a release, no one should upgrade it by hand.
         let is_helms = !preview.steps.iter().any(delegates);
         let busy =
             preview.steps.iter().filter(|step| is_helms && (self.resumes || !step.work.is_empty()));
@@ -370,15 +370,15 @@ impl Runner<'_> {
             step.digest = digest(&json!([planned.fingerprint, digest_inputs]));
             report.steps.push(step);
         }
-        report.summed()
+        report.with_summary()
     }
 }
 
-/// What has to stay the same for a saved preview to hold. New values follow from the plan and the
-/// chart; they are left out because some are random, or made up by a dry run.
+/// Returns what must stay the same for a saved preview to be valid. New values follow from the plan
+/// and the chart; they are left out because some are random, or made up by a dry run.
 fn digest_input(change: &Change) -> Value {
     if let Some(scope) = &change.scope {
-        // Its members come and go, which is no reason for another review.
+        // The members of a scope change all the time, which is no reason for another review.
         return json!({"scope": scope});
     }
     let chart = if let Action::Install(install) = &change.action {

@@ -13,7 +13,7 @@ use crate::model::object::ObjectRef;
 
 #[async_trait(?Send)]
 pub trait Rules {
-    /// Gives the way to read edits of this object, if its fields are not those of its JSON.
+    /// Returns the reader for edits of this object, if its fields are not those of its JSON.
     fn edit_reader(&self, _target: &ObjectRef) -> Option<EditReader> {
         None
     }
@@ -40,34 +40,34 @@ pub trait Rules {
 }
 
 impl Registry {
-    /// An effect needs this when it is new, or has been read from the journal.
+    /// Sets an effect's `reader`. Call this for every effect that is new or read from the journal.
     pub(super) fn attach_reader(self, effect: &mut Effect) {
         effect.reader = self.rules().find_map(|rules| rules.edit_reader(&effect.target));
     }
 
-    /// Returns the worst verdict that any feature has on an effect.
-    pub(super) fn verdict(self, effect: &Effect) -> Result<Option<Reversibility>> {
-        let verdicts = self.rules().map(|rules| rules.reversibility(effect));
-        Ok(verdicts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    /// Returns the worst reversibility that any feature gives an effect.
+    pub(super) fn reversibility_by_rules(self, effect: &Effect) -> Result<Option<Reversibility>> {
+        let answers = self.rules().map(|rules| rules.reversibility(effect));
+        Ok(answers.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
     }
 
     pub fn reversibility(self, effect: &Effect) -> Result<Reversibility> {
-        Ok(match self.verdict(effect)? {
+        Ok(match self.reversibility_by_rules(effect)? {
             Some(Reversibility::Irreversible(loss)) if effect.target.resource.is_in_cluster() => {
                 Reversibility::Irreversible(format!("{}: {loss}", effect.target))
             }
-            verdict => verdict.unwrap_or_else(|| effect.usual_reversibility()),
+            other => other.unwrap_or_else(|| effect.usual_reversibility()),
         })
     }
 
     /// Applies the rules to a change that a step or an undo has decided on.
-    pub(super) fn judge(self, change: &mut Change) -> Result<()> {
+    pub(super) fn apply_rules(self, change: &mut Change) -> Result<()> {
         change.effects.iter_mut().for_each(|effect| self.attach_reader(effect));
         if change.is_cleanup || change.is_transient() || change.reversibility.is_irreversible() {
             return Ok(());
         }
         for effect in &change.effects {
-            if self.verdict(effect)?.is_some() {
+            if self.reversibility_by_rules(effect)?.is_some() {
                 change.reversibility =
                     self.reversibility(effect)?.min(change.reversibility.clone());
             }

@@ -1,4 +1,4 @@
-//! A plan bound to a run. The preview and the real thing ask its steps through the same code.
+//! A plan bound to a run. The preview and the real run ask the steps through the same code.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -20,7 +20,7 @@ use crate::model::object::ownership::plan_manager;
 use crate::support::digest::digest;
 use crate::support::text::some_of;
 
-/// How often an object may change under a step's eyes before the step gives up on it.
+/// How many times an object may change while a step works on it, before the step gives up.
 pub(super) const STALE_RETRIES: usize = 10;
 
 pub struct Runner<'a> {
@@ -34,7 +34,7 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// With `targets`, only those steps and what they need are run.
+    /// Makes a runner. With `targets`, only those steps and the steps that they need are run.
     pub fn new(session: &'a Session, plan: &'a Plan, targets: &[String]) -> Result<Self> {
         let ancestry = Ancestry::of(plan);
         let mut selected = FixedBitSet::with_capacity(plan.steps.len());
@@ -85,7 +85,7 @@ impl<'a> Runner<'a> {
             plan,
             vault: &session.env.state.vault,
             approvals: approval::location(&session.env.lock_namespace),
-            gated: gates.map(gate).collect(),
+            gate_digests: gates.map(gate).collect(),
             environment: session.environment.clone(),
             suggests_values: false,
             foreseen_backups: RefCell::default(),
@@ -99,7 +99,7 @@ impl<'a> Runner<'a> {
         Ok(Self { session, plan, ancestry, selected, shared, resumes, positions })
     }
 
-    /// Has the preview look for Helm values for every live setting, and not only where one is lost.
+    /// Makes the preview suggest Helm values for every live setting, not only for lost ones.
     pub fn suggest_values(&mut self, is_wanted: bool) {
         self.shared.suggests_values = is_wanted;
     }
@@ -107,7 +107,7 @@ impl<'a> Runner<'a> {
     /// Records a person's decision on a step. A decision on a gate covers the steps behind it too.
     pub async fn record_approval(&self, position: usize, ruling: ApprovalKind) -> Result<Approval> {
         let PlanStep { id, fingerprint, .. } = &self.plan.steps[position];
-        let digest = self.shared.gated.get(id.as_str()).unwrap_or(fingerprint).clone();
+        let digest = self.shared.gate_digests.get(id.as_str()).unwrap_or(fingerprint).clone();
         let api = &self.session.clients.api;
         let by =
             api.whoami().await.map_or_else(operator, |user| format!("{user} ({})", operator()));
@@ -128,7 +128,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// The cluster, less what the step's dependents have done since it finished in its present form.
+    /// Returns the cluster without what the step's dependents did after the step was last finished.
     pub(super) fn view(&self, position: usize, step: &dyn Step) -> View {
         let planned = &self.plan.steps[position];
         let history = self.session.history.borrow();
@@ -139,9 +139,9 @@ impl<'a> Runner<'a> {
             history.finished_since(&planned.id, &planned.fingerprint, first_run).unwrap_or(Seq::MAX)
         };
         let this_run = since(if step.is_per_run() { self.shared.run.id } else { 0 });
-        // Whatever the run, a step must know that a dependent has removed what it reads from.
+        // A deleted Namespace or CRD counts from any run, since the step may read from it.
         let counts = |seq, effect: &Effect| {
-            seq >= this_run || (effect.target.resource.is_container() && effect.after.is_none())
+            seq >= this_run || (effect.target.resource.deletes_contents() && effect.after.is_none())
         };
         let later = history
             .effects_after(since(0), is_dependent)
@@ -164,7 +164,7 @@ impl<'a> Runner<'a> {
             .is_some_and(|done| !history.changed_after(done, is_needed))
     }
 
-    /// On a resume: the steps that changed something, and have been edited or removed since.
+    /// Finds the steps of a resumed run that changed something, and were edited or removed since.
     pub(super) fn edits_since(&self) -> Vec<Finding> {
         let history = self.session.history.borrow();
         let Some(run) = history.run(self.shared.run.id) else { return Vec::new() };
@@ -198,7 +198,8 @@ impl<'a> Runner<'a> {
             view,
             shared: &self.shared,
             accept: &planned.accept,
-            attempt: (started, planned.timeout),
+            started,
+            timeout: planned.timeout,
         };
         let mut tries_left = STALE_RETRIES;
         let mut decision = loop {
@@ -216,7 +217,7 @@ impl<'a> Runner<'a> {
             }
         };
         let registry = self.session.env.registry;
-        decision.changes.iter_mut().try_for_each(|change| registry.judge(change))?;
+        decision.changes.iter_mut().try_for_each(|change| registry.apply_rules(change))?;
         if view.is_preview() {
             note_replaced_objects(&cx, &mut decision);
         }
@@ -229,7 +230,7 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// To delete an object and make it again must hide neither what changes in it nor the restart.
+/// Links each creation to the object that it replaces, so the preview shows changes and restarts.
 fn note_replaced_objects(cx: &Context<'_>, decision: &mut Decision) {
     let effects = decision.changes.iter_mut().flat_map(|change| &mut change.effects);
     let made: Vec<_> =

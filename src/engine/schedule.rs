@@ -34,9 +34,14 @@ pub(super) async fn walk(
             running.push(async move { (step, visit(step).await) });
         }
         let Some((step, succeeded)) = running.next().await else { return };
-        for &dependent in dependents[step].iter().filter(|_| succeeded) {
+        if !succeeded {
+            continue;
+        }
+        for &dependent in &dependents[step] {
             unmet[dependent] -= 1;
-            ready.extend((unmet[dependent] == 0).then_some(dependent));
+            if unmet[dependent] == 0 {
+                ready.insert(dependent);
+            }
         }
     }
 }

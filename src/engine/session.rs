@@ -41,7 +41,7 @@ pub struct Environment {
     pub helm: PathBuf,
     pub lock_namespace: String,
     pub parallelism: usize,
-    /// Cancelled to ask for a pause.
+    /// This is cancelled to ask for a pause.
     pub stop: CancellationToken,
     pub events: Box<dyn Fn(Event)>,
 }
@@ -49,18 +49,18 @@ pub struct Environment {
 pub struct Session {
     pub(super) env: Environment,
     pub(super) clients: Clients,
-    /// The cluster with no layer on top. Every other view starts from this one.
+    /// The cluster as it is, with no predicted or rewound effects. Other views start from this one.
     pub(super) live: View,
     pub(super) account_problem: Option<AccountProblem>,
     _files: Vec<NamedTempFile>,
     pub cluster: Cluster,
     pub(super) helm: Helm,
-    /// The variables that lead a command to this cluster.
+    /// The environment variables that point a command at this cluster.
     pub(super) environment: Vec<(&'static str, String)>,
     pub(super) plan: String,
     pub(super) history: RefCell<History>,
     /// This plan's latest run on each other cluster.
-    pub(super) elsewhere: Vec<Run>,
+    pub(super) other_cluster_runs: Vec<Run>,
     pub(super) next_run: RunId,
     /// Whether the journal's next entry would be its first under a passphrase.
     begins_encrypting: bool,
@@ -85,17 +85,20 @@ impl Session {
         let lease =
             Lease::read(&connection.clients.api, &lease::location(&env.lock_namespace)).await?;
         let mut history = History::default();
-        let mut elsewhere = Vec::<Run>::new();
+        let mut other_cluster_runs = Vec::<Run>::new();
         let mut next_run = 1;
         let mut begins_encrypting = false;
         if let Some(store) = env.state.store()? {
-            begins_encrypting = env.state.vault.is_on() && store.is_in_clear()?;
+            begins_encrypting = env.state.vault.is_on() && store.is_unencrypted()?;
             next_run = store.next_run_id()?;
             for header in store.headers(Some(plan))?.into_iter().rev() {
                 if header.cluster.uid == cluster.uid {
                     history.0.push(store.load(header)?);
-                } else if elsewhere.iter().all(|run| run.header.cluster.uid != header.cluster.uid) {
-                    elsewhere.push(store.load(header)?);
+                } else if other_cluster_runs
+                    .iter()
+                    .all(|run| run.header.cluster.uid != header.cluster.uid)
+                {
+                    other_cluster_runs.push(store.load(header)?);
                 }
             }
             history.0.reverse();
@@ -104,12 +107,14 @@ impl Session {
             run.changes
                 .values()
                 .flat_map(|change| change.effects_in_place())
-                .any(|(_, effect)| aws::holds(&effect.target))
+                .any(|(_, effect)| aws::is_aws_object(&effect.target))
         };
         let account =
             history.0.iter().rfind(has_called_aws).and_then(|run| run.header.cluster.eks.as_ref());
-        if let Some(account) = account.filter(|_| env.is_undoing) {
-            connection.recall(account, &env.aws).await?;
+        if let Some(account) = account
+            && env.is_undoing
+        {
+            connection.switch_account(account, &env.aws).await?;
         }
         let has_run_commands = history.effects_in_place().any(Effect::is_command);
         let Connection { clients, cluster, endpoint, account_problem, mut files } = connection;
@@ -131,7 +136,7 @@ impl Session {
             helm,
             plan: plan.to_owned(),
             history,
-            elsewhere,
+            other_cluster_runs,
             next_run,
             begins_encrypting,
             lease,
@@ -149,14 +154,14 @@ impl Session {
         lease::location(&self.env.lock_namespace)
     }
 
-    pub(super) fn claimant(&self, lock: &StateLock) -> LeaseHolder {
+    pub(super) fn lease_holder(&self, lock: &StateLock) -> LeaseHolder {
         let identity =
             format!("{} (process {}, plan {})", operator(), std::process::id(), self.plan);
         LeaseHolder { identity, state: lock.identity.clone() }
     }
 
-    /// For a session that is to write, before anyone is asked.
-    pub fn check_free(&self, lock: &StateLock) -> Result<()> {
+    /// Fails if another run holds the Lease. Call this before asking the operator to confirm.
+    pub fn check_lease_free(&self, lock: &StateLock) -> Result<()> {
         if self.begins_encrypting {
             let message = format!(
                 "{} is set: after the next change, {} opens only with it; what is there stays in clear",
@@ -165,7 +170,7 @@ impl Session {
             );
             self.emit(Event::Notice { message });
         }
-        self.lease.check_free_for(&self.claimant(lock))
+        self.lease.check_free_for(&self.lease_holder(lock))
     }
 
     /// Looks in the cluster for writes that were journalled but never answered.
@@ -178,7 +183,7 @@ impl Session {
             .map(|(run, updated, seq, change)| (run, updated, seq, change.clone()))
             .collect();
         for (run, at, intent, change) in unconfirmed {
-            // Whoever sent it is gone by now, and no write of theirs outlasts their Lease.
+            // The sender has exited by now, and its writes cannot land after its Lease expires.
             let longest = self.clients.api.request_timeout();
             let quiet_at = change.quiet_at.unwrap_or_else(|| {
                 Timestamp::now() + self.lease.time_left().unwrap_or(longest).min(longest)
@@ -194,7 +199,7 @@ impl Session {
         Ok(())
     }
 
-    /// The run that `apply` would carry on with.
+    /// Returns the run that `apply` would resume.
     pub(super) fn resumable(&self) -> Option<RunHeader> {
         self.history
             .borrow()
@@ -204,7 +209,7 @@ impl Session {
             .map(|run| run.header.clone())
     }
 
-    /// What the Lease should say about this plan.
+    /// Returns the unfinished run that the Lease should record for this plan.
     pub(super) fn unfinished(&self) -> Option<Unfinished> {
         let history = self.history.borrow();
         history.unfinished().map(|run| self.mark(&run.header))
@@ -219,7 +224,7 @@ impl Session {
         }
     }
 
-    /// The plan's unfinished run, if it is in some other state directory.
+    /// Returns the plan's unfinished run, if its journal is in another state directory.
     pub(super) fn foreign_run(&self) -> Option<Unfinished> {
         self.lease
             .unfinished()
@@ -229,13 +234,13 @@ impl Session {
 
     /// Whether the Lease or the journal is behind what is known, after a crash.
     pub(super) fn needs_catching_up(&self, lock: &StateLock) -> bool {
-        self.lease.is_abandoned_by(&self.claimant(lock))
+        self.lease.is_abandoned_by(&self.lease_holder(lock))
             || !self.unrecorded.borrow().is_empty()
             || self.lease.unfinished().remove(&self.plan).map(|mark| mark.run)
                 != self.unfinished().map(|mark| mark.run)
     }
 
-    /// Reasons why this state directory and this cluster do not belong together.
+    /// Finds reasons why this state directory and this cluster do not belong together.
     pub(super) fn state_findings(&self) -> Vec<Finding> {
         let mut findings = Vec::from_iter(self.foreign_run().map(|Unfinished { run, state }| {
             let cause = format!(
@@ -245,7 +250,7 @@ impl Session {
             Finding::new(STATE_MISSING, format!("run/{run}"), cause, "pass that directory as --state-dir")
         }));
         for Run { header, .. } in
-            self.elsewhere.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
+            self.other_cluster_runs.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
         {
             findings.push(self.other_cluster(header));
         }
@@ -273,7 +278,7 @@ impl Session {
     }
 }
 
-/// Who is running this, for the journal and the Lease.
+/// Returns `user@host` of whoever runs this, for the journal and the Lease.
 pub(super) fn operator() -> String {
     let user = std::env::var("USER").map(|user| format!("{user}@")).unwrap_or_default();
     format!("{user}{}", gethostname::gethostname().display())

@@ -54,7 +54,7 @@ impl Step for LampStep {
         {
             return Ok(Decision::default().with(change));
         }
-        if cx.done_ever().iter().any(|effect| effect.target == lamp()) {
+        if cx.effects_in_any_run().iter().any(|effect| effect.target == lamp()) {
             return Ok(Decision::done("it is on"));
         }
         Ok(Decision::default().with(switch("on")))

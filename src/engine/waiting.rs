@@ -1,4 +1,4 @@
-//! Waits between writes: says what for, and gives up with the reason.
+//! Waits between writes. It reports what it waits for, and why it gives up.
 
 use std::time::Duration;
 
@@ -7,19 +7,19 @@ use tokio::time::Instant;
 use super::locked_session::LockedSession;
 use super::{Event, Hold, View, Wait};
 use crate::error::{Error, Result};
-use crate::model::object::health::{Progress, pod_trouble};
+use crate::model::object::health::{Progress, not_ready_reason};
 
 pub(super) enum Waited {
     Over,
     Halted,
 }
 
-/// How things have stood during a hold, and since when.
+/// The latest message of a hold, and when that message first appeared.
 #[derive(Default)]
 pub(super) struct PollState(Option<(String, Instant)>);
 
 impl LockedSession<'_> {
-    /// Lets some time pass: the longer nothing has moved, the more.
+    /// Sleeps for one round of a hold. The longer its state stays the same, the longer the sleep.
     pub async fn hold(
         &self,
         step: &str,
@@ -35,11 +35,11 @@ impl LockedSession<'_> {
         let (_, since) = poll_state.0.get_or_insert_with(|| (message.clone(), Instant::now()));
         let pause =
             (since.elapsed() / 5).clamp(Duration::from_millis(150), Duration::from_secs(15));
-        self.rest(step, message, deadline.min(Instant::now() + pause)).await?;
+        self.report_and_sleep(step, message, deadline.min(Instant::now() + pause)).await?;
         Ok(if self.halt.is_cancelled() { Waited::Halted } else { Waited::Over })
     }
 
-    async fn rest(&self, step: &str, message: String, until: Instant) -> Result<()> {
+    async fn report_and_sleep(&self, step: &str, message: String, until: Instant) -> Result<()> {
         self.session.emit(Event::Waiting { step: step.to_owned(), message });
         if let Some(reason) = self.lost_lease() {
             return Err(Error::new(reason));
@@ -48,7 +48,7 @@ impl LockedSession<'_> {
         Ok(())
     }
 
-    /// Polls until every wait is over, telling what it is waiting for.
+    /// Polls until every wait is over, and reports what it is waiting for.
     pub async fn wait(
         &self,
         step: &str,
@@ -74,7 +74,7 @@ impl LockedSession<'_> {
             if failing.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
                 let pods = view.unready_pods(&wait.target).await.unwrap_or_default();
                 state.extend(
-                    pods.iter().find_map(pod_trouble).map(|trouble| format!("; {trouble}")),
+                    pods.iter().find_map(not_ready_reason).map(|trouble| format!("; {trouble}")),
                 );
             }
             if failing.is_some() || out_of_time {
@@ -88,7 +88,7 @@ impl LockedSession<'_> {
                 String::new()
             };
             let message = format!("waiting for {wait}: {state}{more}");
-            self.rest(step, message, deadline.min(Instant::now() + pause)).await?;
+            self.report_and_sleep(step, message, deadline.min(Instant::now() + pause)).await?;
             waits = unmet.into_iter().map(|(wait, _)| wait).collect();
             pause = pause.mul_f32(1.4).min(LONGEST_PAUSE);
         }

@@ -27,7 +27,7 @@ pub enum Applied {
 }
 
 impl Apply<'_> {
-    /// Also returns the name of the cluster's context, which is empty if it was stopped before it connected.
+    /// Applies the plan. Also returns the context's name, which is empty if it never connected.
     pub async fn run(
         &self,
         env: Environment,
@@ -44,7 +44,7 @@ impl Apply<'_> {
         let Some(session) = stop.run_until_cancelled(opening).await.transpose()? else {
             return Ok((Applied::Stopped, String::new()));
         };
-        session.check_free(&lock)?;
+        session.check_lease_free(&lock)?;
         let runner = Runner::new(&session, self.plan, self.targets)?;
         let confirmed = stop.run_until_cancelled(self.confirmed(&runner, operator)).await;
         let applied = match confirmed.filter(|_| !stop.is_cancelled()) {
@@ -74,7 +74,7 @@ impl Apply<'_> {
         if let Some(expected) = &self.expected {
             expected.check(&report)?;
         }
-        // No one is asked while it is closed, so it must not count as open a moment later.
+        // No one confirms while the window is closed, so keep this answer even if it opens now.
         if let Some(opening) = runner.closed_until() {
             return Ok((preview, Some(opening)));
         }

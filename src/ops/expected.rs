@@ -11,7 +11,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::support::input;
 use crate::support::text::some_of;
 
-const AGAIN: &str = "review a new `migrate plan --out FILE`";
+const RETRY_HINT: &str = "review a new `migrate plan --out FILE`";
 
 #[derive(Deserialize)]
 pub struct Expected {
@@ -26,7 +26,7 @@ struct ExpectedStep {
     digest: String,
 }
 
-/// `document` is the preview as JSON.
+/// Saves `document`, the preview as JSON. It refuses to overwrite any other kind of file.
 pub fn save(document: &str, path: &Path) -> Result<()> {
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
         && Expected::read(path).is_err()
@@ -53,7 +53,7 @@ impl Expected {
 
     pub fn read(path: &Path) -> Result<Self> {
         serde_json::from_str(&input::read(path)?.text).map_err(|_| {
-            Error::new(format!("{} is not a saved preview", path.display())).hint(AGAIN)
+            Error::new(format!("{} is not a saved preview", path.display())).hint(RETRY_HINT)
         })
     }
 
@@ -78,6 +78,6 @@ impl Expected {
         Err(Error::new(format!(
             "the saved preview no longer matches: {difference}; nothing was changed"
         ))
-        .hint(AGAIN))
+        .hint(RETRY_HINT))
     }
 }

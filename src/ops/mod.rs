@@ -1,4 +1,4 @@
-//! Whole operations, from the lock to the last write. What a person sees and answers is the caller's.
+//! Whole operations, from the lock to the last write. The caller handles output and prompts.
 
 pub mod apply;
 pub mod expected;
@@ -9,13 +9,13 @@ pub mod rollback;
 use crate::engine::Report;
 use crate::error::Result;
 
-/// Whoever runs an operation.
+/// The person or program that runs an operation.
 pub trait Operator {
     async fn while_previewing<T>(&self, preview: impl Future<Output = T>) -> T;
 
-    /// `is_idle` says that the operation has nothing to do.
+    /// Shows the preview. `is_idle` says that the operation has nothing to do.
     fn show(&self, report: &Report, is_idle: bool);
 
-    /// Fails unless they want what was shown to be done.
+    /// Fails unless the operator agrees to what was shown.
     async fn confirm(&self, report: &Report) -> Result<()>;
 }

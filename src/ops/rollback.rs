@@ -10,7 +10,7 @@ pub enum RolledBack {
     Stopped,
     /// A dry run has shown what there is to undo.
     Previewed,
-    /// It comes with the latest run whose changes are still in place.
+    /// There was nothing to undo. This holds the latest run whose changes are still in place.
     NothingToDo(Option<RunId>),
     Ran(Box<Outcome>),
 }
@@ -31,7 +31,7 @@ pub async fn run(
     let rollback = Rollback::new(&session, options)?;
     let confirmed = async {
         if let Some(lock) = &lock {
-            session.check_free(lock)?;
+            session.check_lease_free(lock)?;
             rollback.wait_for_unconfirmed().await?;
         }
         let preview = operator.while_previewing(rollback.preview()).await?;

@@ -1,19 +1,19 @@
-//! aws-auth, by the diagnosis that `awsAuth` makes.
+//! Checks aws-auth, with the same diagnosis as the `awsAuth` step.
 
-use super::account::Account;
+use super::account::AwsSummary;
 use super::reader::Reader;
 use crate::features::access::aws::AuthMode;
 use crate::features::access::aws_auth::diagnose::diagnose;
 use crate::features::access::aws_auth::location;
 use crate::model::finding::Finding;
 
-pub async fn check(reader: &Reader<'_>, account: Option<&Account>) -> Vec<Finding> {
+pub async fn check(reader: &Reader<'_>, account: Option<&AwsSummary>) -> Vec<Finding> {
     let target = location();
     if reader.namespace.is_some() && reader.namespace != target.namespace.as_deref() {
         reader.leave_out("aws-auth");
         return Vec::new();
     }
-    // In that mode nothing reads it.
+    // In mode API, nothing reads aws-auth.
     if account.is_some_and(|it| it.authentication_mode == Some(AuthMode::Api.name())) {
         return Vec::new();
     }

@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::pods::PodGroups;
 use super::reader::Reader;
-use super::workloads::Workload;
+use super::workloads::WorkloadSummary;
 use crate::clients::aws::Aws;
 use crate::clients::k8s;
 use crate::features::access::aws::{AuthMode, auth_mode};
 use crate::features::ingress::alb;
-use crate::features::ingress::aws::{group_parts, removals, tagged_groups};
+use crate::features::ingress::aws::{group_parts, removal_advice, tagged_groups};
 use crate::features::ingress::codes::INGRESS_LEAKED;
-use crate::features::nodes::aws::nodegroup::{Nodegroup, nodegroup_names};
+use crate::features::nodes::aws::nodegroup::Nodegroup;
 use crate::features::nodes::drain::{NODEGROUP_LABEL, belongs_to_its_node, why_not_on_spot};
 use crate::model::finding::Finding;
 use crate::model::object::{Object, Resource};
@@ -24,31 +24,31 @@ const LEAKS: &str = "leaked load balancers";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct AwsSummary {
     pub authentication_mode: Option<&'static str>,
     /// The managed groups that have on-demand nodes. `None` if that was not checked.
-    pub on_demand_groups: Option<Vec<Candidate>>,
+    pub on_demand_groups: Option<Vec<SpotCandidate>>,
 }
 
-/// A group that could be Spot.
+/// A node group that could move to Spot.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Candidate {
+pub struct SpotCandidate {
     pub name: String,
     pub nodes: i32,
     pub instance_types: Vec<String>,
-    /// By workload, why its pods could not follow. `None` if that was not checked.
+    /// Why each pinned workload could not move to Spot. `None` if that was not checked.
     pub pinned: Option<BTreeMap<String, String>>,
 }
 
-pub async fn survey(
+pub async fn read(
     reader: &Reader<'_>,
-    workloads: &[Workload],
+    workloads: &[WorkloadSummary],
     pod_groups: &PodGroups,
-) -> Option<Account> {
+) -> Option<AwsSummary> {
     let aws = reader.view.aws()?;
     let mode = reader.attempt("the authentication mode", auth_mode(aws).await);
-    Some(Account {
+    Some(AwsSummary {
         authentication_mode: mode.map(AuthMode::name),
         on_demand_groups: candidates(reader, aws, workloads, pod_groups).await,
     })
@@ -57,14 +57,14 @@ pub async fn survey(
 async fn candidates(
     reader: &Reader<'_>,
     aws: &Aws,
-    workloads: &[Workload],
+    workloads: &[WorkloadSummary],
     pod_groups: &PodGroups,
-) -> Option<Vec<Candidate>> {
+) -> Option<Vec<SpotCandidate>> {
     if reader.namespace.is_some() {
         reader.leave_out(GROUPS);
         return None;
     }
-    let names = reader.attempt(GROUPS, nodegroup_names(aws).await)?;
+    let names = reader.attempt(GROUPS, aws.nodegroup_names().await)?;
     let described = k8s::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
     let described = reader.attempt(GROUPS, described.into_iter().collect::<Result<Vec<_>, _>>())?;
     let mut groups: Vec<_> = described.iter().flatten().map(Nodegroup::from).collect();
@@ -75,7 +75,7 @@ async fn candidates(
     } else {
         pins(reader, workloads, pod_groups).await
     };
-    let candidate = |Nodegroup { name, spec, .. }| Candidate {
+    let candidate = |Nodegroup { name, spec, .. }| SpotCandidate {
         pinned: pins.as_mut().map(|pins| pins.remove(&name).unwrap_or_default()),
         name,
         nodes: spec.scaling.desired,
@@ -84,16 +84,16 @@ async fn candidates(
     Some(groups.into_iter().map(candidate).collect())
 }
 
-/// By node group and workload.
+/// Finds why pods could not move to Spot, by node group and then by workload.
 async fn pins(
     reader: &Reader<'_>,
-    workloads: &[Workload],
+    workloads: &[WorkloadSummary],
     pod_groups: &PodGroups,
 ) -> Option<HashMap<String, BTreeMap<String, String>>> {
-    let gist = |node: Object| Some((node.name().to_owned(), node.without_ownership()));
+    let summarise = |node: Object| Some((node.name().to_owned(), node.without_ownership()));
     let query = reader.query(&Resource::nodes()).metadata_only();
     let nodes: HashMap<_, _> =
-        reader.keep("what pins pods", query, gist).await?.into_iter().collect();
+        reader.keep("what pins pods", query, summarise).await?.into_iter().collect();
     let named: HashSet<_> =
         workloads.iter().filter(|it| it.names_its_node).map(|it| it.target.to_string()).collect();
     let mut pins = HashMap::<_, BTreeMap<_, _>>::new();
@@ -114,7 +114,7 @@ async fn pins(
     Some(pins)
 }
 
-/// A group that is named, and so may span namespaces, cannot be judged from one of them.
+/// Lists the Ingress groups tagged in AWS. `--namespace` skips named groups, which may span others.
 pub async fn ingress_groups(reader: &Reader<'_>) -> BTreeSet<String> {
     let Some(aws) = reader.view.aws() else { return BTreeSet::new() };
     let mut groups = reader.attempt(LEAKS, tagged_groups(aws).await).unwrap_or_default();
@@ -136,7 +136,7 @@ pub async fn leaks(
     for ingress in ingresses {
         let asked = alb::setting(ingress, "group.name").map(str::to_owned);
         for group in
-            alb::held_for(ingress).into_iter().chain(asked).chain([alb::own_group(ingress)])
+            alb::finalizer_groups(ingress).into_iter().chain(asked).chain([alb::own_group(ingress)])
         {
             groups.remove(&group);
         }
@@ -151,7 +151,7 @@ pub async fn leaks(
             (format!("ingress-group/{group}"), "this group has no Ingress any more")
         };
         let cause = format!("{why}; left in AWS: {}", some_of(&parts, 12));
-        let remedy = format!("if nothing uses them, {}", removals(&parts, "", &aws.region));
+        let remedy = format!("if nothing uses them, {}", removal_advice(&parts, "", &aws.region));
         findings.push(Finding::new(INGRESS_LEAKED, subject, cause, remedy));
     }
     findings

@@ -1,17 +1,17 @@
-//! Budgets that would hold a drain up, by the drain's own check.
+//! Finds the disruption budgets that would block a drain, with the drain's own check.
 
 use std::collections::HashMap;
 
 use super::pods::{PodGroup, PodGroups};
 use super::reader::Reader;
-use super::workloads::Workload;
+use super::workloads::WorkloadSummary;
 use crate::features::nodes::drain::{Budget, belongs_to_its_node};
 use crate::model::finding::Finding;
 use crate::model::object::Object;
 
 pub async fn check(
     reader: &Reader<'_>,
-    workloads: &[Workload],
+    workloads: &[WorkloadSummary],
     pod_groups: &PodGroups,
 ) -> Vec<Finding> {
     let by_namespace = |budgets: &mut HashMap<String, Vec<Budget>>, budget: Object| {
@@ -30,7 +30,7 @@ pub async fn check(
     let judge = |name: &str, pod_group: &PodGroup| {
         let around = budgets.get(pod_group.sample.namespace()?)?;
         let budget = around.iter().find(|budget| budget.covers(&pod_group.sample))?;
-        // One for a database's primary covers one pod, however many replicas there are.
+        // A budget for a database's primary covers one pod, however many replicas there are.
         let (covered, others): (Vec<_>, Vec<_>) =
             pod_groups.named(name).partition(|it| budget.covers(&it.sample));
         let pods = if others.is_empty() {
@@ -38,7 +38,7 @@ pub async fn check(
         } else {
             Some(covered.iter().map(|it| it.pods.len()).sum())
         };
-        Budget::trouble(around, &pod_group.sample, name, pods)
+        Budget::problem(around, &pod_group.sample, name, pods)
     };
     let evicted = pod_groups.all().filter(|(_, pod_group)| is_evicted(pod_group));
     evicted.filter_map(|(name, pod_group)| judge(name, pod_group)).collect()

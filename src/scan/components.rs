@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::owner::Tool;
 use super::pods::PodGroups;
-use super::workloads::{Recognised, Workload};
+use super::workloads::{Recognised, WorkloadSummary};
 use crate::model::object::items;
 
 #[derive(Serialize)]
@@ -16,33 +16,33 @@ pub struct Component {
     pub namespace: String,
     pub owner: Tool,
     pub evidence: String,
-    /// Of a recognised one. There are several while it rolls out.
+    /// The running versions of a recognised component. There are several during a rollout.
     pub versions: Vec<String>,
-    /// `None` unless it is recognised.
-    pub chart: Option<Chart>,
+    /// The component's chart, or `None` if the component is not recognised.
+    pub chart: Option<ChartInfo>,
     pub workloads: Vec<String>,
     /// The ConfigMaps and Secrets that they read.
     pub config: BTreeSet<String>,
-    /// The one that runs the main image comes first.
+    /// The workloads. The one that runs the main image comes first.
     #[serde(skip)]
-    pub(super) members: Vec<Workload>,
+    pub(super) members: Vec<WorkloadSummary>,
 }
 
 #[derive(Serialize)]
-pub struct Chart {
+pub struct ChartInfo {
     pub name: String,
     pub repo: Option<String>,
-    /// The one that matches what runs, if that can be known.
+    /// The chart version that matches what is running, if that can be known.
     pub version: Option<String>,
 }
 
-/// Those that are recognised come first, and among them those that no tool looks after.
-pub fn group(mut workloads: Vec<Workload>, pod_groups: &PodGroups) -> Vec<Component> {
+/// Groups workloads into components. Recognised ones come first, led by the hand-installed ones.
+pub fn group(mut workloads: Vec<WorkloadSummary>, pod_groups: &PodGroups) -> Vec<Component> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     let mut known_apps = BTreeMap::new();
     workloads.sort_by_key(|workload| workload.recognised.is_none());
     for workload in workloads {
-        let Workload { target, owner, app, recognised, .. } = &workload;
+        let WorkloadSummary { target, owner, app, recognised, .. } = &workload;
         let (name, unit) = match recognised {
             Some(it) => (&it.known.name, owner.unit.as_ref().or(it.instance.as_ref())),
             None => (owner.unit.as_ref().or(app.as_ref()).unwrap_or(&target.name), None),
@@ -50,27 +50,30 @@ pub fn group(mut workloads: Vec<Workload>, pod_groups: &PodGroups) -> Vec<Compon
         let namespace = target.namespace.clone().unwrap_or_default();
         let mut key = (recognised.is_none(), owner.tool, namespace, name.clone(), unit.cloned());
         // A workload that is labelled as part of a recognised one belongs to it, whatever it runs.
-        if let Some(app) = app.clone().filter(|_| owner.tool == Tool::HandInstalled) {
-            match recognised {
-                Some(_) => drop(known_apps.insert((target.namespace.clone(), app), key.clone())),
-                None => {
-                    key = known_apps.get(&(target.namespace.clone(), app)).cloned().unwrap_or(key)
-                }
+        if owner.tool == Tool::HandInstalled
+            && let Some(app) = app
+        {
+            let app_key = (target.namespace.clone(), app.clone());
+            if recognised.is_some() {
+                known_apps.insert(app_key, key.clone());
+            } else {
+                key = known_apps.get(&app_key).cloned().unwrap_or(key);
             }
         }
         groups.entry(key).or_default().push(workload);
     }
-    let component = |((_, owner, namespace, name, _), mut members): (_, Vec<Workload>)| {
+    let component = |((_, owner, namespace, name, _), mut members): (_, Vec<WorkloadSummary>)| {
         members.sort_by_key(|member| {
             member.recognised.as_ref().map_or(2, |it| u8::from(it.main.is_none()))
         });
         let first = &members[0];
         let versions = versions(&members, pod_groups);
-        let chart = first.recognised.as_ref().map(|Recognised { known, chart_label, .. }| Chart {
-            name: known.chart.clone(),
-            repo: known.repo.clone(),
-            version: known.chart_version(chart_label.as_deref(), &versions),
-        });
+        let chart =
+            first.recognised.as_ref().map(|Recognised { known, chart_label, .. }| ChartInfo {
+                name: known.chart.clone(),
+                repo: known.repo.clone(),
+                version: known.chart_version(chart_label.as_deref(), &versions),
+            });
         let uses = members.iter().flat_map(|member| &member.uses);
         Component {
             name,
@@ -87,8 +90,8 @@ pub fn group(mut workloads: Vec<Workload>, pod_groups: &PodGroups) -> Vec<Compon
     groups.into_iter().map(component).collect()
 }
 
-/// What the pods run or, where there are none to be seen, what they would.
-fn versions(members: &[Workload], pod_groups: &PodGroups) -> Vec<String> {
+/// Returns the versions that the pods run or, if no pod is visible, those in the pod template.
+fn versions(members: &[WorkloadSummary], pod_groups: &PodGroups) -> Vec<String> {
     let mut versions = BTreeSet::new();
     for member in members {
         let Some(Recognised { known, main: Some(main), .. }) = &member.recognised else { continue };

@@ -15,7 +15,7 @@ use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object, ObjectRef};
 use crate::support::text::{age, some_of};
 
-/// A deletion for which no hindrance can be found is not called stuck before this.
+/// A deletion with no known obstacle is reported as stuck only after this long.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 const CAUSES: &str = "why Ingresses are stuck";
@@ -26,11 +26,11 @@ pub fn is_overdue(object: &Object) -> bool {
 
 pub async fn read(reader: &Reader<'_>) -> Option<Vec<Object>> {
     let purpose = "Ingresses and their load balancers";
-    reader.keep(purpose, reader.query(&alb::ingresses()), gist).await
+    reader.keep(purpose, reader.query(&alb::ingresses()), summarise).await
 }
 
-/// All but its rules.
-fn gist(ingress: Object) -> Option<Object> {
+/// Returns the Ingress without its rules.
+fn summarise(ingress: Object) -> Option<Object> {
     let spec = serde_json::json!({"ingressClassName": ingress["spec"]["ingressClassName"]});
     Some(ingress.without_ownership().with(&FieldPath::of(["spec"]), Some(spec)))
 }
@@ -44,7 +44,7 @@ pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
             continue;
         };
         let mut causes = None;
-        if alb::is_held(ingress)
+        if alb::has_finalizer(ingress)
             && let Some((inventory, knows_classes)) =
                 inventory.get_or_init(|| read_alb_inventory(reader, ingresses)).await
         {
@@ -56,7 +56,7 @@ pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
     findings
 }
 
-/// The controller is seldom in the namespace that is scanned. The `view` role cannot read classes.
+/// Reads from all namespaces. The flag is false if classes are unreadable, as for the `view` role.
 async fn read_alb_inventory(
     reader: &Reader<'_>,
     ingresses: &[Object],
@@ -65,7 +65,7 @@ async fn read_alb_inventory(
     let recognise = |deployment| Controller::recognise(&deployment);
     let controllers = reader.keep(CAUSES, everywhere(Controller::resource()), recognise).await?;
     let ingresses = match reader.namespace {
-        Some(_) => reader.keep(CAUSES, everywhere(alb::ingresses()), gist).await?,
+        Some(_) => reader.keep(CAUSES, everywhere(alb::ingresses()), summarise).await?,
         None => ingresses.to_vec(),
     };
     let purpose = "the classes and groups of stuck Ingresses";
@@ -80,7 +80,7 @@ async fn read_alb_inventory(
     Some((AlbInventory { controllers, classes, params, ingresses }, knows_classes))
 }
 
-/// `hindrances` are the controller's, if it holds the Ingress and they could be looked for.
+/// Reports a stuck Ingress. `causes` is set if the controller holds it and could be diagnosed.
 fn stuck(
     reader: &Reader<'_>,
     ingress: &Object,
@@ -92,7 +92,9 @@ fn stuck(
         causes.into_iter().flatten().partition(|it| it.code == INGRESS_UNCHECKED);
     // A controller with no role of its own may well use its node's.
     causes.retain(|it| it.blocks() || it.code != INGRESS_CREDENTIALS || is_overdue(ingress));
-    unknown.into_iter().for_each(|it| reader.note(CAUSES, it.cause, true));
+    for finding in unknown {
+        reader.note(CAUSES, finding.cause, true);
+    }
     if causes.is_empty() && !is_overdue(ingress) {
         return None;
     }
@@ -102,7 +104,7 @@ fn stuck(
         let is_about_it = subject.is_about(&target);
         cause += &if is_about_it { format!("\n{why}") } else { format!("\n{subject}: {why}") };
     }
-    let remedy = match (alb::is_held(ingress), causes.is_empty()) {
+    let remedy = match (alb::has_finalizer(ingress), causes.is_empty()) {
         (false, _) => "look at the controller that the finalizer belongs to",
         (true, true) => {
             "`migrate plan` of an `ingressTeardown` step looks further, at webhooks too; stripping the finalizer would leave the load balancer in AWS"
@@ -116,23 +118,21 @@ fn stuck(
 
 fn old_class(ingress: &Object) -> Option<Finding> {
     let cause = format!("it has {CLASS_ANNOTATION}: {}", ingress.annotation(CLASS_ANNOTATION)?);
-    let remedy = match is_of_the_controller(ingress) {
-        true => {
-            "an `ingressClass` step moves that to `spec.ingressClassName`, and keeps the load balancer"
-        }
-        false if ingress["spec"]["ingressClassName"].is_string() => {
-            "remove it, if it agrees with `spec.ingressClassName`"
-        }
-        false => "set `spec.ingressClassName` in its place",
+    let remedy = if is_of_the_controller(ingress) {
+        "an `ingressClass` step moves that to `spec.ingressClassName`, and keeps the load balancer"
+    } else if ingress["spec"]["ingressClassName"].is_string() {
+        "remove it, if it agrees with `spec.ingressClassName`"
+    } else {
+        "set `spec.ingressClassName` in its place"
     };
     Some(Finding::new(INGRESS_OLD_CLASS, alb::ingresses().reference(ingress), cause, remedy))
 }
 
 fn is_of_the_controller(ingress: &Object) -> bool {
-    alb::is_held(ingress) || alb::class_name(ingress) == Some("alb")
+    alb::has_finalizer(ingress) || alb::class_name(ingress) == Some("alb")
 }
 
-/// Those that an `ingressClass` step can move.
+/// Returns the Ingresses that an `ingressClass` step can move.
 pub fn to_reclass(ingresses: &[Object]) -> Vec<ObjectRef> {
     let is_movable = |it: &&Object| {
         !it.is_terminating()

@@ -15,7 +15,7 @@ use crate::support::input;
 use crate::support::text::split_words;
 use crate::support::yaml::{self, Parsed};
 
-pub struct Table(Vec<Rc<Known>>);
+pub struct KnownComponents(Vec<Rc<Known>>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -24,11 +24,11 @@ pub struct Known {
     pub name: String,
     /// How the repository of its main image ends. That image's tag is the component's version.
     images: Vec<String>,
-    /// The same for its other images.
+    /// How the repositories of its other images end.
     #[serde(default)]
     companions: Vec<String>,
     pub repo: Option<String>,
-    /// Its name in `repo`, or else a folder.
+    /// The chart's name in `repo`, or a folder if there is no `repo`.
     pub chart: String,
     numbering: Option<Numbering>,
     /// The value that has to be the main workload's name, or the chart would make a second one.
@@ -36,14 +36,14 @@ pub struct Known {
     /// The API groups of its custom resources.
     #[serde(default)]
     pub groups: Vec<String>,
-    /// The kinds in those that come and go by themselves.
+    /// The kinds in those groups whose objects are created and deleted automatically.
     #[serde(default)]
     pub churn: Vec<String>,
     #[serde(default)]
     pub values: Vec<Needed>,
 }
 
-/// How a chart's version follows from the main image's tag, for those where it does.
+/// How a chart's version follows from the main image's tag, for charts where it does.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Numbering {
@@ -73,8 +73,8 @@ impl ValueKey {
     }
 }
 
-impl Table {
-    /// The built-in table, with the entries of `extra` added, or merged into those of their name.
+impl KnownComponents {
+    /// Loads the built-in table. Entries of `extra` are added, or merged into those of their name.
     pub fn load(extra: Option<&Path>) -> Result<Self> {
         let built_in = yaml::parse_generated("known.yaml", include_str!("known.yaml"))?;
         let mut entries = entries_of(built_in)?;
@@ -108,10 +108,10 @@ impl Table {
         entries.into_iter().map(read).collect::<Result<_>>().map(Self)
     }
 
-    /// The component that a pod's containers belong to, and the main one if it is among them.
+    /// Finds the component that a pod's containers belong to, and its main container if present.
     ///
-    /// A sidecar does not make an application that component. So any container but the first counts
-    /// only if the workload is named like the component.
+    /// A sidecar does not make an application that component. So a container other than the first
+    /// counts only if the workload is named like the component.
     pub fn recognise<'a>(
         &self,
         workload: &str,
@@ -147,20 +147,20 @@ fn entries_of(file: Parsed) -> Result<Value> {
     Ok(entries)
 }
 
-/// Whatever registry it comes from, since images are often mirrored.
+/// Whether the container runs one of `images`, from any registry, as images are often mirrored.
 fn runs(container: &Value, images: &[String]) -> bool {
     let repository = format!("/{}", image_parts(text(&container["image"])).0);
     images.iter().any(|image| WildMatch::new(&format!("*/{image}")).matches(&repository))
 }
 
 impl Known {
-    /// The tag of the main image, if that is among these containers.
+    /// Returns the tag of the main image, if that is among these containers.
     pub fn version<'a>(&self, containers: &'a [Value]) -> Option<&'a str> {
         let main = containers.iter().find(|container| runs(container, &self.images))?;
         Some(image_parts(text(&main["image"])).1).filter(|tag| !tag.is_empty())
     }
 
-    /// `label` is the workload's `helm.sh/chart`. A tag such as `latest` or a vendor's says nothing.
+    /// Derives the version from the tag or the `helm.sh/chart` label. Only `X.Y.Z` versions count.
     pub fn chart_version(&self, label: Option<&str>, versions: &[String]) -> Option<String> {
         let is_release = |version: &&str| {
             let parts: Vec<_> = version.trim_start_matches('v').split('.').collect();
@@ -176,7 +176,7 @@ impl Known {
 }
 
 impl Needed {
-    /// What the main container was given, unless the kubelet still has to expand that.
+    /// Returns the value from the container's flag or variable, unless it contains `$(NAME)`.
     pub fn seen_in<'a>(&self, container: &'a Value) -> Option<&'a str> {
         let by_flag = self.flag.as_ref().and_then(|name| flag(container, name));
         let seen = by_flag.or_else(|| variable(container, self.env.as_ref()?))?;
@@ -192,7 +192,7 @@ mod tests {
 
     fn recognise(image: &str) -> Option<(String, Option<String>)> {
         let containers = [json!({"image": image}), json!({"image": "envoy:1"})];
-        let (known, _) = Table::load(None).unwrap().recognise("any", &containers)?;
+        let (known, _) = KnownComponents::load(None).unwrap().recognise("any", &containers)?;
         let versions = Vec::from_iter(known.version(&containers).map(str::to_owned));
         Some((known.name.clone(), known.chart_version(None, &versions)))
     }
@@ -228,7 +228,7 @@ mod tests {
     #[test]
     fn a_sidecar_does_not_name_its_workload() {
         let containers = [json!({"image": "shop:1"}), json!({"image": "coredns:1.11.4"})];
-        let table = Table::load(None).unwrap();
+        let table = KnownComponents::load(None).unwrap();
         assert!(table.recognise("shop-coredns", &containers).is_none());
         assert!(table.recognise("coredns", &containers).is_some());
         assert!(table.recognise("shop", &containers[1..]).is_some());

@@ -1,7 +1,6 @@
 //! Looks at a cluster that has no plan yet: who owns what, and what is wrong now.
 //!
-//! It sends nothing but reads. Each kind is listed once, page by page, and only the gist of each
-//! object is kept.
+//! It only reads. Each kind is listed once, in pages, and only a summary of each object is kept.
 
 mod access;
 mod account;
@@ -30,41 +29,41 @@ use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef};
 use reader::Reader;
 
-pub use account::{Account, Candidate};
+pub use account::{AwsSummary, SpotCandidate};
 pub use components::Component;
-pub use known::Table;
+pub use known::KnownComponents;
 pub use owner::Tool;
 pub use reader::Unchecked;
 
 #[derive(Serialize)]
 pub struct Scan {
-    /// `None` is every namespace.
+    /// The namespace that was scanned, or `None` for all of them.
     pub namespace: Option<String>,
     pub components: Vec<Component>,
-    /// All are warnings: nothing is about to be done.
+    /// All findings are warnings, because a scan changes nothing.
     pub findings: Vec<Finding>,
-    pub aws: Option<Account>,
+    pub aws: Option<AwsSummary>,
     pub unchecked: Vec<Unchecked>,
-    /// Whether it could see neither workloads nor pods, and has nothing else to say.
+    /// Whether the scan could see neither workloads nor pods, and has nothing else to report.
     #[serde(skip)]
     pub is_blind: bool,
     #[serde(skip)]
     stale_workloads: Vec<ObjectRef>,
-    /// Those of the load balancer controller.
+    /// The load balancer controller's Ingresses that still use the class annotation.
     #[serde(skip)]
     old_class_ingresses: Vec<ObjectRef>,
 }
 
 impl Scan {
-    /// It cannot fail: what cannot be read is listed as unchecked.
-    pub async fn of(view: &View, namespace: Option<&str>, table: &Table) -> Self {
+    /// Scans the cluster. It cannot fail: what cannot be read is listed as unchecked.
+    pub async fn of(view: &View, namespace: Option<&str>, table: &KnownComponents) -> Self {
         let reader = &Reader::new(view, namespace);
-        // Before the Ingresses, so that a load balancer made in between is not taken for a leak.
+        // Read the tags first, so that a load balancer made in between is not taken for a leak.
         let tagged = account::ingress_groups(reader).await;
         let ingresses = ingresses::read(reader).await;
         let mut workloads = workloads::read(reader, table).await;
         let pod_groups = pods::read(reader).await;
-        let aws = account::survey(reader, &workloads, &pod_groups).await;
+        let aws = account::read(reader, &workloads, &pod_groups).await;
 
         let mut findings = releases::check(reader, &mut workloads).await;
         findings.extend(access::check(reader, aws.as_ref()).await);
@@ -102,7 +101,7 @@ impl Scan {
         }
     }
 
-    /// How many findings are problems, and how many only guesses.
+    /// Returns how many findings are problems, and how many are only guesses.
     pub fn tally(&self) -> (usize, usize) {
         let guesses = self.findings.iter().filter(|it| it.code == CONFIG_MAYBE_STALE).count();
         (self.findings.len() - guesses, guesses)
@@ -119,7 +118,7 @@ impl Scan {
         self.components.iter().filter(|it| it.owner == Tool::HandInstalled && it.chart.is_some())
     }
 
-    fn spot_candidates(&self) -> impl Iterator<Item = &Candidate> {
+    fn spot_candidates(&self) -> impl Iterator<Item = &SpotCandidate> {
         self.aws.iter().flat_map(|aws| aws.on_demand_groups.iter().flatten())
     }
 }

@@ -18,11 +18,11 @@ const FAILURES: [(&str, &str); 3] = [
         "one API that does not answer holds every namespace; repair or delete it, as listed by `kubectl get apiservices`",
     ),
     ("NamespaceDeletionGroupVersionParsingFailure", "see `kubectl get apiservices`"),
-    ("NamespaceDeletionContentFailure", "cure what stops those objects from being deleted"),
+    ("NamespaceDeletionContentFailure", "fix what stops those objects from being deleted"),
 ];
 const FREE_FINALIZERS: &str = "repair the controllers that those finalizers belong to; clearing `spec.finalizers` would leave what they guard behind";
 
-/// `stuck` are the Ingresses that have been found so.
+/// Finds the stuck namespaces. `stuck` has the Ingresses that were found to be stuck.
 pub async fn check(reader: &Reader<'_>, stuck: &[&Object]) -> Vec<Finding> {
     let resource = Resource::namespaces();
     let terminating = |namespace: Object| namespace.is_terminating().then_some(namespace);
@@ -55,7 +55,7 @@ fn judge(namespace: &Object, stuck: &[&Object]) -> Option<Finding> {
             reported("NamespaceContentRemaining").unwrap_or("it reports no cause".to_owned());
         (left, "see why what is left in it does not go")
     };
-    // Finalizers that remain are how every deletion begins.
+    // Every deletion starts with finalizers remaining, so those alone are not a problem yet.
     if failure.is_none() && inside.is_empty() && !is_overdue(namespace) {
         return None;
     }

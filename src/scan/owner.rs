@@ -52,7 +52,7 @@ impl Owner {
         Self { tool, unit: unit.map(str::to_owned), evidence, release: None }
     }
 
-    /// Outermost first: an operator copies its resource's marks, and Flux and Terraform drive Helm.
+    /// Tries the outermost tool first: operators copy marks, and Flux and Terraform drive Helm.
     pub fn of(workload: &Object) -> Self {
         let ownership = Ownership::of(workload);
         let mut managers: Vec<_> = ownership.managers().collect();
@@ -85,14 +85,14 @@ impl Owner {
             };
             Some(Self::new(tool, None, format!("the label {MANAGED_BY}={name}")))
         };
-        (by_operator().or_else(|| Self::by_keeper(workload)))
+        (by_operator().or_else(|| Self::by_managing_tool(workload)))
             .or_else(by_terraform)
             .or_else(by_helm)
             .or_else(by_label)
             .unwrap_or_else(|| Self::by_hand(workload, &managers))
     }
 
-    fn by_keeper(workload: &Object) -> Option<Self> {
+    fn by_managing_tool(workload: &Object) -> Option<Self> {
         let (managing_tool, evidence) = managing_tool(workload)?;
         let label = |keys: [&str; 2]| keys.into_iter().find_map(|key| workload.label(key));
         let (tool, unit) = match managing_tool {
@@ -122,7 +122,7 @@ impl Owner {
     }
 }
 
-/// The Kubernetes provider's typed resources write under the first word of their user agent.
+/// Whether this names Terraform. Its Kubernetes provider's typed resources write as `HashiCorp`.
 fn is_terraform(name: &str) -> bool {
     name == "HashiCorp" || name.to_lowercase().starts_with("terraform")
 }

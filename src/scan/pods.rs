@@ -1,4 +1,4 @@
-//! Pods, kept as one sample for each kind that a workload has, and a few bytes for each of the others.
+//! Reads pods. It keeps one sample of each group of similar pods, and a few bytes for each pod.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,30 +6,30 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::reader::Reader;
-use super::workloads::Workload;
+use super::workloads::WorkloadSummary;
 use crate::features::nodes::drain::{has_finished, node_of};
-use crate::model::object::selection::runner_of;
+use crate::model::object::selection::workload_name_of;
 use crate::model::object::{Object, ObjectRef, Resource, items, text};
 use crate::support::text::some_of;
 
 /// A workload's pods that have the same labels, and so the same revision and the same budgets.
 pub struct PodGroup {
-    /// What decides where they can run and which budgets they have, and their images.
+    /// One pod, cut down to its images and to what decides its placement and its budgets.
     pub sample: Object,
-    pub pods: Vec<Pod>,
+    pub pods: Vec<PodSummary>,
 }
 
-pub struct Pod {
+pub struct PodSummary {
     pub node: String,
     /// When its oldest running container started.
     pub started: Option<Timestamp>,
 }
 
-/// By the name of their workload, such as `deployment/web/shop`, and then by their labels.
+/// The pod groups by workload name, such as `deployment/web/shop`, and then by their labels.
 #[derive(Default)]
 pub struct PodGroups {
     by_workload: BTreeMap<String, BTreeMap<String, PodGroup>>,
-    /// Whether pods could not be listed, so that there being none means nothing.
+    /// Whether the pods could not be listed. If so, having none here proves nothing.
     pub are_unknown: bool,
 }
 
@@ -58,7 +58,7 @@ impl PodGroups {
         let starts = items(&pod["status"]["containerStatuses"]).iter();
         let starts =
             starts.filter_map(|it| text(&it["state"]["running"]["startedAt"]).parse().ok());
-        pod_group.pods.push(Pod { node: node_of(&pod).to_owned(), started: starts.min() });
+        pod_group.pods.push(PodSummary { node: node_of(&pod).to_owned(), started: starts.min() });
     }
 }
 
@@ -68,8 +68,8 @@ pub async fn read(reader: &Reader<'_>) -> PodGroups {
     pod_groups.unwrap_or(PodGroups { are_unknown: true, ..PodGroups::default() })
 }
 
-/// Says which pods belong to no kind of workload that is read, such as bare ones or a Rollout's.
-pub fn note_other_pods(reader: &Reader<'_>, workloads: &[Workload], pod_groups: &PodGroups) {
+/// Notes the pods whose kind of workload is not scanned, such as bare pods or a Rollout's.
+pub fn note_other_pods(reader: &Reader<'_>, workloads: &[WorkloadSummary], pod_groups: &PodGroups) {
     let known: HashSet<_> = workloads.iter().map(|it| it.target.to_string()).collect();
     let is_other = |name: &&String| {
         !known.contains(*name) && !name.starts_with("job/") && !name.starts_with("node/")
@@ -82,7 +82,7 @@ pub fn note_other_pods(reader: &Reader<'_>, workloads: &[Workload], pod_groups: 
 }
 
 fn workload_of(pod: &Object) -> String {
-    let Some((kind, name)) = runner_of(pod) else {
+    let Some((kind, name)) = workload_name_of(pod) else {
         return Resource::pods().reference(pod).to_string();
     };
     format!("{}/{}/{name}", kind.to_lowercase(), pod.namespace().unwrap_or_default())

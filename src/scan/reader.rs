@@ -1,4 +1,4 @@
-//! Reads on a scan's behalf, and remembers what it could not.
+//! Reads the cluster for a scan, and records what could not be read.
 
 use std::cell::RefCell;
 
@@ -13,7 +13,7 @@ use crate::model::object::{Object, Resource};
 pub struct Unchecked {
     pub what: String,
     pub cause: String,
-    /// False where the command line left it out, and nothing went wrong.
+    /// This is false if the command line excluded it, and nothing went wrong.
     pub failed: bool,
 }
 
@@ -28,12 +28,12 @@ impl<'a> Reader<'a> {
         Self { view, namespace, unchecked: RefCell::default() }
     }
 
-    /// All of a kind that are within the scan's scope.
+    /// Returns a query for all objects of a kind within the scan's scope.
     pub fn query(&self, resource: &Resource) -> Query {
         Query::new(resource, self.namespace)
     }
 
-    /// What `take` keeps of a listing. If that fails, `purpose` is unchecked.
+    /// Folds a listing with `take`. If the listing fails, `purpose` is recorded as unchecked.
     pub async fn fold<T: Default>(
         &self,
         purpose: &str,
@@ -54,9 +54,9 @@ impl<'a> Reader<'a> {
         &self,
         purpose: &str,
         query: Query,
-        mut gist: impl FnMut(Object) -> Option<T>,
+        mut summarise: impl FnMut(Object) -> Option<T>,
     ) -> Option<Vec<T>> {
-        self.fold(purpose, query, |kept: &mut Vec<T>, object| kept.extend(gist(object))).await
+        self.fold(purpose, query, |kept: &mut Vec<T>, object| kept.extend(summarise(object))).await
     }
 
     pub fn attempt<T>(&self, purpose: &str, result: Result<T, impl Into<Error>>) -> Option<T> {
@@ -67,7 +67,7 @@ impl<'a> Reader<'a> {
         result.map_err(|error| self.note(purpose, cause(error.into()), true)).ok()
     }
 
-    /// For what belongs to the whole cluster, when one namespace is asked for.
+    /// Records that a cluster-wide check is skipped, because the scan is of one namespace.
     pub fn leave_out(&self, purpose: &str) {
         self.note(purpose, "that is outside --namespace".to_owned(), false);
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::owner::Tool;
 use super::reader::Reader;
-use super::workloads::Workload;
+use super::workloads::WorkloadSummary;
 use crate::clients::helm::{Release, ReleaseRecord};
 use crate::features::helm::codes::HELM_RELEASE_STUCK;
 use crate::model::finding::Finding;
@@ -21,15 +21,15 @@ struct Revision {
 /// Each release's revisions by their numbers.
 type Histories = BTreeMap<Release, BTreeMap<u32, Revision>>;
 
-/// Also takes the workloads whose release has no record any more for hand-installed.
-pub async fn check(reader: &Reader<'_>, workloads: &mut [Workload]) -> Vec<Finding> {
+/// Finds stuck releases. Also marks a workload as hand-installed if its release has no record.
+pub async fn check(reader: &Reader<'_>, workloads: &mut [WorkloadSummary]) -> Vec<Finding> {
     let records = reader
         .query(&Resource::secrets())
         .selecting(Selector::equals([("owner", "helm")]))
         .metadata_only();
     let histories = reader.fold("Helm releases", records.clone(), add).await;
     let Some(histories) = histories else { return Vec::new() };
-    // Under `HELM_DRIVER=configmap`, a release has its records elsewhere.
+    // With `HELM_DRIVER=configmap`, a release keeps its records in ConfigMaps.
     let records = records.of(Resource::config_maps());
     let elsewhere = if workloads
         .iter()
@@ -45,7 +45,7 @@ pub async fn check(reader: &Reader<'_>, workloads: &mut [Workload]) -> Vec<Findi
             && reader.namespace.is_none_or(|only| only == release.namespace)
             && !histories.contains_key(release)
     };
-    for Workload { owner, .. } in workloads {
+    for WorkloadSummary { owner, .. } in workloads {
         if let Some(release) = owner.release.as_ref().filter(|release| is_lost(release)) {
             owner.evidence = format!("it names {release}, which has no record");
             owner.tool = Tool::HandInstalled;
@@ -88,7 +88,7 @@ fn judge(release: &Release, history: &BTreeMap<u32, Revision>) -> Option<Finding
             "go back to the last revision that was deployed:\n  helm rollback {name} {good} -n {namespace}"
         ),
         None if status == "failed" => format!(
-            "cure the cause, and try again with `helm upgrade`; `helm uninstall` would delete its objects. To see the cause:\n  helm history {name} -n {namespace}"
+            "fix the cause, and try again with `helm upgrade`; `helm uninstall` would delete its objects. To see the cause:\n  helm history {name} -n {namespace}"
         ),
         None => format!(
             "`helm uninstall` would delete its objects; save its values, delete the records alone, then adopt the objects:\n  helm get values {name} -n {namespace}\n  kubectl delete secrets -n {namespace} -l owner=helm,name={name}"

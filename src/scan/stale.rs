@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::pods::PodGroups;
 use super::reader::Reader;
-use super::workloads::Workload;
+use super::workloads::WorkloadSummary;
 use crate::engine::codes::OBJECT_MISSING;
 use crate::features::access::aws_auth::diagnose::misplaced;
 use crate::features::access::aws_auth::location;
@@ -24,24 +24,24 @@ use crate::support::text::{age, count};
 #[derive(Default)]
 pub struct Staleness {
     pub findings: Vec<Finding>,
-    /// The workloads for which it is no guess.
+    /// The workloads whose pods are certainly stale.
     pub certain: Vec<ObjectRef>,
 }
 
 /// One field manager's last write to an object in which it owns data.
-struct Write {
+struct DataWrite {
     at: Timestamp,
     manager: String,
     keys: Vec<String>,
-    /// Why it need not have changed any data.
-    doubt: Option<&'static str>,
-    /// Whether the time also moves when a key is only taken away, as it does for `kubectl apply`.
+    /// Why this write may not have changed any data.
+    uncertainty: Option<&'static str>,
+    /// Whether removing a key also updates the time, as it does for `kubectl apply`.
     counts_removals: bool,
 }
 
 pub async fn check(
     reader: &Reader<'_>,
-    workloads: &[Workload],
+    workloads: &[WorkloadSummary],
     pod_groups: &PodGroups,
 ) -> Staleness {
     let used: HashSet<_> = workloads.iter().flat_map(|it| &it.uses).map(|it| &it.source).collect();
@@ -52,19 +52,20 @@ pub async fn check(
         (Resource::config_maps(), "changes to ConfigMaps, and misplaced copies of aws-auth"),
         (Resource::secrets(), "changes to Secrets"),
     ] {
-        let gist = |object: Object| {
+        let summarise = |object: Object| {
             let target = resource.reference(&object);
-            (used.contains(&target) || is_stray(&target)).then(|| (target, writes_to(&object)))
+            (used.contains(&target) || is_misplaced(&target)).then(|| (target, writes_to(&object)))
         };
-        if let Some(all) = reader.keep(purpose, reader.query(&resource).metadata_only(), gist).await
+        if let Some(all) =
+            reader.keep(purpose, reader.query(&resource).metadata_only(), summarise).await
         {
             writes.extend(all);
             listed.push(resource);
         }
     }
-    // This is the one listing of ConfigMaps.
-    let strays = writes.keys().filter(|target| is_stray(target));
-    found.findings.extend(strays.filter_map(|it| it.namespace.as_deref()).map(misplaced));
+    // ConfigMaps are listed only here, so misplaced copies of aws-auth are reported here too.
+    let copies = writes.keys().filter(|target| is_misplaced(target));
+    found.findings.extend(copies.filter_map(|it| it.namespace.as_deref()).map(misplaced));
     found.findings.sort_by_cached_key(|finding| finding.subject.to_string());
 
     for workload in workloads {
@@ -91,12 +92,12 @@ pub async fn check(
     found
 }
 
-fn is_stray(target: &ObjectRef) -> bool {
+fn is_misplaced(target: &ObjectRef) -> bool {
     let real = location();
     target.resource == real.resource && target.name == real.name && *target != real
 }
 
-fn writes_to(object: &Object) -> Vec<Write> {
+fn writes_to(object: &Object) -> Vec<DataWrite> {
     let members = |set: &Value| -> Vec<String> {
         let names = set.as_object().into_iter().flat_map(serde_json::Map::keys);
         names.filter_map(|name| Some(name.strip_prefix("f:")?.to_owned())).collect()
@@ -111,40 +112,45 @@ fn writes_to(object: &Object) -> Vec<Write> {
         let owns_more = members(metadata).iter().any(|field| field != "annotations")
             || annotations.iter().any(|key| key != LAST_APPLIED)
             || owned.get("f:immutable").is_some();
-        let doubt = if Some(at) <= object.created_at() {
+        let uncertainty = if Some(at) <= object.created_at() {
             Some("it was made anew, perhaps with the same data")
         } else {
             (owns_more || entry["operation"] == "Apply")
                 .then_some("that write need not have changed its data")
         };
-        (!keys.is_empty()).then(|| Write {
+        (!keys.is_empty()).then(|| DataWrite {
             at,
             manager: text(&entry["manager"]).to_owned(),
             keys,
-            doubt,
+            uncertainty,
             counts_removals: !annotations.is_empty(),
         })
     };
     items(&object["metadata"]["managedFields"]).iter().filter_map(write).collect()
 }
 
-fn judge(workload: &ObjectRef, starts: &[Timestamp], used: &Use, write: &Write) -> Option<Finding> {
+fn judge(
+    workload: &ObjectRef,
+    starts: &[Timestamp],
+    used: &Use,
+    write: &DataWrite,
+) -> Option<Finding> {
     let older = starts.iter().filter(|started| **started < write.at).count();
     let reads = |reading| used.readings.contains(&reading);
     let variables =
         write.keys.iter().filter(|key| reads(Reading::Variable((*key).clone()))).count();
-    let doubt = match variables {
+    let uncertainty = match variables {
         _ if older == 0 => return None,
-        _ if reads(Reading::Environment) => write.doubt,
+        _ if reads(Reading::Environment) => write.uncertainty,
         _ if variables == write.keys.len() && write.counts_removals => {
-            write.doubt.or(Some("that write may only have removed another key"))
+            write.uncertainty.or(Some("that write may only have removed another key"))
         }
-        _ if variables == write.keys.len() => write.doubt,
+        _ if variables == write.keys.len() => write.uncertainty,
         0 if reads(Reading::Files) => {
-            write.doubt.or(Some("they have it as files, and may have read those again"))
+            write.uncertainty.or(Some("they have it as files, and may have read those again"))
         }
         0 => return None,
-        _ => write.doubt.or(Some("they read only some of its keys")),
+        _ => write.uncertainty.or(Some("they read only some of its keys")),
     };
     let cause = format!(
         "{older} of {} started before {} wrote to {}, {} ago",
@@ -153,17 +159,17 @@ fn judge(workload: &ObjectRef, starts: &[Timestamp], used: &Use, write: &Write) 
         used.source,
         age(write.at),
     );
-    Some(match doubt {
+    Some(match uncertainty {
         None => {
             let remedy = "they get the new settings at their next restart, whenever that is; a `configRollout` step does it now";
             Finding::new(CONFIG_STALE, workload, cause, remedy)
         }
-        Some(doubt) => {
+        Some(uncertainty) => {
             let remedy = "check which settings they run; a `configRollout` step restarts them";
             Finding::new(
                 CONFIG_MAYBE_STALE,
                 workload,
-                format!("{cause}; this is a guess, as {doubt}"),
+                format!("{cause}; this is a guess, as {uncertainty}"),
                 remedy,
             )
         }
@@ -178,7 +184,7 @@ mod tests {
 
     #[test]
     fn it_is_certain_only_where_a_write_of_data_alone_met_the_environment() {
-        let verdict = |owned: Value, time: &str, reading: Reading| {
+        let code_for = |owned: Value, time: &str, reading: Reading| {
             let entry =
                 json!({"manager": "m", "operation": "Update", "time": time, "fieldsV1": owned});
             let metadata =
@@ -195,17 +201,17 @@ mod tests {
         let labels = json!({"f:labels": {"f:x": {}}});
         let labelled = json!({"f:data": {"f:a": {}}, "f:metadata": labels});
         let (certain, guess) = (Some(CONFIG_STALE), Some(CONFIG_MAYBE_STALE));
-        assert_eq!(verdict(one.clone(), later, Reading::Environment), certain);
-        assert_eq!(verdict(one.clone(), later, variable("a")), certain);
-        assert_eq!(verdict(one.clone(), later, Reading::Files), guess);
+        assert_eq!(code_for(one.clone(), later, Reading::Environment), certain);
+        assert_eq!(code_for(one.clone(), later, variable("a")), certain);
+        assert_eq!(code_for(one.clone(), later, Reading::Files), guess);
         let last_applied = json!({"f:annotations": {format!("f:{LAST_APPLIED}"): {}}});
         let applied = json!({"f:data": {"f:a": {}}, "f:metadata": last_applied});
-        assert_eq!(verdict(applied.clone(), later, Reading::Environment), certain);
-        assert_eq!(verdict(applied, later, variable("a")), guess);
-        assert_eq!(verdict(two, later, variable("a")), guess);
-        assert_eq!(verdict(labelled, later, Reading::Environment), guess);
-        assert_eq!(verdict(one.clone(), later, variable("b")), None);
-        assert_eq!(verdict(one, "2026-01-02T00:00:00Z", Reading::Environment), None);
-        assert_eq!(verdict(json!({"f:metadata": labels}), later, Reading::Environment), None);
+        assert_eq!(code_for(applied.clone(), later, Reading::Environment), certain);
+        assert_eq!(code_for(applied, later, variable("a")), guess);
+        assert_eq!(code_for(two, later, variable("a")), guess);
+        assert_eq!(code_for(labelled, later, Reading::Environment), guess);
+        assert_eq!(code_for(one.clone(), later, variable("b")), None);
+        assert_eq!(code_for(one, "2026-01-02T00:00:00Z", Reading::Environment), None);
+        assert_eq!(code_for(json!({"f:metadata": labels}), later, Reading::Environment), None);
     }
 }

@@ -1,4 +1,4 @@
-//! The gist of each workload.
+//! Reads a summary of each workload.
 
 use std::rc::Rc;
 
@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::CronJob;
 use serde_json::Value;
 
-use super::known::{Known, Table};
+use super::known::{Known, KnownComponents};
 use super::owner::Owner;
 use super::reader::Reader;
 use crate::model::object::config::{Use, pod_spec, used_by};
@@ -17,14 +17,14 @@ const APP_LABELS: [&str; 5] =
     ["app.kubernetes.io/part-of", INSTANCE, "app.kubernetes.io/name", "app", "k8s-app"];
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
-pub struct Workload {
+pub struct WorkloadSummary {
     pub target: ObjectRef,
     pub owner: Owner,
-    /// What its labels call it.
+    /// The name of the application, from the workload's labels.
     pub app: Option<String>,
     pub uses: Vec<Use>,
     pub replicas: Option<usize>,
-    /// Whether its pods name their node, and so pass the scheduler by.
+    /// Whether its pods set `nodeName`, and so bypass the scheduler.
     pub names_its_node: bool,
     pub recognised: Option<Recognised>,
 }
@@ -37,7 +37,7 @@ pub struct Recognised {
     pub chart_label: Option<String>,
 }
 
-pub async fn read(reader: &Reader<'_>, table: &Table) -> Vec<Workload> {
+pub async fn read(reader: &Reader<'_>, table: &KnownComponents) -> Vec<WorkloadSummary> {
     let mut all = Vec::new();
     for resource in [
         Resource::of::<DaemonSet>(),
@@ -45,16 +45,16 @@ pub async fn read(reader: &Reader<'_>, table: &Table) -> Vec<Workload> {
         Resource::of::<StatefulSet>(),
         Resource::of::<CronJob>(),
     ] {
-        let gist = |object| Some(Workload::new(&resource, &object, table));
+        let summarise = |object| Some(WorkloadSummary::new(&resource, &object, table));
         let listed =
-            reader.keep(&format!("{}s", resource.kind), reader.query(&resource), gist).await;
+            reader.keep(&format!("{}s", resource.kind), reader.query(&resource), summarise).await;
         all.extend(listed.unwrap_or_default());
     }
     all
 }
 
-impl Workload {
-    fn new(resource: &Resource, object: &Object, table: &Table) -> Self {
+impl WorkloadSummary {
+    fn new(resource: &Resource, object: &Object, table: &KnownComponents) -> Self {
         let pod = pod_spec(object);
         let label = |key| object.label(key).filter(|text| !text.is_empty()).map(str::to_owned);
         let selected = object["spec"]["selector"]["matchLabels"][INSTANCE].as_str();

@@ -2,12 +2,12 @@
 
 use sha2::{Digest, Sha256};
 
-/// The SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
+/// Returns the SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
 pub fn digest(value: &serde_json::Value) -> String {
     hex::encode(Sha256::digest(value.to_string()))
 }
 
-/// A file name for `name` that stays inside its folder and differs for different names.
+/// Returns a file name for `name` that stays inside its folder and differs for different names.
 pub fn file_name(name: &str) -> String {
     let safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if name.len() <= 150 && name.chars().all(safe) && name.starts_with(|c| c != '.') {

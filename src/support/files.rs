@@ -39,7 +39,7 @@ impl AtomicFile {
         Ok(file)
     }
 
-    /// Where it is until then, for a library that writes it by name.
+    /// Returns the path that the file has until it is committed, for a library that writes by name.
     pub fn draft(&self) -> &Path {
         &self.partial
     }
@@ -78,7 +78,7 @@ pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     file.commit()
 }
 
-/// Writes a file that people commit, and so may read: whole or not at all.
+/// Atomically writes a file that others may read, such as one that people commit to Git.
 pub fn write_shared(path: &Path, text: &str) -> Result<()> {
     let mut builder = tempfile::Builder::new();
     let draft = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path));
@@ -87,7 +87,7 @@ pub fn write_shared(path: &Path, text: &str) -> Result<()> {
     draft.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
 }
 
-/// A folder's entries, sorted.
+/// Returns a folder's entries, sorted.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = std::fs::read_dir(folder).doing("read", folder)?;
     let paths = listing.map(|entry| entry.map(|entry| entry.path()).doing("read", folder));

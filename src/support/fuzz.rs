@@ -17,7 +17,7 @@ const PIECES: &[&str] = &[
     "\n    when: false\n", "\n    needs: [save]\n",
 ];
 
-/// Runs `check` on mutants of `corpus`. It answers whether the mutant got past the first refusals.
+/// Runs `check` on mutants of `corpus`. `check` returns whether the mutant was accepted as valid.
 pub fn run(corpus: &[String], usual_cases: u64, check: impl Fn(&str) -> bool) {
     let setting = |name| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
     let cases = setting("LAB_FUZZ").unwrap_or(usual_cases);
@@ -30,7 +30,8 @@ pub fn run(corpus: &[String], usual_cases: u64, check: impl Fn(&str) -> bool) {
             mutate(&mut text, corpus, random);
         }
         match catch_unwind(AssertUnwindSafe(|| check(&text))) {
-            Ok(is_accepted) => accepted += u64::from(is_accepted),
+            Ok(true) => accepted += 1,
+            Ok(false) => {}
             Err(_) => panic!("case {case} of seed {seed}: {text:?}"),
         }
     }
@@ -54,7 +55,7 @@ fn mutate(text: &mut String, corpus: &[String], random: &mut Rng) {
     text.replace_range(place, new);
 }
 
-/// A few characters, a name, a word, a value or a line.
+/// Picks a random part of `text`: a few characters, a name, a word, a value or a line.
 fn part(text: &str, grain: usize, random: &mut Rng) -> std::ops::Range<usize> {
     let at = text.floor_char_boundary(random.usize(..=text.len()));
     let between = |before: &str, after: &str| {

@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags, fcntl_setfl};
 use super::limits;
 use crate::error::{Error, IoContext, Result, Source};
 
-/// A named pipe may go this long without a writer. One that has a writer may take its time.
+/// How long to wait for a named pipe to get a writer. Once it has one, there is no limit.
 const WRITER_TIMEOUT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 /// The files of one command. Each is read once, so every cluster of a fleet gets the same content,

@@ -1,4 +1,4 @@
-//! How much input is too much. Each limit is far above real use, and in docs/reliability.md.
+//! Limits on the size of input. Each is far above real use, and is listed in docs/reliability.md.
 
 use std::cell::Cell;
 use std::iter::Sum;
@@ -8,22 +8,22 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 
-/// One file with its aliases spelled out, or one template's output.
+/// The limit for one file with its aliases expanded, or for one template's output.
 pub const FILE: Size = Size { values: 1_000_000, bytes: 64 << 20 };
-/// All steps together, with their expressions rendered and their files read.
+/// The limit for all steps together, with their expressions rendered and their files read.
 pub const PLAN: Size = Size { values: 4_000_000, bytes: 256 << 20 };
 const DEPTH: usize = 100;
 pub const REPEATED_KEYS: usize = 1000;
 pub const STEPS: usize = 100_000;
-/// Pairs of a step and one that it needs.
+/// The most dependencies between steps in one plan.
 pub const NEEDS: usize = 5_000_000;
-/// For all the expressions of a plan together.
+/// The CPU time for all the expressions of a plan together.
 pub const RENDER_SECONDS: u64 = 10;
 pub const RENDER_MEMORY: u64 = 512 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Size {
-    /// Scalars, keys, lists and mappings.
+    /// The number of scalars, keys, lists and mappings.
     pub values: usize,
     pub bytes: usize,
 }
@@ -75,35 +75,35 @@ pub struct Allowance {
     subject: &'static str,
     hint: &'static str,
     most: Size,
-    spent: Cell<Size>,
+    used: Cell<Size>,
 }
 
 impl Allowance {
     pub fn for_file() -> Self {
         let hint = "split it, or look for aliases that repeat other aliases";
-        Self { subject: "this file", hint, most: FILE, spent: Cell::default() }
+        Self { subject: "this file", hint, most: FILE, used: Cell::default() }
     }
 
     pub fn for_plan() -> Self {
         let hint = "split it; each item of a `forEach` counts its whole step again";
-        Self { subject: "the plan", hint, most: PLAN, spent: Cell::default() }
+        Self { subject: "the plan", hint, most: PLAN, used: Cell::default() }
     }
 
     pub fn spend(&self, size: Size) -> Result<()> {
-        self.spent.update(|spent| spent + size);
+        self.used.update(|used| used + size);
         let Some(limit) = self.exceeded() else { return Ok(()) };
         Err(Error::new(format!("{} expands to more than {limit}", self.subject)).hint(self.hint))
     }
 
-    pub fn spent(&self) -> Size {
-        self.spent.get()
+    pub fn used(&self) -> Size {
+        self.used.get()
     }
 
     pub fn exceeded(&self) -> Option<String> {
-        if self.spent().values > self.most.values {
+        if self.used().values > self.most.values {
             Some(format!("{} values", self.most.values))
         } else {
-            (self.spent().bytes > self.most.bytes).then(|| format!("{} MiB", self.most.bytes >> 20))
+            (self.used().bytes > self.most.bytes).then(|| format!("{} MiB", self.most.bytes >> 20))
         }
     }
 }

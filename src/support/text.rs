@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// `1 object`, `2 objects`.
+/// Formats a number with its noun: `1 object`, `2 objects`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few items, and how many more there are.
+/// Lists the first few items, and says how many more there are.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
@@ -18,7 +18,7 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
     }
 }
 
-/// A hint for a name that is none of `known`: the nearest one, or else the choices.
+/// Returns a hint for a name that is not in `known`: the nearest one, or else the choices.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     match nearest(typed, known.iter().copied()) {
@@ -38,7 +38,7 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
-/// The words of a name in lower case, in whichever style it is written.
+/// Splits a name into lower-case words, in whichever style it is written.
 pub fn split_words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut after_lower = false;
@@ -52,7 +52,7 @@ pub fn split_words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// Two long texts from a little before where they first differ, so that a short form shows it.
+/// Cuts the shared start off two long texts, so that a shortened form still shows the difference.
 pub fn around_difference(first: &str, second: &str) -> [String; 2] {
     const LEAD: usize = 40;
     let shared = first.bytes().zip(second.bytes()).take_while(|(a, b)| a == b).count();
@@ -60,11 +60,11 @@ pub fn around_difference(first: &str, second: &str) -> [String; 2] {
     [first, second].map(|text| format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..]))
 }
 
-/// Text that is fit to be shown: sensitive values are hidden, and control characters spelled out.
+/// Makes text safe to print: sensitive values are hidden, and control characters are escaped.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in crate::support::secrets::mask::hide(text).chars() {
-        if steers(c) {
+        if is_unsafe_to_print(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -73,8 +73,8 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Whether a character would steer a terminal or reorder its text.
-pub fn steers(c: char) -> bool {
+/// Whether a character would control a terminal or reorder its text.
+pub fn is_unsafe_to_print(c: char) -> bool {
     (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -87,7 +87,7 @@ pub fn duration(duration: Duration) -> String {
     humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
 }
 
-/// How long ago that was, in its largest unit alone: `3 days`.
+/// Returns how long ago `since` was, in its largest unit alone: `3 days`.
 pub fn age(since: jiff::Timestamp) -> String {
     let seconds =
         usize::try_from(jiff::Timestamp::now().duration_since(since).as_secs()).unwrap_or(0);

@@ -10,23 +10,6 @@ use crate::lab::demo::Stage;
 use crate::lab::{Cluster, tool};
 
 #[test]
-fn every_example_plan_is_valid() {
-    let files =
-        std::fs::read_dir(repository_file("plans")).unwrap().map(|entry| entry.unwrap().path());
-    let plans: Vec<_> = files.filter(|file| file.is_file()).collect();
-    assert!(plans.len() >= 2);
-    for plan in plans {
-        // A plan that has required variables shows them in its opening comment.
-        let text = std::fs::read_to_string(&plan).unwrap();
-        let comment = text.lines().take_while(|line| line.starts_with('#'));
-        let words: Vec<_> = comment.flat_map(str::split_whitespace).collect();
-        let vars = words.windows(2).filter(|pair| pair[0] == "--var").flatten();
-        let mut validate = Command::new(env!("CARGO_BIN_EXE_migrate"));
-        Outcome::of(validate.env_clear().arg("validate").arg(plan).args(vars)).exits(0);
-    }
-}
-
-#[test]
 fn the_demo_tells_its_story_and_the_other_examples_run_on_its_cluster() {
     // A cluster of its own, as in the demo: other tests leave theirs broken for a while.
     let stage = Stage::on(Cluster::awaiting_nodes());

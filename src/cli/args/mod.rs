@@ -1,4 +1,4 @@
-//! The commands and their flags. Consent has no environment twin: it is given each time.
+//! The commands and their flags. `--yes` and `--allow-irreversible` have no environment variables.
 
 mod scan;
 mod unattended;

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{compile, environment, identify, rollback, same_place};
+use super::{compile, environment, identify, rerun_args, rollback};
 use crate::cli::args::{ApplyArgs, FleetArgs, Format, PlanArgs, RollbackArgs, RunArgs, VarArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::notices::Notifier;
-use crate::cli::render::ending::{self, Commands};
+use crate::cli::render::ending::{self, NextCommands};
 use crate::cli::render::page::Page;
 use crate::cli::render::{progress, report};
 use crate::cli::terminal::Terminal;
@@ -34,7 +34,9 @@ pub async fn run(args: ApplyArgs, terminal: &Terminal) -> Result<Exit> {
             Selection::Fleet(fleet, args) => fleet.apply(&args, terminal).await,
         }
     };
-    let all = applying.await.unwrap_or_else(|error| vec![Conclusion::settle(Err(error), terminal)]);
+    let all = applying
+        .await
+        .unwrap_or_else(|error| vec![Conclusion::or_print_error(Err(error), terminal)]);
     notifier.send(&name, &all, terminal).await;
     Ok(Conclusion::worst(&all))
 }
@@ -49,8 +51,9 @@ pub async fn on_one(
     let mut conclusion =
         execute(&plan, run, &args.targets.target, expected, commands(args, &plan), terminal)
             .await?;
-    if let Some(id) =
-        conclusion.run.filter(|_| unattended.rollback_on_failure && conclusion.exit == Exit::Failed)
+    if unattended.rollback_on_failure
+        && conclusion.exit == Exit::Failed
+        && let Some(id) = conclusion.run
     {
         let rollback = RollbackArgs {
             plan: args.plan.plan.clone(),
@@ -65,12 +68,16 @@ pub async fn on_one(
             fleet: FleetArgs::default(),
         };
         (conclusion.exit, conclusion.result) =
-            match Conclusion::settle(rollback::on_one(&rollback, terminal).await, terminal).exit {
+            match Conclusion::or_print_error(rollback::on_one(&rollback, terminal).await, terminal)
+                .exit
+            {
                 Exit::Done => (Exit::Failed, RunResult::RolledBack),
                 _ => (Exit::RollbackIncomplete, RunResult::RollbackIncomplete),
             };
     }
-    if let Some(keep) = unattended.keep.filter(|_| conclusion.run.is_some()) {
+    if let Some(keep) = unattended.keep
+        && conclusion.run.is_some()
+    {
         let state = run.state.dir();
         let name = &plan.header.name.0;
         let retention = Retention { keep: keep.get().into(), since: None };
@@ -82,11 +89,11 @@ pub async fn on_one(
 fn commands(
     ApplyArgs { plan: PlanArgs { plan: path, vars }, run, targets, .. }: &ApplyArgs,
     plan: &Plan,
-) -> Commands {
-    let place = |vars| same_place(path, vars, &run.state, &run.cluster);
+) -> NextCommands {
+    let place = |vars| rerun_args(path, vars, &run.state, &run.cluster);
     let mut resume = format!("migrate apply {}", place(vars));
     resume.extend(targets.target.iter().map(|step| format!(" --target {}", shell_word(step))));
-    // Rollback needs variables only where the plan's name or context is made from them.
+    // A rollback needs variables only if the plan's name or context is made from them.
     let no_vars = VarArgs { inputs: vars.inputs.clone(), ..VarArgs::default() };
     let is_same = |(name, choice): (String, ClusterChoice)| {
         name == plan.header.name.0 && choice.context == plan.header.cluster.context
@@ -97,16 +104,16 @@ fn commands(
         "migrate approve {}",
         if run.cluster.in_cluster { "PLAN".to_owned() } else { place(vars) }
     );
-    Commands { resume, undo: format!("migrate rollback {undo}"), approve, upgrades: Vec::new() }
+    NextCommands { resume, undo: format!("migrate rollback {undo}"), approve, upgrades: Vec::new() }
 }
 
-/// Locks, previews, asks and runs.
+/// Takes the locks, previews the plan, asks for confirmation and runs it.
 pub async fn execute(
     plan: &Plan,
     args: &RunArgs,
     targets: &[String],
     expected: Option<Expected>,
-    mut commands: Commands,
+    mut commands: NextCommands,
     terminal: &Terminal,
 ) -> Result<Conclusion> {
     let options = &ApplyOptions { allow_irreversible: args.allow_irreversible.clone() };
@@ -116,7 +123,7 @@ pub async fn execute(
     let (applied, context) = Apply { plan, targets, expected, options }.run(env, &prompt).await?;
     let conclusion = match applied {
         Applied::Stopped => Conclusion::stopped(terminal),
-        Applied::Refused(error) => Conclusion::settle(Err(error), terminal),
+        Applied::Refused(error) => Conclusion::or_print_error(Err(error), terminal),
         Applied::OutsideWindow(opening) => {
             let exit = ending::outside_window(terminal, &opening);
             Conclusion::new(exit, RunResult::NotStarted, format!("the window opens on {opening}"))
@@ -145,7 +152,7 @@ impl Operator for Prompt<'_> {
         progress::during(self.terminal, "previewing", preview).await
     }
 
-    /// A preview that has no news is left out, and so is one that its fleet has shown already.
+    /// Prints the preview, unless it has nothing new or the fleet command has already printed it.
     fn show(&self, report: &Report, is_idle: bool) {
         let Self { terminal, .. } = self;
         let summary = &report.summary;

@@ -18,7 +18,7 @@ pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
     let args = fleet::select(args)?.one("approve")?;
     let plan = compile(&args.plan)?;
     let positions = plan.find(&args.step)?;
-    let (ruling, words) = match (args.rerun, args.skip) {
+    let (decision, words) = match (args.rerun, args.skip) {
         (true, _) => (ApprovalKind::Rerun, "is to run again"),
         (_, true) => (ApprovalKind::Skip, "is taken as done"),
         _ => (ApprovalKind::Approve, "is approved"),
@@ -36,7 +36,7 @@ pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
     for position in positions {
         let planned = &plan.steps[position];
         let step = &planned.id;
-        let applies = if ruling == ApprovalKind::Approve {
+        let applies = if decision == ApprovalKind::Approve {
             planned.is_gate()
         } else {
             planned.role == Role::Runs
@@ -48,19 +48,19 @@ pub async fn run(args: ApproveArgs, terminal: &Terminal) -> Result<()> {
             ))
             .hint("an `approval` is approved, and an interrupted `exec` takes --rerun or --skip"));
         }
-        let approval = runner.record_approval(position, ruling).await?;
-        let behind = runner.dependents(position);
+        let approval = runner.record_approval(position, decision).await?;
+        let covered = runner.dependents(position);
         page.wrapped(
             0,
             &format!("`{step}` {words} on `{}`, by {}.", session.cluster.context, approval.by),
         );
-        if ruling == ApprovalKind::Approve && !behind.is_empty() {
+        if decision == ApprovalKind::Approve && !covered.is_empty() {
             page.wrapped(
                 0,
-                &format!("That covers {}, as written now. An edit voids it.", some_of(&behind, 8)),
+                &format!("That covers {}, as written now. An edit voids it.", some_of(&covered, 8)),
             );
         }
-        recorded.push(json!({"step": step, "ruling": ruling, "by": approval.by, "at": approval.at, "covers": behind}));
+        recorded.push(json!({"step": step, "ruling": decision, "by": approval.by, "at": approval.at, "covers": covered}));
     }
     page.wrapped(0, "The next `migrate apply` carries on.");
     match terminal.format {

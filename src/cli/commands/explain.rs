@@ -35,7 +35,7 @@ pub fn run(asked: Option<&str>, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-/// A code, a family such as `helm`, or either as it is pasted from a preview.
+/// Finds the codes that match a name, a family such as `helm`, or text pasted from a preview.
 fn choose(asked: Option<&str>) -> Result<Vec<Code>> {
     let mut all: Vec<_> = REGISTRY.codes().collect();
     all.sort();

@@ -1,6 +1,6 @@
 //! `migrate job`: the objects that run a plan inside a cluster.
 //!
-//! The rights are those that a preview of the plan is seen to use, with those of its rollback.
+//! Its RBAC rules allow what a preview of the plan uses, and what its rollback needs.
 
 use clap::Parser;
 use serde_json::json;
@@ -17,7 +17,7 @@ use crate::engine::report::FORMAT_VERSION;
 use crate::engine::{Runner, Session};
 use crate::error::{Error, IoContext, Result};
 use crate::ops::fleet::Fleet;
-use crate::ops::job::{Needs, Settings, grants, objects, secret};
+use crate::ops::job::{Requirements, Settings, grants, objects, secret};
 use crate::support::text::count;
 use crate::support::yaml;
 
@@ -27,10 +27,11 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
     let empty = tempfile::tempdir().doing("make a folder in", &std::env::temp_dir())?;
     let state = StateArgs::at(empty.path().to_owned());
     let files = [&args.plan.plan].into_iter().chain(&args.plan.vars.var_file).chain(&args.fleet);
-    let mut needs = Needs { files: files.cloned().collect(), ..Needs::default() };
+    let mut requirements =
+        Requirements { files: files.cloned().collect(), ..Requirements::default() };
     let fleet = args.fleet.as_deref().map(Fleet::read).transpose()?;
     if fleet.is_none() {
-        learn(&mut needs, &args.plan, &args.cluster, &state, terminal).await?;
+        add_needs(&mut requirements, &args.plan, &args.cluster, &state, terminal).await?;
     }
     for member in fleet.iter().flat_map(|fleet| &fleet.members) {
         if member.is_local() {
@@ -44,18 +45,18 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         let mut state = state.clone();
         let mut cluster = args.cluster.clone();
         fleet::adapt(member, &mut plan.vars, &mut state, Some(&mut cluster));
-        learn(&mut needs, &plan, &cluster, &state, terminal).await?;
-        needs.files.extend(member.files());
+        add_needs(&mut requirements, &plan, &cluster, &state, terminal).await?;
+        requirements.files.extend(member.files());
     }
-    let objects = secret::set_aside(
-        objects::all(&settings(args), &needs, fleet.as_ref())?,
+    let objects = secret::write_secret_separately(
+        objects::all(&settings(args), &requirements, fleet.as_ref())?,
         args.secret_out.as_deref(),
     )?;
     if state.vault.is_on() && args.passphrase_secret.is_none() {
         terminal.err("warning: the Job's state is in clear unless you pass --passphrase-secret\n");
     }
-    let policy = grants::iam_policy(&needs.clusters, needs.actions);
-    let member_roles = fleet.is_some().then(|| grants::roles(needs.rights));
+    let policy = grants::iam_policy(&requirements.clusters, requirements.actions);
+    let member_roles = fleet.is_some().then(|| grants::roles(requirements.rights));
     if terminal.format == Format::Json {
         terminal.document(&json!({"formatVersion": FORMAT_VERSION, "objects": objects, "iamPolicy": policy, "memberRoles": member_roles}));
         return Ok(());
@@ -100,7 +101,7 @@ fn settings(args: &JobArgs) -> Settings<'_> {
     }
 }
 
-/// A mistake found now is better than one found by a pod at night.
+/// Checks the flags now, so that a mistake is not first found by a pod at night.
 fn check(args: &JobArgs) -> Result<()> {
     let is_cron =
         |schedule: &String| schedule.starts_with('@') || schedule.split_whitespace().count() == 5;
@@ -108,7 +109,7 @@ fn check(args: &JobArgs) -> Result<()> {
         return Err(Error::new("--schedule is not a cron schedule")
             .hint("it has five fields, in quotes: \"0 2 * * *\""));
     }
-    // There they would miss the preview, the Secret and the check for secrets.
+    // Variables after `--` would skip the preview, the Secret and the check for secrets.
     if args.flags.iter().any(|flag| flag.starts_with("--var")) {
         return Err(Error::new("variables cannot be given after `--`")
             .hint("put --var and --var-file before it"));
@@ -122,9 +123,9 @@ fn check(args: &JobArgs) -> Result<()> {
     })
 }
 
-/// Adds what a preview of the plan on one cluster shows.
-async fn learn(
-    needs: &mut Needs,
+/// Previews the plan on one cluster, and adds the rights and files that it uses to `needs`.
+async fn add_needs(
+    requirements: &mut Requirements,
     args: &PlanArgs,
     cluster: &ClusterArgs,
     state: &StateArgs,
@@ -147,14 +148,14 @@ async fn learn(
         ))
         .hint("follow each remedy, or add the `accept` line where there is one"));
     }
-    needs.rights.extend(runner.rights(&preview));
-    needs.clusters.extend(session.cluster.eks.clone());
+    requirements.rights.extend(runner.rights(&preview));
+    requirements.clusters.extend(session.cluster.eks.clone());
     for step in &plan.steps {
-        needs.files.extend(step.files.iter().cloned());
+        requirements.files.extend(step.files.iter().cloned());
         if let Body::Run(body) = &step.body {
-            needs.actions.extend(body.iam_actions());
+            requirements.actions.extend(body.iam_actions());
         }
     }
-    needs.plan.clone_from(&plan.header.name.0);
+    requirements.plan.clone_from(&plan.header.name.0);
     Ok(())
 }

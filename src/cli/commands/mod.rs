@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
-use super::render::progress::Progress;
+use super::render::progress::ProgressPrinter;
 use super::terminal::Terminal;
 use crate::clients::aws::AwsOptions;
 use crate::clients::k8s::{ConnectOptions, lease};
@@ -74,15 +74,13 @@ pub fn compile(args: &PlanArgs) -> Result<Plan> {
     PlanFile::read(&args.plan, &args.vars.inputs, REGISTRY)?.compile(&args.vars.overrides()?)
 }
 
-/// A plan's name and cluster, from its file or, where that is gone, from its name alone.
+/// Returns a plan's name and cluster choice. `plan` is its file, or its name if the file is gone.
 pub fn identify(plan: &Path, vars: &VarArgs) -> Result<(String, ClusterChoice)> {
     const BY_NAME: &str = "the plan's name works here too; `migrate status` lists them";
 
     let is_file = plan.is_file()
         || plan.extension().is_some_and(|kind| kind == "yaml" || kind == "yml" || kind == "json");
-    if let Some(Identifier(name)) =
-        plan.to_str().and_then(|name| name.parse().ok()).filter(|_| !is_file)
-    {
+    if !is_file && let Some(Identifier(name)) = plan.to_str().and_then(|name| name.parse().ok()) {
         return Ok((name, ClusterChoice::default()));
     }
     let file = PlanFile::read(plan, &vars.inputs, REGISTRY).map_err(|error| error.hint(BY_NAME))?;
@@ -101,7 +99,7 @@ fn environment(
 ) -> Environment {
     let region = cluster.region.clone().or_else(|| choice.region.clone());
     let credential_env = [("AWS_REGION", region.clone()), ("AWS_PROFILE", cluster.profile.clone())];
-    let progress = Progress::new(terminal);
+    let progress = ProgressPrinter::new(terminal);
     Environment {
         registry: REGISTRY,
         connect: ConnectOptions {
@@ -135,9 +133,9 @@ fn environment(
     }
 }
 
-/// The words after `migrate VERB` that reach the same plan, state and cluster again. The values
-/// of variables that are sensitive, or sound so, are left out.
-fn same_place(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
+/// Returns the arguments after `migrate VERB` that select the same plan, state and cluster again.
+/// It leaves out the values of variables that are sensitive or whose names suggest a secret.
+fn rerun_args(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
     let path = |path: &Path| path.display().to_string();
     let unless = |value: String, default: &str| (value != default).then_some(value);
     let flags = [

@@ -36,7 +36,7 @@ pub fn validate(args: &PlanArgs, terminal: &Terminal) -> Result<()> {
 }
 
 #[derive(Serialize)]
-struct Node<'a> {
+struct GraphNode<'a> {
     id: &'a str,
     kind: &'a str,
     skipped: bool,
@@ -72,10 +72,10 @@ pub fn graph(args: &GraphArgs, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-fn nodes(plan: &Plan) -> Vec<Node<'_>> {
-    let mut nodes: Vec<Node<'_>> = Vec::new();
+fn nodes(plan: &Plan) -> Vec<GraphNode<'_>> {
+    let mut nodes: Vec<GraphNode<'_>> = Vec::new();
     for step in &plan.steps {
-        nodes.push(Node {
+        nodes.push(GraphNode {
             id: &step.id,
             kind: step.kind,
             skipped: matches!(step.body, Body::Skipped(_)),

@@ -1,10 +1,10 @@
 //! `migrate restore`: a plan of one step, made from a backup.
 
 use super::apply::execute;
-use super::same_place;
+use super::rerun_args;
 use crate::cli::Exit;
 use crate::cli::args::{RestoreArgs, VarArgs};
-use crate::cli::render::ending::Commands;
+use crate::cli::render::ending::NextCommands;
 use crate::cli::terminal::Terminal;
 use crate::engine::plan::Plan;
 use crate::error::Result;
@@ -30,7 +30,7 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
         return Ok(super::plan::exit(&report, false));
     }
     let place = |first: &std::path::Path| {
-        same_place(first, &VarArgs::default(), &args.run.state, &args.run.cluster)
+        rerun_args(first, &VarArgs::default(), &args.run.state, &args.run.cluster)
     };
     let mut resume = format!("migrate restore {}", place(&args.backup));
     resume.extend(args.only_missing.then_some(" --only-missing"));
@@ -40,6 +40,6 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
             .map(|entry| format!(" --accept {}", crate::support::text::shell_word(entry))),
     );
     let undo = format!("migrate rollback {}", place(name.as_ref()));
-    let commands = Commands { resume, undo, approve: String::new(), upgrades: Vec::new() };
+    let commands = NextCommands { resume, undo, approve: String::new(), upgrades: Vec::new() };
     Ok(execute(&plan, &args.run, &[], None, commands, terminal).await?.exit)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{environment, identify, same_place};
+use super::{environment, identify, rerun_args};
 use crate::cli::args::{Format, RollbackArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
@@ -44,15 +44,19 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
         };
     let mut again = format!(
         "migrate rollback {}",
-        same_place(&args.plan, &args.vars, &args.state, &args.cluster)
+        rerun_args(&args.plan, &args.vars, &args.state, &args.cluster)
     );
     again.extend(args.step.iter().map(|step| format!(" --step {}", shell_word(step))));
     again.extend(args.run.iter().map(|run| format!(" --run {run}")));
     let mut nothing =
         format!("Nothing to roll back for `{name}` in {}.", args.state.state_dir.display());
-    nothing.extend(in_place.filter(|_| args.step.is_none()).map(|run| {
-        format!(" The changes of run {run} are still in place; `--run {run}` takes those back too.")
-    }));
+    if let Some(run) = in_place
+        && args.step.is_none()
+    {
+        nothing += &format!(
+            " The changes of run {run} are still in place; `--run {run}` takes those back too."
+        );
+    }
     let exit = ending::of_rollback(terminal, outcome.as_ref(), &again, &nothing);
     let conclusion = Conclusion::of(exit, outcome.as_ref());
     let is_undone = exit == Exit::Done && outcome.is_some();
@@ -91,7 +95,7 @@ impl Operator for Prompt<'_> {
     }
 }
 
-/// A mistyped name or the wrong folder must not pass for a finished rollback.
+/// Fails for an unknown plan, so that a wrong name or folder does not look like a done rollback.
 fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
     let state = args.state.dir();
     let runs = state.store()?.map(|store| store.headers(None)).transpose()?.unwrap_or_default();

@@ -9,7 +9,7 @@ use super::{environment, suggestions};
 use crate::cli::Exit;
 use crate::cli::args::{Format, ScanArgs, StateArgs};
 use crate::cli::render::progress;
-use crate::cli::render::scan::{Written, text};
+use crate::cli::render::scan::{WrittenDraft, text};
 use crate::cli::terminal::Terminal;
 use crate::clients::helm::Helm;
 use crate::clients::k8s::Cluster;
@@ -20,17 +20,17 @@ use crate::error::{Error, IoContext, Result};
 use crate::features::REGISTRY;
 use crate::model::object::Resource;
 use crate::scan::draft::{self, Draft, Drafter};
-use crate::scan::{Scan, Table, Unchecked};
+use crate::scan::{KnownComponents, Scan, Unchecked};
 use crate::support::files::write_shared;
 
 pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
-    let table = Table::load(args.known.as_deref())?;
+    let table = KnownComponents::load(args.known.as_deref())?;
     let no_state = StateArgs::at(Default::default());
     let place = (&args.cluster, &no_state);
     let mut env = environment(place, &ClusterChoice::default(), terminal, CancellationToken::new());
     env.connect.needs_identity = false;
     let mut connection = connect(&env).await?;
-    let without_aws = settle_account(&mut connection);
+    let without_aws = disable_aws_if_unusable(&mut connection);
     let Connection { clients, cluster, endpoint, .. } = &connection;
     let view = View::live(clients, REGISTRY);
     let namespace = args.namespace.as_deref();
@@ -45,7 +45,9 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     }
 
     let mut scan = progress::during(terminal, "scanning", Scan::of(&view, namespace, &table)).await;
-    if let Some(first) = scan.unchecked.first().filter(|_| scan.is_blind) {
+    if scan.is_blind
+        && let Some(first) = scan.unchecked.first()
+    {
         return Err(Error::new(format!("nothing could be scanned: {}", first.cause)).hint(
             "use a context that has the `view` role, or name your own namespace with --namespace",
         ));
@@ -56,7 +58,7 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     let mut undrafted = Vec::new();
     if let Some(folder) = &args.draft {
         let helm = Helm::new(env.helm.clone(), endpoint.clone());
-        let status = progress::Status::new(terminal, "drafting");
+        let status = progress::Spinner::new(terminal, "drafting");
         let progress = |message: &str, is_news| status.say(message, is_news);
         let drafts;
         (drafts, undrafted) =
@@ -87,8 +89,8 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
     Ok(if args.detailed_exitcode && !is_clean { Exit::ChangesPending } else { Exit::Done })
 }
 
-/// Why AWS is left out, if it is. Another cluster's load balancers would all look leaked.
-fn settle_account(connection: &mut Connection) -> Option<Unchecked> {
+/// Turns unusable AWS off, and returns why. Another cluster's load balancers would look leaked.
+fn disable_aws_if_unusable(connection: &mut Connection) -> Option<Unchecked> {
     let (cause, failed) = match connection.account_problem.take() {
         None if connection.clients.aws.is_some() => return None,
         None => ("pass --eks NAME to have AWS asked".to_owned(), false),
@@ -103,8 +105,8 @@ fn settle_account(connection: &mut Connection) -> Option<Unchecked> {
     Some(Unchecked { what, cause, failed })
 }
 
-/// A file that is there already may have been worked on, and stays as it is.
-fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
+/// Writes a draft's files. An existing file is kept, because someone may have edited it.
+fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<WrittenDraft> {
     std::fs::create_dir_all(folder).doing("make the folder", folder)?;
     let file = folder.join(draft.file());
     let mut files = Vec::new();
@@ -116,7 +118,7 @@ fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
     for (path, text) in &files {
         kept |= !create(path, text)?;
     }
-    Ok(Written {
+    Ok(WrittenDraft {
         kept,
         file: file.display().to_string(),
         purpose: draft.purpose.clone(),
@@ -125,7 +127,7 @@ fn write(draft: &Draft, cluster: &Cluster, folder: &Path) -> Result<Written> {
     })
 }
 
-/// Whether the file has this text now. It is whole or absent, whatever happens meanwhile.
+/// Writes the file atomically unless it exists. Returns whether it now holds `text`.
 fn create(path: &Path, text: &str) -> Result<bool> {
     if path.symlink_metadata().is_ok() {
         return Ok(std::fs::read(path).is_ok_and(|there| there == text.as_bytes()));

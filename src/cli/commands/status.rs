@@ -22,21 +22,23 @@ pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
     };
     show(args, terminal, true, |page, runs| {
         table(page, runs);
-        for run in runs.iter().filter(|_| args.plan.is_some() || runs.len() == 1) {
-            page.blank();
-            let row = |step: &StepStatus| {
-                vec![
-                    step.id.clone(),
-                    step.kind.clone(),
-                    step.status.to_owned(),
-                    step.message.clone(),
-                ]
-            };
-            page.table(
-                &["STEP", "KIND", "STATUS", ""],
-                run.steps.iter().map(row),
-                (2, outcome_style),
-            );
+        if args.plan.is_some() || runs.len() == 1 {
+            for run in runs {
+                page.blank();
+                let row = |step: &StepStatus| {
+                    vec![
+                        step.id.clone(),
+                        step.kind.clone(),
+                        step.status.to_owned(),
+                        step.message.clone(),
+                    ]
+                };
+                page.table(
+                    &["STEP", "KIND", "STATUS", ""],
+                    run.steps.iter().map(row),
+                    (2, outcome_style),
+                );
+            }
         }
         for RunStatus { run, next, .. } in runs {
             if let Some(next) = next {
@@ -50,7 +52,7 @@ pub fn history(args: StatusArgs, terminal: &Terminal) -> Result<()> {
     show(&fleet::select(args)?.one("history")?, terminal, false, table)
 }
 
-/// Newest first, with the name of the plan that they are limited to.
+/// Returns the runs, newest first, and the name of the plan that they are limited to.
 pub fn runs(args: &StatusArgs, latest_only: bool) -> Result<(Vec<RunStatus>, Option<String>)> {
     let state = args.state.dir();
     let plan = args
@@ -64,7 +66,7 @@ pub fn runs(args: &StatusArgs, latest_only: bool) -> Result<(Vec<RunStatus>, Opt
         let active = state.holder().map(|(plan, _)| plan);
         let mut headers = Vec::new();
         for header in store.headers(plan.as_deref())? {
-            // A rollback may reach past later runs that changed nothing.
+            // Sort by last activity, since a rollback may skip later runs that changed nothing.
             headers.push((
                 if latest_only { store.last_activity(header.id)? } else { header.id },
                 header,

@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use crate::cli::terminal::Terminal;
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::engine::Report;
 use crate::error::{Error, Result};
 use crate::support::files::write_shared;
 use crate::support::input;
 use crate::support::text::{printable, some_of};
 
-const OPENING: &str = "# Suggested by `migrate";
+const FILE_HEADER: &str = "# Suggested by `migrate";
 
-/// A values file that [`save`] will add to.
-pub fn file_text(values: &Explained) -> Result<String> {
+/// Returns the text of a values file that [`save`] can add to later.
+pub fn file_text(values: &CommentedValues) -> Result<String> {
     Ok(format!(
-        "{OPENING}` to keep live settings. List this file last in `valuesFiles`.\n\n{}",
+        "{FILE_HEADER}` to keep live settings. List this file last in `valuesFiles`.\n\n{}",
         values.to_yaml()?
     ))
 }
 
-/// What an earlier plan suggested stays in the file, since the plan may be using it by now.
+/// Adds the suggested values to a file. Earlier ones stay, because the plan may now use them.
 pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
     let suggesting: Vec<_> = report
         .steps
@@ -35,7 +35,7 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             )));
             return Ok(());
         }
-        [(_, suggested)] => Explained::clone(suggested),
+        [(_, suggested)] => CommentedValues::clone(suggested),
         several => {
             let message = format!(
                 "the steps {} each have suggested values",
@@ -46,14 +46,14 @@ pub fn save(report: &Report, path: &Path, terminal: &Terminal) -> Result<()> {
             );
         }
     };
-    let mut all = Explained::default();
+    let mut all = CommentedValues::default();
     if path.exists() {
         let earlier = input::read(path)?;
-        if !earlier.text.starts_with(OPENING) && !earlier.text.trim().is_empty() {
+        if !earlier.text.starts_with(FILE_HEADER) && !earlier.text.trim().is_empty() {
             return Err(Error::new(format!("{} exists, and would be overwritten", path.display()))
                 .hint("name a new file"));
         }
-        all = Explained::read(&earlier)?;
+        all = CommentedValues::read(&earlier)?;
     }
     all.extend(suggested);
     write_shared(path, &file_text(&all)?)?;

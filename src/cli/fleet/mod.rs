@@ -8,13 +8,13 @@ use super::args::{
     StatusArgs, VarArgs,
 };
 use crate::error::{Error, Result};
-use crate::ops::fleet::Entry;
+use crate::ops::fleet::ClusterEntry;
 use crate::ops::fleet::{Fleet, Member};
 
 type Parts<'a> =
     (&'a mut FleetArgs, &'a mut VarArgs, &'a mut StateArgs, Option<&'a mut ClusterArgs>);
 
-/// A command's flags, which a member can point at its own cluster.
+/// A command's flags, which can be changed to point at one member of a fleet.
 pub trait MemberArgs: Sized {
     fn parts(&mut self) -> Parts<'_>;
 
@@ -25,7 +25,7 @@ pub trait MemberArgs: Sized {
     }
 }
 
-/// Its own variables win over variable files, and `--var` wins over them.
+/// Points the flags at `member`. Its variables win over variable files, and `--var` wins over both.
 pub fn adapt(
     member: &Member,
     vars: &mut VarArgs,
@@ -35,14 +35,14 @@ pub fn adapt(
     vars.var.splice(..0, member.vars.iter().cloned());
     vars.var_file.extend(member.entry.var_files.iter().map(|file| member.folder.join(file)));
     state.state_dir = state.state_dir.join("clusters").join(&member.name);
-    let (Some(cluster), Entry { context, kubeconfig, eks, region, profile, .. }) =
+    let (Some(cluster), ClusterEntry { context, kubeconfig, eks, region, profile, .. }) =
         (cluster, &member.entry)
     else {
         return;
     };
     cluster.kubeconfig =
         kubeconfig.as_ref().map(|file| member.folder.join(file)).or(cluster.kubeconfig.take());
-    // Otherwise it would be the current context, whichever cluster that is.
+    // Without this, the current context would be used, and that could be any cluster.
     cluster.ignores_kubeconfig = context.is_none() && kubeconfig.is_none();
     cluster.context = context.clone();
     cluster.eks = eks.clone();

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::ops::fleet::{Fleet, Member};
 
 impl Fleet {
-    /// Each row is a status and a detail, in the members' order.
+    /// Prints the table. `rows` has a status and a detail for each member, in order.
     fn table<'a>(&self, rows: impl Iterator<Item = (&'a str, String)>, terminal: &Terminal) {
         let row = |(member, (status, detail)): (&Member, (&str, String))| {
             vec![member.name.clone(), member.wave.to_string(), status.to_owned(), detail]
@@ -32,7 +32,7 @@ impl Fleet {
         });
     }
 
-    pub(super) fn sum_up(&self, all: &[Conclusion], terminal: &Terminal) {
+    pub(super) fn print_summary(&self, all: &[Conclusion], terminal: &Terminal) {
         let exit = Conclusion::worst(all) as u8;
         match terminal.format {
             Format::Json => {

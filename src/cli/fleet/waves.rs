@@ -11,7 +11,7 @@ use crate::cli::args::{
 };
 use crate::cli::commands::{apply, compile, identify, plan, rollback};
 use crate::cli::conclusion::{Conclusion, RunResult};
-use crate::cli::render::report::in_brief;
+use crate::cli::render::report::summary_line;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::Report;
@@ -22,8 +22,8 @@ use crate::ops::fleet::rollout::FleetRollout;
 use crate::ops::fleet::{Fleet, Member};
 use crate::support::text::count;
 
-/// What a preview takes, for one member.
-type MemberPlace = (PlanArgs, ClusterArgs, StateArgs);
+/// The flags that the preview of one member needs.
+type MemberFlags = (PlanArgs, ClusterArgs, StateArgs);
 
 impl Fleet {
     async fn each<'m, T>(
@@ -40,12 +40,12 @@ impl Fleet {
 
     async fn preview(
         &self,
-        place_of: impl Fn(&Member) -> MemberPlace,
+        flags_of: impl Fn(&Member) -> MemberFlags,
         targets: &[String],
         terminal: &Terminal,
     ) -> (Vec<Conclusion>, Vec<Option<Report>>) {
         let preview = async |member: &Member| {
-            let (args, cluster, state) = place_of(member);
+            let (args, cluster, state) = flags_of(member);
             plan::preview(
                 &compile(&args)?,
                 (targets, false),
@@ -59,8 +59,10 @@ impl Fleet {
         for (member, report) in self.members.iter().zip(self.each(&self.members, preview).await) {
             let report = report.and_then(|report| {
                 match seen.insert(report.cluster.uid.clone(), &member.name) {
-                    Some(twin) => Err(Error::new(format!("this is the same cluster as `{twin}`"))
-                        .hint("correct the fleet file")),
+                    Some(other) => {
+                        Err(Error::new(format!("this is the same cluster as `{other}`"))
+                            .hint("correct the fleet file"))
+                    }
                     None => Ok(report),
                 }
             });
@@ -74,11 +76,11 @@ impl Fleet {
                     terminal.out(&format!("\n## {}, in wave {}\n\n", member.name, member.wave));
                     plan::print(report, terminal);
                 }
-                Conclusion::new(exit, result, in_brief(&report.summary))
+                Conclusion::new(exit, result, summary_line(&report.summary))
             });
             // In JSON, the error goes with the rest of the result.
             let text = terminal.labelled(&member.name).in_text();
-            all.0.push(Conclusion::settle(conclusion, &text).on(&member.name));
+            all.0.push(Conclusion::or_print_error(conclusion, &text).on(&member.name));
             all.1.push(report.ok());
         }
         all
@@ -92,20 +94,19 @@ impl Fleet {
         if args.out.is_some() || args.suggest_values.is_some() {
             return Err(one_at_a_time("saving a preview or its values"));
         }
-        let place_of = |member: &Member| {
+        let flags_of = |member: &Member| {
             let PreviewArgs { plan, cluster, state, .. } = args.clone().at(member);
             (plan, cluster, state)
         };
-        let (all, reports) = self.preview(place_of, &args.targets.target, terminal).await;
+        let (all, reports) = self.preview(flags_of, &args.targets.target, terminal).await;
         match terminal.format {
             Format::Json => terminal.document(
                 &json!({"formatVersion": FORMAT_VERSION, "clusters": all, "previews": reports}),
             ),
-            Format::Text => self.sum_up(&all, terminal),
+            Format::Text => self.print_summary(&all, terminal),
         }
-        Ok(Some(Conclusion::worst(&all))
-            .filter(|exit| *exit != Exit::ChangesPending || args.detailed_exitcode)
-            .unwrap_or(Exit::Done))
+        let exit = Conclusion::worst(&all);
+        Ok(if exit == Exit::ChangesPending && !args.detailed_exitcode { Exit::Done } else { exit })
     }
 
     pub(in crate::cli) async fn apply(
@@ -119,16 +120,16 @@ impl Fleet {
         let name = self.plan_name(&args.plan)?;
         let state = args.run.state.dir();
         let _lock = state.lock(&name).await?;
-        let place_of = |member: &Member| {
+        let flags_of = |member: &Member| {
             let ApplyArgs { plan, run, .. } = args.clone().at(member);
             (plan, run.cluster, run.state)
         };
-        let (mut all, reports) = self.preview(place_of, &args.targets.target, terminal).await;
+        let (mut all, reports) = self.preview(flags_of, &args.targets.target, terminal).await;
         if Conclusion::worst(&all) == Exit::Failed {
-            all.iter_mut()
-                .filter(|one| one.exit != Exit::Failed)
-                .for_each(|one| *one = not_started(&one.cluster, "another cluster is blocked"));
-            self.sum_up(&all, terminal);
+            for one in all.iter_mut().filter(|one| one.exit != Exit::Failed) {
+                *one = not_started(&one.cluster, "another cluster is blocked");
+            }
+            self.print_summary(&all, terminal);
             return Ok(all);
         }
         let writing = reports.iter().flatten().filter(|report| report.writes()).count();
@@ -142,18 +143,18 @@ impl Fleet {
             .filter_map(|(member, report)| Some((&member.name, report?)))
             .collect();
 
-        let mut rollout = FleetRollout::read(&state, &name)?.unwrap_or_default().carried_on();
+        let mut rollout = FleetRollout::read(&state, &name)?.unwrap_or_default().resume_or_next();
         for member in self
             .members
             .iter()
             .filter(|member| reports.get(&member.name).is_some_and(Report::writes))
         {
             let next =
-                place_of(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
+                flags_of(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
             let first = reports[&member.name].resumes.or(next).unwrap_or(1);
             rollout.first_runs.entry(member.name.clone()).or_insert(first);
         }
-        // A pass that only checks is no change, and must not hide the last one from a rollback.
+        // A pass that changes nothing is not saved, so a rollback still finds the last change.
         let is_change = all.iter().any(|one| one.result == RunResult::Pending)
             || reports.values().any(|report| report.resumes.is_some());
         if is_change {
@@ -162,15 +163,16 @@ impl Fleet {
         let apply = async |member: &Member, terminal: &Terminal| {
             let mut own = args.clone().at(member);
             own.run.yes = true;
-            // What a person has approved is what runs, however long the earlier waves took.
-            let expected = reports.get(&member.name).filter(|_| !args.run.yes).map(Expected::of);
+            // Only the preview that a person confirmed may run, however long earlier waves took.
+            let expected =
+                if args.run.yes { None } else { reports.get(&member.name).map(Expected::of) };
             apply::on_one(&own, expected, terminal).await
         };
         let all = self.in_waves(self.waves(), apply, terminal).await?;
         if is_change && Conclusion::worst(&all) == Exit::Done {
             FleetRollout { is_over: true, ..rollout }.save(&state, &name)?;
         }
-        self.sum_up(&all, terminal);
+        self.print_summary(&all, terminal);
         Ok(all)
     }
 
@@ -200,8 +202,10 @@ impl Fleet {
                 .run_of(&member.name, &args.clone().at(member).state.dir(), &name)?
                 .is_some();
         }
-        let rollout =
-            rollout.earlier.clone().filter(|_| !has_begun).map_or(rollout, |earlier| *earlier);
+        let rollout = match rollout.earlier.clone() {
+            Some(earlier) if !has_begun => *earlier,
+            _ => rollout,
+        };
         let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
         let undo = |dry_run| {
             let rollout = &rollout;
@@ -235,11 +239,11 @@ impl Fleet {
                 FleetRollout { is_over: true, ..rollout.clone() }.save(&state, &name)?;
             }
         }
-        self.sum_up(&all, terminal);
+        self.print_summary(&all, terminal);
         Ok(Conclusion::worst(&all))
     }
 
-    /// Stops after the first wave that is not wholly done. The result is in the members' order.
+    /// Runs waves until one is not fully done. Returns the results in the members' order.
     async fn in_waves<'m>(
         &self,
         waves: impl Iterator<Item = &'m [Member]>,
@@ -254,7 +258,8 @@ impl Fleet {
                 if stop.is_cancelled() {
                     Conclusion { exit: Exit::Paused, ..not_started(&member.name, "it was stopped") }
                 } else {
-                    Conclusion::settle(work(member, &terminal).await, &terminal).on(&member.name)
+                    Conclusion::or_print_error(work(member, &terminal).await, &terminal)
+                        .on(&member.name)
                 }
             };
             let results = self.each(wave, one).await;
@@ -272,14 +277,13 @@ impl Fleet {
         Ok(self.members.iter().map(result).collect())
     }
 
-    /// With the first member's variables, since a plan's name may be made from them.
+    /// Returns the plan's name. It may depend on variables, so the first member's are used.
     fn plan_name(&self, PlanArgs { plan, vars }: &PlanArgs) -> Result<String> {
         let mut vars = vars.clone();
         let mut state = StateArgs::at(Default::default());
-        self.members
-            .iter()
-            .take(1)
-            .for_each(|member| super::adapt(member, &mut vars, &mut state, None));
+        if let Some(member) = self.members.first() {
+            super::adapt(member, &mut vars, &mut state, None);
+        }
         Ok(identify(plan, &vars)?.0)
     }
 }

@@ -39,7 +39,7 @@ pub fn text(plan: &str, all: &[Conclusion], started: Timestamp) -> String {
     text
 }
 
-/// The collector runs as another user, and must never see half a file.
+/// Writes the file atomically and readable by all, because the collector runs as another user.
 pub fn publish(path: &Path, text: &str) -> Result<()> {
     let partial = path.with_added_extension("partial");
     std::fs::write(&partial, text)

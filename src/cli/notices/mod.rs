@@ -1,4 +1,4 @@
-//! Tells other systems how a run came out. A failure to tell them does not change its result.
+//! Tells other systems the result of a run. If that fails, the result does not change.
 
 mod metrics;
 mod webhook;
@@ -39,7 +39,8 @@ impl<'a> Notifier<'a> {
             ![RunResult::NothingToDo, RunResult::NotStarted, RunResult::Locked]
                 .contains(&one.result)
         };
-        if let Some(webhook) = self.webhook.as_ref().filter(|_| all.iter().any(is_news))
+        if let Some(webhook) = &self.webhook
+            && all.iter().any(is_news)
             && let Err(cause) = webhook.notify(plan, all).await
         {
             warn("the notice is not delivered", &cause);

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, innermost_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Its URL is a secret, so no message quotes it.
+/// The URL is a secret, so no message quotes it.
 pub struct Webhook(Url);
 
 impl Webhook {

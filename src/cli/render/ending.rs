@@ -13,13 +13,13 @@ use crate::engine::plan::{Opening, Plan};
 use crate::engine::{Outcome, Role};
 use crate::support::text::{shell_word, some_of};
 
-/// What the last lines offer.
-pub struct Commands {
+/// The commands that are suggested at the end of a run.
+pub struct NextCommands {
     pub resume: String,
     pub undo: String,
-    /// All but the step.
+    /// The `migrate approve` command, without the step's id.
     pub approve: String,
-    /// One for each release that the run has installed.
+    /// One upgrade command for each release that the run has installed.
     pub upgrades: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ pub fn of_apply(
     terminal: &Terminal,
     plan: &Plan,
     outcome: Option<&Outcome>,
-    Commands { resume, undo, approve, upgrades }: &Commands,
+    NextCommands { resume, undo, approve, upgrades }: &NextCommands,
 ) -> Exit {
     let mut page = Page::default();
     let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
@@ -95,12 +95,13 @@ pub fn of_apply(
     if !outcome.not_started.is_empty() {
         page.wrapped(0, &format!("Not started: {}.", some_of(&outcome.not_started, 8)));
     }
-    rulings(&mut page, plan, outcome, approve);
-    if exit != Exit::Done {
+    approval_commands(&mut page, plan, outcome, approve);
+    if exit == Exit::Done {
+        for upgrade in upgrades {
+            page.line(2, &[(PLAIN, "To upgrade:   "), (BOLD, upgrade)]);
+        }
+    } else {
         page.line(2, &[(PLAIN, "To resume:    "), (BOLD, resume)]);
-    }
-    for upgrade in upgrades.iter().filter(|_| exit == Exit::Done) {
-        page.line(2, &[(PLAIN, "To upgrade:   "), (BOLD, upgrade)]);
     }
     if outcome.changed_something {
         page.line(2, &[(PLAIN, "To roll back: "), (BOLD, undo)]);
@@ -108,8 +109,8 @@ pub fn of_apply(
     conclude(terminal, page, Some(outcome), outcome.reopens.as_ref(), exit)
 }
 
-/// The commands for the steps that have paused for someone's decision.
-fn rulings(page: &mut Page, plan: &Plan, outcome: &Outcome, approve: &str) {
+/// Prints the commands for the steps that have paused for someone's decision.
+fn approval_commands(page: &mut Page, plan: &Plan, outcome: &Outcome, approve: &str) {
     for (id, result) in &outcome.steps {
         let is_waiting = matches!(result, StepOutcome::Paused(_))
             && *result != StepOutcome::halted()

@@ -7,15 +7,15 @@ use super::page::{BOLD, CYAN, Page, RED};
 use crate::error::{Error, Excerpt, Span};
 use crate::support::text::printable;
 
-const MOST_SHOWN: usize = 20;
-/// Finding each one's line takes a pass over its file.
-const MOST_LISTED: usize = 1000;
+const MAX_SHOWN: usize = 20;
+/// The most errors in JSON output. Finding an error's line takes a pass over its file.
+const MAX_LISTED: usize = 1000;
 
 pub fn text(error: &Error) -> String {
     let all = [error].into_iter().chain(&error.others);
-    let mut texts: Vec<_> = all.take(MOST_SHOWN).map(one).collect();
-    if error.others.len() >= MOST_SHOWN {
-        texts.push(format!("and {} more\n", error.others.len() + 1 - MOST_SHOWN));
+    let mut texts: Vec<_> = all.take(MAX_SHOWN).map(one).collect();
+    if error.others.len() >= MAX_SHOWN {
+        texts.push(format!("and {} more\n", error.others.len() + 1 - MAX_SHOWN));
     }
     texts.join("\n")
 }
@@ -43,7 +43,7 @@ fn one(error: &Error) -> String {
 }
 
 fn quoted(error: &Error, Excerpt { source, span, related }: &Excerpt) -> String {
-    // A mapping's span is empty and a block's is long. Either way, its first line tells the most.
+    // Only the first line is marked, since a mapping's span is empty and a block's is long.
     let first_line = |span: &Span| {
         let start = source.text.floor_char_boundary(span.start);
         let line_end =
@@ -75,6 +75,6 @@ pub fn json(error: &Error, exit_code: u8) -> Value {
         json!({"message": error.message, "hint": error.hint, "place": place})
     };
     let errors: Vec<_> =
-        [error].into_iter().chain(&error.others).take(MOST_LISTED).map(describe).collect();
+        [error].into_iter().chain(&error.others).take(MAX_LISTED).map(describe).collect();
     json!({"event": "error", "errors": errors, "exitCode": exit_code})
 }

@@ -11,9 +11,9 @@ use crate::features::access::aws_auth;
 use crate::model::object::secret::{HIDDEN, LAST_APPLIED};
 use crate::support::text::{count, some_of};
 
-/// Of a new object, without `-v`. The plan's own files say the rest.
-const MOST_NEW_FIELDS: usize = 8;
-const MOST_INLINE: usize = 60;
+/// The most fields of a new object to show without `-v`. The plan's own files have the rest.
+const MAX_NEW_FIELDS: usize = 8;
+const MAX_INLINE: usize = 60;
 
 fn sign(verb: Verb) -> (Style, &'static str) {
     match verb {
@@ -38,12 +38,12 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
     let sign = sign(object.verb);
     page.folded(indent, &[sign, (sign.0, &object.object), (DIM, note), (YELLOW.bold(), restarts)]);
 
-    // Who gets into the cluster is never cut short.
+    // aws-auth is always shown whole, because it decides who can access the cluster.
     let is_whole = verbose
         || object.verb != Verb::Create
         || object.made_again
         || object.object == aws_auth::location().to_string();
-    let shown = if is_whole { usize::MAX } else { MOST_NEW_FIELDS };
+    let shown = if is_whole { usize::MAX } else { MAX_NEW_FIELDS };
     for each in fields.iter().take(shown) {
         field(page, indent + 4, each, is_whole);
     }
@@ -72,7 +72,7 @@ fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
     };
     let name = format!("{path}: ");
     let is_block = |value: &Value| value.as_str().is_none_or(|text| text.trim_end().contains('\n'));
-    let is_long = [&old, &new].into_iter().flatten().any(|text| text.len() > MOST_INLINE);
+    let is_long = [&old, &new].into_iter().flatten().any(|text| text.len() > MAX_INLINE);
     if !is_long
         || (expand && !before.iter().chain(after).any(is_block) && !path.contains(LAST_APPLIED))
     {
@@ -88,7 +88,7 @@ fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
         lines(page, indent + 4, &as_lines(before.as_ref()), &as_lines(after.as_ref()));
     } else {
         let text = new.or(old).unwrap_or_default();
-        let start = format!("{}...", &text[..text.floor_char_boundary(MOST_INLINE)]);
+        let start = format!("{}...", &text[..text.floor_char_boundary(MAX_INLINE)]);
         page.folded(indent, &[sign, (PLAIN, &name), (sign.0, &start)]);
     }
 }

@@ -3,10 +3,10 @@
 use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
 use crate::model::finding::{Finding, Severity};
 
-/// Of findings that need no decision, without `-v`.
-const MOST_SHOWN: usize = 5;
+/// The most warnings of one kind to show without `-v`.
+const MAX_SHOWN: usize = 5;
 
-/// Those that differ only in subject and cause share one heading and one remedy.
+/// Prints findings. Those that differ only in subject and cause share one heading and one remedy.
 pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: bool) {
     let kind = |finding: &Finding| {
         (finding.severity, finding.code, finding.group, finding.accepted, finding.remedy.clone())
@@ -23,8 +23,8 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         };
         let name = group.map_or_else(|| code.to_string(), |group| format!("{code}:{group}"));
         page.blank().line(indent, &[(style.bold(), &format!("{label}[{name}]"))]);
-        let is_brief = !verbose && *severity == Severity::Warning && alike.len() > MOST_SHOWN + 1;
-        let shown = if is_brief { &alike[..MOST_SHOWN] } else { alike };
+        let is_brief = !verbose && *severity == Severity::Warning && alike.len() > MAX_SHOWN + 1;
+        let shown = if is_brief { &alike[..MAX_SHOWN] } else { alike };
         for same in shown.chunk_by(|a, b| a.cause == b.cause) {
             for finding in same {
                 page.line(indent + 2, &[(BOLD, &finding.subject.to_string())]);
@@ -34,13 +34,13 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         if is_brief {
             page.line(
                 indent + 2,
-                &[(DIM, &format!("and {} more; -v shows all", alike.len() - MOST_SHOWN))],
+                &[(DIM, &format!("and {} more; -v shows all", alike.len() - MAX_SHOWN))],
             );
         }
         if *severity == Severity::Deferred {
             page.wrapped(
                 indent + 2,
-                "An earlier step may cure this. It is checked again before this step writes.",
+                "An earlier step may fix this. It is checked again before this step writes.",
             );
         }
         if !accepted {

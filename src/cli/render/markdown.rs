@@ -10,7 +10,7 @@ pub fn text(preview: &Report, verbose: bool) -> String {
         "### Plan {} on {}\n\n**{}.**\n\n| step | kind | changes | undo |\n|---|---|---|---|\n",
         escape(&preview.plan),
         escape(&preview.cluster.context),
-        report::in_brief(&preview.summary)
+        report::summary_line(&preview.summary)
     );
     page.extend(preview.steps.iter().map(row));
     let findings =

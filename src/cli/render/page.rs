@@ -25,7 +25,7 @@ pub fn outcome_style(status: &str) -> Style {
     }
 }
 
-/// `None` for a log or a pipe, unless `COLUMNS` says how wide its reader is.
+/// Returns the width to wrap at. A log or a pipe has none, unless `COLUMNS` is set.
 fn terminal_width() -> Option<usize> {
     static WIDTH: LazyLock<Option<usize>> = LazyLock::new(|| {
         let given = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&width| width > 0);
@@ -42,7 +42,9 @@ pub fn fits(parts: &[(Style, &str)]) -> bool {
 
 fn trimmed<'a>(parts: &[(Style, &'a str)]) -> Vec<(Style, &'a str)> {
     let mut parts = parts.to_vec();
-    parts.last_mut().into_iter().for_each(|(_, text)| *text = text.trim_end());
+    if let Some((_, text)) = parts.last_mut() {
+        *text = text.trim_end();
+    }
     parts
 }
 
@@ -50,7 +52,7 @@ fn trimmed<'a>(parts: &[(Style, &'a str)]) -> Vec<(Style, &'a str)> {
 pub struct Page(String);
 
 impl Page {
-    /// One line, however long, so that it can be searched for and pasted.
+    /// Adds one line and never wraps it, so that it can be searched for and pasted.
     pub fn line(&mut self, indent: usize, parts: &[(Style, &str)]) -> &mut Self {
         self.0 += &" ".repeat(indent);
         for (style, text) in parts.iter().filter(|(_, text)| !text.is_empty()) {
@@ -59,7 +61,7 @@ impl Page {
         self.blank()
     }
 
-    /// A line that a narrow terminal breaks between its parts, and a log does not.
+    /// Adds a line that is broken between its parts on a narrow terminal, but never in a log.
     pub fn folded(&mut self, indent: usize, parts: &[(Style, &str)]) -> &mut Self {
         let most = terminal_width().unwrap_or(usize::MAX);
         let mut indent = indent;
@@ -67,7 +69,7 @@ impl Page {
         let mut used = 0;
         let mut line = Vec::new();
         for &(style, text) in parts.iter().filter(|(_, text)| !text.is_empty()) {
-            // A part as short as a sign never stands alone.
+            // Do not break after a very short part, such as `+ `.
             if used > 4 && indent + used + display_width(text) > most {
                 self.line(indent, &trimmed(&line));
                 indent = hang;
@@ -90,7 +92,7 @@ impl Page {
         self.labelled(indent, (PLAIN, ""), prose)
     }
 
-    /// Prose that hangs from a label. It is wrapped for a terminal, and left whole for a log.
+    /// Adds text after a label. It is wrapped for a terminal, and left whole for a log.
     pub fn labelled(&mut self, indent: usize, label: (Style, &str), prose: &str) -> &mut Self {
         let hang = indent + label.1.len();
         let width =
@@ -113,8 +115,8 @@ impl Page {
         self
     }
 
-    /// Aligned columns, one of which is styled by its content. A last column that has no heading
-    /// holds prose, which goes below its row where the terminal has no room beside it.
+    /// Adds aligned columns, one of which is styled by its content. A last column that has no
+    /// heading holds prose, which goes below its row if the terminal is too narrow.
     pub fn table(
         &mut self,
         headings: &[&str],

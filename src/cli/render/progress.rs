@@ -13,10 +13,10 @@ use crate::cli::terminal::Terminal;
 use crate::engine::Event;
 use crate::support::text::printable;
 
-/// In a log, a step that goes on waiting says so no more often than this.
-const QUIET_FOR: Duration = Duration::from_secs(5);
+/// In a log, a waiting step prints at most one line in this time.
+const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Progress {
+pub struct ProgressPrinter {
     terminal: Terminal,
     running: RefCell<HashMap<String, Running>>,
 }
@@ -42,13 +42,13 @@ pub async fn during<T>(terminal: &Terminal, name: &str, work: impl Future<Output
     work.await
 }
 
-/// A spinner that says what is being done. A log gets only the news.
-pub struct Status<'a> {
+/// A spinner that says what is being done. A log gets only the messages marked `is_news`.
+pub struct Spinner<'a> {
     terminal: &'a Terminal,
     bar: Option<ProgressBar>,
 }
 
-impl<'a> Status<'a> {
+impl<'a> Spinner<'a> {
     pub fn new(terminal: &'a Terminal, name: &str) -> Self {
         Self { terminal, bar: spinner(terminal, name) }
     }
@@ -64,7 +64,7 @@ impl<'a> Status<'a> {
     }
 }
 
-impl Progress {
+impl ProgressPrinter {
     pub fn new(terminal: &Terminal) -> Self {
         Self { terminal: terminal.clone(), running: RefCell::default() }
     }
@@ -94,7 +94,7 @@ impl Progress {
                 let Some(Running { bar: None, last_wait }) = running.get_mut(step) else { return };
                 if last_wait
                     .as_ref()
-                    .is_some_and(|(said, at)| said == message || at.elapsed() < QUIET_FOR)
+                    .is_some_and(|(said, at)| said == message || at.elapsed() < WAIT_LOG_INTERVAL)
                 {
                     return;
                 }
@@ -119,17 +119,17 @@ impl Progress {
             Event::StepEnded { step, outcome, seconds } => {
                 running.remove(step);
                 let (status, message) = outcome.parts();
-                // Why a step failed is said once, at the end, where it is looked for.
-                let message = Some(message).filter(|_| outcome.satisfies_needs());
+                // The reason for a failure is printed once, at the end, where people look for it.
+                let message = outcome.satisfies_needs().then_some(message);
                 let tail = message.map(|message| format!(": {message}")).unwrap_or_default();
                 let status = (outcome_style(status), &*format!("{status:7} "));
                 let time = (DIM, &*format!(" ({seconds:.1}s)"));
                 let whole = [status, (BOLD, step), (PLAIN, &tail), time];
-                match message.filter(|_| !fits(&whole)) {
-                    Some(message) => {
+                match message {
+                    Some(message) if !fits(&whole) => {
                         page.line(0, &[status, (BOLD, step), time]).wrapped(8, message)
                     }
-                    None => page.line(0, &whole),
+                    _ => page.line(0, &whole),
                 };
             }
         }

@@ -6,13 +6,13 @@ use std::mem::discriminant;
 use super::fields;
 use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::engine::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
 use crate::support::text::{count, some_of};
 
-/// Listed without `-v`.
-const MOST_EVICTIONS: usize = 10;
+/// The most evictions to list without `-v`.
+const MAX_EVICTIONS: usize = 10;
 
 pub fn text(report: &Report, verbose: bool) -> String {
     let mut page = Page::default();
@@ -96,15 +96,19 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
         .actions
         .iter()
         .filter(|action| !action.objects.is_empty() || action.kind == ActionKind::Command);
-    let mut costs: Vec<_> = writes.map(|action| &action.undo).filter(|_| !is_rollback).collect();
-    costs.sort();
-    costs.dedup();
-    undo(page, &costs);
+    if !is_rollback {
+        let mut costs: Vec<_> = writes.map(|action| &action.undo).collect();
+        costs.sort();
+        costs.dedup();
+        undo(page, &costs);
+    }
     findings(page, 2, &step.findings, verbose);
-    step.suggested_values.iter().for_each(|values| suggestion(page, values));
+    if let Some(values) = &step.suggested_values {
+        suggestion(page, values);
+    }
 }
 
-/// One entry for each degree. `costs` are sorted, the worst first.
+/// Prints one entry for each level of reversibility. `costs` are sorted, the worst first.
 fn undo(page: &mut Page, costs: &[&Reversibility]) {
     let degrees = costs.chunk_by(|a, b| discriminant(*a) == discriminant(*b));
     for (index, alike) in degrees.enumerate() {
@@ -131,11 +135,11 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
     if has_title {
         page.line(2, &[(CYAN, "> "), (PLAIN, &action.title)]);
     }
-    for (index, object) in
-        action.objects.iter().enumerate().filter(|_| action.kind != ActionKind::Bookkeeping)
-    {
-        // After a write's first object come those that go with it.
-        fields::object(page, if has_title || index > 0 { 4 } else { 2 }, object, verbose);
+    if action.kind != ActionKind::Bookkeeping {
+        for (index, object) in action.objects.iter().enumerate() {
+            // The objects after a write's first one are its side effects, so they are indented.
+            fields::object(page, if has_title || index > 0 { 4 } else { 2 }, object, verbose);
+        }
     }
     if let Some(reason) = &action.reason {
         page.labelled(6, (DIM, "why: "), reason);
@@ -148,7 +152,7 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
 fn evictions(page: &mut Page, actions: &[ActionReport], verbose: bool) {
     let title = format!("evict {}, and any that arrive first", count(actions.len(), "pod"));
     page.line(2, &[(CYAN, "> "), (PLAIN, &title)]);
-    let shown = if verbose { usize::MAX } else { MOST_EVICTIONS };
+    let shown = if verbose { usize::MAX } else { MAX_EVICTIONS };
     for pod in actions.iter().flat_map(|action| &action.objects).take(shown) {
         fields::object(page, 4, pod, verbose);
     }
@@ -157,7 +161,7 @@ fn evictions(page: &mut Page, actions: &[ActionReport], verbose: bool) {
     }
 }
 
-fn suggestion(page: &mut Page, Explained { values, .. }: &Explained) {
+fn suggestion(page: &mut Page, CommentedValues { values, .. }: &CommentedValues) {
     page.blank().line(
         2,
         &[
@@ -172,7 +176,7 @@ fn suggestion(page: &mut Page, Explained { values, .. }: &Explained) {
     }
 }
 
-pub fn in_brief(summary: &Summary) -> String {
+pub fn summary_line(summary: &Summary) -> String {
     let Summary {
         create,
         update,
@@ -186,12 +190,16 @@ pub fn in_brief(summary: &Summary) -> String {
         warnings,
         changes_pending,
     } = *summary;
-    let mut parts = vec![match changes_pending {
-        true => format!("{create} to create, {update} to update, {delete} to delete"),
-        false if blockers > 0 => "nothing can be changed yet".to_owned(),
-        false => "no changes".to_owned(),
+    let mut parts = vec![if changes_pending {
+        format!("{create} to create, {update} to update, {delete} to delete")
+    } else if blockers > 0 {
+        "nothing can be changed yet".to_owned()
+    } else {
+        "no changes".to_owned()
     }];
-    parts.extend((commands > 0).then(|| format!("{} to run", count(commands, "command"))));
+    if commands > 0 {
+        parts.push(format!("{} to run", count(commands, "command")));
+    }
     if evictions > 0 {
         parts.push(format!("{} to evict", count(evictions, "pod")));
     }
@@ -225,5 +233,5 @@ fn summary(page: &mut Page, summary: &Summary) {
     } else {
         GREEN
     };
-    page.labelled(0, (style.bold(), "Summary: "), &format!("{}.", in_brief(summary)));
+    page.labelled(0, (style.bold(), "Summary: "), &format!("{}.", summary_line(summary)));
 }

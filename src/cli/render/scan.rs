@@ -1,4 +1,4 @@
-//! A scan: who owns what, what is wrong, what could not be seen, and the next move.
+//! Prints a scan: who owns what, what is wrong, what could not be checked, and what to do next.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,18 @@ use super::page::{BOLD, CYAN, DIM, PLAIN, Page, RED, YELLOW};
 use crate::clients::k8s::Cluster;
 use crate::features::access::aws::AuthMode;
 use crate::scan::draft::Undrafted;
-use crate::scan::{Account, Candidate, Component, Scan, Tool, Unchecked};
+use crate::scan::{AwsSummary, Component, Scan, SpotCandidate, Tool, Unchecked};
 use crate::support::text::{count, shell_word, some_of};
 
-/// Of one owner's components, or one group's pinned workloads, without `-v`.
-const MOST_SHOWN: usize = 5;
-/// A longer name has its evidence on the next line.
+/// The most components of one owner, or pinned workloads of one group, to show without `-v`.
+const MAX_SHOWN: usize = 5;
+/// The width of the name column. A longer name has its evidence on the next line.
 const LABEL_WIDTH: usize = 34;
 
-/// A draft on disk.
+/// A draft plan that was written to disk.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Written {
+pub struct WrittenDraft {
     pub file: String,
     pub purpose: String,
     pub required_vars: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Written {
 pub fn text(
     scan: &Scan,
     cluster: &Cluster,
-    drafted: Option<(&[Written], &[Undrafted])>,
+    drafted: Option<(&[WrittenDraft], &[Undrafted])>,
     verbose: bool,
 ) -> String {
     let mut page = Page::default();
@@ -99,7 +99,7 @@ fn by_owner(all: &[Component]) -> BTreeMap<Tool, Vec<&Component>> {
 }
 
 fn first_few<T>(all: &[T], verbose: bool) -> &[T] {
-    if verbose || all.len() <= MOST_SHOWN + 1 { all } else { &all[..MOST_SHOWN] }
+    if verbose || all.len() <= MAX_SHOWN + 1 { all } else { &all[..MAX_SHOWN] }
 }
 
 fn more(page: &mut Page, indent: usize, hidden: usize) {
@@ -108,8 +108,8 @@ fn more(page: &mut Page, indent: usize, hidden: usize) {
     }
 }
 
-fn aws(page: &mut Page, account: &Account, verbose: bool) {
-    let Account { authentication_mode, on_demand_groups } = account;
+fn aws(page: &mut Page, account: &AwsSummary, verbose: bool) {
+    let AwsSummary { authentication_mode, on_demand_groups } = account;
     if authentication_mode.is_some() || on_demand_groups.is_some() {
         page.blank().line(0, &[(BOLD, "In AWS")]);
     }
@@ -124,18 +124,18 @@ fn aws(page: &mut Page, account: &Account, verbose: bool) {
     if on_demand_groups.as_ref().is_some_and(Vec::is_empty) {
         page.wrapped(2, "No managed node group has on-demand nodes.");
     }
-    for Candidate { name, nodes, instance_types, pinned } in on_demand_groups.iter().flatten() {
+    for SpotCandidate { name, nodes, instance_types, pinned } in on_demand_groups.iter().flatten() {
         let nodes = count(usize::try_from(*nodes).unwrap_or(0), "on-demand node");
         let types = Some(some_of(instance_types, 3)).filter(|types| !types.is_empty());
         let types = types.map(|types| format!(" ({types})")).unwrap_or_default();
-        let foreseen_backup = match pinned {
+        let sentence_end = match pinned {
             None => ".",
             Some(pinned) if pinned.is_empty() => "; no pod is pinned to them.",
             Some(_) => ", but these could not follow:",
         };
         page.wrapped(
             2,
-            &format!("nodegroup/{name} has {nodes}{types} that could be Spot{foreseen_backup}"),
+            &format!("nodegroup/{name} has {nodes}{types} that could be Spot{sentence_end}"),
         );
         let pinned = Vec::from_iter(pinned.iter().flatten());
         let shown = first_few(&pinned, verbose);
@@ -159,12 +159,12 @@ fn unchecked(page: &mut Page, all: &[Unchecked]) {
     }
 }
 
-fn written(page: &mut Page, drafts: &[Written]) {
+fn written(page: &mut Page, drafts: &[WrittenDraft]) {
     page.blank().line(0, &[(BOLD, "Drafts")]);
     if drafts.is_empty() {
         page.wrapped(2, "There is none.");
     }
-    for Written { file, purpose, required_vars, notes, kept } in drafts {
+    for WrittenDraft { file, purpose, required_vars, notes, kept } in drafts {
         if *kept {
             page.line(2, &[(BOLD, file), (YELLOW, "  exists, and is left as it is")]);
             page.wrapped(
@@ -177,7 +177,9 @@ fn written(page: &mut Page, drafts: &[Written]) {
         let needs = Some(required_vars.join(" and ")).filter(|names| !names.is_empty());
         let needs = needs.map(|names| format!(" It needs {names}.")).unwrap_or_default();
         page.wrapped(4, &format!("{purpose}.{needs}"));
-        notes.iter().for_each(|note| _ = page.wrapped(4, note));
+        for note in notes {
+            page.wrapped(4, note);
+        }
     }
 }
 
@@ -190,7 +192,7 @@ fn undrafted(page: &mut Page, all: &[Undrafted], verbose: bool) {
         by_cause.entry((!failed, cause)).or_default().push(component);
     }
     for ((is_expected, cause), components) in by_cause {
-        let names = some_of(components, if verbose { usize::MAX } else { MOST_SHOWN });
+        let names = some_of(components, if verbose { usize::MAX } else { MAX_SHOWN });
         let label = if is_expected { (PLAIN, "- ") } else { (RED.bold(), "error: ") };
         page.labelled(2, label, &format!("{names}: {cause}"));
         if !is_expected {

@@ -1,4 +1,4 @@
-//! Where a run and its steps stand, in the words that `status` and `report` share.
+//! The status of a run and its steps, in the words that `status` and `report` share.
 
 use std::collections::HashSet;
 

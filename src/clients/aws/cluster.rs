@@ -1,11 +1,11 @@
-//! The EKS cluster itself, and who is asking.
+//! Describes the EKS cluster and the AWS caller.
 
 use aws_sdk_eks::types::Cluster;
 
-use super::{Attempted, Aws, AwsError};
+use super::{Aws, AwsError, IamContext};
 use crate::clients::k8s::Eks;
 
-/// What it takes to know the cluster, and to reach it.
+/// The cluster's identity, and what is needed to connect to it.
 pub struct EksCluster {
     pub identity: Eks,
     pub endpoint: String,
@@ -16,8 +16,13 @@ pub struct EksCluster {
 impl Aws {
     pub async fn describe_cluster(&self) -> Result<Cluster, AwsError> {
         let reply = self.eks.describe_cluster().name(&self.cluster).send().await;
-        let cluster = reply.attempted("eks:DescribeCluster")?.cluster;
+        let cluster = reply.for_action("eks:DescribeCluster")?.cluster;
         cluster.ok_or_else(|| AwsError::local("EKS described no cluster"))
+    }
+
+    pub async fn nodegroup_names(&self) -> Result<Vec<String>, AwsError> {
+        let pages = self.eks.list_nodegroups().cluster_name(&self.cluster).into_paginator();
+        pages.items().send().try_collect().await.for_action("eks:ListNodegroups")
     }
 
     pub async fn locate(&self) -> Result<EksCluster, AwsError> {
@@ -31,9 +36,9 @@ impl Aws {
         })
     }
 
-    /// The ARN of whoever these credentials belong to.
+    /// Returns the ARN that these credentials belong to.
     pub async fn caller(&self) -> Result<String, AwsError> {
         let reply = aws_sdk_sts::Client::new(&self.config).get_caller_identity().send().await;
-        Ok(reply.attempted("sts:GetCallerIdentity")?.arn.unwrap_or_default())
+        Ok(reply.for_action("sts:GetCallerIdentity")?.arn.unwrap_or_default())
     }
 }

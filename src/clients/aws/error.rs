@@ -7,22 +7,22 @@ use crate::error::{Error, ErrorKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct AwsError {
-    /// As IAM names it, such as `eks:DescribeCluster`. Empty if nothing was sent.
+    /// The IAM action, such as `eks:DescribeCluster`. It is empty if nothing was sent.
     pub action: &'static str,
-    /// AWS's own, such as `ResourceNotFoundException`. Empty if no answer came.
+    /// AWS's error code, such as `ResourceNotFoundException`. It is empty if no answer came.
     pub code: String,
     pub message: String,
     /// Whether the call may have taken effect.
     pub is_unconfirmed: bool,
-    /// Whether someone else got there first, so that deciding again may help.
+    /// Whether someone else changed the thing first, so that reading it again may help.
     pub is_stale: bool,
 }
 
-/// Stands for a code where there were no credentials to sign with.
+/// The code that is used when there are no credentials to sign a call with.
 const NO_LOGIN: &str = "NoCredentials";
 
 impl AwsError {
-    /// For a call that is not sent at all.
+    /// Makes the error for a call that was not sent at all.
     pub fn local(message: impl Into<String>) -> Self {
         Self { message: message.into(), ..Self::default() }
     }
@@ -74,32 +74,32 @@ impl From<AwsError> for Error {
     }
 }
 
-/// AWS follows a refused signature with the request that it expected, session token included.
+/// Cuts off the request that AWS quotes after a refused signature. It holds the session token.
 fn without_request(message: &str) -> String {
     message.split("The Canonical String").next().unwrap_or(message).trim_end().to_owned()
 }
 
 /// Names the IAM action in the result of an SDK call.
-pub trait Attempted<T> {
-    fn attempted(self, action: &'static str) -> Result<T, AwsError>;
+pub trait IamContext<T> {
+    fn for_action(self, action: &'static str) -> Result<T, AwsError>;
 
-    /// `None` where AWS says that there is no such thing.
+    /// Does the same, but returns `None` if AWS says that there is no such thing.
     fn found(self, action: &'static str) -> Result<Option<T>, AwsError>
     where
         Self: Sized,
     {
-        match self.attempted(action) {
+        match self.for_action(action) {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
         }
     }
 }
 
-impl<T, E> Attempted<T> for Result<T, SdkError<E, HttpResponse>>
+impl<T, E> IamContext<T> for Result<T, SdkError<E, HttpResponse>>
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
-    fn attempted(self, action: &'static str) -> Result<T, AwsError> {
+    fn for_action(self, action: &'static str) -> Result<T, AwsError> {
         self.map_err(|error| {
             if let SdkError::ServiceError(refusal) = &error {
                 let status = refusal.raw().status();

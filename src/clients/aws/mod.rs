@@ -1,6 +1,6 @@
 //! AWS, for one EKS cluster: anyone may read, and only the holder of the Lease may write.
 //!
-//! Whatever a step changes there is shown as an object of a [`AwsKind`], with what is written in `spec`
+//! Whatever a step changes in AWS is an object of an [`AwsKind`], with what is written in `spec`
 //! and the rest in `status`. So it is previewed, journalled and undone like any other.
 
 mod cluster;
@@ -20,9 +20,9 @@ use crate::error::{Error, Result};
 use crate::model::object::{AWS_GROUP, Object, ObjectRef, Resource};
 
 pub use cluster::EksCluster;
-pub use error::{Attempted, AwsError};
+pub use error::{AwsError, IamContext};
 
-/// The tag that names the run which created something. After a lost reply, nothing else would.
+/// The tag that names the run which created something. Nothing else says so if a reply is lost.
 pub const RUN_TAG: &str = "eks-migrate/run";
 
 /// Throttling, 5xx and lost connections are retried by the SDK, with backoff.
@@ -49,11 +49,11 @@ pub fn resource(kind: &str, plural: &str) -> Resource {
     Resource::custom(&format!("{AWS_GROUP}/v1"), kind, plural).cluster_wide()
 }
 
-pub fn holds(target: &ObjectRef) -> bool {
+pub fn is_aws_object(target: &ObjectRef) -> bool {
     target.resource.group == AWS_GROUP
 }
 
-/// Its UID is its name, since AWS gives none before it is made.
+/// Builds the object for something in AWS. Its UID is its name, since AWS gives none in advance.
 pub fn object(target: &ObjectRef, spec: Value, status: Value) -> Object {
     let metadata = json!({"name": target.name, "uid": target.to_string()});
     json!({"kind": target.resource.kind, "metadata": metadata, "spec": spec, "status": status})
@@ -61,7 +61,7 @@ pub fn object(target: &ObjectRef, spec: Value, status: Value) -> Object {
 }
 
 /// Whether `live` is what a run made when it asked for `predicted`.
-pub fn is_made_as(predicted: &Object, live: &Object) -> bool {
+pub fn was_created_as(predicted: &Object, live: &Object) -> bool {
     match &predicted["spec"]["tags"][RUN_TAG] {
         Value::Null => predicted["spec"] == live["spec"],
         run => live["spec"]["tags"][RUN_TAG] == *run,
@@ -88,7 +88,7 @@ pub struct Aws {
 }
 
 impl Aws {
-    /// By the standard chain: the environment, profiles, SSO, IRSA, Pod Identity and the instance.
+    /// Finds a login as the SDK does: environment, profiles, SSO, IRSA, Pod Identity and instance.
     pub async fn connect(cluster: &str, options: &AwsOptions) -> Result<Self> {
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(options.request_timeout);
         let retries = RetryConfig::standard()
@@ -134,7 +134,7 @@ impl Aws {
         permit.confirm().await.map_err(AwsError::local)?;
         let call = self.kind_of(target)?.write(self, target, before, after);
         let cut_off = |reason| AwsError { is_unconfirmed: true, ..AwsError::local(reason) };
-        permit.covering(call).await.map_err(cut_off)?
+        permit.run_while_held(call).await.map_err(cut_off)?
     }
 
     fn kind_of(&self, target: &ObjectRef) -> Result<&'static dyn AwsKind, AwsError> {

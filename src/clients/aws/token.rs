@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 const LIFETIME: Duration = Duration::from_secs(14 * 60);
 
 impl Aws {
-    /// A token, and when it has to be renewed.
+    /// Returns a token, and the time when it has to be renewed.
     pub async fn token(&self) -> Result<(String, SystemTime)> {
         let unusable = |cause: &dyn std::fmt::Display| {
             Error::new(format!("cannot make a token for `{}`: {cause}", self.cluster))

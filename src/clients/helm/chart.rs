@@ -17,7 +17,7 @@ use crate::support::yaml;
 
 #[derive(Clone, Debug, Serialize)]
 pub enum ChartSource {
-    /// A folder or an archive. It is known by its content, wherever the plan is checked out.
+    /// A folder or an archive. Its digest identifies it, wherever the plan is checked out.
     Local {
         #[serde(skip)]
         path: PathBuf,
@@ -42,7 +42,7 @@ impl ChartSource {
         Ok(Self::Local { digest: digest(&path)?, path })
     }
 
-    /// A chart by its name in a repository or, with `oci://`, in a registry.
+    /// Names a chart in a repository or, with `oci://`, in a registry.
     pub fn in_repo(repo: &str, chart: &str, version: Option<String>, plain_http: bool) -> Self {
         let (chart, repo) = if repo.starts_with("oci://") {
             (format!("{}/{chart}", repo.trim_end_matches('/')), None)
@@ -52,7 +52,7 @@ impl ChartSource {
         Self::Remote { chart, repo, version, plain_http }
     }
 
-    /// The words that name this chart to Helm.
+    /// Returns the arguments that name this chart to Helm.
     pub fn arguments(&self) -> Vec<String> {
         match self {
             Self::Local { path, .. } => vec![path.display().to_string()],
@@ -65,7 +65,7 @@ impl ChartSource {
         }
     }
 
-    /// The same chart at another version, where it comes from somewhere that has versions.
+    /// Returns the same chart at another version, or `None` for a local chart.
     pub fn at_version(&self, wanted: &str) -> Option<Self> {
         let mut other = self.clone();
         let Self::Remote { version, .. } = &mut other else { return None };
@@ -78,12 +78,12 @@ impl ChartSource {
 #[derive(Default)]
 pub struct ChartContents {
     pub defaults: Value,
-    /// Each by its path within the chart.
+    /// The path within the chart, and the text, of each template.
     pub templates: Vec<(String, String)>,
 }
 
 impl Chart {
-    /// A local chart is read in place, and may have been edited while earlier steps ran.
+    /// Fails if the chart has changed. A local one may have been edited while earlier steps ran.
     pub fn check_unchanged(&self) -> Result<()> {
         if digest(&self.path)? == self.digest {
             return Ok(());
@@ -95,7 +95,7 @@ impl Chart {
         .hint("run the same command again to see it as it is now"))
     }
 
-    /// Whether a render may depend on the cluster's objects. A packed subchart is taken to.
+    /// Whether a render may depend on the cluster's objects. A packed subchart counts as yes.
     pub fn may_look_up(&self, values: &Value) -> Result<bool> {
         let may =
             |(name, text): &(String, String)| name.ends_with(".tgz") || text.contains("lookup");
@@ -108,7 +108,7 @@ impl Chart {
         Ok(self.files()?.iter().any(|(name, _)| may(name)))
     }
 
-    /// Each by its path within the chart. One that is not text has none.
+    /// Returns each file's path within the chart, and its text. That is empty for a binary file.
     fn files(&self) -> Result<Vec<(String, String)>> {
         let mut files = Vec::new();
         if self.path.is_dir() {
@@ -119,7 +119,7 @@ impl Chart {
         Ok(files)
     }
 
-    /// Subcharts count where they are unpacked, as `helm package` leaves them.
+    /// Reads the default values and templates, and those of subcharts that are unpacked.
     pub fn contents(&self) -> Result<ChartContents> {
         let mut files = self.files()?;
         // A parent's values win over its subcharts' own.

@@ -9,15 +9,15 @@ use super::Helm;
 use crate::error::{Error, IoContext, Result};
 
 #[derive(Deserialize)]
-pub struct Listed {
+pub struct ChartVersion {
     name: String,
     version: String,
     app_version: String,
 }
 
 impl Helm {
-    /// The released versions of a chart, the newest first. The user's list of repositories stays as it is.
-    pub async fn versions(&self, repo: &str, chart: &str) -> Result<Vec<Listed>> {
+    /// Lists a chart's released versions, newest first. The user's repository list is not changed.
+    pub async fn versions(&self, repo: &str, chart: &str) -> Result<Vec<ChartVersion>> {
         self.recipe().await?;
         let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
         let action = format!("read the index of {repo}");
@@ -33,7 +33,7 @@ impl Helm {
         let name = format!("index/{chart}");
         run(&["repo", "add", "--", "index", repo]).await?;
         let found = run(&["search", "repo", "--versions", "--output=json", "--", &name]).await?;
-        let mut listed: Vec<Listed> = serde_json::from_str(&found)
+        let mut listed: Vec<ChartVersion> = serde_json::from_str(&found)
             .map_err(|cause| Error::new(format!("cannot {action}: {cause}")))?;
         listed.retain(|it| it.name == name);
         if listed.is_empty() {
@@ -44,10 +44,10 @@ impl Helm {
     }
 }
 
-/// The newest chart for the program in an image of this tag, or else for its nearest patch release.
-pub fn version_that_ships<'a>(listed: &'a [Listed], tag: &str) -> Option<&'a str> {
+/// Finds the newest chart version whose app version is `tag`, or else the nearest patch release.
+pub fn version_that_ships<'a>(listed: &'a [ChartVersion], tag: &str) -> Option<&'a str> {
     let [major, minor, patch] = numbers(tag)?;
-    let distance = |it: &'a Listed| {
+    let distance = |it: &'a ChartVersion| {
         let shipped = numbers(&it.app_version).filter(|shipped| shipped[..2] == [major, minor])?;
         Some(((shipped[2] > patch, shipped[2].abs_diff(patch)), it.version.as_str()))
     };
@@ -58,7 +58,7 @@ pub fn version_that_ships<'a>(listed: &'a [Listed], tag: &str) -> Option<&'a str
         .map(|(_, version)| version)
 }
 
-/// A vendor's suffix, as in `v1.11.4-eksbuild.2`, does not count.
+/// Parses major, minor and patch. A vendor's suffix, as in `v1.11.4-eksbuild.2`, is ignored.
 fn numbers(version: &str) -> Option<[u32; 3]> {
     let plain = version.trim_start_matches('v').split(['-', '+', '_']).next()?;
     let mut parts = plain.split('.').map(|part| part.parse().ok());
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn the_newest_chart_for_the_running_program_is_chosen() {
         let listed = [("4", "1.3.0"), ("3", "1.2.4"), ("2", "v1.2.1"), ("1", "1.2.1")].map(
-            |(version, ships)| Listed {
+            |(version, ships)| ChartVersion {
                 name: String::new(),
                 version: version.into(),
                 app_version: ships.into(),

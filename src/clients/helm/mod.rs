@@ -33,7 +33,7 @@ pub use release::{Contents, Release, ReleaseRecord};
 pub use render::{Capabilities, Part, Rendered, Repeat};
 pub use volatile::Volatile;
 
-/// The field manager that both majors write under.
+/// The field manager that Helm 3 and Helm 4 both write under.
 pub const MANAGER: &str = "helm";
 
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
@@ -46,7 +46,7 @@ pub struct Helm {
     program: PathBuf,
     endpoint: Endpoint,
     recipe: OnceCell<Recipe>,
-    /// Each Helm takes a core and some hundred MiB.
+    /// Limits how many Helm processes run at once. Each takes a core and some hundred MiB.
     slots: Semaphore,
 }
 
@@ -76,7 +76,7 @@ impl Helm {
         Self { program, endpoint, recipe: OnceCell::new(), slots: Semaphore::new(4) }
     }
 
-    /// How this Helm writes, going by its version. One that is too old or too new is refused.
+    /// Returns how this version of Helm writes. It fails if the version is too old or too new.
     pub async fn recipe(&self) -> Result<Recipe> {
         let ask = async || {
             let text = self
@@ -100,7 +100,7 @@ impl Helm {
         install: &Install,
         limit: Duration,
         permit: &Permit,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), HelmFailure> {
         let labels: Vec<_> =
             install.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let mut flags = vec![
@@ -119,7 +119,7 @@ impl Helm {
         let action = format!("install {}", install.what.release.name);
         let outcome = tokio::select! {
             outcome = self.run(&action, args, &values, limit) => outcome,
-            reason = permit.lapsed() => Err(Failure { error: Error::new(reason), killed: true }),
+            reason = permit.wait_until_lost() => Err(HelmFailure { error: Error::new(reason), killed: true }),
         };
         outcome.map(drop).map_err(|mut failure| {
             failure.error.message = scrub(&failure.error.message, &install.secrets);
@@ -145,7 +145,7 @@ impl Helm {
         args: Vec<OsString>,
         input: &[u8],
         limit: Duration,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, HelmFailure> {
         if mask::reveals(&Vec::from_iter(args.iter().map(|word| word.to_string_lossy()))) {
             let message = "Helm's arguments would hold a sensitive variable, for all to read";
             return Err(Error::new(message).hint("use it in `values` alone").into());
@@ -166,7 +166,7 @@ impl Helm {
             .env("HELM_KUBEAPISERVER", &self.endpoint.server)
             .env("HELM_DRIVER", "secret");
         if let Some(name) = &self.endpoint.tls_server_name {
-            // To name the server makes Helm forget the kubeconfig's name for its certificate.
+            // When the server is named, Helm ignores the kubeconfig's `tls-server-name`.
             command.env("HELM_KUBETLS_SERVER_NAME", name);
         }
         if let Some(qps) = self.endpoint.qps {
@@ -175,7 +175,7 @@ impl Helm {
         let Ok(output) = tokio::time::timeout(limit, run_supervised(command, input)).await else {
             let message =
                 format!("Helm did not {action} within {}", crate::support::text::duration(limit));
-            return Err(Failure { error: Error::new(message), killed: true });
+            return Err(HelmFailure { error: Error::new(message), killed: true });
         };
         let output = output.map_err(|cause| {
             Error::io("run", &self.program, &cause)
@@ -189,25 +189,25 @@ impl Helm {
         let said = said.split("\nUse --debug").next().unwrap_or_default().trim();
         let said = if said.is_empty() { output.status.to_string() } else { scrub(said, &[]) };
         let error = Error::new(format!("Helm could not {action}: {said}"));
-        Err(Failure { error, killed: output.status.code().is_none() })
+        Err(HelmFailure { error, killed: output.status.code().is_none() })
     }
 }
 
-pub struct Failure {
+pub struct HelmFailure {
     pub error: Error,
-    /// Whether Helm was cut off, so that a write of its may still be on its way.
+    /// Whether Helm was killed, so that one of its writes may still arrive.
     pub killed: bool,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HelmFailure {
     fn from(error: Error) -> Self {
         Self { error, killed: false }
     }
 }
 
 impl Installation {
-    /// The values to keep out of what Helm has `said`: those whose keys suggest a secret, or all
-    /// if it is the chart's schema that complains, since that quotes any value.
+    /// Returns the values to hide in Helm's message `said`: those whose keys suggest a secret. For
+    /// a schema error it returns all values, since such an error can quote any of them.
     fn secret_values(&self, said: &str) -> Vec<String> {
         let is_of_schema = said.contains("specifications of the schema");
         let secret = values::leaves(&self.values)
@@ -215,7 +215,7 @@ impl Installation {
         secret.filter_map(|(_, value)| crate::model::object::printed(value)).collect()
     }
 
-    /// The arguments and the input. Values go through stdin, never through argv or a file.
+    /// Returns Helm's arguments and input. Values go through stdin, never through argv or a file.
     fn command_line(&self, verb: &str, flags: Vec<String>) -> (Vec<OsString>, Vec<u8>) {
         let common = [
             verb.to_owned(),
@@ -233,7 +233,7 @@ impl Installation {
     }
 }
 
-/// Helm passes on the server's messages, which can quote a whole Secret.
+/// Removes secrets from Helm's message. It passes on server errors, which can quote a whole Secret.
 fn scrub(message: &str, secrets: &[String]) -> String {
     let cut = |line: &str| {
         let end =

@@ -41,8 +41,8 @@ impl Recipe {
     }
 }
 
-/// A rendered list in which two items have the key that a strategic patch goes by, as port 53 does
-/// for UDP and TCP. Helm 3 sends only what differs, which comes out right only if nothing does.
+/// A rendered list in which two items have the same strategic merge key, as port 53 has for UDP and
+/// TCP. Helm 3 sends only the differences, and that is correct only if there are none.
 pub struct RepeatingList {
     pub path: FieldPath,
     live: Value,
@@ -94,7 +94,7 @@ pub fn repeating_lists(
     Vec::from_iter(lists.into_iter().filter_map(list)).into_iter()
 }
 
-/// Rendered items take the places of their live selves in their own order, and new ones go last.
+/// Merges two lists. Rendered items keep their order and fill the matching slots; new ones go last.
 fn merge_items(key: &str, live: &[Value], rendered: &[Value]) -> Value {
     let identity =
         |item: &Value| (item[key].clone(), item["protocol"].as_str().unwrap_or("TCP").to_owned());
@@ -115,7 +115,7 @@ fn merge_items(key: &str, live: &[Value], rendered: &[Value]) -> Value {
     merged.into()
 }
 
-/// A strategy and a volume are each one of several alternatives, so Helm clears the other keys.
+/// Adds `$retainKeys` as Helm does: a strategy or a volume has one type, so other keys are cleared.
 fn retain_rendered_keys(target: &ObjectRef, body: &mut Value) {
     fn retain(map: &mut Value) {
         if let Value::Object(fields) = map {
@@ -127,8 +127,10 @@ fn retain_rendered_keys(target: &ObjectRef, body: &mut Value) {
         }
     }
     let resource = &target.resource;
-    if resource.is("apps", &["Deployment"]) {
-        body.pointer_mut("/spec/strategy").into_iter().for_each(retain);
+    if resource.is("apps", &["Deployment"])
+        && let Some(strategy) = body.pointer_mut("/spec/strategy")
+    {
+        retain(strategy);
     }
     if let Some(path) = resource.pod_spec().map(|pod| pod.join(Segment::Field("volumes".into())))
         && let Some(Value::Array(mut volumes)) = path.get(body).cloned()
@@ -138,7 +140,7 @@ fn retain_rendered_keys(target: &ObjectRef, body: &mut Value) {
     }
 }
 
-/// The label and annotations by which Helm knows a release's objects.
+/// Returns the label and annotations by which Helm knows a release's objects.
 pub fn stamps() -> [FieldPath; 3] {
     [
         FieldPath::label(MANAGED_BY),
@@ -155,7 +157,7 @@ impl Release {
         body
     }
 
-    /// The release that an object says it belongs to.
+    /// Returns the release that an object's annotations name.
     pub fn claiming(object: &Object) -> Option<Self> {
         let name = object.annotation(RELEASE_NAME)?.to_owned();
         Some(Self { name, namespace: object.annotation(RELEASE_NAMESPACE)?.to_owned() })

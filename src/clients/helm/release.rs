@@ -18,9 +18,9 @@ use crate::model::object::{FieldPath, Object, ObjectRef, Resource, Selector, tex
 
 const RECORD_PREFIX: &str = "sh.helm.release.v1.";
 
-/// On a record: the run that installed it. Helm copies labels to later revisions.
+/// The label on a record that names the run which installed it. Helm copies it to later revisions.
 pub const RUN_LABEL: &str = "eks-migrate/run";
-/// On a record: a digest of the chart reference and the values that it was installed from.
+/// The label on a record that holds a digest of the chart reference and the values.
 pub const INPUTS_LABEL: &str = "eks-migrate/inputs";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ impl Release {
             .selecting(Selector::equals([("owner", "helm"), ("name", &self.name)]))
     }
 
-    /// Where Helm keeps them under `HELM_DRIVER=configmap`.
+    /// Returns the query for the records that Helm keeps under `HELM_DRIVER=configmap`.
     pub fn config_map_records(&self) -> Query {
         self.records().of(Resource::config_maps())
     }
@@ -90,7 +90,7 @@ impl ReleaseRecord {
         self.0.label("status").unwrap_or("unknown")
     }
 
-    /// The run that wrote this very revision.
+    /// Returns the run that wrote this revision. Later revisions only inherit the label.
     pub fn installed_by(&self) -> Option<&str> {
         self.0.label(RUN_LABEL).filter(|_| self.revision() == 1)
     }
@@ -114,7 +114,7 @@ impl ReleaseRecord {
         })
     }
 
-    /// This record and a new one, as an upgrade that changes nothing leaves them.
+    /// Returns this record and the next one, as they are after an upgrade that changes nothing.
     pub fn upgraded(&self, release: &Release) -> [Object; 2] {
         let set = |record: &Object, path, value: String| record.with(&path, Some(value.into()));
         let revision = self.revision() + 1;
@@ -133,7 +133,7 @@ impl ReleaseRecord {
         serde_json::from_slice(&json).ok()
     }
 
-    /// The record that an install will leave, as far as later steps read it.
+    /// Predicts the record that an install will leave, with only the fields that later steps read.
     pub fn foreseen(install: &Install, objects: &[Value], recipe: Recipe) -> Result<Self> {
         let super::Installation { release, chart, values, .. } = &install.what;
         let manifest: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use serde_json::Value;
 
-use super::{Failure, Helm, Installation, READ_TIMEOUT, Recipe, scrub};
+use super::{Helm, HelmFailure, Installation, READ_TIMEOUT, Recipe, scrub};
 use crate::error::{Error, Result};
 use crate::model::object::config::pod_spec;
 use crate::model::object::document::Document;
@@ -16,7 +16,7 @@ use crate::support::yaml::{self, Duplicate, Node, Parsed};
 const HOOK: &str = "helm.sh/hook";
 const SOURCE: &str = "---\n# Source: ";
 
-/// What to tell Helm about a cluster that it cannot be shown yet.
+/// What to tell Helm about the cluster when it has to render offline.
 pub struct Capabilities {
     pub kube_version: String,
     pub api_versions: Vec<String>,
@@ -28,21 +28,21 @@ pub struct Rendered {
     pub objects: Vec<Document>,
     /// The hooks that an install runs.
     pub hooks: Vec<Document>,
-    /// How many more there are that leave their name to the server.
+    /// How many more install hooks there are, whose names the server generates.
     pub nameless_hooks: usize,
     /// Whether any of the install's hooks runs pods.
     pub hooks_run_pods: bool,
     /// The hooks that an upgrade runs. Some are in `hooks` too.
     pub upgrade_hooks: Vec<Document>,
     pub repeats: Vec<Repeat>,
-    /// For each name among `objects`, their positions.
+    /// The positions in `objects` of the objects that have each name.
     index: HashMap<String, Vec<usize>>,
 }
 
 /// What Helm has printed under one template's name.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    /// With the chart's name in front.
+    /// The template's path, with the chart's name in front.
     pub file: &'a str,
     pub text: &'a str,
 }
@@ -65,9 +65,9 @@ impl Helm {
         Rendered::parse(&output.map_err(|failure| failure.error)?)
     }
 
-    /// What an install would take from `crds/` folders. These are never part of the release.
+    /// Returns what an install would take from `crds/` folders. It is never part of the release.
     ///
-    /// A file's path cannot tell, since a subchart may have any name. Helm prints them first when asked to.
+    /// Helm prints these first. Their paths do not identify them, as a subchart may have any name.
     pub async fn definitions(
         &self,
         what: &Installation,
@@ -86,14 +86,14 @@ impl Helm {
         Ok(definitions)
     }
 
-    /// What `helm template` prints, given further `flags`.
+    /// Runs `helm template` with further `flags`, and returns its output.
     pub async fn template(
         &self,
         what: &Installation,
         offline: Option<&Capabilities>,
         flags: &[&str],
         limit: Duration,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, HelmFailure> {
         let mut flags: Vec<_> = flags.iter().map(|flag| (*flag).to_owned()).collect();
         flags.extend(what.is_upgrade.then(|| "--is-upgrade".to_owned()));
         match offline {
@@ -111,7 +111,7 @@ impl Helm {
         }
         let (args, values) = what.command_line("template", flags);
         let action = format!("render the chart {}", what.chart.name);
-        // Helm repeats few of its requests by itself.
+        // Helm retries few of its requests by itself.
         let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
         let attempt = async || {
             let _slot = self.slots.acquire().await;
@@ -119,7 +119,7 @@ impl Helm {
         };
         let output = attempt
             .retry(pauses.with_max_times(5).with_jitter())
-            .when(|failure| offline.is_none() && is_passing(&failure.error.message))
+            .when(|failure| offline.is_none() && is_transient(&failure.error.message))
             .await;
         output.map_err(|mut failure| {
             let said = &failure.error.message;
@@ -130,7 +130,7 @@ impl Helm {
 }
 
 impl<'a> Part<'a> {
-    /// The first is what comes before any template's name, and may be empty.
+    /// Splits Helm's output by template. The first part is the text before any name, if any.
     pub fn all(output: &'a str) -> impl Iterator<Item = Self> {
         let starts = output.match_indices(SOURCE).map(|(at, _)| at);
         let mut ends: Vec<_> =
@@ -149,8 +149,8 @@ impl<'a> Part<'a> {
     }
 }
 
-/// Whether Helm failed for want of an answer from the cluster. Only its words tell.
-pub(super) fn is_passing(said: &str) -> bool {
+/// Whether Helm failed because the cluster did not answer. Only its message shows that.
+pub(super) fn is_transient(said: &str) -> bool {
     const SIGNS: [&str; 12] = [
         "\": EOF",
         "\": unexpected EOF",
@@ -186,7 +186,9 @@ impl Rendered {
                 let has_pods = value["kind"] == "Pod" || pod_spec(&value).is_object();
                 rendered.hooks_run_pods |= runs_at("-install") && has_pods;
                 if events.is_some() && value["metadata"].get("name").is_none() {
-                    rendered.nameless_hooks += usize::from(runs_at("-install"));
+                    if runs_at("-install") {
+                        rendered.nameless_hooks += 1;
+                    }
                     continue;
                 }
                 let at_node = |error: Error| error.at(&parsed.source, node.span.clone());
@@ -196,7 +198,9 @@ impl Rendered {
                     rendered.repeats.extend(
                         duplicates.filter_map(|duplicate| Repeat::of(&document, duplicate)),
                     );
-                    rendered.upgrade_hooks.extend(runs_at("-upgrade").then(|| document.clone()));
+                    if runs_at("-upgrade") {
+                        rendered.upgrade_hooks.push(document.clone());
+                    }
                     if runs_at("-install") {
                         rendered.hooks.push(document);
                     } else if events.is_none() {
@@ -210,7 +214,7 @@ impl Rendered {
         Ok(rendered)
     }
 
-    /// Everything that an install writes, CRDs aside.
+    /// Returns everything that an install writes, CRDs aside.
     pub fn objects_and_hooks(&self) -> impl Iterator<Item = &Document> {
         self.objects.iter().chain(&self.hooks)
     }

@@ -11,25 +11,25 @@ use crate::support::yaml::{self, Node};
 
 /// Values, some of whose keys have a comment.
 #[derive(Clone, Debug)]
-pub struct Explained {
+pub struct CommentedValues {
     pub values: Value,
     pub comments: HashMap<FieldPath, String>,
 }
 
-impl Default for Explained {
+impl Default for CommentedValues {
     fn default() -> Self {
         Self { values: json!({}), comments: HashMap::new() }
     }
 }
 
-/// JSON has no comments.
-impl serde::Serialize for Explained {
+/// Serializes the values alone, because JSON has no comments.
+impl serde::Serialize for CommentedValues {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.values.serialize(serializer)
     }
 }
 
-impl Explained {
+impl CommentedValues {
     /// Reads a values file, with the comment on the lines above each key.
     pub fn read(source: &std::sync::Arc<Source>) -> Result<Self> {
         let mut all = Self::default();
@@ -48,7 +48,9 @@ impl Explained {
                 above.map_while(|line| line.trim().strip_prefix('#')).map(str::trim),
             );
             lines.reverse();
-            self.comments.extend((!lines.is_empty()).then(|| (path.clone(), lines.join(" "))));
+            if !lines.is_empty() {
+                self.comments.insert(path.clone(), lines.join(" "));
+            }
             self.read_comments(&path, value, text);
         }
     }
@@ -80,24 +82,21 @@ impl Explained {
             let has_comments =
                 self.comments.keys().any(|it| it.0.len() > path.0.len() && it.overlaps(&path));
             let heading = yaml::to_string(&json!({key: 0}))?;
-            match heading
-                .strip_suffix(" 0\n")
-                .filter(|_| has_comments && entries(value).next().is_some())
-            {
-                Some(heading) => {
+            match heading.strip_suffix(" 0\n") {
+                Some(heading) if has_comments && entries(value).next().is_some() => {
                     text += &format!(
                         "{heading}\n{}",
                         textwrap::indent(&self.write(&path, value)?, "  ")
                     )
                 }
-                None => text += &yaml::to_string(&json!({key: value}))?,
+                _ => text += &yaml::to_string(&json!({key: value}))?,
             }
         }
         Ok(text)
     }
 }
 
-/// As Helm merges its values files: maps merge, anything else replaces, and null is kept.
+/// Merges as Helm merges values files: maps merge, anything else replaces, and null is kept.
 pub fn merge(base: &mut Value, layer: Value) {
     match (base, layer) {
         (Value::Object(base), Value::Object(layer)) => {
@@ -109,7 +108,7 @@ pub fn merge(base: &mut Value, layer: Value) {
     }
 }
 
-/// Every key with its value, parents before their children. A list is one value.
+/// Returns every key with its value, parents before their children. A list is one value.
 pub fn keys(values: &Value) -> Vec<(FieldPath, &Value)> {
     let mut found = vec![(FieldPath::default(), values)];
     let mut next = 0;
@@ -136,7 +135,7 @@ pub fn with(values: &Value, key: &FieldPath, value: Value) -> Value {
     changed
 }
 
-/// `bpf.lbMapMax` and `bpf-lb-map-max` have the same words.
+/// Returns the stems of a name's words, which are the same for `bpf.lbMapMax` and `bpf-lb-map-max`.
 pub fn words(name: &str) -> HashSet<String> {
     let stem = |word: &str| word.trim_end_matches("count").trim_end_matches(['s', 'd']).to_owned();
     split_words(name).iter().map(|word| stem(word)).filter(|word| !word.is_empty()).collect()
@@ -150,10 +149,13 @@ mod tests {
     fn values_and_their_comments_read_back_as_they_were_written() {
         let values = json!({"a": {"on": "no", "x.y/z": null, "file": " one\n\n  two\n\n"}, "b": [{"c": "1.10"}]});
         let comment = |key: &str| (key.parse().unwrap(), format!("Keeps {key}."));
-        let written =
-            Explained { values, comments: ["a.on", "a.file", "a[x.y/z]", "b"].map(comment).into() };
+        let written = CommentedValues {
+            values,
+            comments: ["a.on", "a.file", "a[x.y/z]", "b"].map(comment).into(),
+        };
         let read =
-            Explained::read(&Source::unquotable("values", &written.to_yaml().unwrap())).unwrap();
+            CommentedValues::read(&Source::unquotable("values", &written.to_yaml().unwrap()))
+                .unwrap();
         assert_eq!((read.values, read.comments), (written.values, written.comments));
     }
 }

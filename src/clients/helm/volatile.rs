@@ -8,35 +8,41 @@ use crate::model::object::document::Document;
 use crate::model::object::{FieldPath, ObjectRef};
 
 /// A rendered object, by kind and name.
-type Label = (String, String);
+type KindAndName = (String, String);
 
-fn label(document: &Document) -> Label {
+fn kind_and_name(document: &Document) -> KindAndName {
     (document.kind.clone(), document.name.clone())
 }
 
 #[derive(Default)]
-pub struct Volatile(HashSet<(Label, FieldPath)>);
+pub struct Volatile(HashSet<(KindAndName, FieldPath)>);
 
 impl Volatile {
-    /// From two renders of the same chart and values.
+    /// Finds the fields that differ between two renders of the same chart and values.
     pub fn between(first: &Rendered, second: &Rendered) -> Self {
         let changes = Self::default().differences(first, second);
-        Self(changes.into_iter().map(|(document, change)| (label(document), change.path)).collect())
+        Self(
+            changes
+                .into_iter()
+                .map(|(document, change)| (kind_and_name(document), change.path))
+                .collect(),
+        )
     }
 
     pub fn includes(&self, target: &ObjectRef, path: &FieldPath) -> bool {
-        let same = |(kind, name): &Label| *kind == target.resource.kind && *name == target.name;
+        let same =
+            |(kind, name): &KindAndName| *kind == target.resource.kind && *name == target.name;
         self.0.iter().any(|(object, field)| same(object) && field.overlaps(path))
     }
 
-    /// How two renders differ, chance aside. An object that only one has differs at the empty path.
+    /// Compares two renders, except for volatile fields. An unmatched object has the empty path.
     pub fn differences<'r>(
         &self,
         from: &'r Rendered,
         to: &'r Rendered,
     ) -> Vec<(&'r Document, FieldChange)> {
         let index = |rendered: &'r Rendered| -> HashMap<_, _> {
-            rendered.objects_and_hooks().map(|d| ((label(d), &d.namespace), d)).collect()
+            rendered.objects_and_hooks().map(|d| ((kind_and_name(d), &d.namespace), d)).collect()
         };
         let old = index(from);
         let new = index(to);
@@ -59,7 +65,8 @@ impl Volatile {
                 .filter(|field| !self.0.contains(&(key.0.clone(), field.path.clone())));
             changes.extend(steady.map(|field| (*document, field)));
         }
-        changes.sort_by_key(|(document, change)| (label(document), change.path.to_string()));
+        changes
+            .sort_by_key(|(document, change)| (kind_and_name(document), change.path.to_string()));
         changes
     }
 }

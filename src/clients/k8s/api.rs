@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::pace::Pace;
+use super::rate_limiter::RateLimiter;
 use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Method, Permit, Request, Right, RightsLog};
 use crate::error::{Error, ErrorKind};
@@ -41,8 +41,8 @@ impl WriteError {
 
     pub fn into_error(self, target: &ObjectRef) -> Error {
         match self {
-            // Something else has used the budget since the dry run.
-            Self::Failed(cause) if cause.puts_eviction_off() => Error::new(cause.to_string())
+            // Something else has used up the disruption budget since the dry run.
+            Self::Failed(cause) if cause.is_eviction_blocked() => Error::new(cause.to_string())
                 .hint("the same command carries on")
                 .with_kind(ErrorKind::Stale),
             Self::Failed(cause) => cause.into(),
@@ -57,7 +57,7 @@ impl WriteError {
 
 impl Api {
     pub fn new(client: kube::Client, timeout: Duration, qps: Option<NonZeroU16>) -> Self {
-        let transport = Transport::new(client, timeout, Pace::new(qps));
+        let transport = Transport::new(client, timeout, RateLimiter::new(qps));
         Self { transport: Arc::new(transport), catalog: Arc::default(), rights_log: None }
     }
 
@@ -67,7 +67,7 @@ impl Api {
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
         let reply = self.get_with(target, false).await;
-        self.note(|| vec![Right::on("get", target)], &reply);
+        self.log_reply(|| vec![Right::on("get", target)], &reply);
         reply
     }
 
@@ -84,7 +84,7 @@ impl Api {
         }
     }
 
-    /// The end of a pod's output.
+    /// Returns the last lines of a container's log.
     pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String, ApiError> {
         let call =
             Call::new(format!("read the logs of {pod}"), http::Method::GET, pod.url() + "/log");
@@ -99,7 +99,7 @@ impl Api {
         Ok(crate::model::object::text(&self.transport.send(call, None).await?).to_owned())
     }
 
-    /// What the server would make of a request. Nothing is stored.
+    /// Returns what the server would store for a request, without storing it.
     pub async fn dry_run(
         &self,
         request: &Request,
@@ -117,7 +117,7 @@ impl Api {
         self.submit(request, current, Some(permit)).await
     }
 
-    /// Sends a request built on `current`, and again if only the object's status has moved since.
+    /// Sends a request built on `current`, and retries if only the object's status has changed.
     async fn submit(
         &self,
         request: &Request,
@@ -161,7 +161,10 @@ impl Api {
         permit: Option<&Permit>,
     ) -> Result<Value, ApiError> {
         let reply = self.transport.send(request.call(current, permit.is_none()), permit).await;
-        self.note(|| Right::to_send(request.method, &request.target, current.is_some()), &reply);
+        self.log_reply(
+            || Right::to_send(request.method, &request.target, current.is_some()),
+            &reply,
+        );
         reply
     }
 }

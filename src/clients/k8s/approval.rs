@@ -1,4 +1,4 @@
-//! People's decisions, kept in the cluster: they must reach a run whose journal is out of their reach.
+//! Approvals are kept in the cluster, since the approver may have no access to the run's journal.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub fn location(namespace: &str) -> ObjectRef {
 #[serde(rename_all = "camelCase")]
 pub enum ApprovalKind {
     Approve,
-    /// For a command that was interrupted.
+    /// This and `Skip` are decisions on a command that was interrupted.
     Rerun,
     Skip,
 }
@@ -24,7 +24,7 @@ pub enum ApprovalKind {
 #[derive(Serialize, Deserialize)]
 pub struct Approval {
     pub ruling: ApprovalKind,
-    /// Of what was ruled on. The ruling is void for anything else.
+    /// The digest of what was approved. The approval is not valid for anything else.
     pub digest: String,
     pub by: String,
     pub at: Timestamp,
@@ -41,7 +41,7 @@ impl Approval {
 }
 
 impl Api {
-    /// It needs no Lease: it is meant to be done while a run waits, or holds it.
+    /// Stores an approval. It needs no Lease, because a waiting run may be holding that.
     pub async fn record_approval(
         &self,
         target: &ObjectRef,

@@ -1,4 +1,4 @@
-//! Reads many objects by name, with listings where those are the lighter load.
+//! Reads many objects by name, and lists them instead where that puts less load on the server.
 
 use std::collections::HashMap;
 
@@ -10,13 +10,13 @@ use crate::model::object::{Object, ObjectRef, Resource};
 pub const WORTH_LISTING: usize = 16;
 
 /// A listing is given up once it is known to hold this many objects for each that is wanted.
-const MOST_PER_WANTED: usize = 8;
+const MAX_PER_WANTED: usize = 8;
 
-/// By position among the targets.
+/// The objects that were found or proved absent, by their position among the targets.
 type Found = HashMap<usize, Option<Object>>;
 
 impl Api {
-    /// What `get` gives for each target. It needs no right to list.
+    /// Returns what `get` would for each target. It works without the right to list.
     pub async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>, ApiError>> {
         let mut found = Found::new();
         for is_wide in [false, true] {
@@ -48,17 +48,17 @@ impl Api {
         each(targets.iter().enumerate(), read).await
     }
 
-    /// What a listing shows of the wanted objects. Only one that reaches its end proves any absent.
+    /// Looks for the wanted objects in a listing. Only a complete listing proves one absent.
     async fn search(&self, query: Query, wanted: Vec<(usize, &ObjectRef)>) -> Found {
-        let unnoted = Self { rights_log: None, ..self.clone() };
+        let unlogged = Self { rights_log: None, ..self.clone() };
         let mut unseen: HashMap<_, Vec<_>> = HashMap::new();
-        wanted
-            .iter()
-            .for_each(|(at, target)| unseen.entry((*target).clone()).or_default().push(*at));
+        for (at, target) in &wanted {
+            unseen.entry((*target).clone()).or_default().push(*at);
+        }
         let mut found = Found::new();
         let mut token = String::new();
-        let mut allowance = MOST_PER_WANTED * wanted.len();
-        while let Ok(chunk) = unnoted.chunk(&query, &token, allowance.min(PAGE_SIZE)).await {
+        let mut allowance = MAX_PER_WANTED * wanted.len();
+        while let Ok(chunk) = unlogged.chunk(&query, &token, allowance.min(PAGE_SIZE)).await {
             for object in &chunk.objects {
                 let places = unseen.remove(&query.resource.reference(object));
                 found.extend(places.into_iter().flatten().map(|at| (at, Some(object.clone()))));

@@ -1,4 +1,4 @@
-//! From a kubeconfig to a cluster whose identity is known.
+//! Connects to a cluster through a kubeconfig, and finds out which cluster it is.
 
 use std::ffi::OsString;
 use std::num::NonZeroU16;
@@ -20,7 +20,7 @@ pub struct ConnectOptions {
     pub request_timeout: Duration,
     /// The most requests in a second.
     pub qps: Option<NonZeroU16>,
-    /// Whether to fail unless `kube-system` may be read. Without it, the cluster's UID is empty.
+    /// Whether to fail if `kube-system` cannot be read. If not, the cluster's UID is then empty.
     pub needs_identity: bool,
     /// Variables for the kubeconfig's credential program, such as `aws eks get-token`.
     pub credential_env: Vec<(&'static str, String)>,
@@ -47,7 +47,7 @@ pub struct Cluster {
     pub uid: String,
     pub context: String,
     pub server: String,
-    /// Kept with each run, so that a rollback finds the account without the plan.
+    /// This is kept with each run, so that a rollback finds the AWS account without the plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eks: Option<Eks>,
 }
@@ -81,7 +81,7 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     config.default_retry = false;
     let credential_env = options.credential_env.clone();
     if let Some(exec) = &mut config.auth_info.exec {
-        // First, so that the kubeconfig's own variables win, as they do under Helm.
+        // Ours go first, so that the kubeconfig's own variables win, as they do under Helm.
         let entry = |(name, value): &(&str, String)| {
             [("name".to_owned(), (*name).to_owned()), ("value".to_owned(), value.clone())].into()
         };

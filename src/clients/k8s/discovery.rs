@@ -1,4 +1,4 @@
-//! The kinds that a cluster serves, and the API groups that failed to say.
+//! API discovery: the kinds that a cluster serves, and the API groups that did not answer.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl Served {
     }
 
     /// Whether kubectl would take `typed` for this: `deploy`, `Deployment`, `deployments.v1.apps`.
-    pub fn answers_to(&self, typed: &str) -> bool {
+    pub fn matches_name(&self, typed: &str) -> bool {
         let Resource { group, version, kind, plural, .. } = &self.resource;
         let (name, suffix) = typed.split_once('.').unwrap_or((typed, group));
         (suffix == group || suffix.split_once('.') == Some((version, group)))
@@ -51,7 +51,7 @@ impl Served {
 #[derive(Debug)]
 pub struct Catalog {
     pub read_at: std::time::Instant,
-    /// In the server's order of preference.
+    /// The kinds, in the server's order of preference.
     pub served: Vec<Served>,
     /// API versions whose server is not answering.
     pub broken: Vec<String>,
@@ -90,7 +90,7 @@ impl Catalog {
 }
 
 impl Api {
-    /// The catalog as last read. It is read again if it is not `sufficient`.
+    /// Returns the cached catalog. It is read again if it is not `sufficient`.
     pub async fn catalog(
         &self,
         sufficient: impl Fn(&Catalog) -> bool,

@@ -20,7 +20,7 @@ pub struct ApiError {
     pub(super) retry_after: Option<std::time::Duration>,
 }
 
-/// Parts of the server's messages that decide what happens next, and say nothing of content.
+/// Phrases in the server's messages that decide what happens next. They reveal no object content.
 const WEBHOOK_DOWN: &str = "failed calling webhook";
 const SCHEMA_MISMATCH: &str = "failed to create typed";
 const NO_DRY_RUN: &str = "does not support dry run";
@@ -31,7 +31,7 @@ impl ApiError {
         Self { message, ..Self::default() }
     }
 
-    /// Reads an error reply. The server can echo a whole Secret, so those are cut to their gist.
+    /// Reads an error reply. One about a Secret is cut down, since the server can quote the Secret.
     pub(super) fn from_reply(code: http::StatusCode, body: &[u8], secret: bool) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let causes = items(&status["details"]["causes"]);
@@ -110,8 +110,8 @@ impl ApiError {
         self.message.contains(NO_DRY_RUN)
     }
 
-    /// Whether a budget or a webhook says "not now", which may hold for hours.
-    pub fn puts_eviction_off(&self) -> bool {
+    /// Whether a disruption budget or a webhook refuses an eviction for now. That may last hours.
+    pub fn is_eviction_blocked(&self) -> bool {
         let says = |words| self.message.contains(words);
         match self.code {
             429 => says("disruption budget") || says("denied the request"),
@@ -120,12 +120,12 @@ impl ApiError {
         }
     }
 
-    /// How many more attempts this kind of failure deserves.
+    /// Returns how many times this kind of failure may be retried.
     pub(super) fn retries(&self) -> usize {
         match self.code {
-            _ if self.is_invalid() || self.puts_eviction_off() => 0,
+            _ if self.is_invalid() || self.is_eviction_blocked() => 0,
             _ if self.message.contains(WEBHOOK_DOWN) => 3,
-            // A server that restarts is away for a time, however often it is asked.
+            // A restarting server is down for a while, so only the deadline limits these retries.
             0 => usize::MAX,
             429 | 500 | 502 | 503 | 504 => 8,
             _ => 0,

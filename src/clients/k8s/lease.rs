@@ -37,12 +37,12 @@ pub struct Unfinished {
     pub state: String,
 }
 
-/// Who asks for the Lease.
+/// The process that asks for the Lease.
 #[derive(Clone)]
 pub struct LeaseHolder {
     /// Names the process, in words that mean something to a person.
     pub identity: String,
-    /// Identifies the state directory. Whoever has it locked knows that its last user is dead.
+    /// Identifies the state directory. A process that has locked it knows its last user is dead.
     pub state: String,
 }
 
@@ -71,17 +71,17 @@ impl Lease {
         text(self.spec("holderIdentity"))
     }
 
-    /// The name alone is not enough: in containers, two runs can share a host and a process id.
+    /// Checks the state directory too: in containers, two runs can share a host name and a PID.
     fn is_held_by(&self, claimant: &LeaseHolder) -> bool {
         self.holder() == claimant.identity && self.annotation(STATE_KEY) == claimant.state
     }
 
-    /// Each plan's unfinished run.
+    /// Returns each plan's unfinished run.
     pub fn unfinished(&self) -> BTreeMap<String, Unfinished> {
         serde_json::from_str(self.annotation(UNFINISHED_KEY)).unwrap_or_default()
     }
 
-    /// How long until it expires, or `None` if it was released.
+    /// Returns the time until the Lease expires, or `None` if it was released.
     pub fn time_left(&self) -> Option<Duration> {
         let renewed: Timestamp = text(self.spec("renewTime")).parse().ok()?;
         let age = self.api.transport.server_time().duration_since(renewed);
@@ -108,13 +108,13 @@ impl Lease {
         }
     }
 
-    /// Takes the Lease, and sets what it says about `plan`, provided that still is as last read.
+    /// Takes the Lease and records `run` for `plan`. Fails if that entry changed since it was read.
     pub async fn acquire(
         mut self,
         claimant: &LeaseHolder,
         plan: &str,
         run: Option<Unfinished>,
-    ) -> Result<Held> {
+    ) -> Result<HeldLease> {
         let expected = self.unfinished().remove(plan);
         let started = loop {
             self.check_free_for(claimant)?;
@@ -125,30 +125,30 @@ impl Lease {
                     .with_kind(ErrorKind::Locked));
             }
             let started = SystemTime::now();
-            if self.write(claimant, true, self.marking(plan, run.clone())).await? {
+            if self.write(claimant, true, self.unfinished_with(plan, run.clone())).await? {
                 break started;
             }
         };
         let term = self.term();
         let (state, watched) = watch::channel(LeaseState::Until(started + term));
         let (stop, stopped) = oneshot::channel();
-        let renewal = tokio::spawn(self.keep(claimant.clone(), state, stopped));
+        let renewal = tokio::spawn(self.keep_renewing(claimant.clone(), state, stopped));
         let permit = Permit { state: watched, renewal_timeout: term };
-        Ok(Held { permit, stop, renewal, claimant: claimant.clone(), plan: plan.to_owned() })
+        Ok(HeldLease { permit, stop, renewal, claimant: claimant.clone(), plan: plan.to_owned() })
     }
 
     fn term(&self) -> Duration {
         self.api.request_timeout().max(MIN_TERM)
     }
 
-    fn marking(&self, plan: &str, run: Option<Unfinished>) -> BTreeMap<String, Unfinished> {
+    fn unfinished_with(&self, plan: &str, run: Option<Unfinished>) -> BTreeMap<String, Unfinished> {
         let mut all = self.unfinished();
         all.remove(plan);
         all.extend(run.map(|run| (plan.to_owned(), run)));
         all
     }
 
-    async fn keep(
+    async fn keep_renewing(
         mut self,
         claimant: LeaseHolder,
         state: watch::Sender<LeaseState>,
@@ -217,8 +217,8 @@ impl Lease {
     }
 }
 
-/// The Lease while it is ours. It is renewed in the background.
-pub struct Held {
+/// The Lease while this process holds it. It is renewed in the background.
+pub struct HeldLease {
     pub permit: Permit,
     stop: oneshot::Sender<()>,
     renewal: JoinHandle<Lease>,
@@ -226,13 +226,15 @@ pub struct Held {
     plan: String,
 }
 
-impl Held {
-    /// Lets go, leaving word of the plan's unfinished run if it has one.
+impl HeldLease {
+    /// Releases the Lease, and records the plan's unfinished run in it if there is one.
     pub async fn release(self, run: Option<Unfinished>) -> Result<()> {
         drop(self.stop);
         let mut lease = self.renewal.await.map_err(|cause| Error::new(cause.to_string()))?;
         while lease.is_held_by(&self.claimant) {
-            lease.write(&self.claimant, false, lease.marking(&self.plan, run.clone())).await?;
+            lease
+                .write(&self.claimant, false, lease.unfinished_with(&self.plan, run.clone()))
+                .await?;
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
     pub resource: Resource,
-    /// `None` is every namespace.
+    /// `None` means every namespace.
     pub namespace: Option<String>,
     pub selector: Option<Selector>,
     #[serde(skip)]
@@ -39,7 +39,7 @@ impl Query {
         Self { selector: selector.into(), ..self }
     }
 
-    /// The same question about another kind.
+    /// Returns the same query for another kind.
     pub fn of(self, resource: Resource) -> Self {
         Self { resource, ..self }
     }
@@ -48,7 +48,7 @@ impl Query {
         Self { metadata_only: true, ..self }
     }
 
-    /// For pods: only those on one node.
+    /// Limits a query for pods to those on one node.
     pub fn on_node(self, node: &str) -> Self {
         Self { node: Some(node.to_owned()), ..self }
     }
@@ -58,7 +58,7 @@ impl Query {
             && self.node.as_ref().is_none_or(|node| object["spec"]["nodeName"] == **node)
     }
 
-    /// Whether an object of this name is within reach, whatever its labels.
+    /// Whether the query covers this object's kind and namespace. Labels are not checked.
     pub fn reaches(&self, target: &ObjectRef) -> bool {
         target.resource == self.resource
             && (self.namespace.is_none() || self.namespace == target.namespace)
@@ -67,7 +67,7 @@ impl Query {
 
 pub enum Page {
     Objects(Vec<Object>),
-    /// The server has forgotten the listing. Discard the pages so far; they will come again.
+    /// The continue token has expired. Discard the pages so far; they will come again.
     Restart,
 }
 
@@ -81,7 +81,7 @@ pub struct Chunk {
 }
 
 impl Api {
-    /// Hands over a listing page by page, so that its size does not matter. The next page is
+    /// Passes a listing to `take` page by page, so that its size does not matter. The next page is
     /// fetched while `take` works on the last.
     pub async fn pages<E: From<ApiError>>(
         &self,
@@ -134,7 +134,7 @@ impl Api {
         }
         let action = call.action.clone();
         let reply = self.transport.send(call, None).await;
-        self.note(|| vec![Right::on_all("list", resource, namespace.as_deref())], &reply);
+        self.log_reply(|| vec![Right::on_all("list", resource, namespace.as_deref())], &reply);
         let mut list = reply?;
         let next = text(&list["metadata"]["continue"]).to_owned();
         let remaining =

@@ -1,5 +1,5 @@
 //! The Kubernetes API: anyone may read and dry-run, and only the holder of the Lease may write.
-//! An approval is the one exception: see [`Api::sign_off`].
+//! An approval is the one exception: see [`Api::record_approval`].
 
 mod api;
 pub mod approval;
@@ -9,8 +9,8 @@ mod discovery;
 mod error;
 pub mod lease;
 mod list;
-mod pace;
 mod permit;
+mod rate_limiter;
 mod request;
 mod rights;
 mod transport;

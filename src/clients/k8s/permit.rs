@@ -7,12 +7,12 @@ use tokio::sync::watch;
 
 #[derive(Clone, Debug)]
 pub(super) enum LeaseState {
-    /// By the wall clock, which keeps counting while the machine sleeps.
+    /// Writes may start until this time. The wall clock keeps counting while the machine sleeps.
     Until(SystemTime),
     Lost(String),
 }
 
-/// Only a held Lease can make one, and no change can be sent without one.
+/// Proof that the Lease is held. No change can be sent without one.
 #[derive(Clone)]
 pub struct Permit {
     pub(super) state: watch::Receiver<LeaseState>,
@@ -23,7 +23,7 @@ pub struct Permit {
 const OVERDUE: &str = "the cluster's Lease could not be renewed, so another run may take over";
 
 impl Permit {
-    /// Succeeds while it is safe to start a write, and says why not otherwise.
+    /// Succeeds if it is safe to start a write, and otherwise returns the reason.
     pub async fn confirm(&self) -> Result<(), String> {
         let mut state = self.state.clone();
         let known = state.wait_for(
@@ -38,8 +38,8 @@ impl Permit {
         }
     }
 
-    /// For work that repeats its writes by itself: it gets on only while that is safe.
-    pub async fn covering<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
+    /// Runs work that retries its own writes, and polls it only while it is safe to write.
+    pub async fn run_while_held<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
         let mut work = std::pin::pin!(work);
         loop {
             self.confirm().await?;
@@ -53,8 +53,8 @@ impl Permit {
         }
     }
 
-    /// Resolves, with the reason, when a program that writes on our behalf has to be stopped.
-    pub async fn lapsed(&self) -> String {
+    /// Waits until the Lease is lost or overdue, and returns why. Helm must then be stopped.
+    pub async fn wait_until_lost(&self) -> String {
         loop {
             match &*self.state.borrow() {
                 LeaseState::Lost(reason) => return reason.clone(),
@@ -65,7 +65,7 @@ impl Permit {
         }
     }
 
-    /// Why the Lease is no longer ours, if it is not.
+    /// Returns why the Lease is no longer ours, or `None` if it still is.
     pub fn lost(&self) -> Option<String> {
         match &*self.state.borrow() {
             LeaseState::Lost(reason) => Some(reason.clone()),

@@ -43,7 +43,7 @@ impl Request {
         Self { target: target.clone(), method, body, manager: manager.to_owned(), strict: true }
     }
 
-    /// For what was not written in the plan, and may have fields that this server does not know.
+    /// Lets the server drop unknown fields. This is for objects that were not written in the plan.
     pub fn lenient(self) -> Self {
         Self { strict: false, ..self }
     }
@@ -56,7 +56,7 @@ impl Request {
         Self::new(Method::Evict, &Resource::pods().reference(pod), body, manager)
     }
 
-    /// Whether the object itself proves that this would leave it as it is.
+    /// Whether the live object alone proves that this request would not change it.
     pub fn changes_nothing_in(&self, live: &Object) -> bool {
         // Of all built-in maps, a strategic patch replaces only a budget's selector whole.
         let replaces_maps = self.target.resource.is("policy", &["PodDisruptionBudget"]);
@@ -102,7 +102,7 @@ impl Request {
             call = call.param("fieldManager", &self.manager).param("fieldValidation", validation);
         }
         if *method == Method::Apply {
-            // Whose fields are taken has been shown and judged by then.
+            // Forcing is safe, because the preview has shown and checked whose fields are taken.
             call = call.param("force", "true");
         }
         if dry_run { call.param("dryRun", "All") } else { call }

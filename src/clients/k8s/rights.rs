@@ -14,12 +14,12 @@ use crate::model::object::{ObjectRef, Resource};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Right {
-    /// `None` is the whole cluster.
+    /// `None` means the whole cluster.
     pub namespace: Option<String>,
     pub group: String,
     /// The plural, and any subresource after a slash.
     pub resource: String,
-    /// `None` is every object of the kind.
+    /// `None` means every object of the kind.
     pub name: Option<String>,
     pub verb: &'static str,
 }
@@ -36,7 +36,7 @@ impl Right {
         Self { name: Some(target.name.clone()), ..all }.with_verb(verb)
     }
 
-    /// RBAC cannot limit a create to one name.
+    /// Returns this right with another verb. RBAC cannot limit a create to one name.
     pub fn with_verb(&self, verb: &'static str) -> Self {
         Self { verb, name: self.name.clone().filter(|_| verb != "create"), ..self.clone() }
     }
@@ -63,7 +63,7 @@ impl Right {
     }
 }
 
-/// `patch deployments.apps app in web`.
+/// Prints as `patch deployments.apps app in web`.
 impl fmt::Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let group = if self.group.is_empty() { String::new() } else { format!(".{}", self.group) };
@@ -90,21 +90,25 @@ impl RightsLog {
 }
 
 impl Api {
-    /// The same connection, which notes what it is used for.
+    /// Returns the same connection, which now records the rights that it uses in `rights_log`.
     pub fn logging_rights(&self, rights_log: &RightsLog) -> Self {
         Self { rights_log: Some(rights_log.clone()), ..self.clone() }
     }
 
-    pub(super) fn note<T>(&self, used: impl FnOnce() -> Vec<Right>, reply: &Result<T, ApiError>) {
-        self.enter(used, reply.as_ref().is_err_and(|error| error.code == 403));
+    pub(super) fn log_reply<T>(
+        &self,
+        used: impl FnOnce() -> Vec<Right>,
+        reply: &Result<T, ApiError>,
+    ) {
+        self.add_to_log(used, reply.as_ref().is_err_and(|error| error.code == 403));
     }
 
-    /// For a request that was spared this time. A later run may have to send it.
+    /// Records the rights of a request that was skipped this time. A later run may have to send it.
     pub(super) fn log_rights(&self, used: impl FnOnce() -> Vec<Right>) {
-        self.enter(used, false);
+        self.add_to_log(used, false);
     }
 
-    fn enter(&self, used: impl FnOnce() -> Vec<Right>, is_refused: bool) {
+    fn add_to_log(&self, used: impl FnOnce() -> Vec<Right>, is_refused: bool) {
         if let Some(log) = &self.rights_log {
             log.add(used(), is_refused);
         }
@@ -122,13 +126,13 @@ impl Api {
         Ok(reply["status"]["allowed"] == true)
     }
 
-    /// The user that the server takes us for, if it tells.
+    /// Returns our user name as the server sees it, if the server says.
     pub async fn whoami(&self) -> Option<String> {
         let reply = self.review(Resource::of::<SelfSubjectReview>(), Value::Null).await.ok()?;
         reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
     }
 
-    /// Asks the server about ourselves. It is sent as a dry run, since it stores nothing.
+    /// Sends a self-subject review. It goes as a dry run, since it stores nothing.
     async fn review(&self, resource: Resource, spec: Value) -> Result<Value, ApiError> {
         let body =
             json!({"apiVersion": resource.api_version(), "kind": resource.kind, "spec": spec});

@@ -10,14 +10,14 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::pace::Pace;
+use super::rate_limiter::RateLimiter;
 use super::{ApiError, Permit};
 use crate::error::innermost_cause;
 use crate::support::text;
 
 pub(super) const JSON: &str = "application/json";
 
-/// The reply is then one string.
+/// With this `Accept` header, the reply is returned as one string.
 pub(super) const TEXT: &str = "*/*";
 
 pub(super) struct Call {
@@ -28,7 +28,7 @@ pub(super) struct Call {
     pub content_type: &'static str,
     pub body: Vec<u8>,
     pub about_secret: bool,
-    /// Skips the queue and gives up early: for first contact, and for the Lease.
+    /// Whether it skips the queue and gives up early, as the first request and the Lease's do.
     pub urgent: bool,
 }
 
@@ -50,23 +50,23 @@ impl Call {
 pub(super) struct Transport {
     client: kube::Client,
     pub timeout: Duration,
-    pace: Pace,
+    rate_limiter: RateLimiter,
     /// Seconds by which the server's clock is ahead of ours.
     skew: AtomicI64,
 }
 
 impl Transport {
-    pub fn new(client: kube::Client, timeout: Duration, pace: Pace) -> Self {
-        Self { client, timeout, pace, skew: AtomicI64::new(0) }
+    pub fn new(client: kube::Client, timeout: Duration, rate_limiter: RateLimiter) -> Self {
+        Self { client, timeout, rate_limiter, skew: AtomicI64::new(0) }
     }
 
-    /// The time on the server, the one clock that all machines share.
+    /// Returns the time on the server, the one clock that all machines share.
     pub fn server_time(&self) -> Timestamp {
         let now = Timestamp::now();
         now.checked_add(SignedDuration::from_secs(self.skew.load(Ordering::Relaxed))).unwrap_or(now)
     }
 
-    /// Repeating a write is safe because every write carries preconditions.
+    /// Sends a call, with retries. Repeating a write is safe because each carries preconditions.
     pub async fn send(&self, call: Call, permit: Option<&Permit>) -> Result<Value, ApiError> {
         // The server gives up when we do, which bounds how late a write can land.
         let call = call.param("timeout", &format!("{}ms", self.timeout.as_millis()));
@@ -78,12 +78,12 @@ impl Transport {
             .build();
         let mut deadline = Instant::now() + 3 * self.timeout.max(MIN_TIMEOUT);
         let mut attempts = 0;
-        let mut answers = 0;
+        let mut answers: usize = 0;
         let mut is_unconfirmed = false;
         loop {
             let queued = Instant::now();
-            let slot = if call.urgent { None } else { self.pace.turn().await };
-            // Time in our own queue says nothing about the server.
+            let slot = if call.urgent { None } else { self.rate_limiter.turn().await };
+            // Time spent in our own queue does not count towards the deadline.
             deadline += queued.elapsed();
             let action = call.action.clone();
             if let Some(permit) = permit
@@ -106,8 +106,10 @@ impl Transport {
             drop(slot);
             is_unconfirmed |= matches!(failure.code, 0 | 500..) && !failure.is_refusal();
             attempts += 1;
-            // Silence uses up no retries: a server that comes back says 503 while it starts.
-            answers += usize::from(failure.code != 0);
+            // Only answers use up retries: a server that comes back says 503 while it starts.
+            if failure.code != 0 {
+                answers += 1;
+            }
             let is_out_of_retries = answers > failure.retries() || (call.urgent && attempts > 3);
             if is_out_of_retries || (attempts > 1 && Instant::now() > deadline) {
                 return Err(ApiError { action, is_unconfirmed, ..failure });
@@ -115,7 +117,7 @@ impl Transport {
             let pause =
                 pauses.next().max(failure.retry_after).unwrap_or_default().min(self.timeout);
             if failure.code == 429 {
-                self.pace.hold_off(pause);
+                self.rate_limiter.hold_off(pause);
             }
             tracing::info!(
                 "cannot {action} ({}); trying again in {:.1}s",
@@ -136,7 +138,7 @@ impl Transport {
             .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
         let reply = self.client.send(request).await.map_err(|cause| match cause {
             kube::Error::Auth(cause) => ApiError { code: 401, ..no_answer(&cause) },
-            // That is how it comes when the credential program fails to renew a token.
+            // This is the error when the credential program fails to renew a token.
             kube::Error::Service(cause) if cause.is::<kube::client::AuthError>() => {
                 ApiError { code: 401, ..no_answer(&*cause) }
             }
@@ -161,7 +163,7 @@ impl Transport {
     }
 }
 
-/// Retrying ends after three request timeouts, taken to be at least this long.
+/// Retrying ends after three request timeouts. A shorter timeout counts as this long.
 const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn no_answer(error: &(dyn std::error::Error + 'static)) -> ApiError {

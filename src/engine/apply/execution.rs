@@ -21,13 +21,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::support::text;
 
-const LAST_LOOK: Duration = Duration::from_secs(30);
+const FINAL_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Why a step stopped short of its end.
+/// Why a step stopped before it was done.
 enum Stop {
     Halted,
     NeedsConsent(String),
-    /// With what a person has to do first.
+    /// The text says what a person has to do first.
     Paused(String),
     Blocked(Vec<Finding>),
     Failed(Error),
@@ -39,7 +39,7 @@ impl From<Error> for Stop {
     }
 }
 
-/// One step, being run.
+/// A step that is running.
 pub(super) struct Execution<'a> {
     pub runner: &'a Runner<'a>,
     pub locked: &'a LockedSession<'a>,
@@ -62,7 +62,7 @@ impl Execution<'_> {
             .await
     }
 
-    /// How it ended, and whether that was for want of consent.
+    /// Runs the step. Returns its outcome, and whether it paused for `--allow-irreversible`.
     pub async fn run(&self) -> (StepOutcome, bool) {
         let planned = self.planned();
         let run = self.runner.shared.run.id;
@@ -96,7 +96,7 @@ impl Execution<'_> {
         (outcome, needs_consent)
     }
 
-    /// A failure halts the other steps. A pause holds back only this one's dependents.
+    /// Turns a stop into an outcome. A failure halts all steps; a pause only blocks dependents.
     fn describe(&self, stop: Stop) -> StepOutcome {
         let message = match stop {
             Stop::Halted => return StepOutcome::halted(),
@@ -110,9 +110,9 @@ impl Execution<'_> {
                 .fold(error.to_string(), |message, hint| format!("{message}\nhelp: {hint}")),
             Stop::Blocked(blockers) => {
                 let message = blocked_by(&blockers);
-                blockers
-                    .into_iter()
-                    .for_each(|finding| self.emit(|step| Event::Finding { step, finding }));
+                for finding in blockers {
+                    self.emit(|step| Event::Finding { step, finding });
+                }
                 message
             }
         };
@@ -155,16 +155,17 @@ impl Execution<'_> {
         let started = jiff::Timestamp::now();
         let deadline = Instant::now() + planned.timeout;
         let view = self.runner.view(position, step);
-        let mut first_view = Some(view.recalling(&self.preview.dry_runs));
+        let mut first_view = Some(view.reusing_dry_runs(&self.preview.dry_runs));
         let mut stale_retries = STALE_RETRIES;
-        let mut told: HashSet<_> = self.preview.findings.iter().map(Finding::identity).collect();
+        let mut reported: HashSet<_> =
+            self.preview.findings.iter().map(Finding::identity).collect();
         let mut poll_state = PollState::default();
         self.emit(|step| Event::Working { step, message: "checking".to_owned() });
         loop {
             let first_view = first_view.take();
-            // One last look is allowed, so that work which ended just in time counts.
+            // One check is allowed after the deadline, so work that ended just in time counts.
             let asking = timeout_at(
-                deadline.max(Instant::now() + LAST_LOOK),
+                deadline.max(Instant::now() + FINAL_CHECK_TIMEOUT),
                 self.runner.ask(position, step, first_view.as_ref().unwrap_or(&view), started),
             );
             let decision = self
@@ -180,7 +181,7 @@ impl Execution<'_> {
                 self.note(&blockers).await?;
                 return Err(Stop::Blocked(blockers));
             }
-            for finding in warnings.into_iter().filter(|new| told.insert(new.identity())) {
+            for finding in warnings.into_iter().filter(|new| reported.insert(new.identity())) {
                 self.note(std::slice::from_ref(&finding)).await?;
                 self.emit(|step| Event::Finding { step, finding });
             }
@@ -220,7 +221,7 @@ impl Execution<'_> {
         Error::new(format!("timed out after {}", text::duration(self.planned().timeout))).hint(hint)
     }
 
-    /// Between two changes is a checkpoint. Those in flight are always seen through.
+    /// Performs the changes. It can stop between two changes, but never during one.
     async fn perform_all(
         &self,
         changes: &[Change],
@@ -229,13 +230,13 @@ impl Execution<'_> {
     ) -> Result<(), Stop> {
         let step = self.planned().id.as_str();
         let worst = changes.iter().map(|change| &change.reversibility).min();
-        if let Some(Reversibility::Irreversible(loss)) =
-            worst.filter(|_| !self.options.consents_to(step))
+        if let Some(Reversibility::Irreversible(loss)) = worst
+            && !self.options.consents_to(step)
         {
             return Err(Stop::NeedsConsent(loss.clone()));
         }
         let batch = uuid::Uuid::new_v4().to_string();
-        let place =
+        let cx =
             ChangeContext { run: &self.runner.shared.run, step, batch, undoing: false, deadline };
         let stop = RefCell::new(None);
         let guard = RefCell::new(guard);
@@ -253,12 +254,12 @@ impl Execution<'_> {
                     String::new()
                 };
                 self.emit(|step| Event::Working { step, message: change.title() + &position });
-                let effects = self.locked.perform(change, &place).await;
+                let effects = self.locked.perform(change, &cx).await;
                 effects
                     .and_then(|effects| guard.borrow_mut().performed(change, &effects))
                     .map_err(Stop::from)
             };
-            // A real failure is worth more to the operator than a pause or a lost race.
+            // A real failure tells the operator more than a pause or a write conflict does.
             let is_failure =
                 |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);
             if result.is_err() && !stop.borrow().as_ref().is_some_and(is_failure) {

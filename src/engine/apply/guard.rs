@@ -1,4 +1,4 @@
-//! Holds a running step to what its preview showed, and stops it from fighting another writer.
+//! Limits a running step to what its preview showed, and stops it from fighting another writer.
 
 use std::collections::{HashMap, HashSet};
 
@@ -33,41 +33,44 @@ fn overlapping<'a>(
         .map(|(_, known)| known)
 }
 
-/// The same for two effects that do the same to the same object.
+/// Returns a key that is equal for two effects that make the same change to the same object.
 fn effect_key(effect: &Effect) -> String {
     let values: Vec<_> = effect.fields().into_iter().map(|field| field.after).collect();
     json!([effect.target.to_string(), effect.before.as_ref().map(Object::uid), values]).to_string()
 }
 
-/// Approval is for objects and fields, not for values that only the server could choose.
+/// Checks writes against the preview by object and field, since the server may choose values.
 pub(super) struct PreviewGuard {
     shown: Writes,
-    /// What each field that is to be overwritten was shown to hold.
-    held: HashMap<(ObjectRef, FieldPath), Option<Value>>,
-    /// A deferred step's preview said that some of its objects could not be shown yet.
+    /// The value that the preview showed for each field that will be overwritten.
+    shown_values: HashMap<(ObjectRef, FieldPath), Option<Value>>,
+    /// Whether the step was deferred, so that its preview could not show all of its objects.
     is_partial: bool,
     scopes: HashSet<Key>,
     written: Writes,
-    /// What has been done within a scope, where one name may stand for several objects in turn.
+    /// The effects made within a scope, where several objects in turn may have the same name.
     scoped_effects: HashSet<String>,
     rounds: usize,
 }
 
-const AGAIN: &str = "run the same command again to see how things stand now";
-const MOST_ROUNDS: usize = 100;
+const RETRY_HINT: &str = "run the same command again to see how things stand now";
+const MAX_ROUNDS: usize = 100;
 
 impl PreviewGuard {
     pub fn of(preview: &StepPreview) -> Self {
         let mut shown = Writes::new();
-        let mut held = HashMap::new();
+        let mut shown_values = HashMap::new();
         for change in preview.changes() {
             for effect in &change.effects {
                 add(&mut shown, effect);
-                for field in effect.fields().into_iter().filter(|_| change.unverified.is_none()) {
-                    held.entry((effect.target.clone(), field.path)).or_insert(field.before);
-                }
-                if change.unverified.is_some() && effect.verb() == Verb::Update {
-                    // The server may add defaults that could not be foreseen.
+                if change.unverified.is_none() {
+                    for field in effect.fields() {
+                        shown_values
+                            .entry((effect.target.clone(), field.path))
+                            .or_insert(field.before);
+                    }
+                } else if effect.verb() == Verb::Update {
+                    // The server may add defaults that could not be predicted.
                     shown
                         .entry(effect.target.clone())
                         .or_default()
@@ -77,7 +80,7 @@ impl PreviewGuard {
         }
         Self {
             shown,
-            held,
+            shown_values,
             is_partial: preview.is_deferred(),
             scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
             written: Writes::new(),
@@ -86,7 +89,7 @@ impl PreviewGuard {
         }
     }
 
-    /// Starts afresh after a failure, when what the failed attempt made may have to be cleared.
+    /// Resets the guard for a retry, which may update or delete what the failed attempt created.
     pub fn retry(&mut self, made: impl IntoIterator<Item = Effect>) {
         self.written = Writes::new();
         self.rounds = 0;
@@ -108,7 +111,9 @@ impl PreviewGuard {
         if !changes.is_empty() {
             self.rounds += 1;
         }
-        if let Some(change) = changes.first().filter(|_| self.rounds > MOST_ROUNDS) {
+        if let Some(change) = changes.first()
+            && self.rounds > MAX_ROUNDS
+        {
             return Err(Error::new(format!("it keeps having to {}", change.title()))
                 .hint("find out what else writes to it"));
         }
@@ -121,7 +126,7 @@ impl PreviewGuard {
                 let rewrites = effect.verb() == Verb::Update
                     && self.created(effect)
                     && !includes(&self.shown, effect, &path);
-                if self.is_used_up(effect, &path) || rewrites {
+                if self.is_fully_written(effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
                 if let Some(writer) = self.newer_writer(effect, &path) {
@@ -129,7 +134,7 @@ impl PreviewGuard {
                         "{writer} has changed {} since the preview, and it is not overwritten unseen",
                         effect.target.field(&path)
                     );
-                    return Err(Error::new(message).hint(AGAIN));
+                    return Err(Error::new(message).hint(RETRY_HINT));
                 }
                 let was_deferred = self.is_partial && !self.shown.contains_key(&effect.target);
                 if !was_deferred && !includes(&self.shown, effect, &path) {
@@ -138,15 +143,15 @@ impl PreviewGuard {
                         effect.verb().name(),
                         effect.target.field(&path)
                     );
-                    return Err(Error::new(message).hint(AGAIN));
+                    return Err(Error::new(message).hint(RETRY_HINT));
                 }
             }
         }
         Ok(())
     }
 
-    /// Whether a field has been written as often as the preview showed, which is mostly once.
-    fn is_used_up(&self, effect: &Effect, path: &FieldPath) -> bool {
+    /// Whether a field has been written as often as the preview showed, which is usually once.
+    fn is_fully_written(&self, effect: &Effect, path: &FieldPath) -> bool {
         let written = overlapping(&self.written, effect, path).count();
         let shown = || overlapping(&self.shown, effect, path).filter(|it| !it.0.is_empty()).count();
         written > 0 && written >= shown()
@@ -156,17 +161,17 @@ impl PreviewGuard {
         change.scope.as_ref().is_some_and(|scope| self.scopes.contains(scope))
     }
 
-    /// Who has given a field another value than the one that was approved for overwriting.
+    /// Returns the other field manager that has changed a field since the preview, if any.
     fn newer_writer<'e>(&self, effect: &'e Effect, path: &FieldPath) -> Option<&'e str> {
         let now = effect.before.as_ref()?;
-        let shown = self.held.get(&(effect.target.clone(), path.clone()))?;
+        let shown = self.shown_values.get(&(effect.target.clone(), path.clone()))?;
         let is_other = |owner: &&str| {
             !is_controller(owner)
                 && !is_ours(owner)
                 && !owner.eq_ignore_ascii_case(crate::clients::helm::MANAGER)
         };
-        let has_moved = !path.is_order() && effect.overwritten(path) != *shown;
-        owners(now, path).into_iter().find(is_other).filter(|_| has_moved)
+        let has_changed = !path.is_order() && effect.overwritten(path) != *shown;
+        owners(now, path).into_iter().find(is_other).filter(|_| has_changed)
     }
 
     fn created(&self, effect: &Effect) -> bool {
@@ -180,13 +185,15 @@ impl PreviewGuard {
     pub fn performed(&mut self, change: &Change, actual: &[Effect]) -> Result<()> {
         let mut predicted = Writes::new();
         for effect in &change.effects {
-            // Going on to another object is progress, however many there are.
+            // A write to a new object is progress, so it resets the count of rounds.
             if !effect.is_transient() && !self.written.contains_key(&effect.target) {
                 self.rounds = 0;
             }
             add(&mut self.written, effect);
             add(&mut predicted, effect);
-            self.scoped_effects.extend(change.scope.as_ref().map(|_| effect_key(effect)));
+            if change.scope.is_some() {
+                self.scoped_effects.insert(effect_key(effect));
+            }
         }
         let surprises = actual.iter().flat_map(|effect| {
             let unforeseen =

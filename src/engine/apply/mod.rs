@@ -40,7 +40,7 @@ impl Runner<'_> {
         let is_precaution = |position: usize| {
             let PlanStep { id, fingerprint, .. } = &steps[position];
             let mut behind = self.ancestry.descendants(position).map(|later| steps[later].role);
-            behind.any(|role| role != Role::Looks)
+            behind.any(|role| role != Role::ReadOnly)
                 && self.session.history.borrow().last_done(id, fingerprint).is_some()
         };
         let is_idle = |step: &StepPreview| {
@@ -52,13 +52,13 @@ impl Runner<'_> {
         !self.resumes && preview.steps.iter().all(is_idle)
     }
 
-    /// The window's next opening, if it is closed now.
+    /// Returns the window's next opening, if it is closed now.
     pub fn closed_until(&self) -> Option<Opening> {
         let now = Timestamp::now();
         self.plan.header.window.as_ref()?.around(now).filter(|opening| !opening.includes(now))
     }
 
-    /// `None` if there was nothing to do, in which case no run is recorded.
+    /// Runs the plan. If there is nothing to do, it records no run and returns `None`.
     pub async fn apply(
         &self,
         preview: &ClearPreview,
@@ -82,7 +82,7 @@ impl Runner<'_> {
         outcome.map(Some)
     }
 
-    /// It looks at the wall clock, which a timer would fall behind while the machine sleeps.
+    /// Halts the run when the window closes. Polls the clock, as timers stop during system sleep.
     async fn halt_when_closed(&self, locked: &LockedSession<'_>) -> Infallible {
         while self.closed_until().is_none() {
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -125,7 +125,9 @@ impl Runner<'_> {
             let (result, needs_consent) = execution.run().await;
             let mut outcome = outcome.borrow_mut();
             let id = &steps[position].id;
-            outcome.needs_consent.extend(needs_consent.then(|| id.clone()));
+            if needs_consent {
+                outcome.needs_consent.push(id.clone());
+            }
             outcome.steps.push((id.clone(), result.clone()));
             result.satisfies_needs()
         })

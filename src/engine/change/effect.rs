@@ -1,4 +1,4 @@
-//! One object going from one state to another.
+//! An effect: the state of one object before and after a write.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,7 +13,7 @@ use crate::model::object::merge::{Prefer, replay};
 use crate::model::object::ownership::{Ownership, owners};
 use crate::model::object::{FieldPath, Object, ObjectRef, health};
 
-/// Marks a new object that has no field for a manager to own, so that it can be known as ours.
+/// Marks a new object as ours when it has no field that a field manager could own.
 pub const CREATED_BY: &str = "eks-migrate/created-by";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -41,15 +41,15 @@ pub struct Effect {
     pub after: Option<Object>,
     /// The field manager that writes it.
     pub writer: String,
-    /// The Helm release that it is part of. Undo leaves a release that has moved on.
+    /// The Helm release that it is part of. Undo skips a release that has changed since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
     #[serde(flatten)]
     pub purpose: Purpose,
-    /// For the preview of a creation: the object of this name that the run has deleted.
+    /// In the preview of a creation, this is the object of the same name that the run deleted.
     #[serde(skip)]
     pub replaces: Option<Object>,
-    /// Set while the write is sent but not seen. `after` is then still the prediction.
+    /// Whether the write was sent but not confirmed. `after` is then still the prediction.
     #[serde(skip)]
     pub is_unconfirmed: bool,
     /// The engine sets this from the features' rules.
@@ -134,7 +134,7 @@ impl Effect {
         if self.custom_edit().is_some() { Verb::Update } else { self.verb() }
     }
 
-    /// The fields that an update changes.
+    /// Returns the fields that an update changes.
     pub fn fields(&self) -> Vec<FieldChange> {
         if let Some(edit) = self.custom_edit() {
             return edit.fields().to_vec();
@@ -145,7 +145,7 @@ impl Effect {
         }
     }
 
-    /// What it writes: the changed fields, or the empty path for a whole object.
+    /// Returns the paths that it writes. The empty path means the whole object.
     pub fn paths(&self) -> Vec<FieldPath> {
         match self.field_verb() {
             Verb::Update => self.fields().into_iter().map(|field| field.path).collect(),
@@ -172,7 +172,7 @@ impl Effect {
         ReleaseRecord::is_at(&self.target)
     }
 
-    /// What `current` becomes if this effect comes on top of it.
+    /// Returns `current` with this effect applied.
     pub fn forward(&self, current: Option<Object>) -> Option<Object> {
         if let Some((edit, current)) = self.custom_edit().zip(current.as_ref()) {
             return Some(edit.forward(current));
@@ -185,7 +185,7 @@ impl Effect {
         Some(after.with_content(content.value))
     }
 
-    /// What `current` would be had this effect not happened.
+    /// Returns `current` as it would be without this effect.
     pub fn backward(&self, current: Option<Object>) -> Option<Object> {
         if self.is_unconfirmed {
             return current;
@@ -201,13 +201,13 @@ impl Effect {
         Some(current.with_content(content.value))
     }
 
-    /// This prediction as it turned out, if `live` shows the writer's hand.
+    /// Returns this effect with its real result, if `live` shows that our write has landed.
     pub fn observed(&self, live: Option<&Object>) -> Option<Self> {
         let after = match (&self.before, &self.after, live) {
             _ if self.delegated_to().is_some() || self.is_command() => self.after.clone(),
             _ if let Some(edit) = self.custom_edit() => Some(edit.observed(live?)?),
-            // An update may take minutes to show, and undoing one that never came does no harm.
-            _ if aws::holds(&self.target) => (self.verb() == Verb::Update
+            // An update may take minutes to show, and it is safe to undo one that never landed.
+            _ if aws::is_aws_object(&self.target) => (self.verb() == Verb::Update
                 || self.shows_in_aws(live))
             .then(|| self.after.clone())?,
             (Some(before), None, live) => {
@@ -226,11 +226,11 @@ impl Effect {
         Some(Self { after, is_unconfirmed: false, ..self.clone() })
     }
 
-    /// AWS does not say who wrote what, so this goes by values and by the run's tag.
+    /// Whether `live` shows this effect. AWS records no writer, so values and the run's tag decide.
     pub fn shows_in_aws(&self, live: Option<&Object>) -> bool {
         match (&self.before, &self.after, live) {
             (_, None, live) => live.is_none_or(Object::is_terminating),
-            (None, Some(predicted), Some(live)) => aws::is_made_as(predicted, live),
+            (None, Some(predicted), Some(live)) => aws::was_created_as(predicted, live),
             (Some(_), Some(_), Some(live)) => {
                 self.fields().iter().all(|field| field.path.get(live) == field.after.as_ref())
             }
@@ -263,14 +263,14 @@ impl Effect {
         }
     }
 
-    /// `live` without what others have done to it. It differs from the prediction where the server
-    /// allocated a value or a chart made a random one.
+    /// Returns `live` without the changes of other writers. It differs from the prediction where
+    /// the server allocated a value or a chart made a random one.
     fn own_part(&self, predicted: &Object, live: &Object) -> Object {
         let mut content = live.content();
         let expected = predicted.content();
         for field in diff(&expected, &content) {
             let theirs = match (&field.after, &self.before) {
-                // Someone removed it: the writer, if the field was the writer's to remove.
+                // The field was removed. That was our writer's doing only if it owned the field.
                 (None, Some(before)) => !self.owns(before, &field.path),
                 (None, None) => false,
                 (Some(_), _) => {

@@ -11,7 +11,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// The name has to be unique only within its step, or within a rollback.
+    /// Makes a key. The name has to be unique only within its step, or within a rollback.
     pub const fn new(name: &'static str) -> Self {
         Self { name, target: None }
     }

@@ -33,22 +33,22 @@ pub enum Action {
     Write(Request),
     Install(Box<Install>),
     Run(Command),
-    /// The one AWS call that has the first effect.
+    /// Makes the single AWS call that causes the first effect.
     Aws,
     /// Writes a file in the state directory, and nothing in the cluster.
     Save(Save),
     /// Writes a file for the operator.
     Export(PathBuf, String),
-    /// Does nothing but have its effects journalled, before a controller is set to work.
+    /// Only journals its effects, before a controller is told to make them.
     Expect(String),
 }
 
 #[derive(Clone)]
 pub struct Change {
     pub action: Action,
-    /// The first is the action's own, and the others follow from it.
+    /// The first effect is the action's own, and the others follow from it.
     pub effects: Vec<Effect>,
-    /// This is what the step knows. The features' rules may make it worse.
+    /// The step's own estimate. The features' rules may make it worse.
     pub reversibility: Reversibility,
     /// Whether it removes what a failed attempt of the same step made, which loses nothing.
     pub is_cleanup: bool,
@@ -86,7 +86,7 @@ impl Change {
         Self::new(Action::Aws, vec![Effect::new(target, before, after, "")])
     }
 
-    /// A merge patch whose result is worked out here, without a dry run.
+    /// Makes a merge patch whose result is computed locally, without a dry run.
     pub fn merge(target: &ObjectRef, current: &Object, patch: Value, manager: &str) -> Self {
         let mut after = current.to_value();
         json_patch::merge(&mut after, &patch);
@@ -94,7 +94,7 @@ impl Change {
         Self::new(Action::Write(Request::new(Method::Merge, target, patch, manager)), vec![effect])
     }
 
-    /// Rewrites who owns an object's fields, and nothing else. `None` if it is so already.
+    /// Makes a change that only sets who owns an object's fields. Returns `None` if none is needed.
     pub fn ownership(
         target: &ObjectRef,
         current: &Object,
@@ -136,7 +136,7 @@ impl Change {
         !self.effects.is_empty()
     }
 
-    /// One line for progress and for the journal.
+    /// Returns a one-line description for progress output and for the journal.
     pub fn title(&self) -> String {
         match &self.action {
             Action::Write(request) => {

@@ -13,7 +13,7 @@ use crate::engine::backup_file::Save;
 use crate::error::{Error, Result};
 use crate::support::files::write_atomically;
 
-/// The means to write. Steps are never given one.
+/// Holds the clients and the permit that writes need. Steps are never given one.
 pub struct Performer<'a> {
     pub clients: &'a Clients,
     pub helm: &'a Helm,
@@ -24,7 +24,7 @@ pub struct Performer<'a> {
     pub log: PathBuf,
 }
 
-/// A change can fail and still have had effects.
+/// The result of a change. A change can fail and still have had effects.
 #[derive(Default)]
 pub struct Performed {
     pub outcomes: Vec<WriteOutcome>,
@@ -43,7 +43,7 @@ impl Performed {
 }
 
 impl Performer<'_> {
-    /// An `Err` means that it is not known what happened. The next run finds out.
+    /// Performs a change. After an `Err` the result is unknown, and the next run finds it out.
     pub async fn perform(&self, change: &Change, limit: Duration) -> Result<Performed> {
         match &change.action {
             Action::Write(request) => self.write(request, change).await,
@@ -90,7 +90,7 @@ impl Performer<'_> {
         else {
             return Ok(Performed::as_predicted(change));
         };
-        // The SDK retries by itself, so a refusal may be of a repeat of a call that went through.
+        // The SDK retries by itself, so AWS may have refused the retry of a call that succeeded.
         let is_unconfirmed = refusal.is_unconfirmed;
         let error = Error::from(refusal);
         let live = self.clients.get(target).await.map_err(|_| error.clone())?;

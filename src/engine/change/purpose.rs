@@ -12,14 +12,14 @@ pub enum Purpose {
     Transient,
     /// It leaves nothing to undo, as with a request for a sync.
     NoUndo,
-    /// A controller is expected to make it, as this object tells it to. `after` stays the
+    /// A controller is expected to make the effect, on the orders of this object. `after` stays the
     /// prediction, since no one can say when that controller has finished.
     Delegated(ObjectRef),
     /// It makes an object again from the saved copy of the one with this UID.
     Restore(String),
     /// It deletes a workload, and leaves its pods running.
     Detach,
-    /// It adds labels to a pod, a ReplicaSet or a revision, which its controller may remove at any time.
+    /// It labels a pod, ReplicaSet or revision, which its controller may delete at any time.
     Relabel,
 }
 

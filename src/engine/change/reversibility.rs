@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Effect;
 
-/// Ordered worst first.
+/// The variants are ordered from worst to best.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "kind", content = "reason", rename_all = "lowercase")]
 pub enum Reversibility {
@@ -29,7 +29,7 @@ impl Reversibility {
 }
 
 impl Effect {
-    /// This holds for any kind of object. The features' rules know the exceptions.
+    /// Returns the default for any kind of object. The features' rules know the exceptions.
     pub(in crate::engine) fn usual_reversibility(&self) -> Reversibility {
         if self.after.is_none() {
             Reversibility::Compensable("deleted objects come back with new UIDs".into())

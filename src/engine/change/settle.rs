@@ -15,7 +15,7 @@ pub enum WriteOutcome {
         index: usize,
         after: Option<Object>,
     },
-    /// Not seen, but the write may still be on its way.
+    /// The write was not seen, but it may still land.
     #[serde(rename = "inDoubt")]
     Unconfirmed {
         index: usize,
@@ -33,13 +33,13 @@ pub async fn settle(
     let mut outcomes = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {
-        // Dependents go only with their owner. Anything else is judged by its own evidence.
+        // A dependent counts as deleted only if its owner was. Other effects are checked alone.
         let is_dependent = index > 0 && effect.verb() == Verb::Delete;
         let observed = effect.observed(live?.as_ref()).filter(|_| began || !is_dependent);
         began |= observed.is_some();
         outcomes.extend(match observed {
             Some(effect) => Some(WriteOutcome::Landed { index, after: effect.after }),
-            // The garbage collector will get to the dependents of what was deleted.
+            // The garbage collector will delete the dependents of a deleted object.
             None if began && is_dependent => Some(WriteOutcome::Landed { index, after: None }),
             None => may_still_land.then_some(WriteOutcome::Unconfirmed { index }),
         });

@@ -13,7 +13,7 @@ use crate::support::digest::file_name;
 use crate::support::files::{create_private_dir, open_private, write_atomically};
 use crate::support::secrets::vault::Vault;
 
-/// As `.gitignore` has them.
+/// The files that this program keeps in the directory, as `.gitignore` patterns.
 const OWN_FILES: [&str; 9] = [
     "/.gitignore",
     "/backups",
@@ -33,10 +33,10 @@ pub struct StateDir {
     pub(super) registry: Registry,
 }
 
-/// Held until dropped. The system releases it if the process dies.
+/// The lock is held until this is dropped. The system releases it if the process dies.
 pub struct StateLock {
     _file: File,
-    /// The same for every run from this directory, and different for a copy of it.
+    /// This is the same for every run from this directory, and different for a copy of it.
     pub identity: String,
 }
 
@@ -61,12 +61,12 @@ impl StateDir {
         self.path.join("backups").join(run_folder(run))
     }
 
-    /// Where the output of a run's commands is kept.
+    /// Returns the folder for the output of a run's commands.
     pub fn logs(&self, run: &RunHeader) -> PathBuf {
         self.path.join("logs").join(run_folder(run))
     }
 
-    /// Where a rollback puts the earlier state of what it could not restore.
+    /// Returns the file where a rollback saves the earlier state of what it could not restore.
     pub fn leftovers(&self, run: &RunHeader) -> PathBuf {
         self.path.join("leftovers").join(run_folder(run)).with_added_extension("yaml")
     }
@@ -99,7 +99,7 @@ impl StateDir {
         Ok(StateLock { _file: file, identity })
     }
 
-    /// The plan and the process id of the run that holds the lock now, if one does.
+    /// Returns the plan and the process id of the run that holds the lock now, if one does.
     pub fn holder(&self) -> Option<(String, String)> {
         let file = File::open(self.path.join("lock")).ok()?;
         file.try_lock_shared().err()?;
@@ -118,8 +118,8 @@ impl StateDir {
         .with_kind(ErrorKind::Locked)
     }
 
-    /// Makes a new directory private and invisible to git. One that holds other files keeps its
-    /// mode: what goes into it is private by itself.
+    /// Makes a new directory private and invisible to git. A directory that holds other files keeps
+    /// its mode, since each file that is written there is private anyway.
     fn prepare(&self) -> Result<()> {
         create_private_dir(&self.path)?;
         let ignore = self.path.join(".gitignore");
@@ -129,7 +129,7 @@ impl StateDir {
             // A mounted volume may belong to someone else, and cannot be changed.
             std::fs::set_permissions(&self.path, Permissions::from_mode(0o700)).ok();
         }
-        // It may be someone's own, or have been left empty by a full disk.
+        // An existing `.gitignore` may be the user's own, or be empty because the disk was full.
         let ignored = std::fs::read(&ignore).unwrap_or_default();
         let ignored = String::from_utf8_lossy(&ignored);
         let has = |pattern: &str| ignored.lines().any(|line| line == "*" || line == pattern);
@@ -145,7 +145,7 @@ impl StateDir {
     }
 }
 
-/// The UID keeps a run apart from one of the same number in a journal that was deleted.
+/// Returns a run's folder. It includes the UID, since a new journal reuses run numbers.
 fn run_folder(run: &RunHeader) -> PathBuf {
     let uid: String = run.uid.chars().take(8).collect();
     Path::new(&file_name(&run.plan)).join(file_name(&format!("run-{}-{uid}", run.id)))

@@ -24,7 +24,7 @@ pub const TABLES: &str = "
     ) STRICT;
     CREATE INDEX entries_by_run ON entries (run, seq);";
 
-/// Each row has a checksum, because SQLite checks its own structures but not the text in them.
+/// Returns a row's checksum. SQLite checks its own structures, but not the text in them.
 pub fn checksum(texts: &[&str]) -> i64 {
     let hasher = texts.iter().fold(Sha256::new(), |hasher, text| hasher.chain_update(text));
     hasher.finalize()[..8].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))

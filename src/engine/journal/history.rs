@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Run, RunId, RunState, Seq};
 use crate::engine::Effect;
 
-/// Oldest first.
+/// The runs, oldest first.
 #[derive(Default)]
 pub struct History(pub Vec<Run>);
 
@@ -22,7 +22,7 @@ impl History {
         self.0.iter().any(|run| run.header.uid == uid)
     }
 
-    /// The oldest run of a rollback that has not ended, unless a later run has built on top of it.
+    /// Returns the oldest run of an unfinished rollback, unless a later run has built on top of it.
     pub fn unfinished_rollback(&self) -> Option<&Run> {
         let is_built_on = |run: &Run| {
             let is_later = |other: &&Run| {
@@ -34,13 +34,13 @@ impl History {
         self.0.iter().find(|run| run.is_mid_rollback() && !is_built_on(run))
     }
 
-    /// The run that has left the cluster somewhere between its start and its end.
+    /// Returns the run that has left the cluster partly changed, if there is one.
     pub fn unfinished(&self) -> Option<&Run> {
         self.unfinished_rollback().or(self.0.last().filter(|run| run.is_unfinished()))
     }
 
-    /// Since when a step has been finished in its present form, looking no further back than
-    /// `first_run`.
+    /// Returns the entry at which a step was first done in its present form. Runs before
+    /// `first_run` are ignored.
     pub fn finished_since(&self, step: &str, fingerprint: &str, first_run: RunId) -> Option<Seq> {
         let runs = self.0.iter().rev().take_while(|run| run.header.id >= first_run);
         let completions = runs
@@ -49,7 +49,7 @@ impl History {
         completions.take_while(|(_, then)| then == fingerprint).last().map(|(seq, _)| *seq)
     }
 
-    /// When a step was last done, if it has not been edited since.
+    /// Returns the entry at which a step was last done, if it has not been edited since.
     pub fn last_done(&self, step: &str, fingerprint: &str) -> Option<Seq> {
         let (seq, then) =
             self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last())?;
@@ -70,7 +70,7 @@ impl History {
         self.0.iter().filter_map(|run| run.steps.get(step)?.last_rollback).max()
     }
 
-    /// A step's newest standing effect, with its run and its time.
+    /// Returns a step's newest effect that is still in place, with its run and its time.
     pub fn latest_effect_of(&self, step: &str) -> Option<(RunId, Timestamp, Effect)> {
         self.0.iter().rev().find_map(|run| {
             let (change, effect) = run.effects_of(step).last()?;
@@ -86,7 +86,7 @@ impl History {
         })
     }
 
-    /// The standing effects that the chosen steps have had after `since`, oldest first.
+    /// Returns the chosen steps' effects after `since` that are still in place, oldest first.
     pub fn effects_after(
         &self,
         since: Seq,

@@ -1,4 +1,4 @@
-//! Lets old runs go, without the plan forgetting what it has done.
+//! Removes old runs, but keeps the record of what the plan has done.
 
 use std::collections::HashSet;
 
@@ -12,9 +12,9 @@ use crate::error::{IoContext, Result};
 use crate::model::object::LOCAL_GROUP;
 
 pub struct Retention {
-    /// This many of each plan's newest runs stay whole.
+    /// How many of each plan's newest runs are kept in full.
     pub keep: usize,
-    /// So does any run that was active since.
+    /// Any run that was active since this time is also kept in full.
     pub since: Option<Timestamp>,
 }
 
@@ -22,18 +22,18 @@ pub struct Retention {
 #[serde(rename_all = "camelCase")]
 pub enum Pruned {
     Run,
-    /// Its backups and logs. The run stays, since it is the only record of changes that stand.
+    /// Only backups and logs are removed. The run is the only record of changes still in place.
     Files,
 }
 
 impl History {
-    /// Newest first.
+    /// Returns the runs that can be pruned, newest first.
     fn prunable(&self, retention: &Retention, registry: Registry) -> Vec<(&Run, Pruned)> {
         let is_gate = |step: &&StepNode| {
             registry.step_kinds().any(|kind| kind.name == step.kind && kind.role == Role::Gate)
         };
         let mut repeated = HashSet::new();
-        let mut voided = HashSet::new();
+        let mut cancelled_gates = HashSet::new();
         let mut found = Vec::new();
         for (age, run) in self.0.iter().rev().enumerate() {
             let mut is_sole_record = false;
@@ -41,7 +41,7 @@ impl History {
                 for (_, effect) in
                     change.effects_in_place().filter(|(_, effect)| effect.is_lasting())
                 {
-                    // A command is known by its step alone, and anything else by what it wrote.
+                    // A command is identified by its step alone, other effects by their fields.
                     let paths = if effect.target.resource.group == LOCAL_GROUP {
                         Vec::new()
                     } else {
@@ -49,14 +49,16 @@ impl History {
                     };
                     let key = (&change.step, &effect.target, paths);
                     is_sole_record |= !repeated.contains(&key);
-                    // An unfinished run may yet be rolled back, so it stands in for no other.
-                    repeated.extend((!run.is_unfinished()).then_some(key));
+                    // An unfinished run may still be rolled back, so it replaces no older record.
+                    if !run.is_unfinished() {
+                        repeated.insert(key);
+                    }
                 }
             }
-            // Without its latest rollback, an approval that this has voided would count again.
+            // A gate's latest rollback is kept, or the approval it cancelled would count again.
             for gate in run.graph.iter().filter(is_gate) {
                 if run.steps.get(&gate.id).is_some_and(|step| step.last_rollback.is_some()) {
-                    is_sole_record |= voided.insert(&gate.id);
+                    is_sole_record |= cancelled_gates.insert(&gate.id);
                 }
             }
             let is_recent =
@@ -68,7 +70,7 @@ impl History {
         found
     }
 
-    /// The run before the latest, if both only looked, and the latest has done all that it did.
+    /// Returns the second-newest run, if the newest repeated its steps and both only read.
     fn redundant(&self) -> Option<&Run> {
         let [.., earlier, latest] = self.0.as_slice() else { return None };
         let only_looked = |run: &Run| {
@@ -84,7 +86,7 @@ impl History {
 }
 
 impl StateDir {
-    /// Without the lock, it only says what would go.
+    /// Prunes old runs. Without the lock, it only lists what would be removed.
     pub fn prune(
         &self,
         plan: Option<&str>,
@@ -113,12 +115,12 @@ impl StateDir {
         Ok(pruned)
     }
 
-    /// Keeps a schedule of runs that find nothing to do from growing the journal.
+    /// Removes a redundant run, so that scheduled runs with nothing to do do not grow the journal.
     pub fn drop_redundant_run(&self, history: &History, _: &StateLock) -> Result<()> {
         history.redundant().map_or(Ok(()), |run| self.remove(&run.header, Pruned::Run))
     }
 
-    /// One for each plan on each cluster.
+    /// Loads one history for each plan on each cluster.
     fn histories(&self, plan: Option<&str>) -> Result<Vec<History>> {
         let Some(store) = self.store()? else { return Ok(Vec::new()) };
         let mut headers = store.headers(plan)?;
@@ -134,7 +136,7 @@ impl StateDir {
         [self.backups(run), self.logs(run)].into_iter().filter(|folder| folder.exists())
     }
 
-    /// The files go first, since only the run says where they are.
+    /// Removes a run's data. The files go first, since only the run's record says where they are.
     fn remove(&self, run: &RunHeader, what: Pruned) -> Result<()> {
         self.files_of(run)
             .try_for_each(|folder| std::fs::remove_dir_all(&folder).doing("remove", &folder))?;

@@ -52,7 +52,7 @@ pub enum Record {
         fingerprint: String,
         outcome: StepOutcome,
     },
-    /// What checks have reported, as JSON shows it. With no step, it is about the whole run.
+    /// The findings of checks, in their JSON form. With no step, they are about the whole run.
     Found {
         step: Option<String>,
         findings: Vec<serde_json::Value>,
@@ -62,10 +62,10 @@ pub enum Record {
         save: Save,
         objects: usize,
     },
-    /// Durable before the write is sent. It holds each object's prior state.
+    /// This is on disk before the write is sent. It holds each object's prior state.
     Intent {
         step: String,
-        /// Shared by changes that were decided together, and so may be undone together.
+        /// Changes that were decided together share a batch, and may be undone together.
         batch: String,
         title: String,
         effects: Vec<Effect>,
@@ -83,15 +83,15 @@ pub enum Record {
         intent: Seq,
         #[serde(rename = "fates")]
         outcomes: Vec<WriteOutcome>,
-        /// From when no write of the intent can land any more.
+        /// After this time, no write of the intent can still land.
         quiet_at: Timestamp,
     },
     RollbackBegan {
-        /// `None` is the whole run.
+        /// The steps to undo. `None` means the whole run.
         steps: Option<Vec<String>>,
         by: String,
     },
-    /// These fields could not be restored. With none, the effects are wholly undone.
+    /// A rollback has handled these effects. `left` lists the fields that it could not restore.
     Undone {
         effects: Vec<EffectId>,
         left: Vec<FieldPath>,
@@ -100,7 +100,7 @@ pub enum Record {
 }
 
 impl Record {
-    /// With sensitive values taken out of the text that is kept only to be shown.
+    /// Returns the record with sensitive values hidden in the text that is only for display.
     pub fn masked(mut self) -> Self {
         use StepOutcome::{Done, Failed, Paused, Skipped};
         match &mut self {
@@ -120,7 +120,7 @@ impl Record {
 #[serde(rename_all = "camelCase")]
 pub enum Ending {
     Complete,
-    /// All that could be done is done, but that is not everything.
+    /// Everything that could be done is done, but some work remains.
     Partial,
     Paused,
     Failed,
@@ -147,7 +147,7 @@ pub enum StepOutcome {
 }
 
 impl StepOutcome {
-    /// For a step that was stopped from outside, and has no reason of its own to give.
+    /// Returns the outcome of a step that was stopped from outside.
     pub fn halted() -> Self {
         Self::Paused("stopped at a checkpoint".to_owned())
     }

@@ -1,4 +1,4 @@
-//! A run, as the sum of its entries. Reading old entries and making new ones use the same fold.
+//! A run's state, built from its entries. Old and new entries go through the same code.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -29,9 +29,9 @@ pub struct JournaledChange {
     pub step: String,
     pub batch: String,
     pub undoing: bool,
-    /// By index. An effect that turned out not to have happened is gone from here.
+    /// The effects by index. One that turned out not to have happened is removed.
     pub effects: BTreeMap<usize, Effect>,
-    /// `None` until anyone has looked for the effects.
+    /// When no write can still land. This is `None` until the effects have been checked.
     pub quiet_at: Option<Timestamp>,
     /// For each effect that a rollback has dealt with, the fields that it had to leave.
     pub left: HashMap<usize, Vec<FieldPath>>,
@@ -45,26 +45,26 @@ impl JournaledChange {
             .map(|(index, effect)| (*index, effect))
     }
 
-    /// The effects that are still in place, wholly or in part.
+    /// Returns the effects that are still in place, wholly or in part.
     pub fn effects_in_place(&self) -> impl Iterator<Item = (usize, &Effect)> {
-        let stands = |index: &usize| {
+        let is_in_place = |index: &usize| {
             !self.undoing && self.left.get(index).is_none_or(|left| !left.is_empty())
         };
         self.effects
             .iter()
-            .filter(move |(index, _)| stands(index))
+            .filter(move |(index, _)| is_in_place(index))
             .map(|(index, effect)| (*index, effect))
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct StepHistory {
-    /// `None` while it runs, or if it was cut off.
+    /// This is `None` while the step runs, or if it was interrupted.
     pub outcome: Option<StepOutcome>,
     pub rolled_back: bool,
-    /// When a rollback last reached it.
+    /// When a rollback last included the step.
     pub last_rollback: Option<Timestamp>,
-    /// Each time that it was done, and what it was then.
+    /// The entry and the step's fingerprint for each time that it was done.
     pub completions: Vec<(Seq, String)>,
     /// Backup files, with the number of objects in each.
     pub saved: Vec<(Save, usize)>,
@@ -72,7 +72,7 @@ pub struct StepHistory {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunState {
-    /// With no ending, it is running or was cut off.
+    /// With no ending, the run is still going or was interrupted.
     Apply(Option<Ending>),
     Rollback {
         whole: bool,
@@ -89,7 +89,7 @@ pub struct Run {
     pub graph: Vec<StepNode>,
     pub steps: HashMap<String, StepHistory>,
     pub changes: BTreeMap<Seq, JournaledChange>,
-    /// What its latest rollback was limited to.
+    /// The steps that its latest rollback was limited to.
     pub rollback_steps: Option<Vec<String>>,
     applied: bool,
 }
@@ -113,7 +113,7 @@ impl Run {
         self.updated = at;
         match record {
             Record::ApplyBegan { steps, by } => {
-                // A step that has left the plan may still have to be undone.
+                // A step that was removed from the plan may still have to be undone.
                 let staying: HashSet<_> = steps.iter().map(|step| &step.id).collect();
                 self.graph
                     .retain(|old| !staying.contains(&old.id) && self.steps.contains_key(&old.id));
@@ -132,8 +132,9 @@ impl Run {
             }
             Record::StepEnded { step, fingerprint, outcome } => {
                 let step = self.steps.entry(step).or_default();
-                step.completions
-                    .extend(matches!(outcome, StepOutcome::Done(_)).then_some((seq, fingerprint)));
+                if matches!(outcome, StepOutcome::Done(_)) {
+                    step.completions.push((seq, fingerprint));
+                }
                 step.outcome = Some(outcome);
             }
             Record::Found { .. } => {}
@@ -171,9 +172,9 @@ impl Run {
             }
             Record::Undone { effects, left } => {
                 for EffectId { intent, index } in effects {
-                    self.changes
-                        .entry(intent)
-                        .and_modify(|change| drop(change.left.insert(index, left.clone())));
+                    if let Some(change) = self.changes.get_mut(&intent) {
+                        change.left.insert(index, left.clone());
+                    }
                 }
             }
             Record::RollbackEnded(ended) => {
@@ -208,7 +209,7 @@ impl Run {
         })
     }
 
-    /// The workloads that it has deleted from around their pods, and has yet to make again.
+    /// Returns the workloads that it deleted without their pods, and has not yet recreated.
     pub fn detached(&self) -> Vec<String> {
         let mut targets = Vec::new();
         for (_, effect) in self.changes.values().flat_map(JournaledChange::effects_in_place) {
@@ -218,7 +219,7 @@ impl Run {
         targets.iter().map(ToString::to_string).collect()
     }
 
-    /// Whether a rollback was cut off, paused, or stopped by errors.
+    /// Whether a rollback was interrupted, paused, or stopped by errors.
     pub fn is_mid_rollback(&self) -> bool {
         matches!(
             self.state,
@@ -237,12 +238,12 @@ impl Run {
             .any(|change| change.effects_in_place().any(|(_, effect)| !effect.is_transient()))
     }
 
-    /// Whether it has left the cluster somewhere between its start and its end.
+    /// Whether it has left the cluster partly changed.
     pub fn is_unfinished(&self) -> bool {
         self.is_mid_rollback() || (self.is_resumable() && self.has_changes_in_place())
     }
 
-    /// The effects of one step that are still in place, oldest first.
+    /// Returns the effects of one step that are still in place, oldest first.
     pub fn effects_of<'a>(
         &'a self,
         step: &'a str,

@@ -18,8 +18,8 @@ use crate::support::files::AtomicFile;
 use crate::support::secrets::mask;
 use crate::support::secrets::vault::{self, Vault};
 
-/// The smallest page that SQLite has.
-const SHORTEST: u64 = 512;
+/// The size of SQLite's smallest page. No valid database is shorter.
+const MIN_FILE_SIZE: u64 = 512;
 
 /// The reading end of the journal.
 pub struct Store {
@@ -35,7 +35,7 @@ pub(super) struct Database {
 }
 
 impl Store {
-    /// Opens the journal for reading, which works while a run writes it. `None` if there is none.
+    /// Opens the journal for reading, even while a run writes it. Returns `None` if there is none.
     pub fn read(path: &Path, vault: &Vault, registry: Registry) -> Result<Option<Self>> {
         let reached = Watermark::read(path).unwrap_or_default();
         if !path.exists() && reached == 0 {
@@ -47,20 +47,20 @@ impl Store {
                 Watermark::beside(path).display()
             )));
         }
-        // SQLite would take it for a new database, and delete its log.
-        if path.metadata().doing("read", path)?.len() < SHORTEST {
+        // SQLite would treat such a short file as a new database, and delete its log.
+        if path.metadata().doing("read", path)?.len() < MIN_FILE_SIZE {
             return Err(damaged(path, "it is cut short"));
         }
         let db = Database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         db.check_format()?;
-        db.check_whole(reached)?;
+        db.check_integrity(reached)?;
         let store = Self { db, vault: vault.clone(), registry };
         store.check_passphrase()?;
         Ok(Some(store))
     }
 
-    /// Keeps a journal to one passphrase, whichever plan is asked for. Since no entry can follow
-    /// an encrypted one without passing this, the newest speaks for all.
+    /// Checks that the passphrase opens the journal, whichever plan is asked for. Every write
+    /// passes this check first, so it is enough to try the newest entry.
     fn check_passphrase(&self) -> Result<()> {
         let open = |row: &Row<'_>| {
             verify(row, 2..4)?;
@@ -71,14 +71,14 @@ impl Store {
     }
 
     /// Whether its newest entry was saved without a passphrase.
-    pub fn is_in_clear(&self) -> Result<bool> {
+    pub fn is_unencrypted(&self) -> Result<bool> {
         let query = "SELECT record FROM entries ORDER BY seq DESC LIMIT 1";
         let newest: Option<String> =
             self.db.sql(|db| db.query_row(query, [], |row| row.get(0)).optional())?;
         Ok(newest.is_some_and(|record| !vault::is_sealed(&record)))
     }
 
-    /// The headers of all runs, or of one plan's, oldest first.
+    /// Returns the headers of all runs, or of one plan's, oldest first.
     pub fn headers(&self, plan: Option<&str>) -> Result<Vec<RunHeader>> {
         let header = |row: &Row<'_>| {
             verify(row, 1..5)?;
@@ -100,7 +100,7 @@ impl Store {
         Ok(run)
     }
 
-    /// Hands over a run's entries, oldest first.
+    /// Passes a run's entries to `take`, oldest first.
     pub fn replay(&self, run: RunId, mut take: impl FnMut(Entry)) -> Result<()> {
         let entry = |row: &Row<'_>| {
             verify(row, 2..4)?;
@@ -120,7 +120,7 @@ impl Store {
         })
     }
 
-    /// The position of a run's newest entry, or zero.
+    /// Returns the position of a run's newest entry, or zero.
     pub fn last_activity(&self, run: RunId) -> Result<Seq> {
         let query = "SELECT coalesce(max(seq), 0) FROM entries WHERE run = ?1";
         self.db.sql(|db| db.prepare_cached(query)?.query_row([run], |row| row.get(0)))
@@ -140,7 +140,7 @@ impl Database {
         Ok(Self { connection, path: path.to_owned() })
     }
 
-    /// It takes its name once it has its tables, so one without them is never a new one.
+    /// Creates the journal atomically with its tables, so a file without them is always damaged.
     fn create(path: &Path) -> Result<()> {
         for orphan in ["db-wal", "db-shm"].map(|extension| path.with_extension(extension)) {
             std::fs::remove_file(orphan).ok();
@@ -170,11 +170,11 @@ impl Database {
         }
     }
 
-    /// A damaged index would hide entries, and a rollback would pass over their changes.
-    fn check_whole(&self, reached: Seq) -> Result<()> {
-        let verdict: String =
+    /// Checks that no entry is lost or hidden by a damaged index, since a rollback would miss it.
+    fn check_integrity(&self, reached: Seq) -> Result<()> {
+        let integrity: String =
             self.sql(|db| db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)))?;
-        if verdict != "ok" {
+        if integrity != "ok" {
             return Err(damaged(&self.path, "its tables and indexes do not agree"));
         }
         let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'entries'";
@@ -190,7 +190,7 @@ impl Database {
         Ok(())
     }
 
-    /// What it held is overwritten, since that may be Secrets. Later runs use the space.
+    /// Deletes a run and overwrites its data, which may hold Secrets. Later runs reuse the space.
     pub(super) fn remove(path: &Path, run: RunId) -> Result<()> {
         Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?.sql(|db| {
             db.pragma_update(None, "secure_delete", true)?;
@@ -292,7 +292,7 @@ impl Journal {
         let store = Database::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         store.check_format()?;
         store.sql(|db| db.pragma_update(None, "synchronous", "FULL"))?;
-        // A page that splits would keep copies of its entries, which pruning never reaches.
+        // Without this, a page split leaves copies of entries that pruning never erases.
         store.sql(|db| db.pragma_update(None, "secure_delete", "FAST"))?;
 
         if let Some(RunHeader { id, uid, plan, cluster, started }) = new_run {
@@ -338,6 +338,8 @@ impl Journal {
 impl Drop for Journal {
     fn drop(&mut self) {
         self.queue = None;
-        self.writer.take().map(std::thread::JoinHandle::join);
+        if let Some(writer) = self.writer.take() {
+            writer.join().ok();
+        }
     }
 }

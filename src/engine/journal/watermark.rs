@@ -1,4 +1,4 @@
-//! How far the journal has got, noted beside it.
+//! A file beside the journal that holds the position of its newest entry.
 //!
 //! After a crash the newest entries are in SQLite's log file. If that is cut short or left out of
 //! a copy, what remains is a sound database that knows nothing of the last writes.
@@ -22,9 +22,9 @@ impl Watermark {
         open_private(&Self::beside(journal)).map(Self)
     }
 
-    /// For an entry that is on disk. A mark that lags does no harm, so this may fail.
+    /// Records an entry that is on disk. Errors are ignored, since a mark that lags does no harm.
     pub fn raise(&self, seq: Seq) {
-        // Twice, so that a reader can tell a write that is under way.
+        // The number is written twice, so that a reader can detect a half-finished write.
         self.0.write_all_at(format!("{seq:020} {seq:020}\n").as_bytes(), 0).ok();
     }
 

@@ -38,7 +38,7 @@ impl PlanFile {
         Ok(header)
     }
 
-    /// `entries` are what was read from the `accept` field of `parent`.
+    /// Checks `entries`, which were read from the `accept` field of `parent`.
     fn check_accept(&self, parent: &Node, entries: &[Acceptance]) -> Result<()> {
         let nodes = parent.get("accept").map_or(&[][..], Node::items);
         entries.iter().zip(nodes).try_for_each(|(entry, node)| {
@@ -63,7 +63,7 @@ impl PlanFile {
         Error::gather(unknown.collect())
     }
 
-    /// Reports the first mistake of every step, not just of the first step that has one.
+    /// Compiles every step. Reports the first mistake of each step, not only of the first bad one.
     pub(super) fn unlinked(
         &self,
         scope: &Variables,
@@ -115,24 +115,25 @@ impl PlanFile {
                 .hint("give each step its own id");
             return Err(error.related(first.span.clone(), "first used here"));
         }
-        let written = Written { file: self, node, group: id, kind: self.kind_of(node)?, header };
+        let template =
+            StepTemplate { file: self, node, group: id, kind: self.kind_of(node)?, header };
         let items_of = |list| self.items(&scope.render_node(list, &self.source)?);
         let items = node.get("forEach").map(items_of).transpose()?;
         tally
             .count(node, items.as_ref().map_or(1, |items| items.len().max(1)), scope)
             .map_err(|error| error.at(&self.source, node.span.clone()))?;
         let Some(items) = items else {
-            return Ok(vec![written.instance(written.group.clone(), scope, None)?]);
+            return Ok(vec![template.instance(template.group.clone(), scope, None)?]);
         };
         if items.is_empty() {
-            return Ok(vec![written.instance(
-                written.group.clone(),
+            return Ok(vec![template.instance(
+                template.group.clone(),
                 scope,
                 Some("`forEach` is empty"),
             )?]);
         }
         let instance = |(key, item)| {
-            written.instance(format!("{}[{key}]", written.group), &scope.with_item(item), None)
+            template.instance(format!("{}[{key}]", template.group), &scope.with_item(item), None)
         };
         items.into_iter().map(instance).collect()
     }
@@ -157,7 +158,7 @@ impl PlanFile {
         }
     }
 
-    /// Each item of a `forEach` with its key. Keys outlast edits to the list; positions would not.
+    /// Returns each item of a `forEach` with its key. Unlike positions, keys survive list edits.
     fn items(&self, list: &Node) -> Result<Vec<(String, Value)>> {
         let keyed: Vec<_> = match &list.kind {
             yaml::Kind::Map(entries) => {
@@ -193,11 +194,11 @@ impl PlanFile {
     }
 }
 
-/// What the steps so far have taken up.
+/// The ids that the steps so far have used, and how much they count towards the plan's limits.
 struct Tally<'a> {
     ids: HashMap<String, &'a Node>,
     steps: usize,
-    /// Of the plan's own `accept`, which each step gets a copy of.
+    /// The size of the plan's own `accept`, which each step gets a copy of.
     accepted: Size,
 }
 
@@ -215,8 +216,8 @@ impl Tally<'_> {
     }
 }
 
-/// A step as it stands in the file, before `item` is known.
-struct Written<'a, 'b> {
+/// A step as it is written in the file, before `item` is known.
+struct StepTemplate<'a, 'b> {
     file: &'b PlanFile,
     node: &'a Node,
     group: String,
@@ -224,7 +225,7 @@ struct Written<'a, 'b> {
     header: &'b Header,
 }
 
-impl<'a> Written<'a, '_> {
+impl<'a> StepTemplate<'a, '_> {
     fn instance(
         &self,
         id: String,
@@ -285,7 +286,7 @@ impl<'a> Written<'a, '_> {
         Ok(UnlinkedStep { step, group: self.group.clone(), needs, node: self.node })
     }
 
-    /// A skipped step's values and files may well be absent, but a misspelt field is a mistake now.
+    /// Checks a skipped step for misspelt fields only, since its values and files may be absent.
     fn check_skipped(&self, kind: &StepKind, spec: &Node) -> Result<()> {
         let schema = (kind.schema)(&mut schemars::SchemaGenerator::default());
         let fields = schema
@@ -301,7 +302,7 @@ fn explain_when(error: Error) -> Error {
     error.hint("write a condition, such as \"{{ vars.stage == 'prod' }}\"")
 }
 
-/// A mapping with just these fields.
+/// Returns a mapping with only these fields.
 fn only(node: &Node, fields: &[&str]) -> Node {
     let wanted = |(key, _): &&(Node, Node)| key.text().is_some_and(|name| fields.contains(&name));
     Node {

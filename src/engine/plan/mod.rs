@@ -1,4 +1,4 @@
-//! From a plan file to a graph of steps. Nothing here touches a cluster.
+//! Compiles a plan file into a graph of steps. Nothing here touches a cluster.
 
 mod compile;
 mod format;
@@ -59,11 +59,11 @@ impl PlanStep {
 
 pub enum Body {
     Run(Box<dyn Step>),
-    /// With the reason. It keeps its place in the graph, so that order holds across it.
+    /// The text says why. The step stays in the graph, so the steps around it keep their order.
     Skipped(&'static str),
 }
 
-/// Whether `name` stands for the step `id`: itself, or the `forEach` that it is an instance of.
+/// Whether `name` is the step `id`, or the `forEach` that `id` is an instance of.
 pub fn names_step(name: &str, id: &str) -> bool {
     id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
 }
@@ -82,10 +82,10 @@ impl PlanFile {
         let unquoted = inputs.read(path)?;
         let name = unquoted.name.clone();
         let text = unquoted.text.clone();
-        // Any line of such a plan may hold a Secret's data, which nothing would know to hide.
+        // Errors must not quote a plan that may hold a Secret's data, which masking cannot know.
         let quotable = !text.contains("Secret") && !text.contains("resource: secret");
         let source = Arc::new(Source { name, text, quotable });
-        // Sensitive defaults are known only once it has been parsed.
+        // Sensitive defaults are known only after parsing, so parse errors must not quote them.
         let first = if source.text.contains("sensitive") { &unquoted } else { &source };
         let mut documents = yaml::parse(first)?.unambiguous()?.into_iter();
         let hint = "a plan is one mapping with `version: 1`, `name` and `steps`";
@@ -109,7 +109,7 @@ impl PlanFile {
         })
     }
 
-    /// The name and the cluster alone, which need neither the plan's files nor all its variables.
+    /// Reads only the name and the cluster, which need neither the files nor all the variables.
     pub fn header(&self, overrides: &Overrides) -> Result<Header> {
         let (mut missing, given): (Map<_, _>, Map<_, _>) =
             self.vars(overrides)?.into_iter().partition(|(_, value)| value.is_null());
@@ -121,7 +121,7 @@ impl PlanFile {
     }
 
     pub fn compile(&self, overrides: &Overrides) -> Result<Plan> {
-        // First, since any error may quote a line that holds a sensitive default.
+        // This comes first, since any error may quote a line that holds a sensitive default.
         let vars = self.vars(overrides);
         self.check_fields(&self.root, format::PLAN_FIELDS.iter().copied())?;
         let vars = vars?;
@@ -142,7 +142,7 @@ impl PlanFile {
 }
 
 impl Plan {
-    /// A plan that no file describes.
+    /// Builds a plan of one step, without a plan file.
     pub fn of_one_step(
         name: &str,
         kind: &'static str,
@@ -180,7 +180,7 @@ impl Plan {
         }
     }
 
-    /// The positions of the steps that `name` stands for.
+    /// Returns the positions of the steps that `name` refers to.
     pub fn find(&self, name: &str) -> Result<Vec<usize>> {
         let found: Vec<_> =
             (0..self.steps.len()).filter(|&at| names_step(name, &self.steps[at].id)).collect();

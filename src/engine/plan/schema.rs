@@ -41,7 +41,7 @@ pub fn schema(registry: Registry) -> Value {
     })
 }
 
-/// A schema's properties. Each also takes an expression, and none takes null.
+/// Returns a schema's properties, changed so that each accepts an expression and none accepts null.
 fn properties(schema: Value) -> Map<String, Value> {
     let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
     for property in properties.values_mut().filter_map(Value::as_object_mut) {

@@ -50,7 +50,7 @@ fn texts(value: &Value) -> Vec<String> {
     }
 }
 
-/// These names go into paths, the Lease and the commands that a person has to type.
+/// Refuses sensitive values in names, which go into paths, the Lease and commands that people type.
 pub(super) fn check_names(plan: &Plan) -> Result<()> {
     let mut names = plan.steps.iter().map(|step| &step.id).chain([&plan.header.name.0]);
     names.find(mask::reveals).map_or(Ok(()), |name| {

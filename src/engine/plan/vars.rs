@@ -16,7 +16,7 @@ pub struct Overrides {
 }
 
 impl PlanFile {
-    /// A variable that no one has given a value is null.
+    /// Returns all variables. One that has been given no value is null.
     pub(super) fn vars(&self, overrides: &Overrides) -> Result<Map<String, Value>> {
         let defaults = match self.root.get("vars").map(|node| (node, node.to_lossless_value())) {
             None | Some((_, Value::Null)) => Map::new(),
@@ -68,7 +68,7 @@ impl PlanFile {
     }
 }
 
-/// A given value, with the type of the variable's default.
+/// Converts a given value to the type of the variable's default.
 fn typed(name: &str, given: &Node, defaults: &Map<String, Value>) -> Result<Value> {
     let Some(default) = defaults.get(name) else {
         // What follows the colon is most likely the value, which may be secret.

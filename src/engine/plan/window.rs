@@ -26,7 +26,7 @@ pub struct Window {
     timezone: Option<Zone>,
 }
 
-/// One time that a window is open.
+/// One period during which a window is open.
 pub struct Opening {
     pub start: Zoned,
     pub end: Zoned,
@@ -38,7 +38,7 @@ impl Opening {
     }
 }
 
-/// `Sat 2026-01-03 01:00 GMT`.
+/// Shows the start, such as `Sat 2026-01-03 01:00 GMT`.
 impl fmt::Display for Opening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.start.strftime("%a %Y-%m-%d %H:%M %Z").fmt(f)
@@ -46,11 +46,11 @@ impl fmt::Display for Opening {
 }
 
 impl Window {
-    /// The opening that includes `at`, or else the next one. Those that touch count as one.
+    /// Returns the opening that includes `at`, or else the next. Adjacent openings count as one.
     pub fn around(&self, at: Timestamp) -> Option<Opening> {
         let zone = self.timezone.as_ref().map_or(TimeZone::UTC, |zone| zone.0.clone());
         let yesterday = at.to_zoned(zone.clone()).date().yesterday().ok()?;
-        // Two weeks, since a change of clocks can swallow one opening whole.
+        // Search two weeks, since a daylight saving change can remove a whole opening.
         let openings = yesterday.series(1.day()).take(16).filter_map(|date| self.on(date, &zone));
         let mut openings = openings.filter(|opening| opening.end.timestamp() > at);
         let mut first = openings.next()?;
@@ -63,7 +63,8 @@ impl Window {
         Some(first)
     }
 
-    /// A time that the clocks skip counts as that much later, and one that comes twice as the first.
+    /// Returns the opening that starts on `date`. When the clocks change, a skipped time moves
+    /// later by the gap, and a repeated time means the first of the two.
     fn on(&self, date: Date, zone: &TimeZone) -> Option<Opening> {
         let is_chosen = self.days.is_empty() || self.days.iter().any(|day| day.0 == date.weekday());
         let last = if self.end.0 > self.start.0 { date } else { date.tomorrow().ok()? };

@@ -11,12 +11,12 @@ use crate::model::object::{FieldPath, ObjectRef};
 struct Claim {
     step: usize,
     path: FieldPath,
-    /// A step whose field is already right would still change it back on the next run.
+    /// Whether the step changes the field now. If not, it would still set it back on the next run.
     changes_it: bool,
 }
 
 impl Runner<'_> {
-    /// Each finding with the position of the step that it is reported under.
+    /// Finds the conflicts. Each comes with the position of the step that it is reported under.
     pub(super) fn write_conflicts(&self, steps: &[StepPreview]) -> Vec<(usize, Finding)> {
         let mut claims: HashMap<&ObjectRef, Vec<Claim>> = HashMap::new();
         for preview in steps {
@@ -34,13 +34,15 @@ impl Runner<'_> {
                 });
             }
         }
-        let mut findings: Vec<_> =
-            claims.iter().filter_map(|(target, claims)| self.first_clash(target, claims)).collect();
+        let mut findings: Vec<_> = claims
+            .iter()
+            .filter_map(|(target, claims)| self.first_conflict(target, claims))
+            .collect();
         findings.sort_by_cached_key(|(_, finding)| finding.subject.to_string());
         findings
     }
 
-    fn first_clash(&self, target: &ObjectRef, claims: &[Claim]) -> Option<(usize, Finding)> {
+    fn first_conflict(&self, target: &ObjectRef, claims: &[Claim]) -> Option<(usize, Finding)> {
         let by_step: Vec<_> = claims.chunk_by(|a, b| a.step == b.step).collect();
         let pairs = by_step
             .iter()

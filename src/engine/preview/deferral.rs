@@ -53,7 +53,7 @@ impl Runner<'_> {
 }
 
 impl StepPreview {
-    /// Whether controllers may make objects, unforeseen, before this step ends.
+    /// Whether controllers may create unpredicted objects before this step ends.
     fn awaits_controllers(&self) -> bool {
         let starts_pods = |effect: &Effect| {
             effect.restarts_pods()

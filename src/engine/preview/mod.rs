@@ -19,22 +19,22 @@ use super::plan::Body;
 use super::schedule::walk;
 use super::view::{DryRuns, Forecast};
 use super::{Action, Change, Effect, Runner, Step, View, Wait};
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::clients::k8s::RightsLog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Finding, Severity};
 use crate::model::object::health::Progress;
 use crate::model::object::{FieldPath, ObjectRef};
 use crate::support::text::count;
-use permissions::{Grants, Used};
+use permissions::{AccessChecker, UsedRights};
 
 pub use whole_plan::PreviewedPlan;
 
-/// No step has this many phases. One that goes on asking is not converging.
-const MOST_ROUNDS: usize = 25;
+/// No step needs this many rounds. One that asks for more is not converging.
+const MAX_ROUNDS: usize = 25;
 
 pub struct Preview {
-    /// Those about the run as a whole.
+    /// The findings about the run as a whole.
     pub(super) findings: Vec<Finding>,
     pub(super) steps: Vec<StepPreview>,
 }
@@ -71,10 +71,10 @@ pub(super) struct StepPreview {
     pub work: Vec<Work>,
     pub findings: Vec<Finding>,
     pub claims: Vec<(ObjectRef, FieldPath)>,
-    pub suggested_values: Option<Explained>,
+    pub suggested_values: Option<CommentedValues>,
     pub summary: String,
-    pub used: Used,
-    /// Empty unless the step will find the cluster as the preview did.
+    pub used: UsedRights,
+    /// This is empty unless the step will find the cluster as the preview did.
     pub dry_runs: DryRuns,
     pub is_gate: bool,
 }
@@ -97,7 +97,7 @@ impl StepPreview {
         self.changes().flat_map(|change| &change.effects)
     }
 
-    /// Whether the cluster may be another once this step has run, if only because time has passed.
+    /// Whether the cluster may be different after this step, if only because time has passed.
     fn may_alter_cluster(&self) -> bool {
         let only_saves = |work: &Work| matches!(work, Work::Change(change) if matches!(change.action, Action::Save(_)));
         self.is_deferred() || !self.work.iter().all(only_saves)
@@ -116,13 +116,13 @@ impl Runner<'_> {
         findings.extend(self.eks_finding()?);
         findings.iter_mut().for_each(|finding| finding.apply_accept(&self.plan.header.accept));
         if findings.iter().any(Finding::blocks) {
-            // Against the wrong journal, the steps would only report nonsense.
+            // With the wrong journal, the steps' findings would be misleading.
             return Ok(Preview { findings, steps: Vec::new() });
         }
 
         let forecast = Rc::new(Forecast::default());
         let done = RefCell::new(BTreeMap::new());
-        let grants = Grants::default();
+        let access = AccessChecker::default();
         let errors = RefCell::new(Vec::new());
         let altering = RefCell::new(FixedBitSet::with_capacity(self.plan.steps.len()));
         walk(self.plan, &self.selected, env.parallelism, &env.stop, async |position| {
@@ -139,10 +139,10 @@ impl Runner<'_> {
                     let mut view =
                         self.view(position, step.as_ref()).after(&forecast, earlier.clone());
                     if altering.borrow().is_disjoint(earlier) {
-                        view = view.recording(&dry_runs);
+                        view = view.recording_dry_runs(&dry_runs);
                     }
                     let previewed =
-                        self.preview_with_rights(position, step.as_ref(), view, &grants).await;
+                        self.preview_with_rights(position, step.as_ref(), view, &access).await;
                     previewed.map(|preview| StepPreview { dry_runs, ..preview })
                 }
             };
@@ -173,18 +173,18 @@ impl Runner<'_> {
             .iter()
             .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
         {
-            findings.extend(self.check_lease_rights(&grants).await);
+            findings.extend(self.check_lease_rights(&access).await);
         }
         Ok(Preview { findings, steps })
     }
 
-    /// A step that may not even look does not hide what the steps after it lack.
+    /// Previews a step and checks its rights. A refused read is a finding, so later steps go on.
     async fn preview_with_rights(
         &self,
         position: usize,
         step: &dyn Step,
         view: View,
-        grants: &Grants,
+        access: &AccessChecker,
     ) -> Result<StepPreview> {
         let rights_log = RightsLog::default();
         let (preview, refusal) =
@@ -199,14 +199,14 @@ impl Runner<'_> {
             is_gate: self.plan.steps[position].is_gate(),
             ..preview
         };
-        for mut finding in self.check_rights(&preview, refusal.as_ref(), grants).await {
+        for mut finding in self.check_rights(&preview, refusal.as_ref(), access).await {
             finding.apply_accept(&self.plan.steps[position].accept);
             preview.findings.push(finding);
         }
         Ok(preview)
     }
 
-    /// A plan that can do without AWS is not held up by it.
+    /// Checks `cluster.eks`. Failing to reach AWS is an error only if a selected step calls AWS.
     fn eks_finding(&self) -> Result<Option<Finding>> {
         let calls_aws = |at: usize| matches!(&self.plan.steps[at].body, Body::Run(step) if !step.iam_actions().is_empty());
         Ok(match &self.session.account_problem {
@@ -226,7 +226,7 @@ impl Runner<'_> {
         })
     }
 
-    /// Asks, assumes the answer carried out, and asks again, as the run will.
+    /// Asks the step, assumes that its decision is carried out, and asks again, as the run will.
     async fn preview_step(
         &self,
         position: usize,
@@ -236,11 +236,11 @@ impl Runner<'_> {
         let mut preview = StepPreview { position, ..StepPreview::default() };
         let mut reported = HashSet::new();
         let started = Timestamp::now();
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let mut decision = self.ask(position, step, &view, started).await?;
             let mut finished = !decision.has_work();
             if decision.changes.is_empty() {
-                decision.findings.extend(failing(&view, &decision.waits).await?);
+                decision.findings.extend(hopeless_waits(&view, &decision.waits).await?);
                 view.assume_met(decision.waits.iter().cloned());
                 preview.work.extend(decision.waits.into_iter().map(Work::Wait));
                 if let Some(hold) = decision.hold {
@@ -283,8 +283,8 @@ impl Runner<'_> {
     }
 }
 
-/// Waits that cannot end, on objects that the plan does not change first.
-async fn failing(view: &View, waits: &[Wait]) -> Result<Vec<Finding>> {
+/// Finds waits that can never end, on objects that the plan does not change first.
+async fn hopeless_waits(view: &View, waits: &[Wait]) -> Result<Vec<Finding>> {
     let untouched = waits.iter().filter(|wait| !view.is_foreseen(&wait.target)).cloned();
     let finding = |(wait, progress): (Wait, Progress)| {
         let Progress::Failed(cause) = progress else { return None };

@@ -15,7 +15,7 @@ use crate::model::object::Resource;
 
 type Rights = BTreeSet<Right>;
 
-fn to_make(change: &Change) -> Rights {
+fn rights_to_make(change: &Change) -> Rights {
     let exists = |effect: &Effect| effect.before.is_some();
     match &change.action {
         Action::Write(request) => {
@@ -24,10 +24,12 @@ fn to_make(change: &Change) -> Rights {
         }
         Action::Install(_) => {
             let each = |effect: &Effect| {
-                let verbs: &[_] = match exists(effect) {
-                    true => &["get", "patch"],
-                    false if effect.is_release_record() => &["get", "create", "update"],
-                    false => &["get", "create", "patch"],
+                let verbs: &[_] = if exists(effect) {
+                    &["get", "patch"]
+                } else if effect.is_release_record() {
+                    &["get", "create", "update"]
+                } else {
+                    &["get", "create", "patch"]
                 };
                 verbs.iter().map(|verb| Right::on(verb, &effect.target)).collect::<Vec<_>>()
             };
@@ -37,7 +39,7 @@ fn to_make(change: &Change) -> Rights {
     }
 }
 
-fn to_undo(effect: &Effect, registry: Registry) -> Vec<Right> {
+fn rights_to_undo(effect: &Effect, registry: Registry) -> Vec<Right> {
     let is_lost = || registry.reversibility(effect).is_ok_and(|it| it.is_irreversible());
     let verbs: &[_] = match effect.verb() {
         _ if effect.has_no_undo() || !effect.target.resource.is_in_cluster() => &[],
@@ -52,9 +54,9 @@ fn to_undo(effect: &Effect, registry: Registry) -> Vec<Right> {
 
 /// Asks the server once about each right, and about single objects only where the kind is refused.
 #[derive(Default)]
-pub(super) struct Grants(Mutex<HashMap<String, bool>>);
+pub(super) struct AccessChecker(Mutex<HashMap<String, bool>>);
 
-impl Grants {
+impl AccessChecker {
     async fn lacking(&self, api: &Api, rights: Rights) -> Vec<Right> {
         let all = || "*".to_owned();
         let everything =
@@ -63,11 +65,11 @@ impl Grants {
             return Vec::new();
         }
         let kinds = self.refused(api, rights.iter().map(Right::unnamed).collect()).await;
-        let doubtful = rights.into_iter().filter(|right| kinds.contains(&right.unnamed()));
-        self.refused(api, doubtful.collect()).await.into_iter().collect()
+        let of_refused_kinds = rights.into_iter().filter(|right| kinds.contains(&right.unnamed()));
+        self.refused(api, of_refused_kinds.collect()).await.into_iter().collect()
     }
 
-    /// A right that the server will not be asked about is left for the request itself to try.
+    /// Returns the rights that the server refuses. If a check fails, the right counts as granted.
     async fn refused(&self, api: &Api, mut rights: Rights) -> Rights {
         let mut known = self.0.lock().await;
         let new: Vec<_> =
@@ -81,13 +83,15 @@ impl Grants {
 }
 
 impl StepPreview {
-    /// What the preview itself used, and what the run will.
+    /// Returns the rights that the preview used, and those that the run will use.
     fn rights(&self) -> Rights {
         let used = self.used.iter().filter(|(right, refused)| !**refused || is_write(right));
-        used.map(|(right, _)| right.clone()).chain(self.changes().flat_map(to_make)).collect()
+        used.map(|(right, _)| right.clone())
+            .chain(self.changes().flat_map(rights_to_make))
+            .collect()
     }
 
-    /// Also for writes that were only tried: a later run may have to make them.
+    /// Returns the rights to undo the step, including writes that a later run may have to make.
     fn undo_rights(&self, registry: Registry) -> Rights {
         let tried =
             self.used.keys().filter(|right| is_write(right) && !right.resource.contains('/'));
@@ -96,7 +100,7 @@ impl StepPreview {
                 "delete" => ["create", "patch"].map(|verb| right.with_verb(verb)),
                 _ => ["update", "patch"].map(|verb| right.with_verb(verb)),
             });
-        self.effects().flat_map(|effect| to_undo(effect, registry)).chain(inverse).collect()
+        self.effects().flat_map(|effect| rights_to_undo(effect, registry)).chain(inverse).collect()
     }
 }
 
@@ -110,26 +114,26 @@ fn missing(code: Code, right: &Right, purpose: &str) -> Finding {
 }
 
 impl Runner<'_> {
-    /// `refusal` is what stopped the step from looking, if anything did.
+    /// Finds the rights that a step lacks. `refusal` is the error that stopped its preview, if any.
     pub(super) async fn check_rights(
         &self,
         preview: &StepPreview,
         refusal: Option<&Error>,
-        grants: &Grants,
+        access: &AccessChecker,
     ) -> Vec<Finding> {
         let api = &self.session.clients.api;
-        let mut needed: Rights = preview.changes().flat_map(to_make).collect();
+        let mut needed: Rights = preview.changes().flat_map(rights_to_make).collect();
         let mut for_undo: Rights = preview
             .effects()
-            .flat_map(|effect| to_undo(effect, self.session.env.registry))
+            .flat_map(|effect| rights_to_undo(effect, self.session.env.registry))
             .collect();
         let refused = preview.used.iter().filter(|(_, refused)| **refused).map(|(right, _)| right);
         for right in refused.filter(|right| refusal.is_some() || is_write(right)) {
             needed.insert(right.clone());
-            // The step got no further, so what it would have gone on to ask for is a guess from its kind.
+            // The step stopped here, so the other rights that it needs are guessed from its role.
             let (verbs, undo_verbs): (&[_], &[_]) = match self.plan.steps[preview.position].role {
                 _ if right.name.is_none() || right.resource.contains('/') => continue,
-                Role::Keeps | Role::Edits => (&["patch"], &["update"]),
+                Role::Applies | Role::Edits => (&["patch"], &["update"]),
                 Role::Deletes => (&["delete"], &["create", "patch"]),
                 _ => continue,
             };
@@ -141,8 +145,8 @@ impl Runner<'_> {
                     .map(|verb| right.with_verb(verb)),
             );
         }
-        let lacking_for_undo = grants.lacking(api, &for_undo - &needed).await;
-        let lacking = grants.lacking(api, needed).await;
+        let lacking_for_undo = access.lacking(api, &for_undo - &needed).await;
+        let lacking = access.lacking(api, needed).await;
         let mut findings: Vec<_> = lacking
             .iter()
             .map(|right| missing(PERMISSION_MISSING, right, "the step has to"))
@@ -166,9 +170,9 @@ impl Runner<'_> {
             .into()
     }
 
-    /// Warnings, since whoever only plans needs no lock, and a run that lacks it writes nothing.
-    pub(super) async fn check_lease_rights(&self, grants: &Grants) -> Vec<Finding> {
-        let lacking = grants.lacking(&self.session.clients.api, self.lease_rights()).await;
+    /// Warns of missing Lease rights. A preview needs no lock, and a run without it writes nothing.
+    pub(super) async fn check_lease_rights(&self, access: &AccessChecker) -> Vec<Finding> {
+        let lacking = access.lacking(&self.session.clients.api, self.lease_rights()).await;
         lacking
             .iter()
             .map(|right| {
@@ -177,7 +181,7 @@ impl Runner<'_> {
             .collect()
     }
 
-    /// Everything that running the plan, and taking it back, asks of the cluster, now or later.
+    /// Returns every right that running the plan or rolling it back needs, now or later.
     pub fn rights(&self, preview: &Preview) -> Rights {
         let mut rights = self.lease_rights();
         rights.insert(Right::on("get", &Resource::namespaces().named(None, "kube-system")));
@@ -185,7 +189,7 @@ impl Runner<'_> {
             let planned = &self.plan.steps[step.position];
             let Body::Run(body) = &planned.body else { continue };
             let mut own = &step.rights() | &step.undo_rights(self.session.env.registry);
-            if planned.role == Role::Keeps {
+            if planned.role == Role::Applies {
                 let patched: Vec<_> =
                     own.iter().filter(|right| right.verb == "patch").cloned().collect();
                 own.extend(
@@ -214,7 +218,7 @@ impl Runner<'_> {
             );
             rights.extend(body.rights());
         }
-        // A Role cannot be made in a namespace that is still to come.
+        // A Role cannot be created in a namespace that does not exist yet.
         let effects = preview.steps.iter().flat_map(StepPreview::effects);
         let made = effects.filter(|effect| {
             effect.target.resource == Resource::namespaces() && effect.before.is_none()
@@ -228,4 +232,4 @@ impl Runner<'_> {
     }
 }
 
-pub type Used = BTreeMap<Right, bool>;
+pub type UsedRights = BTreeMap<Right, bool>;

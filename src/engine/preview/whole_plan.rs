@@ -35,7 +35,7 @@ impl PreviewedPlan<'_> {
         self.runner.ancestry.precedes(earlier, later)
     }
 
-    /// Returns the cluster before and after the plan. The rights that reading takes count as the step's.
+    /// Returns the cluster before and after the plan. Reads count towards the rights of `step`.
     pub fn views(&self, step: usize) -> [View; 2] {
         let log = self.rights.borrow_mut().entry(step).or_default().clone();
         let now = self.runner.session.live.clone().logging_rights(&log);

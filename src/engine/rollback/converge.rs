@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::unwind::RunRollback;
-use super::{DEFAULT_TIMEOUT, MOST_ROUNDS, undo};
+use super::{DEFAULT_TIMEOUT, MAX_ROUNDS, undo};
 use crate::clients::k8s;
 use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::Record;
@@ -17,109 +17,118 @@ use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object};
 
 /// What remains of an item: nothing, or some fields with the reason for each.
-type Left = Vec<(FieldPath, Finding)>;
+type Unrestored = Vec<(FieldPath, Finding)>;
 
-/// Enough to restore the values, then their owners, and then to see the result.
-const ROUNDS_TOGETHER: usize = 3;
+/// Three rounds restore the values, restore their owners, and check the result.
+const SHARED_ROUNDS: usize = 3;
 
-/// What has come of an item in a round that it shares with others.
-enum Turn {
+/// The result for one item of a round that it shares with other items.
+enum RoundResult {
     Wrote,
-    Settled(Result<Left>),
-    /// It has to wait, which must not hold the others up.
-    Apart,
+    Settled(Result<Unrestored>),
+    /// The item has to wait, so it is undone separately and does not delay the others.
+    MustWait,
 }
 
 impl RunRollback<'_> {
-    /// For each item, `None` if it was halted first. An `Err` is the journal's, and ends the rollback.
-    pub(super) async fn undo_all(&self, wave: &[UndoItem]) -> Vec<Result<Option<Left>>> {
-        let mut settled = self.together(wave).await;
+    /// Undoes a wave. A halted item gives `None`. An `Err` is a journal failure, and is fatal.
+    pub(super) async fn undo_all(&self, wave: &[UndoItem]) -> Vec<Result<Option<Unrestored>>> {
+        let mut settled = self.undo_together(wave).await;
         let items = wave.iter().enumerate().map(|(at, item)| (item, settled.remove(&at)));
-        let finish = async |(item, settled): (_, Option<Result<Left>>)| match settled {
-            Some(result) => self.conclude(item, result.map(Some)).await,
-            None => self.conclude(item, self.converge(item).await).await,
+        let finish = async |(item, settled): (_, Option<Result<Unrestored>>)| match settled {
+            Some(result) => self.record_result(item, result.map(Some)).await,
+            None => self.record_result(item, self.converge(item).await).await,
         };
         k8s::each(items, finish).await
     }
 
-    /// Takes many items through their writes side by side, so that one listing serves them all.
-    async fn together(&self, wave: &[UndoItem]) -> HashMap<usize, Result<Left>> {
-        let mut first_view = Some(self.view.recalling(&self.rollback.dry_runs));
-        let mut moving = Vec::from_iter(0..wave.len());
+    /// Undoes many items in shared rounds, so that one listing serves them all.
+    async fn undo_together(&self, wave: &[UndoItem]) -> HashMap<usize, Result<Unrestored>> {
+        let mut first_view = Some(self.view.reusing_dry_runs(&self.rollback.dry_runs));
+        let mut pending = Vec::from_iter(0..wave.len());
         let mut settled = HashMap::new();
-        for _ in 0..ROUNDS_TOGETHER {
-            if moving.len() < k8s::WORTH_LISTING {
+        for _ in 0..SHARED_ROUNDS {
+            if pending.len() < k8s::WORTH_LISTING {
                 break;
             }
             let view = first_view.take().unwrap_or_else(|| self.view.clone());
-            let items: Vec<_> = moving.iter().map(|&at| &wave[at]).collect();
-            let seen = items.iter().zip(undo::look(&view, &items).await);
-            let turns = k8s::each(seen, |(item, live)| self.turn(&view, item, live)).await;
-            for (at, turn) in std::mem::take(&mut moving).into_iter().zip(turns) {
-                match turn {
-                    Turn::Wrote => moving.push(at),
-                    Turn::Settled(result) => drop(settled.insert(at, result)),
-                    Turn::Apart => {}
+            let items: Vec<_> = pending.iter().map(|&at| &wave[at]).collect();
+            let seen = items.iter().zip(undo::read_live(&view, &items).await);
+            let rounds = k8s::each(seen, |(item, live)| self.shared_round(&view, item, live)).await;
+            for (at, round) in std::mem::take(&mut pending).into_iter().zip(rounds) {
+                match round {
+                    RoundResult::Wrote => pending.push(at),
+                    RoundResult::Settled(result) => {
+                        settled.insert(at, result);
+                    }
+                    RoundResult::MustWait => {}
                 }
             }
         }
         settled
     }
 
-    async fn turn(&self, view: &View, item: &UndoItem, live: Result<Option<Object>>) -> Turn {
+    async fn shared_round(
+        &self,
+        view: &View,
+        item: &UndoItem,
+        live: Result<Option<Object>>,
+    ) -> RoundResult {
         if self.locked.halt.is_cancelled() || self.locked.lost_lease().is_some() {
-            return Turn::Apart;
+            return RoundResult::MustWait;
         }
-        let turn = async {
+        let round = async {
             Ok::<_, Error>(match self.undoer.decide(view, item, live?).await? {
-                UndoDecision::Done => Turn::Settled(Ok(Left::new())),
-                UndoDecision::Left(left) => Turn::Settled(Ok(left)),
+                UndoDecision::Done => RoundResult::Settled(Ok(Unrestored::new())),
+                UndoDecision::Left(left) => RoundResult::Settled(Ok(left)),
                 UndoDecision::Change(change, note) => {
-                    self.make(&change, note, &self.place(item)).await?;
-                    Turn::Wrote
+                    self.perform_change(&change, note, &self.change_context(item)).await?;
+                    RoundResult::Wrote
                 }
                 UndoDecision::Wait(_) | UndoDecision::Hold(_) | UndoDecision::Work(_) => {
-                    Turn::Apart
+                    RoundResult::MustWait
                 }
             })
         };
-        turn.await.unwrap_or_else(|error| match error.kind {
-            ErrorKind::Stale => Turn::Apart,
-            _ => Turn::Settled(Err(error)),
+        round.await.unwrap_or_else(|error| match error.kind {
+            ErrorKind::Stale => RoundResult::MustWait,
+            _ => RoundResult::Settled(Err(error)),
         })
     }
 
-    async fn converge(&self, item: &UndoItem) -> Result<Option<Left>> {
-        let place = self.place(item);
+    async fn converge(&self, item: &UndoItem) -> Result<Option<Unrestored>> {
+        let cx = self.change_context(item);
         let mut rounds = 0;
         let mut poll_state = PollState::default();
-        let mut told = HashSet::new();
-        while rounds < MOST_ROUNDS {
+        let mut reported = HashSet::new();
+        while rounds < MAX_ROUNDS {
             rounds += 1;
             if self.locked.halt.is_cancelled() {
                 return Ok(None);
             }
             let round = async {
-                let live = undo::look(self.view, &[item]).await.pop().transpose()?.flatten();
+                let live = undo::read_live(self.view, &[item]).await.pop().transpose()?.flatten();
                 match self.undoer.decide(self.view, item, live).await? {
-                    UndoDecision::Done => return Ok(Some(Left::new())),
+                    UndoDecision::Done => return Ok(Some(Unrestored::new())),
                     UndoDecision::Left(left) => return Ok(Some(left)),
                     UndoDecision::Wait(wait) => {
-                        self.locked.wait(&item.step, self.view, vec![wait], place.deadline).await?;
+                        self.locked.wait(&item.step, self.view, vec![wait], cx.deadline).await?;
                     }
                     UndoDecision::Hold(hold) => {
                         rounds -= 1;
-                        self.locked.hold(&item.step, hold, &mut poll_state, place.deadline).await?;
+                        self.locked.hold(&item.step, hold, &mut poll_state, cx.deadline).await?;
                     }
                     UndoDecision::Work(mut work) => {
-                        // How many rounds a scope takes depends on its members. The deadline ends it.
+                        // A scope's size decides its rounds, so only the deadline limits them.
                         if work.changes.iter().all(|it| it.scope.is_some()) {
                             rounds -= 1;
                         }
-                        work.findings.retain(|finding| told.insert(finding.identity()));
-                        self.work(*work, &place, &mut poll_state).await?;
+                        work.findings.retain(|finding| reported.insert(finding.identity()));
+                        self.work(*work, &cx, &mut poll_state).await?;
                     }
-                    UndoDecision::Change(change, note) => self.make(&change, note, &place).await?,
+                    UndoDecision::Change(change, note) => {
+                        self.perform_change(&change, note, &cx).await?
+                    }
                 }
                 Ok::<_, Error>(None)
             };
@@ -133,8 +142,8 @@ impl RunRollback<'_> {
             .hint("stop whatever else writes to it, and roll back again"))
     }
 
-    /// Its time starts now.
-    fn place<'a>(&'a self, item: &'a UndoItem) -> ChangeContext<'a> {
+    /// Returns the context for undoing an item. The item's timeout starts with this call.
+    fn change_context<'a>(&'a self, item: &'a UndoItem) -> ChangeContext<'a> {
         let by_feature = self.undoer.features().filter_map(|feature| feature.timeout(&item.effect));
         let usual = by_feature.max().unwrap_or(DEFAULT_TIMEOUT);
         let deadline = Instant::now() + self.rollback.timeout.unwrap_or(usual);
@@ -147,15 +156,15 @@ impl RunRollback<'_> {
         }
     }
 
-    async fn make(
+    async fn perform_change(
         &self,
         change: &Change,
         note: Option<Finding>,
-        place: &ChangeContext<'_>,
+        cx: &ChangeContext<'_>,
     ) -> Result<()> {
-        self.undoer.note(&self.locked.perform(change, place).await?);
+        self.undoer.note(&self.locked.perform(change, cx).await?);
         if let Some(finding) = note {
-            self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
+            self.rollback.session.emit(Event::Finding { step: cx.step.to_owned(), finding });
         }
         Ok(())
     }
@@ -163,30 +172,35 @@ impl RunRollback<'_> {
     async fn work(
         &self,
         work: Decision,
-        place: &ChangeContext<'_>,
+        cx: &ChangeContext<'_>,
         poll_state: &mut PollState,
     ) -> Result<()> {
         for finding in work.findings {
-            self.rollback.session.emit(Event::Finding { step: place.step.to_owned(), finding });
+            self.rollback.session.emit(Event::Finding { step: cx.step.to_owned(), finding });
         }
-        if let Some(hold) = work.hold.filter(|_| work.changes.is_empty()) {
-            self.locked.hold(place.step, hold, poll_state, place.deadline).await?;
+        if let Some(hold) = work.hold
+            && work.changes.is_empty()
+        {
+            self.locked.hold(cx.step, hold, poll_state, cx.deadline).await?;
         }
-        for change in work.changes.iter().take_while(|_| !self.locked.halt.is_cancelled()) {
-            if Instant::now() >= place.deadline {
+        for change in &work.changes {
+            if self.locked.halt.is_cancelled() {
+                break;
+            }
+            if Instant::now() >= cx.deadline {
                 return Err(Error::new(format!("timed out before it could {}", change.title())));
             }
-            self.make(change, None, place).await?;
+            self.perform_change(change, None, cx).await?;
         }
         Ok(())
     }
 
     /// Journals how far an item has been undone.
-    async fn conclude(
+    async fn record_result(
         &self,
         item: &UndoItem,
-        result: Result<Option<Left>>,
-    ) -> Result<Option<Left>> {
+        result: Result<Option<Unrestored>>,
+    ) -> Result<Option<Unrestored>> {
         let left = match result {
             Ok(None) => return Ok(None),
             Ok(Some(left)) => left,
@@ -202,8 +216,8 @@ impl RunRollback<'_> {
             }
         };
         let mut paths: Vec<_> = left.iter().map(|(path, _)| path.clone()).collect();
-        if let Some(remaining) =
-            item.remaining.as_ref().filter(|_| paths.contains(&FieldPath::default()))
+        if let Some(remaining) = &item.remaining
+            && paths.contains(&FieldPath::default())
         {
             paths.clone_from(remaining);
         }

@@ -1,4 +1,4 @@
-//! The end of a rollback: restored objects are not yet restored pods.
+//! Ends a rollback by checking that the restored workloads have healthy pods again.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! Takes runs back: chooses what to undo, and shows it before anything is written.
+//! Rolls runs back: chooses what to undo, and shows it before anything is written.
 
 mod converge;
 mod health;
@@ -22,21 +22,21 @@ use super::{Effect, Event, Session};
 use crate::clients::k8s;
 use crate::error::{Error, ErrorKind, Result};
 use crate::support::text::duration;
-use targets::Target;
+use targets::TargetRun;
 
 pub use order::{Phase, UndoItem};
 pub use undo::{Undo, UndoDecision, Undoer};
 
 /// No effect takes more writes than this to undo, unless someone keeps redoing it.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 
 /// An item may take this long, unless its feature or the operator says otherwise.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct RollbackOptions {
-    /// Unwind back through this run. `None` is the latest that changed something.
+    /// The oldest run to undo. `None` means the latest run that changed something.
     pub run: Option<RunId>,
-    /// Only this step and its dependents.
+    /// If this is set, only this step and its dependents are undone.
     pub step: Option<String>,
     /// How long to wait for an object to go, a workload to recover or pods to move.
     pub timeout: Option<Duration>,
@@ -45,9 +45,9 @@ pub struct RollbackOptions {
 pub struct Rollback<'a> {
     session: &'a Session,
     timeout: Option<Duration>,
-    /// Newest first.
-    targets: Vec<Target>,
-    /// The preview's. Only the first wave uses them, as the later ones meet a cluster that has changed.
+    /// The runs to undo, newest first.
+    targets: Vec<TargetRun>,
+    /// The preview's dry runs. Only the first wave uses them, since it changes the cluster.
     dry_runs: DryRuns,
 }
 
@@ -69,19 +69,19 @@ impl<'a> RollbackPreview<'a> {
         if self.report.summary.blockers > 0 {
             return Err(Error::new("the rollback cannot start; nothing was changed")
                 .hint("follow each remedy, and roll back again")
-                .with_kind(ErrorKind::Irrevocable));
+                .with_kind(ErrorKind::RollbackBlocked));
         }
         Ok(ClearRollback(self.rollback))
     }
 }
 
 impl<'a> Rollback<'a> {
-    pub fn new(session: &'a Session, scope: &RollbackOptions) -> Result<Self> {
-        let targets = targets::choose(session, scope)?;
-        Ok(Self { session, timeout: scope.timeout, targets, dry_runs: DryRuns::default() })
+    pub fn new(session: &'a Session, options: &RollbackOptions) -> Result<Self> {
+        let targets = targets::choose(session, options)?;
+        Ok(Self { session, timeout: options.timeout, targets, dry_runs: DryRuns::default() })
     }
 
-    /// The latest run that still has changes in place.
+    /// Returns the latest run that still has changes in place.
     pub fn latest_run_in_place(&self) -> Option<RunId> {
         self.session
             .history
@@ -96,7 +96,7 @@ impl<'a> Rollback<'a> {
         self.targets.is_empty()
     }
 
-    /// A write that was sent just before a crash may land later. Undoing first would miss it.
+    /// Waits for writes that were sent just before a crash. They may land late and escape the undo.
     pub async fn wait_for_unconfirmed(&self) -> Result<()> {
         loop {
             let quiet_at = (self.session.history.borrow().0.iter())
@@ -121,7 +121,7 @@ impl<'a> Rollback<'a> {
         Undoer::new(&self.session.history.borrow(), self.session.env.registry)
     }
 
-    fn waves(&self, target: &Target, undoer: &Undoer) -> Vec<Vec<UndoItem>> {
+    fn waves(&self, target: &TargetRun, undoer: &Undoer) -> Vec<Vec<UndoItem>> {
         let history = self.session.history.borrow();
         history
             .run(target.run.id)
@@ -129,7 +129,7 @@ impl<'a> Rollback<'a> {
             .unwrap_or_default()
     }
 
-    /// Every effect that is to be undone.
+    /// Returns every effect that is to be undone.
     fn effects_in_place(&self) -> Vec<Effect> {
         let history = self.session.history.borrow();
         let runs =
@@ -146,7 +146,7 @@ impl<'a> Rollback<'a> {
         Ok(RollbackPreview { rollback: self, report: self.report().await? })
     }
 
-    /// Goes through the same decisions as the rollback will, assuming each one carried out.
+    /// Builds the preview from the decisions that the rollback will make, assuming each succeeds.
     async fn report(&self) -> Result<Report> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
@@ -157,13 +157,13 @@ impl<'a> Rollback<'a> {
             report.findings.extend(feature.blockers(&view, &effects).await?);
         }
         if !report.findings.is_empty() {
-            return Ok(report.summed());
+            return Ok(report.with_summary());
         }
-        view = view.recording(&self.dry_runs);
+        view = view.recording_dry_runs(&self.dry_runs);
         for target in &self.targets {
             for mut wave in self.waves(target, &undoer) {
-                for _ in 0..MOST_ROUNDS {
-                    let live = undo::look(&view, &Vec::from_iter(&wave)).await;
+                for _ in 0..MAX_ROUNDS {
+                    let live = undo::read_live(&view, &Vec::from_iter(&wave)).await;
                     let decide = async |(item, live): (_, Result<_>)| {
                         undoer.decide(&view, item, live?).await
                     };
@@ -211,13 +211,13 @@ impl<'a> Rollback<'a> {
             }
         }
         report.steps.retain(|step| !step.actions.is_empty() || !step.findings.is_empty());
-        Ok(report.summed())
+        Ok(report.with_summary())
     }
 
     fn section<'r>(
         &self,
         report: &'r mut Report,
-        target: &Target,
+        target: &TargetRun,
         step: &str,
     ) -> &'r mut StepReport {
         let position =

@@ -13,7 +13,7 @@ use crate::model::object::{FieldPath, Object, ObjectRef, config, text};
 pub struct UndoItem {
     pub step: String,
     pub effect: Effect,
-    /// Its own id, and those of later effects that undoing it makes moot.
+    /// The effect's own id, and the ids of later effects that are undone along with it.
     pub covers: Vec<EffectId>,
     /// The field managers of all those effects.
     pub writers: Vec<String>,
@@ -21,7 +21,7 @@ pub struct UndoItem {
     pub remaining: Option<Vec<FieldPath>>,
     /// What was deleted along with a Namespace or a CRD, and cannot come back without it.
     pub contents: Vec<Object>,
-    /// For a workload that was made around running pods: the one that they had before.
+    /// For a workload that was created to adopt running pods, the workload that they had before.
     pub replaced: Option<Object>,
 }
 
@@ -41,17 +41,17 @@ impl UndoItem {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// What the run added that could revert or refuse the rest, such as a webhook.
+    /// Objects that the run added and that could revert or refuse other undos, such as a webhook.
     First,
-    /// Workloads that were made around running pods. Those need their old labels before any Service
-    /// has its old selector.
+    /// Workloads that were created to adopt running pods. The pods need their old labels before any
+    /// Service gets its old selector.
     ReplacedWorkloads,
-    /// Before any workload, so that pods which restart find their old configuration.
+    /// Configuration comes before workloads, so that pods which restart find their old settings.
     Configuration,
     Rest,
 }
 
-/// Groups that are undone one after another. Within a group, order does not matter.
+/// Returns groups that are undone one after another. Within a group, order does not matter.
 pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<UndoItem>> {
     let mut batches: HashMap<&str, Seq> = HashMap::new();
     for (seq, change) in &run.changes {
@@ -86,7 +86,7 @@ pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec
     let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
     let mut keyed = Vec::new();
     for item in items.into_iter().rev() {
-        // An object's own history always unwinds newest first.
+        // The effects on one object are always undone newest first.
         let phase = latest_phase.entry(item.effect.target.clone()).or_insert(Phase::First);
         let own = if item.replaced.is_some() {
             Phase::ReplacedWorkloads
@@ -110,8 +110,8 @@ pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec
         .collect()
 }
 
-/// The standing effects, oldest first. Whatever the run went on to do to an object that it had
-/// created is moot, since that object is to be deleted.
+/// Returns the effects that are still in place, oldest first. Later changes to an object that the
+/// run created need no item of their own, since that object will be deleted.
 fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
     let mut items: Vec<UndoItem> = Vec::new();
     let mut creations: HashMap<String, usize> = HashMap::new();
@@ -127,14 +127,18 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
                 let item = &mut items[position];
                 item.covers.push(id);
                 item.writers.push(effect.writer.clone());
-                item.contents.extend(effect.before.clone().filter(|_| container == Some(position)));
+                if container == Some(position) {
+                    item.contents.extend(effect.before.clone());
+                }
                 continue;
             }
             match effect.verb() {
                 // Each custom edit is undone by itself, since the object may have to stay.
                 Verb::Create if effect.field_verb() == Verb::Update => {}
-                Verb::Create => drop(creations.insert(uid.to_owned(), items.len())),
-                Verb::Delete if effect.target.resource.is_container() => {
+                Verb::Create => {
+                    creations.insert(uid.to_owned(), items.len());
+                }
+                Verb::Delete if effect.target.resource.deletes_contents() => {
                     container = Some(items.len())
                 }
                 Verb::Delete | Verb::Update => {}
@@ -171,8 +175,8 @@ fn phase_of(effect: &Effect, optional_config: &HashSet<ObjectRef>) -> Phase {
     }
 }
 
-/// The order among effects that were decided together: owners come back before their dependents,
-/// and new objects go after whatever may refer to them.
+/// Orders effects that were decided together: owners are restored before their dependents, and new
+/// objects are deleted after whatever may refer to them.
 fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
     let deleted_owner = |object: &&Object| {
         object.owner_references().iter().find_map(|owner| deleted.get(text(&owner["uid"])))

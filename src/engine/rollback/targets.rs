@@ -8,67 +8,68 @@ use crate::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::support::text::suggest;
 
-pub(super) struct Target {
+pub(super) struct TargetRun {
     pub run: RunHeader,
-    /// `None` is the whole run.
+    /// The steps to undo. `None` means the whole run.
     pub steps: Option<Vec<String>>,
 }
 
-impl Target {
+impl TargetRun {
     pub fn includes(&self, step: &str) -> bool {
         self.steps.as_ref().is_none_or(|steps| steps.iter().any(|id| id == step))
     }
 }
 
-/// Newest first. Runs that have nothing left to undo are left out.
-pub(super) fn choose(session: &Session, scope: &RollbackOptions) -> Result<Vec<Target>> {
-    check_state(session, scope)?;
+/// Returns the runs to undo, newest first. Runs that have nothing left to undo are left out.
+pub(super) fn choose(session: &Session, options: &RollbackOptions) -> Result<Vec<TargetRun>> {
+    check_state(session, options)?;
     let history = session.history.borrow();
-    let Some(oldest) = oldest_run(&history, scope)? else { return Ok(Vec::new()) };
+    let Some(oldest) = oldest_run(&history, options)? else { return Ok(Vec::new()) };
     let runs = || history.0.iter().rev().take_while(|run| run.header.id >= oldest.header.id);
-    if let Some(step) = &scope.step
+    if let Some(step) = &options.step
         && runs().all(|run| with_dependents(run, step).is_empty())
     {
         let hint = suggest(step, oldest.graph.iter().map(|node| node.id.as_str()));
         return Err(Error::new(format!("run {} has no step `{step}`", oldest.header.id)).hint(hint));
     }
-    // A rollback that was cut off is carried to its own end, and no further.
-    let resumed = history.unfinished_rollback().filter(|_| scope.run.is_none());
+    // An interrupted rollback is resumed with the steps that it had, and no others.
+    let resumed = history.unfinished_rollback().filter(|_| options.run.is_none());
     let target = |run: &Run| {
-        let steps = match &scope.step {
+        let steps = match &options.step {
             Some(step) => Some(with_dependents(run, step)),
             None => resumed.and_then(|run| run.rollback_steps.clone()),
         };
-        Some(Target { run: run.header.clone(), steps }).filter(|target| has_work(run, target))
+        Some(TargetRun { run: run.header.clone(), steps }).filter(|target| has_work(run, target))
     };
     Ok(runs().filter_map(target).collect())
 }
 
 /// Refuses a state directory and a cluster that do not belong together.
-fn check_state(session: &Session, scope: &RollbackOptions) -> Result<()> {
+fn check_state(session: &Session, options: &RollbackOptions) -> Result<()> {
     if let Some(mark) = session.foreign_run() {
         let message = "the cluster has an unfinished run of this plan whose journal is not here";
         let hint = format!("it was in {}; pass that directory as --state-dir", mark.state);
         return Err(Error::new(format!("{message} (state.missing)")).hint(hint));
     }
-    let is_meant = |run: &&Run| match scope.run {
+    let is_meant = |run: &&Run| match options.run {
         Some(wanted) => wanted == run.header.id,
         None => run.is_unfinished() || session.history.borrow().0.is_empty(),
     };
-    let Some(run) = session.elsewhere.iter().find(is_meant) else { return Ok(()) };
+    let Some(run) = session.other_cluster_runs.iter().find(is_meant) else { return Ok(()) };
     let Finding { code, cause, remedy, .. } = session.other_cluster(&run.header);
     Err(Error::new(format!("{cause} ({code})")).hint(remedy))
 }
 
-fn oldest_run<'h>(history: &'h History, scope: &RollbackOptions) -> Result<Option<&'h Run>> {
-    if let Some(id) = scope.run {
+fn oldest_run<'h>(history: &'h History, options: &RollbackOptions) -> Result<Option<&'h Run>> {
+    if let Some(id) = options.run {
         let unknown = || Error::new(format!("this plan has no run {id} on this cluster"));
         return history
             .run(id)
             .map(Some)
             .ok_or_else(|| unknown().hint("`migrate history` lists the runs"));
     }
-    let has_acted = |run: &&Run| match scope.step.as_ref().map(|step| with_dependents(run, step)) {
+    let has_acted = |run: &&Run| match options.step.as_ref().map(|step| with_dependents(run, step))
+    {
         Some(steps) => run
             .changes
             .values()
@@ -82,14 +83,14 @@ fn oldest_run<'h>(history: &'h History, scope: &RollbackOptions) -> Result<Optio
 }
 
 /// Whether rolling back would do anything, if only to close a run or look at its workloads again.
-fn has_work(run: &Run, target: &Target) -> bool {
-    let stands = run
+fn has_work(run: &Run, target: &TargetRun) -> bool {
+    let has_effects = run
         .changes
         .values()
         .any(|change| target.includes(&change.step) && change.effects_in_place().next().is_some());
     let incomplete =
         matches!(run.state, RunState::Rollback { ending, .. } if ending != Some(Ending::Complete));
-    stands || incomplete || (run.is_resumable() && target.steps.is_none())
+    has_effects || incomplete || (run.is_resumable() && target.steps.is_none())
 }
 
 fn with_dependents(run: &Run, name: &str) -> Vec<String> {

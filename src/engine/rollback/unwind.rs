@@ -1,10 +1,10 @@
-//! Carries a rollback out. One object's trouble never keeps another from being restored.
+//! Runs a rollback. A problem with one object never keeps another from being restored.
 
 use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::{ClearRollback, Rollback, Target};
+use super::{ClearRollback, Rollback, TargetRun};
 use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::{Ending, Record, StateLock, StepOutcome};
 use crate::engine::locked_session::LockedSession;
@@ -26,15 +26,15 @@ impl Rollback<'_> {
         };
         let locked = LockedSession::begin(self.session, lock, Some((&newest.run, false))).await?;
         let mut outcome = Outcome::new(newest.run.id, Ending::Complete);
-        let result = self.unwind_all(&locked, &mut outcome).await;
+        let result = self.undo_runs(&locked, &mut outcome).await;
         outcome.lost_lease = locked.lost_lease();
         locked.end().await;
         result.map(|()| Some(outcome))
     }
 
-    async fn unwind_all(&self, locked: &LockedSession<'_>, outcome: &mut Outcome) -> Result<()> {
-        // All are marked first, so that a rollback which is cut off remembers how far it was to go.
-        for Target { run, steps } in self.targets.iter().rev() {
+    async fn undo_runs(&self, locked: &LockedSession<'_>, outcome: &mut Outcome) -> Result<()> {
+        // All runs are marked first, so that an interrupted rollback knows how far it has to go.
+        for TargetRun { run, steps } in self.targets.iter().rev() {
             locked
                 .record(run.id, Record::RollbackBegan { steps: steps.clone(), by: operator() })
                 .await?;
@@ -70,11 +70,11 @@ impl Rollback<'_> {
     }
 }
 
-/// One run, being undone.
+/// The rollback of one run.
 pub(super) struct RunRollback<'a> {
     pub rollback: &'a Rollback<'a>,
     pub locked: &'a LockedSession<'a>,
-    pub target: &'a Target,
+    pub target: &'a TargetRun,
     pub view: &'a View,
     pub undoer: &'a Undoer,
 }

@@ -1,4 +1,4 @@
-//! Where in the plan a step was written: for pointing at its fields, and for reading its files.
+//! Lets a step that is being compiled point errors at its fields, and read its files.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ impl<'a> CompileContext<'a> {
         Self { node, source, scope, folder, files, inputs, named: RefCell::default() }
     }
 
-    /// Changes whenever the step's fields or files do.
+    /// Returns a digest that changes whenever the step's fields or files do.
     pub fn fingerprint(&self, kind: &str) -> String {
         digest(&json!([kind, *self.inputs.borrow()]))
     }
@@ -46,17 +46,17 @@ impl<'a> CompileContext<'a> {
         self.inputs.borrow_mut().push(input);
     }
 
-    /// A field's value, or the whole step if it is not given.
+    /// Returns a field's node, or the whole step if the field is not given.
     pub fn field(&self, name: &str) -> &'a Node {
         self.node.get(name).unwrap_or(self.node)
     }
 
-    pub fn blame(&self, node: &Node, error: Error) -> Error {
+    pub fn error_at(&self, node: &Node, error: Error) -> Error {
         error.at(self.source, node.span.clone())
     }
 
     pub fn error(&self, field: &str, message: impl Into<String>, hint: &str) -> Error {
-        self.blame(self.field(field), Error::new(message).hint(hint))
+        self.error_at(self.field(field), Error::new(message).hint(hint))
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -68,7 +68,7 @@ impl<'a> CompileContext<'a> {
         self.folder
     }
 
-    /// Those of the paths that the step has asked for that exist.
+    /// Returns the paths that the step has asked for, if they exist.
     pub fn files(&self) -> Vec<PathBuf> {
         self.named.borrow().iter().filter(|path| path.exists()).cloned().collect()
     }
@@ -80,9 +80,9 @@ impl<'a> CompileContext<'a> {
             let path = self.path(name);
             let blame = |error: Error| {
                 if path.exists() {
-                    self.blame(node, error)
+                    self.error_at(node, error)
                 } else {
-                    self.blame(node, error.hint("paths are relative to the plan file"))
+                    self.error_at(node, error.hint("paths are relative to the plan file"))
                 }
             };
             for file in files_at(&path).map_err(blame)? {
@@ -100,7 +100,7 @@ impl<'a> CompileContext<'a> {
         // Its own text was counted when it was read, but not what its aliases add.
         let size =
             Size { bytes: parsed.size.bytes.saturating_sub(source.text.len()), ..parsed.size };
-        self.scope.allowance().spend(size).map_err(|error| self.blame(self.node, error))?;
+        self.scope.allowance().spend(size).map_err(|error| self.error_at(self.node, error))?;
         Ok(parsed)
     }
 }

@@ -23,7 +23,7 @@ use crate::model::object::document::Document;
 use crate::model::object::{FieldPath, ObjectRef};
 use crate::support::secrets::vault::Vault;
 
-/// A backup that the preview has seen coming: the cluster as it will be then, and the files.
+/// A backup that the preview predicts: the cluster as it will be then, and the files.
 pub type ForeseenBackup = (View, Vec<Save>);
 
 /// The plan's history, which the engine adds to and steps only read.
@@ -39,7 +39,7 @@ impl<'a> ReadOnlyHistory<'a> {
     }
 }
 
-/// What is the same for all steps of a run.
+/// The data that all steps of a run share.
 pub struct Shared<'a> {
     pub helm: &'a Helm,
     pub history: ReadOnlyHistory<'a>,
@@ -54,9 +54,9 @@ pub struct Shared<'a> {
     pub vault: &'a Vault,
     /// The ConfigMap that holds people's decisions.
     pub approvals: ObjectRef,
-    /// For each approval, a digest of it and of the steps behind it.
-    pub gated: HashMap<&'a str, String>,
-    /// The variables that lead a command to this run's cluster.
+    /// For each approval step, a digest of it and of the steps that depend on it.
+    pub gate_digests: HashMap<&'a str, String>,
+    /// The environment variables that point a command at this run's cluster.
     pub environment: Vec<(&'static str, String)>,
     /// Whether Helm values are asked for even where nothing blocks.
     pub suggests_values: bool,
@@ -68,8 +68,10 @@ pub struct Context<'a> {
     pub view: &'a View,
     pub shared: &'a Shared<'a>,
     pub accept: &'a [Acceptance],
-    /// When the present attempt at this step began, and how long it may take.
-    pub attempt: (Timestamp, Duration),
+    /// When the present attempt at this step began.
+    pub started: Timestamp,
+    /// How long the attempt may take.
+    pub timeout: Duration,
 }
 
 impl Context<'_> {
@@ -77,8 +79,8 @@ impl Context<'_> {
         &self.shared.manager
     }
 
-    /// Marks an object that is to be created, if it has no field by which to know it as ours.
-    pub fn mark_if_bare(&self, body: &mut Value) {
+    /// Annotates an object that is to be created, if it has no field that would show it is ours.
+    pub fn annotate_if_empty(&self, body: &mut Value) {
         if leaves(body).is_empty() {
             FieldPath::annotation(CREATED_BY).set(body, Some(self.shared.run.plan.as_str().into()));
         }
@@ -94,14 +96,14 @@ impl Context<'_> {
         self.shared.history.borrow().last_done(self.step, self.fingerprint(self.step)).is_some()
     }
 
-    /// What this step has done in this run and when, oldest first.
+    /// Returns what this step has done in this run and when, oldest first.
     pub fn own_effects(&self) -> Vec<(Timestamp, Effect)> {
         self.read_run(|run| {
             run.effects_of(self.step).map(|(change, effect)| (change.at, effect.clone())).collect()
         })
     }
 
-    /// What this step is known to have done in this run, or has done so far in this preview.
+    /// Returns this step's confirmed effects in this run, and its effects so far in this preview.
     pub fn done_so_far(&self) -> Vec<Effect> {
         let real = self.own_effects().into_iter().map(|(_, effect)| effect);
         real.filter(|effect| !effect.is_unconfirmed)
@@ -109,7 +111,7 @@ impl Context<'_> {
             .collect()
     }
 
-    /// Whether any step of this run has changed more of an object than its metadata, or will have before this one.
+    /// Whether this run has changed more than an object's metadata, or will before this step.
     pub fn run_changes_data(&self, target: &ObjectRef) -> bool {
         let changes_data =
             |effect: &Effect| effect.paths().iter().any(|path| !path.is_under(&["metadata"]));
@@ -120,7 +122,7 @@ impl Context<'_> {
         self.view.foreseen(target).iter().any(changes_data) || self.read_run(has_changed)
     }
 
-    /// For each of these objects that the run has deleted, or will have by now, that deletion.
+    /// Returns the deletion of each target that the run has deleted, or will have by this step.
     pub fn deletions<'t>(
         &self,
         targets: impl IntoIterator<Item = &'t ObjectRef>,
@@ -131,12 +133,12 @@ impl Context<'_> {
         }
         let is_deletion = |effect: &Effect| effect.verb() == Verb::Delete && effect.is_lasting();
         let mut effects: Vec<_> = self.read_run(|run| {
-            let standing = run
+            let in_place = run
                 .changes
                 .values()
                 .flat_map(|change| change.effects_in_place())
                 .map(|(_, effect)| effect);
-            standing.filter(|it| is_deletion(it) && targets.contains(&it.target)).cloned().collect()
+            in_place.filter(|it| is_deletion(it) && targets.contains(&it.target)).cloned().collect()
         });
         effects.extend(
             targets.iter().flat_map(|target| self.view.foreseen(target)).filter(is_deletion),
@@ -145,15 +147,15 @@ impl Context<'_> {
         effects.into_iter().rev().map(|effect| (effect.target.clone(), effect)).collect()
     }
 
-    /// What this step has done in any run and is still in place, or has done so far in this preview.
-    pub fn done_ever(&self) -> Vec<Effect> {
+    /// Returns this step's effects from any run that are still in place, and those in this preview.
+    pub fn effects_in_any_run(&self) -> Vec<Effect> {
         let history = self.shared.history.borrow();
         let real =
             history.0.iter().flat_map(|run| run.effects_of(self.step)).map(|(_, effect)| effect);
         real.chain(self.view.assumptions()).cloned().collect()
     }
 
-    /// The latest decision that anyone has recorded on this step.
+    /// Returns the latest decision that anyone has recorded on this step.
     pub async fn approval(&self) -> Result<Option<Approval>> {
         let all = self.view.get(&self.shared.approvals).await?;
         Ok(all.and_then(|all| Approval::find(&all, &self.shared.run.plan, self.step)))
@@ -171,7 +173,7 @@ impl Context<'_> {
         self.shared.fingerprints.get(step).copied().unwrap_or_default()
     }
 
-    /// The files that a backup step, as it is written now, has saved in this run.
+    /// Returns the files that a backup step, as it is written now, has saved in this run.
     pub fn saved_by(&self, step: &str) -> Vec<(Save, usize)> {
         self.read_run(|run| {
             let saved = run.steps.get(step).into_iter().flat_map(|step| &step.saved);
@@ -179,14 +181,14 @@ impl Context<'_> {
         })
     }
 
-    /// Every document in the plan for one object.
+    /// Returns every document in the plan for one object.
     pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
         let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
         named.filter(|document| document.is(target))
     }
 
-    /// Renders against the cluster, unless the chart uses kinds that it does not serve yet; and
-    /// says whether it had to do without.
+    /// Renders a chart against the cluster, or offline if it uses kinds that are not served yet.
+    /// The flag is true if it was rendered offline.
     pub async fn render(&self, what: &Installation) -> Result<(Rendered, bool)> {
         let helm = self.shared.helm;
         match helm.render(what, None).await {

@@ -1,17 +1,17 @@
 //! What should happen next, as a step or an undo sees it.
 
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::engine::{Change, Key, View, Wait};
 use crate::error::Result;
 use crate::model::finding::{CheckError, Checked, Finding};
 use crate::model::object::health::Condition;
 use crate::model::object::{FieldPath, ObjectRef, Resource};
 
-/// A wait for something that no one object shows. Whoever asked for it is asked again after a while.
+/// A wait for something that no single object shows. The step or undo is asked again after a while.
 #[derive(Clone)]
 pub struct Hold {
     pub key: Key,
-    /// Completes "waiting for ...".
+    /// The words that follow "waiting for" in a message.
     pub what: String,
     pub state: String,
     /// What to do if the time runs out.
@@ -42,8 +42,8 @@ pub struct Decision {
     /// The fields that the step cares about, whether or not they need changing now.
     pub claims: Vec<(ObjectRef, FieldPath)>,
     /// Helm values that would fix some of the findings.
-    pub suggested_values: Option<Explained>,
-    /// How things stand once it is done.
+    pub suggested_values: Option<CommentedValues>,
+    /// A description of the state once the step is done.
     pub summary: String,
 }
 
@@ -64,13 +64,13 @@ impl Decision {
         self
     }
 
-    /// Adds a hold, and says so. A preview that has shown it once goes on as if it were over.
+    /// Adds a hold and returns true, unless this is a preview that has already shown it.
     pub fn holds(&mut self, view: &View, hold: Hold) -> bool {
         self.hold = view.unless_over(hold);
         self.hold.is_some()
     }
 
-    /// Notes a finding and goes on, so that one object's trouble does not hide another's.
+    /// Records a finding and goes on, so that one object's problem does not hide another's.
     pub fn collect_finding<T>(&mut self, checked: Checked<T>) -> Result<Option<T>> {
         match checked {
             Ok(value) => Ok(Some(value)),

@@ -28,27 +28,27 @@ pub trait Step: Any {
     /// Says what should happen next. It is asked again after each change and wait, until done.
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision>;
 
-    /// What can be found without a cluster.
+    /// Returns the findings that need no cluster.
     fn lints(&self) -> &[Finding] {
         &[]
     }
 
-    /// The objects that it applies under the plan's field manager.
+    /// Returns the objects that the step applies under the plan's field manager.
     fn declares(&self) -> &[Document] {
         &[]
     }
 
-    /// The command that upgrades the release which it installs, in this kubeconfig context.
+    /// Returns the command that upgrades the step's Helm release, in this kubeconfig context.
     fn upgrade_command(&self, _context: &str) -> Option<String> {
         None
     }
 
-    /// What it and its undo ask of AWS, where the plan names an EKS cluster.
+    /// Returns the IAM actions that the step and its undo need, if the plan names an EKS cluster.
     fn iam_actions(&self) -> Vec<&'static str> {
         Vec::new()
     }
 
-    /// What it or its undo asks of the cluster that a preview may not come to ask.
+    /// Returns the rights that the step or its undo needs, and that a preview may not discover.
     fn rights(&self) -> Vec<Right> {
         Vec::new()
     }
@@ -58,7 +58,7 @@ pub trait Step: Any {
         None
     }
 
-    /// How long it may take if the plan does not say.
+    /// Returns how long the step may take if the plan does not say.
     fn default_timeout(&self) -> Duration {
         Timeout::DEFAULT
     }
@@ -81,13 +81,13 @@ pub trait Compile: DeserializeOwned + JsonSchema {
     fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>>;
 }
 
-/// What the engine may assume of a kind without asking, even of a step that is skipped or refused.
+/// What the engine may assume about a step kind, even when the step is skipped or refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It changes nothing, so no backup is a precaution for it.
-    Looks,
+    /// It changes nothing, so it needs no backup before it.
+    ReadOnly,
     /// It edits its objects, and makes again any that someone has deleted.
-    Keeps,
+    Applies,
     Edits,
     Deletes,
     /// It runs programs on this machine.

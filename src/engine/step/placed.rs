@@ -1,4 +1,4 @@
-//! Rendered objects beside their live selves.
+//! Pairs rendered objects with the live objects of the same name.
 
 use crate::engine::{Decision, View};
 use crate::error::Result;
@@ -12,7 +12,7 @@ pub struct Placed<'a> {
     pub live: Option<Object>,
 }
 
-/// `namespace` is for those that name none. One that has no place becomes a finding.
+/// Locates and reads each document's object. `namespace` is the default. Failures become findings.
 pub async fn place<'a>(
     view: &View,
     namespace: Option<&str>,

@@ -12,9 +12,9 @@ use crate::model::object::{Object, ObjectRef};
 
 /// Others may change a policy or a webhook at any time, so an answer does not last. This goes by
 /// the wall clock, which also runs while the machine sleeps.
-const SHELF_LIFE: Duration = Duration::from_secs(30);
+const MAX_AGE: Duration = Duration::from_secs(30);
 
-/// What the server answered in a preview. That holds until the run writes what comes before it.
+/// The server's answers in a preview. They are valid until an earlier step of the run writes.
 #[derive(Clone, Default)]
 pub struct DryRuns(Rc<RefCell<Answers>>);
 
@@ -27,38 +27,38 @@ struct Answers {
 
 struct Answer {
     request: Request,
-    /// That of the object which it was tried on, if there was one.
+    /// The resource version of the object that the request was tried on, if there was one.
     version: Option<String>,
     at: SystemTime,
     result: Object,
 }
 
 #[derive(Clone)]
-pub(super) enum Memory {
+pub(super) enum DryRunCache {
     None,
     Recording(DryRuns),
-    Recalling(DryRuns),
+    Reusing(DryRuns),
 }
 
 impl View {
-    pub fn recording(self, dry_runs: &DryRuns) -> Self {
-        Self { memory: Memory::Recording(dry_runs.clone()), ..self }
+    pub fn recording_dry_runs(self, dry_runs: &DryRuns) -> Self {
+        Self { dry_run_cache: DryRunCache::Recording(dry_runs.clone()), ..self }
     }
 
-    /// The answers move into this view, so that no later one has them.
-    pub fn recalling(&self, dry_runs: &DryRuns) -> Self {
+    /// Returns a view that reuses these answers. It takes them, so that no later view has them.
+    pub fn reusing_dry_runs(&self, dry_runs: &DryRuns) -> Self {
         let moved = DryRuns(Rc::new(dry_runs.0.take().into()));
-        Self { memory: Memory::Recalling(moved), ..self.clone() }
+        Self { dry_run_cache: DryRunCache::Reusing(moved), ..self.clone() }
     }
 
     pub fn recall_render(&self) -> Option<Rc<Rendered>> {
-        let Memory::Recalling(known) = &self.memory else { return None };
+        let DryRunCache::Reusing(known) = &self.dry_run_cache else { return None };
         known.0.borrow().render.clone().filter(|(at, _)| is_fresh(*at)).map(|(_, render)| render)
     }
 
-    /// For a render against the cluster that began `at` that time.
+    /// Records a render against the cluster. `at` is when the render began.
     pub fn record_render(&self, at: SystemTime, rendered: &Rc<Rendered>) {
-        if let Memory::Recording(known) = &self.memory {
+        if let DryRunCache::Recording(known) = &self.dry_run_cache {
             known.0.borrow_mut().render = Some((at, rendered.clone()));
         }
     }
@@ -72,7 +72,7 @@ impl View {
         let fits = |answer: &&Answer| {
             (&answer.request, &answer.version) == (request, &version) && is_fresh(answer.at)
         };
-        if let Memory::Recalling(known) = &self.memory
+        if let DryRunCache::Reusing(known) = &self.dry_run_cache
             && let Some(answer) =
                 known.0.borrow().writes.get(&request.target).into_iter().flatten().find(fits)
         {
@@ -80,7 +80,7 @@ impl View {
         }
         let at = SystemTime::now();
         let result = self.reader.dry_run(request, current).await?;
-        if let Memory::Recording(known) = &self.memory {
+        if let DryRunCache::Recording(known) = &self.dry_run_cache {
             let answer = Answer { request: request.clone(), version, at, result: result.clone() };
             known.0.borrow_mut().writes.entry(request.target.clone()).or_default().push(answer);
         }
@@ -89,5 +89,5 @@ impl View {
 }
 
 fn is_fresh(at: SystemTime) -> bool {
-    at.elapsed().is_ok_and(|age| age < SHELF_LIFE)
+    at.elapsed().is_ok_and(|age| age < MAX_AGE)
 }

@@ -1,4 +1,4 @@
-//! From the names that people write to the kinds that the cluster has, or is about to have.
+//! Resolves the names that people write to kinds that the cluster has, or is about to have.
 
 use std::time::Duration;
 
@@ -11,18 +11,18 @@ use crate::model::object::document::Document;
 use crate::model::object::{ObjectRef, Resource};
 use crate::support::text::{nearest, some_of};
 
-/// A catalog this young is not read again for each of many objects of one unknown kind.
-const FRESH: Duration = Duration::from_millis(500);
+/// A newer catalog is not read again, so many objects of one unknown kind cost only one read.
+const MIN_CATALOG_AGE: Duration = Duration::from_millis(500);
 
 impl View {
-    /// The served versions that `wanted` picks, pending definitions first.
+    /// Returns the served versions that `wanted` picks. Those of predicted CRDs come first.
     pub async fn served(&self, wanted: impl Fn(&Served) -> bool) -> Result<Vec<Served>> {
         let definitions = self.layered_definitions();
         let mut found: Vec<_> =
             definitions.iter().flat_map(Served::defined_by).filter(&wanted).collect();
         let sufficient = |catalog: &Catalog| {
             !found.is_empty()
-                || catalog.read_at.elapsed() < FRESH
+                || catalog.read_at.elapsed() < MIN_CATALOG_AGE
                 || catalog.served.iter().any(&wanted)
         };
         let catalog = self.reader.catalog(&sufficient).await?;
@@ -30,9 +30,9 @@ impl View {
         Ok(found)
     }
 
-    /// The kind that kubectl would take `typed` for. Between two custom kinds it does not guess.
+    /// Resolves `typed` to a kind as kubectl would, but does not guess between two custom kinds.
     pub async fn resolve(&self, typed: &str) -> Checked<Resource> {
-        let served = self.served(|served| served.stored && served.answers_to(typed)).await?;
+        let served = self.served(|served| served.stored && served.matches_name(typed)).await?;
         let resources = || served.iter().map(|served| &served.resource);
         let built_in = |resource: &&Resource| {
             !resource.group.contains('.') || resource.group.ends_with(".k8s.io")
@@ -52,7 +52,7 @@ impl View {
         }
     }
 
-    /// Where a document's object lives. `namespace` is for one that names none itself.
+    /// Returns the reference to a document's object. `namespace` is used if the document has none.
     pub async fn locate(&self, document: &Document, namespace: Option<&str>) -> Checked<ObjectRef> {
         let Document { api_version, kind, name, .. } = document;
         let same = |served: &Served| {
@@ -74,7 +74,7 @@ impl View {
         Ok(addressed(&self.resolve(typed).await?, namespace, name)?)
     }
 
-    /// Fails unless the cluster serves this very version of a kind.
+    /// Fails unless the cluster serves exactly this version of a kind.
     pub async fn require(&self, resource: &Resource) -> Checked<()> {
         let same = |served: &Served| {
             served.resource == *resource && served.resource.version == resource.version
@@ -86,7 +86,7 @@ impl View {
         Ok(())
     }
 
-    /// The cluster's version and every API version and kind, in Helm's notation.
+    /// Returns the cluster's version and every API version and kind, in Helm's notation.
     pub async fn capabilities(&self) -> Result<crate::clients::helm::Capabilities> {
         let spell = |served: &Served| {
             let version = served.resource.api_version();
@@ -127,7 +127,7 @@ impl View {
     }
 }
 
-/// The kubeconfig's namespace is never used, so a namespaced object has to be given one.
+/// Builds a reference. A namespaced kind needs `namespace`, since the kubeconfig's is never used.
 fn addressed(
     resource: &Resource,
     namespace: Option<&str>,

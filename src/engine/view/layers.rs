@@ -1,4 +1,4 @@
-//! Effects filed by the object that they concern.
+//! Effects, indexed by the object that they change.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -1,4 +1,4 @@
-//! The cluster as one step should see it. It is a step's only way there, and cannot write.
+//! The cluster as one step should see it. It is a step's only access, and it cannot write.
 //!
 //! A view is the live cluster with two kinds of layer on top. In a preview, the effects of earlier
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
@@ -30,7 +30,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Object, ObjectRef, Resource};
 use crate::support::input;
-use dry_runs::Memory;
+use dry_runs::DryRunCache;
 use layers::Layers;
 
 pub use dry_runs::DryRuns;
@@ -53,11 +53,11 @@ pub struct View {
     assumed_met: HashSet<Wait>,
     ended_holds: HashSet<Key>,
     exported: HashMap<PathBuf, String>,
-    /// Oldest first.
+    /// The effects that this view hides, oldest first.
     rewound: Layers<Effect>,
     /// Whether a step that this one needs has changed anything since this one was last done.
     upstream_changed: bool,
-    memory: Memory,
+    dry_run_cache: DryRunCache,
 }
 
 impl View {
@@ -82,7 +82,7 @@ impl View {
             exported: HashMap::new(),
             rewound: Layers::default(),
             upstream_changed: false,
-            memory: Memory::None,
+            dry_run_cache: DryRunCache::None,
         }
     }
 
@@ -104,7 +104,7 @@ impl View {
         self
     }
 
-    /// This view with nothing taken off.
+    /// Returns this view without hiding what the step's dependents have done.
     pub fn actual(&self) -> Self {
         Self { rewound: Layers::default(), ..self.clone() }
     }
@@ -122,12 +122,12 @@ impl View {
         }
     }
 
-    /// What this view's own step has done so far in a preview.
+    /// Returns what this view's own step has done so far in a preview.
     pub fn assumptions(&self) -> impl Iterator<Item = &Effect> {
         self.assumed.all()
     }
 
-    /// The text of a file that the step exports, if it is there.
+    /// Returns the text of a file that the step exports, if the file exists.
     pub fn export(&self, path: &Path) -> Result<Option<String>> {
         match self.exported.get(path) {
             Some(text) => Ok(Some(text.clone())),
@@ -136,12 +136,12 @@ impl View {
         }
     }
 
-    /// For lookups. `None` if the plan names no EKS cluster.
+    /// Returns the AWS client for lookups, or `None` if the plan names no EKS cluster.
     pub fn aws(&self) -> Option<&Aws> {
         self.aws.as_deref()
     }
 
-    /// For a step that cannot do without.
+    /// Returns the AWS client, or a finding if the plan names no EKS cluster.
     pub fn require_aws(&self, step: &str) -> Checked<&Aws> {
         let cause = "it calls AWS";
         let remedy = "name the cluster in the plan: `cluster: {eks: NAME}`";
@@ -152,8 +152,8 @@ impl View {
         self.inherited.is_some()
     }
 
-    /// Whether the step was done in its present form, and none that it needs has changed the cluster
-    /// since, or is about to.
+    /// Whether the step was done in its present form, and none that it needs has changed the
+    /// cluster since, or is about to.
     pub fn is_up_to_date(&self) -> bool {
         !self.upstream_changed
             && !self.inherited.as_ref().is_some_and(|(forecast, steps)| forecast.has_changes(steps))
@@ -168,7 +168,7 @@ impl View {
         Ok(self.reader.get_all(&[target]).await.pop().transpose()?.flatten())
     }
 
-    /// What `get` gives for each target, in fewer requests.
+    /// Returns what `get` would for each target, in fewer requests.
     pub async fn get_all<'a>(
         &self,
         targets: impl IntoIterator<Item = &'a ObjectRef>,
@@ -216,7 +216,7 @@ impl View {
         self.reader.logs(pod, container).await
     }
 
-    /// Whether a query finds anything. It fails as listing would, at the price of one object.
+    /// Whether a query finds anything. It fails as a listing would, but reads only one object.
     pub async fn finds_any(&self, query: &Query) -> Result<bool> {
         if self.is_layered(&query.resource.definition()) {
             return Ok(true);
@@ -224,7 +224,7 @@ impl View {
         Ok(self.reader.finds_any(query).await? || !self.layered(query).is_empty())
     }
 
-    /// The objects within a query's reach that this view shows otherwise than the cluster does.
+    /// Returns the objects that a query could match and that this view shows differently.
     pub fn layered(&self, query: &Query) -> HashSet<ObjectRef> {
         let own =
             self.assumed.targets(&query.resource).chain(self.rewound.targets(&query.resource));
@@ -274,7 +274,7 @@ impl View {
         self.rewound.of(target).iter().rfold(actual, |object, effect| effect.backward(object))
     }
 
-    /// The CustomResourceDefinitions that only this view has, or has differently.
+    /// Returns the CustomResourceDefinitions that only this view has, or has differently.
     fn layered_definitions(&self) -> Vec<Object> {
         let latest = |target: ObjectRef| {
             let foreseen = self.foreseen(&target).pop().and_then(|effect| effect.after);

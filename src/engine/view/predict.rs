@@ -1,4 +1,4 @@
-//! Asks the server what a write would do, and composes locally what it cannot be asked yet.
+//! Asks the server what a write would do, or computes it locally if the server cannot say yet.
 
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::model::object::{
 };
 
 impl View {
-    /// The change that `request` makes to the object as `seen` here, or `None` if it makes none.
+    /// Returns the change that `request` makes to `seen`, or `None` if it makes none.
     pub async fn propose(
         &self,
         request: Request,
@@ -44,7 +44,7 @@ impl View {
                     && !seen.is_terminating()
                     && request.changes_nothing_in(seen) =>
             {
-                // A later run may have to send the request that is spared now.
+                // This request is skipped now, but a later run may need the right to send it.
                 if let Some(log) = &self.rights_log {
                     log.add(Right::to_send(request.method, &request.target, true), false);
                 }
@@ -55,7 +55,7 @@ impl View {
         Ok(Some(change).filter(|change| !change.effects.iter().all(Effect::only_moves_ownership)))
     }
 
-    /// The change that a merge patch makes, or `None` if it makes none.
+    /// Returns the change that a merge patch makes, or `None` if it makes none.
     pub async fn propose_merge(
         &self,
         target: &ObjectRef,
@@ -66,14 +66,18 @@ impl View {
         self.propose(Request::new(Method::Merge, target, patch, manager), Some(seen)).await
     }
 
-    /// The change that `request` makes to `current`, even if that leaves its content as it is.
+    /// Returns the change that `request` makes to `current`, even if its content stays the same.
     pub async fn predict(&self, request: Request, current: Option<&Object>) -> Checked<Change> {
         let target = &request.target;
-        if let Some(doomed) = current.filter(|object| object.is_terminating()) {
+        if let Some(object) = current.filter(|object| object.is_terminating()) {
             let remedy = "wait until it is gone; a `wait` step with `for: deleted` does that";
-            return Err(
-                Finding::new(OBJECT_TERMINATING, target, health::held_by(doomed), remedy).into()
-            );
+            return Err(Finding::new(
+                OBJECT_TERMINATING,
+                target,
+                health::why_terminating(object),
+                remedy,
+            )
+            .into());
         }
         let (local, attempt) = if self.is_foreseen(target) {
             self.try_composed(&request, current).await?
@@ -144,7 +148,7 @@ impl View {
         Ok((Some(local), attempt))
     }
 
-    /// `local` with the defaults that the server gives the same object under a name that is free.
+    /// Returns `local` with the server's defaults, found by a dry run under an unused name.
     async fn with_defaults(&self, creation: &Request, local: &Object) -> Object {
         let name = FieldPath::of(["metadata", "name"]);
         let target = ObjectRef {
@@ -152,7 +156,7 @@ impl View {
             ..creation.target.clone()
         };
         let body = local.with(&name, Some(target.name.as_str().into())).content();
-        // Other kinds take defaults from their names, or hold something that only one may have.
+        // Other kinds take defaults from their names, or hold values that must be unique.
         if target.resource.is_workload()
             && let Ok(checked) =
                 self.reader.dry_run(&Request { target, body, ..creation.clone() }, None).await
@@ -162,7 +166,7 @@ impl View {
         local.clone()
     }
 
-    /// Falls back on `local` if the dry run failed only for want of something that is to come.
+    /// Falls back on `local` if the dry run failed only because something is not created yet.
     async fn assume_valid_if_pending(
         &self,
         request: &Request,
@@ -177,9 +181,11 @@ impl View {
         if self.is_foreseen(&target.resource.definition()) {
             return Ok((local, pending(&target.resource.definition())));
         }
-        if let Some(namespace) = target.parent_namespace().filter(|_| error.is_not_found()) {
+        if let Some(namespace) = target.parent_namespace()
+            && error.is_not_found()
+        {
             if self.is_foreseen(&namespace) && self.get(&namespace).await?.is_some() {
-                return Ok((self.try_elsewhere(request, local).await?, pending(&namespace)));
+                return Ok((self.try_in_default(request, local).await?, pending(&namespace)));
             }
             let cause = "it does not exist";
             let remedy = "create it in an earlier step, or correct the name";
@@ -193,8 +199,8 @@ impl View {
         Err(rejection(target, error))
     }
 
-    /// An object for a namespace that is still to come is as valid or invalid in `default`.
-    async fn try_elsewhere(&self, request: &Request, local: Object) -> Checked<Object> {
+    /// Validates an object in `default`, because its own namespace does not exist yet.
+    async fn try_in_default(&self, request: &Request, local: Object) -> Checked<Object> {
         let namespace = FieldPath::of(["metadata", "namespace"]);
         let target = request.target.resource.named(Some("default"), &request.target.name);
         let body = local.with(&namespace, Some("default".into())).content();
@@ -212,13 +218,13 @@ impl View {
     }
 }
 
-/// A PUT of `content` over `current`.
+/// Builds a PUT of `content` over `current`.
 pub fn replacing(like: &Request, current: &Object, content: Value) -> Request {
     let body = current.with_content(content).without_ownership();
     Request { method: Method::Replace, body: body.to_value(), ..like.clone() }
 }
 
-/// The content that a request leads to, without the server's defaults.
+/// Returns the content that a request leads to, without the server's defaults.
 fn compose(request: &Request, current: Option<&Object>) -> Value {
     let mut body = content_of(request.body.clone());
     strip_directives(&mut body);
@@ -232,7 +238,7 @@ fn compose(request: &Request, current: Option<&Object>) -> Value {
     }
 }
 
-/// What a request leads to, as far as that can be told without the server.
+/// Returns the object that a request leads to, as far as that is known without the server.
 pub fn composed_object(request: &Request, current: Option<&Object>) -> Object {
     let content = compose(request, current);
     let identity =
@@ -257,7 +263,7 @@ fn strip_directives(value: &mut Value) {
     }
 }
 
-/// A verdict on the object is a finding. Anything else is a failure to ask.
+/// Turns the server's rejection of an object into a finding. Any other failure stays an error.
 pub fn rejection(target: &ObjectRef, error: ApiError) -> CheckError {
     let (code, remedy) = if error.is_immutable() {
         (OBJECT_IMMUTABLE, "give this field its live value; only a new object can have another")

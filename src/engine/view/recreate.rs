@@ -1,4 +1,4 @@
-//! Making an object again from a saved copy.
+//! Recreates an object from a saved copy.
 
 use std::collections::HashSet;
 
@@ -14,7 +14,7 @@ use crate::model::object::merge::overlay;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, items, text};
 
 impl View {
-    /// The object that now has the kind and name in one of `dependent`'s owner references.
+    /// Returns the object that now has the kind and name in one of `dependent`'s owner references.
     pub async fn owner(&self, dependent: &ObjectRef, reference: &Value) -> Result<Option<Object>> {
         let group = text(&reference["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
         let served =
@@ -32,7 +32,7 @@ impl View {
         }
     }
 
-    /// The creation of an object with this content, and a warning if its addresses are taken.
+    /// Returns the change that creates this object, and a warning if its addresses are taken.
     pub async fn propose_recreate(
         &self,
         target: &ObjectRef,
@@ -63,7 +63,7 @@ impl View {
         Ok((self.predict(request, None).await?, note))
     }
 
-    /// A dry run does not check these. Without the right to list them, the create itself will.
+    /// Lists used IPs and node ports, which dry runs ignore. If it cannot, the create checks them.
     async fn taken_addresses(&self, services: &Resource) -> HashSet<Value> {
         let all = self.list(&Query::new(services, None)).await.unwrap_or_default();
         let addresses = |service: &Object| -> Vec<_> {
@@ -75,7 +75,7 @@ impl View {
         all.iter().flat_map(addresses).collect()
     }
 
-    /// A custom resource starts with no status or a default one, and may have no controller to write one.
+    /// Restores a custom resource's status, since a new one lacks it and may have no controller.
     pub async fn propose_status(
         &self,
         target: &ObjectRef,

@@ -1,4 +1,4 @@
-//! Deleting an object, and everything that goes with it.
+//! Predicts the deletion of an object, and of everything that is deleted with it.
 
 use std::collections::HashSet;
 
@@ -32,7 +32,7 @@ impl View {
         namespace: Option<&str>,
         labels: Option<Selector>,
     ) -> Result<Survey> {
-        // Read afresh, since a kind that is missed here would be lost without a word.
+        // The catalog is read again, since objects of a missed kind would be lost silently.
         let catalog = self.reader.catalog(&|_| false).await?;
         let served = self.served(|served| served.stored).await?;
         let mut seen = HashSet::new();
@@ -75,12 +75,12 @@ impl View {
 
     /// Says what deleting an object would lose for good, by the rules of all features.
     pub fn lost_by_deleting(&self, target: &ObjectRef, object: &Object) -> Result<Option<String>> {
-        let verdict =
-            self.registry.verdict(&Effect::new(target, Some(object.clone()), None, ""))?;
-        Ok(if let Some(Reversibility::Irreversible(loss)) = verdict { Some(loss) } else { None })
+        let deletion = Effect::new(target, Some(object.clone()), None, "");
+        let worst = self.registry.reversibility_by_rules(&deletion)?;
+        Ok(if let Some(Reversibility::Irreversible(loss)) = worst { Some(loss) } else { None })
     }
 
-    /// The deletion of `object`, with a saved copy of what it takes along out of `survey`.
+    /// Returns the deletion of `object`, with a saved copy of each of its dependents in `survey`.
     pub async fn propose_delete(
         &self,
         target: &ObjectRef,
@@ -91,7 +91,7 @@ impl View {
         let request = Request::new(Method::Delete, target, Value::Null, manager);
         self.try_removal(&request, object).await?;
         let mut effects = vec![Effect::new(target, Some(object.clone()), None, manager)];
-        let dependents = survey.going_with(target, object);
+        let dependents = survey.deleted_with(target, object);
         for (target, saved) in dependents.iter().zip(self.get_all(dependents.clone()).await) {
             effects.extend(saved?.map(|saved| Effect::new(target, Some(saved), None, manager)));
         }
@@ -100,40 +100,40 @@ impl View {
 }
 
 impl Survey {
-    /// What Kubernetes deletes along with an object, owners first, less what it would make again.
-    fn going_with(&self, root: &ObjectRef, object: &Object) -> Vec<&ObjectRef> {
-        if !root.resource.is_container() && !self.owners.contains(object.uid()) {
+    /// Returns what Kubernetes deletes with an object and would not make again, owners first.
+    fn deleted_with(&self, root: &ObjectRef, object: &Object) -> Vec<&ObjectRef> {
+        if !root.resource.deletes_contents() && !self.owners.contains(object.uid()) {
             return Vec::new();
         }
         let contained = |target: &ObjectRef| {
             target.parent_namespace().as_ref() == Some(root)
                 || target.resource.definition() == *root
         };
-        let mut doomed = HashSet::from([object.uid()]);
+        let mut deleted = HashSet::from([object.uid()]);
         let mut dependents = Vec::new();
         loop {
             let orphaned = |object: &Object| {
                 let owners = object.owner_references();
                 !owners.is_empty()
-                    && owners.iter().all(|owner| doomed.contains(text(&owner["uid"])))
+                    && owners.iter().all(|owner| deleted.contains(text(&owner["uid"])))
             };
             let next: Vec<_> = (self.objects.iter())
                 .filter(|(target, object)| {
-                    !doomed.contains(object.uid()) && (contained(target) || orphaned(object))
+                    !deleted.contains(object.uid()) && (contained(target) || orphaned(object))
                 })
                 .collect();
             if next.is_empty() {
                 return dependents;
             }
-            doomed.extend(next.iter().map(|(_, object)| object.uid()));
+            deleted.extend(next.iter().map(|(_, object)| object.uid()));
             dependents.extend(
                 next.into_iter().filter(|(t, o)| !is_automatic(t, o)).map(|(target, _)| target),
             );
         }
     }
 
-    /// What someone has put here, as opposed to what Kubernetes keeps or is already removing.
-    pub fn deliberate(&self) -> impl Iterator<Item = &(ObjectRef, Object)> {
+    /// Returns the objects that Kubernetes did not create by itself and is not already deleting.
+    pub fn user_objects(&self) -> impl Iterator<Item = &(ObjectRef, Object)> {
         self.objects
             .iter()
             .filter(|(target, object)| !is_automatic(target, object) && !object.is_terminating())

@@ -24,7 +24,7 @@ impl Wait {
         Self::new(target, Condition::Deleted(Some(object.uid().to_owned())))
     }
 
-    /// The state that this waits for, as a statement.
+    /// Describes the state that this waits for, as a statement.
     pub fn achieved(&self) -> String {
         let target = &self.target;
         match &self.condition {
@@ -36,7 +36,7 @@ impl Wait {
     }
 }
 
-/// Completes "waiting for ...".
+/// Shows the words that follow "waiting for" in a message.
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} to {}", self.target, self.condition)
@@ -52,7 +52,7 @@ impl View {
         self.ended_holds.insert(hold.key.clone());
     }
 
-    /// Returns the hold, unless this is a preview that has shown it already and goes on as if it were over.
+    /// Returns the hold, unless this is a preview that has already shown it.
     pub fn unless_over(&self, hold: Hold) -> Option<Hold> {
         Some(hold).filter(|hold| !self.ended_holds.contains(&hold.key))
     }
@@ -63,7 +63,7 @@ impl View {
         Ok(())
     }
 
-    /// Those of `waits` that are not over, each with how it stands.
+    /// Returns those of `waits` that are not over, each with its progress.
     pub async fn unmet(
         &self,
         waits: impl IntoIterator<Item = Wait>,
@@ -84,7 +84,8 @@ impl View {
     async fn progress(&self, wait: &Wait, live: Option<Object>) -> Result<Progress> {
         let object = self.foresee(&wait.target, live);
         let progress = wait.condition.check(object.as_ref());
-        if let Some(definition) = object.filter(|_| wait.target.resource == Resource::definitions())
+        if let Some(definition) = object
+            && wait.target.resource == Resource::definitions()
             && progress == Progress::Met
             && !self.is_foreseen(&wait.target)
             && !self.is_discoverable(&definition).await?
@@ -94,14 +95,14 @@ impl View {
         Ok(progress)
     }
 
-    /// A dependent has changed the object since, which it could do only after this wait. New work
-    /// upstream is a new reason to wait, unless the dependent made or removed the object.
+    /// Whether a dependent has changed the object, which proves that this wait ended before. If an
+    /// earlier step has new work, the wait repeats, unless the dependent created or deleted it.
     fn is_superseded(&self, target: &ObjectRef) -> bool {
         let later = self.rewound.of(target);
         later.iter().any(|effect| self.is_up_to_date() || effect.verb() != Verb::Update)
     }
 
-    /// Discovery, which Helm relies on too, lags a moment behind `Established`.
+    /// Whether discovery lists a CRD's kind. Helm relies on it, and it lags behind `Established`.
     async fn is_discoverable(&self, definition: &Object) -> Result<bool> {
         let versions = Resource::defined_by(definition);
         let lists_all = |catalog: &Catalog| {
@@ -115,7 +116,7 @@ impl View {
         Ok(lists_all(&*self.reader.catalog(&lists_all).await?))
     }
 
-    /// The pods of a workload that are not ready.
+    /// Returns the pods of a workload that are not ready.
     pub async fn unready_pods(&self, workload: &ObjectRef) -> Result<Vec<Object>> {
         let Some(object) = self.get(workload).await?.filter(|_| workload.resource.is_workload())
         else {

@@ -1,7 +1,7 @@
-//! What keeps administrators in while they move to access entries.
+//! The bridge: a temporary admin binding that administrators use as they move to access entries.
 //!
-//! An entry overrides aws-auth at once, cannot have `system:masters`, and gets its policy by a second
-//! call. So it is created in a group that is bound to `cluster-admin` until the policy has arrived.
+//! An entry overrides aws-auth at once, cannot have `system:masters`, and gets its policy in a
+//! second call. So it starts in a group that is bound to `cluster-admin` until it has the policy.
 
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use crate::support::digest::digest;
 
 const PREFIX: &str = "eks-migrate-bridge-";
 const RBAC: &str = "rbac.authorization.k8s.io";
-/// The plan's `settle`, kept on the binding because a rollback has no plan.
+/// The annotation that keeps the plan's `settle` on the binding, because a rollback has no plan.
 const SETTLE: &str = "eks-migrate/settle";
 
 pub(super) fn bindings() -> Resource {
     Resource::of::<ClusterRoleBinding>()
 }
 
-/// A plan's binding. Its group has the same name.
+/// Returns the reference to a plan's binding. The group that it binds has the same name.
 pub fn of(plan: &str) -> ObjectRef {
     bindings().named(None, &format!("{PREFIX}{}", &digest(&plan.into())[..8]))
 }

@@ -1,4 +1,4 @@
-//! Who can get into the cluster, by aws-auth and by access entries, and who relies on which.
+//! The cluster's existing access entries, and which aws-auth mappings they override.
 
 use std::collections::BTreeSet;
 
@@ -13,12 +13,12 @@ use crate::model::finding::Finding;
 /// The access entries, and the mode that says whether aws-auth still counts beside them.
 pub struct ExistingEntries {
     pub mode: AuthMode,
-    /// Their ARNs, with paths.
+    /// The ARNs of the principals that have an entry, including IAM paths.
     pub principals: BTreeSet<String>,
 }
 
 impl ExistingEntries {
-    /// Without AWS, aws-auth is taken for the only way in.
+    /// Reads the mode and the entries. Without AWS, it assumes that only aws-auth gives access.
     pub async fn read(view: &View) -> Result<Self> {
         let mut entries = Self::none();
         let Some(aws) = view.aws() else { return Ok(entries) };
@@ -38,7 +38,7 @@ impl ExistingEntries {
         Ok(entries)
     }
 
-    /// For checks that can do without AWS, by assuming the worst.
+    /// Reads the entries, or assumes the worst (that there are none) if AWS cannot be read.
     pub(super) async fn if_known(view: &View) -> Self {
         Self::read(view).await.unwrap_or_else(|_| Self::none())
     }
@@ -47,13 +47,13 @@ impl ExistingEntries {
         Self { mode: AuthMode::ConfigMap, principals: BTreeSet::new() }
     }
 
-    /// The ARN of the entry for whoever `arn` names.
+    /// Returns the entry's ARN for the principal that `arn` names, in whichever form.
     pub fn find(&self, arn: &str) -> Option<&str> {
         let principal: Principal = arn.parse().ok()?;
         self.principals.iter().map(String::as_str).find(|known| principal.is(known))
     }
 
-    /// Whether this ARN has an entry that cannot be relied on, while aws-auth still could be.
+    /// Whether this ARN's entry may be for a deleted principal, while aws-auth still counts.
     pub(super) async fn may_be_stale(&self, view: &View, arn: &str) -> bool {
         let (Some(aws), Some(arn), AuthMode::Both) = (view.aws(), self.find(arn), self.mode) else {
             return false;
@@ -72,7 +72,7 @@ impl ExistingEntries {
         }
     }
 
-    /// Why this ARN's mapping in aws-auth has no effect, if it has none.
+    /// Returns why this ARN's mapping in aws-auth has no effect, if it has none.
     pub fn overrides(&self, arn: &str) -> Option<&'static str> {
         match self.mode {
             AuthMode::Api => Some("the cluster is in mode API, and ignores aws-auth"),
@@ -81,7 +81,7 @@ impl ExistingEntries {
     }
 }
 
-/// Warns of those among `mappings` that would be written in vain.
+/// Warns about each of `mappings` that would have no effect.
 pub async fn overridden(view: &View, mappings: &[Mapping]) -> Vec<Finding> {
     let entries = ExistingEntries::if_known(view).await;
     let finding = |mapping: &Mapping| {

@@ -1,4 +1,4 @@
-//! Whom a change to aws-auth would shut out: nodes, the caller, or the last administrator.
+//! Finds whom a change to aws-auth would lock out: nodes, the caller, or the last administrator.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -15,15 +15,15 @@ use crate::model::finding::{Code, Finding};
 use crate::model::object::{FieldPath, Resource, items, text};
 use crate::support::text::some_of;
 
-/// The entry at fault, and why.
+/// The path of the entry whose change locks someone out, and the finding that says why.
 pub type Lockout = (FieldPath, Finding);
 
-/// What it cannot find out, it assumes to be the worse.
+/// Checks one change to aws-auth. Where it cannot find something out, it assumes the worst.
 pub struct LockoutCheck<'a> {
     view: &'a View,
     after: &'a AuthMap,
     entries: ExistingEntries,
-    /// Each mapping in force that is removed or weakened, with what it loses.
+    /// Each effective mapping that is removed or weakened, with what it loses.
     losses: Vec<(&'a Mapping, String)>,
 }
 
@@ -55,7 +55,7 @@ impl<'a> LockoutCheck<'a> {
         [Resource::nodes(), bindings()].map(|resource| Right::on_all("list", &resource, None))
     }
 
-    /// `added` tells since when a mapping has been there, if that is known.
+    /// Finds the nodes that would be locked out. `added` says when a mapping was added, if known.
     pub async fn nodes(&self, added: impl Fn(&Mapping) -> Option<Timestamp>) -> Vec<Lockout> {
         let mut lockouts = Vec::new();
         for (mapping, loss) in &self.losses {
@@ -73,7 +73,7 @@ impl<'a> LockoutCheck<'a> {
         lockouts
     }
 
-    /// The `Err` is for when the caller is unknown, and has each mapping that could be theirs.
+    /// Checks the caller's mapping. If the caller is unknown, `Err` has all that may be theirs.
     pub async fn caller(&self) -> Result<Vec<Lockout>, Vec<Lockout>> {
         let caller = match self.view.aws() {
             _ if self.losses.is_empty() => return Ok(Vec::new()),

@@ -1,4 +1,4 @@
-//! Which nodes rely on a role. A Node does not name its role, so it counts unless it provably has another.
+//! Finds the nodes that use a role. A Node does not name its role, so when unsure it counts.
 
 use jiff::Timestamp;
 
@@ -8,8 +8,8 @@ use crate::clients::k8s::Query;
 use crate::engine::View;
 use crate::model::object::{Object, Resource, items, text};
 
-/// The node groups and nodes that may sign in with `mapping`, in words. If it is known to have been
-/// absent until `added`, a node that has been ready since before then does without it.
+/// Names the node groups and nodes that may sign in with `mapping`. If the mapping is known to date
+/// from `added`, a node that has been ready since before then does not need it.
 pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>) -> Vec<String> {
     let (Some(kind), Ok(role)) = (mapping.node_kind(), mapping.arn.parse::<Principal>()) else {
         return Vec::new();
@@ -20,7 +20,7 @@ pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>
     let groups = match view.aws() {
         Some(aws) => match managed_node_roles(aws).await {
             Ok(groups) => groups,
-            // A group that is scaled to zero has no Node to speak for it.
+            // A group that is scaled to zero has no Node, so listing nodes would miss it.
             Err(error) if added.is_none() && kind != NodeKind::Fargate => {
                 return vec![format!("node groups that could not be listed ({error})")];
             }
@@ -35,7 +35,7 @@ pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>
         .collect()
 }
 
-/// A node of a managed group in `groups` is answered for by that group.
+/// Whether the node may use the role. A node of one of `groups` is judged by its group instead.
 fn may_use(
     node: &Object,
     kind: NodeKind,

@@ -1,7 +1,7 @@
-//! Effects on aws-auth, whose fields are the entries inside its strings.
+//! Treats the entries inside aws-auth's strings as the fields that an effect changes.
 //!
-//! EKS writes to the same strings, and may create the ConfigMap at any moment. So a creation is
-//! just the first entries, and a write is known by its values and not by who owns the string.
+//! EKS writes to the same strings, and may create the ConfigMap at any moment. So a creation only
+//! adds the first entries, and a write is recognised by its values, not by its field manager.
 
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub fn empty_config_map() -> Value {
 
 impl EntryEdit {
     pub fn of(effect: &Effect) -> Option<Self> {
-        // Helm and the GitOps controllers keep the ConfigMap as a whole.
+        // Helm and the GitOps controllers manage the ConfigMap as a whole.
         if effect.target != aws_auth::location()
             || effect.release.is_some()
             || effect.delegated_to().is_some()
@@ -53,7 +53,7 @@ impl EntryEdit {
         Self { before, after, fields }
     }
 
-    /// The addresses of the entries that it changes.
+    /// Returns the paths of the entries that this edit changes.
     pub fn entries(&self) -> impl Iterator<Item = &FieldPath> {
         self.fields.iter().map(|field| &field.path).filter(|path| changes::entry_at(path).is_some())
     }
@@ -72,7 +72,7 @@ impl CustomEdit for EntryEdit {
         replayed(&self.after, &self.before, current)
     }
 
-    /// The object as the write left it, if `live` has any of its entries.
+    /// Returns the object as the write left it, if `live` shows any of the written entries.
     fn observed(&self, live: &Object) -> Option<Object> {
         let has_landed = |entry| {
             changes::has_entry_of(live, &self.after, entry)

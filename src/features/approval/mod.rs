@@ -31,7 +31,7 @@ impl Step for Spec {
         let rolled_back = cx.shared.history.borrow().last_rollback_of(cx.step);
         let state = match cx.approval().await? {
             None => "it needs approval".to_owned(),
-            Some(approval) if cx.shared.gated.get(cx.step) != Some(&approval.digest) => {
+            Some(approval) if cx.shared.gate_digests.get(cx.step) != Some(&approval.digest) => {
                 format!("the plan has changed since {} approved it", approval.by)
             }
             Some(approval) if rolled_back > Some(approval.at) => {

@@ -9,8 +9,8 @@ use crate::engine::{Feature, Role, StepKind};
 
 pub const FEATURE: Feature = Feature {
     steps: &[
-        StepKind::of::<save::Spec>("backup", Role::Looks),
-        StepKind::of::<verify::Spec>("verifyBackup", Role::Looks),
+        StepKind::of::<save::Spec>("backup", Role::ReadOnly),
+        StepKind::of::<verify::Spec>("verifyBackup", Role::ReadOnly),
     ],
     findings: codes::ALL,
     ..Feature::EMPTY

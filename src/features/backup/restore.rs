@@ -1,4 +1,4 @@
-//! The one step of `migrate restore`: the objects of a backup become as they were saved.
+//! The only step of `migrate restore`: it returns the objects of a backup to their saved state.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -21,10 +21,10 @@ use crate::support::secrets::vault::Vault;
 use crate::support::text::count;
 
 pub struct Restore {
-    /// In waves: what is needed comes before what needs it.
+    /// The objects in dependency order: each wave comes before the waves that need it.
     waves: Vec<Vec<Saved>>,
     only_missing: bool,
-    /// Names this backup by its content, wherever it is moved.
+    /// Identifies the backup by its content, so that moving it changes nothing.
     pub digest: String,
 }
 
@@ -34,7 +34,7 @@ struct Saved {
 }
 
 impl Restore {
-    /// Reads a backup file, or all those under a folder. Each must be whole.
+    /// Reads a backup file, or all backup files under a folder. Each must be complete.
     pub fn read(path: &Path, vault: &Vault, only_missing: bool) -> Result<Self> {
         let mut objects = Vec::new();
         collect(path, vault, &mut objects)?;
@@ -165,7 +165,7 @@ impl Restore {
         let marker = FieldPath::annotation(CREATED_BY);
         let change = match live {
             None => {
-                cx.mark_if_bare(&mut content);
+                cx.annotate_if_empty(&mut content);
                 let (change, note) =
                     cx.view.propose_recreate(&target, object, content, cx.manager()).await?;
                 notes.extend(note);
@@ -200,7 +200,7 @@ impl Restore {
     }
 }
 
-/// Why a saved copy would do harm, and what to do instead.
+/// Returns why restoring a saved object would do harm, and what to do instead.
 fn unsafe_to_restore(target: &ObjectRef, saved: &Object) -> Option<(&'static str, &'static str)> {
     let has_run = matches!(text(&saved["status"]["phase"]), "Succeeded" | "Failed")
         || saved["status"]["startTime"].is_string();
@@ -222,8 +222,8 @@ fn unsafe_to_restore(target: &ObjectRef, saved: &Object) -> Option<(&'static str
     }
 }
 
-/// Points each owner reference at the object that has that name now. One that points at nothing
-/// is dropped, since it would get the object collected again.
+/// Points each owner reference at the object that has that name now. A reference to a missing owner
+/// is dropped, because the garbage collector would delete the object again.
 async fn with_live_owners(
     cx: &Context<'_>,
     target: &ObjectRef,

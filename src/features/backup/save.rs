@@ -58,19 +58,26 @@ impl Step for Spec {
             count(objects.map(|(_, objects)| objects).sum(), "object"),
             folder.display()
         ));
-        // Days may pass before a run is resumed, and its later steps count on these files.
-        for (save, _) in saved.iter().filter(|_| cx.view.is_preview()) {
-            if let Err(error) =
-                backup_file::read(&cx.shared.backups.join(&save.file), cx.shared.vault, drop)
-            {
-                let remedy = "put back an untouched copy, or roll back and start afresh";
-                let file = save.file.display().to_string();
-                decision.findings.push(Finding::new(BACKUP_DAMAGED, file, error.message, remedy));
+        // A run may be resumed days later, and its later steps rely on these files.
+        if cx.view.is_preview() {
+            for (save, _) in &saved {
+                if let Err(error) =
+                    backup_file::read(&cx.shared.backups.join(&save.file), cx.shared.vault, drop)
+                {
+                    let remedy = "put back an untouched copy, or roll back and start afresh";
+                    let file = save.file.display().to_string();
+                    decision.findings.push(Finding::new(
+                        BACKUP_DAMAGED,
+                        file,
+                        error.message,
+                        remedy,
+                    ));
+                }
             }
         }
         if let Some(name) = self.namespace.as_deref() {
             let namespace = Resource::namespaces().named(None, name);
-            // Someone who may only read inside a namespace cannot see it from outside.
+            // A user with rights only inside the namespace cannot read the Namespace itself.
             if matches!(cx.view.get(&namespace).await, Ok(None)) {
                 return Err(Finding::new(
                     OBJECT_MISSING,
@@ -97,20 +104,21 @@ impl Step for Spec {
                 }
             }
         }
-        let queries: Vec<_> = resources.iter().map(|resource| self.query(resource)).collect();
-        let unsaved = queries.iter().filter(|_| saved.is_empty());
-        let found = k8s::each(unsaved, |query| cx.view.finds_any(query))
-            .await
-            .into_iter()
-            .collect::<Result<Vec<_>>>()?;
-        if !found.is_empty() && !found.contains(&true) {
-            let remedy = "if that is a surprise, check `resources`, `namespace` and `selector`";
-            decision.findings.push(Finding::new(
-                BACKUP_EMPTY,
-                cx.step,
-                "there is no object to save",
-                remedy,
-            ));
+        if saved.is_empty() {
+            let queries: Vec<_> = resources.iter().map(|resource| self.query(resource)).collect();
+            let found = k8s::each(&queries, |query| cx.view.finds_any(query))
+                .await
+                .into_iter()
+                .collect::<Result<Vec<_>>>()?;
+            if !found.is_empty() && !found.contains(&true) {
+                let remedy = "if that is a surprise, check `resources`, `namespace` and `selector`";
+                decision.findings.push(Finding::new(
+                    BACKUP_EMPTY,
+                    cx.step,
+                    "there is no object to save",
+                    remedy,
+                ));
+            }
         }
         for saves in k8s::each(&resources, |resource| self.saves(cx, resource)).await {
             let missing = saves?
@@ -137,14 +145,14 @@ impl Spec {
         let served = view.served(|served| served.resource == *resource).await?;
         Ok(self.exclude.iter().any(|name| {
             WildMatch::new(name).matches(&resource.to_string())
-                || served.iter().any(|s| s.answers_to(name))
+                || served.iter().any(|s| s.matches_name(name))
         }))
     }
 
-    /// The file for a kind's objects, and the one for its definition if it has one.
+    /// Returns what to save for a kind: its objects, and its CRD if it has one.
     async fn saves(&self, cx: &Context<'_>, resource: &Resource) -> Result<Vec<Save>> {
         let query = self.query(resource);
-        // An edited scope makes new files beside the run's first ones.
+        // If the namespace or selector is edited, new files are written beside the first ones.
         let scope = match (&query.namespace, &query.selector) {
             (None, None) => String::new(),
             scope => format!(".{}", &digest(&serde_json::json!(scope))[..8]),
@@ -162,7 +170,8 @@ impl Spec {
     }
 }
 
-/// Globs go by the CRDs themselves: discovery silently omits a group whose server is down.
+/// Finds the kinds that a name or glob stands for. Globs are matched against CRDs, because
+/// discovery silently omits a group whose server is down.
 async fn matching(view: &View, name: &str) -> Checked<Vec<Resource>> {
     if !name.contains(['*', '?']) {
         return Ok(vec![view.resolve(name).await?]);

@@ -1,4 +1,4 @@
-//! `verifyBackup`: the objects that a backup saved are all still there, unchanged.
+//! `verifyBackup`: checks that the objects in a backup are all still there, unchanged.
 
 use std::collections::HashMap;
 
@@ -48,7 +48,7 @@ impl Step for Spec {
         }
         decision.summary = format!("{} checked against the backup", count(checked, "object"));
 
-        // Before the backup is taken, only the plan's own changes can be foreseen to differ from it.
+        // If the backup is not taken yet, only the plan's own changes can be checked against it.
         let foreseen_backup =
             cx.shared.foreseen_backups.borrow().get(self.backup.as_str()).cloned();
         if let Some((then, saves)) = foreseen_backup {
@@ -58,7 +58,7 @@ impl Step for Spec {
                     if let Some(saved) =
                         then.get(&target).await?.filter(|saved| query.selects(saved))
                     {
-                        decision.findings.extend(judge(
+                        decision.findings.extend(compare_object(
                             cx,
                             &target,
                             &saved,
@@ -97,12 +97,12 @@ async fn compare(cx: &Context<'_>, query: &Query, saved: Vec<Object>) -> Result<
             None if query.selector.is_some() => view.get(&target).await?,
             listed => listed,
         };
-        findings.extend(judge(cx, &target, &saved, current.as_ref()));
+        findings.extend(compare_object(cx, &target, &saved, current.as_ref()));
     }
     Ok(findings)
 }
 
-fn judge(
+fn compare_object(
     cx: &Context<'_>,
     target: &ObjectRef,
     saved: &Object,
@@ -112,7 +112,7 @@ fn judge(
     let finding = |code, cause: String| Some(Finding::new(code, target, cause, remedy));
     let is_gone = current.is_none_or(|current| current.uid() != saved.uid());
     if is_gone && cx.deletions([target]).values().any(|deletion| deletion.release.is_some()) {
-        // An adoption has been told to replace or retire it, and has reported what that loses.
+        // An adoption was told to replace or delete it, and has already reported the loss.
         return None;
     }
     match current {
@@ -126,15 +126,17 @@ fn judge(
         Some(current) => {
             let mut changes = diff(&saved.content(), &current.content());
             changes.retain(|change| !is_harmless(change));
+            if changes.is_empty() {
+                return None;
+            }
             let fields = some_of(changes.iter().map(|change| &change.path), 5);
             finding(BACKUP_CHANGED, format!("it differs from the backup in {fields}"))
-                .filter(|_| !changes.is_empty())
         }
     }
 }
 
-/// Adoption adds labels and annotations, which takes nothing away. Nor does a handover, which drops
-/// kubectl's copy of the manifest.
+/// Whether a change loses nothing. An adoption only adds labels and annotations, and a handover
+/// only drops kubectl's copy of the manifest.
 fn is_harmless(change: &FieldChange) -> bool {
     let tags =
         ["labels", "annotations"].iter().any(|tags| change.path.is_under(&["metadata", tags]));

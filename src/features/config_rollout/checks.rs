@@ -1,4 +1,4 @@
-//! What would keep a change of the pod template from ending in new, running pods.
+//! Finds what would stop a change of the pod template from producing new, running pods.
 
 use super::codes::{CONFIG_ALREADY_FAILING, CONFIG_ANNOTATION_OWNED, CONFIG_PODS_KEPT};
 use super::workload::Workload;
@@ -6,11 +6,11 @@ use crate::engine::View;
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::model::object::FieldPath;
-use crate::model::object::health::{Progress, pod_trouble};
+use crate::model::object::health::{Progress, not_ready_reason};
 use crate::model::object::ownership::{is_ours, owners};
 use crate::support::text::some_of;
 
-/// A setting under which some pods outlive a change of their template.
+/// Reports a setting that keeps old pods running after their template changes.
 pub fn keeps_pods(workload: &Workload) -> Option<Finding> {
     let spec = &workload.object["spec"];
     let name = workload.target.for_kubectl();
@@ -41,7 +41,7 @@ pub fn has_old_pods(workload: &Workload) -> bool {
             < number(["replicas", "currentNumberScheduled"]).unwrap_or(0)
 }
 
-/// Trouble that the workload is in before it is touched.
+/// Reports a workload that is already failing before this step changes it.
 pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<Finding>> {
     let Workload { target, object, .. } = workload;
     let progress = workload.progress();
@@ -49,7 +49,7 @@ pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<
         return Ok(None);
     }
     let pods = view.unready_pods(target).await?;
-    let mut troubles = pods.iter().filter_map(pod_trouble);
+    let mut troubles = pods.iter().filter_map(not_ready_reason);
     let trouble = match (troubles.find(|trouble| !trouble.contains("ContainerCreating")), progress)
     {
         (Some(trouble), _) | (None, Progress::Failed(trouble)) => trouble,
@@ -71,8 +71,8 @@ pub async fn already_failing(view: &View, workload: &Workload) -> Result<Option<
     }))
 }
 
-/// Someone else sets the annotation too, and will restart the pods by putting their value back.
-pub fn contested(workload: &Workload, annotation: &FieldPath) -> Option<Finding> {
+/// Reports another writer of the annotation, which would restart the pods by restoring its value.
+pub fn annotation_conflict(workload: &Workload, annotation: &FieldPath) -> Option<Finding> {
     annotation.get(&workload.object)?;
     let mut others = owners(&workload.object, annotation);
     others.retain(|owner| !is_ours(owner));

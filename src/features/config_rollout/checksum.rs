@@ -10,14 +10,14 @@ use crate::model::object::{Object, ObjectRef};
 
 /// The content of the ConfigMaps and Secrets that exist, by `kind/name`.
 #[derive(Default)]
-pub struct Contents(BTreeMap<String, Value>);
+pub struct ConfigContents(BTreeMap<String, Value>);
 
-/// `configmap/app`. A workload can only use objects of its own namespace.
+/// Returns a name like `configmap/app`. A workload only uses objects of its own namespace.
 pub fn short_name(source: &ObjectRef) -> String {
     source.resource.named(None, &source.name).to_string()
 }
 
-impl Contents {
+impl ConfigContents {
     pub fn add(&mut self, source: &ObjectRef, object: &Object) {
         let part = |field: &'static str| {
             let entries = object[field].as_object().filter(|entries| !entries.is_empty())?;
@@ -41,22 +41,22 @@ impl Contents {
         }
     }
 
-    /// `configmap/app=1a2b3c4d,secret/db=...`: enough to tell later which of them has changed.
-    pub fn ledger(&self) -> String {
+    /// Returns `configmap/app=1a2b3c4d,secret/db=...`, to tell later which object has changed.
+    pub fn hashes(&self) -> String {
         let entry = |(name, content)| format!("{name}={}", &hash(content)[..8]);
         self.0.iter().map(entry).collect::<Vec<_>>().join(",")
     }
 
-    /// The objects that have changed, come or gone since `ledger` was written.
-    pub fn changed_since(&self, ledger: &str) -> BTreeSet<String> {
-        let current = self.ledger();
-        let [then, now] = [ledger, &current].map(|ledger| BTreeSet::from_iter(ledger.split(',')));
+    /// Returns the objects that were changed, added or removed since `hashes` was written.
+    pub fn changed_since(&self, hashes: &str) -> BTreeSet<String> {
+        let current = self.hashes();
+        let [then, now] = [hashes, &current].map(|hashes| BTreeSet::from_iter(hashes.split(',')));
         let differing = then.symmetric_difference(&now).filter_map(|entry| entry.split_once('='));
         differing.map(|(name, _)| name.to_owned()).collect()
     }
 }
 
-/// Terraform's `sha256(jsonencode(value))`. It escapes five characters that serde_json does not.
+/// Computes Terraform's `sha256(jsonencode(value))`, which escapes five more characters than serde.
 fn hash(value: &Value) -> String {
     let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
     let json = ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(value.to_string(), escape);
@@ -68,8 +68,8 @@ mod tests {
     use super::*;
     use crate::model::object::Resource;
 
-    fn contents(objects: &Value) -> Contents {
-        let mut contents = Contents::default();
+    fn contents(objects: &Value) -> ConfigContents {
+        let mut contents = ConfigContents::default();
         for (name, object) in objects.as_object().unwrap() {
             let (kind, name) = name.split_once('/').unwrap();
             contents.add(
@@ -113,13 +113,13 @@ mod tests {
     }
 
     #[test]
-    fn the_ledger_tells_what_changed_came_and_went() {
+    fn the_hashes_tell_what_changed_came_and_went() {
         let [one, two] = ["1", "2"].map(|value| json!({"data": {"k": value}}));
         let then =
             contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": one, "Secret/gone": one}));
         let now =
             contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": two, "Secret/new": one}));
-        let changed = Vec::from_iter(now.changed_since(&then.ledger()));
+        let changed = Vec::from_iter(now.changed_since(&then.hashes()));
         assert_eq!(changed, ["configmap/edited", "secret/gone", "secret/new"]);
     }
 }

@@ -28,7 +28,7 @@ use crate::model::object::selection::workload_kinds;
 use crate::model::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
 use crate::support::text::count;
 use codes::CONFIG_NONE;
-use need::Need;
+use need::PendingPatch;
 use workload::Workload;
 
 pub const FEATURE: Feature = Feature {
@@ -82,7 +82,7 @@ impl Compile for Spec {
                 |(kind, name): (&str, &str)| !kind.is_empty() && name.parse::<Name>().is_ok();
             if !typed.split_once('/').is_some_and(is_named) {
                 let error = Error::new(format!("`{typed}` is not a kind and a name"));
-                return Err(cx.blame(node, error.hint("write it as `deployment/NAME`")));
+                return Err(cx.error_at(node, error.hint("write it as `deployment/NAME`")));
             }
         }
         if self.baseline && self.restart {
@@ -116,13 +116,18 @@ impl Step for Spec {
                 if need.rolls {
                     decision.findings.extend(keeps_pods);
                     decision.findings.extend(checks::already_failing(cx.view, workload).await?);
-                    decision.findings.extend(checks::contested(workload, &self.checksum_field()));
+                    decision
+                        .findings
+                        .extend(checks::annotation_conflict(workload, &self.checksum_field()));
                 }
                 due.push((workload, need));
             } else if self.is_stamped(workload) {
-                let keeps_pods = keeps_pods.filter(|_| checks::has_old_pods(workload));
-                kept += usize::from(keeps_pods.is_some());
-                decision.findings.extend(keeps_pods.map(Finding::into_warning));
+                if let Some(finding) = keeps_pods
+                    && checks::has_old_pods(workload)
+                {
+                    kept += 1;
+                    decision.findings.push(finding.into_warning());
+                }
                 if !keeps_old_pods(&workload.object) && workload.progress() != Progress::Met {
                     rolling.push(Wait::new(&workload.target, Condition::Rollout));
                 }
@@ -130,18 +135,18 @@ impl Step for Spec {
         }
         decision.summary = summary(workloads.len(), kept);
 
-        // No more are started until those that this run has started are through.
+        // Start no more rollouts until those that this run started have finished.
         rolling.retain(|wait| due.is_empty() || touched.contains(&wait.target));
         decision.wait_for(cx.view, rolling).await?;
         if decision.waits.is_empty() {
-            // One that failed before goes first, so that a second failure spreads no further.
+            // A workload that failed before goes first, so that a second failure does not spread.
             due.sort_by_key(|(workload, _)| !touched.contains(&workload.target));
             self.propose(cx, due, &mut decision).await?;
         }
         Ok(decision)
     }
 
-    /// A preview with nothing to roll tries no write, and a later run may have to.
+    /// Lists the write rights too: a preview may try no write, and a later run may need to.
     fn rights(&self) -> Vec<Right> {
         let on_all =
             |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
@@ -160,7 +165,7 @@ impl Spec {
         FieldPath::of(["spec", "template", "metadata", "annotations", &self.annotation])
     }
 
-    /// Whether its template, and so its rollout, is this step's concern. A baseline's is not.
+    /// Whether this step manages the pod template, and so the rollout. With a baseline it does not.
     fn is_stamped(&self, workload: &Workload) -> bool {
         self.restart || workload.template_annotation(&self.annotation).is_some()
     }
@@ -213,8 +218,8 @@ impl Spec {
     }
 
     fn note_inputs(&self, workload: &Workload, decision: &mut Decision) {
-        decision.findings.extend(workload.lacks.iter().cloned());
-        // A step that changes one of these at an unknown moment would leave the checksum behind.
+        decision.findings.extend(workload.missing_config.iter().cloned());
+        // If an unordered step changed one of these, the checksum could be out of date.
         for source in &workload.sources {
             decision.claim(source, vec![FieldPath::of(["data"]), FieldPath::of(["binaryData"])]);
         }
@@ -225,20 +230,23 @@ impl Spec {
         }
     }
 
-    /// The next few restarts. A preview lists them all, and baselines need not take turns.
+    /// Proposes the next `atOnce` restarts, or all of them in a preview. Baselines have no limit.
     async fn propose(
         &self,
         cx: &Context<'_>,
-        mut due: Vec<(&Workload, Need)>,
+        mut due: Vec<(&Workload, PendingPatch)>,
         decision: &mut Decision,
     ) -> Result<()> {
         let mut restarts = 0;
         let at_once = self.at_once.map_or(AT_ONCE, NonZeroUsize::get);
         due.retain(|(_, need)| {
-            restarts += usize::from(need.rolls);
-            !need.rolls || restarts <= at_once || cx.view.is_preview()
+            if !need.rolls {
+                return true;
+            }
+            restarts += 1;
+            restarts <= at_once || cx.view.is_preview()
         });
-        let propose = async |(Workload { target, object, .. }, need): (&Workload, Need)| {
+        let propose = async |(Workload { target, object, .. }, need): (&Workload, PendingPatch)| {
             let change = cx.view.propose_merge(target, object, need.patch, cx.manager()).await?;
             if change.is_none() && !cx.view.is_rewound(target) {
                 let cause = "the server would accept the annotation and not keep it";

@@ -1,4 +1,4 @@
-//! What one workload needs written, and why.
+//! Decides which patch a workload needs, and why.
 
 use serde_json::{Value, json};
 
@@ -6,26 +6,26 @@ use super::Spec;
 use super::checksum::short_name;
 use super::workload::Workload;
 use crate::engine::Context;
-use crate::model::object::config::LEDGER;
+use crate::model::object::config::SOURCE_HASHES;
 use crate::support::text::some_of;
 
-/// On the workload's own metadata, where a change restarts nothing.
+/// This annotation is on the workload's own metadata, where a change restarts nothing.
 const BASELINE: &str = "eks-migrate/config-baseline";
 
-/// The one that `kubectl rollout restart` writes.
+/// The annotation that `kubectl rollout restart` writes.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
-pub struct Need {
+pub struct PendingPatch {
     pub patch: Value,
-    /// False for a baseline.
+    /// Whether the patch restarts pods. A baseline does not.
     pub rolls: bool,
     pub reason: String,
 }
 
 impl Spec {
-    pub(super) fn need(&self, cx: &Context<'_>, workload: &Workload) -> Option<Need> {
+    pub(super) fn need(&self, cx: &Context<'_>, workload: &Workload) -> Option<PendingPatch> {
         let checksum = workload.contents.checksum();
-        let ledger = workload.contents.ledger();
+        let hashes = workload.contents.hashes();
         let recorded =
             workload.template_annotation(&self.annotation).or(workload.object.annotation(BASELINE));
         let has_config = !workload.sources.is_empty();
@@ -36,19 +36,20 @@ impl Spec {
             return None;
         }
 
-        // Pods cannot be running configuration that this very run has changed.
+        // The pods cannot already have configuration that this same run has changed.
         let edited = workload.sources.iter().filter(|source| cx.run_changes_data(source));
         let edited: Vec<_> = edited.map(short_name).collect();
         if self.baseline && recorded.is_none() && edited.is_empty() {
-            let patch = json!({"metadata": {"annotations": {BASELINE: checksum, LEDGER: ledger}}});
+            let patch =
+                json!({"metadata": {"annotations": {BASELINE: checksum, SOURCE_HASHES: hashes}}});
             let reason = format!("a baseline for {}; no pod restarts", all_sources(workload));
-            return Some(Need { patch, rolls: false, reason });
+            return Some(PendingPatch { patch, rolls: false, reason });
         }
 
         let mut patch = json!({});
         let mut on_template = json!({});
         if has_config {
-            patch["metadata"] = json!({"annotations": {BASELINE: null, LEDGER: ledger}});
+            patch["metadata"] = json!({"annotations": {BASELINE: null, SOURCE_HASHES: hashes}});
             on_template[&self.annotation] = checksum.into();
         }
         if restarts {
@@ -63,7 +64,7 @@ impl Spec {
         if workload.is_scaled_to_zero() {
             reason += "; it has no pods to restart now";
         }
-        Some(Need { patch, rolls: true, reason })
+        Some(PendingPatch { patch, rolls: true, reason })
     }
 }
 
@@ -72,9 +73,9 @@ fn all_sources(workload: &Workload) -> String {
 }
 
 fn staleness(workload: &Workload, has_checksum: bool, edited: Vec<String>) -> String {
-    let ledger = workload.object.annotation(LEDGER);
+    let hashes = workload.object.annotation(SOURCE_HASHES);
     let changed =
-        ledger.map_or(edited, |ledger| Vec::from_iter(workload.contents.changed_since(ledger)));
+        hashes.map_or(edited, |hashes| Vec::from_iter(workload.contents.changed_since(hashes)));
     if !changed.is_empty() {
         format!("a change in {}", some_of(changed, 5))
     } else if has_checksum {

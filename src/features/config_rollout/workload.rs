@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::checksum::Contents;
+use super::checksum::ConfigContents;
 use super::codes::CONFIG_KEY_MISSING;
 use crate::engine::View;
 use crate::engine::codes::OBJECT_MISSING;
@@ -17,9 +17,9 @@ pub struct Workload {
     pub target: ObjectRef,
     pub object: Object,
     pub sources: Vec<ObjectRef>,
-    pub contents: Contents,
-    /// What new pods could not start without.
-    pub lacks: Vec<Finding>,
+    pub contents: ConfigContents,
+    /// A finding for each missing object or key that new pods need in order to start.
+    pub missing_config: Vec<Finding>,
 }
 
 impl Workload {
@@ -32,15 +32,17 @@ impl Workload {
 
     fn new(target: ObjectRef, object: Object, config: &HashMap<ObjectRef, Object>) -> Self {
         let mut sources = Vec::new();
-        let mut contents = Contents::default();
-        let mut lacks = Vec::new();
+        let mut contents = ConfigContents::default();
+        let mut missing_config = Vec::new();
         for used in used_by(&object) {
             let found = config.get(&used.source);
-            found.inspect(|found| contents.add(&used.source, found));
-            lacks.extend(lack(&target, &used, found));
+            if let Some(found) = found {
+                contents.add(&used.source, found);
+            }
+            missing_config.extend(find_missing(&target, &used, found));
             sources.push(used.source);
         }
-        Self { target, object, sources, contents, lacks }
+        Self { target, object, sources, contents, missing_config }
     }
 
     pub fn template_annotation(&self, key: &str) -> Option<&str> {
@@ -66,7 +68,7 @@ async fn read_config(
         .collect()
 }
 
-fn lack(workload: &ObjectRef, used: &Use, found: Option<&Object>) -> Option<Finding> {
+fn find_missing(workload: &ObjectRef, used: &Use, found: Option<&Object>) -> Option<Finding> {
     let Some(found) = found else {
         let cause =
             format!("it does not exist, and new pods of {workload} cannot start without it");

@@ -1,4 +1,4 @@
-//! `exec`: the escape hatch. What a command has done cannot be seen, so the journal remembers it.
+//! `exec`: runs any command. Its effects cannot be observed, so the journal records that it ran.
 
 use std::collections::BTreeMap;
 
@@ -78,12 +78,12 @@ impl Compile for Spec {
                     "pass it as `env: {NAME: \"{{ vars.NAME }}\"}`, and have the command read $NAME",
                 ));
             }
-            // So that a Job is given the scripts too.
-            argv.iter()
-                .filter(|word| {
-                    word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/')
-                })
-                .for_each(|word| drop(cx.path(word)));
+            // Register each script as a file of the plan, so that a Job gets it too.
+            for word in &argv {
+                if word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/') {
+                    cx.path(word);
+                }
+            }
             Ok(Command { argv, folder: folder.clone(), env: self.env.clone() })
         };
         let mut inputs = vec![json!(self.command), json!(self.triggers)];
@@ -126,7 +126,7 @@ impl Exec {
             let unverified =
                 Some(format!("only if `{unless}` fails, which a preview does not try"));
             let change = Change { unverified, ..self.change(cx) };
-            // Once it has been done, it is a check like any other, and no pending change.
+            // After the step has been done once, this is only a check, not a pending change.
             return Ok(Decision::default().with(if cx.was_done_before() {
                 change.with_purpose(Purpose::Transient)
             } else {
@@ -139,10 +139,10 @@ impl Exec {
             vault: cx.shared.vault,
         };
         let has_run = cx.own_effects().last().is_some_and(|(at, effect)| {
-            *at >= cx.attempt.0
+            *at >= cx.started
                 && effect.after.as_ref().map(command::ending_of) == Some(CommandEnding::Succeeded)
         });
-        match launcher.run(unless, cx.attempt.1, None).await? {
+        match launcher.run(unless, cx.timeout, None).await? {
             (CommandEnding::Succeeded, _) => {
                 Ok(Decision::done(if has_run { "it has run" } else { "`unless` holds" }))
             }

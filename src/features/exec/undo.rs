@@ -31,7 +31,7 @@ impl Rules for CommandRules {
     }
 }
 
-/// It holds the UIDs of the commands that have been undone.
+/// Undoes commands, and remembers the UIDs of those that are already undone.
 pub struct CommandUndo(RefCell<HashSet<String>>);
 
 impl CommandUndo {

@@ -1,8 +1,8 @@
-//! The objects and the names by which Argo CD and Flux work.
+//! The kinds and names that Argo CD and Flux use.
 
 use crate::model::object::{Object, Resource, items, text};
 
-/// In the `info` of a sync that a run has asked for: `RUN@TIME`.
+/// The name of the `info` entry in a sync that a run requested. Its value is `RUN@TIME`.
 pub const REQUEST: &str = "eks-migrate/request";
 
 pub fn applications() -> Resource {
@@ -25,12 +25,12 @@ pub fn helm_charts() -> Resource {
     Resource::custom("source.toolkit.fluxcd.io/v1", "HelmChart", "helmcharts")
 }
 
-/// Whether an object of this kind has a controller install a chart.
-pub fn is_agent(resource: &Resource) -> bool {
+/// Whether this kind is an "app": an Argo CD Application or a Flux HelmRelease.
+pub fn is_app(resource: &Resource) -> bool {
     *resource == applications() || *resource == helm_releases()
 }
 
-/// The run that asked for a sync operation, and when its attempt began.
+/// Returns the run that requested a sync operation, and when its attempt began.
 pub fn requester(operation: &serde_json::Value) -> Option<(&str, jiff::Timestamp)> {
     let entry = items(&operation["info"]).iter().find(|entry| entry["name"] == REQUEST)?;
     let (run, at) = text(&entry["value"]).split_once('@')?;

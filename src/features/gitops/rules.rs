@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 
 use super::codes::{GITOPS_FILE_EXISTS, GITOPS_REVERTED};
-use super::undo::creates_agent;
+use super::undo::creates_app;
 use crate::clients::k8s::Right;
 use crate::engine::{Action, Change, Effect, PreviewedPlan, Rules, View};
 use crate::error::Result;
@@ -16,16 +16,16 @@ pub struct GitOpsRules;
 
 #[async_trait(?Send)]
 impl Rules for GitOpsRules {
-    /// The controller is stopped with a patch before its object is deleted.
+    /// Adds `patch`, because undo stops the controller with a patch before it deletes the object.
     fn undo_rights(&self, effect: &Effect) -> Vec<Right> {
-        Vec::from_iter(creates_agent(effect).then(|| Right::on("patch", &effect.target)))
+        Vec::from_iter(creates_app(effect).then(|| Right::on("patch", &effect.target)))
     }
 
     async fn check_changes(&self, _: &View, changes: &[Change]) -> Result<Vec<Finding>> {
         Ok(changes.iter().filter_map(|change| kept_in_git(change.effects.first()?)).collect())
     }
 
-    /// Whatever the order of two steps, the second one's file would take the place of the first one's.
+    /// Reports two steps that export to one file. In any order, one would overwrite the other.
     async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
         let mut writers = HashMap::new();
         let mut findings = Vec::new();
@@ -46,7 +46,7 @@ impl Rules for GitOpsRules {
 }
 
 fn kept_in_git(effect: &Effect) -> Option<Finding> {
-    // An adoption and a handover have blockers of their own for this.
+    // Adoptions and handovers report this with their own blockers.
     let is_judged = effect.release.is_some() || effect.delegated_to().is_some();
     if is_judged || effect.has_no_undo() || effect.only_moves_ownership() {
         return None;

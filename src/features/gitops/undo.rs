@@ -1,5 +1,5 @@
-//! Undoing a handover: dismiss the controller without it taking the workload along, then take back
-//! what it did.
+//! Undoes a handover: deletes the Application or HelmRelease without deleting the workload, then
+//! reverts what the controller did.
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
@@ -17,15 +17,15 @@ use crate::model::object::ownership::{Ownership, UNDO_MANAGER, owners};
 use crate::model::object::provenance::managing_tool;
 use crate::model::object::{Object, ObjectRef};
 
-/// A controller that has not picked a sync up by then is taken to be down.
-const PICKUP: SignedDuration = SignedDuration::from_secs(30);
+/// If a requested sync has not started after this long, the controller is assumed to be down.
+const SYNC_START_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct HandoverUndo;
 
 #[async_trait(?Send)]
 impl Undo for HandoverUndo {
     fn claims(&self, item: &UndoItem) -> bool {
-        item.effect.delegated_to().is_some() || creates_agent(&item.effect)
+        item.effect.delegated_to().is_some() || creates_app(&item.effect)
     }
 
     async fn decide(
@@ -37,29 +37,28 @@ impl Undo for HandoverUndo {
     ) -> Checked<UndoDecision> {
         match &item.effect.after {
             Some(made) if item.effect.delegated_to().is_none() => {
-                delete_agent(view, &item.effect.target, undoer.if_same(made, live)).await
+                delete_app(view, &item.effect.target, undoer.if_same(made, live)).await
             }
             _ => undo_delegated(undoer, view, item, live).await,
         }
     }
 
-    /// The controller would revert whatever was undone before it has stopped.
+    /// Puts stopping the controller first, because it would revert anything undone before that.
     fn phase(&self, effect: &Effect) -> Option<Phase> {
-        creates_agent(effect).then_some(Phase::First)
+        creates_app(effect).then_some(Phase::First)
     }
 
     fn stops_rollback(&self, effect: &Effect) -> bool {
-        creates_agent(effect)
+        creates_app(effect)
     }
 
-    /// The Applications and HelmReleases behind `effects` that a rollback could not get rid of.
+    /// Reports the Applications and HelmReleases behind `effects` that a rollback cannot remove.
     async fn blockers(&self, view: &View, effects: &[Effect]) -> Result<Vec<Finding>> {
-        let mut agents: Vec<_> =
-            effects.iter().filter_map(|effect| effect.delegated_to()).collect();
-        agents.dedup();
+        let mut apps: Vec<_> = effects.iter().filter_map(|effect| effect.delegated_to()).collect();
+        apps.dedup();
         let mut findings = Vec::new();
-        for agent in agents {
-            let Some(live) = view.get(agent).await? else { continue };
+        for app in apps {
+            let Some(live) = view.get(app).await? else { continue };
             let is_ours = |effect: &Effect| {
                 effect.verb() == Verb::Create
                     && effect.after.as_ref().is_some_and(|made| made.uid() == live.uid())
@@ -73,30 +72,30 @@ impl Undo for HandoverUndo {
                     "this run did not create it, and it would take the objects over again".into()
                 }
             };
-            let remedy = if agent.resource == kinds::applications() {
+            let remedy = if app.resource == kinds::applications() {
                 "check that it has no finalizer, take it out of Git, and roll back again"
             } else {
                 "set `suspend: true` in Git, only then take it out, and roll back again"
             };
-            findings.push(Finding::new(ROLLBACK_GITOPS, agent, cause, remedy));
+            findings.push(Finding::new(ROLLBACK_GITOPS, app, cause, remedy));
         }
         Ok(findings)
     }
 }
 
-pub fn creates_agent(effect: &Effect) -> bool {
-    effect.verb() == Verb::Create && kinds::is_agent(&effect.target.resource)
+pub fn creates_app(effect: &Effect) -> bool {
+    effect.verb() == Verb::Create && kinds::is_app(&effect.target.resource)
 }
 
 /// Deletes an Application or a HelmRelease, and nothing with it.
-async fn delete_agent(
+async fn delete_app(
     view: &View,
     target: &ObjectRef,
     live: Option<Object>,
 ) -> Checked<UndoDecision> {
     let Some(live) = live else { return Ok(UndoDecision::Done) };
     if let Some(patch) = patch_to_stop(target, &live) {
-        // A dry run is refused here for an object that is terminating, when it is needed most.
+        // Skip the dry run: it is refused for a terminating object, which needs this patch most.
         return Ok(UndoDecision::change(Change::merge(target, &live, patch, UNDO_MANAGER)));
     }
     if live.is_terminating() {
@@ -119,7 +118,7 @@ async fn delete_agent(
     ))
 }
 
-/// What has to be changed before the object can go without its workload.
+/// Returns the patch that is needed before the object can be deleted without its workload.
 fn patch_to_stop(target: &ObjectRef, live: &Object) -> Option<Value> {
     if target.resource == kinds::helm_releases() {
         return (live["spec"]["suspend"] != true).then(|| json!({"spec": {"suspend": true}}));
@@ -134,11 +133,11 @@ fn patch_to_stop(target: &ObjectRef, live: &Object) -> Option<Value> {
 fn may_sync(application: &Object) -> bool {
     let operation = &application["operation"];
     let is_ignored = kinds::requester(operation)
-        .is_some_and(|(_, at)| Timestamp::now().duration_since(at) > PICKUP);
+        .is_some_and(|(_, at)| Timestamp::now().duration_since(at) > SYNC_START_TIMEOUT);
     kinds::is_syncing(application) || (operation.is_object() && !is_ignored)
 }
 
-/// The controller may have done all of an effect, some of it or none.
+/// Undoes an effect of the controller, which may have applied all, some or none of it.
 async fn undo_delegated(
     undoer: &Undoer,
     view: &View,
@@ -162,7 +161,7 @@ async fn undo_delegated(
     }
 }
 
-/// The prediction, with the values that the controller really chose for its fields.
+/// Returns the prediction, with the values that the controller really chose for its fields.
 fn with_real_values(effect: &Effect, predicted: &Object, live: &Object) -> Object {
     if effect.is_release_record() {
         return predicted.with_content(live.content());

@@ -1,4 +1,4 @@
-//! What a live object has beyond its chart.
+//! Finds the fields that a live object has and its chart lacks.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use crate::model::object::ownership::{is_controller, owners};
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated};
 use crate::support::text::{count, some_of};
 
-/// An object's content if it held only `body` and the server's defaults.
+/// Returns an object's content if it held only `body` and the server's defaults.
 pub async fn with_only_defaults(
     view: &View,
     target: &ObjectRef,
@@ -24,7 +24,7 @@ pub async fn with_only_defaults(
     Some(change.effects.pop()?.after?.content())
 }
 
-/// Words for the fields that `predicted` keeps from `live` though `body` lacks them, if any.
+/// Describes the fields that `predicted` keeps from `live` though `body` lacks them, if any.
 pub async fn live_only(
     view: &View,
     target: &ObjectRef,
@@ -44,11 +44,15 @@ pub async fn live_only(
         let found = differences(&kept, &canonical(chart, namespace)).into_iter();
         found.filter(is_noted).map(|difference| difference.path).collect()
     };
-    extras(&body).first()?;
+    if extras(&body).is_empty() {
+        return None;
+    }
     // Only the server knows all defaults.
     let fields =
         extras(&with_only_defaults(view, target, live, body.clone()).await.unwrap_or(body));
-    fields.first()?;
+    if fields.is_empty() {
+        return None;
+    }
     Some(format!(
         "the chart lacks {}: {}",
         count(fields.len(), "live field"),
@@ -56,7 +60,7 @@ pub async fn live_only(
     ))
 }
 
-/// Whether a live field is no one's setting: the server chose it, or a program keeps it up.
+/// Whether the server chose a live field or a program maintains it, so that no person set it.
 pub fn is_written_by_others(target: &ObjectRef, live: &Object, path: &FieldPath) -> bool {
     let owners = owners(live, path);
     let is_allocated = || {

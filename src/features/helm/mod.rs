@@ -9,7 +9,7 @@ mod undo;
 use crate::engine::{Feature, Role, StepKind};
 
 pub const FEATURE: Feature = Feature {
-    steps: &[StepKind::of::<adopt::Spec>("helmAdopt", Role::Keeps)],
+    steps: &[StepKind::of::<adopt::Spec>("helmAdopt", Role::Applies)],
     findings: codes::ALL,
     undo: |history| Box::new(undo::ReleaseUndo::new(history)),
     ..Feature::EMPTY

@@ -1,7 +1,7 @@
 //! Hands running pods from one workload to another, by way of their labels.
 //!
-//! Kubernetes adopts a ReplicaSet, pod or revision that has no owner and that a workload selects, and
-//! then rolls the pods by that workload's own strategy.
+//! Kubernetes adopts a ReplicaSet, pod or revision that has no owner and that a workload selects,
+//! and then rolls the pods by that workload's own strategy.
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, ReplicaSet};
 use serde_json::{Value, json};
@@ -13,13 +13,14 @@ use crate::model::finding::Checked;
 use crate::model::object::selection::template;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, Selector, entries, text};
 
-/// A new DaemonSet counts from 1 again, and would take an old pod of its own number as up to date.
+/// This label is removed: a new DaemonSet counts from 1 again, and would treat an old pod with the
+/// same number as up to date.
 const GENERATION_LABEL: &str = "pod-template-generation";
 
-/// Every change of labels is approved as one, since pods come and go.
+/// All label changes share one approval, since pods come and go.
 const SCOPE: Key = Key::new("pod-labels");
 
-/// The deletion of a workload that leaves its pods running.
+/// Proposes to delete a workload and leave its pods running.
 pub async fn propose_detach(
     view: &View,
     target: &ObjectRef,
@@ -37,7 +38,7 @@ pub async fn propose_detach(
     })
 }
 
-/// Readies what a detached workload has left behind for `successor`, and for the Services of both.
+/// Relabels a detached workload's dependents for `successor`, and for the Services of both.
 pub async fn propose_transfer(
     view: &View,
     target: &ObjectRef,
@@ -75,7 +76,7 @@ pub async fn propose_pod_labels(
     Ok(pods.filter_map(change).collect())
 }
 
-/// The ReplicaSets or revisions, and the pods, that a workload has, or had until it was detached.
+/// Returns a workload's ReplicaSets or revisions and its pods, even after it was detached.
 async fn dependents(
     view: &View,
     target: &ObjectRef,
@@ -113,14 +114,14 @@ async fn dependents(
     Ok([owners, pods].concat())
 }
 
-/// A pod template with the labels of `other` that it lacks, as a transfer leaves its pods.
+/// Returns a pod template's labels plus those of `other` that it lacks, as after a transfer.
 pub fn with_labels_of(pod: &Value, other: &Value) -> Value {
     let mut labels = lacking(pod, &other["metadata"]["labels"]);
     json_patch::merge(&mut labels, &pod["metadata"]["labels"]);
     json!({"metadata": {"labels": labels}})
 }
 
-/// A label that is there keeps its value, since the pod's owner and Services may select by it.
+/// Returns the labels that `object` lacks. Existing ones stay, as owners and Services may use them.
 fn lacking(object: &Value, labels: &Value) -> Value {
     let is_new = |(key, _): &(&String, &Value)| object["metadata"]["labels"][key].is_null();
     entries(labels).filter(is_new).map(|(key, value)| (key.clone(), value.clone())).collect()

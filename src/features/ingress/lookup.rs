@@ -1,4 +1,4 @@
-//! What bears on Ingresses, read in one go.
+//! Reads the controllers, classes and Ingresses of a cluster.
 
 use super::alb::{self, AlbInventory, Controller};
 use crate::clients::k8s::{self, ApiError, Method, Query, Request, WriteError};
@@ -6,7 +6,7 @@ use crate::engine::View;
 use crate::error::Result;
 use crate::model::object::{Object, ObjectRef};
 
-/// From all namespaces, since groups span them.
+/// Reads the inventory from all namespaces, because a group can span them.
 pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
     let all = async |resource| view.list(&Query::new(&resource, None)).await;
     let (deployments, classes, ingresses) = futures::try_join!(
@@ -19,7 +19,7 @@ pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
     Ok(AlbInventory { controllers, classes, params, ingresses })
 }
 
-/// The parameters that the controller's classes name.
+/// Reads the IngressClassParams that the controller's classes name.
 pub async fn alb_params(view: &View, classes: &[Object]) -> Result<Vec<Object>> {
     let served = classes.iter().filter(|class| class["spec"]["controller"] == alb::CONTROLLER);
     let names = served.filter_map(|class| class["spec"]["parameters"]["name"].as_str());
@@ -28,7 +28,7 @@ pub async fn alb_params(view: &View, classes: &[Object]) -> Result<Vec<Object>> 
     params.await.into_iter().filter_map(Result::transpose).collect()
 }
 
-/// What the server says against taking the controller's finalizers off, by a dry run.
+/// Tries removing the controller's finalizers in a dry run, and returns the refusal, if any.
 pub async fn refusal_to_release(
     view: &View,
     target: &ObjectRef,

@@ -1,4 +1,4 @@
-//! Dangers to load balancers that lie in the order of a plan's steps.
+//! Finds risks to load balancers that come from the order of a plan's steps.
 
 use async_trait::async_trait;
 
@@ -30,7 +30,7 @@ fn deleted<'a>(
     deletions.filter_map(|effect| Some((&effect.target, effect.before.as_ref()?)))
 }
 
-/// The Ingresses that these changes would leave without their controller or their class.
+/// Finds the Ingresses that these changes would leave without their controller or their class.
 async fn stranded(view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
     let is_needed = |(target, object): &(&ObjectRef, &Object)| {
         target.resource == alb::class_params()
@@ -57,16 +57,16 @@ async fn stranded(view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
         let remedy = "make this step need an `ingressTeardown` of it";
         Some(Finding::new(INGRESS_STRANDED, alb::ingresses().reference(ingress), cause, remedy))
     };
-    Ok(now.ingresses.iter().filter(|ingress| alb::is_held(ingress)).filter_map(finding).collect())
+    let held = now.ingresses.iter().filter(|ingress| alb::has_finalizer(ingress));
+    Ok(held.filter_map(finding).collect())
 }
 
 fn loss(now: &AlbInventory, then: &AlbInventory, ingress: &Object) -> Option<String> {
-    let fitness =
-        |inventory: &AlbInventory| Some(inventory.controller_for(ingress)?.fitness(ingress));
+    let rank = |inventory: &AlbInventory| Some(inventory.controller_for(ingress)?.rank(ingress));
     let is_served =
         |inventory: &AlbInventory| matches!(inventory.class_of(ingress), Class::Served(_));
     match now.controller_for(ingress) {
-        Some(controller) if controller.watches(ingress) && fitness(then) < fitness(now) => {
+        Some(controller) if controller.watches(ingress) && rank(then) < rank(now) => {
             Some(format!("its controller, {}", controller.target))
         }
         _ => (is_served(now) && !is_served(then))
@@ -74,12 +74,12 @@ fn loss(now: &AlbInventory, then: &AlbInventory, ingress: &Object) -> Option<Str
     }
 }
 
-/// Each of two unordered steps would count on the other's Ingress to keep their load balancer.
+/// Finds unordered steps that each count on the other's Ingress to keep a shared load balancer.
 fn unordered_teardowns(plan: &PreviewedPlan<'_>) -> Vec<(usize, Finding)> {
     let mut leaving = Vec::new();
     for (step, effect) in plan.effects().filter(|(_, it)| it.target.resource == alb::ingresses()) {
         if let (Some(ingress), None) = (&effect.before, &effect.after) {
-            leaving.extend(alb::held_for(ingress).into_iter().map(|group| (step, group)));
+            leaving.extend(alb::finalizer_groups(ingress).into_iter().map(|group| (step, group)));
         }
     }
     leaving.sort();

@@ -1,4 +1,4 @@
-//! What is particular about undoing changes to Ingresses and their classes.
+//! The special cases in undoing changes to Ingresses and their classes.
 
 use async_trait::async_trait;
 use k8s_openapi::api::networking::v1::IngressSpec;
@@ -30,8 +30,8 @@ impl Undo for IngressUndo {
         Ok((!users.is_empty()).then(|| format!("it is the class of {}", some_of(users, 3))))
     }
 
-    /// Takes the finalizers off its copy, since they stood for things that are gone, and warns if its
-    /// address is gone too.
+    /// Removes the finalizers from the saved copy, because the resources that they guarded are
+    /// gone. Warns if the Ingress's address is gone too.
     async fn prepare_copy(
         &self,
         view: &View,
@@ -39,7 +39,7 @@ impl Undo for IngressUndo {
         saved: &Object,
         content: &mut Value,
     ) -> Result<Option<Finding>> {
-        if target.resource != alb::ingresses() || !alb::is_held(saved) {
+        if target.resource != alb::ingresses() || !alb::has_finalizer(saved) {
             return Ok(None);
         }
         FieldPath::of(["metadata", "finalizers"]).set(content, None);

@@ -60,7 +60,7 @@ crate::model::finding::declare_codes! {
         "Choose another `newNodegroup`.",
     SPOT_NO_CAPACITY Final "spot.no-capacity"
         "AWS could not create the Spot group."
-        "Roll back, cure AWS's reason, and apply again.",
+        "Roll back, fix AWS's reason, and apply again.",
     SPOT_NOT_A_NODE Blocker "spot.not-a-node"
         "An instance of the group is no node of this cluster, so it cannot be drained."
         "Check the group's name, or accept that it is terminated as it is.",

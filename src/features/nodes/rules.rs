@@ -1,4 +1,4 @@
-//! What a change to a node loses.
+//! Marks the deletion of a node as irreversible.
 
 use crate::engine::{Effect, Reversibility, Rules, Verb};
 use crate::error::Result;

@@ -1,5 +1,5 @@
-//! Undoing a move of capacity, which is itself a move: the old capacity comes back first, the new
-//! is drained, and only then does it go.
+//! Undoes a move of capacity with another move: the old capacity comes back first, then the new
+//! capacity is drained, and only then is it removed.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::aws::instance::Instance;
 use super::aws::nodegroup::{Nodegroup, Scaling};
-use super::aws::scaling_group::{ScalingGroup, Spec};
+use super::aws::scaling_group::{ScalingGroup, ScalingGroupSpec};
 use super::codes::{DRAIN_LOCAL_DATA, DRAIN_SINGLE_REPLICA, DRAIN_TOLERATES_CORDON};
 use super::drain::{self, Drain, NodePool, Roll, is_eviction, scaling_group};
 use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_IN_USE};
@@ -18,7 +18,7 @@ use crate::model::finding::{Checked, Finding};
 use crate::model::object::ownership::UNDO_MANAGER;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
 
-/// It holds the evictions and the writes to Auto Scaling so far, oldest first. Draining goes on from them.
+/// Holds the evictions and Auto Scaling writes so far, oldest first, so that a drain can resume.
 pub struct CapacityUndo(RefCell<Vec<Effect>>);
 
 impl CapacityUndo {
@@ -49,7 +49,7 @@ impl Undo for CapacityUndo {
             };
             return match live.filter(is_there) {
                 None => Ok(UndoDecision::Done),
-                live => undoer.undo_in_general(view, item, live).await,
+                live => undoer.default_undo(view, item, live).await,
             };
         }
         let done = self.0.borrow().clone();
@@ -60,7 +60,7 @@ impl Undo for CapacityUndo {
             (Some(before), Some(after)) => {
                 restore_size(view, [before, after].map(Nodegroup::from)).await
             }
-            (None, Some(made)) => retire(view, made, done).await,
+            (None, Some(made)) => delete_spot(view, made, done).await,
             (_, None) => Ok(UndoDecision::Done),
         }
     }
@@ -89,7 +89,7 @@ fn moves_capacity(effect: &Effect) -> bool {
     is_group && effect.verb() != Verb::Delete
 }
 
-/// Whether this cordoned a node or protected an instance. Nothing is left to undo once that has gone.
+/// Whether this cordoned a node or protected an instance. If that is gone, no undo is needed.
 fn is_on_one_machine(effect: &Effect) -> bool {
     let is_cordon = effect.target.resource == Resource::nodes()
         && effect.paths() == [FieldPath::of(["spec", "unschedulable"])];
@@ -97,7 +97,7 @@ fn is_on_one_machine(effect: &Effect) -> bool {
 }
 
 async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<UndoDecision> {
-    // If it is gone, the group that replaced it says so, and stays.
+    // If the group is gone, the undo of the Spot group reports that, and keeps the Spot group.
     let pool = NodePool::named(view, &before.name).await?;
     let Some(pool) = pool.filter(|pool| !pool.group.is_being_deleted()) else {
         return Ok(UndoDecision::Done);
@@ -109,8 +109,8 @@ async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<U
     Ok(pool.resized(restored(before, after, now)).map_or(UndoDecision::Done, UndoDecision::change))
 }
 
-/// Limits that someone has set since are kept. The desired size may be an autoscaler's, so it is
-/// only ever raised.
+/// Returns the size to restore. Limits that someone has set since are kept. An autoscaler may have
+/// set the desired size, so that is only ever raised.
 fn restored(before: Scaling, after: Scaling, now: Scaling) -> Scaling {
     let min = if now.min == after.min { before.min } else { now.min };
     let max = if now.max == after.max { before.max } else { now.max };
@@ -120,10 +120,10 @@ fn restored(before: Scaling, after: Scaling, now: Scaling) -> Scaling {
 }
 
 /// Deletes a Spot group, once the group that it replaced has taken its pods back.
-async fn retire(view: &View, made: &Object, mut done: Vec<Effect>) -> Checked<UndoDecision> {
+async fn delete_spot(view: &View, made: &Object, mut done: Vec<Effect>) -> Checked<UndoDecision> {
     let spot = NodePool::named(view, made.name()).await?;
     let Some(spot) =
-        spot.filter(|spot| crate::clients::aws::is_made_as(made, &spot.group.object()))
+        spot.filter(|spot| crate::clients::aws::was_created_as(made, &spot.group.object()))
     else {
         return Ok(UndoDecision::Done);
     };
@@ -131,7 +131,7 @@ async fn retire(view: &View, made: &Object, mut done: Vec<Effect>) -> Checked<Un
     let mut decision = Decision::default();
     if spot.group.is_being_deleted() {
         decision.holds(view, spot.until_deleted());
-        return Ok(without_accept(&target, decision));
+        return Ok(to_undo_decision(&target, decision));
     }
     let old_name = Nodegroup::from(made).replaces().unwrap_or_default().to_owned();
     let old = NodePool::named(view, &old_name).await?;
@@ -141,26 +141,26 @@ async fn retire(view: &View, made: &Object, mut done: Vec<Effect>) -> Checked<Un
         return Ok(UndoDecision::left(Finding::new(ROLLBACK_IN_USE, target, cause, remedy)));
     };
     let hint = "the Spot nodes stay until they are; roll back again to go on waiting";
-    let until_ready = old.until_ready(hint).filter(|_| !spot.nodes.is_empty());
+    let until_ready = if spot.nodes.is_empty() { None } else { old.until_ready(hint) };
     if until_ready.into_iter().chain(spot.until_updated()).any(|hold| decision.holds(view, hold)) {
-        return Ok(without_accept(&target, decision));
+        return Ok(to_undo_decision(&target, decision));
     }
     done.retain(|effect| spot.nodes.iter().any(|node| is_from(effect, node)));
     let scope = spot.scope();
-    let coming = old.coming(&spot);
-    let drain = Drain { view, manager: UNDO_MANAGER, scope, done: &done, at_once: 1, coming };
+    let expected = old.expected_nodes(&spot);
+    let drain = Drain { view, manager: UNDO_MANAGER, scope, done: &done, at_once: 1, expected };
     decision = drain.decide(&spot.nodes).await?;
     if !decision.has_work() {
         decision.changes.push(Change::aws(&target, Some(spot.group.object()), None));
     }
-    Ok(without_accept(&target, decision))
+    Ok(to_undo_decision(&target, decision))
 }
 
 fn is_from(eviction: &Effect, node: &Object) -> bool {
     eviction.before.as_ref().is_some_and(|pod| pod["spec"]["nodeName"] == node.name())
 }
 
-/// Puts the earlier purchase options back, and replaces the instances launched under the later.
+/// Restores the earlier purchase options, and replaces the instances launched under the new ones.
 async fn restore_purchasing(
     view: &View,
     [before, after]: [ScalingGroup; 2],
@@ -181,28 +181,31 @@ async fn restore_purchasing(
     let is_new =
         |instance: &Instance| before.status.instances.iter().all(|it| it.id != instance.id);
     let roll = Roll::of(view, &group).await?;
-    let wanted =
-        Spec { launch_template: group.spec.launch_template.clone(), ..before.spec.clone() };
+    let wanted = ScalingGroupSpec {
+        launch_template: group.spec.launch_template.clone(),
+        ..before.spec.clone()
+    };
     if group.spec != wanted {
-        return Ok(without_accept(&target, roll.reconfigure(wanted, is_new)));
+        return Ok(to_undo_decision(&target, roll.reconfigure(wanted, is_new)));
     }
-    // Which instances were there when the options went back is in the record of that write.
+    // The journalled write that restored the options lists the instances of that moment.
     let restoring = done.iter().rfind(|effect| effect.target == target);
     let then = restoring.and_then(|effect| effect.before.as_ref()).map(ScalingGroup::from);
     let then = then.filter(|then| then.spec.spot_terms() != wanted.spot_terms());
     let outgoing = then.iter().flat_map(ScalingGroup::in_service).filter(|it| is_new(it));
     let outgoing: Vec<_> = outgoing.map(|instance| instance.id.as_str()).collect();
-    Ok(without_accept(&target, roll.replace(&outgoing, UNDO_MANAGER, done).await?))
+    Ok(to_undo_decision(&target, roll.replace(&outgoing, UNDO_MANAGER, done).await?))
 }
 
-/// A rollback has no `accept`. What costs a restart is told and done; what would hang, or lose a
-/// pod for good, leaves the capacity where it is.
-fn without_accept(target: &ObjectRef, mut decision: Decision) -> UndoDecision {
+/// Converts a drain's decision for a rollback, which has no `accept`. What only costs a restart
+/// becomes a warning. What would hang, or lose a pod for good, leaves the capacity in place.
+fn to_undo_decision(target: &ObjectRef, mut decision: Decision) -> UndoDecision {
     let is_tolerable = |finding: &Finding| {
         let tolerable = [DRAIN_LOCAL_DATA, DRAIN_SINGLE_REPLICA, DRAIN_TOLERATES_CORDON];
         !finding.blocks() || tolerable.contains(&finding.code)
     };
-    let (told, blockers): (Vec<_>, Vec<_>) = decision.findings.drain(..).partition(is_tolerable);
+    let (warnings, blockers): (Vec<_>, Vec<_>) =
+        decision.findings.drain(..).partition(is_tolerable);
     if !blockers.is_empty() {
         let left = |Finding { subject, cause, .. }| {
             let cause = format!("the Spot nodes of {target} stay because of this: {cause}");
@@ -212,8 +215,10 @@ fn without_accept(target: &ObjectRef, mut decision: Decision) -> UndoDecision {
         return UndoDecision::Left(blockers.into_iter().map(left).collect());
     }
     let remedy = "the rollback goes on regardless";
-    decision.findings =
-        told.into_iter().map(|it| Finding { remedy: remedy.into(), ..it.into_warning() }).collect();
+    decision.findings = warnings
+        .into_iter()
+        .map(|it| Finding { remedy: remedy.into(), ..it.into_warning() })
+        .collect();
     if decision.has_work() { UndoDecision::Work(Box::new(decision)) } else { UndoDecision::Done }
 }
 

@@ -112,7 +112,7 @@ impl Spec {
     }
 }
 
-/// What a controller has made in place of a deleted object is not for deleting in its turn.
+/// Whether a controller made this object to replace a deleted one, so that it must be kept.
 fn is_replacement(object: &Object, since: Timestamp) -> bool {
     object.controller().is_some()
         && object.created_at().is_some_and(|created| created.as_second() >= since.as_second())

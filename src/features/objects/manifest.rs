@@ -150,7 +150,7 @@ impl Manifest {
         let mut body = document.body_for(target);
         let marker = FieldPath::annotation(CREATED_BY);
         match live {
-            None => cx.mark_if_bare(&mut body),
+            None => cx.annotate_if_empty(&mut body),
             Some(current) => {
                 body = with_other_steps_fields(cx, document, target, current);
                 // An apply that left these out would delete them.
@@ -167,8 +167,8 @@ impl Manifest {
     }
 }
 
-/// The plan has one field manager, so each apply has to repeat what its other steps have applied.
-/// Going in plan order keeps list items in the same order whichever step is applying.
+/// Adds the fields that other steps have applied, since the plan has only one field manager. It
+/// follows the plan's order, so list items keep the same order whichever step is applying.
 fn with_other_steps_fields(
     cx: &Context<'_>,
     own: &Document,

@@ -15,10 +15,10 @@ use crate::engine::{Feature, Role, StepKind};
 
 pub const FEATURE: Feature = Feature {
     steps: &[
-        StepKind::of::<manifest::Spec>("manifest", Role::Keeps),
+        StepKind::of::<manifest::Spec>("manifest", Role::Applies),
         StepKind::of::<patch::Spec>("patch", Role::Edits),
         StepKind::of::<delete::Spec>("delete", Role::Deletes),
-        StepKind::of::<wait::Spec>("wait", Role::Looks),
+        StepKind::of::<wait::Spec>("wait", Role::ReadOnly),
     ],
     findings: codes::ALL,
     rules: &rules::ObjectRules,

@@ -80,7 +80,7 @@ fn collect_appends(
 ) -> Result<()> {
     for (key, value) in node.entries() {
         let tail: FieldPath =
-            key.text().unwrap_or_default().parse().map_err(|m| cx.blame(key, Error::new(m)))?;
+            key.text().unwrap_or_default().parse().map_err(|m| cx.error_at(key, Error::new(m)))?;
         let path = FieldPath([parent.0.clone(), tail.0].concat());
         match &value.kind {
             Kind::List(items) => {
@@ -89,7 +89,7 @@ fn collect_appends(
             Kind::Map(_) => collect_appends(cx, value, &path, appends)?,
             _ => {
                 let error = Error::new("expected a list of items to append");
-                return Err(cx.blame(value, error.hint("write `spec.sourceRepos: [ITEM]`")));
+                return Err(cx.error_at(value, error.hint("write `spec.sourceRepos: [ITEM]`")));
             }
         }
     }
@@ -133,15 +133,15 @@ impl Step for Patch {
     }
 }
 
-/// The server answers some writes with success and leaves the field as it was.
+/// Finds the fields that the server leaves unchanged, although it accepts the patch.
 fn ignored(target: &ObjectRef, body: &Value, before: &Object, after: &Object) -> Vec<Finding> {
     let is_ignored = |field: &FieldPath| match (field.get(body), field.get(after)) {
         (_, result) if result != field.get(before) => false,
-        // These ask for the default, and a list's items may gain theirs.
+        // Null and "" ask for the default, and the items of a list may get defaults too.
         (Some(wanted), _) if wanted.is_null() || *wanted == "" || !items(wanted).is_empty() => {
             false
         }
-        // `0.5` and `500m` are one quantity, which only the server can tell.
+        // `0.5` and `500m` are the same quantity, which only the server can tell.
         (_, Some(Value::String(result))) if result.starts_with(|c: char| c.is_ascii_digit()) => {
             false
         }
@@ -187,7 +187,7 @@ fn append(
     Ok(())
 }
 
-/// A merge patch replaces a list whole, so naming one container's image erases its environment.
+/// Finds list content that the patch drops: naming only a container's image erases its `env`.
 fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
     let drops = |FieldChange { path, before, after }: &FieldChange| match (before, after) {
         _ if path.is_order() => false,
@@ -220,7 +220,7 @@ fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
     by_list.into_values().map(finding).collect()
 }
 
-/// A merge patch cannot reach into a list, so it deals in the outermost one on a path.
+/// Returns the outermost list on a path, because a merge patch can only replace a whole list.
 fn outermost_list(path: &FieldPath) -> FieldPath {
     FieldPath(
         path.0.iter().take_while(|segment| matches!(segment, Segment::Field(_))).cloned().collect(),

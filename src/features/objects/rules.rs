@@ -117,7 +117,7 @@ fn size(claim: &Object) -> Result<Option<Quantity>> {
     Ok(resources.and_then(|resources| resources.requests?.remove("storage")))
 }
 
-/// An autoscaler owns no field until it first scales, so it has to be looked for.
+/// Finds the target's autoscaler by listing, because one owns no field until it first scales.
 async fn autoscaler(
     view: &View,
     target: &ObjectRef,
@@ -125,7 +125,7 @@ async fn autoscaler(
 ) -> Result<Option<String>> {
     let resource = Resource::of::<HorizontalPodAutoscaler>();
     if !known.contains_key(&target.namespace) {
-        // Without the right to list them, the field's owners still tell of one that has acted.
+        // Without the right to list them, the field managers still reveal one that has scaled.
         let listed = view.list(&Query::new(&resource, target.namespace.as_deref())).await;
         known.insert(target.namespace.clone(), listed.unwrap_or_default());
     }

@@ -1,6 +1,6 @@
 //! A plan must not leave a Service, a budget or a network policy without the pods that it had.
 //!
-//! This judges the whole plan's outcome, since one step may take pods away and the next bring others.
+//! This checks the outcome of the whole plan, as one step may remove pods and the next add others.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -72,7 +72,7 @@ fn changes_selection(effect: &Effect) -> bool {
     }
 }
 
-/// `effects` are the plan's on the namespace's workloads and pods, in order.
+/// Finds the selectors that lose all pods. `effects` are on the namespace's workloads and pods.
 async fn emptied(
     [now, then]: &[View; 2],
     namespace: &str,
@@ -113,7 +113,9 @@ async fn emptied(
             let has_any = selected.iter().any(|[_, is]| *is)
                 || coming.iter().any(|pod| selects(&resource, after, pod));
             // A Service with no selector has its endpoints from elsewhere.
-            if let Some(selector) = selector_spec(&resource, after).filter(|_| had > 0 && !has_any)
+            if had > 0
+                && !has_any
+                && let Some(selector) = selector_spec(&resource, after)
             {
                 let cause = format!(
                     "it selects {} now, and after this plan none would have `{}`",

@@ -45,8 +45,8 @@ impl Undo for ObjectUndo {
 
 async fn namespace_contents(view: &View, survey: &Survey) -> Result<Vec<ObjectRef>> {
     let mut held = Vec::new();
-    for (inside, object) in survey.deliberate() {
-        // An object whose owners are gone is only waiting to be collected.
+    for (inside, object) in survey.user_objects() {
+        // An object whose owners are gone is only waiting for garbage collection.
         let mut is_held = object.owner_references().is_empty();
         for reference in object.owner_references() {
             is_held |= view

@@ -46,7 +46,7 @@ impl Step for Spec {
         let mut decision = Decision::done(wait.achieved());
         decision.wait_for(cx.view, [wait]).await?;
         if decision.has_work() && !cx.view.is_foreseen(&target) {
-            let doubt = match (cx.view.get(&target).await?, &self.condition) {
+            let problem = match (cx.view.get(&target).await?, &self.condition) {
                 (None, _) => Some("it does not exist, and no earlier step creates it".to_owned()),
                 (Some(object), Condition::Status { kind, .. })
                     if find_condition(&object, kind).is_none() =>
@@ -58,7 +58,7 @@ impl Step for Spec {
                 }
                 _ => None,
             };
-            decision.findings.extend(doubt.map(|cause| {
+            decision.findings.extend(problem.map(|cause| {
                 Finding::new(
                     WAIT_DOUBTFUL,
                     target,

@@ -1,7 +1,7 @@
 //! `probe`: short-lived pods that must succeed, or must fail.
 //!
-//! A pod's result is kept by deleting it: the journal saves what it deletes. So the step needs no
-//! memory of its own, and cleans up before it gives its verdict.
+//! Deleting a pod records its result, because the journal saves what it deletes. So the step needs
+//! no state of its own, and cleans up before it reports the result.
 
 mod codes;
 mod pod;
@@ -91,7 +91,7 @@ impl Compile for Spec {
 }
 
 /// One pod that has to give a result.
-struct Slot {
+struct PlannedPod {
     target: ObjectRef,
     node: Option<String>,
 }
@@ -113,12 +113,12 @@ impl Step for Spec {
                 "it has passed, and nothing that it needs has changed since",
             ));
         }
-        let slots = self.slots(cx).await?;
+        let planned_pods = self.planned_pods(cx).await?;
         let command: Vec<_> = self.command.iter().map(|word| shell_word(word)).collect();
         let mut decision = Decision::done(format!(
             "`{}` in {} must {}",
             command.join(" "),
-            count(slots.len(), "pod"),
+            count(planned_pods.len(), "pod"),
             self.expect.verb()
         ));
         if pods.iter().any(|pod| cx.view.is_foreseen(&Resource::pods().reference(pod))) {
@@ -129,18 +129,20 @@ impl Step for Spec {
             self.collect(cx, &pods, &record, &mut decision).await?;
             return Ok(decision);
         }
-        let open = slots.iter().filter(|slot| !record.results.contains_key(&slot.target));
-        for change in k8s::each(open, |slot| self.start(cx, slot)).await {
+        let open =
+            planned_pods.iter().filter(|planned| !record.results.contains_key(&planned.target));
+        for change in k8s::each(open, |planned| self.start(cx, planned)).await {
             let change = decision.collect_finding(change)?;
             decision.changes.extend(change);
         }
         if !decision.has_work() && decision.findings.is_empty() {
-            let results = slots.iter().filter_map(|slot| record.results.get(&slot.target));
+            let results =
+                planned_pods.iter().filter_map(|planned| record.results.get(&planned.target));
             decision.findings.extend(results.filter_map(|pod| self.expect.judge(pod)));
             decision.summary = format!(
                 "{} of {} did as expected",
-                slots.len() - decision.findings.len(),
-                count(slots.len(), "pod")
+                planned_pods.len() - decision.findings.len(),
+                count(planned_pods.len(), "pod")
             );
         }
         Ok(decision)
@@ -150,7 +152,7 @@ impl Step for Spec {
 /// What the journal says about this step's pods.
 struct ProbeHistory {
     started: HashMap<String, Timestamp>,
-    /// A pass counts for the whole run. A failure counts for one attempt, so a resume tries again.
+    /// A pass counts for the whole run, but a failure only for one attempt, so a resume retries.
     results: HashMap<ObjectRef, Object>,
 }
 
@@ -167,7 +169,7 @@ impl ProbeHistory {
                 continue;
             };
             let is_recent =
-                record.started.get(pod.uid()).is_some_and(|started| *started >= cx.attempt.0);
+                record.started.get(pod.uid()).is_some_and(|started| *started >= cx.started);
             if verb == Verb::Create {
                 record.started.insert(pod.uid().to_owned(), at);
             } else if is_recent || expect.judge(&pod).is_none() {
@@ -179,12 +181,12 @@ impl ProbeHistory {
 }
 
 impl Spec {
-    /// The step's pods, also where it had another namespace when it made them.
+    /// Lists the step's pods, including those in a namespace that the step used earlier.
     async fn pods(&self, cx: &Context<'_>) -> Result<Vec<Object>> {
         let earlier =
             cx.own_effects().into_iter().filter_map(|(_, effect)| effect.target.namespace);
         let namespaces: BTreeSet<_> = earlier.chain([self.namespace.to_string()]).collect();
-        let selector = Selector::equals([(pod::LABEL, pod::family(cx).as_str())]);
+        let selector = Selector::equals([(pod::LABEL, pod::label_value(cx).as_str())]);
         let mut pods = Vec::new();
         for namespace in &namespaces {
             pods.extend(
@@ -198,13 +200,13 @@ impl Spec {
         Ok(pods)
     }
 
-    async fn slots(&self, cx: &Context<'_>) -> Checked<Vec<Slot>> {
-        let slot = |node: Option<&str>| Slot {
+    async fn planned_pods(&self, cx: &Context<'_>) -> Checked<Vec<PlannedPod>> {
+        let planned = |node: Option<&str>| PlannedPod {
             target: Resource::pods().named(Some(&self.namespace), &pod::name(cx, node)),
             node: node.map(str::to_owned),
         };
         if !self.every_node {
-            return Ok(vec![slot(None)]);
+            return Ok(vec![planned(None)]);
         }
         let selector = Selector::equals(
             self.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str())),
@@ -222,19 +224,20 @@ impl Spec {
             )
             .into());
         }
-        Ok(nodes.iter().map(|node| slot(Some(node.name()))).collect())
+        Ok(nodes.iter().map(|node| planned(Some(node.name()))).collect())
     }
 
-    /// Some of the step's time is kept back for cleaning up.
+    /// Returns how long a pod may take. Part of the step's timeout is reserved for cleanup.
     fn pod_timeout(&self, cx: &Context<'_>) -> Duration {
         self.pod_timeout
             .as_ref()
             .map_or(DEFAULT_POD_TIMEOUT, |timeout| timeout.0)
-            .min(cx.attempt.1.mul_f32(0.75))
+            .min(cx.timeout.mul_f32(0.75))
     }
 
-    async fn start(&self, cx: &Context<'_>, slot: &Slot) -> Checked<Change> {
-        let request = Request::new(Method::Post, &slot.target, self.pod(cx, slot), cx.manager());
+    async fn start(&self, cx: &Context<'_>, planned: &PlannedPod) -> Checked<Change> {
+        let request =
+            Request::new(Method::Post, &planned.target, self.pod(cx, planned), cx.manager());
         Ok(cx.view.predict(request, None).await?.with_purpose(Purpose::Transient))
     }
 
@@ -249,7 +252,7 @@ impl Spec {
         let mut ended = Vec::new();
         for pod in pods {
             let target = Resource::pods().reference(pod);
-            let started = record.started.get(pod.uid()).filter(|started| **started >= cx.attempt.0);
+            let started = record.started.get(pod.uid()).filter(|started| **started >= cx.started);
             let finished = started
                 .and_then(|at| at.checked_add(self.pod_timeout(cx)).ok())
                 .map(|by| Condition::Finished { container: pod::CONTAINER, by });
@@ -273,7 +276,7 @@ impl Spec {
             .with_purpose(Purpose::Transient);
         if self.expect.judge(pod).is_some() {
             let output = verdict::output(cx.view, target, pod).await;
-            // With the status, so that the saved copy still has the content that is to be deleted.
+            // The output goes in the status, so that the saved content still matches the live pod.
             let saved = pod.with(&FieldPath::of(["status", verdict::OUTPUT]), Some(output.into()));
             change.effects.iter_mut().for_each(|effect| effect.before = Some(saved.clone()));
         }

@@ -1,24 +1,24 @@
-//! The check pod: no credentials, no way to write to the node, and an end even if no one cleans up.
+//! Builds the check pod. It has no credentials, cannot write to the node, and ends by itself.
 
 use serde_json::{Value, json};
 
-use super::{Slot, Spec};
+use super::{PlannedPod, Spec};
 use crate::engine::Context;
 use crate::model::object::Object;
 use crate::support::digest::digest;
 
-/// Finds a step's pods again, whichever run left them.
+/// The label that identifies a step's pods, whichever run left them.
 pub const LABEL: &str = "eks-migrate/probe";
 pub const CONTAINER: &str = "probe";
 const FINGERPRINT: &str = "eks-migrate/fingerprint";
 
-pub fn family(cx: &Context<'_>) -> String {
+pub fn label_value(cx: &Context<'_>) -> String {
     digest(&json!([cx.shared.run.plan, cx.step]))[..10].to_owned()
 }
 
 pub fn name(cx: &Context<'_>, node: Option<&str>) -> String {
     let suffix = node.map(|node| format!("-{}", &digest(&node.into())[..10]));
-    format!("migrate-probe-{}{}", family(cx), suffix.unwrap_or_default())
+    format!("migrate-probe-{}{}", label_value(cx), suffix.unwrap_or_default())
 }
 
 /// Whether a pod ran the check as it is written now.
@@ -27,7 +27,7 @@ pub fn is_current(cx: &Context<'_>, pod: &Object) -> bool {
 }
 
 impl Spec {
-    pub(super) fn pod(&self, cx: &Context<'_>, slot: &Slot) -> Value {
+    pub(super) fn pod(&self, cx: &Context<'_>, planned: &PlannedPod) -> Value {
         let paths = || {
             self.host_paths.iter().enumerate().map(|(index, path)| (format!("host-{index}"), path))
         };
@@ -37,20 +37,20 @@ impl Spec {
             .map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true}))
             .collect();
         let mut labels = self.labels.clone();
-        labels.insert(LABEL.to_owned(), family(cx));
+        labels.insert(LABEL.to_owned(), label_value(cx));
         // Kubernetes expands `$(NAME)` and `$$` in a command.
         let command: Vec<_> = self.command.iter().map(|word| word.replace('$', "$$")).collect();
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
-                "name": slot.target.name,
-                "namespace": slot.target.namespace,
+                "name": planned.target.name,
+                "namespace": planned.target.namespace,
                 "labels": labels,
                 "annotations": {FINGERPRINT: cx.fingerprint(cx.step), "eks-migrate/step": format!("{}/{}", cx.shared.run.plan, cx.step)},
             },
             "spec": {
-                "nodeName": slot.node,
+                "nodeName": planned.node,
                 "nodeSelector": self.node_selector,
                 "tolerations": Vec::from_iter(self.every_node.then(|| json!({"operator": "Exists"}))),
                 "restartPolicy": "Never",

@@ -1,4 +1,4 @@
-//! What a pod's last state means. One that never ran has shown nothing, whatever was expected.
+//! Judges a pod by its last state. A pod that never ran proves nothing, whatever was expected.
 
 use std::str::FromStr;
 
@@ -7,7 +7,7 @@ use super::pod::CONTAINER;
 use crate::clients::k8s::Query;
 use crate::engine::View;
 use crate::model::finding::Finding;
-use crate::model::object::health::{container_state, pod_trouble};
+use crate::model::object::health::{container_state, not_ready_reason};
 use crate::model::object::{Object, ObjectRef, Resource, text};
 
 /// The field of a saved pod's status that holds what it printed.
@@ -42,7 +42,7 @@ impl Expect {
         }
     }
 
-    /// `None` if the pod did as expected.
+    /// Returns a finding, or `None` if the pod did as expected.
     pub fn judge(self, pod: &Object) -> Option<Finding> {
         let (code, cause, remedy) = match exit_code(pod) {
             Ok(exit) if (exit == 0) == (self == Self::Success) => return None,
@@ -64,7 +64,7 @@ impl Expect {
     }
 }
 
-/// The command's own exit code, or why there is none.
+/// Returns the command's own exit code, or why there is none.
 fn exit_code(pod: &Object) -> Result<i64, String> {
     let status = &pod["status"];
     let state = container_state(pod, CONTAINER);
@@ -83,12 +83,12 @@ fn exit_code(pod: &Object) -> Result<i64, String> {
         }
         (None, _) => Err(format!(
             "it did not start in time{}",
-            pod_trouble(pod).map(|why| format!(": {why}")).unwrap_or_default()
+            not_ready_reason(pod).map(|why| format!(": {why}")).unwrap_or_default()
         )),
     }
 }
 
-/// What the pod printed or, if it never started, what Kubernetes said about it.
+/// Returns what the pod printed or, if it never started, what Kubernetes said about it.
 pub async fn output(view: &View, target: &ObjectRef, pod: &Object) -> String {
     let state = container_state(pod, CONTAINER);
     if let Some(message) = state["terminated"]["message"].as_str() {

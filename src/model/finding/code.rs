@@ -13,7 +13,7 @@ use crate::model::object::Resource;
 pub enum DefaultSeverity {
     Warning,
     Blocker,
-    /// Going on could only fail or do harm, so no one can accept it.
+    /// Going on could only fail or do harm, so `accept` cannot override this blocker.
     Final,
 }
 
@@ -27,7 +27,7 @@ impl DefaultSeverity {
     }
 }
 
-/// What the steps that a step needs will have done by the time that it runs.
+/// What a step's dependencies will have done by the time that it runs.
 pub trait EarlierSteps {
     /// Whether they wait for controllers, which may make objects that no preview can foresee.
     fn await_controllers(&self) -> bool;

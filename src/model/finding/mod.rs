@@ -34,7 +34,7 @@ pub struct Finding {
     /// The entry for `accept` that would make this blocker a warning.
     pub accept: Option<String>,
     pub accepted: bool,
-    /// A name for findings of one code and one reason, by which `accept` can take them together.
+    /// A name for findings with the same code and reason, so that `accept` can cover them all.
     pub group: Option<&'static str>,
 }
 
@@ -64,17 +64,17 @@ impl Finding {
         Self { group: Some(group), accept: Some(format!("{}:{group}", self.code)), ..self }
     }
 
-    /// For a case that is worse than its code's usual one, and cannot be accepted.
+    /// Makes this a blocker that cannot be accepted, for a case that is worse than usual.
     pub fn into_final(self) -> Self {
         Self { accept: None, ..self }
     }
 
-    /// For a case that is milder than its code's usual one.
+    /// Makes this a warning, for a case that is milder than usual.
     pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, accept: None, ..self }
     }
 
-    /// The same for a finding that a step reports again, whatever its wording.
+    /// Returns a key that stays the same when a step reports this finding again in other words.
     pub fn identity(&self) -> (&'static str, Subject) {
         (self.code.name, self.subject.clone())
     }
@@ -151,7 +151,7 @@ impl FromStr for Acceptance {
 
 crate::support::yaml::text_field!(Acceptance);
 
-/// Why a check could not go on: something to report, or a failure to look at all.
+/// Why a check stopped: it has a finding to report, or it could not run at all.
 #[derive(Debug)]
 pub enum CheckError {
     Finding(Box<Finding>),

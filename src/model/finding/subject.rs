@@ -6,12 +6,12 @@ use serde::{Serialize, Serializer};
 
 use crate::model::object::{FieldPath, ObjectRef};
 
-/// Code compares subjects as values. Only people and `accept` lines go by their text.
+/// Code compares subjects as values. Only output and `accept` entries use their text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
-    /// With the empty path, it is the whole object.
+    /// A field of an object, or the whole object if the path is empty.
     Object(Box<(ObjectRef, FieldPath)>),
-    /// Something that is no object, such as a step, a release or an ARN.
+    /// Something that is not an object, such as a step, a release or an ARN.
     Name(Box<str>),
 }
 

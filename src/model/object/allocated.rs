@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{FieldPath, Resource, Segment, items};
 
-/// Where this object has, or would have, such a value. A dry run's are made up.
+/// Returns the paths where this object has, or would get, such a value. A dry run invents them.
 pub fn fields(resource: &Resource, object: &Value) -> Vec<FieldPath> {
     if resource.is("", &["Service"]) {
         let ports = items(&object["spec"]["ports"]).iter().map(|port| {

@@ -7,11 +7,12 @@ use serde_json::Value;
 use super::{Object, ObjectRef, Resource, items, text};
 
 /// The annotation in which a workload keeps a short hash of each of them.
-pub const LEDGER: &str = "eks-migrate/config-sources";
+pub const SOURCE_HASHES: &str = "eks-migrate/config-sources";
 
-/// The hashes on a workload that cover a Secret. Their readers could test guesses at it.
+/// Returns a workload's hashes that cover a Secret. A reader could use them to test guesses at it.
 pub fn secret_hashes(workload: &Object) -> Vec<String> {
-    let Some(ledger) = workload.annotation(LEDGER).filter(|ledger| ledger.contains("secret/"))
+    let Some(hashes) =
+        workload.annotation(SOURCE_HASHES).filter(|hashes| hashes.contains("secret/"))
     else {
         return Vec::new();
     };
@@ -19,10 +20,10 @@ pub fn secret_hashes(workload: &Object) -> Vec<String> {
         .map(|metadata| metadata["annotations"].as_object());
     let values = maps.into_iter().flatten().flat_map(|annotations| annotations.values().map(text));
     let is_sha256 = |value: &&str| value.len() == 64 && hex::decode(value).is_ok();
-    values.filter(is_sha256).chain([ledger]).map(str::to_owned).collect()
+    values.filter(is_sha256).chain([hashes]).map(str::to_owned).collect()
 }
 
-/// One ConfigMap or Secret, and what all references to it ask of it together.
+/// One ConfigMap or Secret, and what all the references to it need from it.
 #[derive(Debug, PartialEq)]
 pub struct Use {
     pub source: ObjectRef,
@@ -33,24 +34,24 @@ pub struct Use {
     pub readings: BTreeSet<Reading>,
 }
 
-/// How a container gets at a ConfigMap or Secret.
+/// How a container reads a ConfigMap or Secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reading {
-    /// All of it, once, as the container starts.
+    /// It reads all keys as environment variables, once, when it starts.
     Environment,
-    /// One key, in the same way: as a variable, or as a file by `subPath`, which is never updated.
+    /// It reads one key when it starts: as a variable, or as a `subPath` file, which never updates.
     Variable(String),
     Files,
 }
 
-/// The spec of the pods that a workload or a CronJob makes.
+/// Returns the spec of the pods that a workload or a CronJob makes.
 pub fn pod_spec(workload: &Value) -> &Value {
     let maker = workload["spec"].get("jobTemplate").unwrap_or(workload);
     &maker["spec"]["template"]["spec"]
 }
 
-/// In order of kind and name. Pull secrets and storage credentials are the kubelet's, not the
-/// containers', and are left out.
+/// Returns the ConfigMaps and Secrets that a workload reads, by kind and name. Pull secrets and
+/// storage credentials are left out, because the kubelet reads those and the containers do not.
 pub fn used_by(workload: &Object) -> Vec<Use> {
     let mut uses = BTreeMap::new();
     for (resource, reference, reading) in references(pod_spec(workload)) {

@@ -1,10 +1,10 @@
-//! What a container's spec says of the program that it runs.
+//! Reads a container's spec: its image, ports, flags and environment variables.
 
 use serde_json::Value;
 
 use super::{items, text};
 
-/// An image's repository and tag.
+/// Returns an image's repository and tag.
 pub fn image_parts(image: &str) -> (&str, &str) {
     let image = image.split_once('@').map_or(image, |(named, _)| named);
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((image, ""))
@@ -22,7 +22,7 @@ pub fn is_same_program(first: &str, second: &str) -> bool {
     }
 }
 
-/// The number of a port that is given by number or by name.
+/// Returns the number of a port that is given by number or by name.
 pub fn port_number<'a>(containers: &'a [Value], port: &'a Value) -> Option<&'a Value> {
     let mut ports = containers.iter().flat_map(|container| items(&container["ports"]));
     match port {
@@ -31,7 +31,7 @@ pub fn port_number<'a>(containers: &'a [Value], port: &'a Value) -> Option<&'a V
     }
 }
 
-/// The last value of `--NAME=VALUE` or `--NAME VALUE`.
+/// Returns the last value of `--NAME=VALUE` or `--NAME VALUE`.
 pub fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
     let words: Vec<_> = words.map(text).collect();
@@ -43,7 +43,7 @@ pub fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     })
 }
 
-/// The value of an environment variable, if the spec spells it out.
+/// Returns the value of an environment variable, if the spec gives it literally.
 pub fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     items(&container["env"]).iter().rfind(|variable| variable["name"] == name)?["value"].as_str()
 }

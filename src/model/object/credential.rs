@@ -1,6 +1,6 @@
-//! Tells credentials outside Secrets from other settings, by their names and their forms.
+//! Recognises credentials outside Secrets by their names and their forms.
 //!
-//! This is a guess, and it errs towards hiding: what it misses may be shown, or written to a file.
+//! This is a guess that prefers to hide too much: what it misses may be shown or written to a file.
 
 use std::ops::Range;
 
@@ -67,7 +67,7 @@ fn hide_in_line(line: &str) -> String {
     shown + &line[done..]
 }
 
-/// Where the password is, if `at` is the colon that ends the scheme of a URL with a login.
+/// Finds the password, if `at` is the colon that ends the scheme of a URL with a login.
 fn password_of_url(line: &str, at: usize) -> Option<Range<usize>> {
     let rest = line[at..].strip_prefix("://")?;
     let (login, _) = rest.split(['/', ' ', '"']).next()?.rsplit_once('@')?;
@@ -76,7 +76,7 @@ fn password_of_url(line: &str, at: usize) -> Option<Range<usize>> {
     (!is_reference(password)).then_some(start + user.len() + 1..start + login.len())
 }
 
-/// Where the value is, if `at` parts a credential's name from it: `a=b`, `a: b` or `--a b`.
+/// Finds a credential's value, if `at` separates it from its name: `a=b`, `a: b` or `--a b`.
 fn named_credential(line: &str, at: usize) -> Option<Range<usize>> {
     const QUOTES: [char; 2] = ['"', '\''];
     let before = line[..at].trim_end_matches(' ').trim_end_matches(QUOTES);
@@ -94,7 +94,7 @@ fn named_credential(line: &str, at: usize) -> Option<Range<usize>> {
     is_credential(name, value).then_some(start..start + value.len())
 }
 
-/// A switch, a path or a reference is no credential, whatever it is called.
+/// Whether a value is a credential. A boolean, a path or a reference never is, whatever its name.
 fn is_credential(name: &str, value: &str) -> bool {
     let is_path =
         || value.starts_with('/') && !value.contains(|c: char| c.is_uppercase() || c == '+');
@@ -104,7 +104,7 @@ fn is_credential(name: &str, value: &str) -> bool {
         && !is_path()
 }
 
-/// `$(NAME)`, `${NAME}`, `$NAME` and a template's action only say where a value comes from.
+/// Whether a value only refers to another, as `$(NAME)`, `${NAME}`, `$NAME` and `{{ ... }}` do.
 fn is_reference(value: &str) -> bool {
     let opens_name = |rest: &str| rest.starts_with(|c: char| "({".contains(c) || c.is_uppercase());
     value.starts_with("{{") || value.strip_prefix('$').is_some_and(opens_name)
@@ -115,7 +115,7 @@ pub fn is_secret_name(name: &str) -> bool {
     const WORDS: &str = "pass pwd credential credentials dsn authorization masterauth";
     const KEYS: &str = "secret private api access license signing encryption auth \
                         master account app client hmac jwt session shared";
-    /// These before `secret` make it the name of one.
+    /// Before `secret`, these words mean that the value is a Secret's name.
     const NAMING: &str = "existing tls pull from ca cert";
     const QUALIFIERS: &str = "base b64 base64 hash value old new prod production staging dev test";
     let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);

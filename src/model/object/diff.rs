@@ -14,7 +14,7 @@ pub struct FieldChange {
     pub after: Option<Value>,
 }
 
-/// Maps are compared key by key, lists with keys item by item, and anything else whole.
+/// Compares maps key by key, lists with keys item by item, and anything else as a whole.
 pub fn diff(before: &Value, after: &Value) -> Vec<FieldChange> {
     let mut changes = Vec::new();
     compare(&FieldPath::default(), Some(before), Some(after), &mut changes);
@@ -54,7 +54,7 @@ fn compare(
     }
 }
 
-/// The parts that several versions of one value have between them. None if it has no parts.
+/// Returns the keys or list items found in any version of a value. It is empty if there are none.
 pub(super) fn children(versions: &[Option<&Value>]) -> Vec<Segment> {
     let present = || versions.iter().flatten();
     if let Some(maps) = present().map(|value| value.as_object()).collect::<Option<Vec<_>>>() {
@@ -75,13 +75,13 @@ pub(super) fn children(versions: &[Option<&Value>]) -> Vec<Segment> {
     segments
 }
 
-/// The keys of `list`, in order, of the items that `other` has too.
+/// Returns, in order, the keys of the items of `list` that `other` has too.
 pub(super) fn shared_order(key: &str, list: &Value, other: &Value) -> Vec<Value> {
     let shared = |item: &&Value| Segment::item(key, item).get(other).is_some();
     super::items(list).iter().filter(shared).map(|item| item[key].clone()).collect()
 }
 
-/// The innermost fields that a request body sets, apart from those that name the object.
+/// Returns the innermost fields that a request body sets, apart from those that name the object.
 pub fn leaves(body: &Value) -> Vec<FieldPath> {
     fn collect(path: FieldPath, value: &Value, found: &mut Vec<FieldPath>) {
         let children = children(&[Some(value)]);

@@ -16,7 +16,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// The objects in one YAML document: itself, or the items of a `List`.
+    /// Returns the objects in one YAML document: itself, or the items of a `List`.
     pub fn expand(value: Value) -> Result<Vec<Self>> {
         let item_kind = text(&value["kind"]).strip_suffix("List");
         let Some(item_kind) = item_kind.filter(|_| value.get("items").is_some()) else {
@@ -37,7 +37,7 @@ impl Document {
         Ok(documents)
     }
 
-    /// Drops kubectl's record of an earlier manifest, which a dump has and kubectl never applies.
+    /// Removes kubectl's last-applied annotation, which a dump has and kubectl never applies.
     pub fn forget_last_applied(&mut self) {
         if let Some(metadata) = self.body["metadata"].as_object_mut()
             && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
@@ -92,7 +92,7 @@ impl Document {
         tier_of(&self.kind)
     }
 
-    /// The body to send for `target`, whose namespace may have come from a default.
+    /// Returns the body to send for `target`, whose namespace may have come from a default.
     pub fn body_for(&self, target: &ObjectRef) -> Value {
         let mut body = self.body.clone();
         let namespace = target.namespace.as_deref().map(Value::from);
@@ -101,7 +101,7 @@ impl Document {
     }
 }
 
-/// When to make an object of this kind: after what it needs, and before any webhook that could stand in its way.
+/// Returns a kind's place in the creation order: after what it needs, and before any webhook.
 pub fn tier_of(kind: &str) -> u8 {
     match kind {
         "Namespace" | "CustomResourceDefinition" => 0,

@@ -18,7 +18,7 @@ pub enum Condition {
         kind: String,
         status: String,
     },
-    /// One container of a pod has ended, cannot start, or has had its time.
+    /// One container of a pod has ended or cannot start, or the deadline `by` has passed.
     Finished {
         container: &'static str,
         by: Timestamp,
@@ -28,7 +28,7 @@ pub enum Condition {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
     Met,
-    /// Not yet, and how far it is.
+    /// The condition is not met yet. The text says how far it is.
     Pending(String),
     /// Waiting longer will not help.
     Failed(String),
@@ -48,12 +48,14 @@ impl Condition {
                 Progress::Met
             }
             (Self::Finished { .. }, Some(pod)) => Progress::Pending(
-                pod_trouble(pod)
+                not_ready_reason(pod)
                     .unwrap_or_else(|| format!("it is {}", text(&pod["status"]["phase"]))),
             ),
             (Self::Deleted(Some(uid)), Some(object)) if object.uid() != uid => Progress::Met,
             (_, None) => Progress::Pending("it does not exist yet".into()),
-            (_, Some(object)) if object.is_terminating() => Progress::Pending(held_by(object)),
+            (_, Some(object)) if object.is_terminating() => {
+                Progress::Pending(why_terminating(object))
+            }
             (Self::Deleted(_), Some(_)) => Progress::Pending("it is still there".into()),
             (Self::Rollout, Some(object)) => rollout(object),
             (Self::Status { kind, status }, Some(object)) => status_condition(object, kind, status),
@@ -61,8 +63,8 @@ impl Condition {
     }
 }
 
-/// Why a terminating object is still there.
-pub fn held_by(object: &Object) -> String {
+/// Explains why a terminating object still exists.
+pub fn why_terminating(object: &Object) -> String {
     let reported = items(&object["status"]["conditions"]).iter().filter(|condition| {
         text(&condition["type"]).starts_with("Namespace") && condition["status"] == "True"
     });
@@ -86,7 +88,7 @@ pub fn is_ready(pod: &Object) -> bool {
     find_condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
 }
 
-/// By name, since a webhook may have added others.
+/// Returns a container's state. It looks by name, since a webhook may have added containers.
 pub fn container_state<'a>(pod: &'a Object, name: &str) -> &'a Value {
     let mut statuses = items(&pod["status"]["containerStatuses"]).iter();
     statuses.find(|status| status["name"] == name).map_or(&Value::Null, |status| &status["state"])
@@ -175,8 +177,8 @@ fn rollout(object: &Object) -> Progress {
     }
 }
 
-/// What a pod that is not ready says about itself.
-pub fn pod_trouble(pod: &Object) -> Option<String> {
+/// Returns the reason that a pod's status gives for not being ready.
+pub fn not_ready_reason(pod: &Object) -> Option<String> {
     let status = &pod["status"];
     let containers =
         items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));

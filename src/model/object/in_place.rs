@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::ownership::{entries, names_item};
 use super::{Object, content_of};
 
-/// Whether a merge patch has nothing to add. Lists count only if they are equal.
+/// Whether a merge patch would change nothing. Lists must be equal as a whole.
 pub fn is_merged(patch: &Value, live: &Value) -> bool {
     let (Value::Object(patch), Value::Object(live)) = (patch, live) else { return patch == live };
     patch.iter().all(|(key, wanted)| match live.get(key) {
@@ -16,8 +16,8 @@ pub fn is_merged(patch: &Value, live: &Value) -> bool {
     })
 }
 
-/// Whether `manager` has applied just these fields, and they still have these values. An apply
-/// also removes what its manager leaves out, so equal values alone would not do.
+/// Whether `manager` has applied exactly these fields, and they still have these values. An apply
+/// also removes what its manager leaves out, so equal values alone are not enough.
 pub fn is_applied(body: &Value, manager: &str, live: &Object) -> bool {
     let is_own = |entry: &&Value| {
         entry["manager"] == manager
@@ -29,7 +29,7 @@ pub fn is_applied(body: &Value, manager: &str, live: &Object) -> bool {
     owned.is_some_and(|entry| covers(&entry["fieldsV1"], &without_identity(body), live))
 }
 
-/// No one owns an object's type and name.
+/// Removes an object's type and name, which no field manager owns.
 fn without_identity(body: &Value) -> Value {
     let mut body = content_of(body.clone());
     let Value::Object(fields) = &mut body else { return body };
@@ -66,7 +66,7 @@ fn covers(set: &Value, wanted: &Value, live: &Value) -> bool {
     }
 }
 
-/// The part of a list's field set that is about one item, which it names by keys or by value.
+/// Finds one item's part of a list's field set, which names items by their keys or by their value.
 fn member_for<'a>(set: &'a Map<String, Value>, item: &Value) -> Option<&'a Value> {
     let by_keys = || Some(set.iter().find(|(member, _)| names_item(member, Some(item)))?.1);
     if item.is_object() { by_keys() } else { set.get(&format!("v:{item}")) }
@@ -142,7 +142,9 @@ mod tests {
             let mut merged = live.clone();
             json_patch::merge(&mut merged, &patch);
             assert_eq!(is_merged(&patch, &live), merged == live, "{patch} on {live}");
-            proved += usize::from(merged == live);
+            if merged == live {
+                proved += 1;
+            }
         }
         assert!(proved > 100);
     }

@@ -1,4 +1,4 @@
-//! Three-way merge: the one operation behind undo, the preview's forecast and superseding.
+//! Three-way merge, which is used to undo a change, to predict one and to supersede one.
 
 use serde_json::{Map, Value};
 
@@ -17,7 +17,7 @@ pub struct Merged {
     pub conflicts: Vec<FieldPath>,
 }
 
-/// Makes the edit `from` → `to` on `current`, which may have moved on since `from`.
+/// Makes the edit `from` → `to` on `current`, which may have changed since `from`.
 pub fn replay(from: &Value, to: &Value, current: &Value, prefer: Prefer) -> Merged {
     let mut merger = Merger { prefer, conflicts: Vec::new() };
     let value = merger.merge(&FieldPath::default(), [Some(from), Some(to), Some(current)]);
@@ -53,7 +53,9 @@ impl Merger {
         for part in &parts {
             let merged = self.merge(&path.join(part.clone()), versions.map(|v| part.get(v?)));
             match (part, merged) {
-                (Segment::Field(name), Some(value)) => drop(fields.insert(name.clone(), value)),
+                (Segment::Field(name), Some(value)) => {
+                    fields.insert(name.clone(), value);
+                }
                 (_, merged) => list.extend(merged),
             }
         }
@@ -67,8 +69,8 @@ impl Merger {
     }
 }
 
-/// Orders merged items as the edit wants, unless someone else has reordered them. Items that the
-/// leading order lacks stay behind the item that they followed.
+/// Orders merged items as the edit wants, unless someone else has reordered them. An item that is
+/// missing from the chosen order stays behind the item that it followed.
 fn arrange(key: &str, mut merged: Vec<Value>, versions: [Option<&Value>; 3]) -> Vec<Value> {
     let [from, to, current] = versions.map(|version| version.unwrap_or(&Value::Null));
     let reordered = shared_order(key, from, current) != shared_order(key, current, from);

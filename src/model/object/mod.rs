@@ -1,7 +1,7 @@
 //! Kubernetes objects as plain JSON, and everything about them that needs no I/O.
 //!
-//! Typed structs drop the fields they don't know, which a tool that promises to put things back
-//! exactly cannot afford. They serve only for judging: see [`Object::typed`].
+//! Typed structs drop the fields that they do not know, and a rollback has to restore every field.
+//! So they are used only for checks: see [`Object::typed`].
 
 pub mod allocated;
 pub mod config;
@@ -34,7 +34,7 @@ pub use path::{FieldPath, Segment};
 pub use reference::{Name, ObjectRef, Resource};
 pub use selector::Selector;
 
-/// The groups of what is shown as an object, but is in AWS or on this machine.
+/// The API groups of things that are shown as objects, but are in AWS or on this machine.
 pub const AWS_GROUP: &str = "aws";
 pub const LOCAL_GROUP: &str = "local";
 
@@ -120,13 +120,13 @@ impl Object {
         items(&self["metadata"]["ownerReferences"])
     }
 
-    /// The owner that keeps this object in shape, as `kind/name`.
+    /// Returns the controller among its owners, as `kind/name`.
     pub fn controller(&self) -> Option<String> {
         let owner = self.owner_references().iter().find(|owner| owner["controller"] == true)?;
         Some(format!("{}/{}", text(&owner["kind"]).to_lowercase(), text(&owner["name"])))
     }
 
-    /// What people wrote: the object without its status and the server's bookkeeping.
+    /// Returns what people wrote: the object without its status and the server's metadata.
     pub fn content(&self) -> Value {
         // Status and field owners can be most of an object, so they are not even copied.
         fn without(map: &Value, left_out: &[&str]) -> Value {
@@ -141,7 +141,7 @@ impl Object {
         content_of(copy)
     }
 
-    /// This object with other content, and its status and bookkeeping as they are.
+    /// Returns this object with other content. Its status and the server's metadata stay.
     pub fn with_content(&self, mut content: Value) -> Self {
         let metadata = SERVER_METADATA.map(|field| FieldPath::of(["metadata", field]));
         let annotations = SERVER_ANNOTATIONS.map(FieldPath::annotation);
@@ -151,12 +151,12 @@ impl Object {
         content.into()
     }
 
-    /// This object without `managedFields`, which can be most of its size.
+    /// Returns this object without `managedFields`, which can be most of its size.
     pub fn without_ownership(&self) -> Self {
         self.with(&FieldPath::of(["metadata", "managedFields"]), None)
     }
 
-    /// When its deletion was asked for.
+    /// Returns the time when its deletion was requested.
     pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
         self.metadata("deletionTimestamp").parse().ok()
     }
@@ -165,7 +165,7 @@ impl Object {
         self.metadata("creationTimestamp").parse().ok()
     }
 
-    /// Reads it as a `k8s-openapi` type, so that a safety check cannot pass through a misspelt field.
+    /// Reads it as a `k8s-openapi` type, so that a misspelt field cannot make a safety check pass.
     pub fn typed<K: DeserializeOwned + Default>(&self) -> Result<K> {
         self.read_as(self)
     }
@@ -185,7 +185,7 @@ impl Object {
         })
     }
 
-    /// This object with one field set, or removed if `value` is `None`.
+    /// Returns this object with one field set, or removed if `value` is `None`.
     pub fn with(&self, path: &FieldPath, value: Option<Value>) -> Self {
         let mut changed = self.to_value();
         path.set(&mut changed, value);
@@ -208,22 +208,22 @@ pub fn content_of(mut object: Value) -> Value {
     object
 }
 
-/// A string, or `""` for anything else.
+/// Returns the string, or `""` for any other value.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// A list's items, or none for anything else.
+/// Returns a list's items, or none for anything else.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A map's entries, or none for anything else.
+/// Returns a map's entries, or none for anything else.
 pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-/// A scalar as a template prints it.
+/// Returns a scalar as a template prints it.
 pub fn printed(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),

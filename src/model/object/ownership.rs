@@ -20,7 +20,7 @@ fn is_kubernetes(manager: &str) -> bool {
     )
 }
 
-/// Whether a field manager is a program that keeps setting its fields. This is a guess from its name.
+/// Guesses from its name whether a field manager is a program that keeps setting its fields.
 pub fn is_controller(manager: &str) -> bool {
     let marks = ["controller", "operator", "autoscaler", "scheduler", "cainjector", "keda"];
     is_kubernetes(manager)
@@ -28,12 +28,12 @@ pub fn is_controller(manager: &str) -> bool {
         || (!is_ours(manager) && marks.iter().any(|mark| manager.contains(mark)))
 }
 
-/// The field manager of everything that a plan writes.
+/// Returns the field manager of everything that a plan writes.
 pub fn plan_manager(plan: &str) -> String {
     format!("migrate/{plan}")
 }
 
-/// Undo writes under its own name, so that what it touched can be handed back.
+/// The field manager of undo. It is separate so that its fields can go back to their old owners.
 pub const UNDO_MANAGER: &str = "migrate-undo";
 
 pub fn is_ours(manager: &str) -> bool {
@@ -44,7 +44,7 @@ pub(super) fn entries(object: &Object) -> &[Value] {
     items(&object["metadata"]["managedFields"])
 }
 
-/// The managers of a field, or else of the indivisible value that holds it.
+/// Returns the managers of a field, or else of the atomic value that holds it.
 pub fn owners<'a>(object: &'a Object, path: &FieldPath) -> Vec<&'a str> {
     // An apply of a Secret's `stringData` is recorded under that name, though it lands in `data`.
     let as_written = (path.is_under(&["data"]) && object["kind"] == "Secret")
@@ -63,7 +63,7 @@ pub fn owners<'a>(object: &'a Object, path: &FieldPath) -> Vec<&'a str> {
     owners
 }
 
-/// How far along `path` a field set reaches, if it claims the field at all.
+/// Returns how far along `path` a field set goes, or `None` if it does not claim the field.
 fn claim_depth(mut set: &Value, object: &Value, path: &FieldPath) -> Option<usize> {
     let mut value = Some(object);
     for (depth, segment) in path.0.iter().enumerate() {
@@ -111,7 +111,7 @@ impl Ownership {
         self.0.keys().any(|[name, ..]| name == manager)
     }
 
-    /// Who owns any part of the content.
+    /// Returns the managers that own any part of the content.
     pub fn managers(&self) -> impl Iterator<Item = &str> {
         self.claims().map(|([name, ..], _)| name.as_str())
     }
@@ -122,8 +122,8 @@ impl Ownership {
             .any(|(id, fields)| later.fields(id).is_none_or(|left| !fields.is_subset(left)))
     }
 
-    /// Whose work would be lost with the object. Kubernetes' own controllers have none, and nor has
-    /// any other that only tags it or injects a certificate.
+    /// Returns the managers whose work would be lost with the object. It leaves out Kubernetes' own
+    /// controllers, and any other controller that only sets metadata or injects a certificate.
     pub fn authors(&self) -> impl Iterator<Item = &str> {
         let is_upkeep = |field: &Vec<String>| {
             field[0] == "f:metadata" || field.last().is_some_and(|last| last == "f:caBundle")
@@ -136,17 +136,17 @@ impl Ownership {
             .map(|([name, ..], _)| name.as_str())
     }
 
-    /// Leaves `heir` as the only owner of its fields, so that its next apply meets no conflict.
+    /// Makes `new_owner` the only owner of its fields, so that its next apply meets no conflict.
     ///
-    /// kubectl's entries go whole, since they also claim defaults that a later chart may set.
-    /// Nothing is ever added to `heir`: its next apply would delete whatever it did not render.
-    pub fn handed_to(mut self, heir: &str) -> Self {
+    /// kubectl's entries are removed whole, since they also claim defaults that a chart may set.
+    /// `new_owner` gains no field, because its next apply would delete any that it does not render.
+    pub fn handed_to(mut self, new_owner: &str) -> Self {
         let inherited: FieldSet = (self.0.iter())
-            .filter(|([name, ..], _)| name == heir)
+            .filter(|([name, ..], _)| name == new_owner)
             .flat_map(|(_, (fields, _))| fields.iter().cloned())
             .collect();
         for ([name, _, subresource, _], (fields, _)) in &mut self.0 {
-            if name == heir || subresource == "status" || is_controller(name) {
+            if name == new_owner || subresource == "status" || is_controller(name) {
                 continue;
             }
             let by_hand = name.starts_with("kubectl") || name == IMPLICIT_MANAGER;
@@ -163,7 +163,7 @@ impl Ownership {
         let before = Self::of(before);
         let none = FieldSet::new();
         let undone = owners.take(UNDO_MANAGER);
-        // The writer still has a field that it took from another only if undo has left that field.
+        // The writer keeps a field that it took from another manager only if undo did not reset it.
         let taken = before.0.iter().filter(|([name, ..], _)| name != writer);
         let taken = taken.flat_map(|(id, (had, _))| had - after.fields(id).unwrap_or(&none));
         let taken: FieldSet = taken.filter(|field| !is_restored(field)).collect();
@@ -207,7 +207,7 @@ impl Ownership {
         taken.flat_map(|(_, (fields, _))| fields).collect()
     }
 
-    /// The value to write to `metadata.managedFields`.
+    /// Returns the value to write to `metadata.managedFields`.
     pub fn to_value(&self) -> Value {
         let entry = |(fields, entry): &(FieldSet, Value)| {
             let mut entry = entry.clone();
@@ -228,14 +228,14 @@ impl Ownership {
     }
 }
 
-/// Equal when the same managers own the same fields. Times and status churn by themselves.
+/// Two are equal if the same managers own the same fields. Times and status are ignored.
 impl PartialEq for Ownership {
     fn eq(&self, other: &Self) -> bool {
         self.claims().eq(other.claims())
     }
 }
 
-/// The value of a field that is named as in a field set.
+/// Returns the value of a field that is named as in a field set.
 fn value_at<'a>(object: &'a Value, field: &[String]) -> Option<&'a Value> {
     field.iter().try_fold(object, |value, member| match member.strip_prefix("f:") {
         Some(name) => value.get(name),
@@ -301,9 +301,9 @@ mod tests {
     #[test]
     fn a_handover_adds_nothing_to_the_heir() {
         let both = json!({"f:shared": {}, "f:extra": {}});
-        let heir = ("helm", json!({"f:shared": {}}));
-        let object = owned(&[heir.clone(), ("kubectl-edit", both.clone()), ("script", both)]);
-        let expected = owned(&[heir, ("script", json!({"f:extra": {}}))]);
+        let new_owner = ("helm", json!({"f:shared": {}}));
+        let object = owned(&[new_owner.clone(), ("kubectl-edit", both.clone()), ("script", both)]);
+        let expected = owned(&[new_owner, ("script", json!({"f:extra": {}}))]);
         assert!(Ownership::of(&object).handed_to("helm") == Ownership::of(&expected));
     }
 

@@ -1,4 +1,4 @@
-//! The address of a field. List items go by their key, so an address outlives edits around it.
+//! The path of a field. List items are named by key, so a path stays valid if the list is edited.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// The fields by which Kubernetes tells list items apart, the most telling first.
+/// The fields by which Kubernetes tells list items apart, the most specific first.
 const LIST_KEYS: [&str; 7] =
     ["mountPath", "uid", "name", "containerPort", "port", "ip", "topologyKey"];
 
@@ -38,7 +38,7 @@ impl Segment {
     }
 }
 
-/// The field that tells the items of each of these lists apart, if there is one.
+/// Returns the field that tells the items of each of these lists apart, if there is one.
 pub(super) fn list_key(lists: &[&[Value]]) -> Option<&'static str> {
     LIST_KEYS.into_iter().find(|key| {
         lists.iter().all(|list| {
@@ -76,7 +76,7 @@ impl FieldPath {
         self.join(Segment::Field(name.to_owned()))
     }
 
-    /// The names of the fields along the path, list items aside.
+    /// Returns the names of the fields along the path, without the list items.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.0.iter().filter_map(|segment| match segment {
             Segment::Field(name) => Some(name.as_str()),
@@ -98,7 +98,7 @@ impl FieldPath {
         self.0.iter().zip(&other.0).all(|(ours, theirs)| ours == theirs)
     }
 
-    /// The name of the innermost field, list items aside.
+    /// Returns the name of the innermost field that is not a list item.
     pub fn last_name(&self) -> &str {
         self.names().next_back().unwrap_or_default()
     }
@@ -118,7 +118,7 @@ impl FieldPath {
         }
     }
 
-    /// Makes the field in `to` what it is in `from`, absent included.
+    /// Copies the field from `from` to `to`, or removes it from `to` if `from` lacks it.
     pub fn copy(&self, from: &Value, to: &mut Value) {
         self.set(to, self.get(from).cloned());
     }
@@ -132,13 +132,17 @@ fn set(segments: &[Segment], parent: &mut Value, value: Option<Value>) {
     let removes = rest.is_empty() && value.is_none();
     match (segment, &mut *parent) {
         (Segment::Order, _) => set(rest, parent, value),
-        (Segment::Field(name), Value::Object(map)) if removes => drop(map.remove(name)),
+        (Segment::Field(name), Value::Object(map)) if removes => {
+            map.remove(name);
+        }
         (Segment::Field(name), Value::Object(map)) => {
             set(rest, map.entry(name).or_insert(Value::Null), value);
         }
         (Segment::Item { key, value: id }, Value::Array(list)) => {
             match list.iter().position(|item| item[key] == *id) {
-                Some(index) if removes => drop(list.remove(index)),
+                Some(index) if removes => {
+                    list.remove(index);
+                }
                 Some(index) => set(rest, &mut list[index], value),
                 None => set(rest, list.push_mut(json!({ key: id })), value),
             }
@@ -154,7 +158,7 @@ fn set(segments: &[Segment], parent: &mut Value, value: Option<Value>) {
     }
 }
 
-/// `spec.containers[name=web].image`, `metadata.labels[example.test/tier]`.
+/// Prints as `spec.containers[name=web].image`, `metadata.labels[example.test/tier]`.
 impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, segment) in self.0.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Which tool other than Helm keeps an object, going by the marks that each one leaves.
+//! Finds which tool other than Helm manages an object, from the marks that each one leaves.
 
 use super::Object;
 use super::ownership::Ownership;
@@ -30,7 +30,7 @@ impl ManagingTool {
     }
 }
 
-/// The tool that manages an object, and the evidence for it.
+/// Returns the tool that manages an object, and the evidence for it.
 pub fn managing_tool(object: &Object) -> Option<(ManagingTool, String)> {
     let ownership = Ownership::of(object);
     let manager = |name: &str| {

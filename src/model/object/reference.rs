@@ -27,13 +27,13 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// A kind that is built into Kubernetes.
+    /// Returns a kind that is built into Kubernetes.
     pub fn of<K: k8s_openapi::Resource<Scope: 'static>>() -> Self {
         let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
         Self { namespaced, ..Self::custom(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT) }
     }
 
-    /// A namespaced kind that is not built in.
+    /// Returns a namespaced kind that is not built in.
     pub fn custom(api_version: &str, kind: &str, plural: &str) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         Self {
@@ -85,7 +85,7 @@ impl Resource {
         Self::of::<CustomResourceDefinition>()
     }
 
-    /// The versions that a CustomResourceDefinition serves, the stored one first.
+    /// Returns the versions that a CustomResourceDefinition serves, the stored one first.
     pub fn defined_by(definition: &Object) -> Vec<Self> {
         let spec = &definition["spec"];
         let mut versions: Vec<_> =
@@ -101,7 +101,7 @@ impl Resource {
         versions.into_iter().map(resource).collect()
     }
 
-    /// Where this kind's CustomResourceDefinition is, if it has one.
+    /// Returns a reference to this kind's CustomResourceDefinition, which may not exist.
     pub fn definition(&self) -> ObjectRef {
         Self::definitions().named(None, &self.to_string())
     }
@@ -126,7 +126,7 @@ impl Resource {
         self.is("apps", &["Deployment", "StatefulSet", "DaemonSet"])
     }
 
-    /// Where this kind has the spec of the pods that it makes.
+    /// Returns the path at which this kind has the spec of the pods that it makes.
     pub fn pod_spec(&self) -> Option<FieldPath> {
         if self.is("batch", &["CronJob"]) {
             Some(FieldPath::of(["spec", "jobTemplate", "spec", "template", "spec"]))
@@ -136,8 +136,8 @@ impl Resource {
         }
     }
 
-    /// Whether deleting one deletes the objects in it, or of it.
-    pub fn is_container(&self) -> bool {
+    /// Whether deleting one also deletes other objects, as for a namespace or a CRD.
+    pub fn deletes_contents(&self) -> bool {
         *self == Self::namespaces() || *self == Self::definitions()
     }
 
@@ -182,7 +182,7 @@ impl Hash for Resource {
     }
 }
 
-/// `configmaps`, `widgets.example.test`.
+/// Prints as `configmaps`, `widgets.example.test`.
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.group.as_str() {
@@ -209,7 +209,7 @@ impl ObjectRef {
         Some(Resource::namespaces().named(None, self.namespace.as_deref()?))
     }
 
-    /// The arguments that name this object to kubectl.
+    /// Returns the arguments that name this object to kubectl.
     pub fn for_kubectl(&self) -> String {
         let namespace = self.namespace.as_ref().map(|namespace| format!(" -n {namespace}"));
         let name = crate::support::text::shell_word(&self.name);
@@ -217,7 +217,7 @@ impl ObjectRef {
     }
 }
 
-/// `configmap/kube-system/cilium-config`, `namespace/web`.
+/// Prints as `configmap/kube-system/cilium-config`, `namespace/web`.
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/", self.resource.kind.to_lowercase())?;

@@ -26,8 +26,8 @@ fn is_sensitive(resource: &Resource, path: &FieldPath) -> bool {
             && (copies || path.is_under(&["data"]) || path.is_under(&["stringData"])))
 }
 
-/// The versions of one field as they may be shown, or `None` if none of them may. Beside a version
-/// with a sensitive value, the others most likely hold the one that it replaces.
+/// Returns the versions of one field as they may be shown, or `None` if none may. If one version
+/// has a sensitive value all are hidden, since the others most likely hold the value it replaces.
 pub fn concealed<const N: usize>(
     resource: &Resource,
     path: &FieldPath,
@@ -48,7 +48,7 @@ pub fn is_concealed(resource: &Resource, path: &FieldPath, value: Option<&Value>
     concealed(resource, path, [value]).is_none_or(|[shown]| shown.as_ref() != value)
 }
 
-/// The name of the variable, flag or field at a path.
+/// Returns the name of the variable, flag or field at a path.
 pub fn setting_name(path: &FieldPath) -> &str {
     match path.0.as_slice() {
         [.., Segment::Item { value: name, .. }, Segment::Field(field)] if field == "value" => {
@@ -74,7 +74,7 @@ pub fn fold_string_data(secret: &mut Value) {
     }
 }
 
-/// Every form in which a Secret's values could turn up in another program's message.
+/// Returns every form in which a Secret's values could turn up in another program's message.
 pub fn spellings(secret: &Value) -> impl Iterator<Item = String> {
     let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
     values.flat_map(|value| [text(value).to_owned(), decoded(value)])
@@ -90,32 +90,32 @@ pub fn reveals(value: &Value, secrets: &[String]) -> bool {
     }
 }
 
-/// A value of `data`, as text.
+/// Decodes a base64 value of a Secret's `data` as text.
 pub fn decoded(value: &Value) -> String {
     String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned()
 }
 
-/// The versions of one field, each in one short line, for a message.
+/// Formats each version of one field as one short line, for a message.
 pub fn show<const N: usize>(
     resource: &Resource,
     path: &FieldPath,
     versions: [Option<&Value>; N],
 ) -> [String; N] {
-    const MOST: usize = 120;
+    const MAX_LENGTH: usize = 120;
     let texts = match concealed(resource, path, versions) {
         Some(shown) => shown.map(|version| version.as_ref().map(Value::to_string)),
         None => versions.map(|version| version.map(|_| HIDDEN.to_owned())),
     };
     texts.map(|text| match text {
         None => "(none)".to_owned(),
-        Some(json) if json.len() > MOST => {
-            format!("{}...", &json[..json.floor_char_boundary(MOST)])
+        Some(json) if json.len() > MAX_LENGTH => {
+            format!("{}...", &json[..json.floor_char_boundary(MAX_LENGTH)])
         }
         Some(json) => json,
     })
 }
 
-/// Narrow on purpose: whoever reviews a change has to see what it does.
+/// Whether a name is clearly a credential's. The list is short, since reviewers must see changes.
 pub fn names_credential(name: &str) -> bool {
     let name = name.to_lowercase().replace(['-', '_'], "");
     ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]

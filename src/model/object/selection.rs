@@ -20,7 +20,7 @@ pub fn network_policies() -> Resource {
     Resource::of::<NetworkPolicy>()
 }
 
-/// The kinds that act on the pods which they select.
+/// Returns the kinds that act on the pods which they select.
 pub fn selecting_kinds() -> [Resource; 3] {
     [services(), budgets(), network_policies()]
 }
@@ -29,14 +29,14 @@ pub fn workload_kinds() -> [Resource; 3] {
     [Resource::of::<Deployment>(), Resource::of::<StatefulSet>(), Resource::of::<DaemonSet>()]
 }
 
-/// Where a workload, or one of the selecting kinds, has its selector.
+/// Returns the path of the selector in a workload, or in one of the selecting kinds.
 pub fn selector_path(resource: &Resource) -> Option<FieldPath> {
     let field = if *resource == network_policies() { "podSelector" } else { "selector" };
     (resource.is_workload() || selecting_kinds().contains(resource))
         .then(|| FieldPath::of(["spec", field]))
 }
 
-/// The selector in the `matchLabels` form. `None` if the object selects no pod at all.
+/// Returns the selector in the `matchLabels` form, or `None` if the object selects no pod at all.
 pub fn selector_spec(resource: &Resource, object: &Value) -> Option<Value> {
     let spec = selector_path(resource)?.get(object).filter(|spec| spec.is_object())?;
     if *resource == services() {
@@ -59,10 +59,10 @@ pub fn template(workload: &Value) -> &Value {
     &workload["spec"]["template"]
 }
 
-/// The kind and name of what runs a pod, if anything does.
+/// Returns the kind and name of the workload that runs a pod, if it has one.
 ///
 /// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.
-pub fn runner_of(pod: &Object) -> Option<(&str, &str)> {
+pub fn workload_name_of(pod: &Object) -> Option<(&str, &str)> {
     let owner = pod.owner_references().iter().find(|owner| owner["controller"] == true)?;
     let kind = text(&owner["kind"]);
     let name = text(&owner["name"]);
@@ -73,9 +73,9 @@ pub fn runner_of(pod: &Object) -> Option<(&str, &str)> {
 
 /// Whether a pod is a workload's own. Another workload's pods may fit its selector too.
 pub fn runs(resource: &Resource, workload: &Object, pod: &Object) -> bool {
-    match runner_of(pod) {
+    match workload_name_of(pod) {
         Some((kind, name)) => resource.kind == kind && workload.name() == name,
-        // It waits for the workload that takes the place of its own.
+        // The pod is an orphan, which waits for a recreated workload to adopt it.
         None => resource.kind != "Deployment" && selects(resource, workload, pod),
     }
 }
@@ -113,7 +113,7 @@ pub struct PodOutcome {
 }
 
 impl PodOutcome {
-    /// What becomes of each running pod, given the workloads that change, each before and after.
+    /// Predicts each running pod's outcome. `workloads` has those that change, before and after.
     pub fn of_pods(
         pods: &[Object],
         workloads: &[(&Resource, &Object, Option<&Object>)],
@@ -132,7 +132,7 @@ impl PodOutcome {
         pods.iter().filter(is_running).map(outcome).collect()
     }
 
-    /// Whether it is selected before the change, and whether it is afterwards.
+    /// Returns whether the pod is selected before the change, and whether it is afterwards.
     pub fn is_selected(&self, resource: &Resource, [before, after]: [&Value; 2]) -> [bool; 2] {
         let stays = self.after.as_ref().is_some_and(|pod| selects(resource, after, pod));
         [selects(resource, before, &self.before), stays]

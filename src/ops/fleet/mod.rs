@@ -16,12 +16,12 @@ use crate::support::{input, yaml};
 #[serde(deny_unknown_fields)]
 struct File {
     parallelism: Option<usize>,
-    clusters: Vec<Entry>,
+    clusters: Vec<ClusterEntry>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Entry {
+pub struct ClusterEntry {
     name: Identifier,
     wave: Option<u32>,
     pub context: Option<String>,
@@ -38,14 +38,14 @@ pub struct Entry {
 pub struct Member {
     pub name: String,
     pub wave: u32,
-    pub entry: Entry,
-    /// As `--var` takes them.
+    pub entry: ClusterEntry,
+    /// The variables as `NAME=VALUE`, the form that `--var` takes.
     pub vars: Vec<String>,
     pub folder: PathBuf,
 }
 
 pub struct Fleet {
-    /// By wave, and then as listed.
+    /// The clusters, sorted by wave and then in the order of the file.
     pub members: Vec<Member>,
     /// How many clusters of a wave are worked on at the same time.
     pub parallelism: usize,
@@ -63,20 +63,20 @@ impl Fleet {
         let has_waves = clusters.iter().any(|entry| entry.wave.is_some());
         let mut members = Vec::new();
         let mut names = HashSet::new();
-        let mut places = HashSet::new();
+        let mut locations = HashSet::new();
         for (position, (entry, node)) in clusters.into_iter().zip(nodes).enumerate() {
             let wrong = |message: &str, hint: &str| {
                 Err(Error::new(message).hint(hint).at(&source, node.span.clone()))
             };
-            let place =
+            let location =
                 [&entry.context, &entry.kubeconfig, &entry.eks, &entry.region, &entry.profile]
                     .map(Option::clone);
-            if place[..3].iter().all(Option::is_none) {
+            if location[..3].iter().all(Option::is_none) {
                 return wrong(
                     "nothing says where this cluster is",
                     "add `context`, `kubeconfig` or `eks`",
                 );
-            } else if !names.insert(entry.name.0.clone()) || !places.insert(place) {
+            } else if !names.insert(entry.name.0.clone()) || !locations.insert(location) {
                 return wrong("this cluster, or its name, is listed twice", "keep one of the two");
             } else if has_waves && entry.wave.is_none() {
                 return wrong(
@@ -115,7 +115,7 @@ impl Fleet {
         self.members.chunk_by(|a, b| a.wave == b.wave)
     }
 
-    /// By name, or as `WAVE:POSITION`, which is how a Job's pod knows its own.
+    /// Finds a cluster by name, or by `WAVE:POSITION`, which is what a Job's pod uses.
     pub fn member(&self, wanted: &str) -> Result<&Member> {
         let mut numbered = self.waves().flat_map(|wave| wave.iter().enumerate());
         let found = numbered.find(|(position, member)| {

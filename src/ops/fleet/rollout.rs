@@ -1,7 +1,7 @@
 //! Which runs belong to a fleet's latest change.
 //!
-//! A cluster that the change never reached has a latest run too, from some earlier one. A rollback
-//! of the fleet must not take that back.
+//! A cluster that the change never reached also has a latest run, from an earlier change. A
+//! rollback of the fleet must not undo that run.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct FleetRollout {
     pub first_runs: BTreeMap<String, RunId>,
     /// Whether it has been finished or rolled back, so that the next change is a new one.
     pub is_over: bool,
-    /// The campaign before it, which is still the latest change until this one has had a run.
+    /// The previous rollout, which is still the latest change until this one has had a run.
     pub earlier: Option<Box<FleetRollout>>,
 }
 
@@ -40,8 +40,8 @@ impl FleetRollout {
         })
     }
 
-    /// Itself while it is unfinished, and otherwise a new one that follows it.
-    pub fn carried_on(self) -> Self {
+    /// Returns this rollout if it is unfinished, and otherwise a new one that follows it.
+    pub fn resume_or_next(self) -> Self {
         if !self.is_over {
             return self;
         }
@@ -52,7 +52,7 @@ impl FleetRollout {
         write_atomically(&path(state, plan), &serde_json::json!(self).to_string())
     }
 
-    /// A cluster's oldest run within the campaign, if it has had one.
+    /// Returns a cluster's oldest run within the rollout, if it has had one.
     pub fn run_of(&self, member: &str, state: &StateDir, plan: &str) -> Result<Option<RunId>> {
         let (Some(first), Some(store)) = (self.first_runs.get(member), state.store()?) else {
             return Ok(None);

@@ -11,10 +11,10 @@ use crate::support::files::entries;
 use crate::support::input::Inputs;
 
 const MOUNT: &str = "/plan";
-const MOST_BYTES: usize = 1000 << 10;
+const MAX_BYTES: usize = 1000 << 10;
 
 pub struct Bundle {
-    /// The innermost folder that holds all of them.
+    /// The innermost folder that holds all of the files.
     root: PathBuf,
     pub data: Map<String, Value>,
     pub items: Vec<Value>,
@@ -23,7 +23,7 @@ pub struct Bundle {
 impl Bundle {
     pub fn of(named: impl IntoIterator<Item = PathBuf>, inputs: &Inputs) -> Result<Self> {
         let mut files = BTreeSet::new();
-        named.into_iter().try_for_each(|path| gather(plain(&path)?, &mut files))?;
+        named.into_iter().try_for_each(|path| collect_files(normalize(&path)?, &mut files))?;
         let mut folders = files.first().into_iter().flat_map(|first| first.ancestors().skip(1));
         let root = folders.find(|folder| files.iter().all(|file| file.starts_with(folder)));
         let mut bundle = Self {
@@ -35,7 +35,7 @@ impl Bundle {
         for (number, file) in files.iter().enumerate() {
             let bytes = inputs.bytes(file)?;
             size += bytes.len();
-            if size > MOST_BYTES {
+            if size > MAX_BYTES {
                 return Err(Error::new(
                     "the plan's files are more than the 1 MiB that a Secret holds",
                 )
@@ -49,9 +49,9 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Where one of the files is in the pod.
+    /// Returns the path of one of the files inside the pod.
     pub fn mounted(&self, file: &Path) -> Result<String> {
-        let file = plain(file)?;
+        let file = normalize(file)?;
         Ok(Path::new(MOUNT)
             .join(file.strip_prefix(&self.root).unwrap_or(&file))
             .display()
@@ -59,20 +59,22 @@ impl Bundle {
     }
 }
 
-/// An absolute path without `..`. Links are not followed, so that the layout stays as the plan has it.
-fn plain(path: &Path) -> Result<PathBuf> {
+/// Returns an absolute path without `..`. Links are not followed, so the plan's layout is kept.
+fn normalize(path: &Path) -> Result<PathBuf> {
     let mut plain = PathBuf::new();
     for part in std::path::absolute(path).doing("find", path)?.components() {
         match part {
-            Component::ParentDir => drop(plain.pop()),
+            Component::ParentDir => {
+                plain.pop();
+            }
             part => plain.push(part),
         }
     }
     Ok(plain)
 }
 
-/// Hidden entries such as `.git` are no part of a chart's digest, and are left out.
-fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
+/// Collects the files under `path`. It skips hidden ones such as `.git`, as a chart's digest does.
+fn collect_files(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
     if !path.is_dir() {
         files.insert(path);
         return Ok(());
@@ -80,5 +82,5 @@ fn gather(path: PathBuf, files: &mut BTreeSet<PathBuf>) -> Result<()> {
     let is_shown = |entry: &PathBuf| {
         entry.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
     };
-    entries(&path)?.into_iter().filter(is_shown).try_for_each(|entry| gather(entry, files))
+    entries(&path)?.into_iter().filter(is_shown).try_for_each(|entry| collect_files(entry, files))
 }

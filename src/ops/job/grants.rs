@@ -8,7 +8,7 @@ use crate::clients::k8s::{Eks, Right};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// One role for each namespace, and one with no namespace for the whole cluster.
+/// Returns one role for each namespace, and one with no namespace for the whole cluster.
 pub fn roles(mut rights: BTreeSet<Right>) -> Vec<Value> {
     rights.extend(rights.iter().filter_map(to_delegate).collect::<Vec<_>>());
     let is_covered = |right: &&Right| {
@@ -37,7 +37,7 @@ pub fn roles(mut rights: BTreeSet<Right>) -> Vec<Value> {
     rules.into_iter().map(|(namespace, rules)| json!({"namespace": namespace.as_deref().unwrap_or_default(), "rules": rules})).collect()
 }
 
-/// Kubernetes lets no one hand out rights that they lack, unless they may do just that.
+/// Returns the `bind` or `escalate` right that Kubernetes requires for a write to RBAC objects.
 fn to_delegate(right: &Right) -> Option<Right> {
     let is_write = right.group == RBAC && ["create", "patch", "update"].contains(&right.verb);
     let (resource, verb) = match right.resource.strip_suffix("bindings") {
@@ -48,7 +48,9 @@ fn to_delegate(right: &Right) -> Option<Right> {
 }
 
 pub fn iam_policy(clusters: &[Eks], mut actions: BTreeSet<&str>) -> Option<Value> {
-    clusters.first()?;
+    if clusters.is_empty() {
+        return None;
+    }
     actions.insert("eks:DescribeCluster");
     let parts = |Eks { arn, .. }: &Eks| {
         let inner = ["nodegroup", "access-entry", "podidentityassociation"];
@@ -61,8 +63,8 @@ pub fn iam_policy(clusters: &[Eks], mut actions: BTreeSet<&str>) -> Option<Value
     let resources: Vec<_> = clusters.iter().flat_map(parts).collect();
     let mut statements =
         vec![json!({"Effect": "Allow", "Action": on_clusters, "Resource": resources})];
-    statements.extend(
-        (!others.is_empty()).then(|| json!({"Effect": "Allow", "Action": others, "Resource": "*"})),
-    );
+    if !others.is_empty() {
+        statements.push(json!({"Effect": "Allow", "Action": others, "Resource": "*"}));
+    }
     Some(json!({"Version": "2012-10-17", "Statement": statements}))
 }

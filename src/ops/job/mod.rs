@@ -31,9 +31,9 @@ pub struct Settings<'a> {
     pub schedule: Option<&'a str>,
 }
 
-/// What the plan takes, on all the clusters that it is for.
+/// What the plan needs, on all the clusters that it is for.
 #[derive(Default)]
-pub struct Needs {
+pub struct Requirements {
     pub plan: String,
     pub files: Vec<PathBuf>,
     pub rights: BTreeSet<Right>,

@@ -1,11 +1,11 @@
-//! The Job or CronJob itself, its arguments, and the objects that it stands on.
+//! The Job or CronJob itself, its arguments, and the objects that it needs.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::batch::v1::Job;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::{Needs, Settings, grants};
+use super::{Requirements, Settings, grants};
 use crate::clients::k8s::Right;
 use crate::error::{Error, Result};
 use crate::model::object::Resource;
@@ -17,17 +17,21 @@ use crate::support::template;
 const OBJECTS: &str = include_str!("../../../templates/job-support.yaml.tera");
 const JOB: &str = include_str!("../../../templates/job.yaml.tera");
 
-pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Result<Vec<Value>> {
+pub fn all(
+    settings: &Settings<'_>,
+    requirements: &Requirements,
+    fleet: Option<&Fleet>,
+) -> Result<Vec<Value>> {
     // A CronJob's name may have 52 characters, and a wave adds to it.
     let stem: String =
-        needs.plan.to_lowercase().replace(['_', '.'], "-").chars().take(36).collect();
+        requirements.plan.to_lowercase().replace(['_', '.'], "-").chars().take(36).collect();
     let name = format!("migrate-{}", stem.trim_end_matches('-'));
-    let bundle = Bundle::of(needs.files.iter().cloned(), settings.inputs)?;
+    let bundle = Bundle::of(requirements.files.iter().cloned(), settings.inputs)?;
     let job_name = |wave: u32| format!("{name}-wave-{wave}");
     let jobs = Resource::of::<Job>();
     let awaited = |wave| Right::on("get", &jobs.named(Some(settings.namespace), &job_name(wave)));
     let rights = match fleet {
-        None => needs.rights.clone(),
+        None => requirements.rights.clone(),
         Some(fleet) => {
             let system = Right::on("get", &Resource::namespaces().named(None, "kube-system"));
             fleet.members.iter().map(|member| awaited(member.wave)).chain([system]).collect()
@@ -46,7 +50,7 @@ pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Res
     }
     let common = json!({
         "name": name,
-        // Roles reach beyond the namespace, where a plan of the same name may have its own.
+        // A ClusterRole has no namespace, and a plan of the same name may be in another one.
         "roleName": format!("{name}.{}", settings.namespace),
         "namespace": settings.namespace,
         "image": settings.image,
@@ -58,7 +62,7 @@ pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Res
         "env": env,
         "items": bundle.items,
         "roles": grants::roles(rights),
-        "args": arguments(settings, needs, &bundle)?,
+        "args": arguments(settings, requirements, &bundle)?,
         "jobName": name,
         "pods": 0,
         "parallelism": 1,
@@ -69,7 +73,7 @@ pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Res
     for wave in fleet.iter().flat_map(|fleet| fleet.waves()) {
         let mut vars = common.clone();
         let number = wave[0].wave;
-        let mut line = arguments(settings, needs, &bundle)?;
+        let mut line = arguments(settings, requirements, &bundle)?;
         line.push(format!("--member={number}:$(JOB_COMPLETION_INDEX)"));
         let parallelism = fleet.map(|fleet| fleet.parallelism.min(wave.len()));
         let after = std::mem::replace(&mut before, job_name(number));
@@ -87,14 +91,19 @@ pub fn all(settings: &Settings<'_>, needs: &Needs, fleet: Option<&Fleet>) -> Res
     Ok(objects)
 }
 
-/// Runs never overlap, and one that is missed is simply made up for by the next.
+/// Wraps the Job in a CronJob if there is a schedule. Runs never overlap; the next one makes up for
+/// a missed one.
 fn scheduled(job: Value, settings: &Settings<'_>) -> Value {
     let Some(schedule) = settings.schedule else { return job };
     let spec = json!({"schedule": schedule, "concurrencyPolicy": "Forbid", "jobTemplate": {"spec": job["spec"]}});
     json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": job["metadata"], "spec": spec})
 }
 
-fn arguments(settings: &Settings<'_>, needs: &Needs, bundle: &Bundle) -> Result<Vec<String>> {
+fn arguments(
+    settings: &Settings<'_>,
+    requirements: &Requirements,
+    bundle: &Bundle,
+) -> Result<Vec<String>> {
     let mut line = vec![
         "apply".to_owned(),
         bundle.mounted(settings.plan)?,
@@ -106,7 +115,7 @@ fn arguments(settings: &Settings<'_>, needs: &Needs, bundle: &Bundle) -> Result<
         Some(fleet) => line.push(format!("--fleet={}", bundle.mounted(fleet)?)),
         None => {
             line.push("--in-cluster".into());
-            line.extend(needs.clusters.iter().flat_map(|eks| {
+            line.extend(requirements.clusters.iter().flat_map(|eks| {
                 [format!("--eks={}", eks.name), format!("--region={}", eks.region)]
             }));
         }
@@ -125,11 +134,11 @@ fn arguments(settings: &Settings<'_>, needs: &Needs, bundle: &Bundle) -> Result<
         line.push(format!("--var={pair}"));
     }
     line.extend(split_webhook(settings.flags).1);
-    // Kubernetes would expand `$(NAME)`.
+    // `$` is escaped, because Kubernetes would expand `$(NAME)`.
     Ok(line.iter().map(|word| word.replace('$', "$$")).collect())
 }
 
-/// The URL of `--notify`, which is a secret, and the other flags.
+/// Returns the URL of `--notify`, which is a secret, and the other flags.
 fn split_webhook(flags: &[String]) -> (Option<String>, Vec<String>) {
     let mut url = None;
     let mut others = Vec::new();

@@ -14,8 +14,8 @@ use crate::support::yaml;
 const HEADING: &str =
     "# Written by `migrate job`. It holds the plan, its files and its variables.\n";
 
-/// The objects that may be printed. Given a `path`, the Secret goes there.
-pub fn set_aside(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
+/// Returns the objects that may be printed. With a `path`, the Secret is written there instead.
+pub fn write_secret_separately(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
     if path.is_none() && mask::is_in_use() {
         return Err(Error::new("the Job's Secret holds sensitive variables, so it is not printed")
             .hint("pass `--secret-out FILE`, and apply that file too"));
@@ -32,7 +32,7 @@ pub fn set_aside(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Val
     Ok(objects)
 }
 
-/// In place, since `path` may be a pipe.
+/// Writes the file directly and not by a rename, since `path` may be a pipe.
 fn save(path: &Path, text: &str) -> Result<()> {
     if path.is_file() {
         let earlier = std::fs::read(path).doing("read", path)?;

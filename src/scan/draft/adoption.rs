@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{ADOPT, Draft, Drafter, Var};
-use crate::clients::helm::values::{self, Explained};
+use crate::clients::helm::values::{self, CommentedValues};
 use crate::clients::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::clients::k8s::Served;
 use crate::error::{Error, Result};
-use crate::features::helm::adopt::fit::{Fit, Fitting, MOST_RENDERS};
+use crate::features::helm::adopt::fit::{Fit, Fitting, MAX_RENDERS};
 use crate::model::object::FieldPath;
 use crate::model::object::credential::{holds_secret, is_secret_name};
 use crate::scan::Component;
@@ -19,7 +19,7 @@ use crate::scan::known::Known;
 use crate::support::text::{count, duration, some_of};
 use crate::support::yaml;
 
-/// A repository that a firewall hides never answers.
+/// A repository behind a firewall may never answer.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A component's main container, and what is known of its chart.
@@ -30,14 +30,14 @@ pub struct Adoptable<'a> {
     pub release: Release,
 }
 
-/// The chart for what is running, or why it cannot be had.
+/// The chart for what is running, or why it cannot be fetched.
 struct Fetched {
     version: Option<String>,
     chart: Result<Chart>,
 }
 
 impl Drafter<'_> {
-    /// Fails if the chart is there but cannot be rendered. One that cannot be had gets a draft with no values.
+    /// Drafts the plan, with no values if the chart cannot be fetched. Fails if it does not render.
     pub(super) async fn adoption(&self, subject: &Adoptable<'_>) -> Result<Draft> {
         let Adoptable {
             component: Component { name, namespace, members, versions, .. },
@@ -175,7 +175,7 @@ impl Drafter<'_> {
             members.extend(view.get(target).await?.map(|object| (target.clone(), object)));
         }
         let progress = |done| {
-            (self.progress)(&format!("{doing}: render {done} of at most {MOST_RENDERS}"), false)
+            (self.progress)(&format!("{doing}: render {done} of at most {MAX_RENDERS}"), false)
         };
         let capabilities = &view.capabilities().await?;
         let fitting = Fitting {
@@ -200,7 +200,7 @@ impl Drafter<'_> {
         Ok(fit)
     }
 
-    /// Globs for the component's API groups that this cluster has. One that matches nothing would block.
+    /// Returns globs for the component's API groups that are served. An unmatched glob would block.
     async fn served_groups(&self, known: &Known) -> Vec<String> {
         let mut globs = Vec::new();
         for group in &known.groups {
@@ -211,11 +211,11 @@ impl Drafter<'_> {
     }
 }
 
-/// The values that the component's entry names: those that can be read, and a variable for each other.
+/// Returns the required values that can be read from the cluster, and a variable for each other.
 fn stated_values(
     Adoptable { component, known, main, .. }: &Adoptable<'_>,
-) -> (Explained, Vec<(FieldPath, Var)>) {
-    let mut file = Explained::default();
+) -> (CommentedValues, Vec<(FieldPath, Var)>) {
+    let mut file = CommentedValues::default();
     let mut unknown = Vec::new();
     let mut state = |key: FieldPath, value: &str, comment: String| {
         key.set(&mut file.values, Some(value.into()));
@@ -238,7 +238,7 @@ fn stated_values(
     (file, unknown)
 }
 
-/// For a value that the chart insists on.
+/// Returns a plan variable for a value that the chart requires.
 fn variable_for(key: FieldPath) -> (FieldPath, Var) {
     let name =
         Vec::from_iter(key.names()).join("_").replace(|c: char| !c.is_ascii_alphanumeric(), "_");

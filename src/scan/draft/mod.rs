@@ -1,4 +1,4 @@
-//! Plans for what a scan has found. What a scan cannot know becomes a required variable.
+//! Drafts plans for what a scan has found. What a scan cannot know becomes a required variable.
 
 mod adoption;
 
@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tera::{Kwargs, State, Tera};
 
 use super::workloads::Recognised;
-use super::{Candidate, Component, Scan, Tool};
-use crate::clients::helm::values::Explained;
+use super::{Component, Scan, SpotCandidate, Tool};
+use crate::clients::helm::values::CommentedValues;
 use crate::clients::helm::{Helm, Release};
 use crate::clients::k8s::Cluster;
 use crate::engine::View;
@@ -27,14 +27,14 @@ const ROLL_CONFIG: &str = include_str!("../../../templates/draft-roll-config.yam
 const SPOT: &str = include_str!("../../../templates/draft-spot.yaml.tera");
 
 pub struct Draft {
-    /// The plan's, and its file's without `.yaml`.
+    /// The plan's name, which is also its file's name without `.yaml`.
     pub name: String,
     pub purpose: String,
     pub vars: Vec<Var>,
     /// What the reader should know before running it.
     pub notes: Vec<String>,
     /// The content of its values file, if it has one.
-    pub values: Option<Explained>,
+    pub values: Option<CommentedValues>,
     steps: (&'static str, Value),
 }
 
@@ -42,7 +42,7 @@ pub struct Draft {
 pub struct Var {
     pub name: String,
     pub about: String,
-    /// `None` makes it required.
+    /// Without a default, the variable is required.
     pub default: Option<String>,
     pub is_secret: bool,
 }
@@ -58,18 +58,18 @@ impl Var {
 pub struct Undrafted {
     pub component: String,
     pub cause: String,
-    /// Whether it would have had one, had its chart not failed.
+    /// Whether it got no plan only because its chart failed.
     pub failed: bool,
 }
 
 pub struct Drafter<'a> {
     pub view: &'a View,
     pub helm: &'a Helm,
-    /// Is told what is being done, and whether that is worth a line in a log.
+    /// A callback that gets the current activity, and whether that is worth a line in a log.
     pub progress: &'a dyn Fn(&str, bool),
 }
 
-/// What is needed to draft a component's adoption, or why there is to be none.
+/// Returns what is needed to draft a component's adoption, or why it gets no draft.
 fn subject(component: &Component) -> Result<Adoptable<'_>, String> {
     if component.owner != Tool::HandInstalled {
         return Err("another tool keeps it, as shown above".to_owned());
@@ -117,7 +117,7 @@ pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undraft
     (drafts, undrafted)
 }
 
-/// A name for a plan or a step that is close to `wanted`.
+/// Returns an unused name for a plan or a step that is close to `wanted`.
 fn unique(wanted: &str, taken: &mut HashSet<String>) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
     let stem: String = wanted.chars().take(55).map(safe).collect();
@@ -143,7 +143,7 @@ impl Draft {
         self.vars.iter().filter(|var| var.default.is_none()).map(|var| var.name.as_str())
     }
 
-    /// The plan, bound to the cluster that was scanned.
+    /// Renders the plan, bound to the cluster that was scanned.
     pub fn text(&self, cluster: &Cluster) -> Result<String> {
         let (steps, facts) = &self.steps;
         let mut facts = facts.clone();
@@ -169,7 +169,7 @@ impl Draft {
 
 fn render(template: &str, facts: &Value) -> tera::TeraResult<String> {
     let mut tera = Tera::new();
-    // A plan has `{{ }}` of its own.
+    // A plan uses `{{ }}` itself, so these templates need other delimiters.
     tera.set_delimiters(tera::Delimiters {
         variable_start: "<<".into(),
         variable_end: ">>".into(),
@@ -186,7 +186,7 @@ fn render(template: &str, facts: &Value) -> tera::TeraResult<String> {
     tera.render("draft", &tera::Context::from_serialize(facts)?)
 }
 
-/// YAML for a string that a plan's own rendering leaves as it is.
+/// Returns YAML for a string, escaped so that the plan's own rendering leaves it unchanged.
 fn as_text(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.len() > 5
@@ -216,7 +216,9 @@ fn roll_config(workloads: &[ObjectRef]) -> Option<Draft> {
 }
 
 fn ingress_class(ingresses: &[ObjectRef]) -> Option<Draft> {
-    let (mut ids, mut previous, mut steps) = (HashSet::new(), None, Vec::new());
+    let mut ids = HashSet::new();
+    let mut previous = None;
+    let mut steps = Vec::new();
     for ObjectRef { namespace, name, .. } in ingresses {
         let id = unique(&format!("class-{name}"), &mut ids);
         let needs = Vec::from_iter(previous.replace(id.clone()));
@@ -228,8 +230,8 @@ fn ingress_class(ingresses: &[ObjectRef]) -> Option<Draft> {
     })
 }
 
-fn spot(group: &Candidate) -> Draft {
-    let Candidate { name, instance_types, pinned, .. } = group;
+fn spot(group: &SpotCandidate) -> Draft {
+    let SpotCandidate { name, instance_types, pinned, .. } = group;
     let purpose = format!("Replace the node group {name} with a Spot group");
     let mut draft = Draft::new(format!("spot-{name}"), purpose, (SPOT, json!({"group": name})));
     let about = match instance_types.join(",") {

@@ -1,7 +1,7 @@
 //! The values of sensitive variables, known to the whole process so that no output can miss them.
 //!
-//! Whatever reads one, from a plan, a journal or a backup, calls [`learn`]. Text is hidden as it
-//! leaves, and before that only where it is about to be cut or stored.
+//! Whatever reads one, from a plan, a journal or a backup, calls [`learn`]. Text is masked when it
+//! is printed or sent, and earlier only if it is about to be cut or stored.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 pub const HIDDEN: &str = "(hidden)";
 
-/// Hiding shorter text would garble ordinary words, and so give it away.
+/// The shortest text that is hidden. Hiding less would garble ordinary words, and so give it away.
 pub const SHORTEST: usize = 6;
 
 const URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -35,12 +35,12 @@ pub fn is_in_use() -> bool {
     !known().is_empty()
 }
 
-/// The length of the longest text that is hidden.
+/// Returns the length of the longest text that is hidden.
 pub fn longest_hidden() -> usize {
     known().values().flatten().map(String::len).max().unwrap_or(0)
 }
 
-/// The values that `data` holds in some spelling.
+/// Returns the sensitive values that `data` holds, in any encoding.
 pub fn found_in(data: &impl Serialize) -> Vec<String> {
     let known = known();
     if known.is_empty() {
@@ -76,7 +76,7 @@ pub fn hide(text: &str) -> Cow<'_, str> {
     (shown + &text[done..]).into()
 }
 
-/// `data` as JSON with its text hidden. The names of its fields stay.
+/// Returns `data` as JSON with its sensitive values hidden. The names of its fields stay.
 pub fn json(data: &impl Serialize) -> Value {
     fn hide_in(value: &mut Value) {
         match value {
@@ -92,8 +92,8 @@ pub fn json(data: &impl Serialize) -> Value {
     value
 }
 
-/// As this program, the API server, Helm and shells write it. Output comes line by line, so each
-/// line counts by itself too.
+/// Returns each form in which this program, the API server, Helm or a shell may write a value.
+/// Output comes line by line, so each line of the value counts by itself too.
 fn spellings(value: &str) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for text in value.lines().map(str::trim).chain([value]).filter(|text| text.len() >= SHORTEST) {
@@ -120,13 +120,13 @@ fn spellings(value: &str) -> BTreeSet<String> {
     all
 }
 
-/// What stands between the quotes of a JSON string.
+/// Returns `text` as a JSON string, without the quotes.
 fn escaped(text: &str) -> String {
     let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
 }
 
-/// The characters that depend on `value` alone, when `offset` bytes come before it.
+/// Returns the base64 characters that depend on `value` alone, when `offset` bytes come before it.
 fn within_base64(value: &str, offset: usize) -> String {
     let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + value);
     let own = (offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6;

@@ -1,6 +1,6 @@
 //! Encrypts what is stored, if `MIGRATE_STATE_PASSPHRASE` is set.
 //!
-//! Each piece of text becomes one line that the passphrase alone opens, so a file can be appended
+//! Each piece of text becomes one line that only needs the passphrase, so a file can be appended
 //! to, streamed and moved. Text that was stored in clear passes through. This is a stored format:
 //!
 //! ```text
@@ -26,10 +26,10 @@ const ANY_VERSION: &str = "migrate-encrypted-v";
 const PREFIX: &str = "migrate-encrypted-v1:";
 
 type Salt = [u8; 16];
-/// Derived along with the key. It tells a wrong passphrase from damaged text.
-type Check = [u8; 8];
+/// Bytes that are derived along with the key. They tell a wrong passphrase from damaged text.
+type KeyCheck = [u8; 8];
 
-/// Seals and opens stored text. With no passphrase, it stores text in clear.
+/// Encrypts and decrypts stored text. With no passphrase, it stores text in clear.
 #[derive(Clone, Default)]
 pub struct Vault(Option<Rc<Keys>>);
 
@@ -39,7 +39,7 @@ impl Vault {
         given.map(|given| Self::new(given.as_encoded_bytes())).unwrap_or_default()
     }
 
-    /// The line end is dropped, because a Secret that is made from a file keeps it and a shell does not.
+    /// Trims the passphrase's end: a Secret made from a file keeps a newline, and a shell does not.
     pub fn new(passphrase: &[u8]) -> Self {
         let passphrase = passphrase.trim_ascii_end().to_vec();
         Self(Some(Rc::new(Keys { passphrase, derived: RefCell::default() })))
@@ -79,7 +79,7 @@ impl Vault {
         keys.open(sealed, path).map(Cow::from)
     }
 
-    /// The lines of a file that was written through [`Self::seal`], each with its line end.
+    /// Reads the lines of a file that was written through [`Self::seal`], each with its line end.
     pub fn lines(&self, path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
         let mut file = BufReader::new(File::open(path).doing("read", path)?);
         let stored = std::iter::from_fn(move || {
@@ -108,13 +108,13 @@ pub fn is_sealed(stored: &str) -> bool {
 
 struct Keys {
     passphrase: Vec<u8>,
-    /// Deriving is slow on purpose. The first key also seals, so a state directory keeps to one.
-    derived: RefCell<Vec<Rc<Key>>>,
+    /// Cached keys, since deriving is slow. The first encrypts, so a state directory has one key.
+    derived: RefCell<Vec<Rc<DerivedKey>>>,
 }
 
-struct Key {
+struct DerivedKey {
     salt: Salt,
-    check: Check,
+    check: KeyCheck,
     cipher: RandomizedNonceKey,
 }
 
@@ -147,23 +147,25 @@ impl Keys {
         String::from_utf8(text.to_vec()).map_err(|_| damaged())
     }
 
-    /// The key with this salt, or with any.
-    fn key(&self, salt: Option<Salt>) -> Result<Rc<Key>> {
+    /// Returns the key for this salt, or any key if no salt is given.
+    fn key(&self, salt: Option<Salt>) -> Result<Rc<DerivedKey>> {
         let mut keys = self.derived.borrow_mut();
         if let Some(key) = keys.iter().find(|key| salt.is_none_or(|salt| salt == key.salt)) {
             return Ok(key.clone());
         }
         let mut fresh = Salt::default();
         aws_lc_rs::rand::fill(&mut fresh).map_err(failed)?;
-        Ok(keys.push_mut(Key::derive(&self.passphrase, salt.unwrap_or(fresh))?.into()).clone())
+        Ok(keys
+            .push_mut(DerivedKey::derive(&self.passphrase, salt.unwrap_or(fresh))?.into())
+            .clone())
     }
 }
 
-impl Key {
-    /// Argon2id with 64 MiB, three passes and four lanes.
+impl DerivedKey {
+    /// Derives a key by Argon2id with 64 MiB, three passes and four lanes.
     fn derive(passphrase: &[u8], salt: Salt) -> Result<Self> {
         let costs = Params::new(64 << 10, 3, 4, None).map_err(failed)?;
-        let mut derived = [0; 32 + size_of::<Check>()];
+        let mut derived = [0; 32 + size_of::<KeyCheck>()];
         Argon2::new(Algorithm::Argon2id, Version::V0x13, costs)
             .hash_password_into(passphrase, &salt, &mut derived)
             .map_err(failed)?;
@@ -202,7 +204,7 @@ mod tests {
         let stored = vault.seal("text").unwrap();
         let whole = BASE64_STANDARD.decode(stored[PREFIX.len()..].trim_end()).unwrap();
         let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
-        let flipped = (size_of::<(Salt, Check)>()..whole.len()).map(|at| {
+        let flipped = (size_of::<(Salt, KeyCheck)>()..whole.len()).map(|at| {
             let mut bytes = whole.clone();
             bytes[at] ^= 1;
             bytes

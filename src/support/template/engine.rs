@@ -1,4 +1,4 @@
-//! Runs tera on one piece of text, and holds it to the names that exist.
+//! Runs tera on one piece of text, and refuses variables that do not exist.
 
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -20,7 +20,7 @@ const AWS_AUTH_PLACEHOLDERS: [&str; 5] =
 const NAME: &str = "template";
 
 #[derive(Serialize, Deserialize)]
-pub struct Job {
+pub struct RenderJob {
     pub text: String,
     pub item: Option<Rc<Value>>,
     /// Whether to enclose what expressions yield in [`SEAL`]s.
@@ -28,19 +28,19 @@ pub struct Job {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Fault {
+pub struct RenderError {
     pub message: String,
     pub hint: String,
-    /// In the job's text.
+    /// The place of the error in the job's text.
     pub span: Span,
 }
 
-pub struct Engine {
+pub struct TemplateEngine {
     names: Map<String, Value>,
     context: Context,
 }
 
-impl Engine {
+impl TemplateEngine {
     pub fn new(vars: Value) -> Self {
         let mut names = Map::from_iter([("vars".to_owned(), vars)]);
         names.extend(
@@ -55,7 +55,7 @@ impl Engine {
         &self.names["vars"]
     }
 
-    pub fn render(&self, job: &Job) -> Result<String, Fault> {
+    pub fn render(&self, job: &RenderJob) -> Result<String, RenderError> {
         let mut tera = Tera::new();
         tera.register_filter("json", |value: &tera::Value, _: Kwargs, _: &State| {
             if value.is_undefined() {
@@ -75,10 +75,12 @@ impl Engine {
         references(&job.text).iter().try_for_each(|reference| self.check(reference, job))?;
 
         let mut context = self.context.clone();
-        let mut output = Output::default();
-        job.item.iter().for_each(|item| context.insert("item", item));
+        let mut output = LimitedOutput::default();
+        if let Some(item) = &job.item {
+            context.insert("item", item);
+        }
         match tera.render_to(NAME, &context, &mut output) {
-            _ if output.is_full => Err(Fault {
+            _ if output.is_full => Err(RenderError {
                 message: format!("this renders to more than {} MiB", limits::FILE.bytes >> 20),
                 hint: "look for a loop that runs too often".to_owned(),
                 span: 0..0,
@@ -87,11 +89,11 @@ impl Engine {
         }
     }
 
-    fn value<'a>(&'a self, name: &str, job: &'a Job) -> Option<&'a Value> {
+    fn value<'a>(&'a self, name: &str, job: &'a RenderJob) -> Option<&'a Value> {
         if name == "item" { job.item.as_deref() } else { self.names.get(name) }
     }
 
-    fn unknown_name(&self, name: &str, text: &str) -> Fault {
+    fn unknown_name(&self, name: &str, text: &str) -> RenderError {
         let hint = match name {
             "item" => "`item` exists only in a step that has `forEach`".to_owned(),
             _ if self.vars().get(name).is_some() => format!("did you mean `vars.{name}`?"),
@@ -100,10 +102,14 @@ impl Engine {
                 .to_owned(),
         };
         let at = text.find(name).unwrap_or_default();
-        Fault { message: format!("unknown variable `{name}`"), hint, span: at..at + name.len() }
+        RenderError {
+            message: format!("unknown variable `{name}`"),
+            hint,
+            span: at..at + name.len(),
+        }
     }
 
-    fn check(&self, reference: &Reference<'_>, job: &Job) -> Result<(), Fault> {
+    fn check(&self, reference: &Reference<'_>, job: &RenderJob) -> Result<(), RenderError> {
         let Reference { names, span, guarded } = reference;
         let mut value = self.value(names[0], job);
         for (depth, name) in names.iter().enumerate().skip(1) {
@@ -111,7 +117,7 @@ impl Engine {
             value = known.get(*name);
             let must_be_declared = depth == 1 && names[0] == "vars";
             if value.is_none() && (must_be_declared || !guarded) {
-                return Err(Fault {
+                return Err(RenderError {
                     message: format!("unknown variable `{}`", names[..=depth].join(".")),
                     hint: suggest(name, known.keys().map(String::as_str)),
                     span: span.clone(),
@@ -122,7 +128,7 @@ impl Engine {
     }
 }
 
-impl From<tera::Error> for Fault {
+impl From<tera::Error> for RenderError {
     fn from(error: tera::Error) -> Self {
         let (message, span) = match error.kind() {
             ErrorKind::SyntaxError(report) | ErrorKind::RenderingError(report) => {
@@ -144,14 +150,14 @@ impl From<tera::Error> for Fault {
     }
 }
 
-/// Takes as much as a file may hold.
+/// A buffer that refuses to grow past the size limit of a file.
 #[derive(Default)]
-struct Output {
+struct LimitedOutput {
     bytes: Vec<u8>,
     is_full: bool,
 }
 
-impl Write for Output {
+impl Write for LimitedOutput {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         self.is_full |= self.bytes.len() + more.len() > limits::FILE.bytes;
         if self.is_full { Err(io::ErrorKind::FileTooLarge.into()) } else { self.bytes.write(more) }

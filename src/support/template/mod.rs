@@ -13,24 +13,24 @@ use serde_json::{Map, Value};
 use super::limits::{self, Allowance, Size};
 use super::yaml::{self, Kind, Node};
 use crate::error::{Error, Result, Source};
-use engine::{Engine, Fault, Job};
+use engine::{RenderError, RenderJob, TemplateEngine};
 use worker::Worker;
 
 pub use worker::{WORKER_FLAG, serve};
 
-/// Private-use characters that enclose a hex-encoded value while its file is parsed.
+/// A private-use character that encloses a hex-encoded value while its file is parsed.
 const SEAL: char = '\u{e000}';
 
 /// The names that expressions can use: `vars`, and `item` under `forEach`.
 pub struct Variables {
-    shared: Rc<Shared>,
+    shared: Rc<PlanScope>,
     item: Option<Rc<Value>>,
 }
 
 /// What all the scopes of one plan have in common.
-struct Shared {
-    engine: Engine,
-    /// Whether its templates can be run in this process, whatever they do.
+struct PlanScope {
+    engine: TemplateEngine,
+    /// Whether its templates may always run in this process, without a worker's limits.
     is_trusted: bool,
     worker: RefCell<Option<Worker>>,
     allowance: Allowance,
@@ -43,9 +43,9 @@ impl Variables {
     }
 
     fn trusting(vars: Value, is_trusted: bool) -> Self {
-        let engine = Engine::new(vars);
+        let engine = TemplateEngine::new(vars);
         let allowance = Allowance::for_plan();
-        let shared = Shared { engine, is_trusted, worker: RefCell::default(), allowance };
+        let shared = PlanScope { engine, is_trusted, worker: RefCell::default(), allowance };
         Self { shared: Rc::new(shared), item: None }
     }
 
@@ -92,14 +92,14 @@ impl Variables {
     }
 
     /// Renders a whole file, loops included, and parses it. Text that an expression yields is
-    /// sealed until after parsing, so it is always part of one string.
+    /// hex-encoded until after parsing, so it is always part of one string.
     pub fn render_file(&self, source: &Arc<Source>) -> Result<(Arc<Source>, Vec<Node>)> {
         if let Some(at) = source.text.find(SEAL) {
             return Err(Error::new("a template cannot contain U+E000").at(source, at..at));
         }
-        let text = self.render(&source.text, source.text.clone(), true).map_err(|fault| {
-            let span = fault.span.clone();
-            Error::from(fault).at(source, span)
+        let text = self.render(&source.text, source.text.clone(), true).map_err(|cause| {
+            let span = cause.span.clone();
+            Error::from(cause).at(source, span)
         })?;
         let rendered = Source::unquotable(&format!("{} (rendered)", source.name), &text);
         let parsed = yaml::parse_manifest(&rendered)?;
@@ -114,10 +114,10 @@ impl Variables {
         Ok((rendered, documents.collect::<Result<_>>()?))
     }
 
-    /// Renders `text`, which is the form for tera of what a person has `written`.
-    fn render(&self, written: &str, text: String, sealed: bool) -> Result<String, Fault> {
-        let Shared { engine, is_trusted, worker, .. } = &*self.shared;
-        let job = Job { text, item: self.item.clone(), sealed };
+    /// Renders `text`, which was made for tera from what a person has `written`.
+    fn render(&self, written: &str, text: String, sealed: bool) -> Result<String, RenderError> {
+        let PlanScope { engine, is_trusted, worker, .. } = &*self.shared;
+        let job = RenderJob { text, item: self.item.clone(), sealed };
         if *is_trusted || only_inserts_names(written) {
             return engine.render(&job);
         }
@@ -128,20 +128,20 @@ impl Variables {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Self::new(fault.message).hint(fault.hint)
+impl From<RenderError> for Error {
+    fn from(cause: RenderError) -> Self {
+        Self::new(cause.message).hint(cause.hint)
     }
 }
 
-/// The objects that one of the program's own templates makes of `vars`.
+/// Renders one of the program's own templates with `vars`, and returns its objects.
 pub fn built_in(text: &str, vars: &Value) -> Result<Vec<Value>> {
     let scope = Variables::trusting(vars.clone(), true);
     let (_, documents) = scope.render_file(&Source::unquotable("template", text))?;
     Ok(documents.iter().map(Node::to_manifest_value).collect())
 }
 
-/// Whether it is short and has nothing but tags like `{{ vars.name }}`, which cannot run away.
+/// Whether a text is short and has only tags like `{{ vars.name }}`, which are cheap to render.
 fn only_inserts_names(text: &str) -> bool {
     let is_name = |name: &str| name.trim().chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
     text.len() < 1 << 16

@@ -6,11 +6,11 @@ use crate::error::Span;
 pub struct Reference<'a> {
     pub names: Vec<&'a str>,
     pub span: Span,
-    /// Whether the template itself allows for its absence.
+    /// Whether the template handles a missing value itself, as with `default` or `is defined`.
     pub guarded: bool,
 }
 
-/// tera reports only the first name of each reference, so the rest are found here.
+/// Finds the dotted names in a template. tera itself reports only the first part of each.
 pub fn references(text: &str) -> Vec<Reference<'_>> {
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
     let mut found = Vec::new();

@@ -12,7 +12,7 @@ use rlimit::Resource;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::engine::{Engine, Fault, Job};
+use super::engine::{RenderError, RenderJob, TemplateEngine};
 use crate::support::limits::{RENDER_MEMORY, RENDER_SECONDS};
 
 /// As its only argument, this makes the program a worker.
@@ -27,8 +27,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(vars: &Value) -> Result<Self, Fault> {
-        Self::spawn(vars).map_err(|cause| Fault {
+    pub fn start(vars: &Value) -> Result<Self, RenderError> {
+        Self::spawn(vars).map_err(|cause| RenderError {
             message: format!("cannot start the process that renders expressions: {cause}"),
             hint: "`migrate` has to be able to run its own program file".to_owned(),
             span: 0..0,
@@ -49,7 +49,7 @@ impl Worker {
         Ok(worker)
     }
 
-    pub fn render(&mut self, job: &Job) -> Result<String, Fault> {
+    pub fn render(&mut self, job: &RenderJob) -> Result<String, RenderError> {
         self.ask(job).unwrap_or_else(|_| Err(self.cause_of_death()))
     }
 
@@ -57,15 +57,15 @@ impl Worker {
         !matches!(self.process.try_wait(), Ok(None))
     }
 
-    fn ask(&mut self, job: &Job) -> io::Result<Result<String, Fault>> {
+    fn ask(&mut self, job: &RenderJob) -> io::Result<Result<String, RenderError>> {
         let mut answer = String::new();
         send(&mut self.jobs, job)?;
         self.answers.read_line(&mut answer)?;
         Ok(serde_json::from_str(&answer)?)
     }
 
-    fn cause_of_death(&mut self) -> Fault {
-        // Unless it has ended already, it is of no more use.
+    fn cause_of_death(&mut self) -> RenderError {
+        // Kill it in case it is still running, because it cannot be used any more.
         self.process.kill().ok();
         let message = match self.process.wait().ok().and_then(|status| status.signal()) {
             Some(SIGXCPU) => format!("the plan's expressions take more than {RENDER_SECONDS} s"),
@@ -75,7 +75,7 @@ impl Worker {
             ),
         };
         let hint = "look for loops inside loops, or for a value that is built from itself";
-        Fault { message, hint: hint.to_owned(), span: 0..0 }
+        RenderError { message, hint: hint.to_owned(), span: 0..0 }
     }
 }
 
@@ -86,7 +86,7 @@ impl Drop for Worker {
     }
 }
 
-/// The worker's whole life. It ends when its input does, and so with the process that started it.
+/// Runs the worker until its input ends, which also happens when its parent process ends.
 pub fn serve() -> ExitCode {
     // A core dump would hold the variables.
     lower(Resource::CORE, 0);
@@ -95,7 +95,7 @@ pub fn serve() -> ExitCode {
     let answer_all = || -> io::Result<()> {
         let mut lines = io::stdin().lines();
         let engine =
-            Engine::new(serde_json::from_str(&lines.next().unwrap_or(Ok(String::new()))?)?);
+            TemplateEngine::new(serde_json::from_str(&lines.next().unwrap_or(Ok(String::new()))?)?);
         lines.try_for_each(|job| {
             send(&mut io::stdout(), &engine.render(&serde_json::from_str(&job?)?))
         })
@@ -103,7 +103,7 @@ pub fn serve() -> ExitCode {
     answer_all().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Where the system has no such limit, rendering goes on without it.
+/// Lowers a resource limit. If the system has no such limit, rendering goes on without it.
 fn lower(resource: Resource, most: u64) {
     resource.get().and_then(|(soft, hard)| resource.set(soft.min(most), hard.min(most + 1))).ok();
 }

@@ -1,4 +1,4 @@
-//! Reads typed values from a [`Node`], keeping the place of every mistake.
+//! Reads typed values from a [`Node`], and keeps the place of every error.
 //!
 //! Text is taken as typed wherever text is expected, so `version: 1.20` stays `1.20`.
 
@@ -15,13 +15,13 @@ use crate::support::text::suggest;
 
 impl Node {
     pub fn read<T: DeserializeOwned>(&self, source: &Arc<Source>) -> Result<T> {
-        T::deserialize(self).map_err(|mistake| {
-            let error = Error { hint: mistake.hint, ..Error::new(mistake.message) };
-            error.at(source, mistake.span.unwrap_or_else(|| self.span.clone()))
+        T::deserialize(self).map_err(|cause| {
+            let error = Error { hint: cause.hint, ..Error::new(cause.message) };
+            error.at(source, cause.span.unwrap_or_else(|| self.span.clone()))
         })
     }
 
-    fn expected(&self, wanted: &str) -> Mistake {
+    fn expected(&self, wanted: &str) -> ReadError {
         let found = match &self.kind {
             _ if self.is_null() => "nothing",
             Kind::Plain(_) if self.to_lossless_value().is_number() => "a number",
@@ -31,33 +31,33 @@ impl Node {
             Kind::Map(_) => "a mapping",
         };
         let message = format!("expected {wanted}, found {found}");
-        Mistake { message, hint: None, span: Some(self.span.clone()) }
+        ReadError { message, hint: None, span: Some(self.span.clone()) }
     }
 
-    fn blame<T>(&self, result: Result<T, impl Into<Mistake>>) -> Result<T, Mistake> {
-        result.map_err(|mistake| {
-            let mut mistake = mistake.into();
-            mistake.span.get_or_insert_with(|| self.span.clone());
-            mistake
+    fn with_span<T>(&self, result: Result<T, impl Into<ReadError>>) -> Result<T, ReadError> {
+        result.map_err(|cause| {
+            let mut cause = cause.into();
+            cause.span.get_or_insert_with(|| self.span.clone());
+            cause
         })
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Mistake {
+pub struct ReadError {
     message: String,
     hint: Option<String>,
     span: Option<Span>,
 }
 
-impl From<serde_json::Error> for Mistake {
+impl From<serde_json::Error> for ReadError {
     fn from(cause: serde_json::Error) -> Self {
         de::Error::custom(cause)
     }
 }
 
-impl de::Error for Mistake {
+impl de::Error for ReadError {
     fn custom<T: Display>(message: T) -> Self {
         Self { message: message.to_string(), hint: None, span: None }
     }
@@ -73,7 +73,7 @@ impl de::Error for Mistake {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Mistake> for &'de Node {
+impl<'de> IntoDeserializer<'de, ReadError> for &'de Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -82,61 +82,61 @@ impl<'de> IntoDeserializer<'de, Mistake> for &'de Node {
 }
 
 impl<'de> Deserializer<'de> for &'de Node {
-    type Error = Mistake;
+    type Error = ReadError;
 
-    /// Only free-form fields ask this: objects, patches and Helm values.
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
-        self.blame(self.to_manifest_value().deserialize_any(visitor))
+    /// Only free-form fields use this: objects, patches and Helm values.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        self.with_span(self.to_manifest_value().deserialize_any(visitor))
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.to_lossless_value() {
             Value::Bool(value) => visitor.visit_bool(value),
             _ => Err(self.expected("`true` or `false`")),
         }
     }
 
-    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.text().and_then(|text| text.parse().ok()) {
-            Some(number) => self.blame::<_>(visitor.visit_u32::<Mistake>(number)),
+            Some(number) => self.with_span::<_>(visitor.visit_u32::<ReadError>(number)),
             None => Err(self.expected("a whole number, zero or more")),
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.text().filter(|_| !self.is_null()) {
-            Some(text) => self.blame(visitor.visit_str::<Mistake>(text)),
+            Some(text) => self.with_span(visitor.visit_str::<ReadError>(text)),
             None => Err(self.expected("text")),
         }
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_str(visitor)
     }
 
     /// An empty value is not an absent one: `selector:` with nothing after it must not select all.
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
-        self.blame(visitor.visit_some(self))
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        self.with_span(visitor.visit_some(self))
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if !matches!(self.kind, Kind::List(_)) && !self.is_null() {
             let hint = Some("write it as `[first, second]`".to_owned());
-            return Err(Mistake { hint, ..self.expected("a list") });
+            return Err(ReadError { hint, ..self.expected("a list") });
         }
-        self.blame(visitor.visit_seq(SeqDeserializer::new(self.items().iter())))
+        self.with_span(visitor.visit_seq(SeqDeserializer::new(self.items().iter())))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if !matches!(self.kind, Kind::Map(_)) && !self.is_null() {
             return Err(self.expected("a mapping"));
         }
         let entries = self.entries().iter().map(|(key, value)| (key, value));
-        self.blame(visitor.visit_map(MapDeserializer::new(entries)))
+        self.with_span(visitor.visit_map(MapDeserializer::new(entries)))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -144,7 +144,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, ReadError> {
         self.deserialize_map(visitor)
     }
 
@@ -152,8 +152,8 @@ impl<'de> Deserializer<'de> for &'de Node {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
-        self.blame(visitor.visit_newtype_struct(self))
+    ) -> Result<V::Value, ReadError> {
+        self.with_span(visitor.visit_newtype_struct(self))
     }
 
     serde::forward_to_deserialize_any! {
@@ -162,7 +162,7 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 }
 
-/// Reads a `T` from text with its `FromStr`, so that a refusal points at that text.
+/// Reads a `T` from text with its `FromStr`, so that an error points at that text.
 pub fn from_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,

@@ -1,4 +1,4 @@
-//! Text that parses, but not as it looks, or not as it does for other programs.
+//! Refuses YAML that does not mean what it seems to, or that other programs read differently.
 
 use super::{Kind, Node, Parsed};
 use crate::error::{Error, Result};
@@ -10,9 +10,11 @@ const BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 
 const SPACE_HINT: &str = "the file has no-break or full-width spaces; replace them with plain ones";
 
-/// A hint for text that does not parse, for the causes that the parser's message leaves out.
+/// Returns a hint for text that does not parse, naming causes that the parser's message leaves out.
 pub fn likely_cause(text: &str) -> &'static str {
-    if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
+    if text.lines().any(|line| line.starts_with("```")) {
+        "remove the Markdown fences"
+    } else if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
         "resolve the merge conflict"
     } else if text.contains(SPACES) {
         SPACE_HINT
@@ -39,7 +41,7 @@ pub fn refuse(parsed: Parsed) -> Result<Parsed> {
     Ok(parsed)
 }
 
-/// Unquoted text that opens its line, and was meant as indentation, `- item` or `key: value`.
+/// Finds unquoted text with an unusual space that was meant as indentation, `- item` or `a: b`.
 fn misspaced<'a>(node: &'a Node, file: &str) -> Option<&'a Node> {
     let Kind::Plain(text) = &node.kind else {
         return node.children().find_map(|child| misspaced(child, file));
@@ -50,7 +52,7 @@ fn misspaced<'a>(node: &'a Node, file: &str) -> Option<&'a Node> {
     (is_syntax && (before.is_empty() || before.ends_with('\n'))).then_some(node)
 }
 
-/// To kubectl and Helm, `[a:]` holds the text `a:`. To YAML 1.2 it holds a mapping.
+/// Refuses `[a:]`, which holds the text `a:` for kubectl and Helm, but a mapping in YAML 1.2.
 pub fn refuse_tight_colons(parsed: Parsed) -> Result<Parsed> {
     let Parsed { source, documents, .. } = &parsed;
     let Some(key) = documents.iter().find_map(|root| tight_key(root, &source.text)) else {

@@ -1,4 +1,4 @@
-//! YAML, read once for everything: a tree that keeps each scalar's text and place.
+//! The one YAML reader of this program. Its tree keeps each scalar's text and place.
 
 mod de;
 mod lookalikes;
@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 impl Node {
-    /// A node for a computed value, blamed on the text at `span`.
+    /// Makes a node for a computed value. Errors about it point at `span`.
     pub fn from_value(value: &Value, span: &Span) -> Self {
         let text = |text: &str| Self { span: span.clone(), kind: Kind::Text(text.to_owned()) };
         let kind = match value {
@@ -49,7 +49,7 @@ impl Node {
         Self { span: span.clone(), kind }
     }
 
-    /// A scalar as it was typed.
+    /// Returns a scalar as it was typed.
     pub fn text(&self) -> Option<&str> {
         match &self.kind {
             Kind::Plain(text) | Kind::Text(text) => Some(text),
@@ -81,17 +81,17 @@ impl Node {
         Size::of_text(self.text().unwrap_or_default()) + self.children().map(Self::size).sum()
     }
 
-    /// How many levels it has below it.
+    /// Returns the number of levels below this node.
     pub fn height(&self) -> usize {
         self.children().map(|child| child.height() + 1).max().unwrap_or(0)
     }
 
-    /// What kubectl and Helm take this to mean: `on` is true and `0644` is 420.
+    /// Returns the value as kubectl and Helm read it: `on` is true and `0644` is 420.
     pub fn to_manifest_value(&self) -> Value {
         self.to_value(scalar::as_kubernetes, scalar::as_kubernetes_key)
     }
 
-    /// A reading that loses nothing: `1.20`, `no` and `012345678901` stay text.
+    /// Returns the value without losing anything: `1.20`, `no` and `012345678901` stay text.
     pub fn to_lossless_value(&self) -> Value {
         self.to_value(scalar::lossless, |text| scalar::printed(scalar::lossless(text)))
     }
@@ -159,8 +159,8 @@ pub fn to_string(value: &Value) -> Result<String> {
         .map_err(|cause| Error::new(format!("cannot write YAML: {cause}")))
 }
 
-/// JSON that means the same when it is read as YAML, as the API server and Helm do. Left raw,
-/// these characters would be folded as line breaks, or refused.
+/// Writes JSON that means the same when it is read as YAML, as the API server and Helm do. It
+/// escapes the characters that they would fold as line breaks, or refuse.
 pub fn to_json(value: &Value) -> String {
     let plain = value.to_string();
     if plain.bytes().all(|byte| byte < 0x7f) {

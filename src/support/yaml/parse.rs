@@ -14,8 +14,8 @@ use crate::support::limits::{self, Allowance, Size};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Standard,
-    /// As kubectl and Helm read: `on` and `yes` are one key, `<<` overrides the keys above it, and
-    /// what JSON cannot hold is an error.
+    /// YAML as kubectl and Helm read it: `on` and `yes` are one key, `<<` overrides the keys above
+    /// it, and what JSON cannot hold is an error.
     Kubernetes,
 }
 
@@ -32,14 +32,14 @@ pub struct Parsed {
 pub struct Duplicate {
     /// An index into [`Parsed::documents`].
     pub document: usize,
-    /// The keys and list positions that lead to it, itself last.
+    /// The keys and list positions that lead to the key, and then the key itself.
     pub path: Vec<String>,
     pub first: (Node, Node),
     pub second: (Node, Node),
 }
 
 impl Parsed {
-    /// The documents, provided that no key is repeated.
+    /// Returns the documents, or an error if any key is repeated.
     pub fn unambiguous(self) -> Result<Vec<Node>> {
         let errors = self.duplicates.iter().map(|duplicate| {
             let first = &duplicate.first.0;
@@ -74,13 +74,15 @@ pub fn parse(source: &Arc<Source>, dialect: Dialect) -> Result<Parsed> {
             parsed: &mut parsed,
         };
         while let Some(node) = builder.node(0)? {
-            builder.parsed.documents.extend(Some(node).filter(|node| !node.is_null()));
+            if !node.is_null() {
+                builder.parsed.documents.push(node);
+            }
         }
     }
-    Ok(Parsed { size: allowance.spent(), ..parsed })
+    Ok(Parsed { size: allowance.used(), ..parsed })
 }
 
-/// The whole text, unless it is JSON objects one after another, as jq prints and kubectl reads them.
+/// Splits a stream of JSON objects, as jq prints and kubectl reads. Any other text is one part.
 fn parts(text: &str) -> Vec<Span> {
     let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut parts = Vec::new();
@@ -111,7 +113,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// The next node, or `None` where the enclosing collection or the stream ends.
+    /// Reads the next node, or returns `None` where the enclosing collection or the stream ends.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         while let Some(next) = self.parser.next_event() {
             let (event, place) = next.map_err(|cause| self.syntax_error(&cause))?;
@@ -149,7 +151,7 @@ impl Builder<'_> {
 
     fn tagged(&self, tag: &events::Tag, text: String, span: &Span) -> Result<Kind> {
         let name = [tag.handle(), tag.suffix()].concat();
-        // A password such as `!Xk29` would be read as an empty text. So the tag is not quoted either.
+        // A password such as `!Xk29` would be read as empty text. The error must not quote it.
         if self.dialect == Dialect::Standard && !name.starts_with(scalar::CORE_TAGS) {
             let error = self.error("YAML takes a word that starts with `!` for a tag", span);
             return Err(error.hint("put the value in quotes"));
@@ -172,7 +174,7 @@ impl Builder<'_> {
     fn map(&mut self, depth: usize) -> Result<Kind> {
         let mut entries: Vec<(Node, Node)> = Vec::new();
         let mut positions = HashMap::new();
-        // Each with the number of the mapping's own keys that stand above its `<<`.
+        // Each `<<` value, with the number of the mapping's own keys that stand above it.
         let mut merges = Vec::new();
         while let Some(key) = self.node(depth)? {
             let name = self.name(&key)?;
@@ -203,7 +205,7 @@ impl Builder<'_> {
         Ok(Kind::Map(entries))
     }
 
-    /// Two keys with one name are the same key.
+    /// Returns a key's name. Two keys with one name are the same key.
     fn name(&self, key: &Node) -> Result<String> {
         match (&key.kind, self.dialect) {
             (_, Dialect::Kubernetes) if key.is_null() => {
@@ -247,7 +249,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Of several mappings that have a key, the first counts.
+    /// Returns the entries that a `<<` merges in. If several mappings have a key, the first wins.
     fn merged_entries(&self, value: Node) -> Result<Vec<(Node, Node)>> {
         let maps = if let Kind::List(items) = value.kind { items } else { vec![value] };
         let mut entries = Vec::new();
@@ -259,7 +261,9 @@ impl Builder<'_> {
                     .hint(lookalikes::likely_cause(&self.parsed.source.text)));
             };
             for entry in more {
-                entries.extend(names.insert(self.name(&entry.0)?).then_some(entry));
+                if names.insert(self.name(&entry.0)?) {
+                    entries.push(entry);
+                }
             }
         }
         Ok(entries)

@@ -9,7 +9,7 @@ pub fn is_null(text: &str) -> bool {
     matches!(text, "" | "~" | "null" | "Null" | "NULL")
 }
 
-/// The YAML 1.1 reading of kubectl and Helm.
+/// Reads a scalar as YAML 1.1, as kubectl and Helm do.
 pub fn as_kubernetes(text: &str) -> Value {
     match text {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
@@ -23,7 +23,7 @@ pub fn as_kubernetes(text: &str) -> Value {
     }
 }
 
-/// A key is always text in the end, so `on` is `true` and `1.10` is `1.1`.
+/// Reads a key as kubectl does. It is always text in the end: `on` is `true` and `1.10` is `1.1`.
 pub fn as_kubernetes_key(text: &str) -> String {
     match (go_integer(text), go_float(text)) {
         (None, Some(float)) => go_short_form(float as f32),
@@ -36,7 +36,7 @@ pub fn printed(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 
-/// Infinity or not-a-number, which JSON cannot hold.
+/// Whether this is infinity or not-a-number, which JSON cannot hold.
 pub fn is_not_finite(text: &str) -> bool {
     matches!(text.strip_prefix(['+', '-']).unwrap_or(text), ".inf" | ".Inf" | ".INF")
         || matches!(text, ".nan" | ".NaN" | ".NAN")
@@ -45,7 +45,7 @@ pub fn is_not_finite(text: &str) -> bool {
 /// What `!!` stands for.
 pub const CORE_TAGS: &str = "tag:yaml.org,2002:";
 
-/// A scalar that has a tag, such as `!!int "3"`. `None` if the two do not go together.
+/// Reads a scalar that has a tag, such as `!!int "3"`. Returns `None` if it does not fit the tag.
 pub fn tagged(tag: &str, text: String) -> Option<Kind> {
     let fits = match tag.strip_prefix(CORE_TAGS) {
         Some("null") => is_null(&text),
@@ -61,7 +61,7 @@ pub fn tagged(tag: &str, text: String) -> Option<Kind> {
     fits.then_some(Kind::Plain(text))
 }
 
-/// A boolean or number only if printing it gives the same text again.
+/// Reads a scalar as a boolean or a number only if printing that gives the same text again.
 pub fn lossless(text: &str) -> Value {
     match text {
         "true" | "True" | "TRUE" => true.into(),
@@ -120,7 +120,7 @@ fn go_float(text: &str) -> Option<f64> {
     float.filter(|float: &f64| float.is_finite())
 }
 
-/// Go's `%g`.
+/// Formats a number as Go's `%g` does.
 fn go_short_form(float: f32) -> String {
     let scientific = format!("{float:e}");
     match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {

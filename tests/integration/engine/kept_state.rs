@@ -34,7 +34,8 @@ steps:
 - {id: check, needs: [last], verifyBackup: {backup: save}}
 ";
 
-/// A fixture's name is also the namespace of its objects and its Lease.
+/// A fixture's name is also the namespace of its objects and its Lease. If it ends in `encrypted`,
+/// the state has a passphrase.
 struct Kept<'a> {
     world: World,
     name: &'a str,
@@ -43,6 +44,9 @@ struct Kept<'a> {
 impl Kept<'_> {
     fn migrate(&self, args: &str) -> Outcome {
         let mut command = self.world.migrate_command(args);
+        if self.name.ends_with("encrypted") {
+            command.env("MIGRATE_STATE_PASSPHRASE", "kept");
+        }
         let child = command.env("MIGRATE_LOCK_NAMESPACE", self.name).spawn().unwrap();
         self.world.proxy.aim_at(child.id());
         self.world.finish(child)

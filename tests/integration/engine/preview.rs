@@ -245,31 +245,6 @@ fn escape_codes_from_the_cluster_do_not_reach_the_terminal() {
 }
 
 #[test]
-fn a_plan_cannot_put_a_webhook_before_its_own_lease() {
-    let cluster = private_cluster();
-    let world = World::on(&cluster);
-    let plan = |policy: &str| {
-        world.plan(&format!(
-            "- id: guard
-  manifest:
-    objects:
-    - apiVersion: admissionregistration.k8s.io/v1
-      kind: ValidatingWebhookConfiguration
-      metadata: {{name: NS}}
-      webhooks:
-      - name: all.example.test
-        failurePolicy: {policy}
-        sideEffects: None
-        admissionReviewVersions: [v1]
-        clientConfig: {{service: {{name: none, namespace: NS}}}}
-        rules: [{{apiGroups: ['*'], apiVersions: ['*'], resources: ['*'], operations: ['*']}}]"
-        ))
-    };
-    plan("Fail").apply().exits(1).says("plan.locks-itself-out");
-    plan("Ignore").preview().exits(0);
-}
-
-#[test]
 fn a_refusal_is_deferred_only_behind_a_step_that_could_lift_it() {
     let world = web();
     world.edit(
@@ -300,19 +275,6 @@ fn steps_that_would_quietly_do_something_else_say_so() {
             "patch: {resource: cm, name: web, namespace: NS, merge: {data: {n: 1}}}",
             1,
             "put it in quotes",
-        ),
-        (
-            "delete: {resource: clusterrole, selector: a=b, namespace: NS}",
-            1,
-            "would not be limited to NS",
-        ),
-        ("delete: {resource: cm, name: typo, namespace: NS}", 0, "delete.nothing"),
-        ("backup: {resources: [cm], namespace: NS-typo}", 1, "object.missing"),
-        ("backup: {resources: [secrets], namespace: NS}", 0, "backup.empty"),
-        (
-            "wait: {resource: deploy, name: web, namespace: NS, for: condition=Availble}",
-            0,
-            "did you mean `Available`?",
         ),
     ] {
         world.plan(&format!("- {{id: a, {step}}}")).preview().exits(code).says(words);

@@ -1,8 +1,10 @@
 //! The README and the docs, held to the program. None of this needs a cluster.
 
 use std::fs;
+use std::process::Command;
 
 use super::plan_errors::offline;
+use crate::common::outcome::Outcome;
 use crate::common::repository_file;
 
 fn pages() -> Vec<(String, String)> {
@@ -93,5 +95,22 @@ fn every_field_of_a_plan_is_in_the_reference() {
         let section =
             manual.split("\n## ").find(|it| it.starts_with(&format!("{name}\n"))).expect(name);
         assert!(fields.keys().all(|field| section.contains(&format!("`{field}`"))), "{name}");
+    }
+}
+
+#[test]
+fn every_example_plan_is_valid() {
+    let files =
+        std::fs::read_dir(repository_file("plans")).unwrap().map(|entry| entry.unwrap().path());
+    let plans: Vec<_> = files.filter(|file| file.is_file()).collect();
+    assert!(plans.len() >= 2);
+    for plan in plans {
+        // A plan that has required variables shows them in its opening comment.
+        let text = std::fs::read_to_string(&plan).unwrap();
+        let comment = text.lines().take_while(|line| line.starts_with('#'));
+        let words: Vec<_> = comment.flat_map(str::split_whitespace).collect();
+        let vars = words.windows(2).filter(|pair| pair[0] == "--var").flatten();
+        let mut validate = Command::new(env!("CARGO_BIN_EXE_migrate"));
+        Outcome::of(validate.env_clear().arg("validate").arg(plan).args(vars)).exits(0);
     }
 }

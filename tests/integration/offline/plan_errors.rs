@@ -162,3 +162,44 @@ fn a_plan_reads_the_same_however_it_was_saved() {
     }
     offline(b"name: caf\xe9", "validate plan.yaml").exits(1).says("save it as UTF-8");
 }
+
+#[test]
+fn a_teardown_whose_fields_contradict_each_other_is_refused() {
+    for (fields, words) in [
+        ("name: a, selector: a=b", "exactly one of"),
+        ("name: a, removeFinalizerAfter: 1m", "no effect"),
+    ] {
+        validate(&format!("- {{id: down, ingressTeardown: {{namespace: n, {fields}}}}}"))
+            .exits(1)
+            .says(words);
+    }
+}
+
+#[test]
+fn a_wrong_day_time_or_zone_is_named() {
+    for (fields, words) in [
+        ("days: [caturday], start: '01:00', end: '02:00'", "`caturday` is not a day"),
+        ("start: '25:00', end: '02:00'", "`25:00` is not a time"),
+        ("start: 01:00, end: 02:00, timezone: Mars/Base", "`Mars/Base` is not a time zone"),
+    ] {
+        let plan =
+            format!("version: 1\nname: a\nwindow: {{{fields}}}\nsteps:\n- {{id: a, {SAVE}}}");
+        offline(plan.as_bytes(), "validate plan.yaml").exits(1).says(words).says("plan.yaml:3");
+    }
+}
+
+#[test]
+fn what_cannot_be_hidden_is_refused() {
+    let validate = |fields: &str| {
+        let steps = "steps: [{id: a, backup: {resources: [cm]}}]";
+        offline(
+            format!("{{version: 1, name: p, {steps}, {fields}}}").as_bytes(),
+            "validate plan.yaml",
+        )
+    };
+    validate("vars: {pin: ''}, sensitive: [pin]").exits(0);
+    validate("vars: {pin: ''}, sensitive: [pim]").exits(1).says("did you mean `pin`?");
+    validate("vars: {pin: ''}, sensitive: pin").exits(1).says("must be a list");
+    validate("vars: {db: {pin: 4711}}, sensitive: [db]").exits(1).says("too short to hide");
+    validate("vars: {pin: hunter2}, sensitive: [pin], nmae: p").exits(1).never_says("hunter2");
+}

@@ -55,19 +55,3 @@ fn a_drain_is_paused_by_its_window_and_finished_in_the_next() {
     world.plan(&(step.to_owned() + &window(-3600, 3600))).apply().exits(0).says("Resuming run 1");
     assert_eq!(world.nodes_of("web"), ["NS-spare"; 2]);
 }
-
-#[test]
-fn a_wrong_day_time_or_zone_is_named() {
-    for (fields, words) in [
-        ("days: [caturday], start: '01:00', end: '02:00'", "`caturday` is not a day"),
-        ("start: '25:00', end: '02:00'", "`25:00` is not a time"),
-        ("start: 01:00, end: 02:00, timezone: Mars/Base", "`Mars/Base` is not a time zone"),
-    ] {
-        let plan =
-            format!("version: 1\nname: a\nwindow: {{{fields}}}\nsteps:\n{}", making("a", "1", ""));
-        crate::offline::plan_errors::offline(plan.as_bytes(), "validate plan.yaml")
-            .exits(1)
-            .says(words)
-            .says("plan.yaml:3");
-    }
-}

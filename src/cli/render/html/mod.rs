@@ -55,7 +55,9 @@ impl RunReport {
             let Record::Found { step, findings: found } = &entry.record else { continue };
             for mut finding in found.iter().filter(|finding| finding.is_object()).cloned() {
                 finding["step"] = step.as_deref().unwrap_or_default().into();
-                findings.extend((!findings.contains(&finding)).then_some(finding));
+                if !findings.contains(&finding) {
+                    findings.push(finding);
+                }
             }
         }
         Ok(Self {
@@ -77,7 +79,7 @@ impl RunReport {
             let objects = change["objects"].as_array_mut().into_iter().flatten();
             for field in objects.filter_map(|object| object["fields"].as_array_mut()).flatten() {
                 for side in ["before", "after"] {
-                    field[side] = field.get(side).map(spelled).unwrap_or_default().into();
+                    field[side] = field.get(side).map(as_text).unwrap_or_default().into();
                 }
             }
         }
@@ -88,7 +90,7 @@ impl RunReport {
     }
 }
 
-fn spelled(value: &Value) -> String {
+fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned)
 }
 
@@ -126,9 +128,9 @@ fn change_row(run: &Run, entry: &Entry) -> Result<Option<ChangeRow>> {
             .values()
             .filter(|effect| !effect.is_transient() && !effect.only_moves_ownership())
     };
-    let verdicts =
+    let reversibilities =
         effects().map(|effect| REGISTRY.reversibility(effect)).collect::<Result<Vec<_>>>()?;
-    Ok(verdicts.into_iter().min().map(|undo| ChangeRow {
+    Ok(reversibilities.into_iter().min().map(|undo| ChangeRow {
         undo,
         step: step.clone(),
         title: title.clone(),

@@ -1,4 +1,4 @@
-//! Undoing an AWS call with the opposite call.
+//! Undoes an AWS call with the opposite call.
 
 use super::UndoDecision;
 use crate::clients::aws;
@@ -13,7 +13,7 @@ pub(super) fn undo(effect: &Effect, live: Option<Object>) -> UndoDecision {
     let left =
         |code, cause: &str, remedy| UndoDecision::left(Finding::new(code, target, cause, remedy));
     match (&effect.before, &effect.after, live) {
-        (None, Some(made), Some(live)) if aws::is_made_as(made, &live) => {
+        (None, Some(made), Some(live)) if aws::was_created_as(made, &live) => {
             if live.is_terminating() {
                 UndoDecision::Wait(Wait::gone(target, &live))
             } else {

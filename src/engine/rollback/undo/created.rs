@@ -1,4 +1,4 @@
-//! Undoing a creation: delete the object, unless others have come to rely on it.
+//! Undoes a creation by deleting the object, unless others now rely on it.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use crate::model::object::{Object, ObjectRef, Selector};
 use crate::support::text::some_of;
 
 impl Undoer {
-    /// `live` is the object only if it is still the one that the run made.
+    /// Undoes a creation. `live` must be `None` unless it is the same object that the run made.
     pub async fn undo_creation(
         &self,
         view: &View,
@@ -56,7 +56,7 @@ impl Undoer {
         }
         let survey = self.survey(view, target).await?;
         let change = view.propose_delete(target, &live, &survey, UNDO_MANAGER).await?;
-        // What a controller derived from it goes with it. What someone attached to it is theirs.
+        // Dependents that a controller made may be deleted. Those that someone attached must stay.
         let dependents = change
             .effects
             .iter()
@@ -77,7 +77,7 @@ impl Undoer {
     }
 }
 
-/// Whether `user` names `used` anywhere, or is a Service in front of its pods.
+/// Whether `user` names `used` anywhere, or is a Service that selects its pods.
 fn refers_to(user: (&ObjectRef, &Object), used: (&ObjectRef, &Object)) -> bool {
     fn mentions(value: &Value, name: &str) -> bool {
         match value {

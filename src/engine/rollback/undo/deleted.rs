@@ -1,4 +1,4 @@
-//! Undoing a deletion: make the object again from its saved copy, under its owners' new UIDs.
+//! Undoes a deletion by recreating the object from its saved copy, with its owners' new UIDs.
 
 use serde_json::Value;
 
@@ -47,7 +47,7 @@ impl Undoer {
             )));
         }
         if live.uid() == saved.uid() {
-            // Its owner has been replaced, so the garbage collector is about to take it.
+            // If its owner has been replaced, the garbage collector is about to delete it.
             let orphaned =
                 live.owner_references() != items(&content["metadata"]["ownerReferences"]);
             return Ok(if orphaned {
@@ -93,7 +93,7 @@ async fn recreate(
     Ok(UndoDecision::Change(Box::new(change), note.or(warning)))
 }
 
-/// An object whose owners are all gone would be collected again at once.
+/// Fails if all of an object's owners are gone, since the garbage collector would delete it again.
 async fn check_owners(view: &View, target: &ObjectRef, body: &Value) -> Checked<()> {
     let owners = items(&body["metadata"]["ownerReferences"]);
     for owner in owners {

@@ -29,10 +29,10 @@ pub trait Undo {
         item: &UndoItem,
         live: Option<Object>,
     ) -> Checked<UndoDecision> {
-        undoer.undo_in_general(view, item, live).await
+        undoer.default_undo(view, item, live).await
     }
 
-    /// Is told of each effect that the rollback has had.
+    /// Receives each effect that the rollback has had.
     fn note(&self, _effect: &Effect) {}
 
     /// Gives an effect another place in the order than the general one.
@@ -40,7 +40,7 @@ pub trait Undo {
         None
     }
 
-    /// Whether it would be unsafe to undo the rest while this effect is left.
+    /// Whether the rollback must stop if this effect cannot be undone.
     fn stops_rollback(&self, _effect: &Effect) -> bool {
         false
     }
@@ -75,7 +75,7 @@ pub trait Undo {
         Ok(None)
     }
 
-    /// Adjusts the `content` from which a deleted object is made again, and warns of what stays lost.
+    /// Adjusts the `content` from which a deleted object is recreated, and warns of what is lost.
     async fn prepare_copy(
         &self,
         _view: &View,

@@ -28,13 +28,13 @@ pub use feature::Undo;
 
 pub enum UndoDecision {
     Done,
-    /// With anything that the operator should know about it.
+    /// A change to make, with anything that the operator should know about it.
     Change(Box<Change>, Option<Finding>),
     Wait(Wait),
     Hold(Hold),
-    /// A round of longer work: changes, or else a hold, and warnings.
+    /// One round of a longer undo. It holds changes or a hold, and any warnings.
     Work(Box<Decision>),
-    /// All that can be undone is. The paths are what remains; the empty path is the whole effect.
+    /// Nothing more can be undone. The paths are what remains; an empty one means the whole effect.
     Left(Vec<(FieldPath, Finding)>),
 }
 
@@ -48,8 +48,8 @@ impl UndoDecision {
     }
 }
 
-/// Each item's object as it is now. One that has nothing to undo is not looked for.
-pub async fn look(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Object>>> {
+/// Reads each item's live object. An item that has nothing to undo gives `None` without a read.
+pub async fn read_live(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Object>>> {
     let lasting = items.iter().filter(|item| !item.effect.has_no_undo());
     let mut found = view.get_all(lasting.map(|item| &item.effect.target)).await.into_iter();
     let next =
@@ -57,12 +57,12 @@ pub async fn look(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Object>
     items.iter().filter_map(next).collect()
 }
 
-/// What one rollback has learnt so far. Its preview has one of its own.
+/// What one rollback has learnt so far. The preview has a separate `Undoer`.
 pub struct Undoer {
     registry: Registry,
     features: Vec<Box<dyn Undo>>,
     /// The new UID of each deleted object that has been made again from its saved copy.
-    successors: RefCell<HashMap<String, String>>,
+    new_uids: RefCell<HashMap<String, String>>,
     /// Objects that had to be left. What they refer to has to stay as well.
     kept: RefCell<Vec<(ObjectRef, Object)>>,
     surveys: Mutex<HashMap<Option<String>, Rc<Survey>>>,
@@ -73,7 +73,7 @@ impl Undoer {
         Self {
             registry,
             features: registry.0.iter().map(|feature| (feature.undo)(history)).collect(),
-            successors: RefCell::new(history.confirmed_effects().filter_map(succession).collect()),
+            new_uids: RefCell::new(history.confirmed_effects().filter_map(uid_change).collect()),
             kept: RefCell::default(),
             surveys: Mutex::default(),
         }
@@ -85,7 +85,7 @@ impl Undoer {
 
     /// Takes note of what a decision's change has done.
     pub(super) fn note(&self, effects: &[Effect]) {
-        self.successors.borrow_mut().extend(effects.iter().filter_map(succession));
+        self.new_uids.borrow_mut().extend(effects.iter().filter_map(uid_change));
         for effect in effects {
             self.features().for_each(|feature| feature.note(effect));
         }
@@ -102,7 +102,7 @@ impl Undoer {
             Ok(decision) => decision,
             Err(CheckError::Error(error)) => return Err(error),
             Err(CheckError::Finding(refusal)) => {
-                // What is gone will not come back by trying again, so it is no failure of ours.
+                // A missing object or kind does not count as a failure, since no retry can fix it.
                 let is_lasting = [OBJECT_MISSING, KIND_UNKNOWN].contains(&refusal.code);
                 let code = if is_lasting { ROLLBACK_CHANGED } else { ROLLBACK_FAILED };
                 let remedy = "remove the cause and roll back again, or restore it by hand from the saved copy";
@@ -110,9 +110,9 @@ impl Undoer {
             }
         };
         match &mut decision {
-            UndoDecision::Change(change, _) => self.registry.judge(change)?,
+            UndoDecision::Change(change, _) => self.registry.apply_rules(change)?,
             UndoDecision::Work(work) => {
-                work.changes.iter_mut().try_for_each(|it| self.registry.judge(it))?
+                work.changes.iter_mut().try_for_each(|it| self.registry.apply_rules(it))?
             }
             UndoDecision::Left(_) => {
                 self.kept.borrow_mut().extend(live.map(|live| (item.effect.target.clone(), live)))
@@ -137,7 +137,7 @@ impl Undoer {
             }
         }
         match Vec::from_iter(self.features().filter(|feature| feature.claims(item)))[..] {
-            [] => self.undo_in_general(view, item, live).await,
+            [] => self.default_undo(view, item, live).await,
             [feature] => feature.decide(self, view, item, live).await,
             _ => Err(Error::new("it is not undone, because several features claim to know how")
                 .hint("this is a fault in migrate; restore it by hand from the saved copy")
@@ -146,13 +146,13 @@ impl Undoer {
     }
 
     /// Undoes an effect by its verb alone.
-    pub async fn undo_in_general(
+    pub async fn default_undo(
         &self,
         view: &View,
         item: &UndoItem,
         live: Option<Object>,
     ) -> Checked<UndoDecision> {
-        if crate::clients::aws::holds(&item.effect.target) {
+        if crate::clients::aws::is_aws_object(&item.effect.target) {
             return Ok(aws::undo(&item.effect, live));
         }
         match (&item.effect.before, &item.effect.after) {
@@ -170,17 +170,17 @@ impl Undoer {
     }
 
     fn latest_uid(&self, uid: &str) -> String {
-        let successors = self.successors.borrow();
-        let line = std::iter::successors(Some(uid), |uid| successors.get(*uid).map(String::as_str));
-        line.take(successors.len() + 1).last().unwrap_or(uid).to_owned()
+        let new_uids = self.new_uids.borrow();
+        let chain = std::iter::successors(Some(uid), |uid| new_uids.get(*uid).map(String::as_str));
+        chain.take(new_uids.len() + 1).last().unwrap_or(uid).to_owned()
     }
 
-    /// Whether `live` is the object `known`, or its restored self.
+    /// Whether `live` is the object `known`, or a restored copy of it.
     pub fn is_same(&self, known: &Object, live: &Object) -> bool {
         self.latest_uid(known.uid()) == live.uid()
     }
 
-    /// Where `owner`'s dependents could be. It is listed once, however many objects are deleted.
+    /// Lists the objects that could depend on `owner`. Each namespace is listed only once.
     async fn survey(&self, view: &View, owner: &ObjectRef) -> Result<Rc<Survey>> {
         let mut surveys = self.surveys.lock().await;
         Ok(match surveys.entry(owner.namespace.clone()) {
@@ -193,7 +193,7 @@ impl Undoer {
 }
 
 /// Returns the old and the new UID of an object that an effect has made again.
-fn succession(effect: &Effect) -> Option<(String, String)> {
+fn uid_change(effect: &Effect) -> Option<(String, String)> {
     let Purpose::Restore(old) = &effect.purpose else { return None };
     Some((old.clone(), effect.after.as_ref()?.uid().to_owned()))
 }

@@ -1,4 +1,4 @@
-//! Undoing an update: first the values that are still as the run left them, then their owners.
+//! Undoes an update: restores the values that are still as the run left them, then their owners.
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::model::object::{FieldPath, Object, secret};
 use crate::support::text::some_of;
 
 impl Undoer {
-    /// `live` is the object only if it is still the one that the run changed.
+    /// Undoes an update. `live` must be `None` unless it is the same object that the run changed.
     pub async fn undo_update(
         &self,
         view: &View,
@@ -88,7 +88,7 @@ impl Undoer {
                 Err(obstacle) => return Err(obstacle),
             }
         }
-        // The server would give the restored fields to us if their owners were sent along with them.
+        // Owners are restored in a second write, or the server would give the fields to us.
         let owners = Ownership::returned(&live, before, &Ownership::of(after), &item.effect.writer);
         let has_left =
             item.effect.delegated_to().is_some() && !Ownership::of(before).has(&item.effect.writer);

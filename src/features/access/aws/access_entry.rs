@@ -5,15 +5,15 @@ use aws_sdk_eks::types::{AccessScope, AccessScopeType, AssociatedAccessPolicy};
 use serde_json::{Value, json};
 
 use super::{AuthMode, IamPrincipal, auth_mode};
-use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind, object};
+use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext, object};
 use crate::model::object::{Object, ObjectRef, Resource, items, text};
 
 pub const ADMIN_POLICY: &str = "AmazonEKSClusterAdminPolicy";
 
-/// Named by its principal's ARN, path included.
+/// An EKS access entry. Its name is its principal's ARN, including the IAM path.
 pub struct AccessEntry;
 
-/// The cluster-admin policy of one entry, over the whole cluster. It is named as the entry is.
+/// The cluster-wide admin policy of one access entry. It has the same name as the entry.
 pub struct AdminPolicy;
 
 impl AccessEntry {
@@ -25,12 +25,12 @@ impl AccessEntry {
         items(&entry["spec"]["kubernetesGroups"]).iter().map(text).collect()
     }
 
-    /// Whether it was made for a deleted namesake of `principal`, and so lets no one in.
+    /// Whether the entry is for a deleted principal of the same name, and so lets no one in.
     pub fn predates(entry: &Object, principal: &IamPrincipal) -> bool {
         entry["status"]["createdAt"].as_i64().is_some_and(|created| created < principal.created)
     }
 
-    /// The names of its policies. One that is limited to namespaces says so.
+    /// Returns the names of the entry's policies, each with its namespaces if it is limited.
     pub fn policies(entry: &Object) -> Vec<&str> {
         items(&entry["status"]["policies"]).iter().map(text).collect()
     }
@@ -90,7 +90,7 @@ impl AwsKind for AccessEntry {
         if before.is_some() {
             let call = eks.update_access_entry().cluster_name(cluster).principal_arn(principal);
             let call = call.set_username(field("username")).set_kubernetes_groups(Some(groups));
-            return call.send().await.attempted("eks:UpdateAccessEntry").map(drop);
+            return call.send().await.for_action("eks:UpdateAccessEntry").map(drop);
         }
         let tags = after["spec"]["tags"].as_object().into_iter().flatten();
         let call = (eks.create_access_entry().cluster_name(cluster).principal_arn(principal))
@@ -98,8 +98,8 @@ impl AwsKind for AccessEntry {
             .set_username(field("username"))
             .set_kubernetes_groups(Some(groups).filter(|groups| !groups.is_empty()))
             .set_tags(Some(tags.map(|(key, value)| (key.clone(), text(value).into())).collect()));
-        let created = call.send().await.attempted("eks:CreateAccessEntry");
-        // If someone has made it since we looked, the next look compares with theirs.
+        let created = call.send().await.for_action("eks:CreateAccessEntry");
+        // If someone has created it since the read, the next round compares with their entry.
         created
             .map(drop)
             .map_err(|error| AwsError { is_stale: error.code == "ResourceInUseException", ..error })
@@ -117,7 +117,7 @@ impl AwsKind for AdminPolicy {
         Ok(policies.contains(&ADMIN_POLICY.into()).then(|| Self::object(target)))
     }
 
-    /// It is never taken off, which would leave a bare entry. It goes when its entry does.
+    /// Associates the policy. It is removed only with its entry, so that no entry is left bare.
     async fn write(
         &self,
         aws: &Aws,
@@ -130,11 +130,11 @@ impl AwsKind for AdminPolicy {
             .principal_arn(&target.name)
             .policy_arn(text(&after["spec"]["policyArn"]))
             .access_scope(AccessScope::builder().r#type(AccessScopeType::Cluster).build());
-        call.send().await.attempted("eks:AssociateAccessPolicy").map(drop)
+        call.send().await.for_action("eks:AssociateAccessPolicy").map(drop)
     }
 }
 
-/// The principals that have an access entry.
+/// Lists the principals that have an access entry.
 pub async fn list_access_entries(aws: &Aws) -> Result<Vec<String>, AwsError> {
     let pages = aws.eks.list_access_entries().cluster_name(&aws.cluster).into_paginator();
     let listed = pages.items().send().try_collect().await.found("eks:ListAccessEntries");
@@ -156,7 +156,7 @@ async fn entry_policies(aws: &Aws, principal: &str) -> Result<Vec<Value>, AwsErr
     Ok(listed.iter().flatten().map(name).collect())
 }
 
-/// In mode `CONFIG_MAP` there are no entries, and EKS refuses every call about them.
+/// Turns a refusal into `None` in mode `CONFIG_MAP`, where EKS refuses all calls about entries.
 async fn if_enabled<T>(
     aws: &Aws,
     reply: Result<Option<T>, AwsError>,

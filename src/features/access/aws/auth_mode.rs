@@ -1,4 +1,4 @@
-//! The cluster's authentication mode. It moves one way, a stage at a time, by an update that takes a while.
+//! The cluster's authentication mode. It only moves forward, one stage per (slow) EKS update.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use aws_sdk_eks::types::{Update, UpdateAccessConfigRequest, UpdateStatus};
 use serde_json::json;
 
-use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind, object};
+use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext, object};
 use crate::clients::k8s;
 use crate::model::object::{Object, ObjectRef, Resource};
 
@@ -23,7 +23,7 @@ impl AuthMode {
         ["CONFIG_MAP", "API_AND_CONFIG_MAP", "API"][self as usize]
     }
 
-    /// An object that exists from when the switch to this mode has begun.
+    /// Returns a reference to the object that exists once the switch to this mode has begun.
     pub fn stage(self) -> ObjectRef {
         ModeStage.resource().named(None, self.name())
     }
@@ -88,7 +88,7 @@ impl AwsKind for ModeStage {
         let config =
             UpdateAccessConfigRequest::builder().authentication_mode((*target.name).into());
         let call = aws.eks.update_cluster_config().name(&aws.cluster).access_config(config.build());
-        call.send().await.attempted("eks:UpdateClusterConfig").map(drop)
+        call.send().await.for_action("eks:UpdateClusterConfig").map(drop)
     }
 }
 
@@ -98,7 +98,7 @@ pub async fn auth_mode(aws: &Aws) -> Result<AuthMode, AwsError> {
     mode.map_or(Ok(AuthMode::ConfigMap), |mode| mode.as_str().parse().map_err(AwsError::local))
 }
 
-/// Why the latest switch to this mode failed, if it did.
+/// Returns why the latest switch to this mode failed, if it did.
 pub async fn failed_switch(aws: &Aws, mode: AuthMode) -> Result<Option<String>, AwsError> {
     let has_failed = |update: &Update| {
         matches!(update.status, Some(UpdateStatus::Failed | UpdateStatus::Cancelled))
@@ -111,11 +111,11 @@ pub async fn failed_switch(aws: &Aws, mode: AuthMode) -> Result<Option<String>, 
 
 async fn latest_switch(aws: &Aws, mode: AuthMode) -> Result<Option<Update>, AwsError> {
     let pages = aws.eks.list_updates().name(&aws.cluster).into_paginator();
-    let ids = pages.items().send().try_collect().await.attempted("eks:ListUpdates")?;
+    let ids = pages.items().send().try_collect().await.for_action("eks:ListUpdates")?;
     let describe = |id| aws.eks.describe_update().name(&aws.cluster).update_id(id).send();
     let mut updates = Vec::new();
     for reply in k8s::each(ids, describe).await {
-        updates.extend(reply.attempted("eks:DescribeUpdate")?.update);
+        updates.extend(reply.for_action("eks:DescribeUpdate")?.update);
     }
     let is_switch = |update: &Update| {
         let mut values = update.params().iter().filter_map(|param| param.value());

@@ -1,12 +1,12 @@
 //! Lookups of IAM roles and users, and of the roles that managed nodes run as.
 
-use crate::clients::aws::{Attempted, Aws, AwsError};
+use crate::clients::aws::{Aws, AwsError, IamContext};
 use crate::clients::k8s;
 
 pub struct IamPrincipal {
-    /// With its path.
+    /// The full ARN, including the IAM path.
     pub arn: String,
-    /// In seconds since 1970.
+    /// The creation time, in seconds since 1970.
     pub created: i64,
 }
 
@@ -22,10 +22,9 @@ pub async fn iam_user(aws: &Aws, name: &str) -> Result<Option<IamPrincipal>, Aws
     Ok(user.map(|user| IamPrincipal { arn: user.arn, created: user.create_date.secs() }))
 }
 
-/// Each managed node group's name, and its role's ARN.
+/// Returns the name and the role ARN of each managed node group.
 pub async fn managed_node_roles(aws: &Aws) -> Result<Vec<(String, String)>, AwsError> {
-    let pages = aws.eks.list_nodegroups().cluster_name(&aws.cluster).into_paginator();
-    let names = pages.items().send().try_collect().await.attempted("eks:ListNodegroups")?;
+    let names = aws.nodegroup_names().await?;
     let describe =
         |name| aws.eks.describe_nodegroup().cluster_name(&aws.cluster).nodegroup_name(name).send();
     let mut roles = Vec::new();

@@ -17,9 +17,9 @@ pub struct Principal {
     pub partition: String,
     pub account: String,
     pub name: String,
-    /// What a caller's identity is reduced to. Roles lose their path, and users keep theirs.
+    /// The ARN that the authenticator compares. Roles lose their path, and users keep theirs.
     matched: String,
-    /// Why the ARN as it was written is not that.
+    /// Why the ARN as written differs from `matched`, if it does.
     pub flaw: Option<&'static str>,
 }
 
@@ -34,14 +34,14 @@ impl Principal {
     }
 }
 
-/// The form that works in aws-auth.
+/// Prints the form of the ARN that works in aws-auth.
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.matched)
     }
 }
 
-/// The error says why no caller can ever have this ARN.
+/// Parses an ARN, or says why no caller can ever have it.
 impl FromStr for Principal {
     type Err = &'static str;
 

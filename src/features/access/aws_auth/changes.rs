@@ -23,13 +23,14 @@ pub fn diff(before: &Value, after: &Value) -> Vec<FieldChange> {
                 after: value(&after, arn).cloned(),
             })
             .collect();
-        (!changes.is_empty() && nameless(&before) == nameless(&after)).then_some(changes)
+        (!changes.is_empty() && entries_without_arn(&before) == entries_without_arn(&after))
+            .then_some(changes)
     };
     let fields = diff::diff(before, after).into_iter();
     fields.flat_map(|field| by_entry(&field).unwrap_or_else(|| vec![field])).collect()
 }
 
-/// The key and the ARN, if this is the address of an entry.
+/// Returns the list and the ARN, if `path` points to an entry.
 pub fn entry_at(path: &FieldPath) -> Option<(ListName, &str)> {
     let Some(Segment::Item { value: Value::String(arn), .. }) = path.0.last() else { return None };
     ListName::ALL
@@ -38,7 +39,7 @@ pub fn entry_at(path: &FieldPath) -> Option<(ListName, &str)> {
         .map(|key| (key, arn.as_str()))
 }
 
-/// Whether `content` grants what `other` does, by the entry at `path`.
+/// Whether the entry at `path` grants the same in `content` as in `other`.
 pub fn has_entry_of(content: &Value, other: &Value, path: &FieldPath) -> bool {
     entry_at(path).is_some_and(|(key, arn)| {
         let lists = [content, other].map(|content| List::of(key, Some(content)));
@@ -46,13 +47,13 @@ pub fn has_entry_of(content: &Value, other: &Value, path: &FieldPath) -> bool {
     })
 }
 
-/// Makes the edit `from` → `to` on `current`, but for the entries at `spared`.
-pub fn replay([from, to, current]: [&Value; 3], prefer: Prefer, spared: &[FieldPath]) -> Merged {
+/// Applies the edit `from` → `to` to `current`, except for the entries at `skipped`.
+pub fn replay([from, to, current]: [&Value; 3], prefer: Prefer, skipped: &[FieldPath]) -> Merged {
     let mut merged = merge::replay(from, to, current, prefer);
     for key in ListName::ALL {
         let path = key.path();
-        // Where no one else has touched the text, it comes out byte for byte.
-        if !merged.conflicts.contains(&path) && !spared.iter().any(|entry| entry.overlaps(&path)) {
+        // If no one else has changed the text, the plain merge keeps it byte for byte.
+        if !merged.conflicts.contains(&path) && !skipped.iter().any(|entry| entry.overlaps(&path)) {
             continue;
         }
         let [Ok(from), Ok(to), Ok(mut list)] =
@@ -60,12 +61,13 @@ pub fn replay([from, to, current]: [&Value; 3], prefer: Prefer, spared: &[FieldP
         else {
             continue;
         };
-        if nameless(&from) == nameless(&to) {
+        if entries_without_arn(&from) == entries_without_arn(&to) {
             merged.conflicts.retain(|conflict| *conflict != path);
         }
         for arn in changed(&from, &to) {
             let entry = key.entry_path(arn);
-            if spared.contains(&entry) || grant_alike(&list, &to, arn) && !is_as(&list, &from, arn)
+            if skipped.contains(&entry)
+                || grant_alike(&list, &to, arn) && !has_same_entry(&list, &from, arn)
             {
                 continue;
             }
@@ -82,11 +84,13 @@ pub fn replay([from, to, current]: [&Value; 3], prefer: Prefer, spared: &[FieldP
     merged
 }
 
-/// The ARNs whose deciding entry differs.
+/// Returns the ARNs whose effective entry differs between the two lists.
 fn changed<'a>(before: &'a List, after: &'a List) -> Vec<&'a str> {
     let mut arns: Vec<&str> = Vec::new();
     for arn in before.entries.iter().chain(&after.entries).filter_map(Entry::arn) {
-        if !is_as(before, after, arn) && !arns.iter().any(|seen| seen.eq_ignore_ascii_case(arn)) {
+        if !has_same_entry(before, after, arn)
+            && !arns.iter().any(|seen| seen.eq_ignore_ascii_case(arn))
+        {
             arns.push(arn);
         }
     }
@@ -97,11 +101,11 @@ fn value<'a>(list: &'a List, arn: &str) -> Option<&'a Value> {
     list.find(arn).map(|entry| &entry.value)
 }
 
-fn is_as(one: &List, other: &List, arn: &str) -> bool {
+fn has_same_entry(one: &List, other: &List, arn: &str) -> bool {
     value(one, arn) == value(other, arn)
 }
 
-/// EKS and eksctl write the whole list anew in their own style, which changes no one's rights.
+/// Whether both lists grant `arn` the same. Style is ignored, as EKS and eksctl rewrite the list.
 fn grant_alike(one: &List, other: &List, arn: &str) -> bool {
     match [one, other].map(|list| list.find(arn).and_then(|entry| entry.mapping.as_ref())) {
         [Some(one), Some(other)] => one.grants_the_same(other),
@@ -109,8 +113,8 @@ fn grant_alike(one: &List, other: &List, arn: &str) -> bool {
     }
 }
 
-/// The entries that have no address.
-fn nameless(list: &List) -> Vec<&Value> {
+/// Returns the entries that have no ARN.
+fn entries_without_arn(list: &List) -> Vec<&Value> {
     let entries = list.entries.iter().filter(|entry| entry.arn().is_none() && !entry.is_filler());
     entries.map(|entry| &entry.value).collect()
 }

@@ -1,4 +1,4 @@
-//! What is wrong with an aws-auth as it stands. Nothing is repaired: that could grant access.
+//! Finds mistakes in aws-auth. Nothing is repaired, because a repair could grant access.
 
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ pub fn diagnose(config_map: &Value) -> Vec<Finding> {
     findings
 }
 
-/// For a ConfigMap of this name in another namespace.
+/// Returns the finding for a ConfigMap named aws-auth that is outside kube-system.
 pub fn misplaced(namespace: &str) -> Finding {
     Finding::new(
         AWSAUTH_MISPLACED,
@@ -103,7 +103,7 @@ fn ineffective(map: &AuthMap, list: &List, entry: &Entry) -> Option<Finding> {
     Some(Finding::new(AWSAUTH_NEVER_MATCHES, mapping.subject(), cause, remedy))
 }
 
-/// A username or group that is taken literally, though it hardly was meant to be.
+/// Finds a username or group that is taken literally, but was probably not meant that way.
 pub fn suspect_name(mapping: &Mapping) -> Option<Finding> {
     let (name, why) = [&mapping.username].into_iter().chain(&mapping.groups).find_map(|name| {
         let expand = |name: String, known| name.replace(&format!("{{{{{known}}}}}"), "");

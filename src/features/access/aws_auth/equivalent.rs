@@ -1,4 +1,4 @@
-//! The access entry that says what a mapping says, and no more.
+//! The access entry that grants what an aws-auth mapping grants, and no more.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,17 @@ const RESERVED: [&str; 5] = ["system:", "eks:", "aws:", "amazon:", "iam:"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Equivalent {
-    /// `None` for a person or a program.
+    /// The kind of node, or `None` for a person or a program.
     pub node: Option<NodeKind>,
-    /// `None` lets EKS choose.
+    /// With `None`, EKS chooses the username.
     pub username: Option<String>,
     pub groups: BTreeSet<String>,
-    /// Whether it needs the cluster-admin policy, which stands in for `system:masters`.
+    /// Whether it needs the cluster-admin policy, which replaces `system:masters`.
     pub is_admin: bool,
 }
 
 impl Equivalent {
-    /// The error says why there is none.
+    /// Converts a mapping, or says why no access entry can be equivalent to it.
     pub fn of(mapping: &Mapping) -> Result<Self, String> {
         if mapping.key == ListName::Accounts {
             return Err("an access entry is for one principal, never for an account".to_owned());
@@ -30,7 +30,7 @@ impl Equivalent {
                 .then(|| Self { node: Some(kind), ..Self::default() })
                 .ok_or(why.into());
         }
-        // An administrator loses nothing with a name or a group. Anyone else may have rights by it.
+        // An administrator can lose a username or group safely. Others may have rights through it.
         let is_admin = mapping.has(MASTERS);
         let (groups, refused): (BTreeSet<_>, BTreeSet<_>) = (mapping.groups.iter().cloned())
             .partition(|group| !group.starts_with("system:") && !group.contains("{{"));

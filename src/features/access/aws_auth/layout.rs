@@ -1,4 +1,4 @@
-//! Where each entry lies in a list's text, so that one can be spliced and the rest left as typed.
+//! Finds each entry in a list's text, so that one can be edited and the rest left as typed.
 
 use std::ops::Range;
 
@@ -9,11 +9,11 @@ use crate::support::yaml::{self, Node};
 
 #[derive(Clone, Debug)]
 pub(super) enum Layout {
-    /// A way to write nothing that cannot be added to, such as `""` or `[]`.
+    /// An empty list in a form that cannot be appended to, such as `""` or `[]`.
     Blank,
-    /// Each item is whole lines. A new one goes at `end`.
+    /// A YAML block list. Each item is whole lines, and a new one is inserted at `end`.
     Block { indent: usize, items: Vec<Range<usize>>, end: usize },
-    /// JSON, or YAML in brackets. With no items yet, one goes at `start`.
+    /// JSON, or YAML in brackets. If the list is empty, a new item is inserted at `start`.
     Flow { items: Vec<Range<usize>>, start: usize },
 }
 
@@ -38,14 +38,14 @@ impl Layout {
         }
     }
 
-    /// An item of a block list as it was typed, less the list's indentation.
+    /// Returns an item of a block list as it was typed, without the list's indentation.
     pub fn block_text(&self, text: &str, index: usize) -> Option<String> {
         let Self::Block { indent, items, .. } = self else { return None };
         let lines = text[items[index].clone()].lines();
         Some(lines.map(|line| format!("{}\n", &line[depth(line).min(*indent)..])).collect())
     }
 
-    /// The text with an entry in place of the one at `position`, or else after the last.
+    /// Returns the text with the entry at `position` replaced, or with a new one appended.
     pub fn put(&self, text: &str, position: Option<usize>, block: &str, value: &Value) -> String {
         let replaced = position.map(|position| self.items()[position].clone());
         match self {
@@ -73,11 +73,11 @@ impl Layout {
         }
     }
 
-    /// The text without the entry at `position`.
+    /// Returns the text without the entry at `position`.
     pub fn cut(&self, text: &str, position: usize) -> String {
         let item = self.items()[position].clone();
         let Self::Flow { items, .. } = self else { return splice(text, item, "") };
-        // One comma goes with it: the next, or for the last entry the one before.
+        // Remove one comma too: the next one, or for the last entry the previous one.
         if let Some(comma) = comma_after(text, item.end) {
             let rest = splice(text, comma..comma + 1, "");
             return splice(&rest, text[..item.start].trim_end_matches(' ').len()..item.end, "");
@@ -101,7 +101,7 @@ fn depth(line: &str) -> usize {
     line.len() - line.trim_start_matches(' ').len()
 }
 
-/// The comma that comes next, white space and comments aside.
+/// Finds the comma that follows `offset`, skipping white space and comments.
 fn comma_after(text: &str, offset: usize) -> Option<usize> {
     let mut rest = text[offset..].trim_start();
     while rest.starts_with('#') {
@@ -110,8 +110,8 @@ fn comma_after(text: &str, offset: usize) -> Option<usize> {
     rest.starts_with(',').then(|| text.len() - rest.len())
 }
 
-/// An item runs from its dash through the last line that is indented further. So comments between
-/// items belong to none of them, and outlive them.
+/// Finds the items of a block list. Each runs from its dash to the last line that is indented
+/// further, so a comment between items belongs to none and stays when one is removed.
 fn block(text: &str) -> Option<Layout> {
     let is_dash = |line: &&str| line.split_whitespace().next() == Some("-");
     let indent = depth(text.lines().find(is_dash)?);
@@ -154,7 +154,7 @@ fn flow_items(text: &str) -> Option<Vec<Range<usize>>> {
     Some(items)
 }
 
-/// An entry in the style of the EKS manual, its ARN first.
+/// Formats an entry in the style of the EKS manual, with its ARN first.
 pub(super) fn block_item(value: &Value) -> String {
     let Some(fields) = value.as_object().filter(|fields| !fields.is_empty()) else {
         return format!("- {}\n", inline(value));
@@ -176,7 +176,7 @@ pub(super) fn block_item(value: &Value) -> String {
     text
 }
 
-/// Bare where every YAML reader takes it as that text, and JSON otherwise.
+/// Formats a value without quotes if every YAML reader takes it as text, and otherwise as JSON.
 fn inline(value: &Value) -> String {
     let is_bare = |text: &&str| {
         text.starts_with(|c: char| c.is_ascii_alphabetic())

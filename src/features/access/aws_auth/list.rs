@@ -13,12 +13,12 @@ use crate::support::yaml::{self, Kind, Node};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// `None` without an ARN. The authenticator drops such an entry, and keeps the others.
+    /// `None` if it has no ARN. The authenticator drops such an entry, and keeps the others.
     pub mapping: Option<Mapping>,
-    /// With the fields that the authenticator ignores.
+    /// The whole entry, including the fields that the authenticator ignores.
     pub value: Value,
     pub line: usize,
-    /// As an item of a block list, unindented and with its comments.
+    /// The entry's text as an item of a block list, unindented and with its comments.
     pub(super) block: String,
 }
 
@@ -34,7 +34,7 @@ impl Entry {
         self.mapping.as_ref().map(|mapping| mapping.arn.as_str())
     }
 
-    /// Whether it only stands for an empty list, as in `[{}]`.
+    /// Whether it is only a placeholder for an empty list, as in `[{}]`.
     pub fn is_filler(&self) -> bool {
         self.value.is_null() || self.value.as_object().is_some_and(serde_json::Map::is_empty)
     }
@@ -63,9 +63,9 @@ pub struct List {
     pub key: ListName,
     pub text: String,
     pub entries: Vec<Entry>,
-    /// By ARN in lower case. Of several entries for one ARN, the last counts.
+    /// The index of each ARN's entry, by lower-case ARN. Of several entries, the last counts.
     positions: HashMap<String, usize>,
-    /// `None` where the entries could be read, but not told apart in the text.
+    /// `None` if the entries could be parsed, but not located in the text.
     layout: Option<Layout>,
 }
 
@@ -114,7 +114,7 @@ impl List {
         self.entries.iter().all(Entry::is_filler)
     }
 
-    /// This list with `entry` in place of the one that counts for its ARN, or else at the end.
+    /// Returns this list with `entry` replacing the effective one for its ARN, or appended.
     pub(super) fn with(&self, entry: &Entry) -> Option<Self> {
         let position = self.position(entry.arn()?);
         let mut expected = self.values();
@@ -123,13 +123,13 @@ impl List {
             None => expected.push(&entry.value),
         }
         let layout = self.layout.as_ref()?;
-        // Its own spelling may lean on an anchor that this list lacks.
+        // The entry's original text may refer to a YAML anchor that this list does not have.
         [entry.block.clone(), block_item(&entry.value)].iter().find_map(|block| {
             self.checked(&layout.put(&self.text, position, block, &entry.value), &expected)
         })
     }
 
-    /// This list with no entry for `arn`. Taking only the last would revive an earlier one.
+    /// Removes all entries for `arn`. Removing only the last would make an earlier one count.
     pub(super) fn without(&self, arn: &str) -> Option<Self> {
         let Some(position) = self.position(arn) else {
             return Some(self.clone());
@@ -143,16 +143,16 @@ impl List {
         self.entries.iter().map(|entry| &entry.value).collect()
     }
 
-    /// Every edit is parsed back, and dropped unless it has exactly the entries that were meant.
+    /// Parses an edited text, and returns it only if it has exactly the expected entries.
     fn checked(&self, text: &str, expected: &[&Value]) -> Option<Self> {
         Self::read(self.key, text).ok().filter(|list| list.values() == expected)
     }
 }
 
-/// An offset, and what is wrong there.
+/// An offset in the text, and what is wrong there.
 type Fault = (usize, String);
 
-/// The list, or `None` for any of the ways to write nothing.
+/// Parses the list. Returns `None` for any of the ways to write an empty one.
 fn root_of(text: &str) -> Result<Option<Node>, Fault> {
     if matches!(text.trim(), "" | "``" | "\"\"" | "''") {
         return Ok(None);
@@ -186,7 +186,7 @@ fn root_of(text: &str) -> Result<Option<Node>, Fault> {
     }
 }
 
-/// The authenticator's parser allows these only between brackets. Ours is more lenient.
+/// Finds a tab in indentation. Unlike our parser, the authenticator's allows it only in brackets.
 fn indenting_tab(text: &str) -> Option<usize> {
     let mut offset = 0;
     let mut open = 0;
@@ -207,7 +207,7 @@ fn indenting_tab(text: &str) -> Option<usize> {
     None
 }
 
-/// Likewise for a key that is missing, or runs over a line break.
+/// Finds a key that is missing or spans lines, which only the authenticator's parser rejects.
 fn broken_key(text: &str, entry: &Node) -> Option<usize> {
     let mut keys = entry.entries().iter().map(|(key, _)| &key.span);
     keys.find(|span| {

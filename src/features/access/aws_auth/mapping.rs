@@ -1,4 +1,4 @@
-//! What one entry says.
+//! One mapping of aws-auth, from an IAM identity to a username and groups.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ pub const MASTERS: &str = "system:masters";
 const NODES: &str = "system:nodes";
 const WINDOWS: &str = "eks:kube-proxy-windows";
 
-/// In the order in which the authenticator consults them.
+/// The lists of aws-auth, in the order in which the authenticator searches them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListName {
     Roles,
@@ -27,7 +27,7 @@ impl ListName {
         ["mapRoles", "mapUsers", "mapAccounts"][self as usize]
     }
 
-    /// The field that says whom an entry is for.
+    /// Returns the name of the field that says whom an entry is for.
     pub fn id_field(self) -> &'static str {
         ["rolearn", "userarn", "account"][self as usize]
     }
@@ -36,7 +36,7 @@ impl ListName {
         FieldPath::of(["data", self.name()])
     }
 
-    /// The address of an entry. It leads into a string, so only `changes` can follow it.
+    /// Returns the path of an entry. It points into a string, so only `changes` can follow it.
     pub fn entry_path(self, arn: &str) -> FieldPath {
         let key = self.id_field().to_owned();
         let value = arn.to_lowercase().into();
@@ -47,7 +47,7 @@ impl ListName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub key: ListName,
-    /// In `mapAccounts`, the account id.
+    /// The principal's ARN or, in `mapAccounts`, the account id.
     pub arn: String,
     pub username: String,
     pub groups: Vec<String>,
@@ -61,7 +61,7 @@ pub enum NodeKind {
 }
 
 impl NodeKind {
-    /// The username and groups that EKS gives such a node.
+    /// Returns the username and groups that EKS gives such a node.
     pub fn identity(self) -> (&'static str, BTreeSet<&'static str>) {
         let (username, own_group) = match self {
             Self::Linux => ("system:node:{{EC2PrivateDNSName}}", None),
@@ -96,7 +96,7 @@ impl Mapping {
         self.username == other.username && self.group_set() == other.group_set()
     }
 
-    /// What its holder loses if it becomes `next`, in words that follow "it loses".
+    /// Describes what is lost if this mapping becomes `next`, in words that follow "it loses".
     pub fn loss(&self, next: Option<&Self>) -> Option<String> {
         let Some(next) = next else { return Some("its mapping".to_owned()) };
         let lost = self.groups.iter().filter(|group| !next.has(group));
@@ -107,21 +107,25 @@ impl Mapping {
         (!losses.is_empty()).then(|| losses.join(" and "))
     }
 
-    /// The kind of node that could sign in with it.
+    /// Returns the kind of node that could sign in with this mapping.
     pub fn node_kind(&self) -> Option<NodeKind> {
         let is_fargate = self.username.contains("{{SessionName") && self.has("system:node-proxier");
-        (self.has(NODES) || self.username.starts_with("system:node:")).then_some(match () {
-            () if is_fargate => NodeKind::Fargate,
-            () if self.has(WINDOWS) => NodeKind::Windows,
-            () => NodeKind::Linux,
-        })
+        if !self.has(NODES) && !self.username.starts_with("system:node:") {
+            None
+        } else if is_fargate {
+            Some(NodeKind::Fargate)
+        } else if self.has(WINDOWS) {
+            Some(NodeKind::Windows)
+        } else {
+            Some(NodeKind::Linux)
+        }
     }
 
     pub fn path(&self) -> FieldPath {
         self.key.entry_path(&self.arn)
     }
 
-    /// The subject of a finding about it.
+    /// Returns the subject for a finding about this mapping.
     pub fn subject(&self) -> Subject {
         location().field(&self.path())
     }

@@ -31,7 +31,7 @@ pub fn location() -> ObjectRef {
 pub struct AuthMap([List; 3]);
 
 impl AuthMap {
-    /// An absent ConfigMap is an empty one. A key that does not parse never is.
+    /// Parses the lists. An absent ConfigMap counts as empty, but a broken key is an error.
     pub fn read(config_map: Option<&Value>) -> Result<Self, Vec<Finding>> {
         match ListName::ALL.map(|key| List::of(key, config_map)) {
             [Ok(roles), Ok(users), Ok(accounts)] => Ok(Self([roles, users, accounts])),
@@ -39,7 +39,7 @@ impl AuthMap {
         }
     }
 
-    /// Whom it lets in: no one by a key that does not parse. For judging an edit, never for making one.
+    /// Parses the lists, taking a broken key as empty. Use it to check an edit, never to make one.
     pub fn in_force(config_map: &Value) -> Self {
         let list =
             |key: ListName| List::of(key, Some(config_map)).unwrap_or_else(|_| List::empty(key));
@@ -50,12 +50,12 @@ impl AuthMap {
         &self.0[key as usize]
     }
 
-    /// The mapping that decides for an ARN: roles come before users, whatever the ARN names.
+    /// Finds the effective mapping for an ARN. `mapRoles` wins over `mapUsers`, even for a user.
     pub fn lookup(&self, arn: &str) -> Option<&Mapping> {
         self.0.iter().find_map(|list| list.find(arn)?.mapping.as_ref())
     }
 
-    /// The mappings that let someone in: neither overridden, nor of an ARN that cannot match.
+    /// Returns the mappings that let someone in: those that can match and are not overridden.
     pub fn effective(&self) -> impl Iterator<Item = &Mapping> {
         self.0.iter().flat_map(List::mappings).filter(|mapping| {
             mapping.can_match()
@@ -63,7 +63,7 @@ impl AuthMap {
         })
     }
 
-    /// Makes `mapping` the one that decides for its ARN.
+    /// Makes `mapping` the effective one for its ARN.
     pub fn put(&mut self, mapping: &Mapping) -> Result<(), Finding> {
         if self.lookup(&mapping.arn).is_some_and(|known| known.grants_the_same(mapping)) {
             return Ok(());
@@ -88,7 +88,7 @@ impl AuthMap {
         Ok(())
     }
 
-    /// The ConfigMap's `data` for the keys whose text is not as in `earlier`.
+    /// Returns the keys of the ConfigMap's `data` whose text differs from `earlier`.
     pub fn data_since(&self, earlier: &Self) -> serde_json::Map<String, Value> {
         let changed = self.0.iter().filter(|list| list.text != earlier.list(list.key).text);
         changed.map(|list| (list.key.name().to_owned(), list.text.as_str().into())).collect()

@@ -1,4 +1,4 @@
-//! The forms that people write, and the property that an edit touches nothing but its own entries.
+//! Tests the forms that people write, and that an edit touches only its own entries.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -151,7 +151,7 @@ fn any_role(random: &mut Rng, name: &str) -> Mapping {
     role(name, NAMES[random.usize(..NAMES.len())], &groups)
 }
 
-/// A list in a random style. Names repeat, and every entry has a field of its own.
+/// Returns a list in a random style. Names repeat, and every entry has an extra field.
 fn any_text(random: &mut Rng) -> String {
     let style = random.usize(..4);
     let pad = " ".repeat(random.usize(..3));
@@ -214,7 +214,7 @@ fn a_merge_and_its_undo_preserve_every_other_mapping() {
     }
 }
 
-/// Whatever the text, an edit is refused, or reads back with every other entry as it was.
+/// Checks that each edit of `text` is refused, or leaves every other entry as it was.
 fn check_edits(text: &str) -> bool {
     let before = roles(text);
     diagnose(&before);
@@ -223,7 +223,8 @@ fn check_edits(text: &str) -> bool {
     for (name, is_put) in [("new", true), ("a", true), ("a", false), ("b", false)] {
         let ours = role(name, "{{SessionName}}", &["on"]);
         let mut map = original.clone();
-        if if is_put { map.put(&ours) } else { map.remove(&ours.arn) }.is_err() {
+        let result = if is_put { map.put(&ours) } else { map.remove(&ours.arn) };
+        if result.is_err() {
             is_editable = false;
             continue;
         }

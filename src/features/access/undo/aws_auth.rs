@@ -1,4 +1,4 @@
-//! Undoing a write to aws-auth: its own entries only, and none that someone now depends on.
+//! Undoes a write to aws-auth: only the entries that it changed, and none that someone now needs.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -16,7 +16,7 @@ use crate::model::object::{FieldPath, Object, items, text};
 
 type Left = Vec<(FieldPath, Finding)>;
 
-/// What to take back entry by entry. That includes a deletion, once EKS has made the ConfigMap anew.
+/// Returns the edit to undo entry by entry. A deletion counts too, if EKS has recreated aws-auth.
 pub(super) fn edit_of<'a>(
     undoer: &Undoer,
     item: &UndoItem,
@@ -33,9 +33,12 @@ pub(super) fn edit_of<'a>(
     Some((edit, live))
 }
 
-/// A run that repaired a key is not taken back: a key that does not parse lets no one in.
+/// Refuses to undo the repair of a key, because a key that does not parse lets no one in.
 pub(super) fn would_break(item: &UndoItem, live: Option<&Object>) -> Option<Finding> {
-    let before = item.effect.before.as_deref().filter(|_| item.effect.target == location())?;
+    if item.effect.target != location() {
+        return None;
+    }
+    let before = item.effect.before.as_deref()?;
     let live = live?;
     let breaks = |key: &ListName| {
         List::of(*key, Some(before)).is_err() && List::of(*key, Some(live)).is_ok()
@@ -55,34 +58,36 @@ pub(super) async fn undo(
     let is_due = |path: &FieldPath| {
         item.remaining.as_ref().is_none_or(|paths| paths.iter().any(|due| due.overlaps(path)))
     };
-    let mut spared: Vec<_> = edit.entries().filter(|path| !is_due(path)).cloned().collect();
+    let mut skipped: Vec<_> = edit.entries().filter(|path| !is_due(path)).cloned().collect();
     let now = live.content();
     let take_back =
-        |spared: &[FieldPath]| replay([&edit.after, &edit.before, &now], Prefer::Current, spared);
-    let mut left = lockouts(view, edit, written_at(item), [&now, &take_back(&spared).value]).await;
-    spared.extend(left.iter().map(|(path, _)| path.clone()));
-    let restored = take_back(&spared);
+        |skipped: &[FieldPath]| replay([&edit.after, &edit.before, &now], Prefer::Current, skipped);
+    let mut left = lockouts(view, edit, written_at(item), [&now, &take_back(&skipped).value]).await;
+    skipped.extend(left.iter().map(|(path, _)| path.clone()));
+    let restored = take_back(&skipped);
 
     let made = item.effect.after.as_ref().unwrap_or(live);
-    let is_vacated = ListName::ALL
+    let is_emptied = ListName::ALL
         .iter()
         .all(|key| List::of(*key, Some(&restored.value)).is_ok_and(|list| list.is_empty()));
     if item.effect.before.is_none()
         && undoer.is_same(made, live)
-        && is_vacated
+        && is_emptied
         && Ownership::of(live).authors().all(is_ours)
     {
         return undoer.undo_creation(view, item, Some(live.clone())).await;
     }
 
-    // With the three strings merged, the rest is an update like any other.
+    // The three lists are now merged, so the rest is undone like any other update.
     let mut from = edit.after.clone();
     let mut to = edit.before.clone();
     let mut item = item.clone();
     for path in ListName::ALL.map(ListName::path) {
         path.copy(&now, &mut from);
         path.copy(&restored.value, &mut to);
-        item.remaining.iter_mut().for_each(|paths| paths.push(path.clone()));
+        if let Some(paths) = &mut item.remaining {
+            paths.push(path);
+        }
     }
     let before = item.effect.before.as_ref().map_or(to.clone().into(), |it| it.with_content(to));
     let states = (&before, &made.with_content(from));
@@ -96,14 +101,14 @@ pub(super) async fn undo(
     Ok(if left.is_empty() { UndoDecision::Done } else { UndoDecision::Left(left) })
 }
 
-/// By the API server's clock.
+/// Returns when the run wrote to aws-auth, by the API server's clock.
 fn written_at(item: &UndoItem) -> Option<Timestamp> {
     let managers = items(&item.effect.after.as_ref()?["metadata"]["managedFields"]);
     let ours = managers.iter().find(|entry| entry["manager"] == *item.effect.writer)?;
     text(&ours["time"]).parse().ok()
 }
 
-/// The entries that have to stay, because going from one state to the other would shut someone out.
+/// Finds the entries that must stay, because going from `now` to `then` would lock someone out.
 async fn lockouts(
     view: &View,
     edit: &EntryEdit,
@@ -111,15 +116,15 @@ async fn lockouts(
     [now, then]: [&Value; 2],
 ) -> Left {
     let [original, now, then] = [&edit.before, now, then].map(AuthMap::in_force);
-    let guard = LockoutCheck::new(view, &now, &then).await;
+    let check = LockoutCheck::new(view, &now, &then).await;
     let mut lockouts =
-        guard.nodes(|mapping| written.filter(|_| original.lookup(&mapping.arn).is_none())).await;
-    // What was added without AWS can be taken back without it.
-    let if_unknown = |doubtful| if view.aws().is_some() { doubtful } else { Vec::new() };
-    lockouts.extend(guard.caller().await.unwrap_or_else(if_unknown));
+        check.nodes(|mapping| written.filter(|_| original.lookup(&mapping.arn).is_none())).await;
+    // An entry that was added without AWS access can also be removed without it.
+    let if_unknown = |possible| if view.aws().is_some() { possible } else { Vec::new() };
+    lockouts.extend(check.caller().await.unwrap_or_else(if_unknown));
     // A cluster that had no administrator in aws-auth has one elsewhere: whoever ran the plan.
-    if guard.has_administrator(&original).await {
-        lockouts.extend(guard.last_administrators().await);
+    if check.has_administrator(&original).await {
+        lockouts.extend(check.last_administrators().await);
     }
     let stays = |(path, finding): (FieldPath, Finding)| {
         let cause = format!("it stays as the run left it, because {}", finding.cause);

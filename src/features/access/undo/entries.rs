@@ -1,4 +1,4 @@
-//! Undoing the move to access entries, without shutting out anyone who now comes in by one.
+//! Undoes the move to access entries, without locking out anyone who now depends on one.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -20,7 +20,7 @@ pub(super) fn concerns(target: &ObjectRef) -> bool {
         || target.resource == AuthMode::Api.stage().resource
 }
 
-/// For something that the run created.
+/// Decides how to undo an access entry, a mode switch or an admin binding that the run created.
 pub(super) async fn undo(
     unused_since: &OnceCell<Instant>,
     undoer: &Undoer,
@@ -34,7 +34,7 @@ pub(super) async fn undo(
         Some(live) if bridge::is_binding(target) && undoer.is_same(made, &live) => {
             delete_binding(unused_since, undoer, view, item, live).await
         }
-        Some(live) if !aws::holds(target) || !aws::is_made_as(made, &live) => {
+        Some(live) if !aws::is_aws_object(target) || !aws::was_created_as(made, &live) => {
             Ok(UndoDecision::Done)
         }
         Some(live) if target.resource == AccessEntry::of("").resource => {
@@ -58,7 +58,7 @@ fn own_groups(entry: &Object) -> BTreeSet<&str> {
     AccessEntry::groups(entry).into_iter().filter(|group| !bridge::is_group(group)).collect()
 }
 
-/// One call takes the entry with its policy, and its principal falls back on aws-auth.
+/// Deletes the entry and its policy in one call, if its principal can fall back on aws-auth.
 async fn delete_entry(
     view: &View,
     target: &ObjectRef,
@@ -98,7 +98,7 @@ async fn delete_entry(
     }
 }
 
-/// The binding outlasts every entry that uses it, and the time that EKS takes to forget one.
+/// Deletes the temporary admin binding, once no entry uses it and EKS has had time to notice.
 async fn delete_binding(
     unused_since: &OnceCell<Instant>,
     undoer: &Undoer,

@@ -1,4 +1,4 @@
-//! Takes back changes to who can get in, without shutting anyone out.
+//! Undoes changes to cluster access, without locking anyone out.
 
 mod aws_auth;
 mod entries;
@@ -43,11 +43,11 @@ impl Undo for AccessUndo {
         }
         match aws_auth::edit_of(undoer, item, live.as_ref()) {
             Some((edit, live)) => aws_auth::undo(undoer, view, item, &edit, live).await,
-            None => undoer.undo_in_general(view, item, live).await,
+            None => undoer.default_undo(view, item, live).await,
         }
     }
 
-    /// No pod reads aws-auth, and the access entries that were made from it have to go first.
+    /// Undoes aws-auth late: no pod reads it, and the access entries made from it must go first.
     fn phase(&self, effect: &Effect) -> Option<Phase> {
         EntryEdit::of(effect).map(|_| Phase::Rest)
     }

@@ -11,11 +11,11 @@ use crate::model::object::ObjectRef;
 use crate::support::yaml;
 
 impl Handover {
-    /// Writes `objects` to `writeTo`, unless they are there. No one else's file is overwritten,
-    /// nor another handover's: Git would prune the object that was in it, and the workload with it.
+    /// Writes `objects` to `writeTo`, unless they are there. It never overwrites a file of someone
+    /// else or of another handover: Git would prune the object in that file, and its workload too.
     pub(super) fn export(&self, cx: &Context<'_>, objects: &[Value]) -> Checked<Option<Change>> {
         let Some(path) = &self.write_to else { return Ok(None) };
-        let heading = format!("# Written by `migrate` for the handover to {}.\n", self.agent);
+        let heading = format!("# Written by `migrate` for the handover to {}.\n", self.app);
         let mut text = format!("{heading}# Once that is done, it is yours to edit.\n");
         for object in objects {
             text += &format!("---\n{}", yaml::to_string(object)?);
@@ -39,12 +39,12 @@ impl Handover {
         format!(
             "commit {}, and apply again once Git has delivered {}",
             file.unwrap_or_default(),
-            self.agent
+            self.app
         )
     }
 }
 
-pub(super) async fn creation(
+pub(super) async fn propose_creation(
     cx: &Context<'_>,
     target: &ObjectRef,
     body: &Value,
@@ -54,8 +54,8 @@ pub(super) async fn creation(
     Ok(Change { secrets: secrets.to_vec(), ..cx.view.predict(request, None).await? })
 }
 
-/// For an object of the right name that is not for this release, or not as it was predicted.
-pub(super) fn mismatch(
+/// Fails if an existing object differs in `fields`: it is for another release, or not as predicted.
+pub(super) fn require_match(
     target: &ObjectRef,
     live: &Value,
     wanted: &Value,

@@ -1,4 +1,4 @@
-//! Secret values of a release, which a GitOps object, and Git, would hold in clear.
+//! Finds secret values of a release that a GitOps object, and Git, would hold in clear text.
 
 use serde_json::Value;
 
@@ -8,10 +8,10 @@ use crate::model::finding::Finding;
 use crate::model::object::secret::{sounds_secret, spellings};
 use crate::support::secrets::mask;
 
-/// Shorter text turns up inside a certificate or a file by chance.
-const TELLING: usize = 8;
+/// Text that is shorter than this can appear inside a certificate or a file by chance.
+const MIN_DISTINCTIVE_LEN: usize = 8;
 
-/// A finding for each such value, and its text.
+/// Returns a finding for each exposed value, together with the value's text.
 pub(super) fn exposed(given: &Value, rendered: &Rendered) -> Vec<(Finding, String)> {
     let documents = rendered.objects_and_hooks().chain(&rendered.upgrade_hooks);
     let secrets: Vec<_> = documents
@@ -21,9 +21,10 @@ pub(super) fn exposed(given: &Value, rendered: &Rendered) -> Vec<(Finding, Strin
     let mut found = Vec::new();
     for (key, value) in values::leaves(given) {
         for text in scalars(value).into_iter().filter(|text| !text.is_empty()) {
-            let is_telling = text.len() >= TELLING || sounds_secret(key.last_name());
+            let is_distinctive =
+                text.len() >= MIN_DISTINCTIVE_LEN || sounds_secret(key.last_name());
             let holds =
-                |content: &String| *content == text || (is_telling && content.contains(&text));
+                |content: &String| *content == text || (is_distinctive && content.contains(&text));
             let why = match secrets.iter().find(|(_, content)| holds(content)) {
                 Some((name, _)) => format!("ends up in the Secret {name}"),
                 None if mask::reveals(&text) => "holds a sensitive variable".to_owned(),

@@ -1,6 +1,6 @@
-//! What the controller's first sync will do to the live objects, and whether it did.
+//! Predicts what the controller's first sync will do to the live objects, and verifies it.
 
-use super::subject::{DeployedRelease, Rendering};
+use super::deployed::{DeployedRelease, Rendering};
 use super::{Handover, Tool};
 use crate::clients::helm::Rendered;
 use crate::clients::k8s::{self, Request};
@@ -22,20 +22,20 @@ use crate::model::object::provenance::managing_tool;
 use crate::model::object::{FieldPath, Object, ObjectRef, secret};
 use crate::support::text::{count, some_of};
 
-/// How a controller writes.
+/// Describes how a GitOps controller writes objects.
 pub(super) trait Syncer {
-    /// The request that it sends for one object.
+    /// Returns the request that the controller sends for one object.
     fn request(&self, placed: &Placed<'_>) -> Request;
-    /// The labels and annotations that it adds.
+    /// Returns the labels and annotations that the controller adds.
     fn marks(&self) -> Vec<FieldPath>;
-    /// Whether a live object has them.
+    /// Whether a live object has the controller's labels or annotations.
     fn tracks(&self, target: &ObjectRef, live: &Object) -> bool;
 }
 
 pub(super) struct FirstSync<'a> {
     pub cx: &'a Context<'a>,
     pub handover: &'a Handover,
-    pub subject: &'a DeployedRelease,
+    pub deployed: &'a DeployedRelease,
     pub rendering: &'a Rendering,
     pub syncer: &'a dyn Syncer,
 }
@@ -45,7 +45,7 @@ impl FirstSync<'_> {
     pub async fn predict(&self, objects: &[Placed<'_>], decision: &mut Decision) -> Result<Change> {
         let Self { cx, handover, rendering, .. } = self;
         let tool = handover.tool.name();
-        decision.findings.extend(self.unconfirmed());
+        decision.findings.extend(self.prediction_caveat());
         let mut effects = Vec::new();
         for reviewed in k8s::each(objects, |placed| self.review(placed)).await {
             if let Some((effect, findings)) = decision.collect_finding(reviewed)? {
@@ -53,7 +53,7 @@ impl FirstSync<'_> {
                 decision.findings.extend(findings);
             }
         }
-        let listed = Rendered::parse(&self.subject.contents.manifest)?.objects;
+        let listed = Rendered::parse(&self.deployed.contents.manifest)?.objects;
         let left_out =
             listed.iter().filter(|listed| !objects.iter().any(|placed| listed.is(&placed.target)));
         for Placed { target, live, .. } in
@@ -65,7 +65,7 @@ impl FirstSync<'_> {
             let cause = format!(
                 "the release has it, but {tool} would not render it, so it would {outcome}"
             );
-            decision.findings.push(Finding::new(GITOPS_LEFT_OUT, &target, cause, PIN));
+            decision.findings.push(Finding::new(GITOPS_LEFT_OUT, &target, cause, PIN_REMEDY));
             effects.extend(
                 is_deleted.then(|| Effect::new(&target, Some(live), None, handover.tool.manager())),
             );
@@ -77,21 +77,23 @@ impl FirstSync<'_> {
         Ok(Change { unverified, ..change })
     }
 
-    fn unconfirmed(&self) -> Option<Finding> {
-        let Rendering { doubtful, unavailable, .. } = self.rendering;
+    fn prediction_caveat(&self) -> Option<Finding> {
+        let Rendering { unpredictable, unavailable, .. } = self.rendering;
         let release = &self.handover.release;
         if let Some(error) = unavailable {
             let cause = format!("{}; so the first sync cannot be predicted", error.message);
             let remedy = "check `repo`, `chart` and `version`, and that Helm can log in from here";
             return Some(Finding::new(GITOPS_CHART_UNAVAILABLE, release, cause, remedy));
         }
-        doubtful.first()?;
+        if unpredictable.is_empty() {
+            return None;
+        }
         let reason = match self.handover.tool {
             Tool::ArgoCd => "`lookup`, which finds nothing under Argo CD",
             Tool::Flux => "the release's revision, which the handover raises",
         };
-        let cause = format!("the chart uses {reason}, in {}", some_of(doubtful, 3));
-        Some(Finding::new(GITOPS_RENDERS_OTHERWISE, release, cause, PIN))
+        let cause = format!("the chart uses {reason}, in {}", some_of(unpredictable, 3));
+        Some(Finding::new(GITOPS_RENDERS_OTHERWISE, release, cause, PIN_REMEDY))
     }
 
     async fn review(&self, placed: &Placed<'_>) -> Checked<(Effect, Vec<Finding>)> {
@@ -103,7 +105,7 @@ impl FirstSync<'_> {
         let effect = change.effects.swap_remove(0);
         let (Some(live), Some(predicted)) = (live, &effect.after) else {
             let cause = format!("it is not there now, and {tool} would create it");
-            return Ok((effect, vec![Finding::new(GITOPS_FIRST_SYNC, target, cause, PIN)]));
+            return Ok((effect, vec![Finding::new(GITOPS_FIRST_SYNC, target, cause, PIN_REMEDY)]));
         };
         let marks = self.syncer.marks();
         let changed = effect.fields().into_iter().filter(|field| !marks.contains(&field.path));
@@ -150,10 +152,10 @@ impl FirstSync<'_> {
             "{before} -> {after}{}",
             if restarts { ", which restarts its pods" } else { "" }
         );
-        Finding::new(GITOPS_FIRST_SYNC, target.field(path), cause, PIN)
+        Finding::new(GITOPS_FIRST_SYNC, target.field(path), cause, PIN_REMEDY)
     }
 
-    /// A hook is deleted and made again each time that it runs.
+    /// Reports the hooks that will run. A hook is deleted and created again each time it runs.
     pub async fn check_hooks<'d>(
         &self,
         hooks: impl IntoIterator<Item = &'d Document>,
@@ -165,7 +167,7 @@ impl FirstSync<'_> {
         if nameless > 0 && self.handover.tool == Tool::ArgoCd {
             let cause =
                 format!("{} with a generated name will run {when}", count(nameless, "hook"));
-            decision.findings.push(Finding::new(GITOPS_HOOK_RUNS, release, cause, REPEATS));
+            decision.findings.push(Finding::new(GITOPS_HOOK_RUNS, release, cause, HOOK_REMEDY));
         }
         for Placed { target, live, .. } in
             place(self.cx.view, Some(&self.handover.release.namespace), hooks, decision).await?
@@ -180,7 +182,7 @@ impl FirstSync<'_> {
                     GITOPS_HOOK_RUNS,
                     target,
                     format!("this hook will run {when}"),
-                    REPEATS,
+                    HOOK_REMEDY,
                 )
             });
         }
@@ -188,30 +190,30 @@ impl FirstSync<'_> {
     }
 }
 
-const REPEATS: &str = "check that it is safe to repeat; rollback does not undo it";
-const PIN: &str = "first upgrade the release with values that render what is live";
+const HOOK_REMEDY: &str = "check that it is safe to repeat; rollback does not undo it";
+const PIN_REMEDY: &str = "first upgrade the release with values that render what is live";
 
 impl Handover {
     pub(super) fn delegated(&self, effects: Vec<Effect>) -> Vec<Effect> {
         effects
             .into_iter()
-            .map(|effect| Effect { purpose: Purpose::Delegated(self.agent.clone()), ..effect })
+            .map(|effect| Effect { purpose: Purpose::Delegated(self.app.clone()), ..effect })
             .collect()
     }
 
-    /// The predictions that this run has journalled, those for Helm's and Flux's own books aside.
+    /// Returns the predictions that this run has journalled, except release records and HelmCharts.
     pub(super) fn expected(&self, cx: &Context<'_>) -> Vec<Effect> {
         let mut effects = cx.done_so_far();
         effects.retain(|effect| {
             let is_bookkeeping =
                 effect.is_release_record() || effect.target.resource == kinds::helm_charts();
-            effect.delegated_to() == Some(&self.agent) && !is_bookkeeping
+            effect.delegated_to() == Some(&self.app) && !is_bookkeeping
         });
         effects
     }
 
-    /// The controller's word is not taken for it: each object must be its own, and the same one.
-    /// Its idea of health is not either. Only what the sync restarted is waited for.
+    /// Checks the sync without trusting the controller's status or health reports. Each object must
+    /// be managed by the controller and keep its UID. Only workloads that restarted are waited for.
     pub(super) async fn verify(
         &self,
         cx: &Context<'_>,
@@ -237,8 +239,7 @@ impl Handover {
                     format!("{} reports success, but has not taken it over", self.tool.name())
                 }
             };
-            let remedy =
-                format!("see `kubectl describe {}`, or roll back", self.agent.for_kubectl());
+            let remedy = format!("see `kubectl describe {}`, or roll back", self.app.for_kubectl());
             decision.findings.push(Finding::new(GITOPS_NOT_TAKEN_OVER, target, cause, remedy));
         }
         let restarted = expected.iter().filter(|effect| effect.restarts_pods());

@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::delivery::{creation, mismatch};
+use super::delivery::{propose_creation, require_match};
+use super::deployed::DeployedRelease;
 use super::exposure::exposed;
 use super::first_sync::{FirstSync, Syncer};
-use super::subject::DeployedRelease;
 use super::{Handover, Tool};
 use crate::clients::helm::{Recipe, Release};
 use crate::clients::k8s::Request;
@@ -27,8 +27,8 @@ use crate::support::text::shell_word;
 const TEMPLATE: &str = include_str!("flux-helmrelease.yaml.tera");
 
 /// With another value in any of these, Flux would install a second release beside this one.
-const ADDRESS: [&str; 3] = ["releaseName", "targetNamespace", "storageNamespace"];
-const CONTENT: [&str; 8] = [
+const IDENTITY_FIELDS: [&str; 3] = ["releaseName", "targetNamespace", "storageNamespace"];
+const CONTENT_FIELDS: [&str; 8] = [
     "chart.spec.chart",
     "chart.spec.version",
     "chart.spec.sourceRef.name",
@@ -76,7 +76,7 @@ impl Compile for Spec {
         let home = self.flux_namespace.as_deref().unwrap_or("flux-system");
         let handover = Handover {
             tool: Tool::Flux,
-            agent: kinds::helm_releases()
+            app: kinds::helm_releases()
                 .named(Some(home), self.name.as_ref().unwrap_or(&self.release)),
             release: Release {
                 name: self.release.to_string(),
@@ -97,35 +97,36 @@ impl Compile for Spec {
 #[async_trait(?Send)]
 impl Step for Flux {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
-        let Handover { agent, release, .. } = &self.handover;
-        cx.view.require(&agent.resource).await?;
-        let subject = self.handover.subject(cx).await?.ok_or_else(|| self.handover.no_release())?;
-        let objects = self.objects(&subject)?;
-        let upgrade = Upgrade { handover: &self.handover, recipe: subject.contents.recipe };
-        let mut decision = Decision::done(format!("{agent} manages {release}"));
-        let Some(live) = cx.view.get(agent).await? else {
-            self.handover.require_deployed(&subject)?;
-            return self.begin(cx, &subject, &upgrade, &objects, decision).await;
+        let Handover { app, release, .. } = &self.handover;
+        cx.view.require(&app.resource).await?;
+        let deployed =
+            self.handover.deployed(cx).await?.ok_or_else(|| self.handover.no_release())?;
+        let objects = self.objects(&deployed)?;
+        let upgrade = Upgrade { handover: &self.handover, recipe: deployed.contents.recipe };
+        let mut decision = Decision::done(format!("{app} manages {release}"));
+        let Some(live) = cx.view.get(app).await? else {
+            self.handover.require_deployed(&deployed)?;
+            return self.begin(cx, &deployed, &upgrade, &objects, decision).await;
         };
-        mismatch(agent, &live, &objects[1], &ADDRESS)?;
+        require_match(app, &live, &objects[1], &IDENTITY_FIELDS)?;
         let latest = &live["status"]["history"][0];
         let has_it = latest["name"] == *release.name
             && (latest["status"] == "deployed" || cx.was_done_before());
         if has_it && self.handover.expected(cx).is_empty() {
-            // It was handed over before this run. What becomes of it now is up to Git.
+            // The release was handed over before this run, so Git decides what happens to it now.
             return Ok(decision);
         }
-        if !cx.view.is_foreseen(agent) && !cx.was_done_before() {
+        if !cx.view.is_foreseen(app) && !cx.was_done_before() {
             self.check_content(cx, &live).await?;
         }
         if let Some(state) = readiness(cx.step, &live)? {
             let hint = format!(
                 "see `kubectl describe {}`, and check that Flux is running",
-                agent.for_kubectl()
+                app.for_kubectl()
             );
             decision.holds(
                 cx.view,
-                Hold::new(Key::of("ready", agent), format!("{agent} to be Ready"), state, hint),
+                Hold::new(Key::of("ready", app), format!("{app} to be Ready"), state, hint),
             );
             return Ok(decision);
         }
@@ -135,45 +136,45 @@ impl Step for Flux {
 }
 
 impl Flux {
-    /// The source, and the HelmRelease.
-    fn objects(&self, subject: &DeployedRelease) -> Result<[Value; 2]> {
-        let mut vars = subject.vars(&self.handover);
+    /// Returns the HelmRepository and the HelmRelease.
+    fn objects(&self, deployed: &DeployedRelease) -> Result<[Value; 2]> {
+        let mut vars = deployed.vars(&self.handover);
         let own = json!({
-            "oci": subject.is_oci(),
-            "plainHttp": subject.plain_http,
+            "oci": deployed.is_oci(),
+            "plainHttp": deployed.plain_http,
             "secretRef": self.secret_ref.as_deref().unwrap_or_default(),
-            // So that the first upgrade prunes no revision.
-            "maxHistory": (subject.earlier.len() + 2).max(10),
+            // Keep enough history that the first upgrade prunes no revision.
+            "maxHistory": (deployed.earlier.len() + 2).max(10),
         });
         json_patch::merge(&mut vars, &own);
         let objects = template::built_in(TEMPLATE, &vars)?.try_into();
         objects.map_err(|_| Error::new("the template does not give a source and a HelmRelease"))
     }
 
-    /// Flux may have upgraded already, so the release that it found is the one to compare with.
+    /// Compares the HelmRelease with the revision that Flux found, as Flux may have upgraded since.
     async fn check_content(&self, cx: &Context<'_>, live: &Object) -> Checked<()> {
         let made =
             items(&live["status"]["history"]).iter().filter_map(|each| each["version"].as_u64());
-        let found = self.handover.subject_before(cx, made.min().unwrap_or(u64::MAX)).await?;
+        let found = self.handover.deployed_before(cx, made.min().unwrap_or(u64::MAX)).await?;
         let [_, wanted] = self.objects(&found.ok_or_else(|| self.handover.no_release())?)?;
-        Ok(mismatch(&self.handover.agent, live, &wanted, &CONTENT)?)
+        Ok(require_match(&self.handover.app, live, &wanted, &CONTENT_FIELDS)?)
     }
 
     async fn begin(
         &self,
         cx: &Context<'_>,
-        subject: &DeployedRelease,
+        deployed: &DeployedRelease,
         upgrade: &Upgrade<'_>,
         objects: &[Value; 2],
         mut decision: Decision,
     ) -> Checked<Decision> {
-        let handover @ Handover { agent, release, .. } = &self.handover;
-        let rendering = handover.rendering(cx, subject).await?;
+        let handover @ Handover { app, release, .. } = &self.handover;
+        let rendering = handover.rendering(cx, deployed).await?;
         let (exposures, secrets): (Vec<_>, Vec<_>) =
-            exposed(&subject.contents.values, &rendering.rendered).into_iter().unzip();
+            exposed(&deployed.contents.values, &rendering.rendered).into_iter().unzip();
         decision.findings.extend(exposures);
         if !cx.view.assumptions().any(|effect| effect.delegated_to().is_some()) {
-            let sync = FirstSync { cx, handover, subject, rendering: &rendering, syncer: upgrade };
+            let sync = FirstSync { cx, handover, deployed, rendering: &rendering, syncer: upgrade };
             let placed = place(
                 cx.view,
                 Some(&release.namespace),
@@ -185,39 +186,42 @@ impl Flux {
                 .await?;
             let prediction = sync.predict(&placed, &mut decision).await?;
             if handover.expected(cx).is_empty() {
-                return Ok(decision.with(self.with_bookkeeping(prediction, subject)));
+                return Ok(decision.with(self.with_bookkeeping(prediction, deployed)));
             }
         }
         if let Some(export) = handover.export(cx, objects)? {
             return Ok(decision.with(export));
         }
-        let source = kinds::helm_repositories().named(agent.namespace.as_deref(), &agent.name);
+        let source = kinds::helm_repositories().named(app.namespace.as_deref(), &app.name);
         let (target, body) = match cx.view.get(&source).await? {
             None if handover.create => (&source, &objects[0]),
-            None => (agent, &objects[1]),
+            None => (app, &objects[1]),
             Some(live) => {
-                mismatch(&source, &live, &objects[0], &["url"])?;
-                (agent, &objects[1])
+                require_match(&source, &live, &objects[0], &["url"])?;
+                (app, &objects[1])
             }
         };
-        // Also where Git is to deliver it, so that the server has passed it first.
-        let change = creation(cx, target, body, &secrets).await?;
-        decision.pause = (!handover.create).then(|| handover.awaiting_git());
-        decision.changes.extend(handover.create.then_some(change));
+        // Do the dry run even if Git will deliver the object, so that the server validates it.
+        let change = propose_creation(cx, target, body, &secrets).await?;
+        if handover.create {
+            decision.changes.push(change);
+        } else {
+            decision.pause = Some(handover.awaiting_git());
+        }
         Ok(decision)
     }
 
-    /// Flux's upgrade adds a revision, and marks the present one as superseded. It also makes a
-    /// HelmChart, which it leaves behind when a suspended HelmRelease is deleted.
+    /// Adds Flux's own writes to the prediction. Its upgrade adds a revision and supersedes the
+    /// present one. It also makes a HelmChart, which stays when a suspended HelmRelease is deleted.
     fn with_bookkeeping(
         &self,
         mut prediction: Change,
         DeployedRelease { record, .. }: &DeployedRelease,
     ) -> Change {
-        let Handover { release, agent, .. } = &self.handover;
+        let Handover { release, app, .. } = &self.handover;
         let [superseded, next] = record.upgraded(release);
-        let home = agent.namespace.as_deref().unwrap_or_default();
-        let chart = kinds::helm_charts().named(Some(home), &format!("{home}-{}", agent.name));
+        let home = app.namespace.as_deref().unwrap_or_default();
+        let chart = kinds::helm_charts().named(Some(home), &format!("{home}-{}", app.name));
         let made =
             json!({"metadata": {"name": chart.name, "uid": uuid::Uuid::new_v4().to_string()}});
         prediction.effects.extend(self.handover.delegated(vec![
@@ -234,14 +238,14 @@ impl Flux {
     }
 }
 
-/// How far the HelmRelease is, or `None` once it is Ready. An error if Flux has given up.
+/// Returns the HelmRelease's state, or `None` once it is Ready. Fails if Flux has given up.
 fn readiness(step: &str, live: &Object) -> Result<Option<String>> {
     let is_current = live["status"]["observedGeneration"] == live["metadata"]["generation"];
     let stalled =
         find_condition(live, "Stalled").filter(|stalled| is_current && stalled["status"] == "True");
     if let Some(stalled) = stalled {
         let reason = find_condition(live, "Ready").unwrap_or(stalled);
-        // A retry of Flux's own would add a revision that no rollback knows of.
+        // If Flux itself retried, it would add a revision that no rollback knows about.
         let hint = format!(
             "roll back with `--step {}`, mend the cause, and apply again",
             shell_word(step)
@@ -267,8 +271,8 @@ struct Upgrade<'a> {
 
 impl Upgrade<'_> {
     fn labels(&self) -> [(&'static str, &str); 2] {
-        let agent = &self.handover.agent;
-        [(FLUX_NAME, &agent.name), (FLUX_NAMESPACE, agent.namespace.as_deref().unwrap_or_default())]
+        let app = &self.handover.app;
+        [(FLUX_NAME, &app.name), (FLUX_NAMESPACE, app.namespace.as_deref().unwrap_or_default())]
     }
 }
 

@@ -1,15 +1,15 @@
 //! `argocdHandover` and `fluxHandover`: a Helm release passes to a GitOps controller.
 //!
-//! Both go the same way. They predict the controller's first sync and journal that prediction, with
-//! every object's prior state, before the controller hears of the release. So whatever it gets to
-//! do, and whenever, can be taken back.
+//! Both steps predict the controller's first sync. They journal that prediction, with every
+//! object's prior state, before the controller learns of the release. So whatever the controller
+//! does, at any time, can be undone.
 
 pub mod argocd;
 mod delivery;
+mod deployed;
 mod exposure;
 mod first_sync;
 pub mod flux;
-mod subject;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ use crate::engine::CompileContext;
 use crate::error::{Error, Result};
 use crate::model::object::ObjectRef;
 use crate::model::object::provenance::{ARGO_MANAGER, FLUX_MANAGER};
-use subject::Rendering;
+use deployed::Rendering;
 
 /// What the two steps have in common.
 struct Handover {
@@ -31,11 +31,11 @@ struct Handover {
     chart: Option<String>,
     version: Option<String>,
     plain_http: bool,
-    /// The Application or the HelmRelease.
-    agent: ObjectRef,
+    /// The Argo CD Application or the Flux HelmRelease.
+    app: ObjectRef,
     write_to: Option<PathBuf>,
     create: bool,
-    /// By a digest of the chart's origin and its values.
+    /// A cache of renders, keyed by a digest of the chart's origin and its values.
     renderings: RefCell<HashMap<String, Rc<Rendering>>>,
 }
 

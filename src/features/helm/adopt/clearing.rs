@@ -15,8 +15,8 @@ use crate::model::object::{Object, ObjectRef, text};
 use crate::support::text::{count, some_of};
 
 impl HelmAdopt {
-    /// Deleting the record alone makes Helm forget a release and leaves its objects.
-    pub(super) async fn forget(
+    /// Deletes only the release record, which makes Helm forget the release but keeps its objects.
+    pub(super) async fn delete_stale_record(
         &self,
         cx: &Context<'_>,
         record: &ReleaseRecord,
@@ -43,8 +43,8 @@ impl HelmAdopt {
         Ok(())
     }
 
-    /// The release that an object is taken from would delete it on its next upgrade.
-    pub(super) async fn shield(
+    /// Adds Helm's `keep` policy to objects of another release, whose upgrade would delete them.
+    pub(super) async fn keep_in_other_release(
         &self,
         cx: &Context<'_>,
         objects: &[Placed<'_>],
@@ -62,7 +62,7 @@ impl HelmAdopt {
         Ok(())
     }
 
-    /// Helm deletes a live object that has a hook's name. Doing that here keeps a copy.
+    /// Deletes live objects that have a hook's name. Helm would too, but here a copy is kept.
     pub(super) async fn make_room_for_hooks(
         &self,
         cx: &Context<'_>,

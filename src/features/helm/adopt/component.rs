@@ -30,7 +30,7 @@ const IDENTITY_LABELS: [&str; 5] = [
 
 /// The objects that a component in one namespace could consist of.
 pub struct Inventory {
-    /// Roles, CRDs, ConfigMaps and Secrets come with their metadata alone.
+    /// For roles, CRDs, ConfigMaps and Secrets, only the metadata is read.
     pub objects: Vec<Member>,
     /// The kinds that this user may not list.
     pub unreadable: Vec<Resource>,
@@ -48,14 +48,14 @@ pub fn is_role(resource: &Resource) -> bool {
     resource.is(RBAC, &["Role", "ClusterRole"])
 }
 
-/// The role that a binding grants.
+/// Returns the role that a binding grants.
 pub fn role_of(binding: &Object) -> ObjectRef {
     let is_local = binding["roleRef"]["kind"] == "Role";
     let kind = if is_local { Resource::of::<Role>() } else { Resource::of::<ClusterRole>() };
     kind.named(binding.namespace(), text(&binding["roleRef"]["name"]))
 }
 
-/// Whom a binding grants it to. A user or a group is `None`.
+/// Returns a binding's subjects as ServiceAccounts. A user or a group is `None`.
 pub fn accounts_of(binding: &Object) -> impl Iterator<Item = Option<ObjectRef>> {
     items(&binding["subjects"]).iter().map(|subject| {
         let namespace = subject["namespace"].as_str().or(binding.namespace());
@@ -64,7 +64,7 @@ pub fn accounts_of(binding: &Object) -> impl Iterator<Item = Option<ObjectRef>> 
     })
 }
 
-/// The ServiceAccount, ConfigMaps and Secrets that a workload's pods use.
+/// Returns the ServiceAccount, ConfigMaps and Secrets that a workload's pods use.
 pub fn needs_of(workload: &Object) -> Vec<ObjectRef> {
     let pod = pod_spec(workload);
     let named = |resource: Resource, name: &Value| resource.named(workload.namespace(), text(name));
@@ -121,7 +121,7 @@ impl Inventory {
         self.objects.iter().filter(move |(target, _)| is_wanted(&target.resource))
     }
 
-    /// What these workloads use, what serves them alone, and what carries their labels.
+    /// Returns the objects that these workloads use, that serve only them, or have their labels.
     pub fn component(&self, workloads: &[Member]) -> Vec<&Member> {
         let is_ours = |target: &ObjectRef| workloads.iter().any(|(ours, _)| ours == target);
         let others: Vec<_> =
@@ -182,7 +182,7 @@ impl Inventory {
         }
     }
 
-    /// Adds the bindings that name only the component's accounts, and the roles that no other grants.
+    /// Adds bindings that name only the component's accounts, and roles that only those grant.
     fn add_rights(&self, found: &mut HashSet<ObjectRef>) {
         let (ours, others): (Vec<_>, Vec<_>) =
             self.of_kind(is_binding).partition(|(_, binding)| {

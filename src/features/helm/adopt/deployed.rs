@@ -1,4 +1,4 @@
-//! After the install: Helm's word is not taken for it.
+//! Checks and completes the release after the install, without trusting Helm's report of success.
 
 use super::HelmAdopt;
 use super::leftovers::Leftovers;
@@ -40,8 +40,9 @@ impl HelmAdopt {
             let is_ours = |it: &Effect| it.verb() == Verb::Create && it.writer == cx.manager();
             let made: Vec<_> =
                 cx.done_so_far().into_iter().filter(is_ours).map(|it| it.target).collect();
-            let hand_over = |it: &Placed<'_>| self.hand_over(cx, it, made.contains(&it.target));
-            decision.changes.extend(objects.iter().filter_map(hand_over));
+            let transfer_ownership =
+                |it: &Placed<'_>| self.transfer_ownership(cx, it, made.contains(&it.target));
+            decision.changes.extend(objects.iter().filter_map(transfer_ownership));
         }
         let waits = self.wait || self.leftovers == Leftovers::Delete;
         if waits && !decision.has_work() && (installed_now || !cx.own_effects().is_empty()) {
@@ -61,7 +62,7 @@ impl HelmAdopt {
         Ok(decision)
     }
 
-    /// The write that would make an object what the release says it is, if it is not.
+    /// Returns the write that makes an object match the release, or `None` if it already does.
     async fn repair(
         &self,
         cx: &Context<'_>,
@@ -87,9 +88,15 @@ impl HelmAdopt {
         propose(body).await
     }
 
-    /// Whoever installed by hand still co-owns every field that Helm found equal, and the first
-    /// `helm upgrade` to change one would fail on that conflict. So does this step, if it `has_made` it.
-    fn hand_over(&self, cx: &Context<'_>, placed: &Placed<'_>, has_made: bool) -> Option<Change> {
+    /// Leaves Helm as the owner of the fields. Whoever installed by hand co-owns each field that
+    /// Helm found equal, and so does this step if it `has_made` the object. The first `helm
+    /// upgrade` to change such a field would fail with a conflict.
+    fn transfer_ownership(
+        &self,
+        cx: &Context<'_>,
+        placed: &Placed<'_>,
+        has_made: bool,
+    ) -> Option<Change> {
         let live = placed.live.as_ref().filter(|_| !cx.view.is_rewound(&placed.target))?;
         let owners = Ownership::of(live).handed_to(MANAGER);
         let owners = if has_made { owners.without(cx.manager()) } else { owners };

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::loss::Review;
 use super::predict::Prediction;
-use super::prepare::{Round, service_gaps};
+use super::prepare::{WriteRound, service_gaps};
 use super::trials::Trials;
 use super::{HelmAdopt, known};
 use crate::clients::helm::{ChartSource, Installation, ReleaseRecord, Rendered};
@@ -24,14 +24,14 @@ use crate::model::object::health::Condition;
 
 /// What has to be done to running workloads and their Services before the install.
 struct Preparation {
-    /// Each round of writes, of which only the first is due now.
+    /// The rounds of writes, in order. Only the first is due now.
     rounds: Vec<Vec<Change>>,
     /// The cluster as Helm will find it.
     view: View,
 }
 
 impl HelmAdopt {
-    /// `stale` is a record of ours that has to go first.
+    /// Decides the next writes of the install. `stale` is our own old record, to be deleted first.
     pub(super) async fn install(
         &self,
         cx: &Context<'_>,
@@ -55,7 +55,7 @@ impl HelmAdopt {
                 remedy,
             ));
         }
-        self.lay_foundations(cx, &what, &mut decision).await?;
+        self.create_namespace_and_crds(cx, &what, &mut decision).await?;
         if decision.has_work() {
             return Ok(decision);
         }
@@ -108,9 +108,9 @@ impl HelmAdopt {
         review.report(cx.shared.suggests_values, &mut decision).await?;
         let needs_consent = self.hooks && rendered.hooks_run_pods && !review.adopted.is_empty();
         if let Some(record) = stale {
-            self.forget(cx, record, &objects, &mut decision).await?;
+            self.delete_stale_record(cx, record, &objects, &mut decision).await?;
         }
-        self.shield(cx, &objects, &mut decision).await?;
+        self.keep_in_other_release(cx, &objects, &mut decision).await?;
         self.make_room_for_hooks(cx, &hooks, nameless_hooks, &mut decision).await?;
         if !decision.has_work() && stale.is_none() {
             decision.wait_for(cx.view, prepared_rollouts(cx, &pending)).await?;
@@ -118,15 +118,17 @@ impl HelmAdopt {
         if !decision.has_work() {
             decision.changes = rounds.into_iter().next().unwrap_or_else(|| vec![install]);
         }
-        // Consent comes before the first write, so that no pause leaves pods without their workload.
-        for change in decision.changes.iter_mut().filter(|_| needs_consent) {
+        // Ask for consent before the first write, so that no pause leaves pods without a workload.
+        if needs_consent {
             let loss = "the chart's install hooks run pods beside a live component, and what they do cannot be undone; `hooks: false` skips them";
-            change.reversibility = Reversibility::Irreversible(loss.to_owned());
+            for change in &mut decision.changes {
+                change.reversibility = Reversibility::Irreversible(loss.to_owned());
+            }
         }
         Ok(decision)
     }
 
-    /// Leaves `objects` as Helm will find them.
+    /// Plans the writes before the install, and updates `objects` to how Helm will find them.
     async fn preparation(
         &self,
         cx: &Context<'_>,
@@ -138,7 +140,7 @@ impl HelmAdopt {
         let detachments = self.detachments(cx, recipe, objects, decision).await?;
         let replaced: Vec<_> = detachments.iter().map(|change| &change.effects[0].target).collect();
         let mut preparation = Preparation { rounds: Vec::new(), view: cx.view.clone() };
-        for round in [Round::ServiceNumbers, Round::Workloads, Round::ServiceLists] {
+        for round in [WriteRound::ServiceNumbers, WriteRound::Workloads, WriteRound::ServiceLists] {
             let changes = self
                 .prepare((cx, &preparation.view), (round, recipe), (objects, &replaced), decision)
                 .await?;
@@ -147,16 +149,23 @@ impl HelmAdopt {
         preparation.add(self.label_pods(cx, objects, &replaced).await?, objects);
         preparation.add(detachments.clone(), objects);
         let selectors = self
-            .prepare((cx, &preparation.view), (Round::Selectors, recipe), (objects, &[]), decision)
+            .prepare(
+                (cx, &preparation.view),
+                (WriteRound::Selectors, recipe),
+                (objects, &[]),
+                decision,
+            )
             .await?;
         preparation.add(selectors, objects);
-        let successors =
-            self.sized_successors((cx, &preparation.view), objects, &detachments, decision).await?;
+        let successors = self
+            .create_autoscaled((cx, &preparation.view), objects, &detachments, decision)
+            .await?;
         preparation.add(successors, objects);
         Ok(preparation)
     }
 
-    /// With whether it had to do without the cluster. Helm reads each object for it, one by one.
+    /// Renders the chart, and says whether that was done without the cluster. A render with the
+    /// cluster is slow, because Helm reads each object, one by one.
     async fn render(&self, cx: &Context<'_>, what: &Installation) -> Result<(Rc<Rendered>, bool)> {
         if cx.view.is_preview() {
             // Nothing is written during a preview, so its rounds share one render.
@@ -165,14 +174,14 @@ impl HelmAdopt {
         render(cx, what).await
     }
 
-    /// What the chart has in its `crds/` folders.
+    /// Returns the CRDs in the chart's `crds/` folders.
     async fn definitions(&self, cx: &Context<'_>, what: &Installation) -> Result<&[Document]> {
         let ask = async || {
             if !what.chart.may_have_definitions()? {
                 return Ok(Vec::new());
             }
             match cx.shared.helm.definitions(what, Some(&cx.view.capabilities().await?)).await {
-                // Some charts render only with what they look up.
+                // Some charts render only if `lookup` can reach the cluster.
                 Err(_) => cx.shared.helm.definitions(what, None).await,
                 found => found,
             }
@@ -182,7 +191,7 @@ impl HelmAdopt {
 
     /// Makes the namespace and the missing CRDs as journalled writes. Helm would overwrite a live
     /// CRD, and could not take a new one back.
-    async fn lay_foundations(
+    async fn create_namespace_and_crds(
         &self,
         cx: &Context<'_>,
         what: &Installation,
@@ -195,7 +204,7 @@ impl HelmAdopt {
         for Placed { document, target, live } in self.place(cx.view, &documents, decision).await? {
             if live.is_none() {
                 let mut body = document.body_for(&target);
-                cx.mark_if_bare(&mut body);
+                cx.annotate_if_empty(&mut body);
                 let request = Request::new(Method::Post, &target, body, cx.manager()).lenient();
                 let change = decision.collect_finding(cx.view.predict(request, None).await)?;
                 decision.changes.extend(change.map(|change| change.part_of(&self.release)));
@@ -228,7 +237,7 @@ impl Preparation {
     }
 }
 
-/// Pods that are being given their new ports have to have them before anything else is done.
+/// Returns waits for the pods that are getting new ports, which must finish before anything else.
 fn prepared_rollouts(cx: &Context<'_>, pending: &[Effect]) -> Vec<Wait> {
     let is_due_again = |it: &Effect| {
         pending.iter().any(|later| later.target == it.target && later.after.is_some())

@@ -1,4 +1,4 @@
-//! The component's old objects that end in no release: listing them, and retiring the unused ones.
+//! Lists the component's old objects that end up in no release, and deletes the unused ones.
 
 use std::collections::HashSet;
 use std::str::FromStr;
@@ -21,12 +21,12 @@ use crate::support::text::{count, some_of};
 
 const TOKEN_OF: &str = "kubernetes.io/service-account.name";
 
-/// What becomes of them.
+/// What to do with the leftover objects.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leftovers {
     #[default]
     Keep,
-    /// Those that nothing uses are deleted.
+    /// Delete the leftovers that nothing uses.
     Delete,
 }
 
@@ -44,7 +44,7 @@ impl FromStr for Leftovers {
 
 crate::support::yaml::text_field!(Leftovers);
 
-/// All that tells whether an object is in use.
+/// The facts that show whether an object is in use.
 struct Usage<'a> {
     view: &'a View,
     inventory: &'a Inventory,
@@ -63,11 +63,11 @@ impl HelmAdopt {
         release: &[Placed<'_>],
         decision: &mut Decision,
     ) -> Checked<()> {
-        let is_news = cx.view.is_foreseen(&self.release.first_record());
-        if !is_news && self.leftovers == Leftovers::Keep {
+        let previews_install = cx.view.is_foreseen(&self.release.first_record());
+        if !previews_install && self.leftovers == Leftovers::Keep {
             return Ok(());
         }
-        let done = cx.done_ever();
+        let done = cx.effects_in_any_run();
         let earlier = |is_meant: &dyn Fn(&Effect) -> bool| -> Vec<Member> {
             done.iter()
                 .filter(|it| is_meant(it))
@@ -81,7 +81,7 @@ impl HelmAdopt {
         let mut inventory = Inventory::read(cx.view, &self.release.namespace).await?;
         let present: HashSet<_> =
             inventory.objects.iter().map(|(target, _)| target.clone()).collect();
-        // What has been retired already still leads to the rest.
+        // Objects that are already deleted still help to find the rest of the component.
         let retired = earlier(&|it| it.verb() == Verb::Delete && !present.contains(&it.target));
         inventory.objects.extend(retired);
         let rendered: HashSet<_> = release.iter().map(|placed| &placed.target).collect();
@@ -127,7 +127,7 @@ impl HelmAdopt {
         }
         let staying: Vec<_> =
             old.iter().map(|(target, _)| target).filter(|it| !unused.contains(it)).collect();
-        if is_news && !staying.is_empty() {
+        if previews_install && !staying.is_empty() {
             let mut cause = format!(
                 "{} of the component will be in no release: {}",
                 count(staying.len(), "object"),
@@ -161,7 +161,7 @@ async fn runners(view: &View, inventory: &Inventory, namespace: &str) -> Result<
         list(Resource::of::<Job>()),
         list(Resource::of::<CronJob>())
     )?;
-    // In a preview, the pods that are still to be rolled stand for nothing.
+    // A preview ignores pods that have a controller, because they are still to be replaced.
     let counts =
         |pod: &&Object| !pod.is_terminating() && (!view.is_preview() || pod.controller().is_none());
     let as_workload = |pod: &Object| {
@@ -176,18 +176,18 @@ async fn runners(view: &View, inventory: &Inventory, namespace: &str) -> Result<
 }
 
 impl Usage<'_> {
-    /// A Secret, a workload or a kind whose users cannot be seen always counts as used.
+    /// Finds the unused objects. Secrets, workloads and kinds with unseen users count as used.
     async fn unused(&self, old: &[Member]) -> Result<Vec<ObjectRef>> {
         let needed: HashSet<_> = self.runners.iter().flat_map(needs_of).collect();
         let was_needed: HashSet<_> = self.earlier.iter().flat_map(needs_of).collect();
         let manifest: String =
             self.release.iter().map(|placed| placed.document.body["spec"].to_string()).collect();
-        // Whoever holds an account's token may be outside the cluster, and the token goes with it.
+        // An account's token may be in use outside the cluster, and is deleted with the account.
         let has_token = |account: &ObjectRef| {
             let mut secrets = self.inventory.of_kind(|kind| *kind == Resource::secrets());
             secrets.any(|(_, it)| it.annotation(TOKEN_OF) == Some(&account.name))
         };
-        // Only what the old workloads needed is known to have been there for them.
+        // Only objects that the old workloads needed are known to have existed for them.
         let is_idle = |(target, _): &&Member| match &target.resource {
             _ if needed.contains(target) || !was_needed.contains(target) => false,
             kind if *kind == Resource::service_accounts() => !has_token(target),
@@ -203,7 +203,9 @@ impl Usage<'_> {
             {
                 is_used |= !self.release_grants(&account, binding).await?;
             }
-            unused.extend((!is_used).then(|| target.clone()));
+            if !is_used {
+                unused.push(target.clone());
+            }
         }
         let mut bindings: Vec<_> = self.inventory.of_kind(is_binding).cloned().collect();
         let roles = || old.iter().filter(|(target, _)| is_role(&target.resource));
@@ -217,7 +219,9 @@ impl Usage<'_> {
             let is_bound = bindings
                 .iter()
                 .any(|(it, binding)| role_of(binding) == *target && !unused.contains(it));
-            unused.extend((!is_aggregated && !is_bound).then(|| target.clone()));
+            if !is_aggregated && !is_bound {
+                unused.push(target.clone());
+            }
         }
         Ok(unused)
     }

@@ -5,7 +5,7 @@
 //! | record | next |
 //! |---|---|
 //! | none | make the namespace and CRDs, ready the running pods, then install |
-//! | deployed as planned | hand over field ownership, read back, wait for rollouts, retire leftovers |
+//! | deployed as planned | transfer field ownership, verify, await rollouts, delete leftovers |
 //! | ours, but pending, failed or of other inputs | delete that record alone, and start over |
 //! | anyone else's | leave it alone |
 
@@ -59,7 +59,7 @@ struct HelmAdopt {
     /// A digest of the source and the values, short enough for a label.
     inputs: String,
     upgrade_from: Option<ChartSource>,
-    /// About the values files.
+    /// Findings about the values files.
     lints: Vec<Finding>,
     chart: OnceCell<Rc<Chart>>,
     running_chart: OnceCell<Option<Rc<Chart>>>,
@@ -113,7 +113,7 @@ impl Step for HelmAdopt {
         words.extend(
             self.values_files.iter().flat_map(|file| ["-f".to_owned(), file.display().to_string()]),
         );
-        // The plan's own values are in no file, and may be secret, so Helm takes them from the release.
+        // Inline values are in no file and may be secret, so Helm takes them from the release.
         words.extend(self.has_inline_values.then(|| "--reset-then-reuse-values".to_owned()));
         Some(Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "))
     }
@@ -123,7 +123,7 @@ impl Step for HelmAdopt {
     }
 }
 
-/// Says where the plan's `helmAdopt` step for a release takes its chart from, if it has one.
+/// Returns the chart source of the plan's `helmAdopt` step for a release, if it has one.
 pub fn chart_source<'a>(cx: &'a Context<'_>, release: &Release) -> Option<&'a ChartSource> {
     let steps = cx.steps_of_type::<HelmAdopt>().filter(|step| step.release == *release);
     steps.last().map(|step| &step.source)
@@ -142,7 +142,7 @@ impl HelmAdopt {
         })
     }
 
-    /// A healthy release that someone else installed, or has upgraded, is theirs to manage.
+    /// Leaves alone a healthy release that someone else installed or upgraded, and reports on it.
     async fn leave_deployed(&self, cx: &Context<'_>, record: &ReleaseRecord) -> Result<Decision> {
         let live = record.contents()?;
         let planned = self.installation(cx.shared.helm).await?;

@@ -12,24 +12,24 @@ use crate::model::object::{entries, items, text};
 use crate::support::text::split_words;
 
 /// Two objects whose names and content agree less than this, each out of 100, are not paired.
-const LEAST_LIKENESS: usize = 90;
-/// What it counts for that neither has another of its kind to choose from.
-const ALONE: usize = 40;
+const MIN_SIMILARITY: usize = 90;
+/// Added to the similarity when both objects are the only ones of their kind.
+const ONLY_PAIR_BONUS: usize = 40;
 
 fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-/// For each of the chart's objects, the position of its counterpart in `live`, if it has one.
+/// Returns, for each of the chart's objects, the position of its counterpart in `live`, if any.
 ///
-/// Both lists hold only objects that have no namesake in the other. `usual` are words that many
-/// names of the component share, which tell nothing, and `paired` are the kinds that have namesakes.
+/// No object in one list has the same name as one in the other. `common_words` are in many of the
+/// component's names, and are ignored. `paired` are the kinds already paired by name.
 pub fn pair(
     chart: &[&Value],
     live: &[&Value],
-    (usual, paired): (&str, &[&str]),
+    (common_words, paired): (&str, &[&str]),
 ) -> Vec<Option<usize>> {
-    let usual: HashSet<_> = split_words(usual).into_iter().collect();
+    let common_words: HashSet<_> = split_words(common_words).into_iter().collect();
     let mut ranked = Vec::new();
     for (ours, rendered) in chart.iter().enumerate() {
         let alike = live.iter().enumerate().filter(|(_, it)| it["kind"] == rendered["kind"]);
@@ -38,10 +38,10 @@ pub fn pair(
                 .iter()
                 .all(|side| side.iter().filter(|it| it["kind"] == rendered["kind"]).count() == 1);
         ranked.extend(alike.filter_map(|(theirs, it)| {
-            Some((likeness(rendered, it, &usual, are_alone)?, ours, theirs))
+            Some((similarity(rendered, it, &common_words, are_alone)?, ours, theirs))
         }));
     }
-    ranked.sort_by_key(|&(likeness, ..)| std::cmp::Reverse(likeness));
+    ranked.sort_by_key(|&(similarity, ..)| std::cmp::Reverse(similarity));
     let mut pairs = vec![None; chart.len()];
     for (_, ours, theirs) in ranked {
         if pairs[ours].is_none() && !pairs.contains(&Some(theirs)) {
@@ -51,15 +51,15 @@ pub fn pair(
     pairs
 }
 
-fn likeness(
+fn similarity(
     rendered: &Value,
     live: &Value,
-    usual: &HashSet<String>,
+    common_words: &HashSet<String>,
     are_alone: bool,
 ) -> Option<usize> {
     let [ours, theirs] = [rendered, live].map(|object| {
         let words: HashSet<_> = split_words(name(object)).into_iter().collect();
-        &words - usual
+        &words - common_words
     });
     let names = match ours.union(&theirs).count() {
         0 => 100,
@@ -67,21 +67,21 @@ fn likeness(
     };
     let [ours, theirs] = [rendered, live].map(facts);
     let shared = (100 * theirs.intersection(&ours).count()).checked_div(theirs.len());
-    let likeness = names + shared.unwrap_or(0) + if are_alone { ALONE } else { 0 };
+    let similarity = names + shared.unwrap_or(0) + if are_alone { ONLY_PAIR_BONUS } else { 0 };
     let [ours, theirs] = [rendered, live].map(|it| items(&pod_spec(it)["containers"]).first());
     match ours.zip(theirs) {
         Some((ours, theirs)) => {
             let is_same = is_same_program(text(&ours["image"]), text(&theirs["image"]));
-            (is_same || names == 100).then_some(likeness)
+            (is_same || names == 100).then_some(similarity)
         }
         None => {
             let is_definition = live["kind"] == "CustomResourceDefinition";
-            (likeness >= LEAST_LIKENESS && !is_definition).then_some(likeness)
+            (similarity >= MIN_SIMILARITY && !is_definition).then_some(similarity)
         }
     }
 }
 
-/// What an object does, in statements that do not depend on how it is written.
+/// Describes what an object does, in statements that do not depend on how it is written.
 fn facts(object: &Value) -> HashSet<String> {
     match text(&object["kind"]) {
         "Role" | "ClusterRole" => {
@@ -94,7 +94,7 @@ fn facts(object: &Value) -> HashSet<String> {
             .iter()
             .map(|it| format!("{}/{}", it["port"], it["protocol"]))
             .collect(),
-        // Their content is what is still to be fitted.
+        // Compare only the keys, because the content is still to be fitted.
         "ConfigMap" => entries(&object["data"]).map(|(key, _)| key.clone()).collect(),
         _ => {
             let fields = leaves(object).into_iter().filter(|path| !path.is_under(&["metadata"]));

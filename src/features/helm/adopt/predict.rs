@@ -1,4 +1,4 @@
-//! What `helm install` will do, from a dry run of the very request that Helm sends for each object.
+//! Predicts `helm install` with a dry run of the exact request that Helm sends for each object.
 
 use serde_json::Value;
 
@@ -18,12 +18,12 @@ use crate::model::object::{FieldPath, Object, Resource, items, secret};
 
 pub(super) struct Prediction {
     pub install: Change,
-    /// What Helm would make of the objects that the server refuses, worked out here.
+    /// Helm's effects on the objects that the server refuses, computed locally.
     pub refused: Vec<Effect>,
 }
 
 impl HelmAdopt {
-    /// `view` has the cluster as Helm will find it.
+    /// Predicts the install. `view` has the cluster as Helm will find it.
     pub(super) async fn predict(
         &self,
         (cx, view): (&Context<'_>, &View),
@@ -111,9 +111,9 @@ impl HelmAdopt {
     }
 }
 
-/// `applied` less what Helm 3 once wrote to it and the chart lacks, if there is any such field.
+/// Returns `applied` without the fields that Helm 3 wrote and the chart lacks, if there are any.
 ///
-/// Helm 4 first takes those fields for its own, which a dry run does not show, and so removes them.
+/// Helm 4 takes ownership of those fields and then removes them, which a dry run does not show.
 fn without_old_fields(live: &Object, applied: &Object, body: &Value) -> Option<Value> {
     let mut entries = items(&live["metadata"]["managedFields"]).iter();
     entries.find(|entry| entry["manager"] == MANAGER && entry["operation"] == "Update")?;
@@ -137,8 +137,8 @@ fn without_old_fields(live: &Object, applied: &Object, body: &Value) -> Option<V
     (content != applied.content()).then_some(content)
 }
 
-/// Whether server-side apply would meet a conflict. That can be so with no change of value, where a
-/// default makes an indivisible field differ from its render.
+/// Whether server-side apply would hit a conflict. That can happen with no change of value, if a
+/// default makes an atomic field differ from its render.
 fn takes_fields(effect: &Effect) -> bool {
     let (Some(before), Some(after)) = (&effect.before, &effect.after) else { return false };
     let owned = Ownership::of(before);

@@ -24,36 +24,37 @@ use crate::model::object::{Object, ObjectRef, Resource, entries, items};
 
 /// An object that is live and rendered.
 #[derive(Clone, Copy)]
-struct Both<'a> {
+struct Existing<'a> {
     target: &'a ObjectRef,
     live: &'a Object,
     body: &'a Value,
 }
 
-fn both<'a>(objects: &'a [Placed<'_>]) -> impl Iterator<Item = Both<'a>> + Clone {
+fn existing<'a>(objects: &'a [Placed<'_>]) -> impl Iterator<Item = Existing<'a>> + Clone {
     objects.iter().filter_map(|it| {
-        Some(Both { target: &it.target, live: it.live.as_ref()?, body: &it.document.body })
+        Some(Existing { target: &it.target, live: it.live.as_ref()?, body: &it.document.body })
     })
 }
 
 /// One port of a Service, with a workload that is behind it both before and after.
 struct Route<'a> {
-    service: Both<'a>,
-    workload: Both<'a>,
-    /// The port, live and rendered.
+    service: Existing<'a>,
+    workload: Existing<'a>,
+    /// The live port and the rendered port.
     ports: [&'a Value; 2],
 }
 
-fn fronts(service: Both<'_>, workload: Both<'_>) -> bool {
+fn keeps_selecting(service: Existing<'_>, workload: Existing<'_>) -> bool {
     service.target.namespace == workload.target.namespace
         && selects(&service.target.resource, service.live, template(workload.live))
         && selects(&service.target.resource, service.body, template(workload.body))
 }
 
 fn routes<'a>(objects: &'a [Placed<'_>]) -> Vec<Route<'a>> {
-    let workloads: Vec<_> = both(objects).filter(|it| it.target.resource.is_workload()).collect();
+    let workloads: Vec<_> =
+        existing(objects).filter(|it| it.target.resource.is_workload()).collect();
     let mut routes = Vec::new();
-    for service in both(objects).filter(|it| it.target.resource == services()) {
+    for service in existing(objects).filter(|it| it.target.resource == services()) {
         let rendered = items(&service.body["spec"]["ports"]);
         for live in items(&service.live["spec"]["ports"]) {
             let protocol = |port: &'a Value| port["protocol"].as_str().unwrap_or("TCP");
@@ -63,7 +64,7 @@ fn routes<'a>(objects: &'a [Placed<'_>]) -> Vec<Route<'a>> {
             else {
                 continue;
             };
-            let behind = workloads.iter().filter(|workload| fronts(service, **workload));
+            let behind = workloads.iter().filter(|workload| keeps_selecting(service, **workload));
             routes.extend(behind.map(|&workload| Route { service, workload, ports: [live, new] }));
         }
     }
@@ -77,23 +78,23 @@ impl Route<'_> {
             .unwrap_or(&self.ports[side]["port"])
     }
 
-    /// Where one version of the Service leads in one version of the pods. 0 is live, and 1 rendered.
-    fn leads(&self, service: usize, pods: usize) -> Option<&Value> {
+    /// Returns the pod port that the Service reaches. For both arguments, 0 is live and 1 rendered.
+    fn pod_port(&self, service: usize, pods: usize) -> Option<&Value> {
         let pod = pod_spec([self.workload.live, self.workload.body][pods]);
         port_number(items(&pod["containers"]), self.target_port(service))
     }
 
-    /// The number at which both versions of the pods listen, if it is the same.
+    /// Returns the port number that the old and new pods listen on, if it is the same.
     fn number(&self) -> Option<&Value> {
-        self.leads(0, 0).filter(|number| Some(*number) == self.leads(1, 1))
+        self.pod_port(0, 0).filter(|number| Some(*number) == self.pod_port(1, 1))
     }
 
     fn fits_old_pods(&self) -> bool {
-        self.leads(0, 0).is_none() || self.leads(1, 0) == self.leads(0, 0)
+        self.pod_port(0, 0).is_none() || self.pod_port(1, 0) == self.pod_port(0, 0)
     }
 
     fn fits_new_pods(&self) -> bool {
-        self.leads(1, 1).is_none() || self.leads(0, 1) == self.leads(1, 1)
+        self.pod_port(1, 1).is_none() || self.pod_port(0, 1) == self.pod_port(1, 1)
     }
 
     /// Gives the live Service the number in place of a name that the new pods lack.
@@ -133,7 +134,7 @@ impl Route<'_> {
     }
 }
 
-/// The Services that would be without their pods for a while, whatever is done first.
+/// Reports the Services that would have no pods for a while, whatever is done first.
 pub(super) fn service_gaps(objects: &[Placed<'_>]) -> Vec<Finding> {
     let gap = |service: &ObjectRef, why: String| {
         let cause = format!(
@@ -172,15 +173,16 @@ pub(super) fn service_gaps(objects: &[Placed<'_>]) -> Vec<Finding> {
 
 /// Rounds of writes, each of which needs the one before it to have rolled out.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Round {
+pub(super) enum WriteRound {
     ServiceNumbers,
     Workloads,
     ServiceLists,
-    /// Helm would make a workload even after a failed write to its Service, and Helm 3 would keep old labels.
+    /// These precede the install, because Helm creates a workload even if the write to its
+    /// Service fails, and Helm 3 keeps old labels.
     Selectors,
 }
 
-impl Round {
+impl WriteRound {
     fn writes_to(self, resource: &Resource) -> bool {
         match self {
             Self::ServiceNumbers | Self::ServiceLists => *resource == services(),
@@ -200,8 +202,8 @@ impl Round {
     }
 }
 
-/// Whether the chart's version of it selects a workload's coming pods, and the live one does not.
-fn misses_new_pods(Both { target, live, body }: Both<'_>, objects: &[Placed<'_>]) -> bool {
+/// Whether the rendered object selects a workload's new pods, and the live object does not.
+fn misses_new_pods(Existing { target, live, body }: Existing<'_>, objects: &[Placed<'_>]) -> bool {
     let is_missed = |workload: &Placed<'_>| {
         let staying = workload.live.as_ref().map_or(&Value::Null, |live| template(live));
         let pod = with_labels_of(template(&workload.document.body), staying);
@@ -214,26 +216,27 @@ fn misses_new_pods(Both { target, live, body }: Both<'_>, objects: &[Placed<'_>]
 }
 
 impl HelmAdopt {
-    /// The writes of one round. `replaced` are the workloads that Helm will create anew.
+    /// Returns the writes of one round. `replaced` are the workloads that Helm will create again.
     pub(super) async fn prepare(
         &self,
         (cx, view): (&Context<'_>, &View),
-        (round, recipe): (Round, Recipe),
+        (round, recipe): (WriteRound, Recipe),
         (objects, replaced): (&[Placed<'_>], &[&ObjectRef]),
         decision: &mut Decision,
     ) -> Checked<Vec<Change>> {
-        let (routes, mut changes) = (routes(objects), Vec::new());
-        for it in both(objects).filter(|it| round.writes_to(&it.target.resource)) {
-            let Both { target, live, body } = it;
+        let routes = routes(objects);
+        let mut changes = Vec::new();
+        for it in existing(objects).filter(|it| round.writes_to(&it.target.resource)) {
+            let Existing { target, live, body } = it;
             let mut content = live.content();
             match round {
-                Round::ServiceNumbers => {
+                WriteRound::ServiceNumbers => {
                     let due = routes
                         .iter()
                         .filter(|it| it.service.target == target && !it.fits_new_pods());
                     due.for_each(|route| route.pin(&mut content));
                 }
-                Round::Workloads if !keeps_old_pods(live) => {
+                WriteRound::Workloads if !keeps_old_pods(live) => {
                     for route in routes
                         .iter()
                         .filter(|it| it.workload.target == target && !it.fits_old_pods())
@@ -241,16 +244,16 @@ impl HelmAdopt {
                         route.name_port(&mut content);
                     }
                 }
-                Round::Selectors => {
-                    if let Some(path) =
-                        selector_path(&target.resource).filter(|_| misses_new_pods(it, objects))
+                WriteRound::Selectors => {
+                    if let Some(path) = selector_path(&target.resource)
+                        && misses_new_pods(it, objects)
                     {
                         path.set(&mut content, path.get(body).cloned());
                     }
                 }
                 _ => {}
             }
-            let sets_lists = [Round::Workloads, Round::ServiceLists].contains(&round);
+            let sets_lists = [WriteRound::Workloads, WriteRound::ServiceLists].contains(&round);
             if sets_lists && recipe == Recipe::ClientSide && !replaced.contains(&target) {
                 // Helm 3 would garble these lists, unless they are right already.
                 for list in repeating_lists(target, body, &live.with_content(content.clone())) {
@@ -274,7 +277,7 @@ impl HelmAdopt {
         Ok(changes)
     }
 
-    /// Gives the pods of workloads that stay the labels by which the chart's objects will select them.
+    /// Adds the labels that the chart's objects select by to the pods of workloads that stay.
     pub(super) async fn label_pods(
         &self,
         cx: &Context<'_>,
@@ -285,7 +288,7 @@ impl HelmAdopt {
         let selecting: Vec<_> =
             objects.iter().filter(|it| kinds.contains(&it.target.resource)).collect();
         let mut changes = Vec::new();
-        for Both { target, live, body } in both(objects)
+        for Existing { target, live, body } in existing(objects)
             .filter(|it| it.target.resource.is_workload() && !replaced.contains(&it.target))
         {
             let is_needed = |(key, value): &(&String, &Value)| {

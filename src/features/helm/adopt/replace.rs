@@ -1,7 +1,8 @@
-//! `replaceWorkloads`: a workload that cannot be changed in place is made again around its pods.
+//! `replaceWorkloads`: recreates a workload that cannot be changed in place, and keeps its pods.
 //!
-//! It is deleted without its dependents, those get the labels that the chart selects by, and Helm
-//! creates the new one. Each decision goes by the cluster and the journal, so any write can be the last.
+//! The workload is deleted without its dependents, those get the labels that the chart selects by,
+//! and Helm creates the new one. Each decision reads only the cluster and the journal, so the run
+//! can stop after any write.
 
 use serde_json::Value;
 
@@ -21,8 +22,12 @@ use crate::model::object::{FieldPath, Object, ObjectRef, Selector, items, secret
 pub(super) const REPLACE: &str =
     "set `replaceWorkloads: true`, which makes it again around its running pods";
 
-/// The field that keeps a live workload from becoming `body` in place, if there is one.
-pub(super) fn obstacle(target: &ObjectRef, live: &Object, body: &Value) -> Option<FieldPath> {
+/// Returns the field that keeps a live workload from being updated to `body`, if any.
+pub(super) fn immutable_field(
+    target: &ObjectRef,
+    live: &Object,
+    body: &Value,
+) -> Option<FieldPath> {
     let fixed: &[_] = match target.resource.kind.as_str() {
         _ if !target.resource.is_workload() => return None,
         "StatefulSet" => {
@@ -34,7 +39,7 @@ pub(super) fn obstacle(target: &ObjectRef, live: &Object, body: &Value) -> Optio
     let differs = |field: &&&str| {
         let now = &live["spec"][**field];
         let wanted = &body["spec"][**field];
-        // The server compares marks such as the chart's version too.
+        // The server also compares labels, such as the chart's version.
         let marks = |list: &Value| {
             Vec::from_iter(items(list).iter().map(|it| it["metadata"]["labels"].clone()))
         };
@@ -56,13 +61,13 @@ pub(super) fn obstacle(target: &ObjectRef, live: &Object, body: &Value) -> Optio
     field.or_else(|| renamed().map(|(list, pod)| pod.child(list)))
 }
 
-/// The server's refusal of a workload, with both values and the way out.
+/// Adds the live value, the chart's value and a remedy to the server's refusal of a workload.
 pub(super) fn explain(Placed { document, target, live }: &Placed<'_>, refusal: Finding) -> Finding {
     let is_immutable = refusal.code == OBJECT_IMMUTABLE;
     let Some((live, field)) = live
         .as_ref()
         .filter(|_| is_immutable)
-        .and_then(|live| Some((live, obstacle(target, live, &document.body)?)))
+        .and_then(|live| Some((live, immutable_field(target, live, &document.body)?)))
     else {
         return refusal;
     };
@@ -85,8 +90,8 @@ fn both_values(target: &ObjectRef, field: &FieldPath, objects: [&Value; 2]) -> [
     }
 }
 
-/// Why the running pods could not be handed over and back, if they could not.
-fn hindrance(target: &ObjectRef, live: &Object, body: &Value) -> Option<Finding> {
+/// Reports why the running pods could not be moved to the new workload and back, if so.
+fn transfer_blocker(target: &ObjectRef, live: &Object, body: &Value) -> Option<Finding> {
     let claims = |object: &Value| {
         let names = items(&object["spec"]["volumeClaimTemplates"])
             .iter()
@@ -128,7 +133,7 @@ fn hindrance(target: &ObjectRef, live: &Object, body: &Value) -> Option<Finding>
 }
 
 impl HelmAdopt {
-    /// The deletion of each live workload that has to be made again.
+    /// Proposes to delete, without its pods, each live workload that has to be recreated.
     pub(super) async fn detachments(
         &self,
         cx: &Context<'_>,
@@ -136,9 +141,12 @@ impl HelmAdopt {
         objects: &[Placed<'_>],
         decision: &mut Decision,
     ) -> Checked<Vec<Change>> {
+        if !self.replace_workloads {
+            return Ok(Vec::new());
+        }
         let mut changes = Vec::new();
         for Placed { document, target, live } in
-            objects.iter().filter(|it| self.replace_workloads && it.target.resource.is_workload())
+            objects.iter().filter(|it| it.target.resource.is_workload())
         {
             let Some(live) = live.as_ref().filter(|live| !live.is_terminating()) else { continue };
             let body = self.release.stamp(document.body_for(target));
@@ -149,8 +157,8 @@ impl HelmAdopt {
                     .await;
                 matches!(attempt, Err(CheckError::Finding(it)) if [OBJECT_IMMUTABLE, OBJECT_INVALID].contains(&it.code))
             };
-            if obstacle(target, live, &body).is_some() || is_refused().await {
-                decision.findings.extend(hindrance(target, live, &body));
+            if immutable_field(target, live, &body).is_some() || is_refused().await {
+                decision.findings.extend(transfer_blocker(target, live, &body));
                 let change = decision
                     .collect_finding(propose_detach(cx.view, target, live, cx.manager()).await)?;
                 changes.extend(change.map(|change| change.part_of(&self.release)));
@@ -159,10 +167,10 @@ impl HelmAdopt {
         Ok(changes)
     }
 
-    /// Makes each successor whose size the chart leaves to an autoscaler. Helm would give it one pod.
+    /// Creates each new workload whose size is left to an autoscaler. Helm would give it one pod.
     ///
     /// `pending` are the detachments that are still to be done.
-    pub(super) async fn sized_successors(
+    pub(super) async fn create_autoscaled(
         &self,
         (cx, view): (&Context<'_>, &View),
         objects: &[Placed<'_>],
@@ -196,7 +204,7 @@ impl HelmAdopt {
         Ok(changes)
     }
 
-    /// What is still to be done for the workloads that this run has detached, before Helm makes them again.
+    /// Finishes the work on workloads that this run has detached, before Helm recreates them.
     pub(super) async fn finish_detaching(
         &self,
         cx: &Context<'_>,

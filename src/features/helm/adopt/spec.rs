@@ -69,7 +69,7 @@ impl Compile for Spec {
         let upgrade_from = self.upgrade_from.as_ref().map(|from| match source.at_version(from) {
             Some(earlier) if !cx.path(from).exists() => Ok(earlier),
             _ => ChartSource::local(&cx.path(from))
-                .map_err(|error| cx.blame(cx.field("upgradeFrom"), error)),
+                .map_err(|error| cx.error_at(cx.field("upgradeFrom"), error)),
         });
         let mut values = json!({});
         let mut lints = Vec::new();
@@ -149,7 +149,7 @@ impl Spec {
                 Ok(ChartSource::Remote { chart, repo: None, version, plain_http: *plain_http })
             }
             None if path.is_file() || path.join("Chart.yaml").is_file() => {
-                ChartSource::local(&path).map_err(|error| cx.blame(cx.field("chart"), error))
+                ChartSource::local(&path).map_err(|error| cx.error_at(cx.field("chart"), error))
             }
             None => {
                 let hint = "a folder or archive is relative to the plan file; a chart in a repository needs `repo`";
@@ -159,7 +159,7 @@ impl Spec {
     }
 }
 
-/// Helm takes a repeated key's last value without a word, and drops the whole first block.
+/// Reports a repeated key. Helm silently takes its last value, and drops the whole first block.
 fn duplicate_value(file: &Source, duplicate: &Duplicate) -> Finding {
     let [first, second] =
         [&duplicate.first.0, &duplicate.second.0].map(|key| file.locate(&key.span));

@@ -12,7 +12,7 @@ use crate::clients::helm::{Capabilities, Chart, Helm, Installation, Rendered, Vo
 use crate::model::object::document::Document;
 use crate::support::digest::digest;
 
-/// Kept for as long as the step is, so that the run need not repeat the preview's renders.
+/// A cache that lives as long as the step, so the run need not repeat the preview's renders.
 pub type Cache = RefCell<HashMap<String, Option<Rc<Rendered>>>>;
 
 pub struct Trials<'a> {
@@ -23,7 +23,7 @@ pub struct Trials<'a> {
 }
 
 impl Trials<'_> {
-    /// `None` if the chart refuses these values.
+    /// Renders the chart with these values. Returns `None` if the chart refuses them.
     pub async fn render(&self, values: &Value) -> Option<Rc<Rendered>> {
         self.render_chart(&self.what.chart, values, 0).await
     }
@@ -32,7 +32,7 @@ impl Trials<'_> {
         self.render(&self.what.values).await
     }
 
-    /// Each `take` is rendered anew.
+    /// Renders a chart, or returns the cached result. Pass another `take` to get a fresh render.
     pub async fn render_chart(
         &self,
         chart: &Rc<Chart>,
@@ -50,7 +50,7 @@ impl Trials<'_> {
         rendered
     }
 
-    /// Whether the install would call this object something else.
+    /// Whether the chart gives this object a different name in each render.
     pub async fn names_at_random(&self, document: &Document) -> bool {
         let has = |rendered: &Rendered, wanted: &Document| {
             rendered
@@ -67,7 +67,7 @@ impl Trials<'_> {
         first.objects_and_hooks().any(|other| other.kind == document.kind && !has(&second, other))
     }
 
-    /// The fields that come out differently each time: passwords, certificates and their checksums.
+    /// Finds the fields that differ in each render: passwords, certificates and their checksums.
     pub async fn volatile(&self) -> Volatile {
         let again = self.render_chart(&self.what.chart, &self.what.values, 1);
         let (Some(first), Some(second)) = tokio::join!(self.baseline(), again) else {

@@ -1,4 +1,4 @@
-//! What is particular about undoing an adoption.
+//! Undoes the parts of an adoption that the general undo does not cover.
 
 mod replacement;
 
@@ -19,7 +19,7 @@ use crate::model::object::Object;
 pub struct ReleaseUndo {
     /// The UIDs of the runs in the journal.
     our_runs: HashSet<String>,
-    /// For each release, the revision that a handover has had its controller make.
+    /// For each release, the revision that a handover's controller is expected to create.
     expected_revisions: HashMap<Release, u32>,
     releases: Mutex<HashMap<Release, Option<Finding>>>,
 }
@@ -53,12 +53,12 @@ impl Undo for ReleaseUndo {
             (Some(saved), None, _) => replacement::reattach(undoer, view, item, saved, live).await,
             _ => match replacement::await_ports(view, &item.effect).await? {
                 Some(hold) => Ok(UndoDecision::Hold(hold)),
-                None => undoer.undo_in_general(view, item, live).await,
+                None => undoer.default_undo(view, item, live).await,
             },
         }
     }
 
-    /// A new record goes first and an old one comes back last, so that a stray `helm uninstall` finds nothing.
+    /// Deletes a new record first and restores an old one last, so `helm uninstall` finds nothing.
     fn phase(&self, effect: &Effect) -> Option<Phase> {
         match effect.verb() {
             Verb::Create if effect.is_release_record() => Some(Phase::First),
@@ -87,7 +87,7 @@ impl ReleaseUndo {
         }
     }
 
-    /// Objects of a release that has had other revisions since are Helm's now, and must be left.
+    /// Reports a release that someone else has upgraded since. Its objects must be left alone.
     async fn moved_on(&self, view: &View, release: &Release) -> Result<Option<Finding>> {
         let mut releases = self.releases.lock().await;
         if let Some(known) = releases.get(release) {
@@ -117,18 +117,18 @@ fn creates_record(effect: &Effect) -> bool {
 
 fn expected_revisions(history: &History) -> HashMap<Release, u32> {
     let changes = history.0.iter().flat_map(|run| run.changes.values());
-    let standing = changes.filter(|change| change.effects_in_place().next().is_some());
+    let in_place = changes.filter(|change| change.effects_in_place().next().is_some());
     let revision = |effect: &Effect| {
         let is_expected = effect.delegated_to().is_some() && effect.is_release_record();
         let record =
             ReleaseRecord(effect.after.clone().filter(|_| is_expected && effect.before.is_none())?);
         Some((effect.release.clone()?, record.revision()))
     };
-    standing.flat_map(|change| change.effects.values()).filter_map(revision).collect()
+    in_place.flat_map(|change| change.effects.values()).filter_map(revision).collect()
 }
 
-/// Whether `live` is the release record `made`, which another plan's handover has retired and
-/// brought back under a new UID.
+/// Whether `live` is the release record `made`, which another plan's handover has deleted and
+/// restored under a new UID.
 fn is_recreated(made: &Object, live: &Object) -> bool {
     made.label(RUN_LABEL).is_some() && made.label(RUN_LABEL) == live.label(RUN_LABEL)
 }

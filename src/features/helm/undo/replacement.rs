@@ -1,4 +1,4 @@
-//! Undoing the replacement of a workload: its running pods are handed back as they were handed over.
+//! Undoes the replacement of a workload, by moving its running pods back in the same way.
 
 use crate::clients::k8s::Query;
 use crate::engine::codes::ROLLBACK_CHANGED;
@@ -15,7 +15,7 @@ use crate::model::object::selection::{selector_spec, services};
 use crate::model::object::{Object, Resource, Selector, items};
 use crate::support::text::some_of;
 
-/// Deletes the workload that the run `made` without its pods, and readies those for the `old` one.
+/// Deletes the workload that the run `made`, keeps its pods, and relabels them for the `old` one.
 pub(super) async fn detach(
     view: &View,
     item: &UndoItem,
@@ -71,7 +71,7 @@ pub(super) async fn reattach(
     Ok(view.unless_over(hold).filter(|_| was_healthy).map_or(decision, UndoDecision::Hold))
 }
 
-/// Whether an adoption has itself rewritten a Service, which it does to give it a port's number.
+/// Whether the adoption itself updated a Service, which it does to replace a port name by a number.
 pub(super) fn may_pin_ports(effect: &Effect) -> bool {
     effect.target.resource == services()
         && effect.verb() == Verb::Update
@@ -79,7 +79,7 @@ pub(super) fn may_pin_ports(effect: &Effect) -> bool {
         && is_ours(&effect.writer)
 }
 
-/// A Service that was given a port's number gets the name back only once its pods have that again.
+/// Holds back restoring a Service's port names until its pods have those names again.
 pub(super) async fn await_ports(view: &View, effect: &Effect) -> Result<Option<Hold>> {
     let target = &effect.target;
     let (Some(before), Some(after)) = (&effect.before, &effect.after) else { return Ok(None) };

@@ -20,7 +20,7 @@ impl Controller {
         Resource::of::<Deployment>()
     }
 
-    /// Knows it by its image, or by the name that its chart gives the container.
+    /// Recognises the controller by its image, or by the container name that its chart uses.
     pub fn recognise(deployment: &Object) -> Option<Self> {
         let is_it = |container: &&Value| {
             NAMES
@@ -45,7 +45,7 @@ impl Controller {
         self.flag("ingress-class").unwrap_or("alb")
     }
 
-    /// Whether it takes an Ingress whose class annotation has this value.
+    /// Whether the controller serves an Ingress whose class annotation has this value.
     pub fn takes(&self, annotation: &str) -> bool {
         annotation == self.class() || (self.class().is_empty() && annotation == "alb")
     }
@@ -63,8 +63,8 @@ impl Controller {
             && self.deployment["status"]["readyReplicas"].as_i64() > Some(0)
     }
 
-    /// Among several controllers, the greatest is the one meant for this Ingress.
-    pub fn fitness(&self, ingress: &Object) -> (bool, bool) {
+    /// Ranks this controller for an Ingress. Of several, the highest is the one meant for it.
+    pub fn rank(&self, ingress: &Object) -> (bool, bool) {
         (class_name(ingress).is_some_and(|class| self.takes(class)), self.watches(ingress))
     }
 

@@ -1,8 +1,8 @@
 //! A cluster's controllers, classes and Ingresses, and how they belong together.
 
 use super::{
-    AUTO_MODE, CLASS_ANNOTATION, CONTROLLER, Controller, class_params, held_for, is_held,
-    own_group, setting,
+    AUTO_MODE, CLASS_ANNOTATION, CONTROLLER, Controller, class_params, finalizer_groups,
+    has_finalizer, own_group, setting,
 };
 use crate::model::object::{Object, text};
 
@@ -16,29 +16,28 @@ pub struct AlbInventory {
     pub ingresses: Vec<Object>,
 }
 
-/// What the controller makes of an Ingress's class.
+/// How the controller treats an Ingress's class.
 pub enum Class<'a> {
-    /// Its own, with the parameters that apply. Under the annotation, none do.
+    /// The controller serves it, with these parameters. The class annotation gives none.
     Served(Option<&'a Object>),
-    /// Not its own, and why.
+    /// The controller does not serve it, for this reason.
     Foreign(String),
-    /// It cannot tell, and why.
+    /// The controller cannot resolve the class, for this reason.
     Invalid(String),
 }
 
 impl AlbInventory {
     pub fn controller_for(&self, ingress: &Object) -> Option<&Controller> {
-        self.controllers.iter().max_by_key(|each| (each.fitness(ingress), each.is_ready()))
+        self.controllers.iter().max_by_key(|each| (each.rank(ingress), each.is_ready()))
     }
 
     pub fn class_named(&self, name: &str) -> Option<&Object> {
         self.classes.iter().find(|class| class.name() == name)
     }
 
-    /// The IngressClass of an Ingress that names none.
+    /// Returns the IngressClass that applies to an Ingress that names none.
     pub fn default_class(&self) -> Option<&str> {
-        let is_default = |class: &&Object| class.annotation(DEFAULT_CLASS) == Some("true");
-        self.classes.iter().find(is_default).map(|class| class.name())
+        self.classes.iter().find(|class| is_default(class)).map(|class| class.name())
     }
 
     pub fn class_of(&self, ingress: &Object) -> Class<'_> {
@@ -48,8 +47,8 @@ impl AlbInventory {
         }
         if let Some(annotated) = ingress.annotation(CLASS_ANNOTATION) {
             let served = controller.map_or("alb", Controller::class);
-            let is_taken =
-                controller.map_or(annotated == served || is_held(ingress), |c| c.takes(annotated));
+            let is_taken = controller
+                .map_or(annotated == served || has_finalizer(ingress), |c| c.takes(annotated));
             return if is_taken {
                 Class::Served(None)
             } else {
@@ -61,8 +60,7 @@ impl AlbInventory {
         if let Some(name) = ingress["spec"]["ingressClassName"].as_str() {
             return self.resolve(name);
         }
-        let is_default = |class: &&Object| class.annotation(DEFAULT_CLASS) == Some("true");
-        match self.classes.iter().filter(is_default).collect::<Vec<_>>()[..] {
+        match self.classes.iter().filter(|class| is_default(class)).collect::<Vec<_>>()[..] {
             [] if controller.is_some_and(|controller| controller.class().is_empty()) => {
                 Class::Served(None)
             }
@@ -107,7 +105,7 @@ impl AlbInventory {
         if let Class::Served(params) = self.class_of(ingress) { params } else { None }
     }
 
-    /// The group that it asks to be in, if the controller serves it.
+    /// Returns the group that the Ingress asks to be in, if the controller serves it.
     pub fn group_of(&self, ingress: &Object) -> Option<String> {
         let Class::Served(params) = self.class_of(ingress) else { return None };
         let imposed = params.and_then(|params| params["spec"]["group"]["name"].as_str());
@@ -118,12 +116,12 @@ impl AlbInventory {
         )
     }
 
-    /// Those that keep a group's load balancer in being. One with an invalid class does, by
-    /// stopping the controller.
+    /// Returns the Ingresses that keep a group's load balancer from being deleted. One with an
+    /// invalid class counts, because it stops the controller.
     pub fn members(&self, group: &str) -> Vec<&Object> {
         let is_member = |ingress: &&Object| match self.class_of(ingress) {
             _ if ingress.is_terminating() => false,
-            Class::Invalid(_) => held_for(ingress).iter().any(|held| held == group),
+            Class::Invalid(_) => finalizer_groups(ingress).iter().any(|held| held == group),
             _ => {
                 self.group_of(ingress).as_deref() == Some(group)
                     && self
@@ -134,7 +132,7 @@ impl AlbInventory {
         self.ingresses.iter().filter(is_member).collect()
     }
 
-    /// The scheme that it asks for itself, as opposed to one that its group or a default gives it.
+    /// Returns the scheme that the Ingress itself asks for, ignoring its group and the default.
     pub fn own_scheme<'a>(&'a self, ingress: &'a Object) -> Option<&'a str> {
         let imposed = self.params_of(ingress).and_then(|params| params["spec"]["scheme"].as_str());
         imposed.or(setting(ingress, "scheme"))
@@ -148,4 +146,8 @@ impl AlbInventory {
             .or_else(|| self.controller_for(ingress)?.flag("default-load-balancer-scheme"))
             .unwrap_or("internal")
     }
+}
+
+fn is_default(class: &Object) -> bool {
+    class.annotation(DEFAULT_CLASS) == Some("true")
 }

@@ -39,24 +39,24 @@ pub fn is_finalizer(name: &str) -> bool {
     name == OWN_FINALIZER || name.starts_with(GROUP_FINALIZER)
 }
 
-/// Whether its deletion has to wait for the controller.
-pub fn is_held(ingress: &Object) -> bool {
+/// Whether the Ingress has a finalizer of the controller, so that its deletion must wait.
+pub fn has_finalizer(ingress: &Object) -> bool {
     ingress.finalizers().any(is_finalizer)
 }
 
-/// The merge patch that takes off the controller's finalizers, and no others.
+/// Returns the merge patch that removes the controller's finalizers, and no others.
 pub fn release_patch(ingress: &Object) -> Value {
     let others: Vec<_> = ingress.finalizers().filter(|name| !is_finalizer(name)).collect();
     json!({"metadata": {"finalizers": (!others.is_empty()).then_some(others)}})
 }
 
-/// `namespace/name`, which is also the name of the group of an Ingress that is in no other.
+/// Returns `namespace/name`, which is the group name of an Ingress that joins no other group.
 pub fn own_group(ingress: &Object) -> String {
     format!("{}/{}", ingress.namespace().unwrap_or_default(), ingress.name())
 }
 
-/// The groups whose finalizers it has. Each group has one load balancer.
-pub fn held_for(ingress: &Object) -> Vec<String> {
+/// Returns the groups whose finalizers the Ingress has. Each group has one load balancer.
+pub fn finalizer_groups(ingress: &Object) -> Vec<String> {
     let group = |finalizer: &str| match finalizer {
         OWN_FINALIZER => Some(own_group(ingress)),
         other => other.strip_prefix(GROUP_FINALIZER).map(str::to_owned),
@@ -64,12 +64,12 @@ pub fn held_for(ingress: &Object) -> Vec<String> {
     ingress.finalizers().filter_map(group).collect()
 }
 
-/// The class that it asks for. The annotation wins.
+/// Returns the class that the Ingress asks for. The annotation wins over the spec.
 pub fn class_name(ingress: &Object) -> Option<&str> {
     ingress.annotation(CLASS_ANNOTATION).or(ingress["spec"]["ingressClassName"].as_str())
 }
 
-/// The value of `alb.ingress.kubernetes.io/NAME`.
+/// Returns the value of the annotation `alb.ingress.kubernetes.io/NAME`.
 pub fn setting<'a>(ingress: &'a Object, name: &str) -> Option<&'a str> {
     ingress.annotation(&format!("alb.ingress.kubernetes.io/{name}"))
 }
@@ -78,7 +78,7 @@ pub fn address(ingress: &Object) -> Option<&str> {
     ingress["status"]["loadBalancer"]["ingress"][0]["hostname"].as_str()
 }
 
-/// What its annotation says of deletion protection, if anything.
+/// Returns whether the Ingress's annotation turns deletion protection on, if it sets it at all.
 pub fn annotated_protection(ingress: &Object) -> Option<bool> {
     let pairs = ingress.annotation(ATTRIBUTES)?.split(',').filter_map(|pair| pair.split_once('='));
     let mut values = pairs.filter(|(key, _)| key.trim() == PROTECTION);
@@ -86,7 +86,7 @@ pub fn annotated_protection(ingress: &Object) -> Option<bool> {
     values.next_back().map(|(_, value)| !is_false(value))
 }
 
-/// What an IngressClassParams says of it.
+/// Returns whether an IngressClassParams turns deletion protection on, if it sets it at all.
 pub fn params_protection(params: &Value) -> Option<bool> {
     let mut attributes = items(&params["spec"]["loadBalancerAttributes"]).iter();
     let attribute = attributes.find(|attribute| attribute["key"] == PROTECTION)?;

@@ -6,36 +6,36 @@ use aws_sdk_elasticloadbalancingv2::Client;
 use aws_sdk_resourcegroupstagging::types::{ResourceTagMapping, TagFilter};
 use serde::{Deserialize, Serialize};
 
-use crate::clients::aws::{Attempted, Aws, AwsError};
+use crate::clients::aws::{Aws, AwsError, IamContext};
 use crate::features::ingress::alb::PROTECTION;
 use crate::support::text::shell_word;
 
 const GROUP_TAG: &str = "ingress.k8s.aws/stack";
 
-/// In the order in which they can be deleted.
+/// The kinds of AWS resource, in the order in which they can be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum PartKind {
+pub enum AlbResourceKind {
     LoadBalancer,
     TargetGroup,
     SecurityGroup,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Part {
-    pub kind: PartKind,
+pub struct AlbResource {
+    pub kind: AlbResourceKind,
     pub arn: String,
     /// The controller's name for it. A target group's is `NAMESPACE/INGRESS-SERVICE:PORT`.
     pub role: String,
 }
 
-impl Part {
+impl AlbResource {
     fn of(tagged: &ResourceTagMapping) -> Option<Self> {
         let arn = tagged.resource_arn()?;
         let kind = match arn.splitn(6, ':').last()?.split('/').next()? {
-            "loadbalancer" => PartKind::LoadBalancer,
-            "targetgroup" => PartKind::TargetGroup,
-            "security-group" => PartKind::SecurityGroup,
+            "loadbalancer" => AlbResourceKind::LoadBalancer,
+            "targetgroup" => AlbResourceKind::TargetGroup,
+            "security-group" => AlbResourceKind::SecurityGroup,
             _ => return None,
         };
         let role = tag(tagged, "ingress.k8s.aws/resource").unwrap_or_default();
@@ -43,45 +43,47 @@ impl Part {
     }
 
     fn name(&self) -> &str {
-        let from_end = usize::from(self.kind != PartKind::SecurityGroup);
+        let from_end = if self.kind == AlbResourceKind::SecurityGroup { 0 } else { 1 };
         self.arn.rsplit('/').nth(from_end).unwrap_or(&self.arn)
     }
 
-    /// The AWS CLI command that deletes it.
-    pub fn removal(&self, region: &str) -> String {
+    /// Returns the AWS CLI command that deletes this resource.
+    pub fn delete_command(&self, region: &str) -> String {
         let (command, id) = match self.kind {
-            PartKind::LoadBalancer => {
+            AlbResourceKind::LoadBalancer => {
                 ("elbv2 delete-load-balancer --load-balancer-arn", &*self.arn)
             }
-            PartKind::TargetGroup => ("elbv2 delete-target-group --target-group-arn", &*self.arn),
-            PartKind::SecurityGroup => ("ec2 delete-security-group --group-id", self.name()),
+            AlbResourceKind::TargetGroup => {
+                ("elbv2 delete-target-group --target-group-arn", &*self.arn)
+            }
+            AlbResourceKind::SecurityGroup => ("ec2 delete-security-group --group-id", self.name()),
         };
         format!("aws {command} {} --region {}", shell_word(id), shell_word(region))
     }
 }
 
-/// Advice on deleting these by hand, with the commands.
-pub fn removals<'a>(
-    parts: impl IntoIterator<Item = &'a Part>,
+/// Returns advice on deleting these resources by hand, with the commands.
+pub fn removal_advice<'a>(
+    parts: impl IntoIterator<Item = &'a AlbResource>,
     caveat: &str,
     region: &str,
 ) -> String {
     let parts: Vec<_> = parts.into_iter().collect();
     let mut advice = "run these in order".to_owned();
-    if parts.iter().any(|part| part.kind == PartKind::SecurityGroup) {
+    if parts.iter().any(|part| part.kind == AlbResourceKind::SecurityGroup) {
         advice += "; a security group goes only when no other group's rule names it";
     }
     advice += caveat;
-    advice.extend(parts.iter().map(|part| format!("\n  {}", part.removal(region))));
+    advice.extend(parts.iter().map(|part| format!("\n  {}", part.delete_command(region))));
     advice
 }
 
-impl std::fmt::Display for Part {
+impl std::fmt::Display for AlbResource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kind = match self.kind {
-            PartKind::LoadBalancer => "load balancer",
-            PartKind::TargetGroup => "target group",
-            PartKind::SecurityGroup => "security group",
+            AlbResourceKind::LoadBalancer => "load balancer",
+            AlbResourceKind::TargetGroup => "target group",
+            AlbResourceKind::SecurityGroup => "security group",
         };
         write!(f, "{kind} {}", self.name())
     }
@@ -91,7 +93,7 @@ fn tag<'a>(tagged: &'a ResourceTagMapping, key: &str) -> Option<&'a str> {
     tagged.tags().iter().find(|tag| tag.key() == key).map(|tag| tag.value())
 }
 
-/// The groups of Ingresses that anything is tagged as, in this cluster.
+/// Lists the Ingress groups that have tagged AWS resources for this cluster.
 pub async fn tagged_groups(aws: &Aws) -> Result<BTreeSet<String>, AwsError> {
     let tagged = tagged_resources(aws, &aws.cluster, None).await?;
     Ok(tagged.iter().filter_map(|each| tag(each, GROUP_TAG)).map(str::to_owned).collect())
@@ -114,44 +116,45 @@ async fn tagged_resources(
         .tag_filters(filter(GROUP_TAG, group))
         .into_paginator()
         .items();
-    pages.send().try_collect().await.attempted("tag:GetResources")
+    pages.send().try_collect().await.for_action("tag:GetResources")
 }
 
-/// Those that are tagged as the group's now, and those of `known` that still exist.
+/// Lists the resources that are tagged for the group now, and those of `known` that still exist.
 /// `cluster` is the controller's `--cluster-name`.
 pub async fn group_parts(
     aws: &Aws,
     cluster: &str,
     group: &str,
-    known: &[Part],
-) -> Result<Vec<Part>, AwsError> {
+    known: &[AlbResource],
+) -> Result<Vec<AlbResource>, AwsError> {
     let tagged = tagged_resources(aws, cluster, Some(group)).await?;
-    let untagged = known.iter().filter(|part| part.kind != PartKind::SecurityGroup).cloned();
-    let mut candidates: Vec<_> = tagged.iter().filter_map(Part::of).chain(untagged).collect();
+    let untagged = known.iter().filter(|part| part.kind != AlbResourceKind::SecurityGroup).cloned();
+    let mut candidates: Vec<_> =
+        tagged.iter().filter_map(AlbResource::of).chain(untagged).collect();
     candidates.sort();
     candidates.dedup_by(|a, b| a.arn == b.arn);
 
-    // The index of tags lags behind deletions, so the service is asked where that can be done.
+    // The tag index lags behind deletions, so ask the service itself where that is possible.
     let elb = Client::new(&aws.config);
     let mut parts = Vec::new();
     for part in candidates {
         let exists = match part.kind {
-            PartKind::LoadBalancer => {
+            AlbResourceKind::LoadBalancer => {
                 let reply = elb.describe_load_balancers().load_balancer_arns(&part.arn).send();
                 reply.await.found("elasticloadbalancing:DescribeLoadBalancers")?.is_some()
             }
-            PartKind::TargetGroup => {
+            AlbResourceKind::TargetGroup => {
                 let reply = elb.describe_target_groups().target_group_arns(&part.arn).send();
                 reply.await.found("elasticloadbalancing:DescribeTargetGroups")?.is_some()
             }
-            PartKind::SecurityGroup => true,
+            AlbResourceKind::SecurityGroup => true,
         };
         parts.extend(exists.then_some(part));
     }
     Ok(parts)
 }
 
-pub async fn is_deletion_protected(aws: &Aws, balancer: &Part) -> Result<bool, AwsError> {
+pub async fn is_deletion_protected(aws: &Aws, balancer: &AlbResource) -> Result<bool, AwsError> {
     let request = Client::new(&aws.config).describe_load_balancer_attributes();
     let reply = request.load_balancer_arn(&balancer.arn).send().await;
     let reply = reply.found("elasticloadbalancing:DescribeLoadBalancerAttributes")?;

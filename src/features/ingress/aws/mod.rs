@@ -4,6 +4,6 @@ mod load_balancing;
 mod pod_roles;
 
 pub use load_balancing::{
-    Part, PartKind, group_parts, is_deletion_protected, removals, tagged_groups,
+    AlbResource, AlbResourceKind, group_parts, is_deletion_protected, removal_advice, tagged_groups,
 };
 pub use pod_roles::{Issuer, associated_role, audiences, cluster_issuer, trust_policy};

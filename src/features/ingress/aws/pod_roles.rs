@@ -1,9 +1,9 @@
-//! How pods come by IAM roles: Pod Identity associations, OIDC providers and trust policies.
+//! How pods get IAM roles: Pod Identity associations, OIDC providers and trust policies.
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use crate::clients::aws::{Attempted, Aws, AwsError};
+use crate::clients::aws::{Aws, AwsError, IamContext};
 
 /// The cluster as IAM knows it.
 pub struct Issuer {
@@ -29,26 +29,26 @@ pub async fn cluster_issuer(aws: &Aws) -> Result<Issuer, AwsError> {
     })
 }
 
-/// The audiences that IAM takes from the issuer. `None` if it has no provider for it.
+/// Returns the audiences that IAM accepts from the issuer, or `None` if it has no OIDC provider.
 pub async fn audiences(aws: &Aws, issuer: &Issuer) -> Result<Option<Vec<String>>, AwsError> {
     let request = aws_sdk_iam::Client::new(&aws.config).get_open_id_connect_provider();
     let reply = request.open_id_connect_provider_arn(issuer.provider()).send().await;
     Ok(reply.found("iam:GetOpenIDConnectProvider")?.map(|reply| reply.client_id_list().to_vec()))
 }
 
-/// `None` if there is no such role.
+/// Returns the role's trust policy, or `None` if there is no such role.
 pub async fn trust_policy(aws: &Aws, role: &str) -> Result<Option<Value>, AwsError> {
     let name = role.rsplit('/').next().unwrap_or(role);
     let reply = aws_sdk_iam::Client::new(&aws.config).get_role().role_name(name).send().await;
     let found = reply.found("iam:GetRole")?.and_then(|reply| reply.role);
-    // STS goes by the whole ARN, path included.
+    // STS compares the whole ARN, including the path.
     Ok(found.filter(|found| found.arn().eq_ignore_ascii_case(role)).map(|found| {
         let document = percent_decode_str(found.assume_role_policy_document().unwrap_or_default());
         serde_json::from_str(&document.decode_utf8_lossy()).unwrap_or_default()
     }))
 }
 
-/// The role that Pod Identity gives a service account.
+/// Returns the role that Pod Identity gives a service account.
 pub async fn associated_role(
     aws: &Aws,
     namespace: &str,
@@ -56,7 +56,7 @@ pub async fn associated_role(
 ) -> Result<Option<String>, AwsError> {
     let request = aws.eks.list_pod_identity_associations().cluster_name(&aws.cluster);
     let reply = request.namespace(namespace).service_account(account).send().await;
-    let listed = reply.attempted("eks:ListPodIdentityAssociations")?;
+    let listed = reply.for_action("eks:ListPodIdentityAssociations")?;
     let Some(id) = listed.associations().iter().find_map(|each| each.association_id()) else {
         return Ok(None);
     };

@@ -1,11 +1,11 @@
-//! `ingressClass`: moves the class annotation to `spec.ingressClassName`, and keeps the load balancer.
+//! `ingressClass`: moves the class annotation to `spec.ingressClassName`, keeping the same ALB.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Choice, class_finding};
+use super::{IngressSelection, class_finding};
 use crate::clients::k8s::{Method, Request};
 use crate::engine::codes::{OBJECT_MISSING, OBJECT_REFUSED};
 use crate::engine::{Change, Compile, CompileContext, Context, Decision, Reversibility, Step};
@@ -30,28 +30,28 @@ pub struct Spec {
     class: Option<Name>,
 }
 
-struct Reclass {
-    choice: Choice,
+struct SetIngressClass {
+    selection: IngressSelection,
     class: Option<Name>,
 }
 
 impl Compile for Spec {
     fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
-        let choice = Choice::new(cx, self.namespace, self.name, self.selector)?;
-        Ok(Box::new(Reclass { choice, class: self.class }))
+        let selection = IngressSelection::new(cx, self.namespace, self.name, self.selector)?;
+        Ok(Box::new(SetIngressClass { selection, class: self.class }))
     }
 }
 
 #[async_trait(?Send)]
-impl Step for Reclass {
+impl Step for SetIngressClass {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let now = read_inventory(cx.view).await?;
-        let chosen = self.choice.among(&now);
+        let chosen = self.selection.among(&now);
         if chosen.is_empty() {
             let remedy = "check the namespace, and the name or the selector";
             return Err(Finding::new(
                 OBJECT_MISSING,
-                self.choice.subject(),
+                self.selection.subject(),
                 "there is no such Ingress",
                 remedy,
             )
@@ -116,7 +116,7 @@ fn new_class(name: &str) -> Value {
     })
 }
 
-/// Members of a group take their scheme from each other, so their moves are judged together.
+/// Returns the inventory after all the moves, as a group's members share one scheme.
 fn with_moves(inventory: &AlbInventory, moves: &[(&Object, &str)]) -> AlbInventory {
     let mut after = inventory.clone();
     for ingress in &mut after.ingresses {
@@ -129,7 +129,7 @@ fn with_moves(inventory: &AlbInventory, moves: &[(&Object, &str)]) -> AlbInvento
     after
 }
 
-/// `then` is the estate with the classes that this step makes, and `after` has its moves too.
+/// Proposes one move. `then` is `now` with this step's new classes; `after` also has its moves.
 async fn propose(
     cx: &Context<'_>,
     [now, then, after]: [&AlbInventory; 3],
@@ -143,7 +143,7 @@ async fn propose(
     let moved = local.effects.first().and_then(|effect| effect.after.as_ref()).unwrap_or(ingress);
 
     // An Ingress whose class has gone missing is still the controller's if it has its finalizer.
-    let inventory = if alb::is_held(ingress) { then } else { now };
+    let inventory = if alb::has_finalizer(ingress) { then } else { now };
     let remedy = "leave it out: this step does not move Ingresses between controllers";
     decision.findings.extend(class_finding(inventory, ingress, remedy));
     if let Some(finding) =
@@ -192,13 +192,13 @@ async fn propose(
     }))
 }
 
-/// How the move would give the Ingress another load balancer, if it would.
+/// Describes how the move would give the Ingress another load balancer, if it would.
 fn replacement(
     [inventory, after]: [&AlbInventory; 2],
     ingress: &Object,
     moved: &Object,
 ) -> Option<String> {
-    let old = alb::held_for(ingress).pop().or_else(|| inventory.group_of(ingress))?;
+    let old = alb::finalizer_groups(ingress).pop().or_else(|| inventory.group_of(ingress))?;
     let new = inventory.group_of(moved)?;
     let schemes = [inventory.scheme_of(ingress), after.scheme_of(moved)];
     let (what, [old, new]) =
@@ -206,7 +206,7 @@ fn replacement(
     (old != new).then(|| format!("its {what} would change from `{old}` to `{new}`, which gives it another load balancer and another address"))
 }
 
-/// A class's parameters can limit it to some namespaces.
+/// Fails if the class's parameters limit it to other namespaces.
 async fn check_admitted(cx: &Context<'_>, inventory: &AlbInventory, moved: &Object) -> Checked<()> {
     let is_limited = |params: &&Object| params["spec"]["namespaceSelector"].is_object();
     let Some(params) = inventory.params_of(moved).filter(is_limited) else { return Ok(()) };

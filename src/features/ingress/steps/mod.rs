@@ -11,13 +11,13 @@ use crate::model::finding::Finding;
 use crate::model::object::{Name, Object, Selector};
 
 /// The Ingresses that a step is about.
-struct Choice {
+struct IngressSelection {
     namespace: Name,
     name: Option<Name>,
     selector: Option<Selector>,
 }
 
-impl Choice {
+impl IngressSelection {
     fn new(
         cx: &CompileContext<'_>,
         namespace: Name,
@@ -40,7 +40,7 @@ impl Choice {
         inventory.ingresses.iter().filter(is_chosen).collect()
     }
 
-    /// The subject of a finding about them all.
+    /// Returns the subject for a finding about all of these Ingresses.
     fn subject(&self) -> String {
         alb::ingresses()
             .named(Some(&self.namespace), self.name.as_deref().unwrap_or("*"))
@@ -48,7 +48,7 @@ impl Choice {
     }
 }
 
-/// Why the controller does not count an Ingress as its own, if it does not.
+/// Reports why the controller does not serve an Ingress, if it does not.
 fn class_finding(inventory: &AlbInventory, ingress: &Object, if_foreign: &str) -> Option<Finding> {
     let target = alb::ingresses().reference(ingress);
     match inventory.class_of(ingress) {

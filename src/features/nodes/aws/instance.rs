@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::shape;
-use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind};
+use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext};
 use crate::model::object::{Object, ObjectRef, Resource, text};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl AwsKind for Instances {
     async fn read(&self, aws: &Aws, target: &ObjectRef) -> Result<Option<Object>, AwsError> {
         let call = aws.auto_scaling.describe_auto_scaling_instances().instance_ids(&target.name);
         let found = call.into_paginator().items().send().try_collect().await;
-        let found = found.attempted("autoscaling:DescribeAutoScalingInstances")?.pop();
+        let found = found.for_action("autoscaling:DescribeAutoScalingInstances")?.pop();
         Ok(found.map(|found| {
             let instance = Instance {
                 id: target.name.clone(),
@@ -79,10 +79,10 @@ impl AwsKind for Instances {
             let call = aws.auto_scaling.terminate_instance_in_auto_scaling_group();
             let call = call.instance_id(&target.name).should_decrement_desired_capacity(false);
             let reply = call.send().await;
-            return reply.attempted("autoscaling:TerminateInstanceInAutoScalingGroup").map(drop);
+            return reply.for_action("autoscaling:TerminateInstanceInAutoScalingGroup").map(drop);
         };
         let call = aws.auto_scaling.set_instance_protection().auto_scaling_group_name(group);
         let reply = call.instance_ids(id).protected_from_scale_in(is_protected).send().await;
-        reply.attempted("autoscaling:SetInstanceProtection").map(drop)
+        reply.for_action("autoscaling:SetInstanceProtection").map(drop)
     }
 }

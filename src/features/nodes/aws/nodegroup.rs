@@ -7,7 +7,7 @@ use aws_sdk_eks::types as sdk;
 use serde::{Deserialize, Serialize};
 
 use super::shape::{self, Template};
-use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind};
+use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext};
 use crate::model::object::{Object, ObjectRef, Resource};
 
 /// The tag that names the group which a Spot group was made to replace.
@@ -16,13 +16,13 @@ pub const REPLACES_TAG: &str = "eks-migrate/replaces";
 #[derive(Clone)]
 pub struct Nodegroup {
     pub name: String,
-    pub spec: Spec,
-    pub status: Status,
+    pub spec: NodegroupSpec,
+    pub status: NodegroupStatus,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct NodegroupSpec {
     pub capacity_type: String,
     pub instance_types: Vec<String>,
     pub scaling: Scaling,
@@ -60,13 +60,13 @@ pub struct Taint {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct NodegroupStatus {
     /// `CREATING`, `ACTIVE`, `UPDATING` and so on.
     pub state: String,
     /// What AWS says is wrong with it.
     pub issues: Vec<String>,
     pub auto_scaling_group: Option<String>,
-    /// Whether aws-auth had its role. It is noted only for a deletion, which may unmap that.
+    /// Whether aws-auth mapped its role. This is recorded only for a deletion, which may unmap it.
     pub role_was_mapped: Option<bool>,
 }
 
@@ -95,7 +95,7 @@ impl Nodegroup {
         self.spec.tags.get(REPLACES_TAG).map(String::as_str)
     }
 
-    /// Its state, and AWS's reasons for it.
+    /// Describes the group's state, with the health issues that AWS reports.
     pub fn condition(&self) -> String {
         let state = format!("AWS reports it {}", self.status.state);
         self.status.issues.iter().fold(state, |text, issue| format!("{text}; {issue}"))
@@ -107,11 +107,6 @@ impl From<&Object> for Nodegroup {
         let (spec, status) = shape::parts(object);
         Self { name: object.name().to_owned(), spec, status }
     }
-}
-
-pub async fn nodegroup_names(aws: &Aws) -> Result<Vec<String>, AwsError> {
-    let pages = aws.eks.list_nodegroups().cluster_name(&aws.cluster).into_paginator();
-    pages.items().send().try_collect().await.attempted("eks:ListNodegroups")
 }
 
 pub struct Nodegroups;
@@ -143,11 +138,11 @@ impl AwsKind for Nodegroups {
             (Some(_), Some(group)) => {
                 let call = aws.eks.update_nodegroup_config().cluster_name(cluster);
                 let call = call.nodegroup_name(name).scaling_config(group.spec.scaling.into());
-                call.send().await.attempted("eks:UpdateNodegroupConfig").map(drop)
+                call.send().await.for_action("eks:UpdateNodegroupConfig").map(drop)
             }
             (_, None) => {
                 let call = aws.eks.delete_nodegroup().cluster_name(cluster).nodegroup_name(name);
-                call.send().await.attempted("eks:DeleteNodegroup").map(drop)
+                call.send().await.for_action("eks:DeleteNodegroup").map(drop)
             }
         }
     }
@@ -169,7 +164,7 @@ fn described(name: &str, group: sdk::Nodegroup) -> Nodegroup {
         format!("{code}: {}", issue.message().unwrap_or_default())
     };
     let generated = group.resources().and_then(|it| it.auto_scaling_groups().first()?.name());
-    let status = Status {
+    let status = NodegroupStatus {
         state: word(group.status()).unwrap_or_default(),
         issues: group.health().iter().flat_map(|health| health.issues()).map(issue).collect(),
         auto_scaling_group: word(generated),
@@ -183,7 +178,7 @@ fn described(name: &str, group: sdk::Nodegroup) -> Nodegroup {
     let taint = |it: sdk::Taint| Taint { key: it.key, value: it.value, effect: word(it.effect) };
     let ssh = group.remote_access.as_ref();
     let updates = group.update_config.as_ref();
-    let spec = Spec {
+    let spec = NodegroupSpec {
         capacity_type: word(group.capacity_type).unwrap_or_default(),
         instance_types: group.instance_types.unwrap_or_default(),
         scaling: scaling.unwrap_or_default(),
@@ -251,5 +246,5 @@ async fn create(aws: &Aws, Nodegroup { name, spec, .. }: Nodegroup) -> Result<()
         .set_remote_access(ssh)
         .set_update_config(updates)
         .set_node_repair_config(repair);
-    call.send().await.attempted("eks:CreateNodegroup").map(drop)
+    call.send().await.for_action("eks:CreateNodegroup").map(drop)
 }

@@ -6,28 +6,28 @@ use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
 use super::shape::{self, Template};
-use crate::clients::aws::{self, Attempted, Aws, AwsError, AwsKind};
+use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext};
 use crate::model::object::{Object, ObjectRef, Resource};
 
 #[derive(Clone)]
 pub struct ScalingGroup {
     pub name: String,
-    pub spec: Spec,
-    pub status: Status,
+    pub spec: ScalingGroupSpec,
+    pub status: ScalingGroupStatus,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct ScalingGroupSpec {
     /// AWS keeps it inside the mixed-instances policy if there is one.
     pub launch_template: Template,
-    pub mixed_instances: Option<Mix>,
+    pub mixed_instances: Option<MixedInstances>,
     pub capacity_rebalance: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Mix {
+pub struct MixedInstances {
     pub instance_types: Vec<String>,
     pub on_demand_base_capacity: i32,
     pub on_demand_percentage: i32,
@@ -38,23 +38,23 @@ pub struct Mix {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct ScalingGroupStatus {
     pub desired: usize,
     pub instances: Vec<Instance>,
-    /// The managed node group that EKS made it for.
+    /// The managed node group that EKS created this Auto Scaling group for.
     pub nodegroup: Option<String>,
-    /// A setting that `Spec` cannot hold, and that a write would therefore lose.
+    /// A setting that the spec cannot hold, and that a write would therefore lose.
     pub unsupported: Option<String>,
 }
 
-impl Spec {
-    /// The on-demand base and percentage, unless every instance is on-demand.
+impl ScalingGroupSpec {
+    /// Returns the on-demand base and percentage, or `None` if every instance is on-demand.
     pub fn spot_terms(&self) -> Option<(i32, i32)> {
         let mix = self.mixed_instances.as_ref().filter(|mix| mix.on_demand_percentage < 100)?;
         Some((mix.on_demand_base_capacity, mix.on_demand_percentage))
     }
 
-    /// How many of `total` instances are on-demand. AWS rounds in their favour.
+    /// Returns how many of `total` instances are on-demand. AWS rounds that number up.
     pub fn on_demand(&self, total: usize) -> usize {
         let Some((base, percentage)) = self.spot_terms() else { return total };
         let [base, percentage] = [base, percentage].map(|it| it.unsigned_abs() as usize);
@@ -91,23 +91,23 @@ impl From<&Object> for ScalingGroup {
     }
 }
 
-/// The id of an instance refresh that has not ended.
+/// Returns the id of an instance refresh that has not ended.
 pub async fn running_refresh(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
     const RUNNING: [&str; 5] =
         ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
     let call = aws.auto_scaling.describe_instance_refreshes().auto_scaling_group_name(group);
     let pages = call.into_paginator().send().try_collect().await;
-    let pages = pages.attempted("autoscaling:DescribeInstanceRefreshes")?;
+    let pages = pages.for_action("autoscaling:DescribeInstanceRefreshes")?;
     let mut refreshes = pages.iter().flat_map(|page| page.instance_refreshes());
     let running = refreshes.find(|it| it.status().is_some_and(|it| RUNNING.contains(&it.as_str())));
     Ok(running.and_then(|refresh| refresh.instance_refresh_id.clone()))
 }
 
-/// Why the group's latest activity failed, if it did.
+/// Returns why the group's latest scaling activity failed, if it did.
 pub async fn launch_failure(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
     let call = aws.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
     let reply = call.max_records(1).send().await;
-    let reply = reply.attempted("autoscaling:DescribeScalingActivities")?;
+    let reply = reply.for_action("autoscaling:DescribeScalingActivities")?;
     let failed = Some(&sdk::ScalingActivityStatusCode::Failed);
     let latest = reply.activities().first().filter(|it| it.status_code() == failed);
     Ok(latest.and_then(|activity| activity.status_message.clone()))
@@ -125,7 +125,7 @@ impl AwsKind for ScalingGroups {
         let call = aws.auto_scaling.describe_auto_scaling_groups();
         let pages = call.auto_scaling_group_names(&target.name).into_paginator();
         let groups = pages.items().send().try_collect().await;
-        let groups = groups.attempted("autoscaling:DescribeAutoScalingGroups")?;
+        let groups = groups.for_action("autoscaling:DescribeAutoScalingGroups")?;
         Ok(groups.first().map(|group| described(&target.name, group).object()))
     }
 
@@ -137,8 +137,11 @@ impl AwsKind for ScalingGroups {
         after: Option<&Object>,
     ) -> Result<(), AwsError> {
         let after = after.ok_or_else(|| AwsError::local(format!("{target} is never deleted")))?;
-        let Spec { launch_template: Template { id, version }, mixed_instances, capacity_rebalance } =
-            ScalingGroup::from(after).spec;
+        let ScalingGroupSpec {
+            launch_template: Template { id, version },
+            mixed_instances,
+            capacity_rebalance,
+        } = ScalingGroup::from(after).spec;
         let template = sdk::LaunchTemplateSpecification::builder();
         let template = template.set_launch_template_id(id).set_version(version).build();
         let call = (aws.auto_scaling.update_auto_scaling_group())
@@ -148,11 +151,14 @@ impl AwsKind for ScalingGroups {
             Some(mix) => call.mixed_instances_policy(policy(template, mix)),
             None => call.launch_template(template),
         };
-        call.send().await.attempted("autoscaling:UpdateAutoScalingGroup").map(drop)
+        call.send().await.for_action("autoscaling:UpdateAutoScalingGroup").map(drop)
     }
 }
 
-fn policy(template: sdk::LaunchTemplateSpecification, mix: Mix) -> sdk::MixedInstancesPolicy {
+fn policy(
+    template: sdk::LaunchTemplateSpecification,
+    mix: MixedInstances,
+) -> sdk::MixedInstancesPolicy {
     let of_type = |name| sdk::LaunchTemplateOverrides::builder().instance_type(name).build();
     let launch = sdk::LaunchTemplate::builder()
         .launch_template_specification(template)
@@ -185,17 +191,17 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
         Some(_) if overrides.iter().all(is_plain) => None,
         Some(_) => Some("its overrides have weights, requirements or templates of their own"),
     };
-    let mix = |terms: &sdk::InstancesDistribution| Mix {
+    let mix = |terms: &sdk::InstancesDistribution| MixedInstances {
         instance_types: overrides.iter().filter_map(|it| it.instance_type.clone()).collect(),
         on_demand_base_capacity: terms.on_demand_base_capacity.unwrap_or(0),
         on_demand_percentage: terms.on_demand_percentage_above_base_capacity.unwrap_or(100),
         on_demand_allocation: terms.on_demand_allocation_strategy.clone(),
         spot_allocation: terms.spot_allocation_strategy.clone(),
-        // AWS may report pools for a strategy that it refuses them with.
+        // AWS may report pools for other strategies too, but refuses them in a request.
         spot_pools: (terms.spot_instance_pools)
             .filter(|_| terms.spot_allocation_strategy() == Some("lowest-price")),
     };
-    let spec = Spec {
+    let spec = ScalingGroupSpec {
         launch_template: Template {
             id: template.and_then(|template| template.launch_template_id.clone()),
             version: template.and_then(|template| template.version.clone()),
@@ -212,7 +218,7 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
     let mut instances: Vec<_> = group.instances().iter().map(instance).collect();
     instances.sort_by(|a, b| a.id.cmp(&b.id));
     let owner = group.tags().iter().find(|tag| tag.key() == Some("eks:nodegroup-name"));
-    let status = Status {
+    let status = ScalingGroupStatus {
         desired: group.desired_capacity.unwrap_or_default().unsigned_abs() as usize,
         instances,
         nodegroup: owner.and_then(|tag| tag.value.clone()),
@@ -228,8 +234,13 @@ mod tests {
     #[test]
     fn the_on_demand_share_is_the_base_and_the_rest_rounded_up() {
         let share = |on_demand_base_capacity, on_demand_percentage, total| {
-            let mix = Mix { on_demand_base_capacity, on_demand_percentage, ..Mix::default() };
-            Spec { mixed_instances: Some(mix), ..Spec::default() }.on_demand(total)
+            let mix = MixedInstances {
+                on_demand_base_capacity,
+                on_demand_percentage,
+                ..MixedInstances::default()
+            };
+            ScalingGroupSpec { mixed_instances: Some(mix), ..ScalingGroupSpec::default() }
+                .on_demand(total)
         };
         assert_eq!(
             [share(0, 0, 5), share(2, 0, 1), share(1, 25, 6), share(0, 100, 3)],

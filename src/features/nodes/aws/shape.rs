@@ -1,4 +1,4 @@
-//! Between typed descriptions of capacity and the objects that the engine works with.
+//! Converts between typed groups or instances and the objects that the engine works with.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,12 +21,12 @@ pub(super) fn object(
     is_going: bool,
 ) -> Object {
     let object = aws::object(target, without_blanks(json!(spec)), without_blanks(json!(status)));
-    // AWS does not say since when.
+    // AWS does not say when the deletion began.
     let since = is_going.then(|| "unknown".into());
     object.with(&FieldPath::of(["metadata", "deletionTimestamp"]), since)
 }
 
-/// The spec and the status of an object that [`object`] has made.
+/// Returns the spec and the status of an object that [`object`] has made.
 pub(super) fn parts<A, B>(object: &Object) -> (A, B)
 where
     A: DeserializeOwned + Default,
@@ -36,7 +36,7 @@ where
     (spec, B::deserialize(&object["status"]).unwrap_or_default())
 }
 
-/// What is not set would only clutter a preview.
+/// Removes null and empty fields, which would only clutter a preview.
 fn without_blanks(value: Value) -> Value {
     let is_set = |value: &Value| ![json!(null), json!([]), json!({})].contains(value);
     match value {

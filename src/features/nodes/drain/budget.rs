@@ -33,8 +33,8 @@ impl Budget {
         selection::budgets()
     }
 
-    /// Those in the namespaces of these pods.
-    pub async fn around(view: &View, pods: &[&Pod]) -> Result<Vec<Self>> {
+    /// Lists the budgets in the namespaces of these pods.
+    pub async fn for_pods(view: &View, pods: &[&Pod]) -> Result<Vec<Self>> {
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace()).collect();
         let list = async |namespace| view.list(&Query::new(&Self::resource(), namespace)).await;
         let mut budgets = Vec::new();
@@ -46,8 +46,8 @@ impl Budget {
         Ok(budgets)
     }
 
-    /// Why `budgets` would not let a pod of the workload `name` be evicted.
-    pub fn trouble(
+    /// Reports why `budgets` would not let a pod of the workload `name` be evicted.
+    pub fn problem(
         budgets: &[Self],
         pod: &Object,
         name: &str,
@@ -75,7 +75,7 @@ impl Budget {
         })
     }
 
-    /// An empty selector covers the whole namespace, and an absent one nothing.
+    /// Whether it covers the pod. An empty selector covers all, and an absent one covers none.
     pub fn covers(&self, pod: &Object) -> bool {
         let selector = self.spec.selector.as_ref();
         self.object.namespace() == pod.namespace()
@@ -87,7 +87,7 @@ impl Budget {
         unsigned(self.status.disruptions_allowed)
     }
 
-    /// The status says nothing of a spec that has been edited since, or is about to be.
+    /// Whether it allows no eviction now. A status that is older than the spec is ignored.
     fn is_exhausted(&self) -> bool {
         self.status.observed_generation == self.object["metadata"]["generation"].as_i64()
             && self.allowed_now() == 0
@@ -100,8 +100,8 @@ impl Budget {
         format!("it has {healthy} healthy and must keep {needed}")
     }
 
-    /// The setting that allows no eviction even with all pods ready, if there is one. It goes by
-    /// the spec, because an earlier step of the plan may be about to change that.
+    /// Returns the setting that allows no eviction even with all pods ready, if there is one. It
+    /// reads the spec, not the status, because an earlier step may be about to change it.
     pub fn forbids_all(&self, replicas: usize) -> Option<String> {
         let pods = replicas.max(unsigned(self.status.expected_pods));
         if let Some(most) = &self.spec.max_unavailable

@@ -1,4 +1,4 @@
-//! What would hurt or hang, found before anything is cordoned.
+//! Finds what would harm a workload or block the drain, before any node is cordoned.
 
 use std::collections::HashSet;
 
@@ -18,19 +18,19 @@ use crate::support::text::some_of;
 
 pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Vec<Finding>> {
     let pods: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating()).collect();
-    let workloads = Workloads::behind(drain.view, pods.iter().map(|pod| &pod.object)).await?;
+    let workloads = Workloads::for_pods(drain.view, pods.iter().map(|pod| &pod.object)).await?;
     let (staying, leaving): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|pod| pods::tolerates_cordon(pod));
-    let budgets = Budget::around(drain.view, &leaving).await?;
+    let budgets = Budget::for_pods(drain.view, &leaving).await?;
     let has_begun = drain.evictions().next().is_some();
 
     let mut findings: Vec<_> = staying.iter().map(|pod| stays(pod, &workloads)).collect();
     for pod in &leaving {
         findings.extend(losses(pod, &workloads));
         let replicas = workloads.of(pod).and_then(Workload::replicas);
-        let trouble = Budget::trouble(&budgets, pod, &workloads.name_of(pod), replicas);
-        // Once under way, it is the drain itself that uses budgets up.
-        findings.extend(trouble.filter(|it| !has_begun || it.code != DRAIN_BUDGET_EXHAUSTED));
+        let problem = Budget::problem(&budgets, pod, &workloads.name_of(pod), replicas);
+        // Once the drain has begun, its own evictions use up the budgets.
+        findings.extend(problem.filter(|it| !has_begun || it.code != DRAIN_BUDGET_EXHAUSTED));
     }
     findings.extend(fit::check(drain, nodes, &leaving, &workloads).await?);
     let mut seen = HashSet::new();
@@ -38,7 +38,7 @@ pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Ve
     Ok(findings)
 }
 
-/// What evicting this pod would cost.
+/// Reports what evicting this pod would cost.
 pub fn losses(pod: &Pod, workloads: &Workloads) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut found = |code, cause: &str, remedy| {

@@ -11,7 +11,7 @@ pub struct ExpectedNode {
 }
 
 impl ExpectedNode {
-    /// Copies of each of the `models` in turn, of each of the `types` in turn, with other `labels`.
+    /// Makes `number` nodes, cycling through `models` and `types`, and sets `labels` on each.
     pub fn like(
         models: &[Object],
         number: usize,
@@ -22,7 +22,7 @@ impl ExpectedNode {
         let copy = |(index, model): (usize, &Object)| {
             let name = format!("coming-{index}");
             let mut taints = items(&model["spec"]["taints"]).to_vec();
-            // These say how a node is doing, and not what it is for.
+            // These taints describe the node's current state, so a new node will not have them.
             taints.retain(|taint| {
                 let key = text(&taint["key"]);
                 !key.starts_with("node.kubernetes.io/") && !key.ends_with("ClusterAutoscaler")

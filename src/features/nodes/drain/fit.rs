@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::{
     PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec,
 };
 
-use super::placement::{Node, PodOnNode, objection};
+use super::placement::{Node, PodOnNode, why_excluded};
 use super::pods::{self, Pod, node_of};
-use super::requests::Amounts;
+use super::requests::ResourceAmounts;
 use super::workload::{Workload, Workloads};
 use super::{Drain, ExpectedNode, is_cordoned};
 use crate::clients::k8s::Query;
@@ -24,14 +24,14 @@ use crate::support::text::some_of;
 
 struct FreeCapacity<'a> {
     node: &'a Node,
-    free: Amounts,
+    free: ResourceAmounts,
 }
 
 impl<'a> FreeCapacity<'a> {
     fn new<'p>(node: &'a Node, pods: impl Iterator<Item = &'p Object>) -> Result<Self> {
         let mut free = node.allocatable.clone();
         for pod in pods {
-            free.take(&Amounts::requested_by(&pod.spec()?));
+            free.take(&ResourceAmounts::requested_by(&pod.spec()?));
         }
         Ok(Self { node, free })
     }
@@ -44,7 +44,7 @@ pub async fn check(
     workloads: &Workloads,
 ) -> Result<Vec<Finding>> {
     let mut moving: Vec<_> = (leaving.iter().filter(|pod| pods::controller_of(pod).is_some()))
-        .map(|pod| (*pod, Amounts::requested_by(&pod.spec)))
+        .map(|pod| (*pod, ResourceAmounts::requested_by(&pod.spec)))
         .collect();
     if moving.is_empty() {
         return Ok(Vec::new());
@@ -63,13 +63,13 @@ pub async fn check(
     let mut placed: Vec<PodOnNode<'_>> =
         nodes.iter().flat_map(|node| pods_on(node.name()).map(move |pod| (pod, node))).collect();
     let present = schedulable(&nodes)?;
-    let coming =
-        drain.coming.iter().map(|it| Node::new(it.node.clone())).collect::<Result<Vec<_>>>()?;
+    let expected =
+        drain.expected.iter().map(|it| Node::new(it.node.clone())).collect::<Result<Vec<_>>>()?;
     let mut rooms = Vec::new();
     for node in &present {
         rooms.push(FreeCapacity::new(node, pods_on(node.object.name()))?);
     }
-    for (node, ExpectedNode { like, .. }) in coming.iter().zip(&drain.coming) {
+    for (node, ExpectedNode { like, .. }) in expected.iter().zip(&drain.expected) {
         rooms.push(FreeCapacity::new(
             node,
             pods_on(like).filter(|pod| pods::belongs_to_its_node(pod)),
@@ -79,14 +79,14 @@ pub async fn check(
     for (pod, wanted) in moving {
         let volumes = volumes_of(drain.view, pod).await?;
         let is_pinned = workloads.of(pod).is_some_and(Workload::is_pinned);
-        let objection = |node: &Node| {
+        let why_excluded = |node: &Node| {
             if is_pinned {
                 Some(format!("its nodeName is {}", node_of(pod)))
             } else {
-                objection(pod, &volumes, node, &placed)
+                why_excluded(pod, &volumes, node, &placed)
             }
         };
-        match choose(&mut rooms, &wanted, objection) {
+        match choose(&mut rooms, &wanted, why_excluded) {
             Ok(node) => placed.push((pod, node)),
             Err((code, cause, remedy)) => {
                 findings.push(Finding::new(code, workloads.name_of(pod), cause, remedy));
@@ -96,21 +96,21 @@ pub async fn check(
     Ok(findings)
 }
 
-/// The workloads with a pod that only its present node suits. Where a node is replaced only after
-/// it is empty, its successor is no help to them.
+/// Finds the workloads with a pod that can only run on its current node. A node that is replaced
+/// only after it is empty gives such a pod nowhere to go.
 pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
     let mut moving = pods::on(view, nodes).await?;
     moving.retain(|pod| {
         !pod.is_terminating() && pods::controller_of(pod).is_some() && !pods::tolerates_cordon(pod)
     });
-    let workloads = Workloads::behind(view, moving.iter().map(|pod| &pod.object)).await?;
+    let workloads = Workloads::for_pods(view, moving.iter().map(|pod| &pod.object)).await?;
     let open = schedulable(&view.list(&Query::new(&Resource::nodes(), None)).await?)?;
     let mut findings = Vec::new();
     for pod in &moving {
         let home = node_of(pod);
         let volumes = volumes_of(view, pod).await?;
         let suits = |node: &Node| {
-            node.object.name() != home && objection(pod, &volumes, node, &[]).is_none()
+            node.object.name() != home && why_excluded(pod, &volumes, node, &[]).is_none()
         };
         if !open.iter().any(suits) {
             let cause = format!("only {home} suits its pod, and that is replaced once it is empty");
@@ -131,18 +131,18 @@ fn schedulable(nodes: &[Object]) -> Result<Vec<Node>> {
         .collect()
 }
 
-/// Takes `wanted` from the best of the rooms, or says why none will do.
+/// Takes `wanted` from the suitable node with the most room, or says why no node will do.
 fn choose<'a>(
     rooms: &mut [FreeCapacity<'a>],
-    wanted: &Amounts,
-    objection: impl Fn(&Node) -> Option<String>,
+    wanted: &ResourceAmounts,
+    why_excluded: impl Fn(&Node) -> Option<String>,
 ) -> Result<&'a Object, (Code, String, &'static str)> {
-    let mut objections = BTreeSet::new();
+    let mut reasons = BTreeSet::new();
     let mut shortages = BTreeSet::new();
     rooms.sort_by_key(|room| Reverse(room.free.size()));
     for room in rooms {
-        if let Some(objection) = objection(room.node) {
-            objections.insert(objection);
+        if let Some(reason) = why_excluded(room.node) {
+            reasons.insert(reason);
         } else if let Some(resource) = room.free.short_of(wanted) {
             shortages.insert(resource);
         } else {
@@ -155,15 +155,15 @@ fn choose<'a>(
             format!("the nodes that suit its pods would run out of {}", some_of(shortages, 3));
         return Err((DRAIN_NO_ROOM, cause, "add capacity, or accept this if an autoscaler will"));
     }
-    let cause = if objections.is_empty() {
+    let cause = if reasons.is_empty() {
         "no ready node would be left for its pods".to_owned()
     } else {
-        format!("no remaining node suits its pods: {}", some_of(objections, 3))
+        format!("no remaining node suits its pods: {}", some_of(reasons, 3))
     };
     Err((DRAIN_FITS_NOWHERE, cause, "add a node that suits it, or loosen what rules them out"))
 }
 
-/// The PersistentVolumes that the pod's replacement will have to reach.
+/// Returns the PersistentVolumes that the pod's replacement will have to attach.
 async fn volumes_of(view: &View, pod: &Pod) -> Result<Vec<PersistentVolume>> {
     let claims = Resource::of::<PersistentVolumeClaim>();
     let volumes = Resource::of::<PersistentVolume>();

@@ -42,7 +42,7 @@ pub use roll::{Roll, scaling_group};
 /// How long work on nodes may take, unless the operator says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
-/// What a drain asks of the cluster, whichever pods are on the nodes by then.
+/// Returns the RBAC rights that a drain needs, whichever pods are on the nodes by then.
 pub fn rights() -> Vec<Right> {
     let read = [
         Resource::of::<ReplicaSet>(),
@@ -69,14 +69,14 @@ pub fn rights() -> Vec<Right> {
 pub struct Drain<'a> {
     pub view: &'a View,
     pub manager: &'a str,
-    /// Names the nodes, whichever they are by then. It is what the operator approves.
+    /// The key under which the operator approves the drain, whichever nodes it has by then.
     pub scope: Key,
     /// What has been done so far, oldest first. Its evictions say whose replacements to await.
     pub done: &'a [Effect],
     /// How many nodes lose pods at the same time.
     pub at_once: usize,
     /// In a preview, the nodes that will have joined by then.
-    pub coming: Vec<ExpectedNode>,
+    pub expected: Vec<ExpectedNode>,
 }
 
 pub fn is_cordoned(node: &Object) -> bool {
@@ -84,7 +84,7 @@ pub fn is_cordoned(node: &Object) -> bool {
 }
 
 impl Drain<'_> {
-    /// What to do next about `nodes`. With no work, they are cordoned and empty.
+    /// Decides what to do next about `nodes`. No work means that they are cordoned and empty.
     pub async fn decide(&self, nodes: &[Object]) -> Checked<Decision> {
         let mut decision = Decision::done(format!("{} drained", count(nodes.len(), "node")));
         let pods = pods::on(self.view, nodes).await?;
@@ -99,7 +99,7 @@ impl Drain<'_> {
                 decision.changes.extend(cordon.flatten());
             }
         } else if self.view.is_preview() {
-            self.outline(&leaving, &mut decision).await?;
+            self.preview_evictions(&leaving, &mut decision).await?;
         } else {
             Round::new(self, &leaving).decide(&mut decision).await?;
         }
@@ -113,8 +113,8 @@ impl Drain<'_> {
         Ok(change.map(|change| change.within(&self.scope)))
     }
 
-    /// A preview shows every eviction at once: which round each falls in cannot be foreseen.
-    async fn outline(&self, pods: &[Pod], decision: &mut Decision) -> Checked<()> {
+    /// Adds every eviction at once, because a preview cannot know which round each will be in.
+    async fn preview_evictions(&self, pods: &[Pod], decision: &mut Decision) -> Checked<()> {
         let pods: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating()).collect();
         // The right to evict is given by namespace, so one trial in each is enough.
         let samples = pods.chunk_by(|a, b| a.namespace() == b.namespace()).map(|pods| pods[0]);
@@ -141,7 +141,7 @@ impl Drain<'_> {
             .within(&self.scope)
     }
 
-    /// The pods that have been evicted, newest first.
+    /// Returns the pods that have been evicted, newest first.
     fn evictions(&self) -> impl Iterator<Item = &Object> {
         let evictions = self.done.iter().rev().filter(|effect| is_eviction(effect));
         evictions.filter_map(|effect| effect.before.as_ref())

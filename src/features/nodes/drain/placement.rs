@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::pods::Pod;
-use super::requests::Amounts;
+use super::requests::ResourceAmounts;
 use crate::error::Result;
 use crate::model::object::{Object, Selector};
 
@@ -19,13 +19,14 @@ const CONDITION_TAINTS: [&str; 2] =
 pub struct Node {
     pub object: Object,
     taints: Vec<Taint>,
-    pub allocatable: Amounts,
+    pub allocatable: ResourceAmounts,
 }
 
 impl Node {
     pub fn new(object: Object) -> Result<Self> {
         let taints = object.spec::<NodeSpec>()?.taints.unwrap_or_default();
-        let allocatable = Amounts::read(object.status::<NodeStatus>()?.allocatable.as_ref());
+        let allocatable =
+            ResourceAmounts::read(object.status::<NodeStatus>()?.allocatable.as_ref());
         Ok(Self { object, taints, allocatable })
     }
 }
@@ -34,7 +35,7 @@ impl Node {
 pub type PodOnNode<'a> = (&'a Object, &'a Object);
 
 /// Says why `pod` may not run on `node`, whatever room there is.
-pub fn objection(
+pub fn why_excluded(
     pod: &Pod,
     volumes: &[PersistentVolume],
     Node { object: node, taints, .. }: &Node,
@@ -59,13 +60,13 @@ pub fn objection(
     if let Some(taint) = taints.iter().find(repels) {
         return Some(format!("it does not tolerate the taint {}", taint.key));
     }
-    let is_out_of_reach = |volume: &&PersistentVolume| {
+    let cannot_attach = |volume: &&PersistentVolume| {
         !admits(
             volume.spec.as_ref().and_then(|it| it.node_affinity.as_ref()?.required.as_ref()),
             node,
         )
     };
-    if let Some(volume) = volumes.iter().find(is_out_of_reach) {
+    if let Some(volume) = volumes.iter().find(cannot_attach) {
         let name = volume.metadata.name.as_deref().unwrap_or_default();
         return Some(format!("its volume {name} cannot be attached there"));
     }
@@ -81,7 +82,7 @@ pub fn objection(
     if apart.into_iter().flatten().any(is_near) {
         return Some("its pod anti-affinity is not met".to_owned());
     }
-    // Pods that it wants to be near may themselves be about to move.
+    // The pods that it wants to be near may themselves be about to move.
     let is_far = |term| matching(pod, term, neighbours).next().is_some() && !is_near(term);
     let together = affinity.and_then(|it| {
         it.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
@@ -101,20 +102,20 @@ pub fn tolerates(pod: &Pod, taint: &Taint) -> bool {
     })
 }
 
-/// Returns the neighbours that a pod affinity term is about. A namespace selector counts as all namespaces.
+/// Returns the neighbours that an affinity term matches. A namespace selector counts as all.
 fn matching<'a>(
     pod: &Object,
     term: &PodAffinityTerm,
     neighbours: &'a [PodOnNode<'a>],
 ) -> impl Iterator<Item = &'a PodOnNode<'a>> {
     let selector = Selector::from_typed(term.label_selector.as_ref());
-    let in_reach = |other: &Object| match term.namespaces.as_deref().unwrap_or_default() {
+    let is_in_scope = |other: &Object| match term.namespaces.as_deref().unwrap_or_default() {
         _ if term.namespace_selector.is_some() => true,
         [] => other.namespace() == pod.namespace(),
         named => named.iter().any(|name| Some(name.as_str()) == other.namespace()),
     };
     neighbours.iter().filter(move |(other, _)| {
-        term.label_selector.is_some() && in_reach(other) && selector.matches(other)
+        term.label_selector.is_some() && is_in_scope(other) && selector.matches(other)
     })
 }
 
@@ -188,7 +189,7 @@ mod tests {
     fn a_toleration_has_to_match_key_value_and_effect() {
         let tainted = node("n1", json!([{"key": "team", "value": "db", "effect": "NoSchedule"}]));
         let fits = |toleration: Value| {
-            objection(&pod(json!({"tolerations": [toleration]})), &[], &tainted, &[]).is_none()
+            why_excluded(&pod(json!({"tolerations": [toleration]})), &[], &tainted, &[]).is_none()
         };
         assert!(fits(json!({"operator": "Exists"})) && fits(json!({"key": "team", "value": "db"})));
         assert!(!fits(json!({"key": "team", "value": "web"})));
@@ -198,7 +199,7 @@ mod tests {
     #[test]
     fn the_taint_of_a_lifted_cordon_repels_nothing() {
         let taints = json!([{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]);
-        assert_eq!(objection(&pod(json!({})), &[], &node("n1", taints), &[]), None);
+        assert_eq!(why_excluded(&pod(json!({})), &[], &node("n1", taints), &[]), None);
     }
 
     #[test]
@@ -208,7 +209,7 @@ mod tests {
             let term =
                 json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": key});
             let pod = pod(json!({"affinity": {kind: {REQUIRED: [term]}}}));
-            objection(&pod, &[], &here, &[(&pod, &there.object)]).is_none()
+            why_excluded(&pod, &[], &here, &[(&pod, &there.object)]).is_none()
         };
         assert!(fits("podAntiAffinity", "host") && !fits("podAntiAffinity", "zone"));
         assert!(fits("podAffinity", "zone") && !fits("podAffinity", "host"));

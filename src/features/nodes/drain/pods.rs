@@ -36,12 +36,12 @@ impl Deref for Pod {
     }
 }
 
-/// The pods that do not belong to these nodes but run on them, by namespace and name.
+/// Lists the pods on these nodes by namespace and name, without DaemonSet, static or finished ones.
 pub async fn on(view: &View, nodes: &[Object]) -> Result<Vec<Pod>> {
     let everywhere = Query::new(&Resource::pods(), None);
     let mut pods = Vec::new();
     if view.is_preview() && !nodes.is_empty() {
-        // Each listing in a preview looks again at every pod that it has seen evicted.
+        // In a preview each listing rechecks every pod evicted so far, so list only once.
         let names: HashSet<_> = nodes.iter().map(Object::name).collect();
         pods = view.list(&everywhere).await?;
         pods.retain(|pod| names.contains(node_of(pod)));
@@ -73,7 +73,7 @@ pub fn belongs_to_its_node(pod: &Object) -> bool {
         || controller_of(pod).is_some_and(|owner| owner["kind"] == "DaemonSet")
 }
 
-/// Evicting such a pod could go on for ever, as the emptiest node attracts its replacement.
+/// Whether its replacement could land on the cordoned node, so that evicting might never end.
 pub fn tolerates_cordon(pod: &Pod) -> bool {
     let cordon = Taint {
         key: "node.kubernetes.io/unschedulable".into(),
@@ -83,12 +83,12 @@ pub fn tolerates_cordon(pod: &Pod) -> bool {
     controller_of(pod).is_some() && tolerates(pod, &cordon)
 }
 
-/// Whether it is meant to keep running, unlike a Job's.
+/// Whether the pod is meant to keep running, unlike a Job's pod.
 pub fn is_service(pod: &Pod) -> bool {
     pod.spec.restart_policy.as_deref() == Some("Always")
 }
 
-/// What the journal keeps of an evicted pod: enough to know when it has been replaced.
+/// Returns what the journal keeps of an evicted pod: enough to know when it has been replaced.
 pub fn eviction_record(pod: &Object, ready_replicas: usize) -> Object {
     let metadata = json!({
         "name": pod.name(),
@@ -101,7 +101,7 @@ pub fn eviction_record(pod: &Object, ready_replicas: usize) -> Object {
     json!({"metadata": metadata, "spec": spec, "status": status}).into()
 }
 
-/// How many pods of its workload were ready when it was evicted.
+/// Returns how many pods of the workload were ready when this pod was evicted.
 pub fn ready_before(eviction_record: &Object) -> usize {
     serde_json::from_value(eviction_record["status"][READY].clone()).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! A managed node group together with its nodes.
 
 use super::ExpectedNode;
-use super::placement::{Node, objection};
+use super::placement::{Node, why_excluded};
 use super::pods::Pod;
 use super::roll::{instance_of, scaling_group};
 use crate::clients::k8s::Query;
@@ -14,19 +14,20 @@ use crate::model::object::{Object, Resource, Selector};
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
 
-/// Says why a pod could not run on a node that is like its own, but in a Spot group of another name.
+/// Returns why a pod could not run on a copy of its node in a Spot group of another name.
 pub fn why_not_on_spot(pod: &Object, node: &Object) -> Result<Option<String>> {
     let labels = [(NODEGROUP_LABEL, ""), (CAPACITY_LABEL, "SPOT")];
-    let Some(twin) = ExpectedNode::like(std::slice::from_ref(node), 1, &[], &labels).pop() else {
+    let Some(spot_node) = ExpectedNode::like(std::slice::from_ref(node), 1, &[], &labels).pop()
+    else {
         return Ok(None);
     };
-    Ok(objection(&Pod::new(pod.clone())?, &[], &Node::new(twin.node)?, &[]))
+    Ok(why_excluded(&Pod::new(pod.clone())?, &[], &Node::new(spot_node.node)?, &[]))
 }
 
 pub struct NodePool {
     pub group: Nodegroup,
     pub nodes: Vec<Object>,
-    /// A node stays Ready for a while after AWS has begun to terminate it. Those do not count.
+    /// The number of ready nodes, without those that AWS is terminating, which stay Ready a while.
     ready: usize,
 }
 
@@ -47,20 +48,20 @@ impl NodePool {
         Ok(Some(Self { group, nodes, ready }))
     }
 
-    fn lacks(&self) -> usize {
+    fn missing_nodes(&self) -> usize {
         usize::try_from(self.group.spec.scaling.desired).unwrap_or(0).saturating_sub(self.ready)
     }
 
-    /// AWS calls a group active whether or not its instances ever join the cluster.
+    /// Returns a hold while nodes are missing. AWS calls a group active even if none ever joins.
     pub fn until_ready(&self, hint: &str) -> Option<Hold> {
         let ready = self.ready;
         let desired = self.group.spec.scaling.desired;
         let state = format!("{ready} of {desired} are; {}", self.group.condition());
         let what = format!("the nodes of {} to be ready", self.group.target());
-        (self.lacks() > 0).then(|| self.hold("nodes-ready", what, state, hint))
+        (self.missing_nodes() > 0).then(|| self.hold("nodes-ready", what, state, hint))
     }
 
-    /// EKS takes one update at a time, and may show the old size until it is through.
+    /// Returns a hold during an update: EKS runs only one, and may still show the old size.
     pub fn until_updated(&self) -> Option<Hold> {
         let what = format!("an update of {} to end", self.group.target());
         let hint = "the same command carries on once it has";
@@ -73,11 +74,11 @@ impl NodePool {
         self.hold("deleted", what, self.group.condition(), "the same command goes on waiting")
     }
 
-    /// The nodes that it still lacks, taken to be like those of `other`.
-    pub fn coming(&self, other: &Self) -> Vec<ExpectedNode> {
+    /// Returns the nodes that the group still lacks, assuming that they are like those of `other`.
+    pub fn expected_nodes(&self, other: &Self) -> Vec<ExpectedNode> {
         let spec = &self.group.spec;
         let labels = [(NODEGROUP_LABEL, &*self.group.name), (CAPACITY_LABEL, &spec.capacity_type)];
-        ExpectedNode::like(&other.nodes, self.lacks(), &spec.instance_types, &labels)
+        ExpectedNode::like(&other.nodes, self.missing_nodes(), &spec.instance_types, &labels)
     }
 
     fn hold(&self, name: &'static str, what: String, state: String, hint: &str) -> Hold {
@@ -88,7 +89,7 @@ impl NodePool {
         Key::of("group-and-nodes", &self.group.target())
     }
 
-    /// `None` if it has that size.
+    /// Returns the change that resizes the group, or `None` if it has that size already.
     pub fn resized(&self, scaling: Scaling) -> Option<Change> {
         let mut after = self.group.clone();
         after.spec.scaling = scaling;

@@ -7,11 +7,11 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::model::object::quantity;
 
-/// Thousandths of each resource's unit.
+/// An amount of each resource, in thousandths of its unit.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Amounts(BTreeMap<String, i128>);
+pub struct ResourceAmounts(BTreeMap<String, i128>);
 
-impl Amounts {
+impl ResourceAmounts {
     pub fn read(list: Option<&BTreeMap<String, Quantity>>) -> Self {
         let entries = list.into_iter().flatten();
         Self(
@@ -21,7 +21,7 @@ impl Amounts {
         )
     }
 
-    /// Init containers run one at a time, except for sidecars, which keep running.
+    /// Adds up a pod's requests. Init containers run one at a time, but sidecars keep running.
     pub fn requested_by(spec: &PodSpec) -> Self {
         let requests = |resources: &Option<ResourceRequirements>| {
             Self::read(resources.as_ref().and_then(|it| it.requests.as_ref()))
@@ -46,13 +46,13 @@ impl Amounts {
         self.merge(used, |left, used| left - used);
     }
 
-    /// A resource of which there is less here than `wanted`.
+    /// Finds a resource of which there is less here than in `wanted`.
     pub fn short_of<'a>(&self, wanted: &'a Self) -> Option<&'a str> {
         let mut wanted = wanted.0.iter().filter(|(_, amount)| **amount > 0);
         wanted.find(|(name, amount)| self.of(name) < **amount).map(|(name, _)| name.as_str())
     }
 
-    /// For sorting.
+    /// Returns CPU and memory, as a key for sorting.
     pub fn size(&self) -> [i128; 2] {
         [self.of("cpu"), self.of("memory")]
     }
@@ -80,7 +80,7 @@ mod tests {
         let cpu = |init: Value| {
             let spec =
                 json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": [init]});
-            Amounts::requested_by(&serde_json::from_value(spec).unwrap()).of("cpu")
+            ResourceAmounts::requested_by(&serde_json::from_value(spec).unwrap()).of("cpu")
         };
         assert_eq!(cpu(asking("1", "")), 2000);
         assert_eq!(cpu(asking("3", "")), 3000);

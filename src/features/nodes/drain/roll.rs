@@ -10,13 +10,13 @@ use crate::clients::k8s::Query;
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Reversibility, View};
 use crate::error::Result;
 use crate::features::nodes::aws::instance::Instance;
-use crate::features::nodes::aws::scaling_group::{ScalingGroup, Spec, launch_failure};
+use crate::features::nodes::aws::scaling_group::{ScalingGroup, ScalingGroupSpec, launch_failure};
 use crate::model::finding::Checked;
 use crate::model::object::health::is_ready;
 use crate::model::object::{Object, Resource, text};
 use crate::support::text::count;
 
-/// A group, with what a preview has done to its instances.
+/// Reads a group, including the changes that a preview has made to its instances.
 pub async fn scaling_group(view: &View, name: &str) -> Result<Option<ScalingGroup>> {
     let Some(group) = view.get(&ScalingGroup::named(name)).await? else { return Ok(None) };
     let mut group = ScalingGroup::from(&group);
@@ -30,7 +30,7 @@ pub async fn scaling_group(view: &View, name: &str) -> Result<Option<ScalingGrou
     Ok(Some(group))
 }
 
-/// The end of `aws:///eu-west-1a/i-0123`.
+/// Returns the node's instance id, which is the end of `aws:///eu-west-1a/i-0123`.
 pub fn instance_of(node: &Object) -> &str {
     text(&node["spec"]["providerID"]).rsplit('/').next().unwrap_or_default()
 }
@@ -38,7 +38,7 @@ pub fn instance_of(node: &Object) -> &str {
 pub struct Roll<'a> {
     view: &'a View,
     pub group: &'a ScalingGroup,
-    /// By instance.
+    /// The cluster's nodes, by instance id.
     nodes: HashMap<String, Object>,
 }
 
@@ -57,9 +57,13 @@ impl<'a> Roll<'a> {
         Key::of("instances", &self.group.target())
     }
 
-    /// The next move towards `spec`. If that changes purchase options, the instances that
-    /// `needs_guard` picks are protected first.
-    pub fn reconfigure(&self, spec: Spec, needs_guard: impl Fn(&Instance) -> bool) -> Decision {
+    /// Decides the next change towards `spec`. If that changes purchase options, the instances that
+    /// `needs_guard` picks are protected from scale-in first.
+    pub fn reconfigure(
+        &self,
+        spec: ScalingGroupSpec,
+        needs_guard: impl Fn(&Instance) -> bool,
+    ) -> Decision {
         let mut decision = Decision::default();
         let target = self.group.target();
         if spec.spot_terms() != self.group.spec.spot_terms() {
@@ -99,7 +103,7 @@ impl<'a> Roll<'a> {
         due.map(change).collect()
     }
 
-    /// What to do next so that the `outgoing` instances are gone and the group is whole again.
+    /// Decides what to do next to replace the `outgoing` instances and get back to full size.
     pub async fn replace(
         &self,
         outgoing: &[&str],
@@ -120,7 +124,7 @@ impl<'a> Roll<'a> {
         let left = format!("{} to replace", count(due.len(), "instance"));
         let serving = others.iter().filter(|it| self.node_of(it).is_some_and(is_ready)).count();
         let lacking = self.group.status.desired.saturating_sub(serving + due.len());
-        if lacking > 0 && decision.holds(self.view, self.until_whole(lacking, &left).await?) {
+        if lacking > 0 && decision.holds(self.view, self.until_full_size(lacking, &left).await?) {
             return Ok(decision);
         }
         due.sort_by_key(|instance| !self.node_of(instance).is_some_and(is_cordoned));
@@ -128,13 +132,13 @@ impl<'a> Roll<'a> {
             due.truncate(1);
         }
         let nodes: Vec<_> = due.iter().filter_map(|it| self.node_of(it)).cloned().collect();
-        // A preview takes them all at once, with the room that there is while the last is drained.
+        // A preview drains all nodes at once, with the room that exists while the last is drained.
         let types =
             self.group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
-        let coming =
+        let expected =
             ExpectedNode::like(&nodes, (lacking + due.len()).saturating_sub(1), types, &[]);
         let drain =
-            Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, coming };
+            Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, expected };
         decision = drain.decide(&nodes).await?;
         let is_whole = lacking == 0
             && nodes.len() == due.len()
@@ -155,7 +159,7 @@ impl<'a> Roll<'a> {
         Ok(decision)
     }
 
-    async fn until_whole(&self, lacking: usize, left: &str) -> Result<Hold> {
+    async fn until_full_size(&self, lacking: usize, left: &str) -> Result<Hold> {
         let mut state = format!("it lacks {}; {left}", count(lacking, "ready node"));
         if let Some(aws) = self.view.aws() {
             state

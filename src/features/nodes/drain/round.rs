@@ -1,4 +1,4 @@
-//! One round of a running drain: wait for the last one's replacements, then choose the next pods.
+//! One round of a drain: wait for the previous round's replacements, then choose the next pods.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use super::{Drain, checks};
 use crate::engine::{Decision, Hold, Key};
 use crate::error::Result;
 use crate::model::finding::Checked;
-use crate::model::object::health::{held_by, is_ready, pod_trouble};
+use crate::model::object::health::{is_ready, not_ready_reason, why_terminating};
 use crate::model::object::{Object, Resource};
 use crate::support::text::count;
 
@@ -18,7 +18,7 @@ const RESUME: &str = "the same command carries on; rollback uncordons the nodes"
 
 pub struct Round<'a> {
     drain: &'a Drain<'a>,
-    /// Every pod that has still to go.
+    /// Every pod that still has to leave.
     pods: &'a [Pod],
     nodes: BTreeSet<&'a str>,
 }
@@ -40,22 +40,23 @@ impl<'a> Round<'a> {
         self.evict(&running, decision).await?;
         if let (None, Some(pod)) = (&decision.hold, stopping.first()) {
             let what = format!("{} to stop", Resource::pods().reference(pod));
-            decision.hold = Some(self.hold(what, &held_by(pod), "see whether its node is up"));
+            decision.hold =
+                Some(self.hold(what, &why_terminating(pod), "see whether its node is up"));
         }
         Ok(())
     }
 
-    /// The first workload that has fewer ready pods than before the last round.
+    /// Returns a hold for the first workload with fewer ready pods than before the last round.
     async fn missing_replacement(&self) -> Result<Option<Hold>> {
         let Drain { view, at_once, .. } = *self.drain;
-        // Earlier rounds were awaited before the last began, and that was on the latest nodes.
+        // Only the last round can be unfinished, and it evicted from the most recent nodes.
         let mut nodes = HashSet::new();
         let recent = self.drain.evictions().take_while(|pod| {
             nodes.insert(node_of(pod));
             nodes.len() <= at_once
         });
         let recent: Vec<_> = recent.filter(|pod| pods::ready_before(pod) > 0).collect();
-        let workloads = Workloads::behind(view, recent.iter().copied()).await?;
+        let workloads = Workloads::for_pods(view, recent.iter().copied()).await?;
         let mut seen = HashSet::new();
         for pod in recent {
             let Some(workload) = workloads.of(pod).filter(|it| seen.insert(&it.name)) else {
@@ -66,7 +67,9 @@ impl<'a> Round<'a> {
                 workload.pods(view).await?.into_iter().partition(is_ready);
             if ready.len() < wanted {
                 let mut state = format!("{} of {wanted} are ready", ready.len());
-                state.extend(unready.iter().find_map(pod_trouble).map(|why| format!("; {why}")));
+                state.extend(
+                    unready.iter().find_map(not_ready_reason).map(|why| format!("; {why}")),
+                );
                 let what = format!("{} to replace its evicted pod", workload.name);
                 return Ok(Some(self.hold(what, &state, "make the new pod ready")));
             }
@@ -77,8 +80,8 @@ impl<'a> Round<'a> {
     /// Adds the evictions that may happen now, and a hold for the first that may not.
     async fn evict(&self, candidates: &[&Pod], decision: &mut Decision) -> Checked<()> {
         let Drain { view, manager, .. } = *self.drain;
-        let workloads = Workloads::behind(view, candidates.iter().map(|pod| &pod.object)).await?;
-        let budgets = Budget::around(view, candidates).await?;
+        let workloads = Workloads::for_pods(view, candidates.iter().map(|pod| &pod.object)).await?;
+        let budgets = Budget::for_pods(view, candidates).await?;
         let mut disturbed = HashSet::new();
         let mut evicted: HashMap<String, usize> = HashMap::new();
         for pod in candidates {
@@ -92,7 +95,9 @@ impl<'a> Round<'a> {
                 continue;
             }
             let mut ready = 0;
-            if let Some(workload) = workloads.of(pod).filter(|_| pods::is_service(pod)) {
+            if pods::is_service(pod)
+                && let Some(workload) = workloads.of(pod)
+            {
                 ready = workload.pods(view).await?.iter().filter(|pod| is_ready(pod)).count();
                 if ready == 1 && is_ready(pod) && workload.replicas() > Some(1) {
                     let what = format!("{name} to have a second ready pod");
@@ -110,7 +115,9 @@ impl<'a> Round<'a> {
             decision.findings.extend(checks::losses(pod, &workloads));
             decision.changes.push(self.drain.eviction(pod, ready));
             disturbed.insert(name);
-            budget.into_iter().for_each(|it| *evicted.entry(it.to_string()).or_default() += 1);
+            if let Some(budget) = budget {
+                *evicted.entry(budget.to_string()).or_default() += 1;
+            }
         }
         Ok(())
     }

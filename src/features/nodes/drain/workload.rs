@@ -1,4 +1,4 @@
-//! What stands behind a pod, and would replace it.
+//! The workload that owns a pod, and would replace it.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::model::object::{Object, Resource, Selector, text};
 
 pub struct Workload {
-    /// `deployment/web/shop`. Findings name this, since it outlasts the pod.
+    /// A name such as `deployment/web/shop`. Findings use it, because it outlasts the pod.
     pub name: String,
     /// Whether the pod's Job would fail for good if it were evicted.
     pub is_on_last_try: bool,
@@ -41,17 +41,17 @@ impl Workload {
         serde_json::from_value(self.object["spec"]["replicas"].clone()).ok()
     }
 
-    /// Whether its pods name their node, and so pass the scheduler by.
+    /// Whether its pods set `nodeName`, and so bypass the scheduler.
     pub fn is_pinned(&self) -> bool {
         self.object["spec"]["template"]["spec"]["nodeName"].is_string()
     }
 
-    /// Its pods that are not on their way out. Its own status would lag behind an eviction.
+    /// Lists its pods that are not terminating. The workload's status would lag behind an eviction.
     pub async fn pods(&self, view: &View) -> Result<Vec<Object>> {
         let selector = &self.object["spec"]["selector"];
         let query = Query::new(&Resource::pods(), self.object.namespace());
         let mut pods = view.list(&query.selecting(Selector::from_spec(selector))).await?;
-        // A ReplicaSet is named after what made it.
+        // A ReplicaSet's name is its owner's name and a hash.
         let prefix = format!("{}-", self.object.name());
         let is_ours = |owner: &Value| {
             let suffix = text(&owner["name"]).strip_prefix(&prefix);
@@ -67,7 +67,7 @@ impl Workload {
 pub struct Workloads(HashMap<String, Workload>);
 
 impl Workloads {
-    pub async fn behind<'a>(
+    pub async fn for_pods<'a>(
         view: &View,
         pods: impl IntoIterator<Item = &'a Object>,
     ) -> Result<Self> {
@@ -85,7 +85,7 @@ impl Workloads {
         self.0.get(controller_uid(pod)?)
     }
 
-    /// The pod's workload, or else the pod itself.
+    /// Returns the name of the pod's workload, or of the pod itself if it has none.
     pub fn name_of(&self, pod: &Object) -> String {
         let own = || Resource::pods().reference(pod).to_string();
         self.of(pod).map_or_else(own, |workload| workload.name.clone())
@@ -96,7 +96,7 @@ fn controller_uid(pod: &Object) -> Option<&str> {
     controller_of(pod)?["uid"].as_str()
 }
 
-/// A Job counts an eviction as a failure, unless its policy says otherwise.
+/// Whether an eviction would fail the Job. It counts as a failure unless the policy ignores it.
 fn has_no_retry(job: &Object) -> Result<bool> {
     let spec: JobSpec = job.spec()?;
     let forgives = |rule: &PodFailurePolicyRule| {

@@ -53,7 +53,7 @@ impl Step for Spec {
         let absent = if cx.was_done_before() { Vec::new() } else { self.absent(&nodes, &done) };
         nodes.retain(|node| {
             let is_meant = self.selector.is_some() || self.names().any(|name| name == node.name());
-            // A later step has had its way with the node since, and may have let pods back on.
+            // A later step has changed the node since, and may have let pods back on.
             is_meant && !cx.view.is_rewound(&Resource::nodes().reference(node))
         });
         let drain = Drain {
@@ -62,7 +62,7 @@ impl Step for Spec {
             scope: Key::new("drained-nodes"),
             done: &done,
             at_once: self.nodes_at_once.map_or(1, NonZeroUsize::get),
-            coming: Vec::new(),
+            expected: Vec::new(),
         };
         let mut decision = drain.decide(&nodes).await?;
         decision.findings.extend(absent);
@@ -79,13 +79,15 @@ impl Spec {
         self.nodes.iter().map(|name| &**name)
     }
 
-    /// An autoscaler may remove a node as soon as it is empty, so only a drain that has not begun
-    /// takes a missing node for a mistake.
+    /// Reports missing nodes, but only before the drain has begun, because an autoscaler may remove
+    /// a node as soon as it is empty.
     fn absent(&self, found: &[Object], done: &[Effect]) -> Vec<Finding> {
         if !done.is_empty() {
             return Vec::new();
         }
-        if let Some(selector) = self.selector.as_ref().filter(|_| found.is_empty()) {
+        if found.is_empty()
+            && let Some(selector) = &self.selector
+        {
             let remedy = "compare it with `kubectl get nodes --show-labels`";
             return vec![Finding::new(
                 DRAIN_NO_NODES,

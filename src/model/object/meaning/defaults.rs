@@ -10,7 +10,7 @@ use super::marks::is_cosmetic;
 use crate::model::object::container::image_parts;
 use crate::model::object::{FieldPath, content_of, entries, text};
 
-/// By the name of the field, or of the list, that holds them.
+/// The server's defaults, by the name of the field or list that holds them.
 static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
     let container = json!({
         "terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File",
@@ -50,17 +50,17 @@ static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
     })
 });
 
-/// An object's content with its defaults filled in, and without nulls, empty fields and tools' marks.
+/// Returns an object's content with its defaults, and without nulls, empty fields and tool marks.
 pub fn canonical(object: &Value, namespace: Option<&str>) -> Value {
     let mut content = content_of(object.clone());
     let group = text(&content["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
     let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
     if let Some(Value::Object(metadata)) = content.get_mut("metadata") {
         metadata.retain(|field, _| ["name", "labels", "annotations"].contains(&field.as_str()));
-        catch_up(&FieldPath::of(["metadata"]), &mut content["metadata"]);
+        drop_empty_and_cosmetic(&FieldPath::of(["metadata"]), &mut content["metadata"]);
     }
     if is_built_in && content["kind"] != "CustomResourceDefinition" {
-        catch_up(&FieldPath::default(), &mut content);
+        drop_empty_and_cosmetic(&FieldPath::default(), &mut content);
         fill("", &mut content);
     }
     if is_built_in {
@@ -71,7 +71,7 @@ pub fn canonical(object: &Value, namespace: Option<&str>) -> Value {
     content
 }
 
-/// A value of the field `name`, less what the server would fill in by itself.
+/// Returns a value of the field `name`, without what the server would fill in by itself.
 pub fn without_defaults(name: &str, value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| without_defaults(name, item)).collect(),
@@ -83,12 +83,12 @@ pub fn without_defaults(name: &str, value: &Value) -> Value {
     }
 }
 
-/// Maps whose keys people choose, and in which an empty text is a value.
+/// Whether this is a map whose keys people choose, and in which an empty text is a value.
 fn is_free_form(name: &str) -> bool {
     ["data", "binaryData", "labels", "annotations", "matchLabels", "nodeSelector"].contains(&name)
 }
 
-fn catch_up(path: &FieldPath, value: &mut Value) {
+fn drop_empty_and_cosmetic(path: &FieldPath, value: &mut Value) {
     const MEANT_WHEN_EMPTY: [&str; 6] = [
         "emptyDir",
         "selector",
@@ -98,10 +98,12 @@ fn catch_up(path: &FieldPath, value: &mut Value) {
         "storageClassName",
     ];
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| catch_up(path, item)),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| drop_empty_and_cosmetic(path, item))
+        }
         Value::Object(fields) => fields.retain(|name, field| {
             let inner = path.child(name);
-            catch_up(&inner, field);
+            drop_empty_and_cosmetic(&inner, field);
             let is_empty = match field {
                 Value::Null => return false,
                 Value::String(text) => text.is_empty() && !is_free_form(path.last_name()),
@@ -131,7 +133,7 @@ fn fill(name: &str, value: &mut Value) {
     }
 }
 
-/// Defaults that follow from other fields.
+/// Fills in the defaults that follow from other fields.
 fn fill_derived(name: &str, fields: &mut Map<String, Value>) {
     match name {
         "pod" => {
@@ -204,8 +206,9 @@ fn of_kind(object: &Value) -> Value {
 }
 
 fn fill_references(object: &mut Value, namespace: Option<&str>) {
-    let is_service = object["kind"] == "Service";
-    if let Some(Value::Array(ports)) = object.pointer_mut("/spec/ports").filter(|_| is_service) {
+    if object["kind"] == "Service"
+        && let Some(Value::Array(ports)) = object.pointer_mut("/spec/ports")
+    {
         for port in ports {
             let defaults = json!({"targetPort": port["port"]});
             fill_in(port, &defaults);
@@ -231,7 +234,9 @@ fn fill_in(value: &mut Value, defaults: &Value) {
     for (name, default) in entries(defaults) {
         match fields.get_mut(name) {
             Some(field) => fill_in(field, default),
-            None => drop(fields.insert(name.clone(), default.clone())),
+            None => {
+                fields.insert(name.clone(), default.clone());
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A container's command line, as flags and other words.
 //!
-//! Order counts among the other words, among the values of one flag, and between a flag and a
-//! subcommand. Everything after `--` is another word.
+//! Order matters among the other words, among the values of one flag, and between a flag and a
+//! subcommand. Nothing after `--` is a flag.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::model::object::{FieldPath, items, printed};
 /// A flag, however it is spelled.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flag {
-    /// With its dashes.
+    /// The name with its dashes.
     pub name: String,
     /// A flag that is given alone has the value `true`.
     pub value: String,
@@ -32,7 +32,7 @@ pub struct CommandLine {
 }
 
 impl Flag {
-    /// `--name=value`.
+    /// Returns the flag as `--name=value`.
     pub fn spelled_out(&self) -> String {
         format!("{}={}", self.name, self.value)
     }
@@ -62,7 +62,9 @@ impl CommandLine {
         let mut section = 0;
         while let Some((field, word)) = words.next() {
             if !is_flag(&word) || line.others.iter().any(|other| other == "--") {
-                section += usize::from(!line.flags.is_empty());
+                if !line.flags.is_empty() {
+                    section += 1;
+                }
                 line.others.push(word);
                 continue;
             }
@@ -79,7 +81,7 @@ impl CommandLine {
         line
     }
 
-    /// Each flag's occurrences in order. To repeat one at once changes nothing.
+    /// Returns each flag's occurrences in order. An immediate repeat has no effect, and is dropped.
     fn by_name(&self) -> BTreeMap<&str, Vec<&Flag>> {
         let mut flags = BTreeMap::<_, Vec<_>>::new();
         self.flags.iter().for_each(|flag| flags.entry(flag.bare_name()).or_default().push(flag));
@@ -91,15 +93,17 @@ impl CommandLine {
 pub(super) fn compare(container: &FieldPath, versions: [&Value; 2]) -> Vec<Difference> {
     let lines = versions.map(CommandLine::of);
     let mut found = Vec::new();
-    // Without a `command`, the words follow the image's own.
+    // Without a `command`, the words are added to the image's entrypoint.
     let has_command = versions.map(|version| version.get("command").is_some());
     if lines[0].others != lines[1].others || has_command[0] != has_command[1] {
         let in_command =
             versions.map(|it| CommandLine::of(&json!({"command": it["command"]})).others);
-        let (field, words) = match in_command[0] == in_command[1] {
-            true => ("args", [lines[0].others.clone(), lines[1].others.clone()]),
-            false if lines[0].others == lines[1].others => ("command", in_command),
-            false => ("command", [lines[0].others.clone(), lines[1].others.clone()]),
+        let (field, words) = if in_command[0] == in_command[1] {
+            ("args", [lines[0].others.clone(), lines[1].others.clone()])
+        } else if lines[0].others == lines[1].others {
+            ("command", in_command)
+        } else {
+            ("command", [lines[0].others.clone(), lines[1].others.clone()])
         };
         let [before, after] = words.map(|words| Some(words.into()));
         found.push(Difference {

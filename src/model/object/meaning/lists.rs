@@ -1,4 +1,4 @@
-//! Finds which items of two lists stand for each other.
+//! Matches the items of two lists with each other.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::model::object::container::is_same_program;
 use crate::model::object::path::list_key;
 use crate::model::object::{Segment, entries, text};
 
-/// Lists whose order sets nothing.
+/// Lists whose order has no effect.
 const SETS: [&str; 14] = [
     "add",
     "drop",
@@ -27,8 +27,8 @@ const SETS: [&str; 14] = [
 
 type Test<'a> = &'a dyn Fn(&Value, &Value) -> bool;
 
-/// Each item of the list `name` with its counterpart, if it has one. `None` if nothing tells the
-/// items apart.
+/// Pairs each item of the list `name` with its counterpart, if it has one. Returns `None` if
+/// nothing tells the items apart.
 pub fn pair_items<'v>(
     name: &str,
     before: &'v [Value],
@@ -57,7 +57,7 @@ pub fn pair_items<'v>(
     })
 }
 
-/// Where a variable is set twice, the container gets the last value.
+/// Keeps the last variable of each name, because that is the value which the container gets.
 fn last_of_each_name(variables: &[Value]) -> Vec<&Value> {
     let is_last = |(at, it): &(usize, &Value)| {
         variables[at + 1..].iter().all(|later| later["name"] != it["name"])
@@ -65,7 +65,7 @@ fn last_of_each_name(variables: &[Value]) -> Vec<&Value> {
     variables.iter().enumerate().filter(is_last).map(|(_, variable)| variable).collect()
 }
 
-/// Tries each test in turn on the items that are still alone.
+/// Tries each test in turn on the items that are not paired yet.
 fn pair<'v>(
     before: impl IntoIterator<Item = &'v Value>,
     after: impl IntoIterator<Item = &'v Value>,
@@ -83,7 +83,7 @@ fn pair<'v>(
     pairs
 }
 
-/// How a path names this item.
+/// Returns the path segment that names this item.
 pub fn item_segment(item: &Value) -> Segment {
     Segment::item(list_key(&[std::slice::from_ref(item)]).unwrap_or("name"), item)
 }
@@ -93,7 +93,7 @@ pub(super) fn without(item: &Value, left_out: &[&str]) -> Value {
     kept.map(|(name, field)| (name.clone(), field.clone())).collect()
 }
 
-/// The items of `ours` that `theirs` lacks.
+/// Returns the items of `ours` that `theirs` lacks.
 pub(super) fn beyond<'v>(
     name: &str,
     ours: &'v [Value],
@@ -102,7 +102,7 @@ pub(super) fn beyond<'v>(
     ours.iter().filter(move |item| !theirs.iter().any(|other| is_same(name, item, other)))
 }
 
-/// For lists whose items have no keys.
+/// Whether two lists whose items have no keys mean the same.
 pub(super) fn are_same(name: &str, before: &[Value], after: &[Value]) -> bool {
     if SETS.contains(&name) {
         return beyond(name, before, after).chain(beyond(name, after, before)).next().is_none();
@@ -110,8 +110,8 @@ pub(super) fn are_same(name: &str, before: &[Value], after: &[Value]) -> bool {
     before.len() == after.len() && before.iter().zip(after).all(|(a, b)| is_same(name, a, b))
 }
 
-/// What the order of the items that both lists have decides: when init containers run, and which
-/// `$(NAME)` is left as it is because `NAME` comes later.
+/// Returns what depends on the order of the items that both lists have: when init containers run,
+/// and which `$(NAME)` is not expanded because `NAME` comes later.
 pub(super) fn order_that_matters(name: &str, ours: &[Value], theirs: &[Value]) -> Value {
     let is_shared = |item: &&Value| theirs.iter().any(|other| other["name"] == item["name"]);
     let shared: Vec<_> = ours.iter().filter(is_shared).collect();

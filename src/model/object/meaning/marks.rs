@@ -1,9 +1,9 @@
-//! Labels and annotations that say what an object is, or what made it, and set nothing.
+//! Labels and annotations that only say what an object is, or which tool made it.
 
 use crate::model::object::secret::LAST_APPLIED;
 use crate::model::object::{FieldPath, Segment};
 
-/// Marks of the tool that wrote an object. They are in the diff, but are no loss.
+/// Whether this only marks the tool that wrote an object. Removing it does not lose a setting.
 pub fn is_cosmetic(path: &FieldPath) -> bool {
     const LABELS: [&str; 5] = [
         "helm.sh/chart",
@@ -31,7 +31,7 @@ pub fn is_cosmetic(path: &FieldPath) -> bool {
     }
 }
 
-/// Whether this is a label that only says what its object is. It matters if something selects by it.
+/// Whether this label only says what its object is. It matters only if a selector uses it.
 pub fn is_descriptive_label(path: &FieldPath) -> bool {
     const KEYS: [&str; 7] =
         ["app", "k8s-app", "k8s-addon", "name", "component", "release", "kubernetes.io/name"];

@@ -22,7 +22,7 @@ pub use texts::embedded;
 /// One setting that two versions of an object disagree on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Difference {
-    /// It goes by the first version's names, and may lead on into a flag list or a text.
+    /// The path uses the first version's names, and may continue into a flag list or a text.
     pub path: FieldPath,
     pub before: Option<Value>,
     pub after: Option<Value>,
@@ -39,11 +39,11 @@ pub enum Aspect {
     Embedded,
     /// What a role allows, as a list of sentences.
     Permissions,
-    /// The name of a container or of one of its ports, which sets nothing.
+    /// The name of a container or of one of its ports, which has no effect.
     Name,
 }
 
-/// Both versions have to be [`canonical`].
+/// Returns the differences between two versions of an object. Both have to be [`canonical`].
 pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let mut comparison = Comparison { objects: [before, after], found: Vec::new() };
     comparison.compare(&FieldPath::default(), [Some(before), Some(after)]);
@@ -132,7 +132,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// `None` if the two simply differ.
+    /// Compares two quantities or two embedded files. Returns `None` if the values simply differ.
     fn compare_scalars(
         &self,
         path: &FieldPath,
@@ -175,7 +175,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// What a set loses and what it gains are two differences, since only one of them is a loss.
+    /// Records removed and added items as two differences, since only the removed ones are a loss.
     fn note_items(&mut self, path: &FieldPath, [lost, gained]: [Value; 2], aspect: Aspect) {
         if !items(&lost).is_empty() {
             self.note(path.clone(), [Some(&lost), None], aspect);
@@ -235,7 +235,7 @@ impl Comparison<'_> {
     }
 }
 
-/// Whether to name this field alone when one version lacks it, and not each field inside it.
+/// Whether to report this field as a whole when one version lacks it, and not each field inside it.
 fn comes_whole(path: &FieldPath) -> bool {
     let name = path.last_name();
     matches!(path.0.last(), Some(Segment::Item { .. }))

@@ -54,7 +54,7 @@ fn allows(rule: &Value, Permission { verb, group, resource, name }: &Permission<
         && (names.is_empty() || name.is_some_and(|name| names.contains(&name)))
 }
 
-/// What `rules` allow and `others` do not, each as `get, list nodes`.
+/// Returns what `rules` allow and `others` do not, each in the form `get, list nodes`.
 pub fn beyond(rules: &[Value], others: &[Value]) -> Vec<String> {
     let mut verbs = BTreeMap::<_, BTreeSet<_>>::new();
     for permission in rules.iter().flat_map(granted_by) {

@@ -13,18 +13,18 @@ use crate::support::yaml;
 /// After this long, what is left of two texts counts as one difference.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The map or list that a text holds as YAML or JSON, if it does.
+/// Returns the map or list that a text holds as YAML or JSON, if it does.
 pub fn embedded(text: &str) -> Option<Value> {
     if !text.contains('\n') && !text.starts_with(['{', '[']) {
         return None;
     }
     let parsed = yaml::parse_generated("text", text).ok().filter(|it| it.duplicates.is_empty())?;
     let [document] = parsed.documents.as_slice() else { return None };
-    // Its reader is unknown, so `1.10` is not taken for `1.1`, nor `on` for `yes`.
+    // The program that reads it is unknown, so `1.10` is not taken for `1.1`, nor `on` for `yes`.
     Some(document.to_lossless_value()).filter(|value| value.is_object() || value.is_array())
 }
 
-/// `None` unless the texts are files.
+/// Compares two files by key or by line. Returns `None` if the texts are not files.
 pub(super) fn compare(path: &FieldPath, before: &str, after: &str) -> Option<Vec<Difference>> {
     let inside = |inner: FieldPath, before, after| Difference {
         path: FieldPath([path.0.clone(), inner.0].concat()),

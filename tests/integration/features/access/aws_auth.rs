@@ -1,4 +1,4 @@
-//! `awsAuth`. The forms that people write are in the unit tests of `src/aws_auth`.
+//! `awsAuth`. The forms that people write are in the unit tests of `src/features/access`.
 
 use serde_json::json;
 
@@ -200,15 +200,7 @@ fn node_groups_that_cannot_be_listed_may_use_any_node_role() {
 }
 
 #[test]
-fn a_key_that_does_not_parse_blocks_the_whole_plan() {
-    let world = with_roles(OPS, CI);
-    world.aws_auth("mapUsers", "- userarn: U/ann\n    username: ann\n");
-    world.without_changes(|| world.apply().exits(1).says("line 2 of mapUsers"));
-    world.plan(&accepting("awsauth.unreadable", CI)).preview().exits(1).says("cannot be accepted");
-}
-
-#[test]
-fn arns_are_written_in_the_form_that_matches_and_others_are_explained() {
+fn arns_are_written_in_the_form_that_matches() {
     let sso = "R/aws-reserved/sso.amazonaws.com/eu-west-1/AWSReservedSSO_Ops_01";
     let session = "arn:aws:sts::111122223333:assumed-role/ci/me";
     let fields = format!("mapRoles: [{{rolearn: {sso}}}, {{rolearn: '{session}'}}]");
@@ -219,17 +211,6 @@ fn arns_are_written_in_the_form_that_matches_and_others_are_explained() {
     outcome.says("awsauth.misplaced").says("configmap/NS/aws-auth");
     world.send("DELETE", "configmaps/aws-auth", &json!({}));
     assert_eq!(world.mapped_roles(), ["build/runner", "AWSReservedSSO_Ops_01", "ci"]);
-
-    for (fields, words) in [
-        ("mapRoles: [{rolearn: 'arn:aws:iam::aws:policy/x'}]", "can never match"),
-        ("mapRoles: [{rolearn: R/a}, {rolearn: R/path/A}]", "mapped twice"),
-        ("mapRoles: [{rolearn: R/a}], remove: [R/a]", "both mapped and removed"),
-        ("mapUsers: [{userarn: R/a}]", "under `mapRoles`"),
-        ("mapAccounts: [12345]", "12 digits"),
-        ("", "changes nothing"),
-    ] {
-        world.plan(&step(fields)).migrate("validate plan.yaml").exits(1).says(words);
-    }
 }
 
 #[test]

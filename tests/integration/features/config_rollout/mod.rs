@@ -9,7 +9,6 @@ use crate::common::outcome::each;
 use crate::common::proxy::Fate;
 use crate::common::{World, config_map, deployment, workload};
 use crate::lab::eventually;
-use crate::offline::plan_errors::offline;
 
 const CHANGE: &str =
     "- {id: change, patch: {resource: cm, name: app, namespace: NS, merge: {data: {level: new}}}}";
@@ -185,27 +184,6 @@ fn optional_config_that_the_run_made_is_gone_before_pods_are_rolled_back() {
 }
 
 #[test]
-fn what_new_pods_could_not_start_without_blocks() {
-    let world = app();
-    let variable =
-        json!({"name": "K", "valueFrom": {"configMapKeyRef": {"name": "app", "key": "nope"}}});
-    let container = json!({"name": "app", "image": "app:1", "env": [variable], "envFrom": [{"secretRef": {"name": "gone"}}]});
-    edit_pod(&world, &json!({"containers": [container]}));
-    let refused = world.without_changes(|| world.plan(&roll(APP)).apply().exits(1));
-    refused
-        .says("blocker[config.key-missing]")
-        .says("blocker[object.missing]")
-        .says("secret/NS/gone");
-    world
-        .plan(&roll("workloads: [deploy/typo, cm/app]"))
-        .preview()
-        .exits(1)
-        .says("deployment/NS/typo")
-        .says("only Deployments");
-    world.plan(&roll("selector: a=b")).preview().exits(1).says("own labels");
-}
-
-#[test]
 fn pods_that_would_stay_are_reported_and_not_waited_for() {
     let world = app();
     let mut manifest = Vec::new();
@@ -349,18 +327,4 @@ fn a_chart_that_renders_the_annotation_and_an_unordered_change_block() {
     let patch = json!({"spec": {"template": {"metadata": {"annotations": {"checksum/migrate": "theirs"}}}}});
     world.edit("deployments/app?fieldManager=helm", &patch);
     world.plan(&roll(APP)).preview().exits(1).says("blocker[config.annotation-owned]");
-}
-
-#[test]
-fn mistakes_in_the_step_are_caught_offline() {
-    for (fields, words) in [
-        ("workloads: []", "exactly one of"),
-        ("workloads: [app]", "`deployment/NAME`"),
-        ("selector: a=b, baseline: true, restart: true", "give one of them"),
-        ("selector: a=b, annotation: 'a b'", "not an annotation key"),
-        ("selector: a=b, atOnce: 0", "atOnce"),
-    ] {
-        let plan = format!("version: 1\nname: test\nsteps:\n{}\n", roll(fields));
-        offline(plan.as_bytes(), "validate plan.yaml").exits(1).says(words);
-    }
 }

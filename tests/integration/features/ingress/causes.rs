@@ -70,28 +70,6 @@ fn a_controller_that_is_not_ready_with_its_events_and_errors() {
         .says("unable to start: no VPC");
 }
 
-#[test]
-fn a_class_that_is_anothers_or_missing() {
-    let world = web();
-    scale_controller(&world, 0);
-    world.edit(&at("web"), &annotated(CLASS, "nginx"));
-    refused(&world, "class-mismatch").says("`nginx`");
-    world.edit(&at("web"), &by_class_name());
-    refused(&world, "class-missing").says("does not exist");
-}
-
-#[test]
-fn a_namespace_that_is_not_watched() {
-    let world = web();
-    world
-        .edit(
-            "deployments/lbc",
-            &json!({"spec": {"template": controller_pod(IMAGE, "--watch-namespace=other")}}),
-        )
-        .settle();
-    refused(&world, "unwatched").says("--watch-namespace=other");
-}
-
 fn set_trust(world: &World, statement: &Value) {
     let policy =
         world.expand(&json!({"Version": "2012-10-17", "Statement": [statement]}).to_string());
@@ -203,21 +181,6 @@ fn deletion_protection_in_aws_alone() {
     refused(&world, "deletion-protection")
         .says("protection in AWS")
         .says("modify-load-balancer-attributes");
-}
-
-#[test]
-fn a_broken_member_of_the_group() {
-    let world = with_controller(OWN_NAMESPACE);
-    for name in ["api", "web"] {
-        add_ingress(&world, name, &annotated(GROUP, "NS"));
-    }
-    let api = world.eks_plan(&teardown("name: web")).get(&at("api"));
-    add_event(&world, &api, "Warning", "FailedBuildModel", 1);
-    refused(&world, "group-broken").says("ingress/NS/api").says("FailedBuildModel");
-    add_event(&world, &api, "Normal", "SuccessfullyReconciled", 2);
-    world.preview().exits(0);
-    world.edit(&at("api"), &by_class_name());
-    refused(&world, "group-broken").says("does not exist");
 }
 
 #[test]

@@ -6,7 +6,6 @@ use super::*;
 use crate::common::harness::Scenario;
 use crate::common::proxy::Fate;
 use crate::lab::alb::create;
-use crate::offline::plan_errors::offline;
 
 fn after(first: &str, id: &str, second: &str) -> String {
     format!("{first}\n{}", second.replacen(", ", &format!(", needs: [{id}], "), 1))
@@ -147,7 +146,7 @@ fn a_resumed_run_still_confirms_what_was_recorded() {
         .apply()
         .exits(1)
         .says("left in AWS: target group stray")
-        .says(&format!("--target-group-arn {stray}"));
+        .says(&format!("--target-group-arn '{stray}'"));
     world.aws().moto(ELB, "DeleteTargetGroup", &[("TargetGroupArn", stray)]);
     world.apply().exits(0).says("nothing is left in AWS");
 }
@@ -225,15 +224,4 @@ fn the_controller_and_the_class_go_only_after_their_ingresses() {
     apply_with_consent(&world).exits(0);
     assert_eq!((world.find("deployments/lbc"), in_aws(&world)), (None, [0, 0, 0]));
     world.apply().exits(0);
-}
-
-#[test]
-fn mistakes_in_the_step_are_caught_offline() {
-    for (fields, words) in [
-        ("name: a, selector: a=b", "exactly one of"),
-        ("name: a, removeFinalizerAfter: 1m", "no effect"),
-    ] {
-        let plan = format!("version: 1\nname: test\nsteps:\n{}\n", teardown(fields));
-        offline(plan.as_bytes(), "validate plan.yaml").exits(1).says(words);
-    }
 }

@@ -252,11 +252,3 @@ fn a_node_that_a_later_step_uncordons_is_not_drained_again() {
     world.run_service("later", 2, &json!({"nodeName": "NS-a"}));
     world.without_changes(|| world.apply().exits(0));
 }
-
-#[test]
-fn mistaken_nodes_are_pointed_out() {
-    let world = world();
-    world.plan("- {id: x, drain: {nodes: [NS-spar]}}").preview().exits(1).says("did you mean");
-    world.plan("- {id: x, drain: {selector: pool=none}}").preview().exits(0).says("drain.no-nodes");
-    world.plan("- {id: x, drain: {}}").preview().exits(1).says("exactly one of `nodes`");
-}

@@ -124,7 +124,7 @@ const HARMFUL: [(&str, Saving); 10] = [
     ("no-break", |text| text.replace("\n  ", "\n\u{a0}\u{a0}").into()),
     ("full-width spaces", |text| text.replacen(": ", ":\u{3000}", 1).into()),
     ("U+2028", |text| format!("# pasted\u{2028}\n{text}").into()),
-    ("unexpected character: ``", |text| format!("```yaml\n{text}```\n").into()),
+    ("Markdown fences", |text| format!("```yaml\n{text}```\n").into()),
     ("merge conflict", |text| format!("<<<<<<< HEAD\n{text}=======\n>>>>>>> main\n").into()),
 ];
 

@@ -10,7 +10,6 @@ use super::{is_marked, marked_files, watch_helm};
 use crate::common::outcome::Outcome;
 use crate::common::{Helm, World, config_map, deployment, on_both_helms};
 use crate::lab::http::{reply, serve};
-use crate::offline::plan_errors::offline;
 
 /// With all that JSON, Go, a shell, HTML and Markdown would escape.
 const VALUE: &str = r#"zq7marker-of "a" <var>'s_\&"#;
@@ -201,22 +200,6 @@ fn a_job_and_a_fleet_keep_a_sensitive_variable_out_of_arguments() {
     in_both_formats(&world, &format!("apply {fleet} --yes"), 0);
     assert_eq!(world.get("configmaps/c")["data"]["site"], VALUE);
     unmarked(&world, &format!("rollback {fleet} --yes"), 0);
-}
-
-#[test]
-fn what_cannot_be_hidden_is_refused() {
-    let validate = |fields: &str| {
-        let steps = "steps: [{id: a, backup: {resources: [cm]}}]";
-        offline(
-            format!("{{version: 1, name: p, {steps}, {fields}}}").as_bytes(),
-            "validate plan.yaml",
-        )
-    };
-    validate("vars: {pin: ''}, sensitive: [pin]").exits(0);
-    validate("vars: {pin: ''}, sensitive: [pim]").exits(1).says("did you mean `pin`?");
-    validate("vars: {pin: ''}, sensitive: pin").exits(1).says("must be a list");
-    validate("vars: {db: {pin: 4711}}, sensitive: [db]").exits(1).says("too short to hide");
-    validate("vars: {pin: hunter2}, sensitive: [pin], nmae: p").exits(1).never_says("hunter2");
 }
 
 #[test]

@@ -1,7 +1,7 @@
-//! `accessEntries`: gives each mapping of aws-auth its access entry, and moves the mode on.
+//! `accessEntries`: creates an access entry for each aws-auth mapping, and switches the mode.
 
+mod comparison;
 mod mode;
-mod survey;
 mod writes;
 
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::features::access::aws_auth::{AuthMap, location};
 use crate::features::access::entries::ExistingEntries;
 use crate::model::finding::Checked;
 use crate::support::text::count;
-use survey::Comparison;
+use comparison::Comparison;
 
 const SETTLE: Duration = Duration::from_secs(30);
 
@@ -60,14 +60,14 @@ impl Step for AccessEntries {
         if entries.mode == AuthMode::Api {
             // aws-auth grants nothing any more, so there is nothing left to carry over.
             let mut decision = Decision::done("the cluster is in mode API, and ignores aws-auth");
-            mode::reach(cx, aws, AuthMode::Api, &mut decision).await?;
+            mode::switch_to(cx, aws, AuthMode::Api, &mut decision).await?;
             return Ok(decision);
         }
         let config_map = view.get(&location()).await?;
         let findings = config_map.as_deref().map(diagnose).unwrap_or_default();
         let mut decision = Decision { findings, ..Decision::default() };
         let Ok(map) = AuthMap::read(config_map.as_deref()) else { return Ok(decision) };
-        // What a later step has mapped since is not this step's to move.
+        // This step does not move the mappings that a later step has written since.
         let mut as_it_was = None;
         if cx.view.is_rewound(&location()) {
             as_it_was = AuthMap::read(cx.view.get(&location()).await?.as_deref()).ok();
@@ -76,19 +76,19 @@ impl Step for AccessEntries {
             as_it_was.as_ref().is_none_or(|then| then.lookup(&mapping.arn) == Some(*mapping))
         });
 
-        let mut survey = Comparison::take(&view, aws, &entries, mappings, self.mode).await?;
-        decision.findings.append(&mut survey.findings);
+        let mut comparison = Comparison::take(&view, aws, &entries, mappings, self.mode).await?;
+        decision.findings.append(&mut comparison.findings);
         decision.summary = format!(
             "the mode is {}, and access entries cover {} of {}",
             self.mode,
-            survey.covered,
-            count(survey.mappings, "mapping")
+            comparison.covered,
+            count(comparison.mappings, "mapping")
         );
-        let is_covered = mode::reach(cx, aws, AuthMode::Both, &mut decision).await?
-            && writes::advance(cx, &survey.moves, self.settle, &mut decision).await?
+        let is_covered = mode::switch_to(cx, aws, AuthMode::Both, &mut decision).await?
+            && writes::advance(cx, &comparison.moves, self.settle, &mut decision).await?
             && writes::have_settled(cx, self.settle, &mut decision);
         if is_covered && self.mode == AuthMode::Api {
-            mode::reach(cx, aws, AuthMode::Api, &mut decision).await?;
+            mode::switch_to(cx, aws, AuthMode::Api, &mut decision).await?;
         }
         Ok(decision)
     }

@@ -6,8 +6,8 @@ use crate::engine::{Change, Context, Decision, Hold, Key, Reversibility};
 use crate::error::{Error, Result};
 use crate::features::access::aws::{AuthMode, failed_switch};
 
-/// Adds what it takes to get to `mode`, and says whether the cluster is there.
-pub async fn reach(
+/// Adds the change or the hold that gets the cluster to `mode`. Returns whether it is there.
+pub async fn switch_to(
     cx: &Context<'_>,
     aws: &Aws,
     mode: AuthMode,

@@ -1,11 +1,11 @@
-//! The order of writes. After any one of them, everyone still has the access that they had.
+//! Orders the writes so that, after each one, everyone still has the access that they had.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::survey::Move;
+use super::comparison::EntryMove;
 use crate::clients::aws::{self, RUN_TAG};
 use crate::clients::k8s::{Method, Request};
 use crate::engine::{
@@ -16,10 +16,10 @@ use crate::features::access::bridge;
 use crate::model::finding::{CheckError, Checked, Finding};
 use crate::model::object::{FieldPath, ObjectRef};
 
-/// Adds the next round of work, and says whether there was none.
+/// Adds the next round of work. Returns `true` if there is nothing left to do.
 pub async fn advance(
     cx: &Context<'_>,
-    moves: &[Move],
+    moves: &[EntryMove],
     settle: Duration,
     decision: &mut Decision,
 ) -> Checked<bool> {
@@ -51,7 +51,9 @@ pub async fn advance(
             Some(Hold::new(Key::new("call-shows"), "EKS", state, "run the same command again"));
         return Ok(false);
     }
-    if let Some(binding) = binding.filter(|_| changes.is_empty()) {
+    if changes.is_empty()
+        && let Some(binding) = binding
+    {
         let change =
             view.propose_delete(&bridge, &binding, &Survey::default(), cx.manager()).await?;
         changes.push(Change { reversibility: Reversibility::Reversible, ..change });
@@ -60,8 +62,8 @@ pub async fn advance(
     Ok(decision.changes.is_empty())
 }
 
-fn explain_bridge(obstacle: CheckError) -> CheckError {
-    let CheckError::Finding(refusal) = obstacle else { return obstacle };
+fn explain_bridge(error: CheckError) -> CheckError {
+    let CheckError::Finding(refusal) = error else { return error };
     let cause = format!(
         "without this binding, administrators would be locked out between the creation of their entries and the arrival of their policy; {}",
         refusal.cause
@@ -73,7 +75,7 @@ fn explain_bridge(obstacle: CheckError) -> CheckError {
 
 fn create(
     cx: &Context<'_>,
-    Move { target, wanted, entry, .. }: &Move,
+    EntryMove { target, wanted, entry, .. }: &EntryMove,
     bridge: &ObjectRef,
 ) -> Option<Change> {
     if entry.is_some() {
@@ -91,13 +93,13 @@ fn create(
     Some(Change::aws(target, None, Some(aws::object(target, spec, json!({})))))
 }
 
-/// It needs no undo of its own: the entry's deletion takes it along.
-fn associate(each: &Move) -> Change {
+/// Returns the change that adds the admin policy. It needs no undo: it goes with the entry.
+fn associate(each: &EntryMove) -> Change {
     let policy = AdminPolicy::of(&each.target.name);
     Change::aws(&policy, None, Some(AdminPolicy::object(&policy))).with_purpose(Purpose::NoUndo)
 }
 
-fn leave_bridge(each: &Move) -> Option<Change> {
+fn leave_bridge(each: &EntryMove) -> Option<Change> {
     let entry = each.entry.as_ref()?;
     let mut groups = AccessEntry::groups(entry);
     groups.retain(|group| !bridge::is_group(group));
@@ -105,12 +107,14 @@ fn leave_bridge(each: &Move) -> Option<Change> {
     Some(Change::aws(&each.target, Some(entry.clone()), Some(after)))
 }
 
-/// EKS does not say when an entry or a policy is in effect, so it is given time before either is
-/// relied on. Adds the hold, unless that time is over.
+/// Whether new entries and policies have had `settle` to take effect, and adds a hold if not. EKS
+/// does not say when they are in effect.
 pub fn have_settled(cx: &Context<'_>, settle: Duration, decision: &mut Decision) -> bool {
     let grants = |effect: &Effect| {
         let target = &effect.target;
-        aws::holds(target) && effect.verb() == Verb::Create && *target != AuthMode::Both.stage()
+        aws::is_aws_object(target)
+            && effect.verb() == Verb::Create
+            && *target != AuthMode::Both.stage()
     };
     let is_recent = |at: Timestamp| Timestamp::now().duration_since(at).unsigned_abs() < settle;
     let is_fresh = (!settle.is_zero() && cx.view.assumptions().any(grants))
@@ -135,5 +139,5 @@ pub fn was_just_sent(cx: &Context<'_>, change: &Change) -> bool {
     };
     cx.own_effects()
         .iter()
-        .any(|(at, done)| *at >= cx.attempt.0 && !done.is_unconfirmed && is_same(done))
+        .any(|(at, done)| *at >= cx.started && !done.is_unconfirmed && is_same(done))
 }

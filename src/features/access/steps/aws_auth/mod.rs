@@ -1,4 +1,4 @@
-//! `awsAuth`: merges entries into kube-system/aws-auth, and shuts no one out unasked.
+//! `awsAuth`: merges entries into kube-system/aws-auth, and checks that no one is locked out.
 
 mod spec;
 
@@ -47,7 +47,7 @@ impl Step for AwsAuth {
         json_patch::merge(&mut content, &patch);
         decision.findings.extend(diagnose(&content));
         if view.is_preview() {
-            decision.findings.extend(strays(&view).await);
+            decision.findings.extend(misplaced_copies(&view).await);
         }
         if !is_changed {
             return Ok(decision);
@@ -63,7 +63,7 @@ impl Step for AwsAuth {
         Ok(decision)
     }
 
-    /// Only a removal is sure to need them. Adding goes on without AWS.
+    /// Lists actions only if the step removes entries. Adding entries works without AWS.
     fn iam_actions(&self) -> Vec<&'static str> {
         let actions = [
             "sts:GetCallerIdentity",
@@ -90,7 +90,7 @@ impl Step for AwsAuth {
 }
 
 impl AwsAuth {
-    /// `actual` with this step's entries, but for those that a later step has changed since.
+    /// Returns `actual` with this step's entries, except those that a later step has changed.
     async fn merged(&self, view: &View, actual: &AuthMap) -> Checked<AuthMap> {
         let mut rewound = None;
         if view.is_rewound(&location()) {
@@ -124,7 +124,7 @@ impl AwsAuth {
     }
 }
 
-/// An entry is replaced whole, so one that was meant to add a group would drop the others.
+/// Finds the mappings that lose a group or username, as an entry is always replaced whole.
 fn weakenings(before: &AuthMap, after: &AuthMap) -> Vec<Finding> {
     let finding = |old: &Mapping| {
         let loss = old.loss(Some(after.lookup(&old.arn)?))?;
@@ -136,14 +136,14 @@ fn weakenings(before: &AuthMap, after: &AuthMap) -> Vec<Finding> {
 }
 
 async fn lockouts(view: &View, before: &AuthMap, after: &AuthMap) -> impl Iterator<Item = Finding> {
-    let guard = LockoutCheck::new(view, before, after).await;
-    let (Ok(caller) | Err(caller)) = guard.caller().await;
-    let lockouts = [guard.nodes(|_| None).await, caller, guard.last_administrators().await];
+    let check = LockoutCheck::new(view, before, after).await;
+    let (Ok(caller) | Err(caller)) = check.caller().await;
+    let lockouts = [check.nodes(|_| None).await, caller, check.last_administrators().await];
     lockouts.into_iter().flatten().map(|(_, finding)| finding)
 }
 
-/// Only advice, so it does without the right to list ConfigMaps.
-async fn strays(view: &View) -> Vec<Finding> {
+/// Finds aws-auth in other namespaces. This is only advice, so a failed listing is ignored.
+async fn misplaced_copies(view: &View) -> Vec<Finding> {
     let target = location();
     let all = view.list(&Query::new(&target.resource, None).metadata_only()).await;
     let all = all.unwrap_or_default();

@@ -62,11 +62,11 @@ impl Compile for Spec {
             {
                 let place: &Node = node.get(key.id_field()).unwrap_or(node);
                 step.map(Mapping { key, arn, username, groups })
-                    .map_err(|error| cx.blame(place, error))?;
+                    .map_err(|error| cx.error_at(place, error))?;
             }
         }
         for (arn, node) in self.remove.into_iter().zip(cx.field("remove").items()) {
-            step.remove(arn).map_err(|error| cx.blame(node, error))?;
+            step.remove(arn).map_err(|error| cx.error_at(node, error))?;
         }
         if cx.node.entries().is_empty() {
             let hint = "give `mapRoles`, `mapUsers`, `mapAccounts` or `remove`";
@@ -115,7 +115,7 @@ impl AwsAuth {
         Ok(())
     }
 
-    /// Any text is taken, since an entry that is to go may well be a broken one.
+    /// Adds an entry to remove. Any text is accepted, because the entry may be a broken one.
     fn remove(&mut self, typed: String) -> Result<()> {
         if self.maps(&typed) {
             return Err(Error::new(format!("{typed} is both mapped and removed"))

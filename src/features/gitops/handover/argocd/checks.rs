@@ -1,11 +1,11 @@
-//! What would make Argo CD refuse the release, or harm it or another.
+//! Finds what would make Argo CD refuse the release, or harm this release or another one.
 
 use serde_json::json;
 
 use super::ArgoCd;
-use super::project::{bars_kind, permits_namespace, permits_repo};
+use super::project::{list_denying_kind, permits_namespace, permits_repo};
 use super::spec::repo_url;
-use super::tracking::{Mark, Tracking};
+use super::tracking::{Tracking, TrackingMethod};
 use crate::engine::codes::OBJECT_MISSING;
 use crate::engine::{Context, Decision, Placed, is_automatic};
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::features::gitops::codes::{
     ARGOCD_COLLISION, ARGOCD_EXCLUDED, ARGOCD_LABEL_REWRITTEN, ARGOCD_LAST_APPLIED, ARGOCD_PROJECT,
     ARGOCD_SYNC_OPTION, ARGOCD_TRACKING_UNKNOWN,
 };
-use crate::features::gitops::handover::subject::DeployedRelease;
+use crate::features::gitops::handover::deployed::DeployedRelease;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::document::Document;
 use crate::model::object::secret::LAST_APPLIED;
@@ -26,7 +26,7 @@ impl ArgoCd {
     pub(super) async fn check_project(
         &self,
         cx: &Context<'_>,
-        subject: &DeployedRelease,
+        deployed: &DeployedRelease,
         objects: &[Placed<'_>],
         decision: &mut Decision,
     ) -> Checked<()> {
@@ -58,11 +58,11 @@ impl ArgoCd {
             }
         }
         for Placed { target, .. } in objects {
-            if let Some(list) = bars_kind(&project, target) {
+            if let Some(list) = list_denying_kind(&project, target) {
                 refuses(&list, format!("{} are not allowed", target.resource), edit);
             }
         }
-        let url = repo_url(subject);
+        let url = repo_url(deployed);
         let listed = items(&project["spec"]["sourceRepos"]);
         let appended = [listed, &[url.into()]].concat();
         if permits_repo(listed, url) {
@@ -90,7 +90,7 @@ impl ArgoCd {
         objects: &[Placed<'_>],
     ) -> Vec<Finding> {
         let key = tracking.label_key();
-        let name = &self.handover.agent.name;
+        let name = &self.handover.app.name;
         let mut findings = Vec::new();
         for Placed { document, target, live } in objects {
             let label = live.as_ref().and_then(|live| live.label(key));
@@ -132,7 +132,7 @@ impl ArgoCd {
         findings
     }
 
-    /// Tracking by label, Argo CD takes whatever has the label for the Application's, anywhere.
+    /// Finds unrelated objects with the tracking label, which Argo CD would treat as its own.
     pub(super) async fn check_collisions(
         &self,
         cx: &Context<'_>,
@@ -140,17 +140,17 @@ impl ArgoCd {
         objects: &[Placed<'_>],
         hooks: &[&Document],
     ) -> Result<Vec<Finding>> {
-        let agent = &self.handover.agent;
+        let app = &self.handover.app;
         let key = tracking.label_key();
         let mut findings = Vec::from_iter(tracking.method.is_none().then(|| {
             let cause = "neither `argocd-cm` nor a running controller says how Argo CD tracks objects; annotations are assumed";
-            Finding::new(ARGOCD_TRACKING_UNKNOWN, agent, cause, "set `application.resourceTrackingMethod`")
+            Finding::new(ARGOCD_TRACKING_UNKNOWN, app, cause, "set `application.resourceTrackingMethod`")
         }));
-        if matches!(tracking.method, Some(Mark::Annotation | Mark::Both)) {
+        if matches!(tracking.method, Some(TrackingMethod::Annotation | TrackingMethod::Both)) {
             return Ok(findings);
         }
         let survey =
-            cx.view.survey_with(None, Some(Selector::equals([(key, agent.name.as_str())]))).await?;
+            cx.view.survey_with(None, Some(Selector::equals([(key, app.name.as_str())]))).await?;
         let is_ours = |target: &ObjectRef| {
             objects.iter().any(|placed| placed.target == *target)
                 || hooks.iter().any(|hook| hook.is(target))
@@ -163,7 +163,7 @@ impl ArgoCd {
             {
                 let cause = format!(
                     "it has the label {key}={}, so Argo CD would take it for its own, and could delete it",
-                    agent.name
+                    app.name
                 );
                 findings.push(Finding::new(ARGOCD_COLLISION, target, cause, remedy));
             }
@@ -173,7 +173,7 @@ impl ArgoCd {
                 format!("{} could not be searched for the label", some_of(&survey.unchecked, 4));
             findings.push(Finding::new(
                 ARGOCD_COLLISION,
-                agent,
+                app,
                 cause,
                 "grant `list`, or repair the API",
             ));
@@ -182,7 +182,8 @@ impl ArgoCd {
     }
 }
 
-/// Argo CD takes the annotation for its own last apply, and deletes what that has and the chart lacks.
+/// Removes kubectl's last-applied annotation. Argo CD would read it as its own last apply, and
+/// delete the fields that the annotation has and the chart lacks.
 pub(super) async fn drop_last_applied(
     cx: &Context<'_>,
     objects: &[Placed<'_>],

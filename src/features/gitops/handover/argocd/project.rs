@@ -19,8 +19,8 @@ fn matches(pattern: &str, value: &str, stops_at_slash: bool) -> bool {
     glob.is_ok_and(|glob| glob.compile_matcher().is_match(value))
 }
 
-/// `!pattern` matches all that `pattern` does not. The second result is whether it rules `value` out.
-fn judge(pattern: &str, value: &str, stops_at_slash: bool) -> (bool, bool) {
+/// Returns whether `pattern` allows `value`, and whether it denies it. A leading `!` negates it.
+fn match_pattern(pattern: &str, value: &str, stops_at_slash: bool) -> (bool, bool) {
     match pattern.strip_prefix('!') {
         Some(denied) => {
             let is_denied = matches(denied, value, stops_at_slash);
@@ -30,23 +30,25 @@ fn judge(pattern: &str, value: &str, stops_at_slash: bool) -> (bool, bool) {
     }
 }
 
-/// Case and `.git` do not count, but a trailing slash does.
+/// Whether the patterns allow a URL. Case and `.git` are ignored, but a trailing slash is not.
 pub(super) fn permits_repo(patterns: &[Value], url: &str) -> bool {
     let normal = |url: &str| {
         let url = url.trim().to_lowercase();
         url.strip_suffix(".git").unwrap_or(&url).to_owned()
     };
-    let verdicts: Vec<_> =
-        patterns.iter().map(|pattern| judge(&normal(text(pattern)), &normal(url), true)).collect();
-    verdicts.iter().any(|(allows, _)| *allows) && !verdicts.iter().any(|(_, denies)| *denies)
+    let results: Vec<_> = patterns
+        .iter()
+        .map(|pattern| match_pattern(&normal(text(pattern)), &normal(url), true))
+        .collect();
+    results.iter().any(|(allows, _)| *allows) && !results.iter().any(|(_, denies)| *denies)
 }
 
 pub(super) fn permits_namespace(project: &Value, namespace: &str) -> bool {
     let mut is_permitted = false;
     for entry in items(&project["spec"]["destinations"]) {
-        let (by_name, name_denied) = judge(text(&entry["name"]), IN_CLUSTER_NAME, false);
-        let (by_server, server_denied) = judge(text(&entry["server"]), IN_CLUSTER, false);
-        let (inside, namespace_denied) = judge(text(&entry["namespace"]), namespace, false);
+        let (by_name, name_denied) = match_pattern(text(&entry["name"]), IN_CLUSTER_NAME, false);
+        let (by_server, server_denied) = match_pattern(text(&entry["server"]), IN_CLUSTER, false);
+        let (inside, namespace_denied) = match_pattern(text(&entry["namespace"]), namespace, false);
         if (by_name || by_server) && inside {
             is_permitted = true;
         } else if name_denied || (server_denied && inside) || (namespace_denied && by_server) {
@@ -56,8 +58,8 @@ pub(super) fn permits_namespace(project: &Value, namespace: &str) -> bool {
     is_permitted
 }
 
-/// The list of the project's that rules an object's kind out, if one does.
-pub(super) fn bars_kind(project: &Value, target: &ObjectRef) -> Option<String> {
+/// Returns the name of the project's list that forbids an object's kind, if any.
+pub(super) fn list_denying_kind(project: &Value, target: &ObjectRef) -> Option<String> {
     let resource = &target.resource;
     let scope = if resource.namespaced { "namespace" } else { "cluster" };
     let [allowed, denied] = ["White", "Black"].map(|list| format!("{scope}Resource{list}list"));
@@ -123,7 +125,7 @@ mod tests {
     fn cluster_kinds_are_barred_and_namespaced_ones_allowed_unless_listed() {
         let (secret, node) =
             (Resource::secrets().named(Some("n"), "s"), Resource::nodes().named(None, "n"));
-        let bars = |spec: Value, target| bars_kind(&json!({"spec": spec}), target);
+        let bars = |spec: Value, target| list_denying_kind(&json!({"spec": spec}), target);
         let all = json!([{"group": "*", "kind": "*"}]);
         assert_eq!(bars(json!({}), &secret), None);
         assert_eq!(bars(json!({}), &node).unwrap(), "clusterResourceWhitelist");

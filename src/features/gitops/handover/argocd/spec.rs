@@ -9,7 +9,7 @@ use super::project::IN_CLUSTER;
 use crate::clients::helm::{Release, values};
 use crate::engine::{Compile, CompileContext, Step};
 use crate::error::Result;
-use crate::features::gitops::handover::subject::DeployedRelease;
+use crate::features::gitops::handover::deployed::DeployedRelease;
 use crate::features::gitops::handover::{Handover, Tool};
 use crate::features::gitops::kinds;
 use crate::model::object::{Name, ObjectRef};
@@ -77,7 +77,7 @@ impl Compile for Spec {
         let home = Some(self.argocd_namespace.as_deref().unwrap_or("argocd"));
         let handover = Handover {
             tool: Tool::ArgoCd,
-            agent: kinds::applications()
+            app: kinds::applications()
                 .named(home, self.application.as_ref().unwrap_or(&self.release)),
             release: Release {
                 name: self.release.to_string(),
@@ -102,18 +102,18 @@ impl Compile for Spec {
     }
 }
 
-/// Argo CD writes a Helm registry without its scheme.
-pub(super) fn repo_url(subject: &DeployedRelease) -> &str {
-    subject.repo.strip_prefix("oci://").unwrap_or(&subject.repo)
+/// Returns the repository's URL as Argo CD writes it: without `oci://`.
+pub(super) fn repo_url(deployed: &DeployedRelease) -> &str {
+    deployed.repo.strip_prefix("oci://").unwrap_or(&deployed.repo)
 }
 
 impl ArgoCd {
-    pub(super) fn application(&self, subject: &DeployedRelease, automated: bool) -> Result<Value> {
-        let given = &subject.contents.values;
+    pub(super) fn application(&self, deployed: &DeployedRelease, automated: bool) -> Result<Value> {
+        let given = &deployed.contents.values;
         // A null removes one of the chart's defaults, and would itself be dropped by an apply.
         let has_null = values::leaves(given).any(|(_, value)| value.is_null());
         let own = json!({
-            "repo": repo_url(subject),
+            "repo": repo_url(deployed),
             "project": self.project.name,
             "server": IN_CLUSTER,
             "syncWave": self.sync_wave.map(|wave| wave.to_string()).unwrap_or_default(),
@@ -122,7 +122,7 @@ impl ArgoCd {
             "automated": automated,
             "selfHeal": self.self_heal,
         });
-        let mut vars = subject.vars(&self.handover);
+        let mut vars = deployed.vars(&self.handover);
         json_patch::merge(&mut vars, &own);
         Ok(template::built_in(TEMPLATE, &vars)?.pop().unwrap_or_default())
     }

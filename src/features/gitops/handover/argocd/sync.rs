@@ -1,4 +1,4 @@
-//! Asks for a sync, and tells its result from that of any other.
+//! Requests a sync, and tells its result apart from that of any other sync.
 
 use serde_json::json;
 
@@ -9,26 +9,30 @@ use crate::model::finding::Checked;
 use crate::model::object::{Object, ObjectRef, items, text};
 use crate::support::text::some_of;
 
-pub(super) enum Sync {
-    /// None that counts has been asked for.
+pub(super) enum SyncState {
+    /// A sync still has to be requested.
     Due,
     Underway(String),
     Done,
 }
 
-pub(super) fn progress(cx: &Context<'_>, target: &ObjectRef, application: &Object) -> Result<Sync> {
+pub(super) fn progress(
+    cx: &Context<'_>,
+    target: &ObjectRef,
+    application: &Object,
+) -> Result<SyncState> {
     let status = &application["status"];
     let source = &application["spec"]["source"];
     let result = &status["operationState"];
     if application["operation"].is_object() || kinds::is_syncing(application) {
         let state = result["message"].as_str().unwrap_or("Argo CD has not started it");
-        return Ok(Sync::Underway(state.to_owned()));
+        return Ok(SyncState::Underway(state.to_owned()));
     }
     let asked = kinds::requester(&result["operation"]).filter(|(run, _)| *run == cx.shared.run.uid);
     // Once automation is on, Argo CD's own syncs overwrite the result of ours.
     let counts = asked.is_some()
         || (is_automated(application) && result["operation"]["initiatedBy"]["automated"] == true);
-    if result["phase"] != "Succeeded" && asked.is_some_and(|(_, at)| at >= cx.attempt.0) {
+    if result["phase"] != "Succeeded" && asked.is_some_and(|(_, at)| at >= cx.started) {
         let hint = format!(
             "see `kubectl describe {}`; apply again to retry, or roll back",
             target.for_kubectl()
@@ -36,7 +40,7 @@ pub(super) fn progress(cx: &Context<'_>, target: &ObjectRef, application: &Objec
         return Err(Error::new(format!("the sync failed: {}", text(&result["message"]))).hint(hint));
     }
     if result["phase"] != "Succeeded" || !counts {
-        return Ok(Sync::Due);
+        return Ok(SyncState::Due);
     }
     let differing =
         items(&status["resources"]).iter().filter(|resource| resource["status"] == "OutOfSync");
@@ -44,11 +48,11 @@ pub(super) fn progress(cx: &Context<'_>, target: &ObjectRef, application: &Objec
         differing.map(|each| format!("{} {}", text(&each["kind"]), text(&each["name"]))).collect();
     Ok(match text(&status["sync"]["status"]) {
         _ if status["sync"]["comparedTo"]["source"] != *source => {
-            Sync::Underway("Argo CD has not compared it yet".into())
+            SyncState::Underway("Argo CD has not compared it yet".into())
         }
-        "Synced" => Sync::Done,
-        other if differing.is_empty() => Sync::Underway(format!("it is {other}")),
-        other => Sync::Underway(format!("it is {other} in {}", some_of(differing, 3))),
+        "Synced" => SyncState::Done,
+        other if differing.is_empty() => SyncState::Underway(format!("it is {other}")),
+        other => SyncState::Underway(format!("it is {other} in {}", some_of(differing, 3))),
     })
 }
 
@@ -56,7 +60,7 @@ pub(super) fn is_automated(application: &Object) -> bool {
     application["spec"]["syncPolicy"]["automated"].is_object()
 }
 
-/// A sync takes its options from the operation alone, so they are copied there.
+/// Proposes a sync. Argo CD reads sync options only from the operation, so they are copied there.
 pub(super) async fn request(
     cx: &Context<'_>,
     target: &ObjectRef,
@@ -70,7 +74,7 @@ pub(super) async fn request(
         "syncStrategy": {"hook": {}},
     });
     let info =
-        json!({"name": kinds::REQUEST, "value": format!("{}@{}", cx.shared.run.uid, cx.attempt.0)});
+        json!({"name": kinds::REQUEST, "value": format!("{}@{}", cx.shared.run.uid, cx.started)});
     let patch = json!({
         "operation": {"initiatedBy": {"username": cx.manager()}, "info": [info], "sync": sync},
         "status": {"operationState": null},

@@ -1,4 +1,4 @@
-//! How this Argo CD knows its objects, and so what it writes on each.
+//! How this Argo CD tracks its objects, and which labels and annotations it writes on them.
 
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ use crate::support::yaml;
 const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(super) enum TrackingMethod {
     Label,
     Annotation,
     Both,
@@ -23,24 +23,24 @@ pub(super) enum Mark {
 
 pub(super) struct Tracking<'a> {
     step: &'a ArgoCd,
-    /// `None` if neither the settings nor the version tell.
-    pub method: Option<Mark>,
+    /// This is `None` if neither the settings nor Argo CD's version show the method.
+    pub method: Option<TrackingMethod>,
     /// The `data` of `argocd-cm`.
     settings: Value,
 }
 
 impl<'a> Tracking<'a> {
     pub async fn read(view: &View, step: &'a ArgoCd) -> Result<Self> {
-        let home = step.handover.agent.namespace.as_deref();
+        let home = step.handover.app.namespace.as_deref();
         let settings = view.get(&Resource::config_maps().named(home, "argocd-cm")).await?;
         let settings = settings.map(|settings| settings["data"].clone()).unwrap_or_default();
         let method = match text(&settings["application.resourceTrackingMethod"]) {
-            "label" => Some(Mark::Label),
-            "annotation" => Some(Mark::Annotation),
-            "annotation+label" => Some(Mark::Both),
-            _ => major_version(view, home)
-                .await
-                .map(|major| if major < 3 { Mark::Label } else { Mark::Annotation }),
+            "label" => Some(TrackingMethod::Label),
+            "annotation" => Some(TrackingMethod::Annotation),
+            "annotation+label" => Some(TrackingMethod::Both),
+            _ => major_version(view, home).await.map(|major| {
+                if major < 3 { TrackingMethod::Label } else { TrackingMethod::Annotation }
+            }),
         };
         Ok(Self { step, method, settings })
     }
@@ -51,7 +51,7 @@ impl<'a> Tracking<'a> {
     }
 
     pub fn sets_label(&self) -> bool {
-        matches!(self.method, Some(Mark::Label | Mark::Both))
+        matches!(self.method, Some(TrackingMethod::Label | TrackingMethod::Both))
     }
 
     /// Whether Argo CD has been told not to look at objects of this kind.
@@ -77,7 +77,7 @@ impl<'a> Tracking<'a> {
         let handover = &self.step.handover;
         let Resource { group, kind, .. } = &target.resource;
         let namespace = target.namespace.as_ref().unwrap_or(&handover.release.namespace);
-        format!("{}:{group}/{kind}:{namespace}/{}", handover.agent.name, target.name)
+        format!("{}:{group}/{kind}:{namespace}/{}", handover.app.name, target.name)
     }
 }
 
@@ -110,9 +110,9 @@ impl Syncer for Tracking<'_> {
         let mut mark = |path: FieldPath, value: &str| path.set(&mut body, Some(value.into()));
         if target.resource != Resource::definitions() {
             if self.sets_label() {
-                mark(FieldPath::label(self.label_key()), &self.step.handover.agent.name);
+                mark(FieldPath::label(self.label_key()), &self.step.handover.app.name);
             }
-            if self.method != Some(Mark::Label) {
+            if self.method != Some(TrackingMethod::Label) {
                 mark(FieldPath::annotation(TRACKING_ID), &self.id(target));
                 if let Some(id) = self.settings["installationID"].as_str() {
                     mark(FieldPath::annotation(INSTALLATION_ID), id);
@@ -128,12 +128,12 @@ impl Syncer for Tracking<'_> {
     }
 
     fn tracks(&self, target: &ObjectRef, live: &Object) -> bool {
-        let by_label = live.label(self.label_key()) == Some(&self.step.handover.agent.name);
+        let by_label = live.label(self.label_key()) == Some(&self.step.handover.app.name);
         let by_annotation = live.annotation(TRACKING_ID) == Some(&self.id(target));
         match self.method {
             _ if target.resource == Resource::definitions() => true,
-            Some(Mark::Label) => by_label,
-            Some(Mark::Annotation | Mark::Both) => by_annotation,
+            Some(TrackingMethod::Label) => by_label,
+            Some(TrackingMethod::Annotation | TrackingMethod::Both) => by_annotation,
             None => by_annotation || (by_label && live.annotation(TRACKING_ID).is_none()),
         }
     }

@@ -17,41 +17,41 @@ pub enum Edit {
 
 pub type Edits = Vec<(FieldPath, Edit)>;
 
-/// Where several would close the same gaps, the first of these is tried first.
+/// How a candidate closes its gaps. For the same gaps, an earlier variant is tried first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Means {
-    /// A value that is there for this very field.
+pub enum Strategy {
+    /// Sets a value that exists for exactly this field.
     Scalar,
-    /// The condition right around the field.
+    /// Changes the innermost template condition around the field.
     Switch,
-    /// An entry of a map or a list that the chart passes on, such as `extraArgs`.
+    /// Edits an entry of a map or a list that the chart passes on, such as `extraArgs`.
     Entry,
-    /// Anything less likely to work.
+    /// Makes any other change, which is less likely to work.
     Guess,
-    /// Leaving a live object out of the release, since the chart would spoil it.
+    /// Leaves a live object out of the release, because the chart would damage it.
     Omission,
 }
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub edits: Edits,
-    pub means: Means,
+    pub strategy: Strategy,
     /// The gaps that it is meant to close.
     pub claims: Vec<Place>,
     /// Every place that its values are known to feed.
-    pub reach: Vec<Place>,
-    /// What it is expected to cost at places that are right already.
+    pub affects: Vec<Place>,
+    /// The expected cost of changing fields that are already right.
     pub harm: usize,
 }
 
 impl Candidate {
-    pub fn new(edits: Edits, means: Means, claim: Place) -> Self {
-        Self { edits, means, claims: vec![claim], reach: Vec::new(), harm: 0 }
+    pub fn new(edits: Edits, strategy: Strategy, claim: Place) -> Self {
+        Self { edits, strategy, claims: vec![claim], affects: Vec::new(), harm: 0 }
     }
 
-    /// Whether it comes from a condition, so that it is not known what else it changes.
+    /// Whether it comes from a template condition, so that its other effects are unknown.
     pub fn is_switch(&self) -> bool {
-        self.reach.is_empty()
+        self.affects.is_empty()
     }
 
     /// Whether the two cannot be tried in one render, or could not be told apart in it.
@@ -71,16 +71,17 @@ impl Candidate {
 }
 
 impl Edit {
-    /// The value that it gives a key which has the value `now`.
+    /// Returns the value that a key has after this edit, if it has the value `now` before.
     pub fn applied_to(&self, now: Option<&Value>) -> Value {
         match self {
             Self::Set(value) => value.clone(),
             Self::Items { remove, add } => {
                 let mut list = now.map_or(&[][..], items).to_vec();
                 let found = list.windows(remove.len().max(1)).position(|run| run == remove);
-                match found {
-                    Some(at) => drop(list.splice(at..at + remove.len(), add.iter().cloned())),
-                    None => list.extend(add.iter().cloned()),
+                if let Some(at) = found {
+                    list.splice(at..at + remove.len(), add.iter().cloned());
+                } else {
+                    list.extend(add.iter().cloned());
                 }
                 list.into()
             }
@@ -88,7 +89,7 @@ impl Edit {
     }
 }
 
-/// Joins those that make the same edits, and keeps their order.
+/// Merges candidates that make the same edits, and keeps their order.
 pub fn merged(candidates: Vec<Candidate>) -> Vec<Candidate> {
     let mut positions = std::collections::HashMap::new();
     let mut all = Vec::<Candidate>::new();
@@ -98,7 +99,7 @@ pub fn merged(candidates: Vec<Candidate>) -> Vec<Candidate> {
             all.push(candidate);
             continue;
         };
-        known.means = known.means.min(candidate.means);
+        known.strategy = known.strategy.min(candidate.strategy);
         for claim in candidate.claims {
             if !known.claims.contains(&claim) {
                 known.claims.push(claim);

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::model::object::{FieldPath, printed};
 
-/// A condition with many parts has more ways to meet it than are worth a render each.
-const MOST_WAYS: usize = 4;
+/// Each way to meet a condition costs a render, so only this many are tried.
+const MAX_WAYS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Condition {
+pub enum TemplateCondition {
     /// The value is set: true, or not empty.
     Set(FieldPath),
     Equals(FieldPath, String),
@@ -25,12 +25,12 @@ pub fn is_set(value: &Value) -> bool {
     ![Value::Null, json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
 }
 
-impl Condition {
+impl TemplateCondition {
     pub fn not(self) -> Self {
         Self::Not(Box::new(self))
     }
 
-    /// The parts that are not made of others.
+    /// Returns the simple conditions inside this one.
     pub fn terms(&self) -> Vec<&Self> {
         match self {
             Self::Not(inner) => inner.terms(),
@@ -46,7 +46,7 @@ impl Condition {
         })
     }
 
-    /// The ways to make it `wanted`. One way that sets nothing means that it is so already.
+    /// Returns the ways to make the condition `wanted`. One empty way means that it already is.
     pub fn ways(&self, wanted: bool, values: &Value) -> Vec<Vec<Setting>> {
         let now = |key: &FieldPath| key.get(values).unwrap_or(&Value::Null);
         match (self, wanted) {
@@ -79,7 +79,7 @@ impl Condition {
                     let more = part.ways(wanted, values);
                     let both =
                         ways.iter().flat_map(|way| more.iter().map(|it| [&way[..], it].concat()));
-                    both.take(MOST_WAYS).collect()
+                    both.take(MAX_WAYS).collect()
                 })
             }
             (Self::All(parts), false) | (Self::Any(parts), true) => {
@@ -91,7 +91,7 @@ impl Condition {
     }
 }
 
-/// What to give in place of `value` so that a template takes it as not set.
+/// Returns what to put in place of `value` so that a template treats it as not set.
 pub fn unset(value: &Value) -> Value {
     match value {
         Value::String(_) => json!(""),

@@ -1,4 +1,4 @@
-//! How far a render is from the live component: each difference, and what it costs.
+//! Compares a render with the live component. Each difference is a gap, and has a cost.
 
 use std::rc::Rc;
 
@@ -16,24 +16,24 @@ use crate::model::object::meaning::{Aspect, Difference, differences, is_descript
 use crate::model::object::selection::{selector_path, selects, template, workload_kinds};
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, items, text};
 
-/// A live setting that the render lacks.
+/// The cost of a live setting that the render lacks.
 const MISSING: usize = 16;
-/// One that it would overwrite.
+/// The cost of a live setting that the render would overwrite.
 pub const CHANGED: usize = 20;
-/// A part of a file, or a secret, that it would overwrite. To leave their object alone may cost less.
+/// The cost of overwriting a secret or part of a file. Leaving the object out may cost less.
 const OVERWRITTEN: usize = 48;
-/// A setting that only the render has.
+/// The cost of a setting that only the render has.
 const ADDED: usize = 1;
 const ADDED_FLAG: usize = 3;
 const ADDED_OBJECT: usize = 6;
 const OTHER_SELECTOR: usize = 32;
-/// Something that could not be installed, or would not start.
+/// The cost of an object that could not be installed, or would not start.
 const BROKEN: usize = 1000;
 
 /// A field of one object. The empty path is the object itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
-    /// A live object by its name, and any other by its kind and template.
+    /// A live object's name, or else the kind and template of the rendered object.
     pub object: String,
     pub path: FieldPath,
 }
@@ -63,7 +63,7 @@ pub struct Assessment {
 /// Whether a live setting is one to keep.
 pub type Wanted<'a> = &'a dyn Fn(&ObjectRef, &FieldPath) -> bool;
 
-/// As a finding names it.
+/// Formats the place like the subject of a finding.
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.object)?;
@@ -82,16 +82,17 @@ impl Place {
 }
 
 impl Assessment {
-    /// `usual` has the words that the component's names share.
+    /// Compares a render with the live objects. `common_words` are shared by the component's names.
     pub async fn of(
         render: Render,
         live: &Live<'_>,
-        usual: &str,
+        common_words: &str,
         wanted: Wanted<'_>,
     ) -> Result<Self> {
         let mut pairs = Vec::new();
         let mut new = Vec::new();
-        let lookups = k8s::each(&render.objects, |object| live.namesake(&object.document)).await;
+        let lookups =
+            k8s::each(&render.objects, |object| live.find_by_name(&object.document)).await;
         for (object, lookup) in render.objects.iter().zip(lookups) {
             match lookup? {
                 Lookup::Found(found) => {
@@ -105,23 +106,24 @@ impl Assessment {
             pairs.iter().flat_map(|it| &it.live).any(|it| it.target == member.target)
         };
         let old: Vec<_> = live.members.iter().filter(|member| !is_paired(member)).collect();
-        let twins = pair(
+        let counterparts = pair(
             &Vec::from_iter(new.iter().map(|it| &it.body)),
             &Vec::from_iter(old.iter().map(|it| &it.body)),
             (
-                usual,
+                common_words,
                 &Vec::from_iter(
                     pairs.iter().flat_map(|it| &it.rendered).map(|it| it.document.kind.as_str()),
                 ),
             ),
         );
-        for (object, twin) in new.into_iter().zip(&twins) {
+        for (object, counterpart) in new.into_iter().zip(&counterparts) {
             pairs.push(Pair {
                 rendered: Some(object.clone()),
-                live: twin.map(|at| old[at].clone()),
+                live: counterpart.map(|at| old[at].clone()),
             });
         }
-        let alone = old.into_iter().enumerate().filter(|(at, _)| !twins.contains(&Some(*at)));
+        let alone =
+            old.into_iter().enumerate().filter(|(at, _)| !counterparts.contains(&Some(*at)));
         pairs.extend(alone.map(|(_, object)| Pair { rendered: None, live: Some(object.clone()) }));
 
         let mut gaps: Vec<_> = pairs.iter().flat_map(|pair| pair.gaps(live, &render)).collect();
@@ -143,7 +145,7 @@ impl Assessment {
         self.gaps_at(places).map(|gap| gap.cost).sum()
     }
 
-    /// The gaps that `earlier` did not have.
+    /// Returns the gaps that `earlier` did not have.
     pub fn new_since<'a>(&'a self, earlier: &Self) -> Vec<&'a Gap> {
         let was_there = |gap: &Gap| {
             let covers = |old: &Gap| {
@@ -176,7 +178,7 @@ impl Pair {
             (Some(live), Some(rendered)) => {
                 let gap = |it: Difference| {
                     let cost = if it.path.is_under(&["metadata", "name"]) {
-                        worth(live) + ADDED_OBJECT
+                        cost_of_leaving_out(live) + ADDED_OBJECT
                     } else {
                         cost(live, &it)
                     };
@@ -190,7 +192,7 @@ impl Pair {
                 };
                 differences(&live.body, &rendered.body).into_iter().filter_map(gap).collect()
             }
-            (Some(live), None) => vec![self.gap(whole(), worth(live), [true, false])],
+            (Some(live), None) => vec![self.gap(whole(), cost_of_leaving_out(live), [true, false])],
             (None, _) => vec![self.gap(whole(), ADDED_OBJECT, [false, true])],
         };
         if let Some(rendered) = &self.rendered {
@@ -203,8 +205,8 @@ impl Pair {
     }
 }
 
-/// What it costs for a live object to stay outside the release.
-fn worth(live: &LiveObject) -> usize {
+/// Returns the cost of leaving a live object outside the release.
+fn cost_of_leaving_out(live: &LiveObject) -> usize {
     let bare = json!({"apiVersion": live.body["apiVersion"], "kind": live.body["kind"], "metadata": {"name": live.target.name}});
     let settings = if live.target.resource == Resource::definitions() {
         MISSING
@@ -248,7 +250,7 @@ fn cost(live: &LiveObject, difference: &Difference) -> usize {
     }
 }
 
-/// What would keep an object from being installed, or its pods from starting.
+/// Returns what would keep an object from being installed, or its pods from starting.
 fn faults(object: &ChartObject, live: &Live<'_>, render: &Render) -> Vec<&'static str> {
     let mut faults = Vec::from_iter(
         render.repeats.iter().filter(|file| **file == object.file).map(|_| "a repeated key"),

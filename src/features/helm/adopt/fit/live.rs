@@ -1,4 +1,4 @@
-//! The live objects that a chart is fitted to. They are read as renders come to name them.
+//! The live objects that a chart is fitted to. Each is read when a render first names it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use crate::model::object::{Object, ObjectRef, Resource};
 pub struct LiveObject {
     pub target: ObjectRef,
     pub object: Object,
-    /// The form in which it is compared.
+    /// The canonical form, which is used for comparing.
     pub body: Value,
 }
 
@@ -26,7 +26,7 @@ pub struct LiveObject {
 pub enum Lookup {
     Found(Rc<LiveObject>),
     Absent,
-    /// This user may not read it.
+    /// The user has no permission to read the object.
     Unknown,
 }
 
@@ -47,7 +47,7 @@ impl LiveObject {
 }
 
 impl<'a> Live<'a> {
-    /// `members` are the objects that are known to be the component's, as they are to be kept.
+    /// Reads the inventory. `members` are the component's known objects, in the state to keep.
     pub async fn read(view: &'a View, namespace: &'a str, members: Vec<Member>) -> Result<Self> {
         let members: Vec<_> = members.into_iter().map(LiveObject::new).collect();
         let known =
@@ -56,8 +56,8 @@ impl<'a> Live<'a> {
         Ok(Self { view, namespace, inventory, known: RefCell::new(known), members })
     }
 
-    /// The live object that has a rendered one's name.
-    pub async fn namesake(&self, document: &Document) -> Result<Lookup> {
+    /// Finds the live object that has a rendered object's name.
+    pub async fn find_by_name(&self, document: &Document) -> Result<Lookup> {
         match self.view.locate(document, Some(self.namespace)).await {
             Ok(target) => self.get(&target).await,
             Err(CheckError::Finding(_)) => Ok(Lookup::Absent),
@@ -84,9 +84,9 @@ impl<'a> Live<'a> {
     }
 
     /// Adds the objects that a render names, and what belongs with the workloads among them.
-    pub async fn grow(&mut self, render: &Render) -> Result<()> {
+    pub async fn add_members(&mut self, render: &Render) -> Result<()> {
         for object in &render.objects {
-            let lookup = self.namesake(&object.document).await?;
+            let lookup = self.find_by_name(&object.document).await?;
             self.add(lookup);
         }
         let workloads = self.members.iter().filter(|it| it.target.resource.is_workload());
@@ -94,7 +94,7 @@ impl<'a> Live<'a> {
             workloads.map(|it| (it.target.clone(), it.object.clone())).collect();
         let mut targets: Vec<_> =
             self.inventory.component(&workloads).iter().map(|it| it.0.clone()).collect();
-        // A Secret is read only if the chart would adopt it. A hook's namesake is never adopted.
+        // Read a Secret only if the chart adopts it. An object with a hook's name is never adopted.
         targets.retain(|target| {
             target.resource != Resource::secrets()
                 && !render.hooks.iter().any(|hook| hook.is(target))

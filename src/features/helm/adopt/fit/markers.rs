@@ -1,17 +1,17 @@
-//! Gives each of a chart's values a mark of its own, so that a render shows which field it feeds.
+//! Gives each chart value a unique mark, so that a render shows which field the value feeds.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::condition::Condition;
+use super::condition::TemplateCondition;
 use super::outline::Outline;
 use crate::clients::helm::values;
 use crate::model::object::{FieldPath, entries, items, text};
 
-/// A number's mark is this plus its position, and so still fits where a port has to.
+/// A number's mark is this plus the marker's position, so it is still a valid port.
 const FIRST_NUMBER: usize = 56_000;
-/// Some charts compare versions, so the mark for one begins like one.
+/// Some charts compare versions, so the mark for a version starts with this prefix.
 const VERSION: &str = "99.0.0-";
 /// How a template prints the item that marks a list.
 const PRINTED_ITEM: [&str; 2] = ["map[name:", "]"];
@@ -31,9 +31,9 @@ pub enum Form {
 pub struct Marker {
     pub key: FieldPath,
     pub form: Form,
-    /// Whether a condition compares it with a text. Its mark would then switch parts of the chart off.
+    /// Whether a condition compares the value with a text. A mark would then disable chart parts.
     pub is_compared: bool,
-    /// Whether a condition asks if it is set, so that to clear it may remove a field.
+    /// Whether a condition tests that the value is set, so that clearing it may remove a field.
     pub is_optional: bool,
 }
 
@@ -54,7 +54,7 @@ pub fn mark(id: usize) -> String {
 }
 
 impl Markers {
-    /// For every value that the chart has a default for, or that a template prints.
+    /// Makes a marker for every value that has a default in the chart, or that a template prints.
     pub fn of(outline: &Outline, all: &Value) -> Self {
         let mut printed = HashMap::new();
         for line in outline.lines() {
@@ -67,8 +67,10 @@ impl Markers {
         let mut optional = HashSet::new();
         for term in terms {
             match term {
-                Condition::Equals(key, text) if !text.is_empty() => compared.insert(key),
-                Condition::Equals(key, _) | Condition::Set(key) => optional.insert(key),
+                TemplateCondition::Equals(key, text) if !text.is_empty() => compared.insert(key),
+                TemplateCondition::Equals(key, _) | TemplateCondition::Set(key) => {
+                    optional.insert(key)
+                }
                 _ => false,
             };
         }
@@ -76,7 +78,7 @@ impl Markers {
             .flat_map(|key| (1..key.0.len()).map(|length| &key.0[..length]))
             .collect();
         let mut keys: Vec<_> = values::keys(all).into_iter().map(|(key, _)| key).collect();
-        // The mark of an empty map that is passed on whole stands for all that may go into it.
+        // If a template prints an empty map whole, the map's mark covers all keys inside it.
         let is_in_open_map = |key: &FieldPath| {
             let mut outer = (1..key.0.len()).map(|length| FieldPath(key.0[..length].to_vec()));
             outer.any(|outer| {
@@ -134,8 +136,8 @@ impl Markers {
         }
     }
 
-    /// Gives a marker that the chart has refused another form, if there is one to try.
-    pub fn reform(&mut self, id: usize, all: &Value) -> bool {
+    /// Changes the form of a marker that the chart refused. Returns false if none is left to try.
+    pub fn try_next_form(&mut self, id: usize, all: &Value) -> bool {
         let Marker { key, form, .. } = &mut self.0[id];
         let now = key.get(all).unwrap_or(&Value::Null);
         *form = match *form {
@@ -146,7 +148,7 @@ impl Markers {
         true
     }
 
-    /// Cuts a text at its marks.
+    /// Splits a text at its marks.
     pub fn pieces<'a>(&self, text: &'a str) -> Vec<Piece<'a>> {
         let mut pieces = Vec::new();
         let mut from = 0;
@@ -172,7 +174,9 @@ impl Markers {
                     None => continue,
                 },
             };
-            at += usize::from(named.is_some() && after.starts_with(['v', 'V', 'k', 'K']));
+            if named.is_some() && after.starts_with(['v', 'V', 'k', 'K']) {
+                at += 1;
+            }
             before = before.strip_suffix(VERSION).unwrap_or(before);
             let [opening, closing] = PRINTED_ITEM;
             if let Some(outside) =
@@ -189,7 +193,7 @@ impl Markers {
         pieces
     }
 
-    /// Every marker that shows anywhere in `value`.
+    /// Returns every marker that appears anywhere in `value`.
     pub fn found_in(&self, value: &Value) -> Vec<usize> {
         let mut found = match value {
             Value::Number(number) => self.found_in_text(&number.to_string()),

@@ -1,7 +1,7 @@
 //! Fits a chart to a live component: finds the values with which it renders what is running.
 //!
-//! It knows nothing of any chart. Marks in the values show which value feeds which field, the
-//! templates' conditions show which switch hides what, and a render proves each value that is kept.
+//! The search works on any chart. Marks in the values show which value feeds which field. Template
+//! conditions show which switch hides what. A render confirms each value that is kept.
 
 mod candidate;
 mod condition;
@@ -18,7 +18,7 @@ mod search;
 mod switches;
 
 use super::component::Member;
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::clients::helm::{Capabilities, Helm, Installation};
 use crate::engine::View;
 use crate::error::Result;
@@ -26,33 +26,33 @@ use crate::model::object::{FieldPath, ObjectRef, Resource};
 use gaps::{Gap, Wanted};
 use search::Search;
 
-pub use renders::MOST_RENDERS;
+pub use renders::MAX_RENDERS;
 
 pub struct Fitting<'a> {
     pub view: &'a View,
     pub helm: &'a Helm,
-    /// Its values are where the search starts.
+    /// The chart and release to fit. The search starts from its values.
     pub what: &'a Installation,
     pub capabilities: &'a Capabilities,
     /// Objects that are known to be the component's. The rest are found from them.
     pub members: Vec<Member>,
     pub wanted: Wanted<'a>,
-    /// If only some settings are to be searched for, the subjects of their findings.
+    /// Limits the search to the settings that these finding subjects name.
     pub focus: Option<Vec<String>>,
-    /// Is told how many renders there have been.
+    /// A callback that receives the number of renders so far.
     pub progress: &'a dyn Fn(usize),
 }
 
 pub struct Fit {
     /// What to add to the given values.
-    pub values: Explained,
-    /// What they keep or leave out, each as a finding names it and with its value's key.
+    pub values: CommentedValues,
+    /// Each setting that the values keep or leave out, as a finding's subject and the value's key.
     pub keeps: Vec<(String, FieldPath)>,
-    /// The values that the chart cannot do without, and that nothing live shows.
+    /// The values that the chart requires, but that no live object shows.
     pub unknown: Vec<FieldPath>,
     /// The live workloads that the chart does not render.
     pub left_out: Vec<ObjectRef>,
-    /// Those that it renders in a way to which they cannot be changed.
+    /// The live workloads that cannot be changed in place to what the chart renders.
     pub to_replace: Vec<ObjectRef>,
     /// The install hooks, as `kind/name`.
     pub hooks: Vec<String>,
@@ -62,11 +62,11 @@ pub struct Fit {
 }
 
 impl Fitting<'_> {
-    /// Fails if the chart cannot be rendered at all.
+    /// Searches for the values. Fails if the chart cannot be rendered at all.
     pub async fn run(&self) -> Result<Fit> {
         let mut search = Search::start(self).await?;
         search.run().await?;
-        let unknown = search.take_invented();
+        let unknown = search.take_placeholders();
         let Search { found, state, live, renderer, .. } = search;
         let workloads = |is_meant: fn(&Gap) -> bool| {
             let gaps = state.gaps.iter().filter(|gap| is_meant(gap));
@@ -89,7 +89,7 @@ impl Fitting<'_> {
             to_replace: workloads(|gap| {
                 let both = gap.pair.live.as_ref().zip(gap.pair.rendered.as_ref());
                 both.is_some_and(|(live, new)| {
-                    super::replace::obstacle(&live.target, &live.object, &new.document.body)
+                    super::replace::immutable_field(&live.target, &live.object, &new.document.body)
                         .is_some()
                 })
             }),

@@ -1,24 +1,24 @@
 //! Reads from a chart's templates which values each line prints, and which conditions it is under.
 //!
-//! This only says what is worth trying. A render decides, so a misread costs time and nothing else.
+//! The result only suggests what to try. A render decides, so a misreading only costs time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::Peekable;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::condition::Condition;
+use super::condition::TemplateCondition;
 use crate::model::object::FieldPath;
 
 /// Actions that nest deeper than this are not followed.
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 pub struct Line {
     pub text: String,
     /// The values that its actions print or pass on.
     pub uses: Vec<FieldPath>,
-    /// The outermost comes first.
-    pub guards: Vec<Rc<Condition>>,
+    /// The conditions around the line, outermost first.
+    pub guards: Vec<Rc<TemplateCondition>>,
     /// The named template that it is part of, if any.
     within: Option<Rc<str>>,
     /// The named templates that it includes.
@@ -33,13 +33,13 @@ pub struct Outline {
 }
 
 impl Line {
-    /// Whether `word` stands on it by itself, outside of a comment.
+    /// Whether the line has `word` as a whole word, and is not a comment.
     pub fn mentions(&self, word: &str) -> bool {
         let mut words = self.text.split(|c: char| !c.is_alphanumeric() && !"-_./".contains(c));
         !self.text.trim_start().starts_with('#') && words.any(|it| it == word)
     }
 
-    /// The kind of the object that it begins, if it begins one.
+    /// Returns the kind, if this is the `kind:` line of an object.
     pub fn kind(&self) -> Option<&str> {
         Some(self.text.strip_prefix("kind:")?.trim().trim_matches('"'))
     }
@@ -52,8 +52,9 @@ impl Line {
 impl Outline {
     pub fn of(templates: &[(String, String)]) -> Self {
         let templates = templates.iter().filter(|(file, _)| !file.ends_with("NOTES.txt"));
-        let files: BTreeMap<_, _> =
-            templates.map(|(file, text)| (file.clone(), Reader::new(file).read(text))).collect();
+        let files: BTreeMap<_, _> = templates
+            .map(|(file, text)| (file.clone(), TemplateReader::new(file).read(text)))
+            .collect();
         let mut named = HashMap::new();
         for (file, lines) in &files {
             for (at, name) in
@@ -69,15 +70,15 @@ impl Outline {
         self.files.values().flatten()
     }
 
-    /// The lines of one file, and then those of each named template that it comes to include.
+    /// Returns the lines of a file, then those of each named template it includes, at any depth.
     pub fn with_included(&self, file: &str) -> Vec<&[Line]> {
         let mut found = Vec::from_iter(self.files.get(file).map(Vec::as_slice));
         let mut seen = Vec::new();
         let mut next = 0;
         while let Some(&lines) = found.get(next) {
             for name in lines.iter().flat_map(|line| &line.includes) {
-                if let Some((file, range)) =
-                    self.named.get(name.as_str()).filter(|_| !seen.contains(&name))
+                if let Some((file, range)) = self.named.get(name.as_str())
+                    && !seen.contains(&name)
                 {
                     seen.push(name);
                     found.extend(self.files.get(file).and_then(|lines| lines.get(range.clone())));
@@ -88,7 +89,7 @@ impl Outline {
         found
     }
 
-    /// The values that an error of Helm's may be about, in groups, the most likely first.
+    /// Returns the values that a Helm error may be about, in groups, the most likely first.
     pub fn suspects<'a>(&'a self, error: &str) -> Vec<Vec<&'a FieldPath>> {
         let mut named: Vec<_> = (self.files.iter())
             .filter_map(|(file, lines)| {
@@ -103,7 +104,7 @@ impl Outline {
             let Some(line) = number.and_then(|number| lines.get(number.checked_sub(1)?)) else {
                 continue;
             };
-            // An error about `.name` or `$item` is about what a block goes through.
+            // An error about `.name` or `$item` is about the value that the enclosing block uses.
             let is_of_block = error
                 .rsplit_once(" at <")
                 .is_some_and(|(_, it)| !it.split('>').next().unwrap_or(it).contains(".Values"));
@@ -119,31 +120,31 @@ impl Outline {
 
 /// A block that is still open.
 struct Block {
-    guard: Rc<Condition>,
-    /// The conditions of its branches so far.
-    branches: Vec<Condition>,
+    guard: Rc<TemplateCondition>,
+    /// The conditions of the branches that have been read so far.
+    branches: Vec<TemplateCondition>,
     /// The value that `.` stands for inside it, if it stands for one.
     dot: Vec<FieldPath>,
 }
 
 /// What an expression stands for.
 #[derive(Clone)]
-struct Meaning {
+struct Expression {
     keys: Vec<FieldPath>,
-    condition: Condition,
+    condition: TemplateCondition,
     literal: Option<String>,
 }
 
-struct Reader {
-    /// A subchart's values lie under its name.
+struct TemplateReader {
+    /// The key that holds a subchart's values. It is empty for the main chart.
     prefix: FieldPath,
     blocks: Vec<Block>,
-    variables: HashMap<String, Meaning>,
+    variables: HashMap<String, Expression>,
     /// The named template that is being defined.
     within: Option<Rc<str>>,
 }
 
-impl Reader {
+impl TemplateReader {
     fn new(file: &str) -> Self {
         let folders: Vec<_> =
             file.split("templates/").next().unwrap_or_default().split('/').collect();
@@ -196,7 +197,7 @@ impl Reader {
         lines
     }
 
-    fn guards(&self) -> Vec<Rc<Condition>> {
+    fn guards(&self) -> Vec<Rc<TemplateCondition>> {
         self.blocks.iter().map(|block| block.guard.clone()).collect()
     }
 
@@ -218,7 +219,7 @@ impl Reader {
         let assignment = words.iter().position(|word| [":=", "="].contains(word));
         let expression = &words[assignment.map_or(0, |at| at + 1)..];
         let meaning = self.pipeline(&mut expression.iter().copied().peekable(), 0);
-        if let (Some(1), false) = (assignment, keyword == Some("range")) {
+        if assignment == Some(1) && keyword != Some("range") {
             self.variables.insert(words[0].to_owned(), meaning.clone());
         }
         if words == ["end"] {
@@ -229,8 +230,9 @@ impl Reader {
                 Some("if") | None => self.dot(),
                 Some(_) => Vec::new(),
             };
-            let earlier = branches.iter().cloned().map(Condition::not);
-            let guard = Condition::All(earlier.chain([meaning.condition.clone()]).collect()).into();
+            let earlier = branches.iter().cloned().map(TemplateCondition::not);
+            let guard =
+                TemplateCondition::All(earlier.chain([meaning.condition.clone()]).collect()).into();
             let branches = [branches, vec![meaning.condition]].concat();
             self.blocks.push(Block { guard, branches, dot });
         }
@@ -242,13 +244,13 @@ impl Reader {
         &self,
         words: &mut Peekable<impl Iterator<Item = &'w str>>,
         depth: usize,
-    ) -> Meaning {
+    ) -> Expression {
         let mut piped = None;
         loop {
             let function = words.next_if(|word| word.starts_with(char::is_alphabetic));
             let mut arguments = Vec::new();
             while let Some(word) = words.next_if(|word| !["|", ")"].contains(word)) {
-                let opens = word == "(" && depth < MOST_DEPTH;
+                let opens = word == "(" && depth < MAX_DEPTH;
                 arguments.push(if opens {
                     self.pipeline(words, depth + 1)
                 } else {
@@ -264,7 +266,7 @@ impl Reader {
         }
     }
 
-    fn operand(&self, word: &str) -> Meaning {
+    fn operand(&self, word: &str) -> Expression {
         let (head, fields) = word.split_once('.').unwrap_or((word, ""));
         let below = |parents: &[FieldPath], fields: &str| -> Vec<_> {
             let extended = |parent: &FieldPath| {
@@ -285,46 +287,46 @@ impl Reader {
             (None, None) => Vec::new(),
         };
         let condition = if keys.is_empty() {
-            Condition::Unknown
+            TemplateCondition::Unknown
         } else {
-            Condition::Any(keys.iter().cloned().map(Condition::Set).collect())
+            TemplateCondition::Any(keys.iter().cloned().map(TemplateCondition::Set).collect())
         };
-        Meaning { keys, condition, literal }
+        Expression { keys, condition, literal }
     }
 }
 
-fn call(function: Option<&str>, mut arguments: Vec<Meaning>) -> Meaning {
+fn call(function: Option<&str>, mut arguments: Vec<Expression>) -> Expression {
     if function.is_none() && arguments.len() == 1 {
         return arguments.remove(0);
     }
     let mut keys: Vec<_> = arguments.iter().flat_map(|it| it.keys.clone()).collect();
-    keys.truncate(MOST_DEPTH);
+    keys.truncate(MAX_DEPTH);
     let literals = || arguments.iter().filter_map(|it| it.literal.clone());
     let equals = || match literals().next() {
-        Some(text) if !keys.is_empty() => Condition::Any(
-            keys.iter().map(|key| Condition::Equals(key.clone(), text.clone())).collect(),
+        Some(text) if !keys.is_empty() => TemplateCondition::Any(
+            keys.iter().map(|key| TemplateCondition::Equals(key.clone(), text.clone())).collect(),
         ),
-        _ => Condition::Unknown,
+        _ => TemplateCondition::Unknown,
     };
     let parts = || arguments.iter().map(|it| it.condition.clone()).collect();
     let condition = match function.unwrap_or_default() {
-        "and" => Condition::All(parts()),
+        "and" => TemplateCondition::All(parts()),
         "or" | "default" | "coalesce" | "concat" | "merge" | "mergeOverwrite" => {
-            Condition::Any(parts())
+            TemplateCondition::Any(parts())
         }
-        "not" | "empty" => Condition::Any(parts()).not(),
+        "not" | "empty" => TemplateCondition::Any(parts()).not(),
         "eq" => equals(),
         "ne" => equals().not(),
         "index" | "get" if keys.len() == 1 && literals().count() + 1 == arguments.len() => {
             keys = vec![literals().fold(keys[0].clone(), |path, name| path.child(&name))];
-            Condition::Set(keys[0].clone())
+            TemplateCondition::Set(keys[0].clone())
         }
-        _ => Condition::Unknown,
+        _ => TemplateCondition::Unknown,
     };
-    Meaning { keys, condition, literal: None }
+    Expression { keys, condition, literal: None }
 }
 
-/// Words, quoted texts, brackets and pipes.
+/// Splits an action into words, quoted texts, brackets and pipes.
 fn tokens(action: &str) -> Vec<&str> {
     let mut found = Vec::new();
     let mut rest = action.trim_start();
@@ -361,9 +363,10 @@ plain: {{ $probe.port }}
 {{- end }}"#;
 
     fn ways(line: usize, wanted: bool, values: &Value) -> Vec<String> {
-        let lines = Reader::new("templates/a.yaml").read(TEMPLATE);
-        let guards =
-            Condition::All(lines[line - 1].guards.iter().map(|it| (**it).clone()).collect());
+        let lines = TemplateReader::new("templates/a.yaml").read(TEMPLATE);
+        let guards = TemplateCondition::All(
+            lines[line - 1].guards.iter().map(|it| (**it).clone()).collect(),
+        );
         let words = |way: Vec<_>| {
             let each =
                 way.iter().map(|(key, value): &(FieldPath, _)| format!("{key}={}", json!(value)));
@@ -386,7 +389,7 @@ plain: {{ $probe.port }}
 
     #[test]
     fn values_are_followed_through_with_and_variables_and_into_subcharts() {
-        let lines = Reader::new("charts/db/templates/a.yaml").read(TEMPLATE);
+        let lines = TemplateReader::new("charts/db/templates/a.yaml").read(TEMPLATE);
         let uses = [5, 7].map(|line| lines[line].uses[0].to_string());
         assert_eq!(uses, ["db.tls.name", "db.probe.port"]);
     }
@@ -400,7 +403,7 @@ plain: {{ $probe.port }}
                 "|",
             ];
             let text: String = (0..20).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert_eq!(Reader::new("a").read(&text).len(), text.lines().count(), "{text}");
+            assert_eq!(TemplateReader::new("a").read(&text).len(), text.lines().count(), "{text}");
         }
     }
 }

@@ -1,22 +1,22 @@
-//! Finds what the values in a rendered text would have to be for it to read as the live one does.
+//! Finds the values that would make a rendered text equal to the live text.
 
 use super::markers::Piece;
 
-/// A text with many marks has too many ways to be cut for all to be tried.
-const MOST_STEPS: usize = 20_000;
+/// Matching stops after this many steps, as a text with many marks splits in too many ways.
+const MAX_STEPS: usize = 20_000;
 
 const SEPARATORS: [char; 4] = ['@', '-', ',', '\n'];
 
 pub type Captures<'p, 't> = Vec<(Piece<'p>, &'t str)>;
 
-/// What stands in `text` where `pattern` has its marks. `now` gives what a mark stands for at present.
+/// Returns what `text` has where `pattern` has marks. `now` gives a mark's present value.
 pub fn capture<'p, 't>(
     pattern: &[Piece<'p>],
     text: &'t str,
     now: &dyn Fn(Piece<'_>) -> String,
 ) -> Option<Captures<'p, 't>> {
-    let mut matcher = Matcher { now, captures: Vec::new(), steps_left: MOST_STEPS };
-    // A first value that is empty takes its separator along, as a registry does its `/`.
+    let mut matcher = Matcher { now, captures: Vec::new(), steps_left: MAX_STEPS };
+    // An empty first value also drops its separator, such as the `/` after a registry.
     let found = matcher.fits(pattern, text, "")
         || matches!(pattern, [first @ Piece::Value(_), Piece::Literal("/"), rest @ ..]
             if matcher.takes(*first, "", rest, text));
@@ -36,7 +36,7 @@ impl<'p, 't> Matcher<'_, 'p, 't> {
             _ if self.steps_left == 0 => false,
             [] => text.is_empty(),
             [Piece::Literal(literal), rest @ ..] => {
-                // What a chart would append to a file is not needed to hold that file.
+                // A file can match without the text that the chart would append to it.
                 let stays_empty =
                     *literal == "\n" && rest.first().is_some_and(|it| (self.now)(*it).is_empty());
                 (!stays_empty
@@ -59,7 +59,7 @@ impl<'p, 't> Matcher<'_, 'p, 't> {
         }
     }
 
-    /// Templates leave a separator out with the value after it, as with `@` and a digest.
+    /// Whether the text fits without a value and its separator, such as a digest and its `@`.
     fn fits_without_value(&mut self, literal: &str, rest: &[Piece<'p>], text: &'t str) -> bool {
         let (Some(head), [mark, rest @ ..]) = (literal.strip_suffix(SEPARATORS), rest) else {
             return false;

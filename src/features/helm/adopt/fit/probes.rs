@@ -1,4 +1,4 @@
-//! Renders the chart with marks in its values, working round the marks that it refuses.
+//! Renders the chart with marks in its values, and works around the marks that it refuses.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -9,24 +9,24 @@ use super::markers::Markers;
 use super::outline::Outline;
 use super::renders::{ChartObject, Renderer};
 
-/// Probes may take this many of a chart's renders. The rest are for proofs.
-const MOST_PROBES: usize = 36;
-/// One value can hide another, as `a | default b` does, so those that did not show are tried again.
-const MOST_LAYERS: usize = 3;
+/// Probes may use this many of a chart's renders. The rest are for testing candidates.
+const MAX_PROBES: usize = 36;
+/// One value can hide another, as in `a | default b`, so unseen markers get this many rounds.
+const MAX_ROUNDS: usize = 3;
 
 pub struct Probes {
     pub markers: Markers,
     /// The objects that came out with marks in them.
     pub marked: Vec<Rc<ChartObject>>,
-    /// The markers that have shown, or that the chart refuses.
+    /// The markers that have appeared in a render, or that the chart refuses.
     settled: HashSet<usize>,
-    /// The markers that have been given up, each with the error for which.
+    /// The markers that were dropped, each with the error that it was blamed for.
     blamed: Vec<(usize, String)>,
     used: usize,
 }
 
 /// The values so far, and the same with the chart's defaults.
-pub struct Base<'a> {
+pub struct BaseValues<'a> {
     pub given: &'a Value,
     pub all: &'a Value,
 }
@@ -36,10 +36,15 @@ impl Probes {
         Self { markers, marked: Vec::new(), settled: HashSet::new(), blamed: Vec::new(), used: 0 }
     }
 
-    /// Tries every marker that has not shown yet.
-    pub async fn extend(&mut self, renderer: &Renderer<'_>, outline: &Outline, base: &Base<'_>) {
+    /// Tries every marker that has not appeared in a render yet.
+    pub async fn extend(
+        &mut self,
+        renderer: &Renderer<'_>,
+        outline: &Outline,
+        base: &BaseValues<'_>,
+    ) {
         for is_compared in [false, true] {
-            for _ in 0..if is_compared { 1 } else { MOST_LAYERS } {
+            for _ in 0..if is_compared { 1 } else { MAX_ROUNDS } {
                 let is_due = |id: &usize| {
                     !self.settled.contains(id) && self.markers.0[*id].is_compared == is_compared
                 };
@@ -58,13 +63,13 @@ impl Probes {
         ids: Vec<usize>,
         renderer: &Renderer<'_>,
         outline: &Outline,
-        base: &Base<'_>,
+        base: &BaseValues<'_>,
     ) {
         let mut sets = vec![ids];
         loop {
             sets.retain(|set| !set.is_empty());
-            sets.truncate(MOST_PROBES - self.used);
-            if sets.is_empty() || renderer.has_hung() {
+            sets.truncate(MAX_PROBES - self.used);
+            if sets.is_empty() || renderer.has_timed_out() {
                 return;
             }
             self.used += sets.len();
@@ -76,14 +81,16 @@ impl Probes {
             let results = futures::future::join_all(sets.iter().map(probe)).await;
             for (set, result) in std::mem::take(&mut sets).into_iter().zip(results) {
                 match result {
-                    Ok(render) => self.absorb(render.objects),
-                    Err(error) => sets.extend(self.divide(set, &error.message, outline, base.all)),
+                    Ok(render) => self.record_marked(render.objects),
+                    Err(error) => {
+                        sets.extend(self.split_refused(set, &error.message, outline, base.all))
+                    }
                 }
             }
         }
     }
 
-    fn absorb(&mut self, objects: Vec<Rc<ChartObject>>) {
+    fn record_marked(&mut self, objects: Vec<Rc<ChartObject>>) {
         for object in
             objects.into_iter().filter(|it| it.document.kind != "CustomResourceDefinition")
         {
@@ -95,17 +102,18 @@ impl Probes {
         }
     }
 
-    /// What to try next, now that the chart has refused this set.
-    fn divide(
+    /// Returns the sets of markers to try next, after the chart has refused `set`.
+    fn split_refused(
         &mut self,
         mut set: Vec<usize>,
         error: &str,
         outline: &Outline,
         all: &Value,
     ) -> Vec<Vec<usize>> {
-        // Where an error outlasts the marker that was blamed for it, that marker gets another try.
-        let innocent = self.blamed.extract_if(.., |(_, known)| known == error);
-        innocent.for_each(|(id, _)| _ = self.settled.remove(&id));
+        // If an error comes back without the marker that was blamed for it, retry that marker.
+        for (id, _) in self.blamed.extract_if(.., |(_, known)| known == error) {
+            self.settled.remove(&id);
+        }
         let is_quoted = |id: &usize| self.markers.found_in_text(error).contains(id);
         let named = outline.suspects(error).into_iter().map(|keys| {
             Vec::from_iter(
@@ -116,7 +124,7 @@ impl Probes {
         let suspects = [quoted].into_iter().chain(named).find(|ids: &Vec<_>| !ids.is_empty());
         match suspects.unwrap_or_else(|| set.clone()).as_slice() {
             &[culprit] => {
-                if !self.markers.reform(culprit, all) {
+                if !self.markers.try_next_form(culprit, all) {
                     self.settled.insert(culprit);
                     self.blamed.extend((set.len() > 1).then(|| (culprit, error.to_owned())));
                     set.retain(|id| *id != culprit);

@@ -13,8 +13,8 @@ use crate::model::object::document::Document;
 use crate::model::object::meaning::canonical;
 use crate::support::text::duration;
 
-/// For one chart.
-pub const MOST_RENDERS: usize = 100;
+/// The limit on renders for one chart.
+pub const MAX_RENDERS: usize = 100;
 
 /// The largest charts take a few seconds.
 const RENDER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub struct ChartObject {
     pub document: Document,
     /// Its template's path within the chart.
     pub file: String,
-    /// The form in which it is compared.
+    /// The canonical form, which is used for comparing.
     pub body: Value,
 }
 
@@ -43,29 +43,29 @@ pub struct Renderer<'a> {
     capabilities: &'a Capabilities,
     progress: &'a dyn Fn(usize),
     used: Cell<usize>,
-    has_hung: Cell<bool>,
+    has_timed_out: Cell<bool>,
     parts: RefCell<HashMap<String, Render>>,
 }
 
 impl<'a> Renderer<'a> {
-    /// `progress` is told how many renders there have been.
+    /// Makes a renderer that calls `progress` with the number of renders so far.
     pub fn new(
         helm: &'a Helm,
         what: &'a Installation,
         capabilities: &'a Capabilities,
         progress: &'a dyn Fn(usize),
     ) -> Self {
-        let (used, has_hung, parts) = Default::default();
-        Self { helm, what, capabilities, progress, used, has_hung, parts }
+        let (used, has_timed_out, parts) = Default::default();
+        Self { helm, what, capabilities, progress, used, has_timed_out, parts }
     }
 
     pub fn used(&self) -> usize {
         self.used.get()
     }
 
-    /// Whether a render has had to be stopped.
-    pub fn has_hung(&self) -> bool {
-        self.has_hung.get()
+    /// Whether a render has timed out.
+    pub fn has_timed_out(&self) -> bool {
+        self.has_timed_out.get()
     }
 
     /// Renders values that are meant to be installed.
@@ -74,7 +74,7 @@ impl<'a> Renderer<'a> {
         self.parse(&output, |part| part)
     }
 
-    /// Renders values that hold marks. No schema would pass them, and some objects may be spoilt.
+    /// Renders values that hold marks. It skips the schema check, and objects that do not parse.
     pub async fn probe(&self, values: &Value) -> Result<Render> {
         let output = self.run(values, &["--skip-schema-validation", "--no-hooks"]).await?;
         self.parse(&output, |part| Ok(part.unwrap_or_default()))
@@ -82,9 +82,9 @@ impl<'a> Renderer<'a> {
 
     async fn run(&self, values: &Value, flags: &[&str]) -> Result<String> {
         let chart = &self.what.chart.name;
-        if self.used() == MOST_RENDERS {
+        if self.used() == MAX_RENDERS {
             return Err(Error::new(format!(
-                "the chart {chart} has been rendered {MOST_RENDERS} times"
+                "the chart {chart} has been rendered {MAX_RENDERS} times"
             )));
         }
         self.used.set(self.used() + 1);
@@ -94,7 +94,7 @@ impl<'a> Renderer<'a> {
             self.helm.template(&what, Some(self.capabilities), flags, RENDER_TIMEOUT).await;
         output.map_err(|failure| {
             tracing::debug!("{}", failure.error.message);
-            self.has_hung.set(self.has_hung() || failure.killed);
+            self.has_timed_out.set(self.has_timed_out() || failure.killed);
             if failure.killed {
                 Error::new(format!(
                     "Helm did not render the chart {chart} within {}",

@@ -65,7 +65,7 @@ fn minor_version(version: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-/// Unless told which version came first, the chart takes its newest defaults.
+/// Reports defaults that would change: without `upgradeCompatibility` the chart uses its newest.
 async fn moving_defaults(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Finding> {
     let trials = &review.trials;
     let given = &review.trials.what.values;
@@ -126,7 +126,7 @@ async fn moving_defaults(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Fin
     })
 }
 
-/// Agents read their configuration only when they start.
+/// Reports a config change that restarts no agent. Agents read their config only when they start.
 fn dormant_config(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Finding> {
     let config = review.find("ConfigMap", "cilium-config")?;
     let mut changed = Vec::from_iter(config.fields().into_iter().map(|field| field.path));
@@ -138,7 +138,7 @@ fn dormant_config(review: &Review<'_>, agent: &Adopted<'_>) -> Option<Finding> {
     })
 }
 
-/// The setting that the agent refuses to start with alongside BPF masquerading, if it has one.
+/// Returns the setting that stops the agent from starting together with BPF masquerading, if any.
 fn clash(config: &Map<String, Value>) -> Option<&'static str> {
     let setting = |key: &str| config.get(key).map(text);
     // Masquerading is on unless it is turned off, and counts only for a family that is in use.
@@ -159,7 +159,7 @@ fn clash(config: &Map<String, Value>) -> Option<&'static str> {
     }
 }
 
-/// Works out each node's configuration: the global one, then its overrides in the order of their names.
+/// Reports nodes whose config would clash: the global one, with overrides applied in name order.
 async fn node_config_clashes(review: &Review<'_>) -> Result<Vec<Finding>> {
     let (view, Some(config)) = (review.view, review.find("ConfigMap", "cilium-config")) else {
         return Ok(Vec::new());

@@ -10,7 +10,7 @@ use crate::clients::helm::Installation;
 use crate::error::Result;
 use crate::model::finding::Finding;
 
-/// By the `name` in Chart.yaml.
+/// The charts with their own checks, by the `name` in Chart.yaml.
 const CHARTS: &[(&str, &dyn KnownChart)] = &[("cilium", &cilium::Cilium)];
 
 #[async_trait(?Send)]

@@ -1,12 +1,12 @@
 //! The loss report: everything that the install would take away, now or later.
 
+mod duplicates;
 mod objects;
 mod requested;
 mod selection;
 mod settings;
 mod sources;
 mod suggest;
-mod twins;
 mod values;
 
 use std::cell::RefCell;
@@ -38,15 +38,15 @@ pub(super) struct Adopted<'a> {
     pub effect: &'a Effect,
     pub document: &'a Document,
     pub predicted: &'a Object,
-    /// As it was before this run. What an earlier attempt wrote is not a setting to be kept.
+    /// The object before this run. What an earlier attempt wrote is not a setting to keep.
     pub original: Object,
-    /// Between `original` and `predicted`.
+    /// The differences between `original` and `predicted`.
     pub differences: Vec<Difference>,
     /// Whether it is deleted before the install, so that nothing survives that the chart lacks.
-    pub is_made_again: bool,
+    pub is_recreated: bool,
 }
 
-/// What each check is given.
+/// The input of every check in the loss report.
 pub(super) struct Review<'a> {
     pub view: &'a View,
     pub accept: &'a [Acceptance],
@@ -58,13 +58,13 @@ pub(super) struct Review<'a> {
     pub trials: Trials<'a>,
     /// The objects outside the release that select by labels, once a check has needed them.
     selecting: OnceCell<Vec<Object>>,
-    /// The live workloads that some of `added` are second copies of.
-    twins: RefCell<Vec<Member>>,
+    /// The live workloads that some objects in `added` would duplicate.
+    duplicates: RefCell<Vec<Member>>,
 }
 
 impl Adopted<'_> {
     pub fn restarts_pods(&self) -> bool {
-        self.effect.restarts_pods() || (self.is_made_again && self.target.resource.is_workload())
+        self.effect.restarts_pods() || (self.is_recreated && self.target.resource.is_workload())
     }
 
     pub fn fields(&self) -> Vec<FieldChange> {
@@ -79,7 +79,7 @@ impl Adopted<'_> {
 }
 
 impl<'a> Review<'a> {
-    /// `effects` are the install's, and `pending` what the step has yet to do before it.
+    /// Builds the review. `effects` are the install's, and `pending` are the writes due before it.
     pub fn new(
         cx: &Context<'a>,
         step: &'a HelmAdopt,
@@ -116,7 +116,7 @@ impl<'a> Review<'a> {
                         predicted,
                         original,
                         differences: Vec::new(),
-                        is_made_again: effect.before.is_none()
+                        is_recreated: effect.before.is_none()
                             || own.iter().any(|it| it.after.is_none()),
                     };
                     it.differences = it.differences_from(predicted);
@@ -127,16 +127,16 @@ impl<'a> Review<'a> {
         }
         let view = cx.view;
         let accept = cx.accept;
-        let (selecting, twins) = Default::default();
-        Self { view, accept, step, rendered, adopted, added, trials, selecting, twins }
+        let (selecting, duplicates) = Default::default();
+        Self { view, accept, step, rendered, adopted, added, trials, selecting, duplicates }
     }
 
-    /// Blockers are looked for again just before the install. Advice is for the preview alone.
+    /// Runs the checks. Blockers are checked again before the install; advice only in a preview.
     pub async fn report(&self, suggests_values: bool, decision: &mut Decision) -> Result<()> {
         let findings = &mut decision.findings;
         findings.extend(values::rendered_twice(self));
         findings.extend(objects::blockers(self).await?);
-        findings.extend(twins::added(self).await?);
+        findings.extend(duplicates::added(self).await?);
         findings.extend(known::check(self).await?);
         let mut lost = settings::lost(self).await?;
         if self.view.is_preview() {
@@ -156,7 +156,7 @@ impl<'a> Review<'a> {
             .find(|adopted| adopted.target.resource.kind == kind && adopted.target.name == name)
     }
 
-    /// An object's content if it held only what `document` says and the server's defaults.
+    /// Returns an object's content if it held only `document` and the server's defaults.
     async fn with_only_defaults(
         &self,
         adopted: &Adopted<'_>,
@@ -168,7 +168,7 @@ impl<'a> Review<'a> {
         extras::with_only_defaults(self.view, target, live, body).await
     }
 
-    /// The chart of the version that is running, rendered with the plan's values.
+    /// Renders the chart version that is running, with the plan's values.
     async fn running_render(&self) -> Option<Rc<Rendered>> {
         let source = self
             .step
@@ -180,7 +180,7 @@ impl<'a> Review<'a> {
         self.trials.render_chart(chart, &self.trials.what.values, 0).await
     }
 
-    /// The chart version that the live objects came from, if they tell and it is not the plan's.
+    /// Returns the chart version of the live objects, if they show one that is not the plan's.
     fn running_version(&self) -> Option<String> {
         let chart = &self.trials.what.chart;
         let from_label = |adopted: &Adopted<'_>| {
@@ -189,7 +189,7 @@ impl<'a> Review<'a> {
                 .find_map(|key| adopted.original.label(key))?;
             Some(label.strip_prefix(&chart.name)?.strip_prefix('-')?.replace('_', "+"))
         };
-        // Where the chart is numbered like its program, the image says as much.
+        // If the chart has the same version as its program, the image tag shows the version.
         let from_image = |adopted: &Adopted<'_>| {
             let bare = |version: &str| version.trim_start_matches('v').to_owned();
             let is_new = |it: &&Difference| {

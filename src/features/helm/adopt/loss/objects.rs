@@ -1,4 +1,4 @@
-//! Checks on whole objects: whose they are, what they would hold twice, and what could vanish later.
+//! Checks whole objects: who owns them, what they would hold twice, and what could vanish later.
 
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ use crate::model::object::provenance::{ManagingTool, managing_tool};
 use crate::model::object::{FieldPath, Object, Resource, Segment, items, text};
 use crate::support::text::some_of;
 
-/// The other release that an object belongs to. A mark whose release is gone does not count.
+/// Returns the other release that owns an object, if that release still exists.
 pub(in crate::features::helm::adopt) async fn taken_from(
     view: &View,
     object: &Object,
@@ -78,7 +78,7 @@ pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Containers merge by name, so one that the chart names otherwise ends up there twice.
+/// Reports containers that would run twice: they merge by name, and the chart uses another name.
 fn duplicated_containers(adopted: &Adopted<'_>) -> Vec<Finding> {
     let Some(pod) = adopted.target.resource.pod_spec() else { return Vec::new() };
     let mut findings = Vec::new();
@@ -139,7 +139,7 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
                 .iter()
                 .filter(|field| field.path.is_under(&["spec", "template"]))
                 .map(|field| FieldPath(field.path.0[2..].to_vec()));
-            let cause = if adopted.is_made_again {
+            let cause = if adopted.is_recreated {
                 "it is made again, and its pods will be replaced".to_owned()
             } else {
                 format!("its pods will be replaced, because of {}", some_of(fields, 3))
@@ -166,7 +166,7 @@ pub(super) async fn warnings(review: &Review<'_>) -> Vec<Finding> {
     findings
 }
 
-/// Fields that survive the install only because Helm does not know of them.
+/// Reports fields that survive the install only because Helm does not know of them.
 async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding> {
     let Adopted { target, document, effect, predicted, .. } = adopted;
     let live = effect.before.as_ref()?;

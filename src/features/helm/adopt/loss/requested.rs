@@ -1,5 +1,5 @@
-//! Whether the user's own values spell out a change. When in doubt they do not: a change that is
-//! taken as requested is accepted along with others, unread.
+//! Decides whether the user's own values ask for a change. If that is unclear the answer is no,
+//! because requested changes are accepted as a group, without being read.
 
 use serde_json::Value;
 
@@ -8,9 +8,9 @@ use crate::model::object::{FieldPath, Segment, printed};
 
 /// Whether every difference between `live` and `new` is something that `given` says.
 ///
-/// The chart has the `usual` words, such as its own name, from elsewhere too.
+/// `common_words`, such as the chart's name, prove nothing: they have other sources too.
 pub(super) fn is_spelled_out(
-    (given, usual): (&Value, &[&str]),
+    (given, common_words): (&Value, &[&str]),
     field: &FieldPath,
     live: &Value,
     new: &Value,
@@ -25,9 +25,10 @@ pub(super) fn is_spelled_out(
             let is_there =
                 written == piece || (value.is_string() && tokens(&written).contains(&piece));
             // `true` or `1` could have come from any value, so then the names have to agree too.
-            let is_telling =
-                piece.len() > 2 && !["true", "false"].contains(&piece) && !usual.contains(&piece);
-            is_there && (is_telling || words(subject_of(&key)).is_subset(&context))
+            let is_distinctive = piece.len() > 2
+                && !["true", "false"].contains(&piece)
+                && !common_words.contains(&piece);
+            is_there && (is_distinctive || words(subject_of(&key)).is_subset(&context))
         })
     };
     let before = tokens(&live_text);
@@ -44,7 +45,7 @@ fn tokens(text: &str) -> Vec<&str> {
         .collect()
 }
 
-/// What a key is about: `hubble` for `hubble.enabled`.
+/// Returns what a key is about: `hubble` for `hubble.enabled`.
 fn subject_of(key: &FieldPath) -> &str {
     let mut names = key.0.iter().filter_map(|part| {
         if let Segment::Field(name) = part { Some(name.as_str()) } else { None }

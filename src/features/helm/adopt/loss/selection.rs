@@ -1,4 +1,4 @@
-//! Labels, selectors and port names are no loss while everything still finds the same pods.
+//! A changed label, selector or port name is no loss if everything still finds the same pods.
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use crate::model::object::selection::{
 };
 use crate::model::object::{Object, Resource, items};
 
-/// Whether a difference is in the name by which something is found, and all that did still finds it.
+/// Whether only a label, selector or port name differs, and everything still finds the same pods.
 pub(super) async fn is_harmless(
     review: &Review<'_>,
     adopted: &Adopted<'_>,
@@ -21,10 +21,12 @@ pub(super) async fn is_harmless(
 ) -> Result<bool> {
     let resource = &adopted.target.resource;
     let path = &difference.path;
-    let verdict = if selector_path(resource).is_some_and(|selector| selector.overlaps(path)) {
+    let harmless = if selector_path(resource).is_some_and(|selector| selector.overlaps(path)) {
         // A workload's selector cannot change, which is a finding of its own.
         if resource.is_workload() { Ok(true) } else { selects_the_same(review, adopted).await }
-    } else if let (true, Some(value)) = (is_descriptive_label(path), &difference.before) {
+    } else if is_descriptive_label(path)
+        && let Some(value) = &difference.before
+    {
         // Selectors look at a workload's pods, and never at its own labels.
         if resource.is_workload() && path.is_under(&["metadata"]) {
             Ok(true)
@@ -34,9 +36,9 @@ pub(super) async fn is_harmless(
     } else {
         Ok(path.last_name() == "targetPort" && leads_to_the_same_port(review, adopted, difference))
     };
-    match verdict {
+    match harmless {
         Err(error) if error.kind == ErrorKind::Forbidden => Ok(false),
-        verdict => verdict,
+        harmless => harmless,
     }
 }
 
@@ -52,7 +54,7 @@ async fn selects_the_same(review: &Review<'_>, adopted: &Adopted<'_>) -> Result<
         .view
         .list(&Query::new(&Resource::pods(), adopted.target.namespace.as_deref()))
         .await?;
-    // A running pod may have labels of both versions by now, so its workload's template stands for it.
+    // A running pod may have labels of both versions, so use its workload's template instead.
     let is_others =
         |pod: &&Object| !changed.iter().any(|(kind, before, _)| runs(kind, before, pod));
     let mut outcomes =
@@ -75,15 +77,17 @@ async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bo
             group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("policy."))
         };
         let may_select = |Served { resource, stored, .. }: &Served| {
-            *stored && is_custom(&resource.group) && (resource.namespaced || reaches_out(resource))
+            *stored
+                && is_custom(&resource.group)
+                && (resource.namespaced || is_cross_namespace(resource))
         };
         let custom = review.view.served(may_select).await?.into_iter().map(|it| it.resource);
         let resources: Vec<_> = selecting_kinds().into_iter().chain(custom).collect();
         let list = async |resource: &Resource| {
-            let namespace =
-                Some(review.step.release.namespace.as_str()).filter(|_| !reaches_out(resource));
+            let namespace = Some(review.step.release.namespace.as_str())
+                .filter(|_| !is_cross_namespace(resource));
             let mut listed = match review.view.list(&Query::new(resource, namespace)).await {
-                // Its definition has been deleted since discovery, and its objects with it.
+                // The CRD has been deleted since discovery, and its objects with it.
                 Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
                 listed => listed?,
             };
@@ -106,7 +110,7 @@ async fn is_selected(review: &Review<'_>, key: &str, value: &Value) -> Result<bo
 }
 
 /// Whether objects of this kind can select pods in other namespaces than their own.
-fn reaches_out(resource: &Resource) -> bool {
+fn is_cross_namespace(resource: &Resource) -> bool {
     ["Policy", "Monitor", "Scrape"].iter().any(|it| resource.kind.ends_with(it))
 }
 

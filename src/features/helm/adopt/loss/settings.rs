@@ -1,4 +1,4 @@
-//! Live settings that the install would change or drop, sorted by why.
+//! Finds live settings that the install would change or drop, and groups them by cause.
 
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use crate::model::object::secret::{self, is_concealed};
 use crate::model::object::{FieldPath, Resource, Segment, items, text};
 use crate::support::text::{around_difference, some_of};
 
-/// Each of these can be accepted as a whole.
+/// The names of the groups of findings. Each group can be accepted as a whole.
 const REQUESTED: &str = "requested";
 pub(super) const UPGRADE: &str = "upgrade";
 pub(super) const ADDED: &str = "added";
@@ -101,7 +101,7 @@ pub(super) async fn lost<'a>(review: &'a Review<'a>) -> Result<Vec<Lost<'a>>> {
     Ok(lost)
 }
 
-/// A warning for each role that would allow more than it does.
+/// Returns a warning for each role that would allow more than it does now.
 pub(super) fn permissions_gained(review: &Review<'_>) -> Vec<Finding> {
     let finding = |adopted: &Adopted<'_>| {
         let mut permissions =
@@ -123,9 +123,9 @@ fn sentences(permissions: &Value) -> String {
 }
 
 fn is_loss(adopted: &Adopted<'_>, Difference { path, before, after, aspect }: &Difference) -> bool {
-    // Whoever keeps such a field up writes it to the new object too.
+    // The program that maintains such a field writes it to the new object too.
     let comes_back = || {
-        adopted.is_made_again
+        adopted.is_recreated
             && adopted.target.resource != Resource::secrets()
             && is_written_by_others(adopted.target, &adopted.original, path)
     };
@@ -138,7 +138,7 @@ fn is_loss(adopted: &Adopted<'_>, Difference { path, before, after, aspect }: &D
     }
 }
 
-/// Where the absence of a field is itself the setting: every pod, any node, no limit.
+/// Whether adding this field restricts what its absence allows: every pod, any node, no limit.
 fn narrows(path: &FieldPath) -> bool {
     let limits = [
         "selector",
@@ -196,8 +196,8 @@ fn drops_version(adopted: &Adopted<'_>, Difference { path, after, .. }: &Differe
         && (is_version || (path.last_name() == "served" && *after == Some(false.into())))
 }
 
-/// The new value is one that the user wrote, and is there because they wrote it. A side effect of
-/// some other value is not plainly asked for.
+/// Whether the user wrote the new value, and it is rendered because of that. A side effect of some
+/// other value does not count as requested.
 fn is_requested(
     review: &Review<'_>,
     without_values: Option<&Rendered>,

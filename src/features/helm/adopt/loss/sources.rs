@@ -1,4 +1,4 @@
-//! Pods that would read the chart's ConfigMap in place of one with another name.
+//! Checks pods that would read the chart's ConfigMap in place of one with another name.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::meaning::{Difference, canonical, differences};
 use crate::model::object::{FieldPath, Resource};
 
-/// Where the two differ in their data. `None` unless the difference is one such change of name.
+/// Returns where two ConfigMaps' data differs, or `None` if `difference` is not such a rename.
 pub(super) async fn changed_data(
     review: &Review<'_>,
     adopted: &Adopted<'_>,
@@ -24,7 +24,7 @@ pub(super) async fn changed_data(
     Ok(Some(paths.filter(|path| !path.is_under(&["metadata"])).collect()))
 }
 
-/// The old name and the new.
+/// Returns the old and new name, if the difference only renames a ConfigMap reference.
 pub(super) fn renamed(Difference { path, before, after, .. }: &Difference) -> Option<[String; 2]> {
     let changes = match (before, after) {
         // The items of `envFrom` have no keys, so it differs as a whole.

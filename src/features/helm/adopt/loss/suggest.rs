@@ -1,9 +1,9 @@
-//! Fits the chart in a preview, and tells each lost setting which value would keep it.
+//! Fits the chart in a preview, and adds to each lost setting the value that would keep it.
 
 use super::Review;
 use super::settings::{ADDED, Lost, UPGRADE};
 use super::sources::renamed;
-use crate::clients::helm::values::Explained;
+use crate::clients::helm::values::CommentedValues;
 use crate::engine::codes::OBJECT_IMMUTABLE;
 use crate::error::Result;
 use crate::features::helm::adopt::fit::Fitting;
@@ -13,17 +13,18 @@ use crate::features::helm::codes::{
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, ObjectRef};
 
-/// The values to add. `findings` are the review's others, and `is_asked` has it search whatever they are.
+/// Returns the values to add. `findings` are the review's other findings. With `is_asked`, it
+/// searches even if no finding calls for it.
 pub(super) async fn values(
     review: &Review<'_>,
     lost: &mut [Lost<'_>],
     findings: &[Finding],
     is_asked: bool,
-) -> Result<Option<Explained>> {
+) -> Result<Option<CommentedValues>> {
     let is_open = |finding: &Finding| {
         finding.group.is_none_or(|group| group == ADDED) && !finding.is_accepted_by(review.accept)
     };
-    let may_be_cured = |finding: &Finding| {
+    let values_may_fix = |finding: &Finding| {
         let codes = [
             HELM_SETTING_LOST,
             OBJECT_IMMUTABLE,
@@ -33,7 +34,7 @@ pub(super) async fn values(
         ];
         codes.contains(&finding.code) && is_open(finding)
     };
-    if !is_asked && !lost.iter().map(|lost| &lost.finding).chain(findings).any(may_be_cured) {
+    if !is_asked && !lost.iter().map(|lost| &lost.finding).chain(findings).any(values_may_fix) {
         return Ok(None);
     }
     let is_upgrade = lost.iter().any(|lost| lost.finding.group == Some(UPGRADE));
@@ -50,13 +51,13 @@ pub(super) async fn values(
     let trials = &review.trials;
     let search = async || {
         let members = review.adopted.iter().map(|it| (it.target.clone(), it.original.clone()));
-        let members = members.chain(review.twins.take()).collect();
-        let open = lost.iter().map(|lost| &lost.finding).filter(|finding| may_be_cured(finding));
-        // What keeps such a setting is in another object than its finding names.
+        let members = members.chain(review.duplicates.take()).collect();
+        let open = lost.iter().map(|lost| &lost.finding).filter(|finding| values_may_fix(finding));
+        // The fix for a renamed ConfigMap is in another object than the finding names.
         let is_elsewhere =
             |lost: &Lost<'_>| is_open(&lost.finding) && renamed(&lost.difference).is_some();
         let is_thorough =
-            is_asked || lost.iter().any(is_elsewhere) || findings.iter().any(may_be_cured);
+            is_asked || lost.iter().any(is_elsewhere) || findings.iter().any(values_may_fix);
         let focus =
             (!is_thorough).then(|| open.map(|finding| finding.subject.to_string()).collect());
         let view = review.view;
@@ -71,12 +72,12 @@ pub(super) async fn values(
             focus,
             progress: &drop,
         };
-        // A chart that needs the cluster to render gets no suggestions, and is judged all the same.
+        // A chart that needs the cluster to render gets no suggestions, but is still checked.
         fitting.run().await.ok()
     };
     let Some(fit) = review.step.fit.get_or_init(search).await else { return Ok(None) };
     for Lost { finding, difference, is_secret, .. } in
-        lost.iter_mut().filter(|lost| may_be_cured(&lost.finding))
+        lost.iter_mut().filter(|lost| values_may_fix(&lost.finding))
     {
         let lost = finding.subject.to_string();
         let is_it = |kept: &str| kept.starts_with(&lost) || lost.starts_with(kept);

@@ -10,10 +10,10 @@ use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, secret};
 use crate::support::text::nearest;
 
-/// Each doubtful value costs a render.
-const MOST_TRIED: usize = 48;
+/// Only this many values are tested, because each costs a render.
+const MAX_TESTED: usize = 48;
 
-/// Helm installs a repeated key without a word, and its last value wins.
+/// Reports keys that are rendered twice. Helm installs them silently, and the last value wins.
 pub(super) fn rendered_twice(review: &Review<'_>) -> Vec<Finding> {
     let finding = |repeat: &crate::clients::helm::Repeat| {
         let document = &repeat.document;
@@ -35,7 +35,7 @@ pub(super) fn rendered_twice(review: &Review<'_>) -> Vec<Finding> {
     review.rendered.repeats.iter().filter_map(finding).collect()
 }
 
-/// A value has no effect if the render is the same with some other value in its place.
+/// Reports values with no effect: the render is the same with another value in their place.
 pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
     let trials = &review.trials;
     let given = &review.trials.what.values;
@@ -60,11 +60,11 @@ pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
         (is_rare && with.contains(&printed)) || (is_copied && key.get(&defaults).is_some())
     };
 
-    let mut doubtful: Vec<_> = values::leaves(given)
+    let mut suspects: Vec<_> = values::leaves(given)
         .filter(|(key, value)| !value.is_null() && !is_visible(key, value))
         .collect();
-    doubtful.sort_by_key(|(key, _)| key.get(&defaults).is_some());
-    doubtful.truncate(MOST_TRIED);
+    suspects.sort_by_key(|(key, _)| key.get(&defaults).is_some());
+    suspects.truncate(MAX_TESTED);
     let is_idle = async |(key, value): &(FieldPath, &Value)| {
         // A value that switches something off shows its effect only when it is taken away.
         let mut removed = given.clone();
@@ -77,7 +77,7 @@ pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
         }
         true
     };
-    let idle = k8s::each(&doubtful, is_idle).await;
+    let idle = k8s::each(&suspects, is_idle).await;
     let known: Vec<_> = values::keys(&defaults).iter().map(|(key, _)| key.to_string()).collect();
     let finding = |key: &FieldPath| {
         let meant = nearest(&key.to_string(), known.iter().map(String::as_str))
@@ -93,14 +93,14 @@ pub(super) async fn unused(review: &Review<'_>) -> Vec<Finding> {
             "check its spelling, and that its feature is turned on",
         )
     };
-    doubtful.iter().zip(idle).filter(|(_, idle)| *idle).map(|((key, _), _)| finding(key)).collect()
+    suspects.iter().zip(idle).filter(|(_, idle)| *idle).map(|((key, _), _)| finding(key)).collect()
 }
 
 fn something_else(value: &Value) -> Value {
     match value {
         Value::Bool(flag) => (!flag).into(),
         Value::Number(number) => (number.as_i64().unwrap_or(0).saturating_add(1)).into(),
-        // A version stays a version, and crosses whatever it is compared with.
+        // Keep it a valid version, but low enough to change the result of any comparison.
         Value::String(word)
             if word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.') =>
         {

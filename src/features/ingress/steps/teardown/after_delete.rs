@@ -1,4 +1,4 @@
-//! After the delete: the wait for the controller, the last resort, and the look at AWS.
+//! After the delete: waits for the controller, strips the finalizer if allowed, and checks AWS.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::footprint::Footprint;
-use super::{Look, evidence};
+use super::{TeardownContext, evidence};
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Wait};
 use crate::error::Result;
 use crate::features::ingress::alb;
@@ -17,10 +17,10 @@ use crate::model::object::Object;
 use crate::support::text::{self, some_of};
 
 /// The part of the timeout that is kept for stripping the finalizer and listing what is left.
-const RESERVE: Duration = Duration::from_secs(60);
+const CLEANUP_RESERVE: Duration = Duration::from_secs(60);
 
-/// After this long, the controller's silence is worth diagnosing again.
-const SUSPICIOUS: Duration = Duration::from_secs(30);
+/// If the controller has not released an Ingress after this long, it is diagnosed again.
+const DIAGNOSE_AFTER: Duration = Duration::from_secs(30);
 
 fn names<'a>(ingresses: impl IntoIterator<Item = &'a Object>) -> String {
     some_of(ingresses.into_iter().map(|ingress| alb::ingresses().reference(ingress)), 3)
@@ -30,9 +30,9 @@ fn since(moment: Timestamp) -> Duration {
     Timestamp::now().duration_since(moment).try_into().unwrap_or_default()
 }
 
-impl Look<'_> {
-    /// `deleted` are the saved copies of what this step has deleted.
-    pub(super) async fn see_through(
+impl TeardownContext<'_> {
+    /// Waits until the Ingresses and their AWS resources are gone. `deleted` has the saved copies.
+    pub(super) async fn await_cleanup(
         &self,
         deleted: &[Object],
         decision: &mut Decision,
@@ -45,14 +45,14 @@ impl Look<'_> {
             self.confirm(deleted, decision).await?;
         }
         if !decision.has_work() {
-            // Others' finalizers may hold it yet.
+            // The finalizers of other controllers may still hold it.
             let gone = |saved| Wait::gone(&alb::ingresses().reference(saved), saved);
             decision.wait_for(self.cx.view, deleted.iter().map(gone)).await?;
         }
         Ok(())
     }
 
-    /// The Ingress and its footprints, if it waits for the controller or in a preview is about to.
+    /// Returns the Ingress and its footprints if it waits for the controller, or in a preview will.
     fn still_held<'s>(&'s self, saved: &'s Object) -> Option<(&'s Object, Vec<Footprint>)> {
         let live = self.inventory.ingresses.iter().find(|live| live.uid() == saved.uid());
         let own = |effect: &&Effect| {
@@ -60,7 +60,8 @@ impl Look<'_> {
         };
         let foreseen =
             self.cx.view.assumptions().filter(own).last().filter(|effect| !effect.has_no_undo());
-        let ingress = live.or(foreseen.map(|_| saved)).filter(|ingress| alb::is_held(ingress))?;
+        let ingress =
+            live.or(foreseen.map(|_| saved)).filter(|ingress| alb::has_finalizer(ingress))?;
         Some((ingress, Footprint::recorded(saved)))
     }
 
@@ -69,19 +70,19 @@ impl Look<'_> {
         held: &[(&Object, Vec<Footprint>)],
         decision: &mut Decision,
     ) -> Result<()> {
-        let Look { cx, .. } = self;
+        let TeardownContext { cx, .. } = self;
         let is_real = |(ingress, _): &(&Object, _)| self.inventory.ingresses.contains(ingress);
         let stuck: Vec<_> = held.iter().filter(|held| is_real(held)).cloned().collect();
         let mut state = "it has not removed its finalizer".to_owned();
         let mut hint = "run the same command again to diagnose it and wait on; `removeFinalizer: true` is the last resort".to_owned();
         if cx.view.is_preview() {
             decision.findings.extend(self.diagnose(&stuck).await?);
-        } else if since(cx.attempt.0) > SUSPICIOUS.min(cx.attempt.1 / 2) {
-            // By now a blocker would stop nothing, so it only explains the wait.
+        } else if since(cx.started) > DIAGNOSE_AFTER.min(cx.timeout / 2) {
+            // The delete has been sent, so a blocker can now only explain the wait.
             if let Some(finding) = self.diagnose(&stuck).await?.into_iter().find(Finding::blocks) {
                 state = format!("{}: {}", finding.subject, finding.cause);
                 hint = finding.remedy;
-            } else if let Some(failure) = evidence::standing_failure(cx.view, held[0].0).await {
+            } else if let Some(failure) = evidence::current_failure(cx.view, held[0].0).await {
                 state = failure;
             }
         }
@@ -94,13 +95,13 @@ impl Look<'_> {
         {
             return Ok(());
         }
-        let Some(patience) = self.patience() else { return Ok(()) };
+        let Some(grace_period) = self.grace_period() else { return Ok(()) };
         for (ingress, _) in held {
             let target = alb::ingresses().reference(ingress);
             let change = Change::merge(&target, ingress, alb::release_patch(ingress), cx.manager());
             let reason = format!(
                 "the last resort, only if it is still held after {}",
-                text::duration(patience)
+                text::duration(grace_period)
             );
             decision
                 .changes
@@ -112,29 +113,29 @@ impl Look<'_> {
         Ok(())
     }
 
-    /// The longest that can be waited before the last resort, within the step's timeout.
-    fn latest(&self) -> Duration {
-        let timeout = self.cx.attempt.1;
-        timeout - RESERVE.min(timeout / 2)
+    /// Returns the longest wait before stripping the finalizer that fits in the step's timeout.
+    fn max_grace_period(&self) -> Duration {
+        let timeout = self.cx.timeout;
+        timeout - CLEANUP_RESERVE.min(timeout / 2)
     }
 
-    fn patience(&self) -> Option<Duration> {
-        Some(self.step.last_resort?.min(self.latest()))
+    fn grace_period(&self) -> Option<Duration> {
+        Some(self.step.last_resort?.min(self.max_grace_period()))
     }
 
     fn is_out_of_time(&self) -> bool {
-        let started = self.cx.attempt.0;
+        let started = self.cx.started;
         let deletions =
             self.cx.own_effects().into_iter().filter(|(_, effect)| !effect.has_no_undo());
         let waited = since(deletions.map(|(at, _)| at).fold(started, Timestamp::max));
         !self.cx.view.is_preview()
-            && self
-                .patience()
-                .is_some_and(|patience| waited >= patience || since(started) >= self.latest())
+            && self.grace_period().is_some_and(|grace_period| {
+                waited >= grace_period || since(started) >= self.max_grace_period()
+            })
     }
 
     async fn confirm(&self, deleted: &[Object], decision: &mut Decision) -> Result<()> {
-        let Look { cx, .. } = self;
+        let TeardownContext { cx, .. } = self;
         let was_stripped = |saved: &Object| {
             let target = alb::ingresses().reference(saved);
             cx.own_effects()
@@ -150,11 +151,11 @@ impl Look<'_> {
             for recorded in Footprint::recorded(saved) {
                 let now = self.look_up(&recorded, &mut decision.findings).await?;
                 is_known &= now.parts.is_some();
-                // Tags that found nothing while it had an address prove nothing now.
+                // If the tags found nothing while it had an address, they prove nothing now.
                 is_traced &= alb::address(saved).is_none()
                     || recorded.parts.as_ref().is_none_or(|parts| !parts.is_empty());
                 is_shared |= !self.remaining.members(&now.group).is_empty();
-                if alb::is_held(saved) && !was_stripped(saved) && !self.is_out_of_time() {
+                if alb::has_finalizer(saved) && !was_stripped(saved) && !self.is_out_of_time() {
                     awaited.extend(self.leak(&now, "it is gone"));
                 } else if let Some(leak) = self.leak(&now, "the controller has not cleaned up") {
                     decision.findings.push(leak.into_warning());
@@ -185,10 +186,10 @@ impl Look<'_> {
         Ok(())
     }
 
-    /// Nothing to delete. A name still tells what the tags of its load balancer would be.
+    /// Handles an Ingress that does not exist. Its name is enough to look for leaks by their tags.
     pub(super) async fn confirm_absent(&self, decision: &mut Decision) -> Result<()> {
-        let choice = &self.step.choice;
-        let subject = choice.subject();
+        let selection = &self.step.selection;
+        let subject = selection.subject();
         let is_new = !self.cx.was_done_before();
         decision.summary = format!("{subject} is not there");
         if is_new {
@@ -197,11 +198,13 @@ impl Look<'_> {
             let remedy = "if that is a surprise, check the name and the namespace";
             decision.findings.push(Finding::new(DELETE_NOTHING, &subject, cause, remedy));
         }
-        let Some(name) = choice.name.as_deref().filter(|_| self.cx.view.aws().is_some()) else {
+        if self.cx.view.aws().is_none() {
             return Ok(());
-        };
-        let ghost = json!({"metadata": {"namespace": *choice.namespace, "name": name}}).into();
-        for footprint in self.footprints(&ghost, &mut decision.findings).await? {
+        }
+        let Some(name) = selection.name.as_deref() else { return Ok(()) };
+        let placeholder =
+            json!({"metadata": {"namespace": *selection.namespace, "name": name}}).into();
+        for footprint in self.footprints(&placeholder, &mut decision.findings).await? {
             let leak = self.leak(&footprint, "it is gone");
             let is_expected = !is_new || self.step.last_resort.is_some();
             decision

@@ -1,4 +1,4 @@
-//! Whether the controller can assume its IAM role. Without it, it runs, is ready and deletes nothing.
+//! Checks that the controller can assume its IAM role. If not, it is ready but deletes nothing.
 
 use super::trust::{self, Caller, Trust};
 use super::{if_allowed, unchecked};
@@ -17,7 +17,8 @@ const ROLE: &str = "eks.amazonaws.com/role-arn";
 const AUDIENCE: &str = "eks.amazonaws.com/audience";
 
 pub async fn check(view: &View, controller: &Controller) -> Result<Vec<Finding>> {
-    let (Some(aws), mut findings) = (view.aws(), Vec::new()) else { return Ok(Vec::new()) };
+    let Some(aws) = view.aws() else { return Ok(Vec::new()) };
+    let mut findings = Vec::new();
     let target = controller.service_account();
     let account = view.get(&target).await?;
     let annotation = |key| account.as_ref().and_then(|account| account.annotation(key));
@@ -25,7 +26,7 @@ pub async fn check(view: &View, controller: &Controller) -> Result<Vec<Finding>>
     let lookup = associated_role(aws, namespace, &target.name).await;
     let associated = if_allowed(lookup, &target, "its Pod Identity association", &mut findings)?;
     let issuer = cluster_issuer(aws).await?;
-    // Where there are both, EKS gives the pod its Pod Identity.
+    // If both Pod Identity and IRSA are set up, EKS uses Pod Identity.
     let (role, caller) = match (&associated, annotation(ROLE)) {
         (Some(Some(role)), _) => (role.as_str(), Caller::PodIdentity),
         (_, Some(role)) => {

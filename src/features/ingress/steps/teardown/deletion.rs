@@ -1,7 +1,7 @@
 //! The delete itself: what it will cost, and the record that goes into the journal with it.
 
 use super::footprint::Footprint;
-use super::{Look, unchecked};
+use super::{TeardownContext, unchecked};
 use crate::engine::{Decision, Reversibility};
 use crate::error::Result;
 use crate::features::ingress::alb;
@@ -10,15 +10,15 @@ use crate::model::finding::Finding;
 use crate::model::object::Object;
 use crate::support::text::some_of;
 
-impl Look<'_> {
-    /// One that is terminating already is deleted again, which journals it like the others.
+impl TeardownContext<'_> {
+    /// Proposes the deletes. A terminating Ingress is deleted again, so that it is journalled too.
     pub(super) async fn delete(
         &self,
         ingresses: &[&Object],
         decision: &mut Decision,
     ) -> Result<()> {
-        let Look { cx, step, .. } = self;
-        let survey = cx.view.survey(Some(&step.choice.namespace)).await?;
+        let TeardownContext { cx, step, .. } = self;
+        let survey = cx.view.survey(Some(&step.selection.namespace)).await?;
         let mut findings = Vec::new();
         let mut all = Vec::new();
         for &ingress in ingresses {
@@ -51,18 +51,20 @@ impl Look<'_> {
         let has_none =
             footprint.parts.is_some() && footprint.balancer().is_none() && address.is_none();
         if has_none
-            || !alb::is_held(ingress)
+            || !alb::has_finalizer(ingress)
             || !self.remaining.members(&footprint.group).is_empty()
         {
             return None;
         }
-        let what = match self.doomed(footprint) {
+        let what = match self.to_delete(footprint) {
             parts if parts.is_empty() => format!("the load balancer of {}", footprint.group),
             parts => some_of(parts, 12),
         };
         let address = address.map(|address| format!(", {address},")).unwrap_or_default();
-        let bystanders = self.bystanders(footprint).unwrap_or_default();
-        Some(format!("AWS loses {what}; the DNS name{address} cannot be had again{bystanders}"))
+        let non_member_warning = self.non_member_warning(footprint).unwrap_or_default();
+        Some(format!(
+            "AWS loses {what}; the DNS name{address} cannot be had again{non_member_warning}"
+        ))
     }
 
     fn consequences(&self, ingress: &Object, footprint: &Footprint) -> Vec<Finding> {
@@ -76,20 +78,19 @@ impl Look<'_> {
                 footprint.group,
                 some_of(names, 8)
             );
-            let doomed = self.doomed(footprint);
+            let to_delete = self.to_delete(footprint);
             cause.extend(
-                (!doomed.is_empty()).then(|| format!("; AWS loses {}", some_of(doomed, 8))),
+                (!to_delete.is_empty()).then(|| format!("; AWS loses {}", some_of(to_delete, 8))),
             );
             let remedy = "if it should go, tear those down too";
             findings.push(Finding::new(INGRESS_ALB_STAYS, &subject, cause, remedy));
         }
-        if !alb::is_held(ingress) {
+        if !alb::has_finalizer(ingress) {
             let why = "it has no finalizer, so the controller will not clean up after it";
             findings.extend(self.leak(footprint, why));
         }
-        if let Some(address) = alb::address(ingress)
-            .filter(|_| footprint.parts.is_some() && footprint.balancer().is_none())
-        {
+        let has_no_balancer = footprint.parts.is_some() && footprint.balancer().is_none();
+        if has_no_balancer && let Some(address) = alb::address(ingress) {
             let cause = format!(
                 "its address is {address}, but no load balancer is tagged as that of {}",
                 footprint.group

@@ -1,9 +1,9 @@
-//! Why the controller would not remove its finalizer. A delete cannot be withdrawn, so this comes first.
+//! Finds why the controller would keep its finalizer. This runs first, as a delete is final.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::footprint::Footprint;
-use super::{Look, credentials, evidence, protection, unchecked};
+use super::{TeardownContext, credentials, evidence, protection, unchecked};
 use crate::engine::View;
 use crate::error::Result;
 use crate::features::ingress::alb::{self, AlbInventory, Class, Controller};
@@ -17,7 +17,7 @@ use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef};
 use crate::support::text::some_of;
 
-impl Look<'_> {
+impl TeardownContext<'_> {
     pub(super) async fn diagnose(
         &self,
         ingresses: &[(&Object, Vec<Footprint>)],
@@ -29,17 +29,17 @@ impl Look<'_> {
             let remedy =
                 "correct the class; for an Ingress of another controller, use a `delete` step";
             let class = class_finding(self.inventory, ingress, remedy);
-            if !alb::is_held(ingress) {
+            if !alb::has_finalizer(ingress) {
                 findings.extend(class.filter(|finding| finding.code == INGRESS_CLASS_MISMATCH));
                 continue;
             }
             let mut causes = Vec::from_iter(class);
-            causes.extend(controller_troubles(view, self.inventory, ingress, &mut examined).await?);
+            causes.extend(controller_problems(view, self.inventory, ingress, &mut examined).await?);
             for footprint in footprints {
                 causes.extend(broken_members(view, self.remaining, &footprint.group).await?);
                 self.check_protection(ingress, footprint, &mut findings).await?;
             }
-            // These are the very cases that the last resort is for.
+            // `removeFinalizer` exists for exactly these cases, so they become warnings.
             let is_excused = self.step.last_resort.is_some();
             findings.extend(
                 causes.into_iter().map(|each| if is_excused { each.into_warning() } else { each }),
@@ -71,38 +71,38 @@ impl Look<'_> {
     }
 }
 
-/// Why an Ingress that is terminating already is not let go, by reading alone. So it leaves out
-/// the webhooks, which only a dry run can try. Without `knows_classes`, classes are not judged.
+/// Finds why a terminating Ingress is stuck. It only reads, so it leaves out the webhooks, which
+/// only a dry run can test. Classes are checked only if `knows_classes` is set.
 pub async fn why_stuck(
     view: &View,
     inventory: &AlbInventory,
     knows_classes: bool,
     ingress: &Object,
 ) -> Result<Vec<Finding>> {
-    let mut findings = controller_troubles(view, inventory, ingress, &mut HashSet::new()).await?;
+    let mut findings = controller_problems(view, inventory, ingress, &mut HashSet::new()).await?;
     findings.extend(protection::by_annotation(ingress));
     if knows_classes {
         findings.extend(class_finding(inventory, ingress, "correct the class"));
-        for group in alb::held_for(ingress) {
+        for group in alb::finalizer_groups(ingress) {
             findings.extend(broken_members(view, inventory, &group).await?);
         }
     }
-    findings.extend(evidence::standing_failure(view, ingress).await.map(|failure| {
+    findings.extend(evidence::current_failure(view, ingress).await.map(|failure| {
         let cause = format!("the controller's last event on it is {failure}");
         let target = alb::ingresses().reference(ingress);
-        Finding::new(INGRESS_STUCK, target, cause, "cure what the event names")
+        Finding::new(INGRESS_STUCK, target, cause, "fix what the event names")
     }));
     Ok(findings)
 }
 
-/// Each controller is `examined` once.
-async fn controller_troubles<'a>(
+/// Finds problems with the Ingress's controller. `examined` keeps each from being checked twice.
+async fn controller_problems<'a>(
     view: &View,
     inventory: &'a AlbInventory,
     ingress: &Object,
     examined: &mut HashSet<&'a ObjectRef>,
 ) -> Result<Vec<Finding>> {
-    let mut findings = Vec::from_iter(unattended(inventory, ingress));
+    let mut findings = Vec::from_iter(missing_controller(inventory, ingress));
     let controller = inventory.controller_for(ingress).filter(|each| each.watches(ingress));
     if let Some(controller) = controller.filter(|each| examined.insert(&each.target)) {
         findings.extend(unready(view, controller).await?);
@@ -111,14 +111,17 @@ async fn controller_troubles<'a>(
     Ok(findings)
 }
 
-fn unattended(inventory: &AlbInventory, ingress: &Object) -> Option<Finding> {
+fn missing_controller(inventory: &AlbInventory, ingress: &Object) -> Option<Finding> {
     let target = alb::ingresses().reference(ingress);
     let Some(controller) = inventory.controller_for(ingress) else {
         let cause = "no Deployment runs the AWS Load Balancer Controller, so nothing would remove the finalizer or the load balancer";
         let remedy = "install the controller in an earlier step, and remove it after its Ingresses";
         return Some(Finding::new(INGRESS_CONTROLLER_ABSENT, target, cause, remedy));
     };
-    let watched = controller.watched_namespace().filter(|_| !controller.watches(ingress))?;
+    if controller.watches(ingress) {
+        return None;
+    }
+    let watched = controller.watched_namespace()?;
     let cause =
         format!("{} has --watch-namespace={watched}, and does not see it", controller.target);
     Some(Finding::new(INGRESS_UNWATCHED, target, cause, "remove that flag in an earlier step"))
@@ -135,7 +138,7 @@ async fn unready(view: &View, controller: &Controller) -> Result<Option<Finding>
             format!("scale it up in an earlier step, or `kubectl scale {name} --replicas=1`"),
         )
     } else {
-        let evidence = evidence::against(view, controller).await?;
+        let evidence = evidence::controller_errors(view, controller).await?;
         let cause = evidence
             .iter()
             .fold("it has no ready pod".to_owned(), |cause, line| format!("{cause}\n{line}"));
@@ -144,7 +147,7 @@ async fn unready(view: &View, controller: &Controller) -> Result<Option<Finding>
     Ok(Some(Finding::new(INGRESS_CONTROLLER_UNREADY, &controller.target, cause, remedy)))
 }
 
-/// The controller lets go of one member only when the rest of the group deploys.
+/// Finds a group's failing members. The controller releases one only if all the others deploy.
 async fn broken_members(
     view: &View,
     inventory: &AlbInventory,
@@ -153,12 +156,12 @@ async fn broken_members(
     let members = inventory.members(group);
     let schemes: BTreeSet<_> =
         members.iter().filter_map(|member| inventory.own_scheme(member)).collect();
-    let mut troubles = Vec::new();
+    let mut problems = Vec::new();
     for &member in &members {
         let order = alb::setting(member, "group.order");
         let is_legal =
             |order: &&str| order.parse::<i32>().is_ok_and(|order| (-1000..=1000).contains(&order));
-        let trouble = match (inventory.class_of(member), order.filter(|order| !is_legal(order))) {
+        let problem = match (inventory.class_of(member), order.filter(|order| !is_legal(order))) {
             (Class::Invalid(cause), _) => Some(cause),
             (_, Some(order)) => {
                 Some(format!("its group.order, `{order}`, is not from -1000 to 1000"))
@@ -166,24 +169,24 @@ async fn broken_members(
             _ if schemes.len() > 1 && inventory.own_scheme(member).is_some() => {
                 Some(format!("the members ask for different schemes: {}", some_of(&schemes, 2)))
             }
-            _ => evidence::standing_failure(view, member).await,
+            _ => evidence::current_failure(view, member).await,
         };
-        troubles.extend(trouble.map(|trouble| (member, trouble)));
+        problems.extend(problem.map(|problem| (member, problem)));
     }
     let is_stuck = |other: &&Object| {
         other.is_terminating()
-            && alb::held_for(other).iter().any(|held| held == group)
+            && alb::finalizer_groups(other).iter().any(|held| held == group)
             && alb::annotated_protection(other) == Some(true)
     };
     let stuck = inventory.ingresses.iter().filter(is_stuck);
-    troubles
+    problems
         .extend(stuck.map(|other| (other, "it is terminating with deletion protection on".into())));
-    let finding = |(member, trouble)| {
+    let finding = |(member, problem)| {
         let cause = format!(
-            "the controller releases no member of the group `{group}` while this one fails: {trouble}"
+            "the controller releases no member of the group `{group}` while this one fails: {problem}"
         );
         let remedy = "repair it in an earlier step, or tear it down in the same one";
         Finding::new(INGRESS_GROUP_BROKEN, alb::ingresses().reference(member), cause, remedy)
     };
-    Ok(troubles.into_iter().map(finding).collect())
+    Ok(problems.into_iter().map(finding).collect())
 }

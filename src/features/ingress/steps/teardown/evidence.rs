@@ -1,4 +1,4 @@
-//! What the controller has said of its troubles, in events and in its log.
+//! Collects the errors that the controller has reported, in events and in its log.
 
 use serde_json::Value;
 
@@ -6,12 +6,12 @@ use crate::clients::k8s::Query;
 use crate::engine::View;
 use crate::error::Result;
 use crate::features::ingress::alb::Controller;
-use crate::model::object::health::{container_state, pod_trouble};
+use crate::model::object::health::{container_state, not_ready_reason};
 use crate::model::object::{Object, Resource, text};
 
-const MOST: usize = 3;
+const MAX_LINES: usize = 3;
 
-/// Oldest first. They only add detail, so being unable to read them is no failure.
+/// Lists events, oldest first. They only add detail, so a failure to read them is ignored.
 async fn events(
     view: &View,
     namespace: Option<&str>,
@@ -27,29 +27,29 @@ async fn events(
     events
 }
 
-fn gist(event: &Object) -> String {
+fn summarise(event: &Object) -> String {
     format!("{}: {}", text(&event["reason"]), text(&event["message"]))
 }
 
-/// The controller's last word on an Ingress, if that is a failure.
-pub async fn standing_failure(view: &View, ingress: &Object) -> Option<String> {
+/// Returns the controller's latest result for an Ingress, if that is a failure.
+pub async fn current_failure(view: &View, ingress: &Object) -> Option<String> {
     let events = events(view, ingress.namespace(), |about| about["uid"] == ingress.uid()).await;
     let is_failure = |event: &&Object| text(&event["reason"]).starts_with("Failed");
     let last = events
         .iter()
         .rfind(|event| is_failure(event) || event["reason"] == "SuccessfullyReconciled");
-    last.filter(is_failure).map(gist)
+    last.filter(is_failure).map(summarise)
 }
 
-/// The state of its pods, its latest warnings, and the last errors in its log.
-pub async fn against(view: &View, controller: &Controller) -> Result<Vec<String>> {
+/// Returns the state of the controller's pods, its latest warnings and its last logged errors.
+pub async fn controller_errors(view: &View, controller: &Controller) -> Result<Vec<String>> {
     let Controller { target, .. } = controller;
     let pods = view.unready_pods(target).await?;
-    let mut lines = Vec::from_iter(pods.iter().find_map(pod_trouble));
+    let mut lines = Vec::from_iter(pods.iter().find_map(not_ready_reason));
     let is_its = |about: &Value| text(&about["name"]).starts_with(&target.name);
     let events = events(view, target.namespace.as_deref(), is_its).await;
     let warnings = events.iter().rev().filter(|event| event["type"] == "Warning");
-    lines.extend(warnings.take(MOST).map(|event| format!("event {}", gist(event))));
+    lines.extend(warnings.take(MAX_LINES).map(|event| format!("event {}", summarise(event))));
 
     let container = controller.container_name();
     let has_run = |pod: &&Object| {
@@ -62,7 +62,9 @@ pub async fn against(view: &View, controller: &Controller) -> Result<Vec<String>
         let log = view.logs(&Resource::pods().reference(pod), container).await.unwrap_or_default();
         let errors: Vec<_> = log.lines().filter_map(logged_error).collect();
         lines.extend(
-            errors[errors.len().saturating_sub(MOST)..].iter().map(|error| format!("log {error}")),
+            errors[errors.len().saturating_sub(MAX_LINES)..]
+                .iter()
+                .map(|error| format!("log {error}")),
         );
     }
     Ok(lines)

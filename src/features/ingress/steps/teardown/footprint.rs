@@ -3,28 +3,28 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Look, if_allowed, unchecked};
+use super::{TeardownContext, if_allowed, unchecked};
 use crate::error::Result;
 use crate::features::ingress::alb;
-use crate::features::ingress::aws::{Part, PartKind, group_parts, removals};
+use crate::features::ingress::aws::{AlbResource, AlbResourceKind, group_parts, removal_advice};
 use crate::features::ingress::codes::INGRESS_LEAKED;
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object};
 use crate::support::text::some_of;
 
-/// An Ingress's stake in one group. It has two only while it moves between groups.
+/// An Ingress's AWS resources in one group. It has two footprints only while it changes group.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Footprint {
     /// The Ingress, as `namespace/name`.
     pub ingress: String,
     pub group: String,
-    /// The controller's `--cluster-name`, by which it tags.
+    /// The controller's `--cluster-name`, which it puts in its tags.
     pub cluster: Option<String>,
     /// All of the group's resources. `None` if they could not be looked up.
-    pub parts: Option<Vec<Part>>,
+    pub parts: Option<Vec<AlbResource>>,
 }
 
-/// The saved copy of an Ingress carries them in its status, so they are journalled with the delete.
+/// Where the saved copy of an Ingress keeps its footprints, so they are journalled with the delete.
 const RECORD: [&str; 2] = ["status", "awsResources"];
 
 impl Footprint {
@@ -41,37 +41,38 @@ impl Footprint {
         format!("ingress/{}", self.ingress)
     }
 
-    pub fn balancer(&self) -> Option<&Part> {
-        self.parts.iter().flatten().find(|part| part.kind == PartKind::LoadBalancer)
+    pub fn balancer(&self) -> Option<&AlbResource> {
+        self.parts.iter().flatten().find(|part| part.kind == AlbResourceKind::LoadBalancer)
     }
 
-    /// Everything if no member stays, and otherwise the Ingress's own target groups.
-    pub fn doomed(&self, staying: &[&Object]) -> Vec<&Part> {
-        let names = |part: &Part, ingress: &str| part.role.starts_with(&format!("{ingress}-"));
-        // `web` and `web-api` both begin the name of a target group of `web-api`.
-        let rivals = staying.iter().map(|member| alb::own_group(member));
-        let rivals: Vec<_> = rivals.filter(|rival| rival.len() >= self.ingress.len()).collect();
-        let is_own = |part: &Part| {
-            names(part, &self.ingress) && !rivals.iter().any(|rival| names(part, rival))
+    /// Returns what must go: everything if no member stays, or else the Ingress's target groups.
+    pub fn to_delete(&self, staying: &[&Object]) -> Vec<&AlbResource> {
+        let names =
+            |part: &AlbResource, ingress: &str| part.role.starts_with(&format!("{ingress}-"));
+        // The name of a target group of `web-api` starts with both `web-` and `web-api-`.
+        let others = staying.iter().map(|member| alb::own_group(member));
+        let others: Vec<_> = others.filter(|other| other.len() >= self.ingress.len()).collect();
+        let is_own = |part: &AlbResource| {
+            names(part, &self.ingress) && !others.iter().any(|other| names(part, other))
         };
         self.parts.iter().flatten().filter(|part| staying.is_empty() || is_own(part)).collect()
     }
 }
 
-impl Look<'_> {
+impl TeardownContext<'_> {
     pub(super) async fn footprints(
         &self,
         ingress: &Object,
         findings: &mut Vec<Finding>,
     ) -> Result<Vec<Footprint>> {
-        let mut groups = alb::held_for(ingress);
+        let mut groups = alb::finalizer_groups(ingress);
         if groups.is_empty() {
             groups
                 .push(self.inventory.group_of(ingress).unwrap_or_else(|| alb::own_group(ingress)));
         }
         let cluster =
             self.inventory.controller_for(ingress).and_then(|each| each.flag("cluster-name"));
-        // The kubelet expands `$(NAME)`, so that is not what the tags say.
+        // The kubelet expands `$(NAME)`, so the tags have a different value.
         let cluster = cluster.filter(|name| !name.contains("$("));
         let mut footprints = Vec::new();
         for group in groups {
@@ -84,7 +85,7 @@ impl Look<'_> {
         Ok(footprints)
     }
 
-    /// The same footprint as AWS has it now.
+    /// Returns the footprint with the resources that AWS has now.
     pub(super) async fn look_up(
         &self,
         known: &Footprint,
@@ -100,23 +101,23 @@ impl Look<'_> {
             None => {
                 let cause = "AWS is not consulted: the controller's role, deletion protection there, and what is left afterwards are not checked";
                 let remedy = "name the cluster in the plan: `cluster: {eks: NAME}`";
-                findings.push(unchecked(self.step.choice.subject(), "aws", cause, remedy));
+                findings.push(unchecked(self.step.selection.subject(), "aws", cause, remedy));
                 None
             }
         };
         Ok(Footprint { parts, ..known.clone() })
     }
 
-    pub(super) fn doomed<'f>(&self, footprint: &'f Footprint) -> Vec<&'f Part> {
-        footprint.doomed(&self.remaining.members(&footprint.group))
+    pub(super) fn to_delete<'f>(&self, footprint: &'f Footprint) -> Vec<&'f AlbResource> {
+        footprint.to_delete(&self.remaining.members(&footprint.group))
     }
 
-    /// A warning about Ingresses that keep nothing in being for the controller, as it does not see
-    /// them as members, and may yet get their traffic through the group's load balancer.
-    pub(super) fn bystanders(&self, footprint: &Footprint) -> Option<String> {
+    /// Returns a warning about Ingresses that may still get traffic through the group's load
+    /// balancer. The controller does not count them as members, so it will not keep it for them.
+    pub(super) fn non_member_warning(&self, footprint: &Footprint) -> Option<String> {
         let mut names = Vec::new();
         for other in &self.remaining.ingresses {
-            if !other.is_terminating() && alb::held_for(other).contains(&footprint.group) {
+            if !other.is_terminating() && alb::finalizer_groups(other).contains(&footprint.group) {
                 names.push(alb::ingresses().reference(other));
             }
         }
@@ -124,17 +125,17 @@ impl Look<'_> {
             .then(|| format!("; this load balancer may still serve {}", some_of(names, 8)))
     }
 
-    /// Resources that nothing is going to remove, with the commands that do.
+    /// Reports the resources that nothing will remove, with the commands that delete them.
     pub(super) fn leak(&self, footprint: &Footprint, why: &str) -> Option<Finding> {
-        let parts = Some(self.doomed(footprint)).filter(|parts| !parts.is_empty())?;
+        let parts = Some(self.to_delete(footprint)).filter(|parts| !parts.is_empty())?;
         let region = &self.cx.view.aws()?.region;
         let caveat = match self.remaining.members(&footprint.group)[..] {
             [] => "",
             _ => "; a target group goes only when no listener rule names it",
         };
-        let remedy = removals(parts.iter().copied(), caveat, region);
+        let remedy = removal_advice(parts.iter().copied(), caveat, region);
         let mut cause = format!("{why}; left in AWS: {}", some_of(parts, 12));
-        cause.extend(self.bystanders(footprint));
+        cause.extend(self.non_member_warning(footprint));
         Some(Finding::new(INGRESS_LEAKED, footprint.subject(), cause, remedy))
     }
 }
@@ -146,12 +147,12 @@ mod tests {
     #[test]
     fn in_a_group_that_stays_only_the_ingresss_own_target_groups_must_go() {
         let roles = ["LoadBalancer", "n/web-svc:80", "n/web-api-svc:80"];
-        let part = |role: &str| Part {
-            kind: PartKind::TargetGroup,
+        let part = |role: &str| AlbResource {
+            kind: AlbResourceKind::TargetGroup,
             arn: String::new(),
             role: role.into(),
         };
-        let doomed = |ingress: &str, staying: Option<&str>| {
+        let to_delete = |ingress: &str, staying: Option<&str>| {
             let parts = Some(roles.map(part).to_vec());
             let footprint = Footprint {
                 ingress: format!("n/{ingress}"),
@@ -161,11 +162,11 @@ mod tests {
             };
             let member = staying
                 .map(|name| Object::from(json!({"metadata": {"namespace": "n", "name": name}})));
-            let doomed = footprint.doomed(&Vec::from_iter(&member));
-            doomed.iter().map(|part| part.role.clone()).collect::<Vec<_>>()
+            let to_delete = footprint.to_delete(&Vec::from_iter(&member));
+            to_delete.iter().map(|part| part.role.clone()).collect::<Vec<_>>()
         };
-        assert_eq!(doomed("web", Some("web-api")), [roles[1]]);
-        assert_eq!(doomed("web-api", Some("web")), [roles[2]]);
-        assert_eq!(doomed("web", None), roles);
+        assert_eq!(to_delete("web", Some("web-api")), [roles[1]]);
+        assert_eq!(to_delete("web-api", Some("web")), [roles[2]]);
+        assert_eq!(to_delete("web", None), roles);
     }
 }

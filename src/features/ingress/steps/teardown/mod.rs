@@ -1,4 +1,4 @@
-//! `ingressTeardown`: deletes Ingresses only if that can finish, and sees their AWS resources go.
+//! `ingressTeardown`: deletes Ingresses only if that can finish, and confirms that AWS is clean.
 
 mod after_delete;
 mod credentials;
@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Choice;
+use super::IngressSelection;
 use crate::clients::aws::AwsError;
 use crate::clients::k8s::Query;
 use crate::engine::{Compile, CompileContext, Context, Decision, Step, Verb, Wait};
@@ -47,7 +47,7 @@ pub struct Spec {
 }
 
 struct Teardown {
-    choice: Choice,
+    selection: IngressSelection,
     /// How long to wait before stripping the finalizer, if that is allowed.
     last_resort: Option<Duration>,
 }
@@ -58,14 +58,17 @@ impl Compile for Spec {
             let message = "this has no effect without `removeFinalizer: true`";
             return Err(cx.error("removeFinalizerAfter", message, "add that, or leave this out"));
         }
-        let patience = self.remove_finalizer_after.map_or(Duration::MAX, |after| after.0);
-        let choice = Choice::new(cx, self.namespace, self.name, self.selector)?;
-        Ok(Box::new(Teardown { choice, last_resort: self.remove_finalizer.then_some(patience) }))
+        let grace_period = self.remove_finalizer_after.map_or(Duration::MAX, |after| after.0);
+        let selection = IngressSelection::new(cx, self.namespace, self.name, self.selector)?;
+        Ok(Box::new(Teardown {
+            selection,
+            last_resort: self.remove_finalizer.then_some(grace_period),
+        }))
     }
 }
 
-/// One look at how things stand.
-struct Look<'a> {
+/// The step and the state of the cluster, for one decision.
+struct TeardownContext<'a> {
     cx: &'a Context<'a>,
     step: &'a Teardown,
     /// The cluster now.
@@ -78,7 +81,7 @@ struct Look<'a> {
 impl Step for Teardown {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let inventory = read_inventory(cx.view).await?;
-        let mut pending = self.choice.among(&inventory);
+        let mut pending = self.selection.among(&inventory);
         // An Ingress that a later step has made keeps a load balancer like any other.
         let mut remaining = inventory.clone();
         remaining.ingresses = cx.view.actual().list(&Query::new(&alb::ingresses(), None)).await?;
@@ -91,20 +94,21 @@ impl Step for Teardown {
         let deleted: Vec<_> = deletions.filter_map(|effect| effect.before).collect();
         pending.retain(|ingress| deleted.iter().all(|saved| saved.uid() != ingress.uid()));
 
-        let look = Look { cx, step: self, inventory: &inventory, remaining: &remaining };
+        let teardown =
+            TeardownContext { cx, step: self, inventory: &inventory, remaining: &remaining };
         let mut decision = Decision::default();
         for ingress in pending.iter().copied().chain(&deleted) {
             decision.claim(&alb::ingresses().reference(ingress), vec![FieldPath::default()]);
         }
         if !pending.is_empty() {
-            decision.waits = look.repairs(&pending);
+            decision.waits = teardown.rollout_waits(&pending);
             if !decision.has_work() {
-                look.delete(&pending, &mut decision).await?;
+                teardown.delete(&pending, &mut decision).await?;
             }
         } else if deleted.is_empty() {
-            look.confirm_absent(&mut decision).await?;
+            teardown.confirm_absent(&mut decision).await?;
         } else {
-            look.see_through(&deleted, &mut decision).await?;
+            teardown.await_cleanup(&deleted, &mut decision).await?;
         }
         Ok(decision)
     }
@@ -123,10 +127,10 @@ impl Step for Teardown {
     }
 }
 
-impl Look<'_> {
-    /// A controller that this run has just changed is judged when it has rolled out.
-    fn repairs(&self, ingresses: &[&Object]) -> Vec<Wait> {
-        let Look { cx, inventory, .. } = self;
+impl TeardownContext<'_> {
+    /// Returns a wait for a controller that this run has changed, so it is checked after rollout.
+    fn rollout_waits(&self, ingresses: &[&Object]) -> Vec<Wait> {
+        let TeardownContext { cx, inventory, .. } = self;
         let is_rolling = |controller: &&Controller| {
             cx.run_changes_data(&controller.target)
                 && !cx.view.is_preview()
@@ -149,7 +153,7 @@ fn unchecked(
     Finding::new(INGRESS_UNCHECKED, format!("{subject}#{topic}"), cause, remedy)
 }
 
-/// A lookup that IAM does not allow is reported, and never taken for a clean result.
+/// Turns a lookup that IAM denies into a finding, so that it never counts as a clean result.
 fn if_allowed<T>(
     lookup: Result<T, AwsError>,
     subject: impl std::fmt::Display,

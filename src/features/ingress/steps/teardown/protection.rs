@@ -1,7 +1,7 @@
-//! Deletion protection. By annotation it hangs the delete; from elsewhere the controller overrides it.
+//! Checks deletion protection. Set by annotation, it hangs the delete; otherwise it is overridden.
 
 use super::footprint::Footprint;
-use super::{Look, if_allowed};
+use super::{TeardownContext, if_allowed};
 use crate::error::Result;
 use crate::features::ingress::alb::{self, ATTRIBUTES, PROTECTION};
 use crate::features::ingress::aws::is_deletion_protected;
@@ -24,7 +24,7 @@ pub fn by_annotation(ingress: &Object) -> Option<Finding> {
     })
 }
 
-impl Look<'_> {
+impl TeardownContext<'_> {
     pub(super) async fn check_protection(
         &self,
         ingress: &Object,
@@ -42,17 +42,18 @@ impl Look<'_> {
         }
         let params = self.inventory.params_of(ingress);
         let imposed = params.and_then(|params| alb::params_protection(params));
-        if let Some(params) = params.filter(|_| imposed == Some(true)) {
+        if imposed == Some(true)
+            && let Some(params) = params
+        {
             findings.push(finding(
                 alb::class_params().reference(params).into(),
                 format!("it protects the load balancer of {target} from deletion; {OVERRIDDEN}"),
                 format!("if it is meant to go, accept this, or set {PROTECTION} to false there"),
             ));
         }
-        // Where the cluster has a say, AWS only follows it.
+        // If the annotation or the class sets it, the value in AWS only follows that.
         let is_set_here = annotated.or(imposed).is_some();
-        if let Some((aws, balancer)) =
-            self.cx.view.aws().zip(footprint.balancer()).filter(|_| !is_set_here)
+        if !is_set_here && let Some((aws, balancer)) = self.cx.view.aws().zip(footprint.balancer())
         {
             let lookup = is_deletion_protected(aws, balancer).await;
             if if_allowed(lookup, &target, "deletion protection in AWS", findings)? == Some(true) {

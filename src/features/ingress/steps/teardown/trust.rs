@@ -12,7 +12,7 @@ pub enum Caller<'a> {
     PodIdentity,
 }
 
-/// Ordered best first.
+/// Whether a role trusts a caller. The variants are ordered from best to worst.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
     Granted,
@@ -20,7 +20,7 @@ pub enum Trust {
     Refused(String),
 }
 
-/// IAM takes one value wherever it takes a list.
+/// Returns a value as a list. IAM accepts a single value wherever it accepts a list.
 fn each(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
@@ -45,7 +45,7 @@ pub fn evaluate(policy: &Value, caller: &Caller<'_>) -> Trust {
     if allowing.is_empty() {
         return Trust::Refused(format!("its trust policy does not name {principal}"));
     }
-    let verdict = |action: &&str| {
+    let trust_for = |action: &&str| {
         let covers =
             |pattern: &Value| WildMatch::new_case_insensitive(text(pattern)).matches(action);
         let relevant =
@@ -54,8 +54,8 @@ pub fn evaluate(policy: &Value, caller: &Caller<'_>) -> Trust {
         best.unwrap_or_else(|| Trust::Refused(format!("its trust policy does not allow {action}")))
     };
     let denies = statements.iter().any(|statement| statement["Effect"] == "Deny");
-    let doubt = denies.then(|| Trust::Unknown("its trust policy has a Deny".to_owned()));
-    actions.iter().map(verdict).chain(doubt).max().unwrap_or(Trust::Granted)
+    let unknown_deny = denies.then(|| Trust::Unknown("its trust policy has a Deny".to_owned()));
+    actions.iter().map(trust_for).chain(unknown_deny).max().unwrap_or(Trust::Granted)
 }
 
 fn conditions(block: &Value, caller: &Caller<'_>) -> Trust {

@@ -5,13 +5,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::replace::no_such_nodegroup;
-use super::types::{InstanceTypes, Present};
+use super::types::{CurrentInstances, InstanceTypes};
 use crate::clients::aws::Aws;
 use crate::clients::k8s::Right;
 use crate::engine::{Context, Decision, Effect, Step};
 use crate::features::nodes::aws::instance::Instance;
 use crate::features::nodes::aws::nodegroup::Nodegroup;
-use crate::features::nodes::aws::scaling_group::{Mix, ScalingGroup, Spec, running_refresh};
+use crate::features::nodes::aws::scaling_group::{
+    MixedInstances, ScalingGroup, ScalingGroupSpec, running_refresh,
+};
 use crate::features::nodes::codes::{
     SPOT_AWS_REPLACES, SPOT_GROUP_MISSING, SPOT_LAUNCH_TEMPLATE, SPOT_MANAGED_GROUP,
     SPOT_NOT_A_NODE, SPOT_REFRESH_RUNNING,
@@ -21,7 +23,7 @@ use crate::model::finding::{Checked, Finding};
 use crate::support::text::shell_word;
 
 pub enum Group {
-    /// Whichever Auto Scaling group is behind it at the time.
+    /// A managed node group. The step changes whichever Auto Scaling group it has at the time.
     Nodegroup(String),
     ScalingGroup(String),
 }
@@ -45,7 +47,7 @@ impl Step for InPlace {
         let roll = Roll::of(cx.view, &group).await?;
         let wanted = self.wanted(&group.spec);
         let mut decision = if group.spec == wanted {
-            bring_over(cx, &roll).await?
+            replace_instances(cx, &roll).await?
         } else {
             let findings = self.check(&roll, &wanted);
             Decision { findings, ..roll.reconfigure(wanted, |_| true) }
@@ -114,10 +116,10 @@ impl InPlace {
         Ok(group)
     }
 
-    /// Whatever launch template and version the group has now are kept.
-    fn wanted(&self, live: &Spec) -> Spec {
+    /// Returns the spec to write. It keeps the group's current launch template and version.
+    fn wanted(&self, live: &ScalingGroupSpec) -> ScalingGroupSpec {
         let order = live.mixed_instances.as_ref().and_then(|mix| mix.on_demand_allocation.clone());
-        let mix = Mix {
+        let mix = MixedInstances {
             instance_types: self.types.0.clone(),
             on_demand_base_capacity: self.on_demand_base_capacity,
             on_demand_percentage: self.on_demand_percentage,
@@ -125,16 +127,16 @@ impl InPlace {
             spot_allocation: Some("price-capacity-optimized".to_owned()),
             spot_pools: None,
         };
-        Spec { mixed_instances: Some(mix), capacity_rebalance: true, ..live.clone() }
+        ScalingGroupSpec { mixed_instances: Some(mix), capacity_rebalance: true, ..live.clone() }
     }
 
-    fn check(&self, roll: &Roll<'_>, wanted: &Spec) -> Vec<Finding> {
+    fn check(&self, roll: &Roll<'_>, wanted: &ScalingGroupSpec) -> Vec<Finding> {
         let group = roll.group;
         let target = roll.group.target();
         let nodes: Vec<_> = group.in_service().filter_map(|it| roll.node_of(it)).cloned().collect();
         let types = group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
         let mut findings =
-            self.types.check(&target, &Present { ami_type: None, types, nodes: &nodes });
+            self.types.check(&target, &CurrentInstances { ami_type: None, types, nodes: &nodes });
         let managed = match &self.subject {
             Group::Nodegroup(name) => Some(name),
             Group::ScalingGroup(_) => group.status.nodegroup.as_ref(),
@@ -150,11 +152,11 @@ impl InPlace {
         let cause = "once purchase options change, AWS replaces instances by itself and drains none; only their protection from scale-in holds that back";
         let remedy = "leave that protection on until the run, or its rollback, has ended";
         findings.push(Finding::new(SPOT_AWS_REPLACES, &target, cause, remedy));
-        for stranger in group.in_service().filter(|instance| roll.node_of(instance).is_none()) {
+        for non_node in group.in_service().filter(|instance| roll.node_of(instance).is_none()) {
             let cause =
                 format!("it is in {target} but no node of this cluster, so it cannot be drained");
             let remedy = "check the group's name, or wait for the instance to join";
-            findings.push(Finding::new(SPOT_NOT_A_NODE, stranger.target(), cause, remedy));
+            findings.push(Finding::new(SPOT_NOT_A_NODE, non_node.target(), cause, remedy));
         }
         findings
     }
@@ -162,7 +164,7 @@ impl InPlace {
 
 /// Replaces the instances from before this run changed the purchase options, then lifts the
 /// protection from those that stay.
-async fn bring_over(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
+async fn replace_instances(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
     let done = cx.done_so_far();
     let group = roll.group;
     let states = done.iter().rev().filter(|effect| effect.target == group.target());
@@ -184,9 +186,9 @@ async fn bring_over(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
     Ok(decision)
 }
 
-/// Auto Scaling does not say how an instance was bought. So only if all were on-demand can as many
-/// stay as are still to be on-demand.
-fn outgoing<'a>(earlier: &'a ScalingGroup, wanted: &Spec) -> Vec<&'a str> {
+/// Returns the instances to replace. Auto Scaling does not say how an instance was bought, so some
+/// can stay as the on-demand share only if all of them were on-demand.
+fn outgoing<'a>(earlier: &'a ScalingGroup, wanted: &ScalingGroupSpec) -> Vec<&'a str> {
     let instances: Vec<_> = earlier.in_service().map(|instance| instance.id.as_str()).collect();
     let staying =
         if earlier.spec.spot_terms().is_none() { wanted.on_demand(instances.len()) } else { 0 };

@@ -5,13 +5,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::role;
-use super::types::{InstanceTypes, Present};
+use super::types::{CurrentInstances, InstanceTypes};
 use crate::clients::aws::{Aws, RUN_TAG};
 use crate::clients::k8s::Right;
 use crate::engine::{Change, Context, Decision, Hold, Key, Reversibility, Step};
-use crate::features::nodes::aws::nodegroup::{
-    Nodegroup, REPLACES_TAG, Scaling, Status, nodegroup_names,
-};
+use crate::features::nodes::aws::nodegroup::{Nodegroup, NodegroupStatus, REPLACES_TAG, Scaling};
 use crate::features::nodes::codes::{
     SPOT_ALREADY_SPOT, SPOT_GROUP_MISSING, SPOT_LAUNCH_TEMPLATE, SPOT_NAME_TAKEN, SPOT_NO_CAPACITY,
     SPOT_TYPES_DIFFER,
@@ -22,7 +20,7 @@ use crate::support::text::{count, some_of, suggest};
 
 const SPOT: &str = "SPOT";
 
-/// The least that EKS allows.
+/// The smallest size that EKS allows.
 const NO_NODES: Scaling = Scaling { min: 0, desired: 0, max: 1 };
 
 pub struct Replace {
@@ -42,7 +40,7 @@ impl Step for Replace {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let aws = cx.view.require_aws(cx.step)?;
         let spot = NodePool::named(cx.view, &self.new).await?;
-        // Scaling down ignores budgets, so the old group's nodes are the last thing to be listed.
+        // Scaling down ignores disruption budgets, so list the old group's nodes last.
         let old = NodePool::named(cx.view, &self.old).await?;
         let (spot, old) = match (spot, old) {
             (Some(spot), old) => (spot, old),
@@ -53,7 +51,7 @@ impl Step for Replace {
         let mut decision = Decision::default();
         match &old {
             Some(old) => decision = self.hand_over(cx, old, &spot).await?,
-            None => decision.findings.extend(role::lost(cx, &spot.group).await?),
+            None => decision.findings.extend(role::check_unmapped(cx, &spot.group).await?),
         }
         decision.findings.extend(self.other_types(&spot.group));
         let outcome = if self.delete_old || old.is_none() { "is deleted" } else { "is at zero" };
@@ -91,13 +89,13 @@ impl Replace {
     fn create(&self, cx: &Context<'_>, old: &NodePool) -> Decision {
         let target = old.group.target();
         let was = &old.group.spec;
-        let present = Present {
+        let present = CurrentInstances {
             ami_type: was.ami_type.as_deref(),
             types: &was.instance_types,
             nodes: &old.nodes,
         };
         let mut findings = self.types.check(&target, &present);
-        findings.extend(self.template_trouble(&old.group));
+        findings.extend(self.check_template(&old.group));
         if was.capacity_type == SPOT {
             let remedy = "accept this to move it to other instance types";
             findings.push(Finding::new(SPOT_ALREADY_SPOT, target, "it is a Spot group", remedy));
@@ -112,7 +110,7 @@ impl Replace {
         Decision { findings, ..Decision::default() }.with(change)
     }
 
-    /// A copy of `old`, less what EKS reports of a group but refuses in a request for one.
+    /// Returns a Spot copy of `old`, without the fields that EKS reports but refuses on creation.
     fn successor(&self, old: &Nodegroup, run: &str) -> Nodegroup {
         let mut spec = old.spec.clone();
         spec.capacity_type = SPOT.to_owned();
@@ -131,11 +129,11 @@ impl Replace {
             spec.version = None;
             spec.release_version = None;
         }
-        Nodegroup { name: self.new.clone(), spec, status: Status::default() }
+        Nodegroup { name: self.new.clone(), spec, status: NodegroupStatus::default() }
     }
 
-    /// A group that lists no instance types takes its type from its launch template.
-    fn template_trouble(&self, old: &Nodegroup) -> Option<Finding> {
+    /// Checks the launch template. A group that lists no instance types gets its type from there.
+    fn check_template(&self, old: &Nodegroup) -> Option<Finding> {
         let (cause, remedy) = match (&old.spec.launch_template, &self.template_version) {
             (Some(_), None) if old.spec.instance_types.is_empty() => (
                 "its launch template names the instance type, so EKS would refuse a list of them",
@@ -147,7 +145,7 @@ impl Replace {
         Some(Finding::new(SPOT_LAUNCH_TEMPLATE, old.target(), cause, remedy))
     }
 
-    /// Fails unless the group of the new name is the old one's successor, and can still serve.
+    /// Fails unless the group with the new name was made to replace the old one, and is usable.
     fn recognise(&self, spot: &Nodegroup) -> Checked<()> {
         let (code, cause, remedy) = if spot.replaces() != Some(&self.old)
             || spot.spec.capacity_type != SPOT
@@ -158,7 +156,7 @@ impl Replace {
         } else if spot.is_being_deleted() {
             (SPOT_NAME_TAKEN, "it is being deleted".to_owned(), "apply again once it is gone")
         } else if spot.status.state == "CREATE_FAILED" {
-            let remedy = "the old group is untouched; roll back, cure that, and apply again";
+            let remedy = "the old group is untouched; roll back, fix that, and apply again";
             (SPOT_NO_CAPACITY, spot.condition(), remedy)
         } else {
             return Ok(());
@@ -192,20 +190,20 @@ impl Replace {
         let size = old.group.spec.scaling;
         let is_needed = size.desired > 0 || !old.nodes.is_empty() || self.delete_old;
         let hint = "nothing more moves until they are; the same command carries on, or roll back";
-        let mut holds =
-            spot.until_ready(hint).filter(|_| is_needed).into_iter().chain(old.until_updated());
+        let until_ready = if is_needed { spot.until_ready(hint) } else { None };
+        let mut holds = until_ready.into_iter().chain(old.until_updated());
         if holds.any(|hold| decision.holds(view, hold)) {
             return Ok(decision);
         }
         let done = cx.done_so_far();
-        let coming = spot.coming(old);
+        let expected = spot.expected_nodes(old);
         let drain = Drain {
             view,
             manager: cx.manager(),
             scope: scope.clone(),
             done: &done,
             at_once: 1,
-            coming,
+            expected,
         };
         decision = drain.decide(&old.nodes).await?;
         let because = |reason: &str, change: Change| Change {
@@ -240,7 +238,7 @@ impl Replace {
 }
 
 pub async fn no_such_nodegroup(aws: &Aws, name: &str) -> CheckError {
-    match nodegroup_names(aws).await {
+    match aws.nodegroup_names().await {
         Err(error) => error.into(),
         Ok(known) => {
             let cause = format!("the cluster `{}` has no such managed group", aws.cluster);

@@ -1,11 +1,11 @@
-//! Deleting the old group. EKS then takes its role out of aws-auth unless another managed group has
+//! Deletes the old group. EKS then removes its role from aws-auth unless another managed group has
 //! it, which cuts off any self-managed node that has it too.
 
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Context, Decision, Reversibility, View};
 use crate::error::Result;
 use crate::features::access::aws_auth::{self, AuthMap};
-use crate::features::nodes::aws::nodegroup::{Nodegroup, nodegroup_names};
+use crate::features::nodes::aws::nodegroup::Nodegroup;
 use crate::features::nodes::codes::{SPOT_ROLE_UNMAPPED, SPOT_SHARED_ROLE};
 use crate::features::nodes::drain::NODEGROUP_LABEL;
 use crate::model::finding::{Checked, Finding};
@@ -18,19 +18,23 @@ pub async fn delete(
     spot: &Nodegroup,
     decision: &mut Decision,
 ) -> Checked<()> {
-    let mut doomed = old.clone();
-    doomed.status.role_was_mapped = Some(is_mapped(cx.view, &old.spec.node_role).await?);
-    decision.findings.extend(shared(cx, old, spot).await?);
+    let mut saved = old.clone();
+    saved.status.role_was_mapped = Some(is_mapped(cx.view, &old.spec.node_role).await?);
+    decision.findings.extend(shared_role(cx, old, spot).await?);
     let loss = format!("{}: without it, a rollback has nowhere to move the pods", old.target());
     decision.changes.push(Change {
         reversibility: Reversibility::Irreversible(loss),
-        ..Change::aws(&old.target(), Some(doomed.object()), None)
+        ..Change::aws(&old.target(), Some(saved.object()), None)
     });
     Ok(())
 }
 
-/// Only EC2 knows a self-managed node's role, so each of them is taken to have this one.
-async fn shared(cx: &Context<'_>, old: &Nodegroup, spot: &Nodegroup) -> Checked<Option<Finding>> {
+/// Reports self-managed nodes that may share the role. Only EC2 knows, so all are assumed to.
+async fn shared_role(
+    cx: &Context<'_>,
+    old: &Nodegroup,
+    spot: &Nodegroup,
+) -> Checked<Option<Finding>> {
     let mut nodes = cx.view.list(&Query::new(&Resource::nodes(), None)).await?;
     // Fargate and Auto Mode nodes have roles of their own kind.
     let is_managed = |node: &Object| {
@@ -42,7 +46,7 @@ async fn shared(cx: &Context<'_>, old: &Nodegroup, spot: &Nodegroup) -> Checked<
         return Ok(None);
     }
     let role = &old.spec.node_role;
-    for name in nodegroup_names(cx.view.require_aws(cx.step)?).await? {
+    for name in cx.view.require_aws(cx.step)?.nodegroup_names().await? {
         let group = cx.view.get(&Nodegroup::named(&name)).await?.as_ref().map(Nodegroup::from);
         let keeps_it = |it: &Nodegroup| it.spec.node_role == *role && !it.is_being_deleted();
         if name != old.name && name != spot.name && group.as_ref().is_some_and(keeps_it) {
@@ -65,8 +69,8 @@ async fn shared(cx: &Context<'_>, old: &Nodegroup, spot: &Nodegroup) -> Checked<
     }))
 }
 
-/// After this run's deletion: whether EKS unmapped a role that the Spot group needs.
-pub async fn lost(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>> {
+/// Reports a role that the Spot group needs, if EKS unmapped it when the run deleted the old group.
+pub async fn check_unmapped(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>> {
     let role = &spot.spec.node_role;
     let done = cx.done_so_far();
     let groups = done.iter().filter(|effect| Nodegroup::is_at(&effect.target));
@@ -82,7 +86,7 @@ pub async fn lost(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>>
 }
 
 async fn is_mapped(view: &View, role: &str) -> Result<bool> {
-    // aws-auth knows a role without its path.
+    // aws-auth lists a role without its IAM path.
     let pathless = role.split_once('/').zip(role.rsplit('/').next());
     let arn =
         pathless.map_or_else(|| role.to_owned(), |((head, _), name)| format!("{head}/{name}"));

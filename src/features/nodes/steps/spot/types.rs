@@ -7,13 +7,13 @@ use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef};
 use crate::support::text::{count, some_of};
 
-/// With fewer, one pool running dry can take most of a group.
-const ENOUGH: usize = 3;
+/// With fewer types, a shortage in one Spot pool can take most of a group's nodes.
+const MIN_TYPES: usize = 3;
 
 pub struct InstanceTypes(pub Vec<String>);
 
 /// What the group's instances are like now.
-pub struct Present<'a> {
+pub struct CurrentInstances<'a> {
     pub ami_type: Option<&'a str>,
     pub types: &'a [String],
     pub nodes: &'a [Object],
@@ -35,19 +35,19 @@ impl InstanceTypes {
             } else {
                 continue;
             };
-            return Err(cx.blame(node, error));
+            return Err(cx.error_at(node, error));
         }
         Ok(Self(names.to_vec()))
     }
 
-    pub fn check(&self, group: &ObjectRef, present: &Present<'_>) -> Vec<Finding> {
+    pub fn check(&self, group: &ObjectRef, present: &CurrentInstances<'_>) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if self.0.len() < ENOUGH {
+        if self.0.len() < MIN_TYPES {
             let cause = format!(
                 "with {}, one shortage can take most of its nodes",
                 count(self.0.len(), "instance type")
             );
-            let remedy = format!("list at least {ENOUGH} types of the same size");
+            let remedy = format!("list at least {MIN_TYPES} types of the same size");
             findings.push(Finding::new(SPOT_FEW_TYPES, group, cause, remedy));
         }
         let needed = present.architecture().or(self.0.first().map(|name| architecture(name)));
@@ -69,7 +69,7 @@ impl InstanceTypes {
     }
 }
 
-impl Present<'_> {
+impl CurrentInstances<'_> {
     fn label(&self, key: &str) -> Option<&str> {
         self.nodes.iter().find_map(|node| node.label(key))
     }
@@ -87,7 +87,7 @@ impl Present<'_> {
     }
 }
 
-/// The series, the options and the size: `m7gd.large` is `m`, `gd` and `large`.
+/// Splits a type into series, options and size: `m7gd.large` is `m`, `gd` and `large`.
 fn parts(name: &str) -> Option<(&str, &str, &str)> {
     let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let (family, size) = name.split_once('.')?;
@@ -97,14 +97,14 @@ fn parts(name: &str) -> Option<(&str, &str, &str)> {
     is_type.then(|| (series, options.trim_start_matches(|c: char| c.is_ascii_digit()), size))
 }
 
-/// As Kubernetes names it. Graviton types have `g` as their first option, except the very first.
+/// Returns `arm64` or `amd64`. Graviton types have `g` as their first option, except for `a1`.
 fn architecture(name: &str) -> &'static str {
     let is_graviton =
         parts(name).is_some_and(|(series, options, _)| series == "a" || options.starts_with('g'));
     if is_graviton { "arm64" } else { "amd64" }
 }
 
-/// Types of one series and size have about the same CPU and memory.
+/// Returns the series and the size. Types that share both have about the same CPU and memory.
 fn shape(name: &str) -> Option<(&str, &str)> {
     parts(name).map(|(series, _, size)| (series, size))
 }

@@ -1,14 +1,14 @@
-//! Marks in a container's command line.
+//! Finds candidates from the marks in a container's command line.
 
 use serde_json::{Value, json};
 
-use super::{Sides, Walk, like};
-use crate::features::helm::adopt::fit::candidate::{Edit, Means};
+use super::{Sides, Walk, parse_like};
+use crate::features::helm::adopt::fit::candidate::{Edit, Strategy};
 use crate::features::helm::adopt::fit::markers::{Form, Piece};
 use crate::model::object::meaning::flags::{CommandLine, Flag};
 use crate::model::object::{FieldPath, items, text};
 
-/// One flag, with each time that it is given.
+/// All occurrences of one flag, live and rendered.
 struct Occurrences<'f> {
     path: FieldPath,
     name: &'f str,
@@ -59,12 +59,11 @@ impl Walk<'_> {
                 };
                 let path = container.child(field);
                 self.land(id, &path, false);
-                if let Some(whole) = sides
-                    .get(field)
-                    .live
-                    .filter(|_| words.len() == 1 && live.others != rendered.others)
+                if let Some(whole) = sides.get(field).live
+                    && words.len() == 1
+                    && live.others != rendered.others
                 {
-                    self.set(self.key(id).clone(), whole.clone(), Means::Entry, &path);
+                    self.set(self.key(id).clone(), whole.clone(), Strategy::Entry, &path);
                 }
                 flags
                     .iter()
@@ -91,7 +90,7 @@ impl Walk<'_> {
         }
     }
 
-    /// The list among the values whose item this whole word is.
+    /// Returns the marker of the list value that this whole word is an item of, if any.
     fn list_in(&self, word: &Value) -> Option<usize> {
         match self.markers.pieces(word.as_str().unwrap_or(text(&word["name"])))[..] {
             [Piece::Value(id)] if matches!(self.form(id), Form::Item | Form::Word) => Some(id),
@@ -111,10 +110,10 @@ impl Walk<'_> {
         let lacking: Vec<_> = flag.live.iter().copied().filter(|it| !is_given(it)).collect();
         if !lacking.is_empty() || !listed.is_empty() {
             // Some charts leave their own flag out when the list has it.
-            let means =
-                if listed.len() < flag.rendered.len() { Means::Guess } else { Means::Entry };
+            let strategy =
+                if listed.len() < flag.rendered.len() { Strategy::Guess } else { Strategy::Entry };
             let edit = Edit::Items { remove: words(&listed), add: words(&lacking) };
-            self.propose(vec![(self.key(id).clone(), edit)], means, &flag.path);
+            self.propose(vec![(self.key(id).clone(), edit)], strategy, &flag.path);
         }
     }
 
@@ -133,7 +132,7 @@ impl Walk<'_> {
                         .map(|it| json!(it.spelled_out().trim_start_matches('-')))
                         .collect();
                     let edit = Edit::Items { remove: Vec::new(), add };
-                    self.propose(vec![(self.key(id).clone(), edit)], Means::Entry, &flag.path);
+                    self.propose(vec![(self.key(id).clone(), edit)], Strategy::Entry, &flag.path);
                 }
             }
             _ => {
@@ -144,20 +143,22 @@ impl Walk<'_> {
         }
     }
 
-    /// A flag that the chart makes from an entry of a map, as `--KEY=VALUE`.
+    /// Proposes a value for a flag that the chart makes from a map entry, as `--KEY=VALUE`.
     fn flag_of_map(&mut self, id: usize, flag: &Occurrences<'_>) {
         let key = self.key(id).child(flag.name);
         match (&flag.live[..], key.get(self.all)) {
-            ([], Some(_)) => self.set(key, Value::Null, Means::Entry, &flag.path),
-            ([live], Some(now)) => self.set(key, like(now, &live.value), Means::Entry, &flag.path),
+            ([], Some(_)) => self.set(key, Value::Null, Strategy::Entry, &flag.path),
+            ([live], Some(now)) => {
+                self.set(key, parse_like(now, &live.value), Strategy::Entry, &flag.path)
+            }
             ([live], None) if flag.rendered.is_empty() => {
-                self.set(key, json!(live.value), Means::Entry, &flag.path)
+                self.set(key, json!(live.value), Strategy::Entry, &flag.path)
             }
             _ => {}
         }
     }
 
-    /// A flag that the chart names itself.
+    /// Proposes values for a flag whose name is written in the chart.
     fn flag_value(&mut self, marked: &Flag, flag: &Occurrences<'_>) {
         let pattern = self.markers.pieces(&marked.value);
         let list = pattern
@@ -177,7 +178,7 @@ impl Walk<'_> {
         // The chart repeats the flag for each item, or joins the items with commas.
         let values = Vec::from_iter(flag.live.iter().map(|it| it.value.as_str()));
         let joined = values.iter().flat_map(|it| it.split(',')).collect();
-        for (texts, means) in [(values, Means::Entry), (joined, Means::Guess)] {
+        for (texts, strategy) in [(values, Strategy::Entry), (joined, Strategy::Guess)] {
             let captures: Option<Vec<_>> =
                 texts.into_iter().map(|it| self.capture(&pattern, it)).collect();
             let part = |found: &[(Piece<'_>, &str)], wanted| {
@@ -191,10 +192,10 @@ impl Walk<'_> {
                 _ => all.filter_map(|it| part(it, Piece::Value(id))).collect(),
             };
             let is_ambiguous = self.form(id) == Form::Entry
-                && means == Means::Entry
+                && strategy == Strategy::Entry
                 && value.to_string().contains('=');
             if captures.is_some() && !is_ambiguous {
-                self.set(self.key(id).clone(), value, means, &flag.path);
+                self.set(self.key(id).clone(), value, strategy, &flag.path);
             }
         }
     }

@@ -1,17 +1,17 @@
-//! Marks in lists: items that the chart writes itself, and lists or maps that it passes on.
+//! Finds candidates in lists: in the chart's own items, and in lists or maps that it passes on.
 
 use serde_json::Value;
 
-use super::{Sides, Walk, like};
-use crate::features::helm::adopt::fit::candidate::{Edit, Means};
+use super::{Sides, Walk, parse_like};
+use crate::features::helm::adopt::fit::candidate::{Edit, Strategy};
 use crate::features::helm::adopt::fit::markers::{Form, Piece, mark};
 use crate::model::object::meaning::{
     is_same, item_segment, pair_items, permissions, without_defaults,
 };
 use crate::model::object::{FieldPath, entries, items, printed, text};
 
-/// An item of a list, with its place.
-type Entry<'v> = (FieldPath, Sides<'v>);
+/// The live and rendered versions of a list item, with its path.
+type ItemPair<'v> = (FieldPath, Sides<'v>);
 
 impl Walk<'_> {
     pub(super) fn list(&mut self, path: &FieldPath, marked: &[Value], sides: Sides<'_>) {
@@ -36,11 +36,11 @@ impl Walk<'_> {
             }
         }
         for item in others {
-            // A mark may have switched an item on, or may stand in its name.
-            let is_new = |(_, sides): &&Entry<'_>| {
+            // A mark may have enabled an item, or may be part of its name.
+            let is_new = |(_, sides): &&ItemPair<'_>| {
                 sides.rendered.is_none() && is_counterpart(item, sides.live)
             };
-            let may_be = |(_, sides): &&Entry<'_>| {
+            let may_be = |(_, sides): &&ItemPair<'_>| {
                 let name = sides.rendered.map_or("", |it| text(&it["name"]));
                 self.capture(&self.markers.pieces(text(&item["name"])), name).is_some()
             };
@@ -52,14 +52,14 @@ impl Walk<'_> {
         }
     }
 
-    fn item(&mut self, marked: &Value, (path, sides): &Entry<'_>) {
+    fn item(&mut self, marked: &Value, (path, sides): &ItemPair<'_>) {
         match sides.live {
             None if marked.is_object() => self.clear(&self.markers.found_in(marked), path),
             _ => self.field(path, marked, *sides),
         }
     }
 
-    /// The list or map among the values that this item comes from, if it is not the chart's own.
+    /// Returns the marker of the list or map that an item comes from, unless it is the chart's own.
     fn source_of(&self, item: &Value) -> Option<usize> {
         let texts = entries(item).map(|(_, field)| field).chain([item]).filter_map(Value::as_str);
         let is_name = |it: &str| !item.is_object() || item["name"] == it;
@@ -72,13 +72,13 @@ impl Walk<'_> {
         })
     }
 
-    /// `is_whole` says that the list has nothing but what marker `id` gives it.
+    /// Proposes edits to the list or map of marker `id`. With `is_whole`, it alone fills the list.
     fn passed_on(
         &mut self,
         path: &FieldPath,
         id: usize,
         marked: &Value,
-        (sides, entries): (Sides<'_>, &[Entry<'_>]),
+        (sides, entries): (Sides<'_>, &[ItemPair<'_>]),
         is_whole: bool,
     ) {
         let name = path.last_name();
@@ -87,7 +87,7 @@ impl Walk<'_> {
         if is_verbatim && is_whole && !sides.agree(name) {
             let list =
                 sides.live.map_or(Value::Array(Vec::new()), |live| without_defaults(name, live));
-            self.set(self.key(id).clone(), list, Means::Entry, path);
+            self.set(self.key(id).clone(), list, Strategy::Entry, path);
         }
         let rendered = sides.rendered.map_or(&[][..], items);
         for (place, sides) in entries.iter().filter(|(_, sides)| !sides.agree(name)) {
@@ -118,14 +118,14 @@ impl Walk<'_> {
             if (sides.rendered.is_none() && !add.is_empty()) || !remove.is_empty() {
                 self.propose(
                     vec![(self.key(id).clone(), Edit::Items { remove, add })],
-                    Means::Entry,
+                    Strategy::Entry,
                     place,
                 );
             }
         }
     }
 
-    /// An item such as `{name: KEY, value: VALUE}`, which the chart makes from an entry of a map.
+    /// Proposes a value for an item like `{name: KEY, value: VALUE}`, made from a map entry.
     fn entry_of_map(&mut self, path: &FieldPath, id: usize, marked: &Value, sides: Sides<'_>) {
         let Some(parts) = sides.live.or(sides.rendered).and_then(|item| self.parts(marked, item))
         else {
@@ -137,16 +137,16 @@ impl Walk<'_> {
         let Some((name, value)) = part(Piece::Key(id)).zip(part(Piece::Value(id))) else { return };
         let key = self.key(id).child(name);
         match (sides.live, key.get(self.all)) {
-            (Some(_), Some(now)) => self.set(key, like(now, value), Means::Entry, path),
+            (Some(_), Some(now)) => self.set(key, parse_like(now, value), Strategy::Entry, path),
             (Some(_), None) if sides.rendered.is_none() => {
-                self.set(key, value.into(), Means::Entry, path)
+                self.set(key, value.into(), Strategy::Entry, path)
             }
-            (None, Some(_)) => self.set(key, Value::Null, Means::Entry, path),
+            (None, Some(_)) => self.set(key, Value::Null, Strategy::Entry, path),
             _ => {}
         }
     }
 
-    /// What `item` has where `marked` has its marks. `None` if it is of another shape.
+    /// Returns what `item` has where `marked` has marks, or `None` if their shapes differ.
     fn parts<'m>(&self, marked: &'m Value, item: &Value) -> Option<Vec<(Piece<'m>, String)>> {
         let Value::String(pattern) = marked else {
             let inner = entries(marked).map(|(name, field)| self.parts(field, &item[name]));
@@ -162,8 +162,8 @@ impl Walk<'_> {
     }
 }
 
-/// The items of the rendered and the live list, each beside its counterpart.
-fn paired<'v>(path: &FieldPath, sides: Sides<'v>) -> Vec<Entry<'v>> {
+/// Pairs the items of the rendered list with those of the live list.
+fn paired<'v>(path: &FieldPath, sides: Sides<'v>) -> Vec<ItemPair<'v>> {
     let [live, rendered] = [sides.live, sides.rendered].map(|side| side.map_or(&[][..], items));
     let name = path.last_name();
     if let Some(pairs) = pair_items(name, live, rendered).filter(|_| name != "subjects") {

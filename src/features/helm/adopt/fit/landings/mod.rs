@@ -1,4 +1,4 @@
-//! Candidates from where the marks have landed.
+//! Finds candidates from the fields where the marks appear, or "land", in a render.
 //!
 //! Three versions of an object are walked side by side: the one with marks, the present render and
 //! the live one. Where the last two differ, the mark in the first says which value to change.
@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::candidate::{Candidate, Edit, Edits, Means, merged};
+use super::candidate::{Candidate, Edit, Edits, Strategy, merged};
 use super::condition::{is_set, unset};
 use super::gaps::{Assessment, CHANGED, Pair, Place};
 use super::markers::{Form, Markers, Piece};
@@ -30,7 +30,7 @@ struct Sides<'a> {
 
 struct Walk<'a> {
     markers: &'a Markers,
-    /// The values so far, with the chart's defaults.
+    /// The values so far, merged with the chart's defaults.
     all: &'a Value,
     pair: &'a Pair,
     candidates: Vec<Candidate>,
@@ -51,7 +51,7 @@ pub fn candidates(probes: &Probes, all: &Value, state: &Assessment) -> Vec<Candi
         }
     }
     let mut candidates = merged(std::mem::take(&mut walk.candidates));
-    candidates.iter_mut().for_each(|candidate| walk.apply_accept(candidate));
+    candidates.iter_mut().for_each(|candidate| walk.estimate_side_effects(candidate));
     candidates
 }
 
@@ -81,7 +81,7 @@ impl<'a> Sides<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// The pair whose rendered object came from the same part of the chart as `marked`.
+    /// Finds the pair whose rendered object came from the same part of the chart as `marked`.
     fn counterpart<'s>(&self, marked: &ChartObject, state: &'s Assessment) -> Option<&'s Pair> {
         let pattern = self.markers.pieces(&marked.document.name);
         let is_alike = |it: &Rc<ChartObject>| {
@@ -103,12 +103,14 @@ impl<'a> Walk<'a> {
             .min_by_key(|pair| name(pair).len())
     }
 
-    /// Works out where else a candidate's values go, and what that would spoil.
-    fn apply_accept(&self, candidate: &mut Candidate) {
+    /// Works out which other fields a candidate's values change, and what harm that does.
+    fn estimate_side_effects(&self, candidate: &mut Candidate) {
         for (key, edit) in &candidate.edits {
-            // To add to a list that has defaults would keep those from following the chart.
+            // Adding to a list that has defaults would stop those from following the chart.
             let is_addition = matches!(edit, Edit::Items { remove, .. } if remove.is_empty());
-            candidate.harm += usize::from(is_addition && key.get(self.all).is_some_and(is_set));
+            if is_addition && key.get(self.all).is_some_and(is_set) {
+                candidate.harm += 1;
+            }
             let feeds = |id: &&usize| key.0.starts_with(&self.markers.0[**id].key.0);
             let Some(id) = self
                 .landings
@@ -121,9 +123,13 @@ impl<'a> Walk<'a> {
             for (place, is_right) in &self.landings[id] {
                 if !candidate.claims.iter().any(|claim| claim.overlaps(place)) {
                     let is_scalar = matches!(self.form(*id), Form::Text | Form::Number);
-                    candidate.harm += if is_scalar { CHANGED * usize::from(*is_right) } else { 1 };
+                    if !is_scalar {
+                        candidate.harm += 1;
+                    } else if *is_right {
+                        candidate.harm += CHANGED;
+                    }
                 }
-                candidate.reach.push(place.clone());
+                candidate.affects.push(place.clone());
             }
         }
     }
@@ -152,15 +158,15 @@ impl<'a> Walk<'a> {
         self.landings.entry(id).or_default().insert((self.pair.place(path.clone()), is_right));
     }
 
-    fn propose(&mut self, edits: Edits, means: Means, path: &FieldPath) {
+    fn propose(&mut self, edits: Edits, strategy: Strategy, path: &FieldPath) {
         if !edits.is_empty() {
-            self.candidates.push(Candidate::new(edits, means, self.pair.place(path.clone())));
+            self.candidates.push(Candidate::new(edits, strategy, self.pair.place(path.clone())));
         }
     }
 
-    fn set(&mut self, key: FieldPath, value: Value, means: Means, path: &FieldPath) {
+    fn set(&mut self, key: FieldPath, value: Value, strategy: Strategy, path: &FieldPath) {
         if key.get(self.all).unwrap_or(&Value::Null) != &value {
-            self.propose(vec![(key, Edit::Set(value))], means, path);
+            self.propose(vec![(key, Edit::Set(value))], strategy, path);
         }
     }
 
@@ -173,8 +179,8 @@ impl<'a> Walk<'a> {
     }
 
     fn map(&mut self, path: &FieldPath, marked: &Value, sides: Sides<'_>) {
-        let is_container = path.last_name().ends_with("ontainers");
-        if is_container {
+        let deletes_contents = path.last_name().ends_with("ontainers");
+        if deletes_contents {
             self.command_line(path, marked, sides);
         }
         for (name, field) in entries(marked) {
@@ -184,13 +190,13 @@ impl<'a> Walk<'a> {
                 .find_map(|piece| if let Piece::Key(id) = piece { Some(*id) } else { None })
             {
                 Some(id) => self.open_map(path, id, &pattern, sides),
-                None if is_container && ["command", "args"].contains(&name.as_str()) => {}
+                None if deletes_contents && ["command", "args"].contains(&name.as_str()) => {}
                 None => self.field(&path.child(name), field, sides.get(name)),
             }
         }
     }
 
-    /// A map that the chart fills from the map of marker `id`. `pattern` is how it writes a key.
+    /// Proposes entries for the map of marker `id`. `pattern` is how the chart writes its keys.
     fn open_map(&mut self, path: &FieldPath, id: usize, pattern: &[Piece<'_>], sides: Sides<'_>) {
         self.land(id, path, sides.agree(path.last_name()));
         if sides.live.is_none()
@@ -198,7 +204,7 @@ impl<'a> Walk<'a> {
             && is_set(self.now(id))
             && pattern.len() == 1
         {
-            self.set(self.key(id).clone(), Value::Null, Means::Entry, path);
+            self.set(self.key(id).clone(), Value::Null, Strategy::Entry, path);
         }
         for name in sides.keys() {
             let captures = self.capture(pattern, name).unwrap_or_default();
@@ -208,7 +214,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Makes the value `key` what the field `name` of `parent` is live.
+    /// Proposes to set the value `key` to the live content of the field `name` of `parent`.
     fn entry(&mut self, key: FieldPath, path: &FieldPath, parent: Sides<'_>, name: &str) {
         let sides = parent.get(name);
         let now = key.get(self.all);
@@ -225,20 +231,20 @@ impl<'a> Walk<'a> {
                 if rendered.is_some() || stated.get(name).is_some() {
                     let value = match (now, live) {
                         (Some(now), Value::String(text)) if path.is_under(&["data"]) => {
-                            like(now, text)
+                            parse_like(now, text)
                         }
                         _ => without_defaults(name, live),
                     };
-                    // A key that the chart writes by itself would most likely come twice.
-                    let means = if rendered.is_some() && now.is_none() {
-                        Means::Guess
+                    // A key that the chart writes itself would most likely appear twice.
+                    let strategy = if rendered.is_some() && now.is_none() {
+                        Strategy::Guess
                     } else {
-                        Means::Entry
+                        Strategy::Entry
                     };
-                    self.set(key, value, means, path);
+                    self.set(key, value, strategy, path);
                 }
             }
-            (None, _) if now.is_some() => self.set(key, Value::Null, Means::Entry, path),
+            (None, _) if now.is_some() => self.set(key, Value::Null, Strategy::Entry, path),
             (None, _) => {}
         }
     }
@@ -271,7 +277,7 @@ impl<'a> Walk<'a> {
                     }
                     _ => without_defaults(path.last_name(), live),
                 };
-                self.set(self.key(id).clone(), value, Means::Scalar, path);
+                self.set(self.key(id).clone(), value, Strategy::Scalar, path);
             }
             (Some(live), _) => {
                 let [live, rendered] =
@@ -285,7 +291,7 @@ impl<'a> Walk<'a> {
     fn clear(&mut self, ids: &[usize], path: &FieldPath) {
         for &id in ids {
             if self.markers.0[id].is_optional && is_set(self.now(id)) {
-                self.set(self.key(id).clone(), unset(self.now(id)), Means::Scalar, path);
+                self.set(self.key(id).clone(), unset(self.now(id)), Strategy::Scalar, path);
             }
         }
     }
@@ -295,7 +301,7 @@ impl<'a> Walk<'a> {
         let is_file = marked.trim_end().contains('\n') || live.trim_end().contains('\n');
         let trim = |text| if is_file { str::trim_end(text) } else { text };
         if let Some(edits) = self.edits_for(trim(marked), trim(live), rendered.map(trim)) {
-            return self.propose(edits, Means::Scalar, path);
+            return self.propose(edits, Strategy::Scalar, path);
         }
         let is_new =
             |line: &&str| is_file && !rendered.unwrap_or_default().lines().any(|it| it == *line);
@@ -305,7 +311,7 @@ impl<'a> Walk<'a> {
                 marked.lines().filter(has_words).find_map(|it| self.edits_for(it, line, None));
             self.propose(
                 edits.unwrap_or_default(),
-                Means::Scalar,
+                Strategy::Scalar,
                 &path.child(&format!("line {number}")),
             );
         }
@@ -324,7 +330,7 @@ impl<'a> Walk<'a> {
             let value = match self.form(id) {
                 Form::Entry => return None,
                 Form::Item | Form::Word => part.split(',').collect(),
-                Form::Text | Form::Number => like(self.now(id), part),
+                Form::Text | Form::Number => parse_like(self.now(id), part),
             };
             let is_same = *self.now(id) == value || (self.now(id).is_null() && part.is_empty());
             let edit = (self.key(id).clone(), Edit::Set(value));
@@ -336,8 +342,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// `text` as a value of the type that `now` has, where it can be one.
-fn like(now: &Value, text: &str) -> Value {
+/// Converts `text` to the type that `now` has, if it can.
+fn parse_like(now: &Value, text: &str) -> Value {
     match (now, text.parse()) {
         (Value::Bool(_), Ok(flag @ Value::Bool(_))) => flag,
         // Helm prints a large number with an exponent.

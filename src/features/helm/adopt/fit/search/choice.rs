@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Search;
 use crate::clients::helm::values;
-use crate::features::helm::adopt::fit::candidate::{Candidate, Edit, Means, merged};
+use crate::features::helm::adopt::fit::candidate::{Candidate, Edit, Strategy, merged};
 use crate::features::helm::adopt::fit::condition::is_set;
 use crate::features::helm::adopt::fit::gaps::{Gap, Place};
 use crate::features::helm::adopt::fit::landings;
@@ -14,8 +14,8 @@ use crate::model::object::secret::setting_name;
 use crate::model::object::{FieldPath, Resource};
 use crate::support::secrets::mask;
 
-/// The workloads and their names come first, since all else goes by them. A selector needs its labels
-/// to be there, and an object is switched off only once it is sure to stand for no live one.
+/// The order of the search. Workloads and their names come first, since all else depends on them. A
+/// selector needs its labels first. An object is disabled only when it surely matches no live one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Workloads,
@@ -27,7 +27,7 @@ pub(super) enum Stage {
 }
 
 impl Search<'_> {
-    /// The best candidates of the first stage that has any, as many as one render can tell apart.
+    /// Returns the best candidates of the earliest stage, as many as one render can tell apart.
     pub(super) fn next_batch(&self) -> Vec<Candidate> {
         let all = self.found.over(&self.base);
         let state = &self.state;
@@ -41,24 +41,24 @@ impl Search<'_> {
             candidate.claims.retain(|claim| state.gaps.iter().any(|gap| gap.place.overlaps(claim)));
             let gain = state.cost_at(&candidate.claims);
             let is_hopeless =
-                gain == 0 || (candidate.means == Means::Scalar && candidate.harm >= gain);
+                gain == 0 || (candidate.strategy == Strategy::Scalar && candidate.harm >= gain);
             if !is_hopeless
                 && self.is_in_focus(&candidate)
                 && !self.tried.contains(&candidate.edits)
                 && !self.reveals_secret(&candidate)
-                && !self.takes_back_given(&candidate)
+                && !self.undoes_given_value(&candidate)
             {
                 let is_required = candidate
                     .edits
                     .iter()
-                    .any(|(key, _)| key.get(&all).is_some_and(|it| self.is_invented(key, it)));
+                    .any(|(key, _)| key.get(&all).is_some_and(|it| self.is_placeholder(key, it)));
                 let score = gain.cast_signed() - candidate.harm.cast_signed();
                 let rank = (
                     self.stage(&candidate),
                     !is_required,
-                    candidate.means == Means::Guess,
+                    candidate.strategy == Strategy::Guess,
                     Reverse(score),
-                    candidate.means,
+                    candidate.strategy,
                 );
                 ranked.push((rank, position, candidate));
             }
@@ -73,7 +73,7 @@ impl Search<'_> {
                 batch.push((position, candidate));
             }
         }
-        // Items are added to a list in the order that they have live.
+        // Items are added to a list in their live order.
         batch.sort_by_key(|(position, _)| *position);
         batch.into_iter().map(|(_, candidate)| candidate).collect()
     }
@@ -83,11 +83,13 @@ impl Search<'_> {
         let is_workload = |gap: &Gap| {
             gap.pair.live.as_ref().is_some_and(|live| live.target.resource.is_workload())
         };
-        if candidate.means == Means::Omission {
+        if candidate.strategy == Strategy::Omission {
             Stage::Omissions
         } else if gaps().any(|gap| gap.pair.rendered.is_none() && is_workload(gap)) {
             Stage::Workloads
-        } else if candidate.claims.iter().any(Place::is_name) && candidate.means == Means::Scalar {
+        } else if candidate.claims.iter().any(Place::is_name)
+            && candidate.strategy == Strategy::Scalar
+        {
             Stage::Names
         } else if gaps().all(|gap| gap.place.path.is_under(&["spec", "selector"])) {
             Stage::Selectors
@@ -103,8 +105,8 @@ impl Search<'_> {
         self.state.gaps_at(&candidate.claims).any(|gap| focus.contains(&gap.place.to_string()))
     }
 
-    /// What someone's own values add is wanted, even though it is not live.
-    fn takes_back_given(&self, candidate: &Candidate) -> bool {
+    /// Whether a candidate removes what the user's values add. That is wanted, though not live.
+    fn undoes_given_value(&self, candidate: &Candidate) -> bool {
         !self.state.gaps_at(&candidate.claims).any(|gap| gap.is_live)
             && candidate
                 .edits
@@ -122,7 +124,7 @@ impl Search<'_> {
         };
         let holds_one = |(key, edit): &(FieldPath, Edit)| {
             let value = edit.applied_to(None);
-            // A value may be called anything, so the name of the flag or variable counts too.
+            // A value can have any name, so check the name of the flag or variable too.
             let names = candidate.claims.iter().map(|claim| setting_name(&claim.path));
             names.chain([key.last_name()]).any(|name| holds_secret(name, &value))
                 || mask::reveals(&value)

@@ -9,25 +9,25 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use super::Fitting;
-use super::candidate::{Candidate, Edit, Edits, Means};
+use super::candidate::{Candidate, Edit, Edits, Strategy};
 use super::condition::is_set;
-use super::found::{Entry, Found};
+use super::found::{FoundValue, FoundValues};
 use super::gaps::Assessment;
 use super::live::Live;
 use super::markers::{Form, Markers, mark};
 use super::outline::Outline;
-use super::probes::{Base, Probes};
-use super::renders::{MOST_RENDERS, Renderer};
+use super::probes::{BaseValues, Probes};
+use super::renders::{MAX_RENDERS, Renderer};
 use crate::clients::helm::values;
 use crate::error::Result;
 use crate::model::object::FieldPath;
 use crate::support::text::some_of;
 use choice::Stage;
 
-/// So many renders are kept back for dropping the values that are not needed.
-const RESERVE: usize = 10;
+/// This many renders are reserved for dropping the values that are not needed.
+const RESERVED_RENDERS: usize = 10;
 /// A chart that still fails with this many required values filled in fails for another reason.
-const MOST_REQUIRED: usize = 8;
+const MAX_REQUIRED: usize = 8;
 
 pub struct Search<'a> {
     fitting: &'a Fitting<'a>,
@@ -37,7 +37,7 @@ pub struct Search<'a> {
     probes: Probes,
     /// The given values with the chart's defaults.
     base: Value,
-    pub found: Found,
+    pub found: FoundValues,
     /// How the render with the values found so far compares with what is live.
     pub state: Assessment,
     tried: HashSet<Edits>,
@@ -46,7 +46,7 @@ pub struct Search<'a> {
 }
 
 /// Values that were tried, and how their render compares. `None` if the chart refused them.
-type Trial = Option<(Found, Assessment)>;
+type Trial = Option<(FoundValues, Assessment)>;
 
 impl<'a> Search<'a> {
     /// Renders the chart for the first time, with marks for the values that it insists on.
@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
             probes: Probes::new(Markers::of(&outline, &base)),
             outline,
             base,
-            found: Found::default(),
+            found: FoundValues::default(),
             state: Assessment::default(),
             tried: HashSet::new(),
             compromises: Vec::new(),
@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
                 Err(error) => error,
             };
             let required =
-                search.required(&error.message).filter(|_| search.found.0.len() < MOST_REQUIRED);
+                search.required(&error.message).filter(|_| search.found.0.len() < MAX_REQUIRED);
             let first_error = first_error.get_or_insert(error);
             search.found.add(
                 &required.ok_or_else(|| first_error.clone())?,
@@ -87,7 +87,7 @@ impl<'a> Search<'a> {
         Ok(search)
     }
 
-    /// A mark for the empty value that an error of Helm's is about, if it is about one.
+    /// Returns a candidate that puts a mark in the empty value that a Helm error is about, if any.
     fn required(&self, error: &str) -> Option<Candidate> {
         let all = self.found.over(&self.base);
         let markers = &self.probes.markers;
@@ -113,21 +113,22 @@ impl<'a> Search<'a> {
         let edits = vec![(markers.0[id].key.clone(), Edit::Set(mark(id).into()))];
         Some(Candidate {
             edits,
-            means: Means::Scalar,
+            strategy: Strategy::Scalar,
             claims: Vec::new(),
-            reach: Vec::new(),
+            affects: Vec::new(),
             harm: 0,
         })
     }
 
     pub async fn run(&mut self) -> Result<()> {
-        // Whether a switch may have brought out fields whose values have not shown yet.
+        // Whether a switch may have revealed fields whose values have not been probed yet.
         let mut has_switched = false;
         let mut must_probe = true;
         while !self.state.gaps.is_empty() && self.has_renders(1) {
             let mut batch = self.next_batch();
-            let is_thin =
-                batch.iter().all(|it| it.means == Means::Guess || self.stage(it) > Stage::Settings);
+            let is_thin = batch
+                .iter()
+                .all(|it| it.strategy == Strategy::Guess || self.stage(it) > Stage::Settings);
             let is_for_workloads =
                 batch.first().is_some_and(|it| self.stage(it) == Stage::Workloads);
             if !is_for_workloads && (must_probe || (has_switched && is_thin)) {
@@ -136,7 +137,7 @@ impl<'a> Search<'a> {
                 let given = self.found.over(&self.fitting.what.values);
                 let all = self.found.over(&self.base);
                 self.probes
-                    .extend(&self.renderer, &self.outline, &Base { given: &given, all: &all })
+                    .extend(&self.renderer, &self.outline, &BaseValues { given: &given, all: &all })
                     .await;
                 batch = self.next_batch();
             }
@@ -153,7 +154,8 @@ impl<'a> Search<'a> {
                 some_of(batch.iter().flat_map(|it| &it.edits).map(|(key, _)| key), 100)
             );
             self.tried.extend(batch.iter().map(|candidate| candidate.edits.clone()));
-            let switches_on = |found: &Found| found.0.iter().filter(|it| it.value == true).count();
+            let switches_on =
+                |found: &FoundValues| found.0.iter().filter(|it| it.value == true).count();
             let before = switches_on(&self.found);
             self.prove(batch).await?;
             has_switched |= switches_on(&self.found) > before;
@@ -163,32 +165,33 @@ impl<'a> Search<'a> {
     }
 
     fn has_renders(&self, wanted: usize) -> bool {
-        self.renderer.used() + wanted + RESERVE <= MOST_RENDERS && !self.renderer.has_hung()
+        self.renderer.used() + wanted + RESERVED_RENDERS <= MAX_RENDERS
+            && !self.renderer.has_timed_out()
     }
 
-    fn is_invented(&self, key: &FieldPath, value: &Value) -> bool {
+    fn is_placeholder(&self, key: &FieldPath, value: &Value) -> bool {
         value.is_string() && self.probes.markers.find(key).is_some_and(|id| *value == mark(id))
     }
 
     /// Takes out the values that still hold a mark, and returns their keys.
-    pub fn take_invented(&mut self) -> Vec<FieldPath> {
-        let invented = self.found.0.iter().filter(|it| self.is_invented(&it.key, &it.value));
-        let keys: Vec<_> = invented.map(|entry| entry.key.clone()).collect();
+    pub fn take_placeholders(&mut self) -> Vec<FieldPath> {
+        let marked = self.found.0.iter().filter(|it| self.is_placeholder(&it.key, &it.value));
+        let keys: Vec<_> = marked.map(|entry| entry.key.clone()).collect();
         self.found.0.retain(|entry| !keys.contains(&entry.key));
         keys
     }
 
-    async fn assess(&self, found: Found) -> Result<Trial> {
+    async fn assess(&self, found: FoundValues) -> Result<Trial> {
         let Ok(render) = self.renderer.render(&found.over(&self.fitting.what.values)).await else {
             return Ok(None);
         };
         Ok(Some((
             found,
-            Assessment::of(render, &self.live, &self.usual_words(), self.fitting.wanted).await?,
+            Assessment::of(render, &self.live, &self.common_words(), self.fitting.wanted).await?,
         )))
     }
 
-    fn usual_words(&self) -> String {
+    fn common_words(&self) -> String {
         let what = self.fitting.what;
         format!("{} {}", what.release.name, what.chart.name)
     }
@@ -199,16 +202,16 @@ impl<'a> Search<'a> {
         self.assess(found).await
     }
 
-    /// Compares the present render anew, with whatever it shows to belong to the component.
+    /// Adds the live objects that the present render leads to, and compares it with them again.
     async fn refresh(&mut self) -> Result<()> {
         let render = std::mem::take(&mut self.state.render);
-        self.live.grow(&render).await?;
+        self.live.add_members(&render).await?;
         self.state =
-            Assessment::of(render, &self.live, &self.usual_words(), self.fitting.wanted).await?;
+            Assessment::of(render, &self.live, &self.common_words(), self.fitting.wanted).await?;
         Ok(())
     }
 
-    async fn take(&mut self, (found, state): (Found, Assessment)) -> Result<()> {
+    async fn take(&mut self, (found, state): (FoundValues, Assessment)) -> Result<()> {
         self.found = found;
         self.state = state;
         self.refresh().await
@@ -221,22 +224,23 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Drops each doubtful value without which the render is no worse.
+    /// Rechecks values that may be needless, and drops each if the render is no worse without it.
     async fn drop_needless(&mut self) -> Result<()> {
         let open: HashSet<_> = self.state.gaps.iter().map(|gap| gap.place.to_string()).collect();
-        let has_failed = |entry: &Entry| entry.keeps.iter().any(|subject| open.contains(subject));
-        let doubtful =
-            self.found.0.iter().filter(|it| {
-                it.is_doubtful || has_failed(it) || self.is_invented(&it.key, &it.value)
-            });
-        let spare = (MOST_RENDERS - self.renderer.used()).saturating_sub(2);
-        let keys: Vec<_> = doubtful.map(|entry| entry.key.clone()).take(spare).collect();
+        let has_failed =
+            |entry: &FoundValue| entry.keeps.iter().any(|subject| open.contains(subject));
+        let to_recheck = self.found.0.iter().filter(|it| {
+            it.needs_recheck || has_failed(it) || self.is_placeholder(&it.key, &it.value)
+        });
+        let spare = (MAX_RENDERS - self.renderer.used()).saturating_sub(2);
+        let keys: Vec<_> = to_recheck.map(|entry| entry.key.clone()).take(spare).collect();
         let trials = join_all(keys.iter().map(|key| self.assess(self.found.without(key)))).await;
         let mut is_first = true;
         for (key, trial) in keys.iter().zip(trials) {
-            let is_no_worse = |(_, state): &(Found, Assessment)| state.cost() <= self.state.cost();
+            let is_no_worse =
+                |(_, state): &(FoundValues, Assessment)| state.cost() <= self.state.cost();
             let mut trial = trial?.filter(is_no_worse);
-            // Of two values that stand in for each other, one has to stay.
+            // If two values can replace each other, one has to stay.
             if trial.is_some() && !std::mem::take(&mut is_first) {
                 trial = self.assess(self.found.without(key)).await?.filter(is_no_worse);
             }

@@ -3,14 +3,14 @@
 use futures::future::join_all;
 
 use super::choice::Stage;
-use super::{RESERVE, Search};
+use super::{RESERVED_RENDERS, Search};
 use crate::error::Result;
-use crate::features::helm::adopt::fit::MOST_RENDERS;
-use crate::features::helm::adopt::fit::candidate::{Candidate, Means};
+use crate::features::helm::adopt::fit::MAX_RENDERS;
+use crate::features::helm::adopt::fit::candidate::{Candidate, Strategy};
 use crate::features::helm::adopt::fit::gaps::{Assessment, Place};
 use crate::support::text::some_of;
 
-/// A candidate that opens gaps is taken at once if it closes this many times as much.
+/// A candidate that opens gaps is taken at once if it saves this many times their cost.
 const CLEAR_GAIN: usize = 2;
 
 impl Search<'_> {
@@ -20,7 +20,7 @@ impl Search<'_> {
         let mut good = Vec::new();
         let mut last = None;
         while !groups.is_empty() && self.has_renders(1) {
-            groups.truncate(MOST_RENDERS - RESERVE - self.renderer.used());
+            groups.truncate(MAX_RENDERS - RESERVED_RENDERS - self.renderer.used());
             let trials = join_all(groups.iter().map(|group| self.attempt(group))).await;
             for (mut group, trial) in std::mem::take(&mut groups).into_iter().zip(trials) {
                 let Some((found, state)) = trial? else {
@@ -35,7 +35,7 @@ impl Search<'_> {
                     && saved > 0
                     && (saved >= CLEAR_GAIN * state.cost_at(&opened)
                         || self.stage(&group[0]) != Stage::Settings);
-                // A workload that has just come out is far from the live one, and is fitted next.
+                // A newly rendered workload differs much from the live one, and is fitted next.
                 let is_clear = is_clear
                     || (size == 1
                         && self.stage(&group[0]) == Stage::Workloads
@@ -43,20 +43,24 @@ impl Search<'_> {
                 tracing::debug!("{size} candidates save {saved}, and open {}", some_of(&opened, 5));
                 if opened.is_empty() || is_clear {
                     group.retain(|candidate| is_clear || self.has_worked(candidate, &state));
-                    last = (good.is_empty() && group.len() == size)
-                        .then_some((found, state))
-                        .or(last.filter(|_| group.is_empty()));
+                    if good.is_empty() && group.len() == size {
+                        last = Some((found, state));
+                    } else if !group.is_empty() {
+                        last = None;
+                    }
                     good.push(group);
                     good.retain(|group| !group.is_empty());
                 } else if size == 1 {
-                    self.compromises.splice(..0, group.into_iter().filter(|_| saved > 0));
+                    if saved > 0 {
+                        self.compromises.splice(..0, group);
+                    }
                 } else {
                     let is_idle =
                         |it: &mut Candidate| it.is_switch() && !self.has_worked(it, &state);
                     let idle: Vec<_> = group.extract_if(.., is_idle).collect();
                     // One switch may have hidden what another does.
                     let is_unsure = |it: &Candidate| {
-                        it.means == Means::Switch
+                        it.strategy == Strategy::Switch
                             && opened
                                 .iter()
                                 .any(|gap| it.claims.iter().any(|claim| claim.object == gap.object))
@@ -77,7 +81,7 @@ impl Search<'_> {
         self.join(good).await
     }
 
-    /// Takes groups that are each good alone: together if they are good together, or else one by one.
+    /// Takes groups that are each good alone: together if that is good too, or else one by one.
     async fn join(&mut self, groups: Vec<Vec<Candidate>>) -> Result<()> {
         if groups.len() > 1
             && let Some(trial) = self
@@ -99,7 +103,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// A switch has worked too if it brings a field out, though that has yet to get its value.
+    /// Whether a candidate lowered its gaps' cost, or is a switch that made a missing field appear.
     fn has_worked(&self, candidate: &Candidate, state: &Assessment) -> bool {
         let claims = &candidate.claims;
         let is_missing = |state: &Assessment| {
@@ -110,17 +114,17 @@ impl Search<'_> {
         let is_fitted_next = claims.iter().all(|it| !it.path.0.is_empty())
             || self.stage(candidate) == Stage::Workloads;
         state.cost_at(claims) < self.state.cost_at(claims)
-            || (candidate.means == Means::Switch
+            || (candidate.strategy == Strategy::Switch
                 && is_fitted_next
                 && is_missing(&self.state)
                 && !is_missing(state))
     }
 }
 
-/// Parts a group that has failed: the suspects from the others, or else into halves.
+/// Splits a group that has failed: the suspects from the others, or else into halves.
 fn split(mut group: Vec<Candidate>, opened: &[Place]) -> Vec<Vec<Candidate>> {
     let is_near = |candidate: &Candidate| {
-        let places = || candidate.claims.iter().chain(&candidate.reach);
+        let places = || candidate.claims.iter().chain(&candidate.affects);
         opened.iter().any(|gap| {
             places().any(|place| {
                 place.object == gap.object && (candidate.is_switch() || place.overlaps(gap))

@@ -32,9 +32,9 @@ pub(super) struct DeployedRelease {
 pub(super) struct Rendering {
     pub rendered: Rendered,
     pub volatile: Volatile,
-    /// The templates whose output may depend on what the controller's render lacks or changes.
-    pub doubtful: Vec<String>,
-    /// Why the release's own manifest has to stand in for a render, if it does.
+    /// The templates that may render differently under the controller.
+    pub unpredictable: Vec<String>,
+    /// Why the chart could not be fetched. The release's own manifest then replaces the render.
     pub unavailable: Option<Error>,
 }
 
@@ -43,11 +43,11 @@ impl DeployedRelease {
         self.repo.starts_with("oci://")
     }
 
-    /// What both templates take.
+    /// Returns the variables that the Argo CD and Flux templates share.
     pub fn vars(&self, handover: &Handover) -> Value {
         json!({
-            "name": handover.agent.name,
-            "namespace": handover.agent.namespace,
+            "name": handover.app.name,
+            "namespace": handover.app.namespace,
             "release": handover.release,
             "repo": self.repo,
             "chart": self.chart,
@@ -69,13 +69,13 @@ impl DeployedRelease {
 }
 
 impl Handover {
-    /// `None` if Helm has no record of the release.
-    pub(super) async fn subject(&self, cx: &Context<'_>) -> Checked<Option<DeployedRelease>> {
-        self.subject_before(cx, u64::MAX).await
+    /// Returns the release's latest revision, or `None` if Helm has no record of it.
+    pub(super) async fn deployed(&self, cx: &Context<'_>) -> Checked<Option<DeployedRelease>> {
+        self.deployed_before(cx, u64::MAX).await
     }
 
-    /// The release as it was before this revision.
-    pub(super) async fn subject_before(
+    /// Returns the release as it was before `revision`.
+    pub(super) async fn deployed_before(
         &self,
         cx: &Context<'_>,
         revision: u64,
@@ -129,32 +129,38 @@ impl Handover {
     pub(super) async fn rendering(
         &self,
         cx: &Context<'_>,
-        subject: &DeployedRelease,
+        deployed: &DeployedRelease,
     ) -> Result<Rc<Rendering>> {
-        let key = digest(&json!([subject.source(), subject.contents.values, cx.view.is_preview()]));
+        let key =
+            digest(&json!([deployed.source(), deployed.contents.values, cx.view.is_preview()]));
         if let Some(known) = self.renderings.borrow().get(&key) {
             return Ok(known.clone());
         }
-        let rendering = Rc::new(self.render(cx, subject).await?);
+        let rendering = Rc::new(self.render(cx, deployed).await?);
         self.renderings.borrow_mut().insert(key, rendering.clone());
         Ok(rendering)
     }
 
-    async fn render(&self, cx: &Context<'_>, subject: &DeployedRelease) -> Result<Rendering> {
+    async fn render(&self, cx: &Context<'_>, deployed: &DeployedRelease) -> Result<Rendering> {
         let helm = cx.shared.helm;
         helm.recipe().await?;
-        let chart = match helm.fetch(&subject.source()).await {
+        let chart = match helm.fetch(&deployed.source()).await {
             Ok(chart) => Rc::new(chart),
             Err(error) => {
-                let rendered = Rendered::parse(&subject.contents.manifest)?;
-                let (volatile, doubtful) = Default::default();
-                return Ok(Rendering { rendered, volatile, doubtful, unavailable: Some(error) });
+                let rendered = Rendered::parse(&deployed.contents.manifest)?;
+                let (volatile, unpredictable) = Default::default();
+                return Ok(Rendering {
+                    rendered,
+                    volatile,
+                    unpredictable,
+                    unavailable: Some(error),
+                });
             }
         };
         let what = Installation {
             release: self.release.clone(),
             chart,
-            values: subject.contents.values.clone(),
+            values: deployed.contents.values.clone(),
             hooks: true,
             is_upgrade: self.tool == Tool::Flux,
         };
@@ -169,7 +175,7 @@ impl Handover {
             Tool::Flux => &[".Release.Revision"],
         };
         let templates = what.chart.contents()?.templates.into_iter();
-        let doubtful = templates
+        let unpredictable = templates
             .filter(|(name, text)| {
                 !name.ends_with("NOTES.txt") && marks.iter().any(|mark| text.contains(mark))
             })
@@ -178,7 +184,7 @@ impl Handover {
         Ok(Rendering {
             volatile: Volatile::between(&rendered, &again),
             rendered,
-            doubtful,
+            unpredictable,
             unavailable: None,
         })
     }

@@ -14,7 +14,7 @@ use crate::model::object::{ObjectRef, Resource};
 
 const RENAME: &str = "give the chart's the live name, with `fullnameOverride` or the like";
 
-/// A blocker for each second copy that would do harm, and a warning for each other added object.
+/// Returns a blocker for each harmful duplicate, and a warning for each other added object.
 pub(super) async fn added(review: &Review<'_>) -> Result<Vec<Finding>> {
     let adds_workload = review.added.iter().any(|target| target.resource.is_workload());
     if review.added.is_empty() || (review.adopted.is_empty() && !adds_workload) {
@@ -28,20 +28,20 @@ pub(super) async fn added(review: &Review<'_>) -> Result<Vec<Finding>> {
             && !object.is_terminating()
     };
     let others: Vec<_> = inventory.of_kind(Resource::is_workload).filter(is_old).collect();
-    let mut twins = counterparts(review, &others);
+    let mut duplicates = counterparts(review, &others);
     let adopted = review.adopted.iter().filter(|it| it.target.resource.is_workload());
     let mut workloads: Vec<_> =
         adopted.map(|it| (it.target.clone(), it.original.clone())).collect();
-    workloads.extend(twins.iter().flatten().copied().cloned());
-    review.twins.replace(twins.iter().flatten().copied().cloned().collect());
+    workloads.extend(duplicates.iter().flatten().copied().cloned());
+    review.duplicates.replace(duplicates.iter().flatten().copied().cloned().collect());
     let mut old = inventory.component(&workloads);
     old.retain(|member| is_old(member) && !member.0.resource.is_workload());
-    for (twin, other) in twins.iter_mut().zip(counterparts(review, &old)) {
-        *twin = twin.or(other);
+    for (duplicate, other) in duplicates.iter_mut().zip(counterparts(review, &old)) {
+        *duplicate = duplicate.or(other);
     }
 
     let mut findings = Vec::new();
-    for (target, twin) in review.added.iter().zip(twins) {
+    for (target, duplicate) in review.added.iter().zip(duplicates) {
         let body = review.rendered.object(target).map_or(&Value::Null, |document| &document.body);
         let rival = old.iter().copied().find(|(it, live)| {
             it.resource == target.resource && compete(review, target, [live, body])
@@ -52,7 +52,7 @@ pub(super) async fn added(review: &Review<'_>) -> Result<Vec<Finding>> {
                 || target.resource.is_webhook()
                 || (target.resource == services() && are_balancers)
         };
-        findings.extend(match (rival.or(twin.filter(is_harmful)), twin) {
+        findings.extend(match (rival.or(duplicate.filter(is_harmful)), duplicate) {
             (Some((live, _)), _) => {
                 let cause = format!("the chart adds it beside {live}, which does the same job");
                 Some(Finding::new(HELM_SECOND_COPY, *target, cause, RENAME))
@@ -81,7 +81,7 @@ pub(super) async fn added(review: &Review<'_>) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// For each object that the chart adds, the one among `live` that it stands for.
+/// Returns, for each object that the chart adds, its counterpart in `live`, if any.
 fn counterparts<'m>(review: &Review<'_>, live: &[&'m Member]) -> Vec<Option<&'m Member>> {
     let body = |target: &&ObjectRef| {
         let document = review
@@ -96,14 +96,15 @@ fn counterparts<'m>(review: &Review<'_>, live: &[&'m Member]) -> Vec<Option<&'m 
         .map(|(target, object)| canonical(object, target.namespace.as_deref()))
         .collect();
     let paired: Vec<_> = review.adopted.iter().map(|it| it.target.resource.kind.as_str()).collect();
-    let usual = format!("{} {}", review.step.release.name, review.trials.what.chart.name);
-    pair(&Vec::from_iter(&added), &Vec::from_iter(&old), (&usual, &paired))
+    let common_words = format!("{} {}", review.step.release.name, review.trials.what.chart.name);
+    pair(&Vec::from_iter(&added), &Vec::from_iter(&old), (&common_words, &paired))
         .into_iter()
         .map(|at| Some(live[at?]))
         .collect()
 }
 
-/// A pod under two budgets can never be evicted, and two autoscalers undo each other's work.
+/// Whether two objects conflict. A pod under two disruption budgets can never be evicted, and two
+/// autoscalers undo each other's work.
 fn compete(review: &Review<'_>, target: &ObjectRef, objects: [&Value; 2]) -> bool {
     let resource = &target.resource;
     let scaled =

@@ -1,4 +1,4 @@
-//! Sets each mapping against IAM and the entries that exist: what to make, and what stands in the way.
+//! Compares each mapping with IAM and the existing entries, to find what to create or report.
 
 use crate::clients::aws::{Aws, RUN_TAG};
 use crate::clients::k8s;
@@ -19,8 +19,8 @@ use crate::features::access::entries::ExistingEntries;
 use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef, text};
 
-/// An entry that is still to be made, or an administrator's that is still on the bridge.
-pub struct Move {
+/// An entry that is still to be created, or one that still uses the temporary admin binding.
+pub struct EntryMove {
     pub target: ObjectRef,
     pub wanted: Equivalent,
     pub entry: Option<Object>,
@@ -29,10 +29,10 @@ pub struct Move {
 
 #[derive(Default)]
 pub struct Comparison {
-    pub moves: Vec<Move>,
+    pub moves: Vec<EntryMove>,
     pub findings: Vec<Finding>,
     pub mappings: usize,
-    /// How many of them have an entry.
+    /// How many of the mappings have an access entry.
     pub covered: usize,
 }
 
@@ -40,12 +40,12 @@ pub struct Comparison {
 enum Identity {
     Found(IamPrincipal),
     Missing(String),
-    /// It may well exist, but no entry can be made for it from here.
-    Beyond(&'static str),
+    /// The principal may exist, but this tool cannot create an entry for it.
+    Unsupported(&'static str),
 }
 
 /// One mapping, and all that was looked up for it.
-struct Case<'a> {
+struct MappingLookup<'a> {
     mapping: &'a Mapping,
     identity: Identity,
     entry: Option<Object>,
@@ -64,27 +64,31 @@ impl Comparison {
         let caller: Principal = arn
             .parse()
             .map_err(|why| Error::new(format!("STS says that you are {arn}, and {why}")))?;
-        let mut survey = Self::default();
-        for case in
+        let mut comparison = Self::default();
+        for lookup_result in
             k8s::each(mappings, |mapping| look_up(view, aws, entries, &caller, mapping)).await
         {
-            survey.judge(case?, goal);
+            comparison.judge(lookup_result?, goal);
         }
-        let is_moving = survey.moves.iter().any(|each| caller.is(&each.target.name));
+        let is_moving = comparison.moves.iter().any(|each| caller.is(&each.target.name));
         if goal == AuthMode::Api && !is_moving && entries.find(&arn).is_none() {
-            // EKS gives the cluster's creator an entry at the first switch, and does not say who that is.
-            let is_open = entries.mode == AuthMode::ConfigMap
+            // The first switch gives the cluster's creator an entry, but EKS does not name them.
+            let may_get_entry = entries.mode == AuthMode::ConfigMap
                 || view.is_foreseen(&AuthMode::Both.stage())
                 || view
                     .get(&AuthMode::Both.stage())
                     .await?
                     .is_some_and(|it| AuthMode::is_pending(&it));
-            survey.findings.push(caller_uncovered(&caller, is_open));
+            comparison.findings.push(caller_uncovered(&caller, may_get_entry));
         }
-        Ok(survey)
+        Ok(comparison)
     }
 
-    fn judge(&mut self, Case { mapping, identity, entry, has_policy }: Case<'_>, goal: AuthMode) {
+    fn judge(
+        &mut self,
+        MappingLookup { mapping, identity, entry, has_policy }: MappingLookup<'_>,
+        goal: AuthMode,
+    ) {
         self.mappings += 1;
         let wanted = Equivalent::of(mapping);
         let subject = mapping.subject();
@@ -113,7 +117,7 @@ impl Comparison {
             }
             (_, Some(entry), Ok(wanted)) if wanted.is_admin && is_on_bridge(&entry) => {
                 let target = AccessEntry::of(entry.name());
-                self.moves.push(Move { target, wanted, entry: Some(entry), has_policy });
+                self.moves.push(EntryMove { target, wanted, entry: Some(entry), has_policy });
             }
             (_, Some(entry), wanted) => {
                 self.covered += 1;
@@ -121,25 +125,21 @@ impl Comparison {
                     .extend(wanted.ok().and_then(|wanted| differs(&entry, has_policy, &wanted)));
             }
             (Identity::Found(principal), None, Ok(wanted)) => {
-                self.findings.extend(
-                    username_fault(&mapping.username).filter(|_| wanted.is_admin).map(|fault| {
-                        let cause = format!(
-                            "{fault}; EKS will name it after its ARN, with the same rights"
-                        );
-                        Finding::new(
-                            ACCESS_USERNAME_CHANGED,
-                            subject,
-                            cause,
-                            "expect that name in audit logs",
-                        )
-                    }),
-                );
+                if wanted.is_admin
+                    && let Some(fault) = username_fault(&mapping.username)
+                {
+                    let cause =
+                        format!("{fault}; EKS will name it after its ARN, with the same rights");
+                    let remedy = "expect that name in audit logs";
+                    let finding = Finding::new(ACCESS_USERNAME_CHANGED, subject, cause, remedy);
+                    self.findings.push(finding);
+                }
                 let target = AccessEntry::of(&principal.arn);
                 let has_policy = !wanted.is_admin;
-                self.moves.push(Move { target, wanted, entry: None, has_policy });
+                self.moves.push(EntryMove { target, wanted, entry: None, has_policy });
             }
             (_, None, Err(why)) => self.findings.push(stays(mapping, &why, goal)),
-            (Identity::Beyond(why), None, _) => self.findings.push(stays(mapping, why, goal)),
+            (Identity::Unsupported(why), None, _) => self.findings.push(stays(mapping, why, goal)),
         }
     }
 }
@@ -150,7 +150,7 @@ async fn look_up<'a>(
     entries: &ExistingEntries,
     caller: &Principal,
     mapping: &'a Mapping,
-) -> Result<Case<'a>> {
+) -> Result<MappingLookup<'a>> {
     let identity = identify(aws, caller, mapping).await?;
     let arn = match &identity {
         Identity::Found(principal) => Some(principal.arn.as_str()),
@@ -162,25 +162,25 @@ async fn look_up<'a>(
         entry = view.get(&AccessEntry::of(arn)).await?;
         has_policy = entry.is_some() && view.get(&AdminPolicy::of(arn)).await?.is_some();
     }
-    Ok(Case { mapping, identity, entry, has_policy })
+    Ok(MappingLookup { mapping, identity, entry, has_policy })
 }
 
-/// aws-auth drops a role's path, and an entry needs it. Only IAM knows it.
+/// Looks the principal up in IAM. An entry needs a role's path, which aws-auth leaves out.
 async fn identify(aws: &Aws, caller: &Principal, mapping: &Mapping) -> Result<Identity> {
     let found = match mapping.arn.parse::<Principal>() {
         Ok(principal) if principal.account != caller.account => {
-            return Ok(Identity::Beyond(
+            return Ok(Identity::Unsupported(
                 "it is in another account, where its true ARN cannot be looked up",
             ));
         }
         Ok(Principal { kind: PrincipalKind::Role, name, .. }) => iam_role(aws, &name).await?,
         Ok(Principal { kind: PrincipalKind::User, name, .. }) => iam_user(aws, &name).await?,
-        _ => return Ok(Identity::Beyond("it is neither an IAM role nor an IAM user")),
+        _ => return Ok(Identity::Unsupported("it is neither an IAM role nor an IAM user")),
     };
     Ok(match found {
         None => Identity::Missing(format!("{} is not in IAM", mapping.arn)),
         Some(found) if found.arn.contains(":role/aws-service-role/") => {
-            Identity::Beyond("EKS makes no entry for a service-linked role")
+            Identity::Unsupported("EKS makes no entry for a service-linked role")
         }
         Some(found) if found.arn.parse::<Principal>().is_ok_and(|it| it.is(&mapping.arn)) => {
             Identity::Found(found)
@@ -208,7 +208,7 @@ fn differs(entry: &Object, has_policy: bool, wanted: &Equivalent) -> Option<Find
         ("policies", policies, Vec::from_iter(wanted.is_admin.then_some(ADMIN_POLICY))),
         ("username", vec![username], vec![wanted.username.as_deref().unwrap_or(username)]),
     ];
-    // EKS fills in all but the type of a node's entry.
+    // For a node's entry, EKS fills in everything except the type.
     let compared = aspects.iter().take(if wanted.node.is_some() { 1 } else { aspects.len() });
     let different: Vec<_> = compared.filter(|(_, has, wants)| has != wants).collect();
     let is_only_a_name = wanted.is_admin && different.first()?.0 == "username";
@@ -240,9 +240,9 @@ fn uncovered(mapping: &Mapping, why: &str) -> Finding {
     Finding::new(ACCESS_UNCOVERED, mapping.subject(), cause, remedy)
 }
 
-fn caller_uncovered(caller: &Principal, is_open: bool) -> Finding {
+fn caller_uncovered(caller: &Principal, may_get_entry: bool) -> Finding {
     let remedy = "map yourself in an `awsAuth` step before this one";
-    if is_open {
+    if may_get_entry {
         let cause = "you would have no access entry, unless EKS makes one because you created the cluster; if it does not, the run stops before mode API";
         return Finding::new(ACCESS_CALLER, caller.to_string(), cause, remedy).into_warning();
     }

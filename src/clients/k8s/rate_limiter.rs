@@ -1,4 +1,4 @@
-//! Keeps this program a light guest: few requests at once, a cap on their rate, and a pause for
+//! Limits the load on the API server: few requests at once, a cap on their rate, and a pause for
 //! all of them when the server says that it is overloaded.
 
 use std::num::NonZeroU16;
@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use super::MAX_IN_FLIGHT;
 
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     slots: Semaphore,
     /// The least time from one request to the next.
     gap: Duration,
-    /// No request starts before then.
+    /// No request starts before this time.
     next: Mutex<Instant>,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new(per_second: Option<NonZeroU16>) -> Self {
         let gap = per_second.map(|rate| Duration::from_secs(1) / u32::from(rate.get()));
         let slots = Semaphore::new(MAX_IN_FLIGHT);
@@ -57,10 +57,10 @@ mod tests {
 
     #[test]
     fn one_refusal_holds_every_request_back() {
-        let (pace, hour) = (Pace::new(None), Duration::from_secs(3600));
-        assert!(pace.try_start().is_ok() && pace.try_start().is_ok());
-        pace.hold_off(hour);
-        pace.hold_off(Duration::ZERO);
-        assert!(pace.try_start().unwrap_err() > Instant::now() + hour / 2);
+        let (rate_limiter, hour) = (RateLimiter::new(None), Duration::from_secs(3600));
+        assert!(rate_limiter.try_start().is_ok() && rate_limiter.try_start().is_ok());
+        rate_limiter.hold_off(hour);
+        rate_limiter.hold_off(Duration::ZERO);
+        assert!(rate_limiter.try_start().unwrap_err() > Instant::now() + hour / 2);
     }
 }
