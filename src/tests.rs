@@ -103,7 +103,8 @@ fn the_engine_names_no_feature() {
             let is_named = if kind.contains(char::is_uppercase) {
                 line.contains(kind)
             } else {
-                line.contains(&format!("\"{kind}\"")) || line.contains(&format!("`{kind}`"))
+                line.contains(&format!("\"{kind}\""))
+                    || ["`", ":"].iter().any(|end| line.contains(&format!("`{kind}{end}")))
             };
             assert!(!is_named, "{place} names the step kind {kind}");
         }

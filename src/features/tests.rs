@@ -9,8 +9,8 @@ use super::REGISTRY;
 use crate::clients::command;
 use crate::clients::helm::Release;
 use crate::engine::journal::History;
-use crate::engine::testing::{config_map, effect};
-use crate::engine::{Effect, Purpose, UndoItem};
+use crate::engine::testing::{config_map, effect, undo_order};
+use crate::engine::{Effect, Purpose, Registry, UndoItem};
 use crate::model::object::Resource;
 use crate::model::object::selection::{services, workload_kinds};
 
@@ -104,7 +104,8 @@ fn at_most_one_feature_claims_the_undo_of_an_effect() {
                     writers: vec![],
                     remaining: None,
                     contents: vec![],
-                    replaced: None,
+                    replaced: (target.resource.is_workload() && before.is_null())
+                        .then(|| plain.clone().into()),
                 };
                 let claiming =
                     Vec::from_iter((0..features.len()).filter(|at| features[*at].claims(&item)));
@@ -114,4 +115,52 @@ fn at_most_one_feature_claims_the_undo_of_an_effect() {
         }
     }
     assert!(claimers.len() >= 5, "these effects reach too few features");
+}
+
+#[test]
+fn features_move_their_own_effects_in_the_order_of_a_rollback() {
+    let record = Release { name: "web".into(), namespace: "app".into() }.first_record();
+    let application =
+        Resource::custom("argoproj.io/v1alpha1", "Application", "").named(Some("app"), "web");
+    let aws_auth = super::access::aws_auth::location();
+    let roles = |text: &str| json!({"data": {"mapRoles": text}});
+    let workload =
+        effect(&workload_kinds()[0].named(Some("app"), "web"), json!({"n": 1}), json!({"n": 2}));
+    // Each of these comes before a change of the workload, and is undone before or after it.
+    for (earlier, goes_first) in [
+        (effect(&record, Value::Null, json!({})), true),
+        (effect(&record, json!({}), Value::Null), false),
+        (effect(&application, Value::Null, json!({})), true),
+        (
+            effect(
+                &aws_auth,
+                roles("[]"),
+                roles("[{rolearn: 'arn:aws:iam::111122223333:role/a'}]"),
+            ),
+            false,
+        ),
+    ] {
+        let first = |registry| {
+            undo_order(registry, vec![earlier.clone(), workload.clone()])[0].effect.target
+                == earlier.target
+        };
+        assert_eq!(
+            [first(REGISTRY), first(Registry(&[]))],
+            [goes_first, !goes_first],
+            "{}",
+            earlier.target
+        );
+    }
+}
+
+#[test]
+fn a_rollback_stops_at_a_controller_or_a_node_group_that_it_has_to_leave() {
+    let application =
+        Resource::custom("argoproj.io/v1alpha1", "Application", "").named(Some("app"), "web");
+    let group = super::nodes::aws::nodegroup::Nodegroup::named("spot");
+    for (target, stops) in [(application, true), (group, true), (config_map("any"), false)] {
+        let creation = effect(&target, Value::Null, json!({}));
+        let mut features = REGISTRY.0.iter().map(|feature| (feature.undo)(&History::default()));
+        assert_eq!(features.any(|undo| undo.stops_rollback(&creation)), stops, "{target}");
+    }
 }

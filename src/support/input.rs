@@ -1,10 +1,11 @@
 //! Reads the files and pipes that people hand in.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -20,15 +21,18 @@ const WRITER_TIMEOUT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 /// The files of one command. Each is read once, so every cluster of a fleet gets the same content,
 /// even from a pipe.
 #[derive(Clone, Default)]
-pub struct Inputs(Rc<RefCell<HashMap<PathBuf, Rc<[u8]>>>>);
+pub struct Inputs(Rc<RefCell<HashMap<FileId, Rc<[u8]>>>>);
+
+/// The device and the inode, which are the same for every path to one file.
+type FileId = (u64, u64);
 
 impl Inputs {
     pub fn bytes(&self, path: &Path) -> Result<Rc<[u8]>> {
-        let mut known = self.0.borrow_mut();
-        if !known.contains_key(path) {
-            known.insert(path.to_owned(), bytes(path)?.into());
-        }
-        Ok(known[path].clone())
+        let file = path.metadata().doing("read", path)?;
+        Ok(match self.0.borrow_mut().entry((file.dev(), file.ino())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(bytes(path)?.into()).clone(),
+        })
     }
 
     pub fn read(&self, path: &Path) -> Result<Arc<Source>> {
@@ -70,10 +74,15 @@ fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file =
         File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
     let timed_out = poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_TIMEOUT))? == 0;
-    fcntl_setfl(&file, OFlags::empty())?;
     let mut bytes = Vec::new();
-    if file.take(limit).read_to_end(&mut bytes)? == 0 && timed_out {
-        return Err(io::Error::other("it is a pipe that nothing writes to"));
-    }
+    let mut reader = (&file).take(limit);
+    match reader.read_to_end(&mut bytes) {
+        Ok(0) if timed_out => return Err(io::Error::other("it is a pipe that nothing writes to")),
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+            fcntl_setfl(&file, OFlags::empty())?;
+            reader.read_to_end(&mut bytes)?
+        }
+        read => read?,
+    };
     Ok(bytes)
 }

@@ -29,7 +29,8 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
     let files = [&args.plan.plan].into_iter().chain(&args.plan.vars.var_file).chain(&args.fleet);
     let mut requirements =
         Requirements { files: files.cloned().collect(), ..Requirements::default() };
-    let fleet = args.fleet.as_deref().map(Fleet::read).transpose()?;
+    let fleet =
+        args.fleet.as_deref().map(|path| Fleet::read(path, &args.plan.vars.inputs)).transpose()?;
     if fleet.is_none() {
         add_needs(&mut requirements, &args.plan, &args.cluster, &state, terminal).await?;
     }

@@ -56,7 +56,7 @@ pub enum Selection<A> {
 }
 
 pub fn select<A: MemberArgs>(mut args: A) -> Result<Selection<A>> {
-    let (fleet, _, _, cluster) = args.parts();
+    let (fleet, vars, _, cluster) = args.parts();
     let FleetArgs { fleet: Some(path), member } = std::mem::take(fleet) else {
         return Ok(Selection::One(args));
     };
@@ -68,7 +68,7 @@ pub fn select<A: MemberArgs>(mut args: A) -> Result<Selection<A>> {
         )
         .hint("choose one of the fleet's with --member"));
     }
-    let fleet = Fleet::read(&path)?;
+    let fleet = Fleet::read(&path, &vars.inputs)?;
     Ok(match member {
         Some(member) => Selection::One(args.at(fleet.member(&member)?)),
         None => Selection::Fleet(fleet, args),

@@ -34,7 +34,7 @@ fn overlapping<'a>(
 }
 
 /// Returns a key that is equal for two effects that make the same change to the same object.
-fn effect_key(effect: &Effect) -> String {
+fn effect_signature(effect: &Effect) -> String {
     let values: Vec<_> = effect.fields().into_iter().map(|field| field.after).collect();
     json!([effect.target.to_string(), effect.before.as_ref().map(Object::uid), values]).to_string()
 }
@@ -104,7 +104,7 @@ impl PreviewGuard {
         let (scoped, changes): (Vec<_>, Vec<_>) =
             changes.iter().partition(|change| self.is_in_scope(change));
         for effect in scoped.iter().flat_map(|change| &change.effects) {
-            if self.scoped_effects.contains(&effect_key(effect)) {
+            if self.scoped_effects.contains(&effect_signature(effect)) {
                 return Err(reverted(effect, &effect.paths().pop().unwrap_or_default()));
             }
         }
@@ -192,7 +192,7 @@ impl PreviewGuard {
             add(&mut self.written, effect);
             add(&mut predicted, effect);
             if change.scope.is_some() {
-                self.scoped_effects.insert(effect_key(effect));
+                self.scoped_effects.insert(effect_signature(effect));
             }
         }
         let surprises = actual.iter().flat_map(|effect| {

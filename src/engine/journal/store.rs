@@ -160,7 +160,9 @@ impl Database {
 
     fn check_format(&self) -> Result<()> {
         match self.sql(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))? {
-            ..format::VERSION => Err(damaged(&self.path, "it is not a journal")),
+            ..format::VERSION => {
+                Err(damaged(&self.path, "it is not a journal of any released version"))
+            }
             format::VERSION => Ok(()),
             other => Err(Error::new(format!(
                 "{} has format {other}, which is newer than this program",

@@ -71,9 +71,10 @@ impl PlanFile {
     ) -> Result<Vec<UnlinkedStep<'_>>> {
         let list = self.root.get("steps").unwrap_or(&self.root);
         if list.items().is_empty() {
+            let example = self.registry.step_kinds().next().map_or("", |kind| kind.name);
             return Err(self
                 .error(list, "a plan needs a list of `steps`")
-                .hint("each has an `id` and one kind, such as `backup:`"));
+                .hint(format!("each has an `id` and one kind, such as `{example}:`")));
         }
         let mut unlinked = Vec::new();
         let mut errors = Vec::new();

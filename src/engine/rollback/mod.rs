@@ -2,7 +2,7 @@
 
 mod converge;
 mod health;
-mod order;
+pub(super) mod order;
 mod targets;
 #[cfg(test)]
 mod tests;

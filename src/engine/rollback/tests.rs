@@ -1,11 +1,11 @@
-//! The order of a rollback, and the general undo.
+//! The order of a rollback, and the default undo.
 
 use serde_json::{Value, json};
 
 use super::order::waves;
 use super::{UndoDecision, Undoer};
 use crate::engine::journal::{Ending, History};
-use crate::engine::testing::{Harness, config_map, effect, run_of};
+use crate::engine::testing::{Harness, config_map, effect, run_of, undo_order};
 use crate::engine::{Effect, Purpose, Registry};
 use crate::model::object::selection::workload_kinds;
 use crate::model::object::{ObjectRef, Resource};
@@ -27,7 +27,7 @@ fn delete(target: &ObjectRef) -> Effect {
 }
 
 fn order(effects: Vec<Effect>) -> String {
-    let items = waves(&run_of(1, effects, Ending::Complete), &undoer(), |_| true).concat();
+    let items = undo_order(Registry(&[]), effects);
     Vec::from_iter(
         items
             .iter()
@@ -100,7 +100,7 @@ fn every_effect_is_undone_once_and_each_object_newest_first() {
 }
 
 #[tokio::test]
-async fn the_general_undo_keeps_what_others_have_done_since() {
+async fn the_default_undo_keeps_what_others_have_done_since() {
     let state =
         |uid: &str, a: &str, b: &str| json!({"metadata": {"uid": uid}, "data": {"a": a, "b": b}});
     let (old, new) = (state("1", "old", "old"), state("1", "new", "old"));
@@ -122,8 +122,8 @@ async fn the_general_undo_keeps_what_others_have_done_since() {
         (&old, &none, state("2", "theirs", "old"), "rollback.changed configmap/app/it"),
     ] {
         let target = config_map("it");
-        let run = run_of(1, [effect(&target, before.clone(), after.clone())], Ending::Complete);
-        let item = &waves(&run, &undoer(), |_| true)[0][0];
+        let item =
+            &undo_order(Registry(&[]), vec![effect(&target, before.clone(), after.clone())])[0];
         let view = Harness::new(Registry(&[]), "").view();
         let live = effect(&target, live, Value::Null).before;
         let said = match undoer().decide(&view, item, live.clone()).await.unwrap() {

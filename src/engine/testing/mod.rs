@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::change::settle::WriteOutcome;
-use super::journal::{Ending, Entry, Record, Run, RunHeader, StateDir, StepNode};
+use super::journal::{Ending, Entry, History, Record, Run, RunHeader, StateDir, StepNode};
 use super::plan::{Overrides, Plan, PlanFile};
+use super::rollback::order::waves;
 use super::{
     ApplyOptions, Connection, Effect, Environment, Outcome, Registry, Report, Rollback,
-    RollbackOptions, Runner, Session, View,
+    RollbackOptions, Runner, Session, UndoItem, Undoer, View,
 };
 use crate::clients::Clients;
 use crate::clients::aws::{Aws, AwsOptions};
@@ -245,4 +246,10 @@ pub fn run_of(id: i64, effects: impl IntoIterator<Item = Effect>, ending: Ending
             .extend([intent("step", &seq.to_string(), vec![effect]), settled(seq, vec![landed])]);
     }
     run_from(id, records.into_iter().chain([Record::ApplyEnded(ending)]))
+}
+
+/// Returns the items of a finished run with these effects, in the order of its rollback.
+pub fn undo_order(registry: Registry, effects: Vec<Effect>) -> Vec<UndoItem> {
+    let undoer = Undoer::new(&History::default(), registry);
+    waves(&run_of(1, effects, Ending::Complete), &undoer, |_| true).concat()
 }

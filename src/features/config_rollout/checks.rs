@@ -1,5 +1,7 @@
 //! Finds what would stop a change of the pod template from producing new, running pods.
 
+use k8s_openapi::api::apps::v1::{DeploymentSpec, StatefulSetSpec};
+
 use super::codes::{CONFIG_ALREADY_FAILING, CONFIG_ANNOTATION_OWNED, CONFIG_PODS_KEPT};
 use super::workload::Workload;
 use crate::engine::View;
@@ -11,25 +13,26 @@ use crate::model::object::ownership::{is_ours, owners};
 use crate::support::text::some_of;
 
 /// Reports a setting that keeps old pods running after their template changes.
-pub fn keeps_pods(workload: &Workload) -> Option<Finding> {
-    let spec = &workload.object["spec"];
-    let name = workload.target.for_kubectl();
-    let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+pub fn keeps_pods(workload: &Workload) -> Result<Option<Finding>> {
+    // A DaemonSet's strategy has the fields of a StatefulSet's that matter here.
+    let strategy = workload.object.spec::<StatefulSetSpec>()?.update_strategy.unwrap_or_default();
+    let partition = strategy.rolling_update.and_then(|it| it.partition).unwrap_or(0);
     let (cause, remedy) = if workload.is_scaled_to_zero() {
-        return None;
-    } else if spec["paused"] == true {
-        ("it is paused, so its pods keep".to_owned(), format!("`kubectl rollout resume {name}`"))
-    } else if spec["updateStrategy"]["type"] == "OnDelete" {
+        return Ok(None);
+    } else if workload.object.spec::<DeploymentSpec>()?.paused == Some(true) {
+        let remedy = format!("`kubectl rollout resume {}`", workload.target.for_kubectl());
+        ("it is paused, so its pods keep".to_owned(), remedy)
+    } else if strategy.type_.as_deref() == Some("OnDelete") {
         let remedy = "switch it to RollingUpdate, or delete its pods yourself afterwards";
         ("its update strategy is OnDelete, so its pods keep".to_owned(), remedy.to_owned())
     } else if partition > 0 {
         let remedy = "set `spec.updateStrategy.rollingUpdate.partition` to 0";
         (format!("its pods below the partition, {partition}, keep"), remedy.to_owned())
     } else {
-        return None;
+        return Ok(None);
     };
     let cause = format!("{cause} the configuration that they started with");
-    Some(Finding::new(CONFIG_PODS_KEPT, &workload.target, cause, remedy))
+    Ok(Some(Finding::new(CONFIG_PODS_KEPT, &workload.target, cause, remedy)))
 }
 
 /// Whether some pods were made from an earlier template.

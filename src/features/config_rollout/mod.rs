@@ -111,7 +111,7 @@ impl Step for Spec {
         let mut kept = 0;
         for workload in &workloads {
             self.note_inputs(workload, &mut decision);
-            let keeps_pods = checks::keeps_pods(workload);
+            let keeps_pods = checks::keeps_pods(workload)?;
             if let Some(need) = self.need(cx, workload) {
                 if need.rolls {
                     decision.findings.extend(keeps_pods);

@@ -54,7 +54,7 @@ crate::model::finding::declare_codes! {
         deferred_if |finding, earlier| earlier.remove(&finding.subject),
     INGRESS_STUCK Warning "ingress.stuck"
         "`scan` found an Ingress that is terminating, and is not let go."
-        "Cure the cause that is named. Do not strip the finalizer.",
+        "Fix the cause that is named. Do not strip the finalizer.",
     INGRESS_TEARDOWN_ORDER Final "ingress.teardown-order"
         "Two steps that may run in either order tear down members of one group, so neither can tell whether the load balancer goes."
         "Make one need the other, or use one step with a `selector`.",

@@ -21,7 +21,7 @@ pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
 
 /// Reads the IngressClassParams that the controller's classes name.
 pub async fn alb_params(view: &View, classes: &[Object]) -> Result<Vec<Object>> {
-    let served = classes.iter().filter(|class| class["spec"]["controller"] == alb::CONTROLLER);
+    let served = classes.iter().filter(|class| alb::is_controllers_class(class));
     let names = served.filter_map(|class| class["spec"]["parameters"]["name"].as_str());
     let params =
         k8s::each(names, async |name| view.get(&alb::class_params().named(None, name)).await);

@@ -34,8 +34,7 @@ fn deleted<'a>(
 async fn stranded(view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
     let is_needed = |(target, object): &(&ObjectRef, &Object)| {
         target.resource == alb::class_params()
-            || (target.resource == alb::classes()
-                && object["spec"]["controller"] == alb::CONTROLLER)
+            || (target.resource == alb::classes() && alb::is_controllers_class(object))
             || (target.resource == Controller::resource()
                 && Controller::recognise(object).is_some())
     };

@@ -15,7 +15,7 @@ crate::model::finding::declare_codes! {
         "Change it through that controller, or `cede` it.",
     NAMESPACE_STUCK Warning "namespace.stuck"
         "`scan` found a namespace that is terminating, and is not let go."
-        "Cure the cause that is named. Do not clear `spec.finalizers`.",
+        "Fix the cause that is named. Do not clear `spec.finalizers`.",
     OBJECT_SELECTS_NOTHING Blocker "object.selects-nothing"
         "The plan leaves a Service, budget or network policy selecting no pod, where it had some. Scaling to zero does not count."
         "Keep the labels, or change or delete that object too.",

@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use crate::engine::plan::Identifier;
 use crate::error::{Error, Result};
+use crate::support::input::Inputs;
 use crate::support::text::suggest;
-use crate::support::{input, yaml};
+use crate::support::yaml;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,8 +53,8 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn read(path: &Path) -> Result<Self> {
-        let source = input::read(path)?;
+    pub fn read(path: &Path, inputs: &Inputs) -> Result<Self> {
+        let source = inputs.read(path)?;
         let hint = "a fleet file is one mapping, with a list of `clusters`";
         let Ok([root]) = <[_; 1]>::try_from(yaml::parse(&source)?.unambiguous()?) else {
             return Err(Error::new(format!("{} is not a fleet file", path.display())).hint(hint));

@@ -89,6 +89,12 @@ fn a_pipe_that_nothing_writes_to() {
 }
 
 #[test]
+fn a_writer_may_take_longer_than_the_wait_for_one() {
+    let folder = Folder::new().plan("", &format!("- {{id: a, {SAVE}}}"));
+    folder.shell("sleep 6 | \"$migrate\" validate plan.yaml --var-file /dev/stdin").exits(0);
+}
+
+#[test]
 fn nesting() {
     let too_deep = "nested more than 100 levels deep";
     with_manifest(&"- ".repeat(100_000)).is_refused(too_deep);

@@ -88,7 +88,12 @@ fn a_blocker_anywhere_stops_all_and_rollback_goes_last_wave_first() {
 #[test]
 fn its_waves_are_indexed_jobs_that_wait_for_each_other() {
     on_fleet(|[home, ..]| {
-        super::jobs::print(home, "--fleet fleet.yaml");
+        // The fleet file is read for its clusters and for the Secret, and a pipe gives it only once.
+        home.shell(&format!("mkfifo {}", home.path("piped.yaml").display())).exits(0);
+        let (pipe, fleet) =
+            (home.path("piped.yaml"), std::fs::read(home.path("fleet.yaml")).unwrap());
+        std::thread::spawn(move || std::fs::write(pipe, fleet).unwrap());
+        super::jobs::print(home, "--fleet piped.yaml");
         home.kubectl(&["apply", "--validate=strict", "-f", "job.yaml"]);
         let second = home.get("jobs/migrate-test-wave-1")["spec"].clone();
         assert_eq!(

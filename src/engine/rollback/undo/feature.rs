@@ -15,7 +15,7 @@ use crate::model::object::{Object, ObjectRef};
 /// A feature's part in one rollback. Like a step, it only looks and decides.
 #[async_trait(?Send)]
 pub trait Undo {
-    /// Whether the general undo is wrong for this item, so that [`Self::decide`] takes its place.
+    /// Whether the default undo is wrong for this item, so that [`Self::decide`] takes its place.
     /// At most one feature may claim an item, so the order of the features does not matter.
     fn claims(&self, _item: &UndoItem) -> bool {
         false

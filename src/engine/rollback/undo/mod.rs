@@ -139,9 +139,12 @@ impl Undoer {
         match Vec::from_iter(self.features().filter(|feature| feature.claims(item)))[..] {
             [] => self.default_undo(view, item, live).await,
             [feature] => feature.decide(self, view, item, live).await,
-            _ => Err(Error::new("it is not undone, because several features claim to know how")
-                .hint("this is a fault in migrate; restore it by hand from the saved copy")
-                .into()),
+            _ => Err(Error::new(format!(
+                "{} is not undone, because several features claim to know how",
+                item.effect.target
+            ))
+            .hint("this is a fault in migrate; restore it by hand from the saved copy")
+            .into()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Undoes the parts of an adoption that the general undo does not cover.
+//! Undoes the parts of an adoption that the default undo does not cover.
 
 mod replacement;
 

@@ -1,10 +1,12 @@
 //! A cluster's controllers, classes and Ingresses, and how they belong together.
 
+use k8s_openapi::api::networking::v1::IngressClassSpec;
+
 use super::{
     AUTO_MODE, CLASS_ANNOTATION, CONTROLLER, Controller, class_params, finalizer_groups,
     has_finalizer, own_group, setting,
 };
-use crate::model::object::{Object, text};
+use crate::model::object::Object;
 
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 
@@ -76,23 +78,23 @@ impl AlbInventory {
         let Some(class) = self.class_named(name) else {
             return Class::Invalid(format!("the IngressClass `{name}` does not exist"));
         };
-        let wanted = &class["spec"]["parameters"];
-        match text(&class["spec"]["controller"]) {
-            CONTROLLER if wanted.is_null() => Class::Served(None),
+        let spec: IngressClassSpec = match class.spec() {
+            Ok(spec) => spec,
+            Err(error) => return Class::Invalid(error.message),
+        };
+        match spec.controller.as_deref().unwrap_or_default() {
             CONTROLLER => {
+                let Some(wanted) = &spec.parameters else { return Class::Served(None) };
                 let is_wanted = |params: &&Object| {
-                    wanted["kind"] == *class_params().kind && wanted["name"] == params.name()
+                    wanted.kind == class_params().kind && wanted.name == params.name()
                 };
-                let missing = || {
-                    format!(
+                match self.params.iter().find(is_wanted) {
+                    Some(params) => Class::Served(Some(params)),
+                    None => Class::Invalid(format!(
                         "the parameters of the IngressClass `{name}`, `{}`, do not exist",
-                        text(&wanted["name"])
-                    )
-                };
-                self.params
-                    .iter()
-                    .find(is_wanted)
-                    .map_or_else(|| Class::Invalid(missing()), |params| Class::Served(Some(params)))
+                        wanted.name
+                    )),
+                }
             }
             AUTO_MODE => Class::Foreign(format!(
                 "the IngressClass `{name}` belongs to EKS Auto Mode, which shares no load balancer with the controller"

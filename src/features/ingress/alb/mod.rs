@@ -3,7 +3,7 @@
 mod controller;
 mod inventory;
 
-use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass, IngressClassSpec};
 use serde_json::{Value, json};
 
 use crate::model::object::{Object, Resource, items, text};
@@ -33,6 +33,13 @@ pub fn classes() -> Resource {
 pub fn class_params() -> Resource {
     Resource::custom("elbv2.k8s.aws/v1beta1", "IngressClassParams", "ingressclassparams")
         .cluster_wide()
+}
+
+/// Whether an IngressClass is the controller's. One that cannot be read may be.
+pub fn is_controllers_class(class: &Object) -> bool {
+    class
+        .spec()
+        .map_or(true, |spec: IngressClassSpec| spec.controller.as_deref() == Some(CONTROLLER))
 }
 
 pub fn is_finalizer(name: &str) -> bool {

@@ -158,3 +158,23 @@ fn only_unused_leftovers_are_retired_and_that_keeps_every_promise() {
     };
     Scenario { setup: &setup, check: &check, keeps_uids: false }.prove();
 }
+
+#[test]
+fn what_a_release_refers_to_stays_when_the_release_does() {
+    let world = World::new();
+    chart(&world, &config_map("beacon", "{reads: extra}"));
+    world.plan(&format!(
+        "- {{id: extra, manifest: {{objects: [{}, {}]}}}}
+- {{id: adopt, needs: [extra], helmAdopt: {{release: beacon, namespace: NS, chart: ./chart}}}}",
+        config_map("extra", "{a: b}"),
+        config_map("unused", "{a: b}")
+    ));
+    world.apply().exits(0);
+    world.helm("upgrade beacon ./chart").exits(0);
+    world
+        .rollback()
+        .exits(5)
+        .says("revision 2")
+        .says("configmap/NS/beacon stays, and refers to it");
+    assert!(world.find("configmaps/extra").is_some() && world.find("configmaps/unused").is_none());
+}
