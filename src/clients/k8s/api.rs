@@ -117,7 +117,7 @@ impl Api {
         self.submit(request, current, Some(permit)).await
     }
 
-    /// Sends a request built on `current`, and retries if only the object's status has changed.
+    /// Sends a request built on `current`, and retries if it still fits the object as it is now.
     async fn submit(
         &self,
         request: &Request,
@@ -126,7 +126,7 @@ impl Api {
     ) -> Result<Object, WriteError> {
         let mut current = current.cloned();
         let mut is_unconfirmed = false;
-        for _ in 0..10 {
+        for attempt in 0..10 {
             let mut reply = self.send_once(request, current.as_ref(), permit).await;
             if request.method == Method::Strategic
                 && matches!(&reply, Err(error) if error.code == 415)
@@ -144,6 +144,8 @@ impl Api {
                 return Err(failed(error));
             }
             match (&current, self.get(&request.target).await.map_err(failed)?) {
+                // The object that held the name may have gone between the refusal and this read.
+                (None, None) if error.is_conflict() && attempt == 0 => {}
                 (known, fresh) if *known == fresh => return Err(failed(error)),
                 (Some(known), Some(fresh)) if same_but_for_status(known, &fresh) => {
                     current = Some(fresh)

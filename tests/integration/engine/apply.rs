@@ -310,3 +310,14 @@ fn a_wait_looks_again_when_what_it_follows_has_changed() {
     plan("broken").apply().exits(1).says("timed out waiting for deployment/NS/web");
     plan("web:2").preview().exits(0).says("state.step-edited");
 }
+
+#[test]
+fn a_conflict_that_lasts_is_told_in_the_servers_words() {
+    let world = World::new();
+    let conflict = r#"{"kind": "Status", "message": "another team has claimed this name"}"#;
+    world.plan(&create("a", "")).proxy.rule(move |seen| {
+        let is_creation = seen.method != "GET" && seen.url.contains("/configmaps");
+        if is_creation { Fate::Reply(409, conflict) } else { Fate::Pass }
+    });
+    world.apply().exits(1).says("another team has claimed this name");
+}

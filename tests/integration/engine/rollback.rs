@@ -1,9 +1,11 @@
 //! Undo touches only what the run changed.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 
 use super::apply::create;
-use crate::common::proxy::Fate;
+use crate::common::proxy::{Fate, Seen};
 use crate::common::snapshot::Snapshot;
 use crate::common::{World, config_map, on_both_helms, workload};
 use crate::features::objects::{GADGETS, beacon, web};
@@ -206,6 +208,29 @@ fn a_step_is_undone_with_its_dependents_and_runs_unwind_newest_first() {
     before.assert_same(&Snapshot::of(&world), "after both runs");
     let history = world.migrate("history -o json").exits(0).json();
     assert_eq!([0, 1].map(|run| history["runs"][run]["status"].clone()), ["rolled back"; 2]);
+}
+
+#[test]
+fn an_object_comes_back_even_if_its_finalizer_ends_just_after_its_name_was_found_taken() {
+    let world = web();
+    world.edit("configmaps/web", &json!({"metadata": {"finalizers": ["example.test/hold"]}}));
+    let old = world.get("configmaps/web");
+    world.plan("- {id: a, delete: {resource: cm, name: web, namespace: NS}}");
+    world.proxy.once(|seen| seen.writes("/configmaps/web"), || Fate::KillAfter);
+    assert_eq!(world.apply().code, None);
+
+    let (controller, was_refused) = (world.clone(), AtomicBool::new(false));
+    let follows_the_refusal = move |seen: &Seen| {
+        seen.url.contains("/configmaps")
+            && was_refused.fetch_or(seen.method == "POST", Ordering::SeqCst)
+    };
+    world.proxy.once(follows_the_refusal, move || {
+        controller.edit("configmaps/web", &json!({"metadata": {"finalizers": null}}));
+        Fate::Pass
+    });
+    world.rollback().exits(0);
+    assert_ne!(world.uid("configmaps/web"), old["metadata"]["uid"]);
+    assert_eq!(world.get("configmaps/web")["data"], old["data"]);
 }
 
 #[test]
