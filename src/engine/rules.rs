@@ -52,12 +52,8 @@ impl Registry {
     }
 
     pub fn reversibility(self, effect: &Effect) -> Result<Reversibility> {
-        Ok(match self.reversibility_by_rules(effect)? {
-            Some(Reversibility::Irreversible(loss)) if effect.target.resource.is_in_cluster() => {
-                Reversibility::Irreversible(format!("{}: {loss}", effect.target))
-            }
-            other => other.unwrap_or_else(|| effect.usual_reversibility()),
-        })
+        let ruled = self.reversibility_by_rules(effect)?;
+        Ok(ruled.map_or_else(|| effect.usual_reversibility(), |it| it.naming(&effect.target)))
     }
 
     /// Applies the rules to a change that a step or an undo has decided on.
@@ -67,9 +63,9 @@ impl Registry {
             return Ok(());
         }
         for effect in &change.effects {
-            if self.reversibility_by_rules(effect)?.is_some() {
+            if let Some(ruled) = self.reversibility_by_rules(effect)? {
                 change.reversibility =
-                    self.reversibility(effect)?.min(change.reversibility.clone());
+                    ruled.naming(&effect.target).min(change.reversibility.clone());
             }
         }
         Ok(())

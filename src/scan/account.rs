@@ -14,8 +14,9 @@ use crate::features::ingress::alb;
 use crate::features::ingress::aws::{group_parts, removal_advice, tagged_groups};
 use crate::features::ingress::codes::INGRESS_LEAKED;
 use crate::features::nodes::aws::nodegroup::Nodegroup;
-use crate::features::nodes::drain::{NODEGROUP_LABEL, belongs_to_its_node, why_not_on_spot};
+use crate::features::nodes::drain::{belongs_to_its_node, why_not_on_spot};
 use crate::model::finding::Finding;
+use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource};
 use crate::support::text::some_of;
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Effect;
+use crate::model::object::ObjectRef;
 
 /// The variants are ordered from worst to best.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -25,6 +26,16 @@ impl Reversibility {
 
     pub fn is_irreversible(&self) -> bool {
         matches!(self, Self::Irreversible(_))
+    }
+
+    /// Puts the object's name before a loss, since one change may touch many objects.
+    pub(in crate::engine) fn naming(self, target: &ObjectRef) -> Self {
+        match self {
+            Self::Irreversible(loss) if target.resource.is_in_cluster() => {
+                Self::Irreversible(format!("{target}: {loss}"))
+            }
+            other => other,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::RollbackOptions;
 use crate::engine::Session;
+use crate::engine::codes::STATE_MISSING;
 use crate::engine::journal::{Ending, History, Run, RunHeader, RunState};
 use crate::engine::plan::names_step;
 use crate::error::{Error, Result};
@@ -49,7 +50,7 @@ fn check_state(session: &Session, options: &RollbackOptions) -> Result<()> {
     if let Some(mark) = session.foreign_run() {
         let message = "the cluster has an unfinished run of this plan whose journal is not here";
         let hint = format!("it was in {}; pass that directory as --state-dir", mark.state);
-        return Err(Error::new(format!("{message} (state.missing)")).hint(hint));
+        return Err(Error::new(format!("{message} ({STATE_MISSING})")).hint(hint));
     }
     let is_meant = |run: &&Run| match options.run {
         Some(wanted) => wanted == run.header.id,

@@ -6,6 +6,7 @@ use super::aws::managed_node_roles;
 use super::aws_auth::{Mapping, NodeKind, Principal};
 use crate::clients::k8s::Query;
 use crate::engine::View;
+use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource, items, text};
 
 /// Names the node groups and nodes that may sign in with `mapping`. If the mapping is known to date
@@ -43,7 +44,7 @@ fn may_use(
     added: Option<Timestamp>,
 ) -> bool {
     let is_fargate = node.label("eks.amazonaws.com/compute-type") == Some("fargate");
-    let group = node.label("eks.amazonaws.com/nodegroup");
+    let group = node.label(NODEGROUP_LABEL);
     let ready_since = (items(&node["status"]["conditions"]).iter())
         .find(|condition| condition["type"] == "Ready" && condition["status"] == "True")
         .and_then(|ready| text(&ready["lastTransitionTime"]).parse::<Timestamp>().ok());

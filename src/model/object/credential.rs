@@ -53,6 +53,11 @@ pub fn hide_credentials(name: &str, value: &mut Value) {
     }
 }
 
+pub fn url_has_login(url: &str) -> bool {
+    let host = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    host.is_some_and(|host| host.contains('@'))
+}
+
 fn hide_in_line(line: &str) -> String {
     let mut shown = String::new();
     let mut done = 0;

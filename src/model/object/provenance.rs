@@ -12,6 +12,8 @@ pub const ARGO_INSTANCE: &str = "argocd.argoproj.io/instance";
 pub const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
 pub const KUSTOMIZATION_NAME: &str = "kustomize.toolkit.fluxcd.io/name";
 pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
+/// EKS puts this on each node of a managed node group.
+pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ManagingTool {

@@ -20,6 +20,7 @@ use crate::clients::helm::Release;
 use crate::engine::CompileContext;
 use crate::error::{Error, Result};
 use crate::model::object::ObjectRef;
+use crate::model::object::credential::url_has_login;
 use crate::model::object::provenance::{ARGO_MANAGER, FLUX_MANAGER};
 use deployed::Rendering;
 
@@ -64,15 +65,14 @@ impl Tool {
 impl Handover {
     fn checked(self, cx: &CompileContext<'_>) -> Result<Self> {
         if let Some(repo) = &self.repo {
-            let host = repo.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-            let Some(host) = host else {
+            if !repo.contains("://") {
                 return Err(cx.error(
                     "repo",
                     "`repo` is not a URL",
                     "it starts with https:// or oci://",
                 ));
-            };
-            if host.contains('@') {
+            }
+            if url_has_login(repo) {
                 let hint = format!("give the login to {} in a Secret", self.tool.name());
                 return Err(Error::new("`repo` has credentials in its URL").hint(hint));
             }

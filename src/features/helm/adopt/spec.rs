@@ -11,6 +11,7 @@ use crate::engine::{Compile, CompileContext, Step};
 use crate::error::{Error, Result, Source};
 use crate::features::helm::codes::HELM_DUPLICATE_VALUE;
 use crate::model::finding::Finding;
+use crate::model::object::credential::url_has_login;
 use crate::model::object::{FieldPath, Name};
 use crate::support::digest::digest;
 use crate::support::yaml::Duplicate;
@@ -124,8 +125,7 @@ impl Spec {
     fn source(&self, cx: &CompileContext<'_>) -> Result<ChartSource> {
         let Self { chart, repo, version, plain_http, .. } = self;
         for (field, url) in [("chart", Some(chart)), ("repo", repo.as_ref())] {
-            let host = url.and_then(|url| url.split_once("://")?.1.split('/').next());
-            if host.is_some_and(|host| host.contains('@')) {
+            if url.is_some_and(|url| url_has_login(url)) {
                 let error = Error::new(format!(
                     "`{field}` has credentials in its URL, which other processes could see"
                 ));

@@ -36,7 +36,7 @@ pub use budget::Budget;
 pub use eviction::is_eviction;
 pub use expected_node::ExpectedNode;
 pub use pods::{belongs_to_its_node, has_finished, node_of};
-pub use pool::{NODEGROUP_LABEL, NodePool, why_not_on_spot};
+pub use pool::{NodePool, why_not_on_spot};
 pub use roll::{Roll, scaling_group};
 
 /// How long work on nodes may take, unless the operator says otherwise.

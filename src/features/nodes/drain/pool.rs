@@ -9,9 +9,9 @@ use crate::engine::{Change, Hold, Key, View};
 use crate::error::Result;
 use crate::features::nodes::aws::nodegroup::{Nodegroup, Scaling};
 use crate::model::object::health::is_ready;
+use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource, Selector};
 
-pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
 
 /// Returns why a pod could not run on a copy of its node in a Spot group of another name.

@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::features::access::aws_auth::{self, AuthMap};
 use crate::features::nodes::aws::nodegroup::Nodegroup;
 use crate::features::nodes::codes::{SPOT_ROLE_UNMAPPED, SPOT_SHARED_ROLE};
-use crate::features::nodes::drain::NODEGROUP_LABEL;
 use crate::model::finding::{Checked, Finding};
+use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource};
 use crate::support::text::some_of;
 
