@@ -14,6 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::process::SupervisedProcess;
 use crate::error::{Error, IoContext, Result};
+use crate::model::object::credential::hide_url_passwords;
 use crate::model::object::secret::{HIDDEN, names_credential};
 use crate::model::object::{FieldPath, LOCAL_GROUP, Object, ObjectRef, Resource};
 use crate::support::files::{create_private_dir, open_private};
@@ -63,26 +64,29 @@ pub fn undo_of(record: &Object) -> Option<Command> {
     Command::deserialize(&record["status"]["undo"]).ok()
 }
 
-/// Hides values that are labelled as credentials, because this text goes into reports and notices.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut words = Vec::new();
-        let mut before = "";
-        for word in &self.argv {
-            let is_value =
-                before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
-            let shown: String = if is_value && names_credential(before) {
-                HIDDEN.to_owned()
-            } else if word.starts_with('-') {
-                masked(word)
-            } else {
-                word.split(' ').map(masked).collect::<Vec<_>>().join(" ")
-            };
-            words.push(shell_word(&shown));
-            before = word.as_str();
-        }
-        f.write_str(&words.join(" "))
+        f.write_str(&shown_line(&self.argv))
     }
+}
+
+/// Returns a command line with its credentials hidden, because it goes into reports and notices.
+pub fn shown_line(argv: &[String]) -> String {
+    let mut words = Vec::new();
+    let mut before = "";
+    for word in argv {
+        let is_value = before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
+        let shown: String = if is_value && names_credential(before) {
+            HIDDEN.to_owned()
+        } else if word.starts_with('-') {
+            masked(word)
+        } else {
+            word.split(' ').map(masked).collect::<Vec<_>>().join(" ")
+        };
+        words.push(shell_word(&hide_url_passwords(&shown)));
+        before = word.as_str();
+    }
+    words.join(" ")
 }
 
 /// Hides the value of `NAME=VALUE`, unless it is shell code or runs over several lines.

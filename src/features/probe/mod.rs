@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::clients::command::shown_line;
 use crate::clients::k8s::{self, Method, Query, Request, Right};
 use crate::engine::{
     Change, Compile, CompileContext, Context, Decision, Feature, Purpose, Role, Step, StepKind,
@@ -24,7 +25,7 @@ use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::health::{Condition, Progress};
 use crate::model::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
-use crate::support::text::{count, shell_word};
+use crate::support::text::count;
 use crate::support::timeout::Timeout;
 use codes::PROBE_NO_NODES;
 use verdict::Expect;
@@ -114,10 +115,9 @@ impl Step for Spec {
             ));
         }
         let planned_pods = self.planned_pods(cx).await?;
-        let command: Vec<_> = self.command.iter().map(|word| shell_word(word)).collect();
         let mut decision = Decision::done(format!(
             "`{}` in {} must {}",
-            command.join(" "),
+            shown_line(&self.command),
             count(planned_pods.len(), "pod"),
             self.expect.verb()
         ));

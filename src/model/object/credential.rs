@@ -58,12 +58,24 @@ pub fn url_has_login(url: &str) -> bool {
     host.is_some_and(|host| host.contains('@'))
 }
 
+/// Hides only the passwords in URLs, so that the rest of a script can still be reviewed.
+pub fn hide_url_passwords(text: &str) -> String {
+    text.split_inclusive('\n')
+        .map(|line| hide_spans(line, |at| password_of_url(line, at)))
+        .collect()
+}
+
 fn hide_in_line(line: &str) -> String {
+    hide_spans(line, |at| password_of_url(line, at).or_else(|| named_credential(line, at)))
+}
+
+/// Hides what `find` returns for the position of each separator in a line.
+fn hide_spans(line: &str, find: impl Fn(usize) -> Option<Range<usize>>) -> String {
     let mut shown = String::new();
     let mut done = 0;
     for (at, _) in line.match_indices(['=', ':', ' ']) {
         if at >= done
-            && let Some(span) = password_of_url(line, at).or_else(|| named_credential(line, at))
+            && let Some(span) = find(at)
         {
             shown.extend([&line[done..span.start], HIDDEN]);
             done = span.end;

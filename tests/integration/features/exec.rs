@@ -139,3 +139,16 @@ fn a_timeout_ends_it_and_a_failed_undo_is_tried_again() {
     world.rollback().exits(5).says("exited with 1");
     world.write("mended", "").rollback().exits(0);
 }
+
+#[test]
+fn a_password_in_a_url_reaches_the_command_and_no_output() {
+    let (world, url) = (World::new(), "pg://me:hunter2@db/shop");
+    let write = format!("[sh, -c, 'echo $0 >got', '{url}']");
+    plan(&world, &format!("command: {write}, undo: ['true', '--to={url}']"));
+    for command in ["plan plan.yaml", "plan plan.yaml -o json", "apply plan.yaml --yes"] {
+        world.migrate(command).exits(0).says("pg://me:(hidden)@db/shop").never_says("hunter2");
+    }
+    assert_eq!(std::fs::read_to_string(world.path("got")).unwrap().trim(), url);
+    world.migrate("report").exits(0).says("(hidden)").never_says("hunter2");
+    world.rollback().exits(0).says("--to=pg://me:(hidden)@db/shop").never_says("hunter2");
+}

@@ -100,3 +100,13 @@ fn a_pod_left_by_a_crash_is_removed_even_if_the_namespace_was_edited() {
     world.plan(&probe("", "image: fine").replace("NS", "default")).apply().exits(0);
     assert_eq!(world.get("pods")["items"], json!([]));
 }
+
+#[test]
+fn credentials_in_the_command_are_hidden() {
+    let world = world();
+    let command = "[c, 'pg://me:hunter2@db', --password, hunter2, --token=hunter2]";
+    world.plan(&probe("", "image: fine").replace("[c]", command));
+    for command in ["plan plan.yaml", "plan plan.yaml -o json", "apply plan.yaml --yes"] {
+        world.migrate(command).exits(0).says("pg://me:(hidden)@db").never_says("hunter2");
+    }
+}
