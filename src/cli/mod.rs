@@ -61,6 +61,11 @@ pub fn main() -> ExitCode {
             result
         }
     };
+    // Any other exit code already says that something needs attention, and says it better.
+    let result = match result {
+        Ok(exit @ (Exit::Done | Exit::ChangesPending)) => terminal::check_output().map(|()| exit),
+        other => other,
+    };
     ExitCode::from(result.unwrap_or_else(|error| fail(&terminal, &error)) as u8)
 }
 

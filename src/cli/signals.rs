@@ -1,4 +1,4 @@
-//! The first Ctrl-C or SIGTERM asks for a pause. The second ends the process.
+//! The first Ctrl-C or SIGTERM asks for a pause, and the second ends the process. A hangup only pauses.
 
 use std::sync::OnceLock;
 
@@ -21,6 +21,10 @@ pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let stop = STOP.get_or_init(CancellationToken::new).clone();
+    if !is_under_nohup() {
+        let (mut hangup, stop) = (listen(SignalKind::hangup())?, stop.clone());
+        tokio::spawn(async move { hangup.recv().await.inspect(|()| stop.cancel()) });
+    }
     let requested = stop.clone();
     let terminal = terminal.clone();
     tokio::spawn(async move {
@@ -36,4 +40,13 @@ pub fn pause_on_signal(terminal: &Terminal) -> Result<CancellationToken> {
         }
     });
     Ok(stop)
+}
+
+/// Whether the parent has asked for hangups to be ignored. To listen for them would undo that.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 == 1)
 }

@@ -1,6 +1,7 @@
 //! The two streams: results on stdout, and progress, questions and errors on stderr.
 
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anstream::{AutoStream, ColorChoice};
 use indicatif::MultiProgress;
@@ -78,10 +79,12 @@ impl Terminal {
             .collect()
     }
 
-    /// Prints to stdout. Write errors are ignored, because a closed pipe must not stop a run.
+    /// Prints to stdout. A failure does not stop a run, but it does change the exit code.
     pub fn out(&self, text: &str) {
         self.between_bars(|| {
-            AutoStream::auto(std::io::stdout()).write_all(self.for_output(text).as_bytes()).ok()
+            note_failure(
+                AutoStream::auto(std::io::stdout()).write_all(self.for_output(text).as_bytes()),
+            )
         });
     }
 
@@ -109,7 +112,7 @@ impl Terminal {
 
     /// Prints one JSON document.
     pub fn document(&self, value: &impl Serialize) {
-        std::io::stdout().write_all(json::document(value).as_bytes()).ok();
+        note_failure(std::io::stdout().write_all(json::document(value).as_bytes()));
     }
 
     /// Prints one line of a JSON stream.
@@ -118,7 +121,7 @@ impl Terminal {
             serde_json::json!({"formatVersion": FORMAT_VERSION, "time": jiff::Timestamp::now()});
         json_patch::merge(&mut line, &serde_json::json!({"member": self.label}));
         json_patch::merge(&mut line, &serde_json::json!(event));
-        std::io::stdout().write_all(json::line(&line).as_bytes()).ok();
+        note_failure(std::io::stdout().write_all(json::line(&line).as_bytes()));
     }
 
     /// Asks for the word `yes`. It fails at once if there is no terminal to answer on.
@@ -137,6 +140,27 @@ impl Terminal {
                 .hint("only the word `yes` approves")),
         }
     }
+}
+
+/// The first failure to write a result.
+static FAILURE: OnceLock<String> = OnceLock::new();
+
+/// A closed pipe is no failure, since its reader has taken all that it wanted.
+fn note_failure(result: std::io::Result<()>) {
+    if let Err(cause) = result
+        && cause.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        FAILURE.get_or_init(|| cause.to_string());
+    }
+}
+
+/// Fails if any result could not be written to stdout.
+pub fn check_output() -> Result<()> {
+    note_failure(std::io::stdout().flush());
+    FAILURE.get().map_or(Ok(()), |cause| {
+        Err(Error::new(format!("cannot write the output: {cause}"))
+            .hint("make room for it; `migrate status` shows whether anything has run"))
+    })
 }
 
 /// Lets log lines be printed without breaking the progress spinners.

@@ -10,9 +10,9 @@ crate::model::finding::declare_codes! {
     CLUSTER_EKS_NEEDED Final "cluster.eks-needed"
         "The step calls AWS, and the plan names no EKS cluster."
         "Add `cluster.eks`.",
-    CLUSTER_EKS_UNCHECKED Warning "cluster.eks-unchecked"
-        "AWS could not be asked about `cluster.eks`, and no step needs it."
-        "Log in to AWS, or pin `cluster.context`.",
+    CLUSTER_EKS_UNCHECKED Blocker "cluster.eks-unchecked"
+        "AWS could not be asked about `cluster.eks`, and no earlier run ties that name to this cluster."
+        "Log in to AWS. Accept it, at the top of the plan, only if `cluster.context` pins the cluster.",
     KIND_UNKNOWN Final "kind.unknown"
         "The cluster has no such kind, or several."
         "Correct it, add its group, or add its CRD earlier."
@@ -51,23 +51,37 @@ crate::model::finding::declare_codes! {
     PLAN_WRITE_CONFLICT Blocker "plan.write-conflict"
         "Two steps with no order write one field."
         "Add `needs`.",
+    POD_REFUSED Blocker "pod.refused"
+        "Pods would be restarted or evicted, and the server would refuse their replacements."
+        "Make the template satisfy the policy or the quota. Accept it if the refusal is only for this user."
+        deferred_if |finding, earlier| finding.group.is_none() && admission_may_change(finding, earlier),
+    POD_UNCHECKED Blocker "pod.unchecked"
+        "Pods would be restarted or evicted, and this user may not try their replacements."
+        "Grant `create` on pods, for the dry run."
+        deferred_if admission_may_change,
     ROLLBACK_CHANGED Warning "rollback.changed"
         "Someone has changed it since."
-        "Keep it, or restore it from the saved copy.",
+        "Keep that with `--keep`, or restore it from the saved copy.",
+    ROLLBACK_DESTRUCTIVE Warning "rollback.destructive"
+        "Undoing it would destroy something, or leave a workload without pods."
+        "Keep it with `--keep`. To have it destroyed, pass `--allow-irreversible STEP`.",
     ROLLBACK_FAILED Warning "rollback.failed"
         "A write of the rollback failed."
         "Remove the cause and roll back again.",
     ROLLBACK_IN_USE Warning "rollback.in-use"
-        "Deleting it would delete others' objects or data."
-        "Delete it by hand if that is wanted.",
+        "Others need an object that the run created, or theirs would go with it."
+        "Keep it with `--keep`, or delete it by hand.",
     ROLLBACK_IRREVERSIBLE Warning "rollback.irreversible"
         "The change cannot be undone."
         "Rebuild it from the saved copy.",
     ROLLBACK_UNHEALTHY Warning "rollback.unhealthy"
         "A restored workload has not rolled out."
         "Look at its pods. Delete a StatefulSet's broken one.",
+    SERVER_WARNING Warning "server.warning"
+        "The API server accepts a write, and warns of something in it."
+        "Do what it says.",
     SERVICE_NEW_ADDRESS Warning "service.new-address"
-        "A restored Service's IP or node port was taken."
+        "A restored Service's IP or node port was taken, or its load balancer is a new one."
         "Update what reaches it by address.",
     STATE_MISSING Blocker "state.missing"
         "The cluster has an unfinished run that this journal lacks."
@@ -75,6 +89,9 @@ crate::model::finding::declare_codes! {
     STATE_OTHER_CLUSTER Final "state.other-cluster"
         "The unfinished run here belongs to another cluster."
         "Switch context, or use another state directory.",
+    STATE_OTHER_PLAN Warning "state.other-plan"
+        "This state directory has an unfinished run under another plan name."
+        "Resume it or roll it back. If the plan was renamed, give it its old name.",
     STATE_ROLLBACK_UNFINISHED Blocker "state.rollback-unfinished"
         "A rollback was cut off or met errors."
         "Run `migrate rollback` again.",

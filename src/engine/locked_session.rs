@@ -135,6 +135,7 @@ impl<'a> LockedSession<'a> {
                 batch,
                 title: title.clone(),
                 effects,
+                verdict: Some(change.reversibility.clone()),
                 undoing,
                 secrets: change.secrets.clone(),
                 sensitive,

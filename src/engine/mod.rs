@@ -26,6 +26,7 @@ mod step;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod view;
 mod waiting;
 
@@ -50,7 +51,10 @@ pub use step::{
     Compile, CompileContext, Context, Decision, Hold, Placed, Role, Step, StepKind, StepReference,
     place,
 };
-pub use view::{Survey, View, Wait, composed_object, is_automatic, rejection, replacing};
+pub use verdict::Scene;
+pub use view::{
+    Survey, View, Wait, composed_object, dropped_by_schema, is_automatic, rejection, replacing,
+};
 
 /// The result of an `apply` or a `rollback`.
 pub struct Outcome {
@@ -64,6 +68,8 @@ pub struct Outcome {
     /// What a rollback had to leave, and the file that holds the earlier state of it.
     pub left: Vec<Finding>,
     pub saved_copies: Option<std::path::PathBuf>,
+    /// Whether `--keep` would close the rollback. It would not if something stopped it short.
+    pub may_keep: bool,
     /// Whether the run has anything for a rollback to undo.
     pub changed_something: bool,
     /// The workloads that the run deleted without their pods, and has not yet recreated.
@@ -84,6 +90,7 @@ impl Outcome {
             needs_consent: Vec::new(),
             left: Vec::new(),
             saved_copies: None,
+            may_keep: true,
             changed_something: false,
             detached: Vec::new(),
             lost_lease: None,

@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 
-use super::{Change, EditReader, Effect, PreviewedPlan, Registry, Reversibility, View};
+use super::{Change, EditReader, Effect, PreviewedPlan, Registry, Reversibility, Scene, View};
 use crate::clients::k8s::Right;
 use crate::error::Result;
 use crate::model::finding::Finding;
@@ -18,9 +18,26 @@ pub trait Rules {
         None
     }
 
-    /// Says how far an effect can be taken back, if the feature knows better than the engine.
+    /// Says how far a saved copy can take an effect back, if the feature knows better than the
+    /// engine. This does not stop a rollback from making such an effect.
     fn reversibility(&self, _effect: &Effect) -> Result<Option<Reversibility>> {
         Ok(None)
+    }
+
+    /// Returns what controllers do to other objects after an effect, besides deleting dependents.
+    async fn consequences(&self, _scene: &Scene<'_>, _effect: &Effect) -> Result<Vec<Effect>> {
+        Ok(Vec::new())
+    }
+
+    /// Says what an effect destroys that is not in any saved copy, such as a disk or an address.
+    /// Neither a run nor a rollback makes such an effect without consent.
+    async fn loss(&self, _scene: &Scene<'_>, _effect: &Effect) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Whether this finalizer is harmless, or [`Self::loss`] judges what it removes.
+    fn knows_finalizer(&self, _target: &ObjectRef, _name: &str) -> bool {
+        false
     }
 
     /// Lists the rights that the feature's own undo of an effect needs, beyond the usual ones.
@@ -51,24 +68,10 @@ impl Registry {
         Ok(answers.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
     }
 
+    /// Judges an effect without the cluster. The verdict in the journal is better, if there is one.
     pub fn reversibility(self, effect: &Effect) -> Result<Reversibility> {
         let ruled = self.reversibility_by_rules(effect)?;
         Ok(ruled.map_or_else(|| effect.usual_reversibility(), |it| it.naming(&effect.target)))
-    }
-
-    /// Applies the rules to a change that a step or an undo has decided on.
-    pub(super) fn apply_rules(self, change: &mut Change) -> Result<()> {
-        change.effects.iter_mut().for_each(|effect| self.attach_reader(effect));
-        if change.is_cleanup || change.is_transient() || change.reversibility.is_irreversible() {
-            return Ok(());
-        }
-        for effect in &change.effects {
-            if let Some(ruled) = self.reversibility_by_rules(effect)? {
-                change.reversibility =
-                    ruled.naming(&effect.target).min(change.reversibility.clone());
-            }
-        }
-        Ok(())
     }
 
     pub(super) async fn check_changes(

@@ -7,12 +7,12 @@ use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::codes::STATE_STEP_EDITED;
+use super::codes::{SERVER_WARNING, STATE_STEP_EDITED};
 use super::journal::{Run, RunHeader, Seq, StepNode};
 use super::plan::{Ancestry, Body, Plan, PlanStep};
 use super::session::operator;
 use super::step::{ReadOnlyHistory, Shared};
-use super::{Context, Decision, Effect, Session, Step, View, lockout};
+use super::{Change, Context, Decision, Effect, Session, Step, View, lockout};
 use crate::clients::k8s::approval::{self, Approval, ApprovalKind};
 use crate::error::{ErrorKind, Result};
 use crate::model::finding::{CheckError, Finding};
@@ -217,17 +217,32 @@ impl<'a> Runner<'a> {
             }
         };
         let registry = self.session.env.registry;
-        decision.changes.iter_mut().try_for_each(|change| registry.apply_rules(change))?;
+        view.judge(&mut decision.changes).await?;
         if view.is_preview() {
             note_replaced_objects(&cx, &mut decision);
         }
         let mut hazards = registry.check_changes(view, &decision.changes).await?;
+        hazards.extend(view.check_new_pods(&decision.changes).await?);
+        hazards.extend(server_warnings(&decision.changes));
         hazards
             .extend(lockout::check(view, &decision.changes, &self.session.lease_location()).await?);
         decision.findings.extend(step.lints().iter().cloned().chain(hazards));
         decision.findings.iter_mut().for_each(|finding| finding.apply_accept(&planned.accept));
         Ok(decision)
     }
+}
+
+fn server_warnings(changes: &[Change]) -> impl Iterator<Item = Finding> {
+    let effects = changes.iter().flat_map(|change| &change.effects);
+    effects.filter(|effect| !effect.warnings.is_empty() && !effect.is_transient()).map(|effect| {
+        let cause = format!("the server warns: {}", effect.warnings.join("; "));
+        Finding::new(
+            SERVER_WARNING,
+            &effect.target,
+            cause,
+            "see whether the object needs correcting",
+        )
+    })
 }
 
 /// Links each creation to the object that it replaces, so the preview shows changes and restarts.

@@ -1,6 +1,7 @@
 //! One plan, one cluster and what the journal says about the two.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -8,7 +9,9 @@ use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::change::settle::settle;
-use super::codes::{STATE_MISSING, STATE_OTHER_CLUSTER, STATE_ROLLBACK_UNFINISHED};
+use super::codes::{
+    STATE_MISSING, STATE_OTHER_CLUSTER, STATE_OTHER_PLAN, STATE_ROLLBACK_UNFINISHED,
+};
 use super::connect::{AccountProblem, Connection, command_environment, connect};
 use super::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
 use super::{Effect, Event, Registry, View};
@@ -61,6 +64,10 @@ pub struct Session {
     pub(super) history: RefCell<History>,
     /// This plan's latest run on each other cluster.
     pub(super) other_cluster_runs: Vec<Run>,
+    /// The unfinished runs of other plans on this cluster that are in this journal.
+    other_plan_runs: Vec<RunHeader>,
+    /// The EKS names that earlier runs have found this cluster to have.
+    pub(super) known_names: HashSet<String>,
     pub(super) next_run: RunId,
     /// Whether the journal's next entry would be its first under a passphrase.
     begins_encrypting: bool,
@@ -86,13 +93,24 @@ impl Session {
             Lease::read(&connection.clients.api, &lease::location(&env.lock_namespace)).await?;
         let mut history = History::default();
         let mut other_cluster_runs = Vec::<Run>::new();
+        let mut other_plan_runs = Vec::new();
+        let mut known_names = HashSet::new();
         let mut next_run = 1;
         let mut begins_encrypting = false;
         if let Some(store) = env.state.store()? {
             begins_encrypting = env.state.vault.is_on() && store.is_unencrypted()?;
             next_run = store.next_run_id()?;
-            for header in store.headers(Some(plan))?.into_iter().rev() {
-                if header.cluster.uid == cluster.uid {
+            let unfinished = lease.unfinished();
+            for header in store.headers(None)?.into_iter().rev() {
+                let is_here = header.cluster.uid == cluster.uid;
+                known_names.extend(
+                    header.cluster.eks.iter().filter(|_| is_here).map(|eks| eks.name.clone()),
+                );
+                if header.plan != plan {
+                    let is_unfinished =
+                        unfinished.get(&header.plan).is_some_and(|mark| mark.run == header.uid);
+                    other_plan_runs.extend(is_unfinished.then_some(header));
+                } else if is_here {
                     history.0.push(store.load(header)?);
                 } else if other_cluster_runs
                     .iter()
@@ -137,6 +155,8 @@ impl Session {
             plan: plan.to_owned(),
             history,
             other_cluster_runs,
+            other_plan_runs,
+            known_names,
             next_run,
             begins_encrypting,
             lease,
@@ -253,6 +273,15 @@ impl Session {
             self.other_cluster_runs.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
         {
             findings.push(self.other_cluster(header));
+        }
+        for RunHeader { id, plan, .. } in &self.other_plan_runs {
+            let cause = format!(
+                "run {id} of `{plan}` is unfinished, and this plan would neither resume it nor roll it back"
+            );
+            let remedy = format!(
+                "if this is that plan, call it `{plan}` again; otherwise finish it, or `migrate rollback {plan}`"
+            );
+            findings.push(Finding::new(STATE_OTHER_PLAN, plan, cause, remedy));
         }
         if let Some(Run { header, .. }) = self.history.borrow().unfinished_rollback() {
             let cause = format!("the rollback of run {} has not finished", header.id);

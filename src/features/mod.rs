@@ -8,6 +8,8 @@ pub mod exec;
 pub mod gitops;
 pub mod helm;
 pub mod ingress;
+#[cfg(test)]
+mod loss_tests;
 pub mod nodes;
 pub mod objects;
 pub mod probe;

@@ -98,6 +98,8 @@ fn at_most_one_feature_claims_the_undo_of_an_effect() {
                     ..effect(&target, before.clone(), after.clone())
                 };
                 let item = UndoItem {
+                    run: 1,
+                    batch: 1,
                     step: String::new(),
                     effect,
                     covers: vec![],

@@ -14,6 +14,7 @@ pub mod http;
 pub mod kubelet;
 pub mod registry;
 mod tether;
+pub mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

@@ -342,6 +342,12 @@ pub struct RollbackArgs {
     /// Undo every run back through this one, newest first
     #[arg(long, value_name = "ID")]
     pub run: Option<RunId>,
+    /// Record that something which has to be left may stay, so that the rollback can complete
+    #[arg(long, value_name = "SUBJECT")]
+    pub keep: Vec<String>,
+    /// Let the undo of this step destroy something, such as a volume or a load balancer
+    #[arg(long, value_name = "STEP")]
+    pub allow_irreversible: Vec<String>,
     /// How long to wait for each thing [default: 5m, and 6h where pods move between nodes]
     #[arg(long, env = "MIGRATE_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,

@@ -10,6 +10,7 @@ use crate::cli::notices::Notifier;
 use crate::cli::render::ending::{self, NextCommands};
 use crate::cli::render::page::Page;
 use crate::cli::render::{progress, report};
+use crate::cli::terminal;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::journal::Retention;
@@ -60,6 +61,8 @@ pub async fn on_one(
             yes: true,
             dry_run: false,
             step: None,
+            keep: Vec::new(),
+            allow_irreversible: Vec::new(),
             run: Some(id),
             timeout: None,
             vars: args.plan.vars.clone(),
@@ -169,6 +172,7 @@ impl Operator for Prompt<'_> {
     }
 
     async fn confirm(&self, report: &Report) -> Result<()> {
+        terminal::check_output()?;
         announce_pauses(report, self.options, self.terminal);
         if self.is_confirmed || !report.writes() {
             return Ok(());

@@ -21,7 +21,7 @@ pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let mut entries = Vec::new();
     store.replay(header.id, |entry| entries.push(entry))?;
     let is_active = state.holder().is_some_and(|(plan, _)| plan == header.plan);
-    let report = RunReport::of(header, &entries, is_active)?;
+    let report = RunReport::of(header, &entries, is_active);
     let text = match terminal.format {
         Format::Json => json::document(&report),
         Format::Text => report.html()?,

@@ -29,7 +29,13 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
     check_known(args, &name)?;
     let stop = signals::pause_on_signal(terminal)?;
     let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
-    let options = RollbackOptions { run: args.run, step: args.step.clone(), timeout: args.timeout };
+    let options = RollbackOptions {
+        run: args.run,
+        step: args.step.clone(),
+        timeout: args.timeout,
+        keep: args.keep.clone(),
+        allow_irreversible: args.allow_irreversible.clone(),
+    };
     let prompt = Prompt { args, terminal };
     let (outcome, in_place) =
         match ops::rollback::run(&name, &options, args.dry_run, env, &prompt).await? {
@@ -48,6 +54,11 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
     );
     again.extend(args.step.iter().map(|step| format!(" --step {}", shell_word(step))));
     again.extend(args.run.iter().map(|run| format!(" --run {run}")));
+    again.extend(
+        args.allow_irreversible
+            .iter()
+            .map(|step| format!(" --allow-irreversible {}", shell_word(step))),
+    );
     let mut nothing =
         format!("Nothing to roll back for `{name}` in {}.", args.state.state_dir.display());
     if let Some(run) = in_place

@@ -11,6 +11,7 @@ use crate::cli::fleet::{self, Selection};
 use crate::cli::render::page::{Page, outcome_style};
 use crate::cli::render::status::{RunStatus, StepStatus, describe};
 use crate::cli::terminal::Terminal;
+use crate::engine::Reversibility;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::Result;
 use crate::support::text::nearest;
@@ -38,6 +39,11 @@ pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
                     run.steps.iter().map(row),
                     (2, outcome_style),
                 );
+                for StepStatus { id, undo, .. } in &run.steps {
+                    if let Some(loss) = undo.as_ref().and_then(Reversibility::loss) {
+                        page.blank().wrapped(0, &format!("`{id}` was irreversible: {loss}"));
+                    }
+                }
             }
         }
         for RunStatus { run, next, .. } in runs {

@@ -12,6 +12,10 @@ use crate::engine::journal::{Ending, StepOutcome};
 use crate::engine::plan::{Opening, Plan};
 use crate::engine::{Outcome, Role};
 use crate::support::text::{shell_word, some_of};
+use std::collections::BTreeSet;
+
+/// With more subjects than this, the suggested command keeps them all by a wildcard.
+const MAX_KEEPS: usize = 8;
 
 /// The commands that are suggested at the end of a run.
 pub struct NextCommands {
@@ -158,6 +162,13 @@ pub fn of_rollback(
         && outcome.left.iter().all(|finding| finding.code == ROLLBACK_IRREVERSIBLE);
     if exit != Exit::Done && !is_final {
         page.line(2, &[(PLAIN, "To try again: "), (BOLD, again)]);
+    }
+    if exit == Exit::RollbackIncomplete && outcome.may_keep {
+        let subjects: BTreeSet<_> = outcome.left.iter().map(|it| it.subject.to_string()).collect();
+        let flags: String =
+            subjects.iter().map(|it| format!(" --keep {}", shell_word(it))).collect();
+        let flags = if subjects.len() > MAX_KEEPS { " --keep '*'" } else { &flags };
+        page.line(2, &[(PLAIN, "To keep it:   "), (BOLD, &format!("{again}{flags}"))]);
     }
     conclude(terminal, page, Some(outcome), outcome.reopens.as_ref(), exit)
 }

@@ -1,13 +1,13 @@
 //! The status of a run and its steps, in the words that `status` and `report` share.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::clients::k8s::Cluster;
-use crate::engine::Effect;
 use crate::engine::journal::{Ending, Run, RunId, RunState};
+use crate::engine::{Effect, Reversibility};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +32,8 @@ pub struct StepStatus {
     pub kind: String,
     pub status: &'static str,
     pub message: String,
+    /// The worst verdict on its changes, if it has made any.
+    pub undo: Option<Reversibility>,
 }
 
 pub fn describe(run: &Run, is_active: bool) -> RunStatus {
@@ -59,6 +61,10 @@ pub fn describe(run: &Run, is_active: bool) -> RunStatus {
         (_, true) => Some("the same `migrate apply` resumes it"),
         _ => None,
     };
+    let mut verdicts: HashMap<&str, Vec<&Reversibility>> = HashMap::new();
+    for change in run.changes.values().filter(|it| !it.undoing && !it.effects.is_empty()) {
+        verdicts.entry(&change.step).or_default().push(&change.verdict);
+    }
     let steps = run.graph.iter().map(|node| {
         let (status, message) = match run.steps.get(&node.id) {
             None => ("not started", ""),
@@ -76,6 +82,7 @@ pub fn describe(run: &Run, is_active: bool) -> RunStatus {
             kind: node.kind.clone(),
             status,
             message: message.to_owned(),
+            undo: verdicts.get(node.id.as_str()).map(|it| Reversibility::worst_of(it)),
         }
     });
     let changes = || run.changes.values().filter(|change| !change.undoing);

@@ -1,13 +1,14 @@
 //! Reads, dry runs and writes of single objects.
 
+use std::collections::HashMap;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::rate_limiter::RateLimiter;
+use super::transport::Reply;
 use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Method, Permit, Request, Right, RightsLog};
 use crate::error::{Error, ErrorKind};
@@ -18,7 +19,22 @@ use crate::model::object::{Object, ObjectRef};
 pub struct Api {
     pub(super) transport: Arc<Transport>,
     pub(super) catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
+    /// For each API version, whether a server other than the API server itself answers for it.
+    pub(super) extensions: Arc<Mutex<HashMap<String, bool>>>,
     pub(super) rights_log: Option<RightsLog>,
+}
+
+/// The object that a write leads to, and what the server warned of.
+#[derive(Clone)]
+pub struct Accepted {
+    pub object: Object,
+    pub warnings: Vec<String>,
+}
+
+impl From<Object> for Accepted {
+    fn from(object: Object) -> Self {
+        Self { object, warnings: Vec::new() }
+    }
 }
 
 /// A write that was not carried out.
@@ -58,11 +74,22 @@ impl WriteError {
 impl Api {
     pub fn new(client: kube::Client, timeout: Duration, qps: Option<NonZeroU16>) -> Self {
         let transport = Transport::new(client, timeout, RateLimiter::new(qps));
-        Self { transport: Arc::new(transport), catalog: Arc::default(), rights_log: None }
+        Self {
+            transport: Arc::new(transport),
+            catalog: Arc::default(),
+            extensions: Arc::default(),
+            rights_log: None,
+        }
     }
 
     pub fn request_timeout(&self) -> Duration {
         self.transport.timeout
+    }
+
+    /// Returns the seconds by which the server's clock is ahead. One second may be only rounding.
+    pub fn clock_skew(&self) -> i64 {
+        let skew = self.transport.server_time().duration_since(jiff::Timestamp::now()).as_secs();
+        if skew.abs() > 1 { skew } else { 0 }
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
@@ -104,7 +131,10 @@ impl Api {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Result<Object, WriteError> {
+    ) -> Result<Accepted, WriteError> {
+        if self.is_extension(&request.target.resource).await.map_err(WriteError::Failed)? {
+            return Err(WriteError::Failed(ApiError::without_dry_run(&request.target)));
+        }
         self.submit(request, current, None).await
     }
 
@@ -114,7 +144,7 @@ impl Api {
         current: Option<&Object>,
         permit: &Permit,
     ) -> Result<Object, WriteError> {
-        self.submit(request, current, Some(permit)).await
+        Ok(self.submit(request, current, Some(permit)).await?.object)
     }
 
     /// Sends a request built on `current`, and retries if it still fits the object as it is now.
@@ -123,7 +153,7 @@ impl Api {
         request: &Request,
         current: Option<&Object>,
         permit: Option<&Permit>,
-    ) -> Result<Object, WriteError> {
+    ) -> Result<Accepted, WriteError> {
         let mut current = current.cloned();
         let mut is_unconfirmed = false;
         for attempt in 0..10 {
@@ -135,7 +165,9 @@ impl Api {
                 reply = self.send_once(&merge, current.as_ref(), permit).await;
             }
             let error = match reply {
-                Ok(object) => return Ok(object.into()),
+                Ok(Reply { body, warnings }) => {
+                    return Ok(Accepted { object: body.into(), warnings });
+                }
                 Err(error) => error,
             };
             is_unconfirmed |= error.is_unconfirmed;
@@ -161,8 +193,8 @@ impl Api {
         request: &Request,
         current: Option<&Object>,
         permit: Option<&Permit>,
-    ) -> Result<Value, ApiError> {
-        let reply = self.transport.send(request.call(current, permit.is_none()), permit).await;
+    ) -> Result<Reply, ApiError> {
+        let reply = self.transport.exchange(request.call(current, permit.is_none()), permit).await;
         self.log_reply(
             || Right::to_send(request.method, &request.target, current.is_some()),
             &reply,

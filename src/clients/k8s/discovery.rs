@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use serde_json::Value;
 
 use super::transport::Call;
@@ -106,6 +107,35 @@ impl Api {
             catalog.add_group(group);
         }
         Ok(cached.insert(Arc::new(catalog)).clone())
+    }
+
+    /// Whether an extension server has this kind. Such a server may take a dry run for a real write.
+    pub(super) async fn is_extension(&self, resource: &Resource) -> Result<bool, ApiError> {
+        if resource.is_built_in() {
+            return Ok(false);
+        }
+        let mut known = self.extensions.lock().await;
+        let version = resource.api_version();
+        if let Some(&is_extension) = known.get(&version) {
+            return Ok(is_extension);
+        }
+        let service = Resource::of::<APIService>()
+            .named(None, &format!("{}.{}", resource.version, resource.group));
+        let is_extension = match self.get_with(&service, false).await {
+            Ok(found) => found.is_some_and(|service| service["spec"]["service"].is_object()),
+            // Every user may read the schemas, and those of CRDs say where they are from.
+            Err(error) if error.is_unauthorized() => {
+                let call = Call::new(
+                    format!("read the schema of {version}"),
+                    http::Method::GET,
+                    format!("/openapi/v3/apis/{version}"),
+                );
+                let schema = self.transport.send(call, None).await.unwrap_or_default();
+                schema["info"]["title"] != "Kubernetes CRD Swagger"
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(*known.entry(version).or_insert(is_extension))
     }
 
     pub async fn server_version(&self) -> Result<String, ApiError> {

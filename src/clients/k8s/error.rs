@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::error::{Error, ErrorKind};
+use crate::model::object::ObjectRef;
 use crate::model::object::{items, text};
 
 #[derive(Clone, Debug, Default, thiserror::Error)]
@@ -23,12 +24,18 @@ pub struct ApiError {
 /// Phrases in the server's messages that decide what happens next. They reveal no object content.
 const WEBHOOK_DOWN: &str = "failed calling webhook";
 const SCHEMA_MISMATCH: &str = "failed to create typed";
+const OVER_QUOTA: &str = "exceeded quota";
 const NO_DRY_RUN: &str = "does not support dry run";
 const IMMUTABLE: [&str; 3] = ["immutable", "updates to statefulset spec", "may not change"];
 
 impl ApiError {
     pub(super) fn unanswered(message: String) -> Self {
         Self { message, ..Self::default() }
+    }
+
+    pub(super) fn without_dry_run(target: &ObjectRef) -> Self {
+        let message = format!("an extension server has it, so it counts as one that {NO_DRY_RUN}");
+        Self { action: format!("try a write to {target}"), code: 400, message, ..Self::default() }
     }
 
     /// Reads an error reply. One about a Secret is cut down, since the server can quote the Secret.
@@ -50,6 +57,7 @@ impl ApiError {
                 WEBHOOK_DOWN,
                 SCHEMA_MISMATCH,
                 NO_DRY_RUN,
+                OVER_QUOTA,
                 IMMUTABLE[0],
                 "unknown field",
                 "illegal base64",
@@ -100,6 +108,15 @@ impl ApiError {
     /// Whether authorization, quota, a policy or a webhook stands in the way.
     pub fn is_refusal(&self) -> bool {
         matches!(self.code, 400 | 403 | 405 | 422) || self.message.contains(WEBHOOK_DOWN)
+    }
+
+    /// Whether the user lacks the right, as opposed to a policy refusing the object.
+    pub fn is_unauthorized(&self) -> bool {
+        self.code == 403 && self.message.contains("is forbidden: User ")
+    }
+
+    pub fn exceeds_quota(&self) -> bool {
+        self.code == 403 && self.message.contains(OVER_QUOTA)
     }
 
     pub fn is_webhook_down(&self) -> bool {

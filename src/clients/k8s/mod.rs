@@ -15,7 +15,7 @@ mod request;
 mod rights;
 mod transport;
 
-pub use api::{Api, WriteError};
+pub use api::{Accepted, Api, WriteError};
 pub use bulk::WORTH_LISTING;
 pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
 pub use discovery::{Catalog, Served};

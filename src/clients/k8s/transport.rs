@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, WARNING};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -47,6 +47,11 @@ impl Call {
     }
 }
 
+pub(super) struct Reply {
+    pub body: Value,
+    pub warnings: Vec<String>,
+}
+
 pub(super) struct Transport {
     client: kube::Client,
     pub timeout: Duration,
@@ -66,8 +71,12 @@ impl Transport {
         now.checked_add(SignedDuration::from_secs(self.skew.load(Ordering::Relaxed))).unwrap_or(now)
     }
 
-    /// Sends a call, with retries. Repeating a write is safe because each carries preconditions.
     pub async fn send(&self, call: Call, permit: Option<&Permit>) -> Result<Value, ApiError> {
+        Ok(self.exchange(call, permit).await?.body)
+    }
+
+    /// Sends a call, with retries. Repeating a write is safe because each carries preconditions.
+    pub async fn exchange(&self, call: Call, permit: Option<&Permit>) -> Result<Reply, ApiError> {
         // The server gives up when we do, which bounds how late a write can land.
         let call = call.param("timeout", &format!("{}ms", self.timeout.as_millis()));
         let mut pauses = ExponentialBuilder::new()
@@ -128,7 +137,7 @@ impl Transport {
         }
     }
 
-    async fn attempt(&self, call: &Call) -> Result<Value, ApiError> {
+    async fn attempt(&self, call: &Call) -> Result<Reply, ApiError> {
         let request = http::Request::builder()
             .method(&call.method)
             .uri(&call.url)
@@ -153,10 +162,16 @@ impl Transport {
         }
         let body = body.collect_bytes().await.map_err(|cause| no_answer(&cause))?;
         if head.status.is_success() {
-            return match call.accept {
-                TEXT => Ok(String::from_utf8_lossy(&body).into()),
-                _ => serde_json::from_slice(&body).map_err(|cause| no_answer(&cause)),
+            let body = match call.accept {
+                TEXT => String::from_utf8_lossy(&body).into(),
+                _ => serde_json::from_slice(&body).map_err(|cause| no_answer(&cause))?,
             };
+            let warnings = head
+                .headers
+                .get_all(WARNING)
+                .iter()
+                .filter_map(|it| warning(it.as_bytes(), call.about_secret));
+            return Ok(Reply { body, warnings: warnings.collect() });
         }
         let retry_after = header(RETRY_AFTER).and_then(|s| s.parse().ok()).map(Duration::from_secs);
         Err(ApiError { retry_after, ..ApiError::from_reply(head.status, &body, call.about_secret) })
@@ -165,6 +180,16 @@ impl Transport {
 
 /// Retrying ends after three request timeouts. A shorter timeout counts as this long.
 const MIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Returns the text of a header such as `299 - "text"`. A policy's warning could quote a Secret.
+fn warning(header: &[u8], about_secret: bool) -> Option<String> {
+    let text = serde_json::from_slice(header.strip_prefix(b"299 - ")?).ok()?;
+    Some(if about_secret {
+        "its text is withheld, as it may quote the Secret".to_owned()
+    } else {
+        text
+    })
+}
 
 fn no_answer(error: &(dyn std::error::Error + 'static)) -> ApiError {
     ApiError::unanswered(innermost_cause(error))

@@ -16,7 +16,7 @@ use crate::engine::plan::{Body, PlanStep};
 use crate::engine::preview::StepPreview;
 use crate::engine::runner::STALE_RETRIES;
 use crate::engine::waiting::{PollState, Waited};
-use crate::engine::{ApplyOptions, Change, Event, Reversibility, Runner, Step};
+use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Runner, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::support::text;
@@ -221,6 +221,19 @@ impl Execution<'_> {
         Error::new(format!("timed out after {}", text::duration(self.planned().timeout))).hint(hint)
     }
 
+    /// Performs one change. If others have edited other fields of its object, only it is tried again.
+    async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
+        let mut result = self.locked.perform(change, cx).await;
+        for _ in 0..STALE_RETRIES {
+            if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Stale) {
+                break;
+            }
+            let Some(refreshed) = self.runner.session.live.refreshed(change).await? else { break };
+            result = self.locked.perform(&refreshed, cx).await;
+        }
+        result
+    }
+
     /// Performs the changes. It can stop between two changes, but never during one.
     async fn perform_all(
         &self,
@@ -229,11 +242,11 @@ impl Execution<'_> {
         deadline: Instant,
     ) -> Result<(), Stop> {
         let step = self.planned().id.as_str();
-        let worst = changes.iter().map(|change| &change.reversibility).min();
-        if let Some(Reversibility::Irreversible(loss)) = worst
+        let verdicts = Vec::from_iter(changes.iter().map(|change| &change.reversibility));
+        if let Reversibility::Irreversible(loss) = Reversibility::worst_of(&verdicts)
             && !self.options.consents_to(step)
         {
-            return Err(Stop::NeedsConsent(loss.clone()));
+            return Err(Stop::NeedsConsent(loss));
         }
         let batch = uuid::Uuid::new_v4().to_string();
         let cx =
@@ -254,7 +267,7 @@ impl Execution<'_> {
                     String::new()
                 };
                 self.emit(|step| Event::Working { step, message: change.title() + &position });
-                let effects = self.locked.perform(change, &cx).await;
+                let effects = self.perform(change, &cx).await;
                 effects
                     .and_then(|effects| guard.borrow_mut().performed(change, &effects))
                     .map_err(Stop::from)

@@ -52,6 +52,9 @@ pub struct Effect {
     /// Whether the write was sent but not confirmed. `after` is then still the prediction.
     #[serde(skip)]
     pub is_unconfirmed: bool,
+    /// What the server warned of in the dry run.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
     /// The engine sets this from the features' rules.
     #[serde(skip)]
     pub reader: Option<EditReader>,
@@ -86,6 +89,7 @@ impl Effect {
             release: None,
             purpose: Purpose::Ordinary,
             reader: None,
+            warnings: Vec::new(),
             replaces: None,
             is_unconfirmed: false,
         }
@@ -101,6 +105,10 @@ impl Effect {
 
     pub fn is_transient(&self) -> bool {
         self.purpose == Purpose::Transient
+    }
+
+    pub fn is_consequence(&self) -> bool {
+        self.purpose == Purpose::Consequence
     }
 
     pub fn has_no_undo(&self) -> bool {

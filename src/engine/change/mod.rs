@@ -48,9 +48,11 @@ pub struct Change {
     pub action: Action,
     /// The first effect is the action's own, and the others follow from it.
     pub effects: Vec<Effect>,
-    /// The step's own estimate. The features' rules may make it worse.
+    /// The step's own estimate, until the change is judged. That may make it worse.
     pub reversibility: Reversibility,
-    /// Whether it removes what a failed attempt of the same step made, which loses nothing.
+    /// Whether it was judged to destroy something that no saved copy holds.
+    pub destroys: bool,
+    /// Whether it removes what the same step made for its own use, which loses nothing.
     pub is_cleanup: bool,
     /// Why the server could not confirm the effects in advance, if it could not.
     pub unverified: Option<String>,
@@ -74,6 +76,7 @@ impl Change {
             action,
             effects,
             reversibility,
+            destroys: false,
             is_cleanup: false,
             unverified: None,
             scope: None,
@@ -122,6 +125,17 @@ impl Change {
         }
         self.effects.iter_mut().for_each(|effect| effect.purpose = purpose.clone());
         self
+    }
+
+    /// Adds effects that follow from the action's own, and belong to the same release.
+    pub(super) fn add_consequences(&mut self, effects: Vec<Effect>) {
+        let Some(Effect { writer, release, .. }) = self.effects.first().cloned() else { return };
+        self.effects.extend(effects.into_iter().map(|effect| Effect {
+            writer: writer.clone(),
+            release: release.clone(),
+            purpose: Purpose::Consequence,
+            ..effect
+        }));
     }
 
     pub fn is_relabel(&self) -> bool {

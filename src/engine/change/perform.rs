@@ -110,10 +110,14 @@ impl Performer<'_> {
         let before = change.effects.first().and_then(|effect| effect.before.as_ref());
         let failure = match self.clients.api.write(request, before, self.permit).await {
             Ok(reply) => {
-                let after = (!request.method.removes()).then_some(reply);
-                let landed = |index| WriteOutcome::Landed { index, after: after.clone() };
-                let outcomes = (0..change.effects.len()).map(landed).collect();
-                return Ok(Performed { outcomes, ..Performed::default() });
+                let mut performed = Performed::as_predicted(change);
+                if let Some(own) = performed.outcomes.first_mut() {
+                    *own = WriteOutcome::Landed {
+                        index: 0,
+                        after: (!request.method.removes()).then_some(reply),
+                    };
+                }
+                return Ok(performed);
             }
             Err(failure) => failure,
         };

@@ -8,6 +8,8 @@ use crate::model::object::ObjectRef;
 #[serde(from = "StoredPurpose", into = "StoredPurpose")]
 pub enum Purpose {
     Ordinary,
+    /// Kubernetes or a controller makes it, because of another effect of the same change.
+    Consequence,
     /// The object only serves a check. It is journalled so that a crash cannot leak it.
     Transient,
     /// It leaves nothing to undo, as with a request for a sync.
@@ -37,6 +39,8 @@ struct StoredPurpose {
     spent: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     transfer: Option<Transfer>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    consequence: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +59,7 @@ impl From<StoredPurpose> for Purpose {
             StoredPurpose { spent: true, .. } => Self::NoUndo,
             StoredPurpose { transfer: Some(Transfer::Detach), .. } => Self::Detach,
             StoredPurpose { transfer: Some(Transfer::Relabel), .. } => Self::Relabel,
+            StoredPurpose { consequence: true, .. } => Self::Consequence,
             _ => Self::Ordinary,
         }
     }
@@ -65,6 +70,7 @@ impl From<Purpose> for StoredPurpose {
         let mut stored = Self::default();
         match purpose {
             Purpose::Ordinary => {}
+            Purpose::Consequence => stored.consequence = true,
             Purpose::Transient => stored.transient = true,
             Purpose::NoUndo => stored.spent = true,
             Purpose::Delegated(agent) => stored.agent = Some(agent),

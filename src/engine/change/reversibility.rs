@@ -1,12 +1,14 @@
 //! How much of a change can be taken back.
 
-use serde::Serialize;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use super::Effect;
 use crate::model::object::ObjectRef;
 
 /// The variants are ordered from worst to best.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "reason", rename_all = "lowercase")]
 pub enum Reversibility {
     Irreversible(String),
@@ -26,6 +28,20 @@ impl Reversibility {
 
     pub fn is_irreversible(&self) -> bool {
         matches!(self, Self::Irreversible(_))
+    }
+
+    /// Returns the worst of some verdicts. An irreversible one names the losses of them all.
+    pub fn worst_of(verdicts: &[&Self]) -> Self {
+        let losses: BTreeSet<_> = verdicts.iter().filter_map(|verdict| verdict.loss()).collect();
+        if losses.is_empty() {
+            return verdicts.iter().copied().min().cloned().unwrap_or(Self::Reversible);
+        }
+        Self::Irreversible(Vec::from_iter(losses).join("; "))
+    }
+
+    /// Returns what is lost, if it is irreversible.
+    pub fn loss(&self) -> Option<&str> {
+        if let Self::Irreversible(loss) = self { Some(loss) } else { None }
     }
 
     /// Puts the object's name before a loss, since one change may touch many objects.

@@ -33,14 +33,15 @@ pub async fn settle(
     let mut outcomes = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {
-        // A dependent counts as deleted only if its owner was. Other effects are checked alone.
-        let is_dependent = index > 0 && effect.verb() == Verb::Delete;
-        let observed = effect.observed(live?.as_ref()).filter(|_| began || !is_dependent);
+        // A consequence counts only if its cause has landed. Other effects are checked alone.
+        let follows = index > 0 && (effect.is_consequence() || effect.verb() == Verb::Delete);
+        let observed = effect.observed(live?.as_ref()).filter(|_| !follows);
         began |= observed.is_some();
         outcomes.extend(match observed {
             Some(effect) => Some(WriteOutcome::Landed { index, after: effect.after }),
-            // The garbage collector will delete the dependents of a deleted object.
-            None if began && is_dependent => Some(WriteOutcome::Landed { index, after: None }),
+            None if began && follows => {
+                Some(WriteOutcome::Landed { index, after: effect.after.clone() })
+            }
             None => may_still_land.then_some(WriteOutcome::Unconfirmed { index }),
         });
     }

@@ -15,5 +15,5 @@ pub use dir::{StateDir, StateLock};
 pub use history::History;
 pub use prune::{Pruned, Retention};
 pub use record::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
-pub use run::{Run, RunHeader, RunState};
+pub use run::{JournaledChange, Run, RunHeader, RunState};
 pub use store::{Journal, Store};

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Effect;
 use crate::engine::backup_file::Save;
 use crate::engine::change::settle::WriteOutcome;
+use crate::engine::{Effect, Reversibility};
 use crate::model::object::FieldPath;
 use crate::support::secrets::mask;
 
@@ -69,6 +69,9 @@ pub enum Record {
         batch: String,
         title: String,
         effects: Vec<Effect>,
+        /// The verdict that was shown and consented to. An entry may lack it.
+        #[serde(default)]
+        verdict: Option<Reversibility>,
         /// Whether this write is part of a rollback.
         undoing: bool,
         /// Text that must not be shown.
@@ -103,6 +106,13 @@ impl Record {
     /// Returns the record with sensitive values hidden in the text that is only for display.
     pub fn masked(mut self) -> Self {
         use StepOutcome::{Done, Failed, Paused, Skipped};
+        if let Self::Intent {
+            verdict: Some(Reversibility::Irreversible(text) | Reversibility::Compensable(text)),
+            ..
+        } = &mut self
+        {
+            *text = mask::hide(text).into_owned();
+        }
         match &mut self {
             Self::Intent { title: text, .. }
             | Self::StepEnded {

@@ -8,8 +8,9 @@ use super::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
 use crate::clients::k8s::Cluster;
 use crate::engine::backup_file::Save;
 use crate::engine::change::settle::WriteOutcome;
-use crate::engine::{Effect, Purpose};
-use crate::model::object::FieldPath;
+use crate::engine::{Effect, Purpose, Reversibility};
+use crate::model::finding::Subject;
+use crate::model::object::{FieldPath, text};
 
 #[derive(Clone, Debug)]
 pub struct RunHeader {
@@ -29,6 +30,7 @@ pub struct JournaledChange {
     pub step: String,
     pub batch: String,
     pub undoing: bool,
+    pub verdict: Reversibility,
     /// The effects by index. One that turned out not to have happened is removed.
     pub effects: BTreeMap<usize, Effect>,
     /// When no write can still land. This is `None` until the effects have been checked.
@@ -91,6 +93,8 @@ pub struct Run {
     pub changes: BTreeMap<Seq, JournaledChange>,
     /// The steps that its latest rollback was limited to.
     pub rollback_steps: Option<Vec<String>>,
+    /// What its rollbacks have had to leave, at any time.
+    pub left_subjects: Vec<Subject>,
     applied: bool,
 }
 
@@ -105,6 +109,7 @@ impl Run {
             steps: HashMap::new(),
             changes: BTreeMap::new(),
             rollback_steps: None,
+            left_subjects: Vec::new(),
             applied: false,
         }
     }
@@ -137,20 +142,35 @@ impl Run {
                 }
                 step.outcome = Some(outcome);
             }
-            Record::Found { .. } => {}
+            Record::Found { findings, .. } => {
+                if matches!(self.state, RunState::Rollback { .. }) {
+                    self.left_subjects
+                        .extend(findings.iter().map(|it| Subject::from(text(&it["subject"]))));
+                }
+            }
             Record::Saved { step, save, objects } => {
                 self.steps.entry(step).or_default().saved.push((save, objects));
             }
-            Record::Intent { step, batch, effects, undoing, .. } => {
+            Record::Intent { step, batch, effects, undoing, verdict, .. } => {
                 let effects = effects
                     .into_iter()
                     .map(|effect| Effect { is_unconfirmed: true, ..effect })
                     .enumerate();
                 let effects = effects.collect();
                 let left = HashMap::new();
+                let verdict = verdict.unwrap_or(Reversibility::Reversible);
                 self.changes.insert(
                     seq,
-                    JournaledChange { at, step, batch, undoing, effects, quiet_at: None, left },
+                    JournaledChange {
+                        at,
+                        step,
+                        batch,
+                        undoing,
+                        verdict,
+                        effects,
+                        quiet_at: None,
+                        left,
+                    },
                 );
             }
             Record::Settled { intent, outcomes, quiet_at } => {

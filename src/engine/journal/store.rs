@@ -107,9 +107,13 @@ impl Store {
             let mut record = decode(row, 3, |text| -> Result<_, Cause> {
                 Ok(serde_json::from_str(&self.vault.open(text, &self.db.path)?)?)
             })?;
-            if let Record::Intent { sensitive, effects, .. } = &mut record {
+            if let Record::Intent { sensitive, effects, verdict, .. } = &mut record {
                 effects.iter_mut().for_each(|effect| self.registry.attach_reader(effect));
                 sensitive.iter().for_each(|value| mask::learn(value));
+                if verdict.is_none() {
+                    *verdict =
+                        effects.iter().filter_map(|it| self.registry.reversibility(it).ok()).min();
+                }
             }
             Ok(Entry { seq: row.get(0)?, at: decode(row, 2, str::parse)?, record })
         };

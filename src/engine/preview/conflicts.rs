@@ -22,8 +22,13 @@ impl Runner<'_> {
         for preview in steps {
             let step = preview.position;
             for effect in preview.effects() {
-                let changed =
-                    effect.paths().into_iter().map(|path| Claim { step, path, changes_it: true });
+                let changed = effect.paths().into_iter().map(|mut path| {
+                    // Two steps that each take one owner from an object may delete it together.
+                    if effect.is_consequence() && path.is_under(&["metadata", "ownerReferences"]) {
+                        path.0.truncate(2);
+                    }
+                    Claim { step, path, changes_it: true }
+                });
                 claims.entry(&effect.target).or_default().extend(changed);
             }
             for (target, path) in &preview.claims {

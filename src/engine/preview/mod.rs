@@ -215,12 +215,16 @@ impl Runner<'_> {
             Some(AccountProblem::Unreachable(_, error)) if self.selected.ones().any(calls_aws) => {
                 return Err(error.clone());
             }
+            Some(AccountProblem::Unreachable(name, _))
+                if self.session.known_names.contains(name) =>
+            {
+                None
+            }
             Some(AccountProblem::Unreachable(name, error)) => {
                 let cause = format!(
                     "it is not compared with the cluster that the kubeconfig reaches: {error}"
                 );
-                let remedy =
-                    error.hint.as_deref().unwrap_or("pin the cluster with `cluster.context`");
+                let remedy = error.hint.as_deref().unwrap_or("log in to AWS");
                 Some(Finding::new(CLUSTER_EKS_UNCHECKED, name, cause, remedy))
             }
         })

@@ -33,7 +33,7 @@ fn rights_to_make(change: &Change) -> Rights {
                 };
                 verbs.iter().map(|verb| Right::on(verb, &effect.target)).collect::<Vec<_>>()
             };
-            change.effects.iter().flat_map(each).collect()
+            change.effects.iter().filter(|effect| !effect.is_consequence()).flat_map(each).collect()
         }
         _ => Rights::new(),
     }

@@ -146,9 +146,10 @@ impl RunRollback<'_> {
     fn change_context<'a>(&'a self, item: &'a UndoItem) -> ChangeContext<'a> {
         let by_feature = self.undoer.features().filter_map(|feature| feature.timeout(&item.effect));
         let usual = by_feature.max().unwrap_or(DEFAULT_TIMEOUT);
-        let deadline = Instant::now() + self.rollback.timeout.unwrap_or(usual);
+        let deadline = Instant::now() + self.rollback.timeout_or(usual);
+        let target = self.rollback.targets.iter().find(|target| target.run.id == item.run);
         ChangeContext {
-            run: &self.target.run,
+            run: &target.unwrap_or(self.target).run,
             step: &item.step,
             batch: String::new(),
             undoing: true,
@@ -169,7 +170,7 @@ impl RunRollback<'_> {
         Ok(())
     }
 
-    async fn work(
+    pub(super) async fn work(
         &self,
         work: Decision,
         cx: &ChangeContext<'_>,
@@ -196,7 +197,7 @@ impl RunRollback<'_> {
     }
 
     /// Journals how far an item has been undone.
-    async fn record_result(
+    pub(super) async fn record_result(
         &self,
         item: &UndoItem,
         result: Result<Option<Unrestored>>,
@@ -209,23 +210,21 @@ impl RunRollback<'_> {
                     self.locked.halt.cancel();
                 }
                 let remedy = error.hint.clone().unwrap_or_else(|| "roll back again".to_owned());
-                vec![(
-                    FieldPath::default(),
-                    Finding::new(ROLLBACK_FAILED, &item.effect.target, error.message, remedy),
-                )]
+                let mut failure =
+                    Finding::new(ROLLBACK_FAILED, &item.effect.target, error.message, remedy);
+                self.undoer.apply_keep(Some(item), &mut failure);
+                vec![(FieldPath::default(), failure)]
             }
         };
-        let mut paths: Vec<_> = left.iter().map(|(path, _)| path.clone()).collect();
+        let open = left.iter().filter(|(_, finding)| !finding.accepted);
+        let mut paths: Vec<_> = open.map(|(path, _)| path.clone()).collect();
         if let Some(remaining) = &item.remaining
             && paths.contains(&FieldPath::default())
         {
             paths.clone_from(remaining);
         }
         self.locked
-            .record(
-                self.target.run.id,
-                Record::Undone { effects: item.covers.clone(), left: paths },
-            )
+            .record(item.run, Record::Undone { effects: item.covers.clone(), left: paths })
             .await?;
         Ok(Some(left))
     }

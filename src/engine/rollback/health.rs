@@ -1,6 +1,7 @@
 //! Ends a rollback by checking that the restored workloads have healthy pods again.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -20,31 +21,29 @@ const HEALTH: &str = "health";
 
 impl RunRollback<'_> {
     /// Waits for the restored workloads that were healthy before the run to be so again.
-    pub(super) async fn check_health(&self, outcome: &mut Outcome) {
+    pub(super) async fn check_health(&self, outcome: &mut Outcome) -> Vec<Finding> {
         let workloads = self.restored_workloads();
         if workloads.is_empty() || self.locked.halt.is_cancelled() {
-            return;
+            return Vec::new();
         }
         self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
         let started = Instant::now();
-        let known = outcome.left.len();
+        let mut left = Vec::new();
         for workload in &workloads {
-            if let Err(Error { message, hint, .. }) = self
-                .await_recovery(
-                    workload,
-                    started + self.rollback.timeout.unwrap_or(DEFAULT_TIMEOUT),
-                )
-                .await
+            // One that may stay as it is gets a look, but no time.
+            let is_kept = self.undoer.may_keep(&workload.into());
+            let limit =
+                if is_kept { Duration::ZERO } else { self.rollback.timeout_or(DEFAULT_TIMEOUT) };
+            if let Err(Error { message, hint, .. }) =
+                self.await_recovery(workload, started + limit).await
             {
-                outcome.left.push(Finding::new(
-                    ROLLBACK_UNHEALTHY,
-                    workload,
-                    message,
-                    hint.unwrap_or_default(),
-                ));
+                let mut finding =
+                    Finding::new(ROLLBACK_UNHEALTHY, workload, message, hint.unwrap_or_default());
+                self.undoer.apply_keep(None, &mut finding);
+                left.push(finding);
             }
         }
-        let result = match outcome.left.len() - known {
+        let result = match left.len() {
             _ if self.locked.halt.is_cancelled() => StepOutcome::halted(),
             0 => StepOutcome::Done(format!("{} rolled out", count(workloads.len(), "workload"))),
             unhealthy => {
@@ -52,6 +51,7 @@ impl RunRollback<'_> {
             }
         };
         self.end_step(HEALTH, result, started, outcome);
+        left
     }
 
     fn restored_workloads(&self) -> Vec<ObjectRef> {

@@ -1,9 +1,10 @@
 //! Which effects to undo, and in what order. That is mostly the reverse of doing, but not always.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::Undoer;
-use crate::engine::journal::{EffectId, Run, Seq};
+use crate::engine::journal::{EffectId, Run, RunId, Seq};
 use crate::engine::{Effect, Purpose, Verb};
 use crate::model::object::document::tier_of;
 use crate::model::object::ownership::{Ownership, UNDO_MANAGER};
@@ -11,6 +12,9 @@ use crate::model::object::{FieldPath, Object, ObjectRef, config, text};
 
 #[derive(Clone)]
 pub struct UndoItem {
+    pub run: RunId,
+    /// The first entry of the changes that were decided together with it.
+    pub batch: Seq,
     pub step: String,
     pub effect: Effect,
     /// The effect's own id, and the ids of later effects that are undone along with it.
@@ -46,18 +50,19 @@ pub enum Phase {
     /// Workloads that were created to adopt running pods. The pods need their old labels before any
     /// Service gets its old selector.
     ReplacedWorkloads,
-    /// Configuration comes before workloads, so that pods which restart find their old settings.
+    /// Like the rest, but it moves ahead of workloads, so that restarted pods find their old settings.
     Configuration,
     Rest,
 }
 
 /// Returns groups that are undone one after another. Within a group, order does not matter.
-pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec<Vec<UndoItem>> {
-    let mut batches: HashMap<&str, Seq> = HashMap::new();
-    for (seq, change) in &run.changes {
-        batches.entry(&change.batch).or_insert(*seq);
-    }
-    let items = items(run, in_scope);
+///
+/// `older` has the items of earlier runs that the same rollback undoes, oldest first. Those that
+/// are configuration for this run's workloads join its groups.
+pub fn waves(own: Vec<UndoItem>, older: Vec<UndoItem>, undoer: &Undoer) -> Vec<Vec<UndoItem>> {
+    let Some(start) = own.iter().map(|item| item.batch).min() else { return Vec::new() };
+    let items = [older, own].concat();
+    let mut restarts = Restarts::of(&items);
     let deleted: HashMap<_, _> = (items.iter().map(|item| &item.effect))
         .filter(|effect| effect.verb() == Verb::Delete)
         .filter_map(|effect| {
@@ -73,15 +78,9 @@ pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec
         .map(|used| used.source)
         .collect();
 
-    let batch_of = |item: &UndoItem| {
-        run.changes
-            .get(&item.covers[0].intent)
-            .and_then(|change| batches.get(change.batch.as_str()))
-            .copied()
-    };
     let detached = items.iter().rev().filter(|item| item.effect.purpose == Purpose::Detach);
     let first_detach: HashMap<_, _> =
-        detached.map(|item| (item.step.clone(), batch_of(item))).collect();
+        detached.map(|item| ((item.run, item.step.clone()), item.batch)).collect();
 
     let mut latest_phase: HashMap<ObjectRef, Phase> = HashMap::new();
     let mut keyed = Vec::new();
@@ -97,11 +96,18 @@ pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec
         };
         *phase = own.max(*phase);
         // The new pods need what the step created until the old workload has replaced them.
-        let batch = match first_detach.get(&item.step) {
-            Some(detach) if item.effect.verb() == Verb::Create => batch_of(&item).min(*detach),
-            _ => batch_of(&item),
+        let batch = match first_detach.get(&(item.run, item.step.clone())) {
+            Some(&detach) if item.effect.verb() == Verb::Create => item.batch.min(detach),
+            _ => item.batch,
         };
-        keyed.push(((*phase, std::cmp::Reverse(batch), rank(&item.effect, &deleted)), item));
+        let (phase, ahead_of) = match *phase {
+            Phase::Configuration => (Phase::Rest, restarts.first_to_undo_after(item.batch)),
+            phase => (phase, None),
+        };
+        if ahead_of.unwrap_or(item.batch) >= start {
+            let place = (phase, Reverse(ahead_of.unwrap_or(batch)), ahead_of.is_none());
+            keyed.push(((place, Reverse(batch), rank(&item.effect, &deleted)), item));
+        }
     }
     keyed.sort_by_key(|(key, _)| *key);
     keyed
@@ -110,13 +116,54 @@ pub fn waves(run: &Run, undoer: &Undoer, in_scope: impl Fn(&str) -> bool) -> Vec
         .collect()
 }
 
+/// The places in a rollback at which pods may restart, and at which commands run.
+struct Restarts {
+    workloads: Vec<(Seq, ObjectRef)>,
+    commands: Vec<Seq>,
+    known: HashMap<Seq, Option<Seq>>,
+}
+
+impl Restarts {
+    fn of(items: &[UndoItem]) -> Self {
+        let restarts = |item: &&UndoItem| {
+            item.effect.target.resource.is_workload() && item.effect.before.is_some()
+        };
+        let commands = items.iter().filter(|item| item.effect.is_command());
+        Self {
+            workloads: items
+                .iter()
+                .filter(restarts)
+                .map(|it| (it.batch, it.effect.target.clone()))
+                .collect(),
+            commands: commands.map(|item| item.batch).collect(),
+            known: HashMap::new(),
+        }
+    }
+
+    /// Returns the batch that configuration from `batch` has to be back for: the latest in which a
+    /// workload first changed after it. It never passes a command, whose undo may rely on it.
+    fn first_to_undo_after(&mut self, batch: Seq) -> Option<Seq> {
+        *self.known.entry(batch).or_insert_with(|| {
+            let command = self.commands.iter().copied().find(|at| *at > batch);
+            let mut seen = HashSet::new();
+            let later = self
+                .workloads
+                .iter()
+                .filter(|(at, _)| (batch..command.unwrap_or(Seq::MAX)).contains(at));
+            later.filter(|(_, workload)| seen.insert(workload)).map(|(at, _)| *at).max()
+        })
+    }
+}
+
 /// Returns the effects that are still in place, oldest first. Later changes to an object that the
 /// run created need no item of their own, since that object will be deleted.
-fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
+pub fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
+    let mut batches: HashMap<&str, Seq> = HashMap::new();
     let mut items: Vec<UndoItem> = Vec::new();
     let mut creations: HashMap<String, usize> = HashMap::new();
     let mut detached: HashMap<&ObjectRef, &Option<Object>> = HashMap::new();
     for (&intent, change) in run.changes.iter().filter(|(_, change)| in_scope(&change.step)) {
+        let batch = *batches.entry(&change.batch).or_insert(intent);
         let mut container: Option<usize> = None;
         for (index, effect) in
             change.effects_in_place().filter(|(_, effect)| !effect.is_unconfirmed)
@@ -148,6 +195,8 @@ fn items(run: &Run, in_scope: impl Fn(&str) -> bool) -> Vec<UndoItem> {
             }
             let replaced = detached.get(&effect.target).filter(|_| effect.verb() == Verb::Create);
             items.push(UndoItem {
+                run: run.header.id,
+                batch,
                 replaced: replaced.copied().cloned().flatten(),
                 step: change.step.clone(),
                 effect: effect.clone(),
@@ -181,7 +230,16 @@ fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
     let deleted_owner = |object: &&Object| {
         object.owner_references().iter().find_map(|owner| deleted.get(text(&owner["uid"])))
     };
+    // What followed from another effect could only happen again before that is undone.
+    const FOLLOWS: usize = usize::MAX / 2;
     match effect.verb() {
+        Verb::Update if effect.is_consequence() => FOLLOWS,
+        Verb::Delete
+            if effect.is_consequence()
+                && effect.before.as_ref().and_then(|it| deleted_owner(&it)).is_none() =>
+        {
+            FOLLOWS
+        }
         Verb::Delete => {
             std::iter::successors(effect.before.as_ref(), deleted_owner).take(deleted.len()).count()
         }

@@ -1,9 +1,11 @@
 //! Which runs a rollback undoes, and which of their steps.
 
+use std::collections::HashMap;
+
 use super::RollbackOptions;
 use crate::engine::Session;
 use crate::engine::codes::STATE_MISSING;
-use crate::engine::journal::{Ending, History, Run, RunHeader, RunState};
+use crate::engine::journal::{Ending, History, JournaledChange, Run, RunHeader, RunState};
 use crate::engine::plan::names_step;
 use crate::error::{Error, Result};
 use crate::model::finding::Finding;
@@ -69,18 +71,35 @@ fn oldest_run<'h>(history: &'h History, options: &RollbackOptions) -> Result<Opt
             .map(Some)
             .ok_or_else(|| unknown().hint("`migrate history` lists the runs"));
     }
-    let has_acted = |run: &&Run| match options.step.as_ref().map(|step| with_dependents(run, step))
-    {
-        Some(steps) => run
-            .changes
-            .values()
-            .any(|change| steps.contains(&change.step) && !change.effects.is_empty()),
-        None => run.changed_something(),
+    let latest = match &options.step {
+        Some(name) => oldest_for_step(history, name),
+        None => history.0.iter().rfind(|run| run.changed_something()),
     };
-    Ok(history
-        .unfinished_rollback()
-        .or_else(|| history.0.iter().rfind(has_acted))
-        .or(history.0.last()))
+    Ok(history.unfinished_rollback().or(latest).or(history.0.last()))
+}
+
+/// Returns the run that a step's latest change is from, since its dependents may have acted in
+/// later ones. For a step that has changed nothing, it is their latest run.
+fn oldest_for_step<'h>(history: &'h History, name: &str) -> Option<&'h Run> {
+    let mut latest = HashMap::new();
+    for run in &history.0 {
+        let named = acting_steps(run).filter(|step| names_step(name, step));
+        latest.extend(named.map(|step| (step, run)));
+    }
+    let by_dependents = |run: &&Run| {
+        let steps = with_dependents(run, name);
+        acting_steps(run).any(|step| steps.contains(step))
+    };
+    latest
+        .into_values()
+        .min_by_key(|run| run.header.id)
+        .or_else(|| history.0.iter().rfind(by_dependents))
+}
+
+fn acting_steps(run: &Run) -> impl Iterator<Item = &String> {
+    let lasts =
+        |change: &&JournaledChange| change.effects.values().any(|effect| !effect.is_transient());
+    run.changes.values().filter(lasts).map(|change| &change.step)
 }
 
 /// Whether rolling back would do anything, if only to close a run or look at its workloads again.

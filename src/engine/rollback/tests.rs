@@ -11,7 +11,7 @@ use crate::model::object::selection::workload_kinds;
 use crate::model::object::{ObjectRef, Resource};
 
 fn undoer() -> Undoer {
-    Undoer::new(&History::default(), Registry(&[]))
+    Undoer::new(&History::default(), Registry(&[]), Vec::new(), Default::default())
 }
 
 fn create(target: &ObjectRef) -> Effect {
@@ -46,6 +46,7 @@ fn a_run_is_undone_in_reverse_but_for_what_has_to_go_first() {
     let reads = json!({"envFrom": [{"configMapRef": {"name": "settings", "optional": true}}]});
     let reader = json!({"metadata": {"namespace": "app"}, "spec": {"template": {"spec": {"containers": [reads]}}}});
     let detach = Effect { purpose: Purpose::Detach, ..delete(&web) };
+    let command = create(&crate::clients::command::resource().named(None, "run"));
     let remade = effect(&web, Value::Null, json!({"metadata": {"uid": "new"}}));
     for (effects, expected) in [
         (vec![update(&web), update(&api)], "update api, update web"),
@@ -53,6 +54,11 @@ fn a_run_is_undone_in_reverse_but_for_what_has_to_go_first() {
         (vec![delete(&settings), update(&web)], "delete settings, update web"),
         (vec![create(&settings), update(&web)], "update web, create settings"),
         (vec![create(&settings), effect(&web, reader, json!({}))], "create settings, update web"),
+        (vec![update(&settings), create(&api)], "create api, update settings"),
+        (
+            vec![update(&settings), update(&web), command, update(&settings), update(&web)],
+            "update settings, update web, create run, update settings, update web",
+        ),
         (vec![create(&hook), update(&settings)], "create hook, update settings"),
         (vec![delete(&hook), update(&web)], "update web, delete hook"),
         (vec![create(&web), update(&web), update(&api)], "update api, create web"),
@@ -87,7 +93,7 @@ fn every_effect_is_undone_once_and_each_object_newest_first() {
             ));
         }
         let run = run_of(1, effects, Ending::Complete);
-        let items = waves(&run, &undoer(), |_| true).concat();
+        let items = waves(super::order::items(&run, |_| true), Vec::new(), &undoer()).concat();
         let mut covered =
             Vec::from_iter(items.iter().flat_map(|item| &item.covers).map(|id| id.intent));
         covered.sort_unstable();

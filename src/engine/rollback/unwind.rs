@@ -4,13 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use super::{ClearRollback, Rollback, TargetRun};
+use super::preview::ClearRollback;
+use super::{Rollback, TargetRun};
 use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::{Ending, Record, StateLock, StepOutcome};
 use crate::engine::locked_session::LockedSession;
 use crate::engine::session::operator;
 use crate::engine::{Event, Outcome, UndoItem, Undoer, View, backup_file};
 use crate::error::Result;
+use crate::model::finding::Finding;
 
 impl ClearRollback<'_> {
     /// Returns `None` if there was nothing to undo.
@@ -45,9 +47,9 @@ impl Rollback<'_> {
             let waves = self.waves(target, &undoer);
             let run_rollback =
                 RunRollback { rollback: self, locked, target, view: &view, undoer: &undoer };
-            let known = outcome.left.len();
-            run_rollback.run(waves, outcome).await?;
-            let left = &outcome.left[known..];
+            let mut left = run_rollback.run(waves, outcome).await?;
+            locked.record_findings(target.run.id, None, &left).await?;
+            left.retain(|finding| !finding.accepted);
             let ending = if locked.halt.is_cancelled() {
                 Ending::Paused
             } else if left.iter().any(|finding| finding.code == ROLLBACK_FAILED) {
@@ -58,6 +60,11 @@ impl Rollback<'_> {
                 Ending::Partial
             };
             locked.record(target.run.id, Record::RollbackEnded(ending)).await?;
+            for finding in left {
+                if !outcome.left.contains(&finding) {
+                    outcome.left.push(finding);
+                }
+            }
             outcome.run = target.run.id;
             if ending != Ending::Complete {
                 outcome.ending = ending;
@@ -80,7 +87,10 @@ pub(super) struct RunRollback<'a> {
 }
 
 impl RunRollback<'_> {
-    async fn run(&self, waves: Vec<Vec<UndoItem>>, outcome: &mut Outcome) -> Result<()> {
+    /// Returns what had to be left. Whatever the operator has chosen to keep is marked as accepted.
+    async fn run(&self, waves: Vec<Vec<UndoItem>>, outcome: &mut Outcome) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        let mut undone = Vec::new();
         let session = self.rollback.session;
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize)> = HashMap::new();
@@ -95,17 +105,15 @@ impl RunRollback<'_> {
                 (Instant::now(), 0)
             });
             for (item, left) in wave.iter().zip(self.undo_all(wave).await) {
-                let left = left?.unwrap_or_default();
+                let Some(left) = left? else { continue };
+                undone.push((item, left.is_empty()));
                 if !left.is_empty() {
-                    is_blocked |= item.replaced.is_some()
-                        || self.undoer.features().any(|it| it.stops_rollback(&item.effect));
+                    is_blocked |= self.undoer.stops_rollback(item);
                     unrestored.extend(item.effect.before.iter().chain(&item.contents));
                 }
                 for (_, finding) in left {
-                    *left_of_step += 1;
-                    if !outcome.left.contains(&finding) {
-                        outcome.left.push(finding);
-                    }
+                    *left_of_step += usize::from(!finding.accepted);
+                    findings.push(finding);
                 }
             }
             let is_last =
@@ -118,6 +126,7 @@ impl RunRollback<'_> {
                 self.end_step(step, result, *started, outcome);
             }
         }
+        outcome.may_keep &= !is_blocked;
         if !unrestored.is_empty() {
             // Items come newest first, and it is each object's oldest state that is wanted.
             let mut seen = HashSet::new();
@@ -131,8 +140,14 @@ impl RunRollback<'_> {
             file.finish()?;
             outcome.saved_copies = Some(path);
         }
-        self.check_health(outcome).await;
-        Ok(())
+        findings.extend(self.check_health(outcome).await);
+        if self.rollback.targets.last().is_some_and(|last| last.run.id == self.target.run.id)
+            && !is_blocked
+        {
+            findings.extend(self.finish(outcome).await);
+        }
+        findings.extend(self.look_again(undone).await?);
+        Ok(findings)
     }
 
     pub(super) fn end_step(

@@ -16,7 +16,9 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::client::Body;
 use serde_json::{Value, json};
 
-use crate::clients::k8s::{Api, Catalog, Page, Query, Request, RightsLog, Served, WriteError};
+use crate::clients::k8s::{
+    Accepted, Api, Catalog, Page, Query, Request, RightsLog, Served, WriteError,
+};
 use crate::engine::view::{ClusterReader, composed_object};
 use crate::error::Result;
 use crate::model::object::selection::{selecting_kinds, workload_kinds};
@@ -151,7 +153,18 @@ impl ClusterReader for FakeCluster {
     }
 
     async fn catalog(&self, _: &dyn for<'c> Fn(&'c Catalog) -> bool) -> Result<Arc<Catalog>> {
-        let served = kinds().map(|resource| Served {
+        let objects = self.0.lock().unwrap().clone();
+        let custom = objects.values().filter_map(|it| {
+            Some(
+                Resource::custom(
+                    text(&it["apiVersion"]),
+                    text(&it["kind"]),
+                    it["plural"].as_str()?,
+                )
+                .cluster_wide(),
+            )
+        });
+        let served = kinds().chain(custom).map(|resource| Served {
             resource,
             aliases: Vec::new(),
             stored: true,
@@ -176,8 +189,8 @@ impl ClusterReader for FakeCluster {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Result<Object, WriteError> {
-        Ok(composed_object(request, current))
+    ) -> Result<Accepted, WriteError> {
+        Ok(composed_object(request, current).into())
     }
 
     fn logging_rights(&self, _: &RightsLog) -> Rc<dyn ClusterReader> {

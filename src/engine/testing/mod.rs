@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::change::settle::WriteOutcome;
 use super::journal::{Ending, Entry, History, Record, Run, RunHeader, StateDir, StepNode};
 use super::plan::{Overrides, Plan, PlanFile};
-use super::rollback::order::waves;
+use super::rollback::order::{items, waves};
 use super::{
     ApplyOptions, Connection, Effect, Environment, Outcome, Registry, Report, Rollback,
     RollbackOptions, Runner, Session, UndoItem, Undoer, View,
@@ -96,8 +96,7 @@ impl Harness {
     pub async fn roll_back(&self) -> Result<Option<Outcome>> {
         let session = self.session(true).await;
         let lock = session.env.state.lock("test").await?;
-        let rollback =
-            Rollback::new(&session, &RollbackOptions { run: None, step: None, timeout: None })?;
+        let rollback = Rollback::new(&session, &RollbackOptions::default())?;
         rollback.preview().await?.to_clear()?.run(&lock).await
     }
 
@@ -211,6 +210,7 @@ pub fn intent(step: &str, batch: &str, effects: Vec<Effect>) -> Record {
         batch: batch.into(),
         title: String::new(),
         effects,
+        verdict: None,
         undoing: false,
         secrets: Vec::new(),
         sensitive: Vec::new(),
@@ -250,6 +250,6 @@ pub fn run_of(id: i64, effects: impl IntoIterator<Item = Effect>, ending: Ending
 
 /// Returns the items of a finished run with these effects, in the order of its rollback.
 pub fn undo_order(registry: Registry, effects: Vec<Effect>) -> Vec<UndoItem> {
-    let undoer = Undoer::new(&History::default(), registry);
-    waves(&run_of(1, effects, Ending::Complete), &undoer, |_| true).concat()
+    let undoer = Undoer::new(&History::default(), registry, Vec::new(), RollbackOptions::default());
+    waves(items(&run_of(1, effects, Ending::Complete), |_| true), Vec::new(), &undoer).concat()
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::View;
 use crate::clients::helm::Rendered;
-use crate::clients::k8s::{Request, WriteError};
+use crate::clients::k8s::{Accepted, Request, WriteError};
 use crate::model::object::{Object, ObjectRef};
 
 /// Others may change a policy or a webhook at any time, so an answer does not last. This goes by
@@ -30,7 +30,7 @@ struct Answer {
     /// The resource version of the object that the request was tried on, if there was one.
     version: Option<String>,
     at: SystemTime,
-    result: Object,
+    result: Accepted,
 }
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl View {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Result<Object, WriteError> {
+    ) -> Result<Accepted, WriteError> {
         let version = current.map(|object| object.resource_version().to_owned());
         let fits = |answer: &&Answer| {
             (&answer.request, &answer.version) == (request, &version) && is_fresh(answer.at)

@@ -74,12 +74,16 @@ impl View {
         Ok(addressed(&self.resolve(typed).await?, namespace, name)?)
     }
 
-    /// Fails unless the cluster serves exactly this version of a kind.
-    pub async fn require(&self, resource: &Resource) -> Checked<()> {
+    /// Whether the cluster serves exactly this version of a kind.
+    pub async fn serves(&self, resource: &Resource) -> Result<bool> {
         let same = |served: &Served| {
             served.resource == *resource && served.resource.version == resource.version
         };
-        if self.served(same).await?.is_empty() {
+        Ok(!self.served(same).await?.is_empty())
+    }
+
+    pub async fn require(&self, resource: &Resource) -> Checked<()> {
+        if !self.serves(resource).await? {
             let subject = format!("{}/{}", resource.api_version(), resource.kind);
             return Err(self.unknown_kind(&subject, Some(&resource.group)).await?.into());
         }

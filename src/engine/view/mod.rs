@@ -4,13 +4,16 @@
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
 //! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
 
+mod admission;
 mod dry_runs;
 mod kinds;
 mod layers;
 mod predict;
 mod reader;
 mod recreate;
+mod refresh;
 mod removal;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -37,7 +40,8 @@ pub use dry_runs::DryRuns;
 pub use layers::Forecast;
 pub use predict::{composed_object, rejection, replacing};
 pub use reader::ClusterReader;
-pub use removal::{Survey, is_automatic};
+pub use recreate::dropped_by_schema;
+pub use survey::{Survey, is_automatic};
 
 pub use wait::Wait;
 
@@ -84,6 +88,10 @@ impl View {
             upstream_changed: false,
             dry_run_cache: DryRunCache::None,
         }
+    }
+
+    pub(super) fn registry(&self) -> Registry {
+        self.registry
     }
 
     pub fn after(self, forecast: &Rc<Forecast>, steps: FixedBitSet) -> Self {
@@ -146,6 +154,10 @@ impl View {
         let cause = "it calls AWS";
         let remedy = "name the cluster in the plan: `cluster: {eks: NAME}`";
         Ok(self.aws().ok_or_else(|| Finding::new(CLUSTER_EKS_NEEDED, step, cause, remedy))?)
+    }
+
+    pub fn clock_skew(&self) -> i64 {
+        self.reader.clock_skew()
     }
 
     pub fn is_preview(&self) -> bool {

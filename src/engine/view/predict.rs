@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::View;
-use crate::clients::k8s::{ApiError, Method, Request, Right, WriteError};
+use crate::clients::k8s::{Accepted, ApiError, Method, Query, Request, Right, WriteError};
 use crate::engine::codes::{
     OBJECT_IMMUTABLE, OBJECT_INVALID, OBJECT_MISSING, OBJECT_REFUSED, OBJECT_TERMINATING,
     WEBHOOK_DOWN,
@@ -67,8 +67,8 @@ impl View {
     }
 
     /// Returns the change that `request` makes to `current`, even if its content stays the same.
-    pub async fn predict(&self, request: Request, current: Option<&Object>) -> Checked<Change> {
-        let target = &request.target;
+    pub async fn predict(&self, mut request: Request, current: Option<&Object>) -> Checked<Change> {
+        let target = &request.target.clone();
         if let Some(object) = current.filter(|object| object.is_terminating()) {
             let remedy = "wait until it is gone; a `wait` step with `for: deleted` does that";
             return Err(Finding::new(
@@ -79,16 +79,27 @@ impl View {
             )
             .into());
         }
+        let mut current = current.cloned();
         let (local, attempt) = if self.is_foreseen(target) {
-            self.try_composed(&request, current).await?
+            self.try_composed(&request, current.as_ref()).await?
         } else {
-            (None, self.dry_run(&request, current).await)
+            (None, self.dry_run_latest(&mut request, &mut current).await?)
         };
+        let current = current.as_ref();
+        let local = || local.unwrap_or_else(|| composed_object(&request, current));
+        let definition = target.resource.definition();
+        let mut warnings = Vec::new();
         let (mut after, unverified) = match attempt {
-            Ok(after) => (after, None),
+            // The server has dropped the fields that its present schema lacks.
+            Ok(_) if !request.strict && self.is_foreseen(&definition) => {
+                (local(), Some(format!("{definition} is still to change")))
+            }
+            Ok(accepted) => {
+                warnings = accepted.warnings;
+                (accepted.object, None)
+            }
             Err(WriteError::Failed(error)) => {
-                let local = local.unwrap_or_else(|| composed_object(&request, current));
-                self.assume_valid_if_pending(&request, local, error).await?
+                self.assume_valid_if_pending(&request, local(), error).await?
             }
             Err(stale) => return Err(stale.into_error(target).into()),
         };
@@ -98,7 +109,7 @@ impl View {
                 after = after.with(&field, field.get(&asked).cloned());
             }
         }
-        let effect = self.effect_of(&request, current, after);
+        let effect = Effect { warnings, ..self.effect_of(&request, current, after) };
         Ok(Change { unverified, ..Change::new(Action::Write(request), vec![effect]) })
     }
 
@@ -111,7 +122,7 @@ impl View {
 
     /// Sends a dry run of a write to the live object, for a step that judges the answer itself.
     pub async fn try_write(&self, request: &Request, live: &Object) -> Result<Object, WriteError> {
-        self.reader.dry_run(request, Some(live)).await
+        Ok(self.reader.dry_run(request, Some(live)).await?.object)
     }
 
     /// Builds the object that will result from earlier changes and this one, and has the server
@@ -120,7 +131,7 @@ impl View {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Checked<(Option<Object>, Result<Object, WriteError>)> {
+    ) -> Checked<(Option<Object>, Result<Accepted, WriteError>)> {
         let live = self.get_live(&request.target).await?;
         let live = live.filter(|live| current.is_some_and(|current| current.uid() == live.uid()));
         let mut base = current.cloned();
@@ -129,7 +140,7 @@ impl View {
             && live.is_some()
             && let Ok(alone) = self.reader.dry_run(request, live.as_ref()).await
         {
-            base = self.effect_of(request, live.as_ref(), alone).forward(base);
+            base = self.effect_of(request, live.as_ref(), alone.object).forward(base);
         }
         let local = composed_object(request, base.as_ref());
         let check = match &live {
@@ -138,10 +149,12 @@ impl View {
         };
         let attempt = match self.reader.dry_run(&check, live.as_ref()).await {
             Ok(checked) if base.is_none() => Ok(checked),
-            Ok(checked) => Ok(local.with_content(checked.content())),
+            Ok(checked) => {
+                Ok(Accepted { object: local.with_content(checked.object.content()), ..checked })
+            }
             // The name is taken by an object that will be gone by then. All other checks passed.
             Err(WriteError::Stale { .. }) if live.is_none() => {
-                Ok(self.with_defaults(&check, &local).await)
+                Ok(self.with_defaults(&check, &local).await.into())
             }
             failed => failed,
         };
@@ -161,7 +174,7 @@ impl View {
             && let Ok(checked) =
                 self.reader.dry_run(&Request { target, body, ..creation.clone() }, None).await
         {
-            return checked.with(&name, name.get(local).cloned());
+            return checked.object.with(&name, name.get(local).cloned());
         }
         local.clone()
     }
@@ -176,7 +189,10 @@ impl View {
         let target = &request.target;
         let pending = |what: &ObjectRef| Some(format!("{what} is still to come"));
         if error.lacks_dry_run() {
-            return Ok((local, Some("a webhook does not support dry runs".to_owned())));
+            return Ok((
+                local,
+                Some("a webhook or an extension server rules out a dry run".to_owned()),
+            ));
         }
         if self.is_foreseen(&target.resource.definition()) {
             return Ok((local, pending(&target.resource.definition())));
@@ -191,12 +207,26 @@ impl View {
             let remedy = "create it in an earlier step, or correct the name";
             return Err(Finding::new(OBJECT_MISSING, namespace, cause, remedy).into());
         }
+        // The checks of the whole plan tell whether enough is given up by then.
+        let is_contested = error.exceeds_quota() || error.message.contains("already allocated");
+        if is_contested && self.frees_some(&target.resource) {
+            return Ok((local, Some("an earlier change has to make room for it".to_owned())));
+        }
         let account = Resource::service_accounts()
             .named(target.namespace.as_deref(), text(&local["spec"]["serviceAccountName"]));
         if target.resource == Resource::pods() && error.code == 403 && self.is_foreseen(&account) {
             return Ok((local, pending(&account)));
         }
         Err(rejection(target, error))
+    }
+
+    /// Whether an object of this kind is to be changed or deleted first.
+    fn frees_some(&self, resource: &Resource) -> bool {
+        let changed = self.layered(&Query::new(resource, None));
+        changed
+            .iter()
+            .flat_map(|target| self.foreseen(target))
+            .any(|effect| effect.before.is_some())
     }
 
     /// Validates an object in `default`, because its own namespace does not exist yet.
@@ -209,7 +239,7 @@ impl View {
             .dry_run(&Request { target, body, method: Method::Post, ..request.clone() }, None)
             .await
         {
-            Ok(checked) => Ok(checked.with(&namespace, namespace.get(&local).cloned())),
+            Ok(checked) => Ok(checked.object.with(&namespace, namespace.get(&local).cloned())),
             Err(WriteError::Failed(error)) if error.is_invalid() => {
                 Err(rejection(&request.target, error))
             }

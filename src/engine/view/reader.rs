@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clients::Clients;
-use crate::clients::k8s::{Catalog, Page, Query, Request, RightsLog, WriteError};
+use crate::clients::k8s::{Accepted, Catalog, Page, Query, Request, RightsLog, WriteError};
 use crate::error::Result;
 use crate::model::object::{Object, ObjectRef};
 
@@ -26,7 +26,11 @@ pub trait ClusterReader {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Result<Object, WriteError>;
+    ) -> Result<Accepted, WriteError>;
+    /// Returns the seconds by which the cluster's clock is ahead of this machine's.
+    fn clock_skew(&self) -> i64 {
+        0
+    }
     /// Returns the same reader, which notes the rights that its requests use.
     fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader>;
 }
@@ -70,8 +74,12 @@ impl ClusterReader for Clients {
         &self,
         request: &Request,
         current: Option<&Object>,
-    ) -> Result<Object, WriteError> {
+    ) -> Result<Accepted, WriteError> {
         self.api.dry_run(request, current).await
+    }
+
+    fn clock_skew(&self) -> i64 {
+        self.api.clock_skew()
     }
 
     fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader> {

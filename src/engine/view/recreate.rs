@@ -8,8 +8,9 @@ use super::View;
 use crate::clients::k8s::{Method, Query, Request};
 use crate::engine::codes::SERVICE_NEW_ADDRESS;
 use crate::engine::{Action, Change, Effect};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
+use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::merge::overlay;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, items, text};
 
@@ -30,6 +31,19 @@ impl View {
             }
             None => Ok(None),
         }
+    }
+
+    /// Whether an object names owners, none of which exists, so that Kubernetes deletes it. An owner
+    /// that may not be read does not count.
+    pub async fn is_orphaned(&self, dependent: &ObjectRef, owners: &[Value]) -> Result<bool> {
+        for reference in owners {
+            match self.owner(dependent, reference).await {
+                Ok(Some(owner)) if reference["uid"] == owner.uid() => return Ok(false),
+                Err(error) if error.kind != ErrorKind::Forbidden => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(!owners.is_empty())
     }
 
     /// Returns the change that creates this object, and a warning if its addresses are taken.
@@ -105,4 +119,15 @@ impl View {
         let effect = Effect::new(target, Some(live.clone()), Some(after), manager);
         Ok(has_status.then(|| Change::new(Action::Write(request.lenient()), vec![effect])))
     }
+}
+
+/// Returns the fields of a custom resource's saved copy that the server has not kept.
+pub fn dropped_by_schema(target: &ObjectRef, saved: &Value, stored: &Object) -> Vec<FieldPath> {
+    if target.resource.is_built_in() {
+        return Vec::new();
+    }
+    let is_dropped = |it: &FieldChange| {
+        it.after.is_none() && !it.path.is_under(&["metadata"]) && !it.path.is_under(&["status"])
+    };
+    diff(saved, stored).into_iter().filter(is_dropped).map(|field| field.path).collect()
 }

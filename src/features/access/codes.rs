@@ -52,7 +52,7 @@ crate::model::finding::declare_codes! {
     AWSAUTH_NOT_EDITABLE Final "awsauth.not-editable"
         "The edited list would not read back as intended, as when entries share a YAML anchor."
         "Write it as a plain list.",
-    AWSAUTH_OVERRIDDEN Warning "awsauth.overridden"
+    AWSAUTH_OVERRIDDEN Blocker "awsauth.overridden"
         "The mapping has no effect: its principal has an access entry, or the cluster ignores aws-auth."
         "Change the access entry instead.",
     AWSAUTH_SUSPECT_NAME Warning "awsauth.suspect-name"

@@ -81,7 +81,7 @@ impl ExistingEntries {
     }
 }
 
-/// Warns about each of `mappings` that would have no effect.
+/// Reports each of `mappings` that would have no effect.
 pub async fn overridden(view: &View, mappings: &[Mapping]) -> Vec<Finding> {
     let entries = ExistingEntries::if_known(view).await;
     let finding = |mapping: &Mapping| {

@@ -6,19 +6,27 @@ use std::path::Path;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::codes::RESTORE_FIELD_DROPPED;
 use super::codes::{RESTORE_OWNER_MISSING, RESTORE_SKIPPED};
 use crate::clients::k8s::{self, Method, Request};
+use crate::engine::Effect;
+use crate::engine::dropped_by_schema;
 use crate::engine::{
     CREATED_BY, Change, Context, Decision, Step, Verb, backup_file, is_automatic, replacing,
 };
 use crate::error::{Error, Result};
+use crate::features::objects::losses::renew_token;
 use crate::model::finding::{Checked, Finding};
+use crate::model::object::diff::FieldChange;
 use crate::model::object::document::Document;
+use crate::model::object::secret::token_account;
+use crate::model::object::selection::services;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, text};
 use crate::support::digest::digest;
 use crate::support::files::entries;
 use crate::support::secrets::vault::Vault;
 use crate::support::text::count;
+use crate::support::text::some_of;
 
 pub struct Restore {
     /// The objects in dependency order: each wave comes before the waves that need it.
@@ -86,7 +94,10 @@ impl Restore {
             let depth =
                 std::iter::successors(Some(object), saved_owner).take(objects.len() + 1).count();
             for document in Document::expand(object.to_value())? {
-                let wave = waves.entry((depth, document.tier())).or_default();
+                // These belong to an account or a Service, which has to be there first.
+                let is_tied = token_account(object).is_some() || document.kind == "Endpoints";
+                let wave =
+                    waves.entry((depth + usize::from(is_tied), document.tier())).or_default();
                 wave.push(Saved { document, object: object.clone() });
             }
         }
@@ -152,7 +163,10 @@ impl Restore {
             || object.uid().is_empty()
             || target.resource == Resource::definitions();
         let is_new = made.contains(&target) || cx.view.is_foreseen(&target);
-        if is_automatic(&target, object) || (live.is_some() && is_left && !is_new) {
+        if is_automatic(&target, object)
+            || has_selector(cx, &target).await?
+            || (live.is_some() && is_left && !is_new)
+        {
             return Ok((target, None, Vec::new()));
         }
         if let Some((cause, remedy)) = unsafe_to_restore(&target, object) {
@@ -162,15 +176,29 @@ impl Restore {
         }
         let mut content = document.body_for(&target);
         let mut notes = with_live_owners(cx, &target, object, &mut content).await?;
+        if let Some(account) = token_account(object)
+            && cx.view.get(&account).await?.is_none()
+        {
+            let cause = format!(
+                "it is not restored: Kubernetes would delete it, as {account} is not there"
+            );
+            notes.push(Finding::new(RESTORE_SKIPPED, &target, cause, "restore that account first"));
+            return Ok((target, None, notes));
+        }
         let marker = FieldPath::annotation(CREATED_BY);
         let change = match live {
             None => {
                 cx.annotate_if_empty(&mut content);
+                notes.extend(renew_token(cx.view, &target, object, &mut content).await?);
                 let (change, note) =
                     cx.view.propose_recreate(&target, object, content, cx.manager()).await?;
                 notes.extend(note);
+                let stored = change.effects[0].after.as_ref();
+                notes.extend(stored.and_then(|it| dropped_fields(&target, &object.content(), it)));
                 Some(change)
             }
+            // Its token is not ours to set, since Kubernetes has issued a new one.
+            Some(live) if token_account(&live).is_some() && live.uid() != object.uid() => None,
             Some(live) if is_new => {
                 cx.view.propose_status(&target, object, &live, cx.manager()).await?
             }
@@ -179,6 +207,7 @@ impl Restore {
                     .iter()
                     .chain([&marker])
                     .for_each(|field| field.copy(&live, &mut content));
+                let wanted = content.clone();
                 let like =
                     Request::new(Method::Replace, &target, Value::Null, cx.manager()).lenient();
                 let mut change =
@@ -190,6 +219,9 @@ impl Restore {
                         .flat_map(|e| e.paths())
                         .any(|p| p.is_under(&["metadata", "ownerReferences"]))
                 };
+                let stored = change.as_ref().and_then(|it| it.effects[0].after.as_ref());
+                notes.extend(dropped_fields(&target, &wanted, stored.unwrap_or(&live)));
+                change.take_if(|change| is_only_stamped(change, &wanted));
                 if let Some(change) = change.as_mut().filter(new_owner) {
                     change.unverified = Some("its owner's UID may be a new one".to_owned());
                 }
@@ -198,6 +230,40 @@ impl Restore {
         };
         Ok((target, change, notes))
     }
+}
+
+/// Whether these are the Endpoints of a Service with a selector. Kubernetes writes those, and a
+/// backup has no field managers to show it.
+async fn has_selector(cx: &Context<'_>, target: &ObjectRef) -> Result<bool> {
+    if !target.resource.is("", &["Endpoints"]) {
+        return Ok(false);
+    }
+    let service = cx.view.get(&services().named(target.namespace.as_deref(), &target.name)).await?;
+    Ok(service.is_some_and(|service| service["spec"]["selector"].is_object()))
+}
+
+/// Whether a write changes only metadata that a webhook sets anew each time, whatever is sent.
+fn is_only_stamped(change: &Change, sent: &Value) -> bool {
+    let is_stamp = |field: &FieldChange| {
+        field.path.is_under(&["metadata"]) && field.after.as_ref() != field.path.get(sent)
+    };
+    change.effects.iter().flat_map(Effect::fields).all(|field| is_stamp(&field))
+}
+
+fn dropped_fields(target: &ObjectRef, saved: &Value, stored: &Object) -> Option<Finding> {
+    let dropped = dropped_by_schema(target, saved, stored);
+    (!dropped.is_empty()).then(|| {
+        let cause = format!(
+            "it would come back without {}, which its CRD does not have",
+            some_of(dropped, 4)
+        );
+        Finding::new(
+            RESTORE_FIELD_DROPPED,
+            target,
+            cause,
+            "apply the CRD in the backup's `definitions` folder first",
+        )
+    })
 }
 
 /// Returns why restoring a saved object would do harm, and what to do instead.

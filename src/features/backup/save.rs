@@ -112,12 +112,14 @@ impl Step for Spec {
                 .collect::<Result<Vec<_>>>()?;
             if !found.is_empty() && !found.contains(&true) {
                 let remedy = "if that is a surprise, check `resources`, `namespace` and `selector`";
-                decision.findings.push(Finding::new(
-                    BACKUP_EMPTY,
-                    cx.step,
-                    "there is no object to save",
-                    remedy,
-                ));
+                let finding =
+                    Finding::new(BACKUP_EMPTY, cx.step, "there is no object to save", remedy);
+                let may_be_mistyped = self.selector.is_some() && !cx.was_done_before();
+                decision.findings.push(if may_be_mistyped {
+                    finding
+                } else {
+                    finding.into_warning()
+                });
             }
         }
         for saves in k8s::each(&resources, |resource| self.saves(cx, resource)).await {

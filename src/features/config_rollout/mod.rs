@@ -4,8 +4,10 @@ mod checks;
 mod checksum;
 pub mod codes;
 mod need;
+mod stale_pods;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod workload;
 
 use std::collections::HashSet;
@@ -28,12 +30,14 @@ use crate::model::object::selection::workload_kinds;
 use crate::model::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
 use crate::support::text::count;
 use codes::CONFIG_NONE;
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use need::PendingPatch;
 use workload::Workload;
 
 pub const FEATURE: Feature = Feature {
     steps: &[StepKind::of::<Spec>("configRollout", Role::Other)],
     findings: codes::ALL,
+    undo: |history| Box::new(undo::ConfigUndo::new(history)),
     ..Feature::EMPTY
 };
 
@@ -152,7 +156,16 @@ impl Step for Spec {
             |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
         let writes =
             workload_kinds().map(|kind| ["get", "patch", "update"].map(|verb| on_all(verb, &kind)));
-        writes.into_iter().flatten().chain([on_all("list", &Resource::pods())]).collect()
+        writes
+            .into_iter()
+            .flatten()
+            .chain([
+                on_all("list", &Resource::pods()),
+                on_all("create", &Resource::pods()),
+                on_all("create", &Resource::pods()).within("eviction"),
+                on_all("get", &Resource::of::<ReplicaSet>()),
+            ])
+            .collect()
     }
 
     fn is_per_run(&self) -> bool {

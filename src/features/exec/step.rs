@@ -148,7 +148,7 @@ impl Exec {
             }
             (CommandEnding::Interrupted, Some(error)) => Err(error.into()),
             _ if has_run => {
-                let cause = "the command has succeeded, yet `unless` still fails, so each run will repeat it";
+                let cause = "the command has succeeded, yet `unless` still fails, so its result is not there";
                 let remedy = "make `unless` test what the command does";
                 let findings = vec![Finding::new(EXEC_STILL_NEEDED, cx.step, cause, remedy)];
                 Ok(Decision { findings, ..Decision::done("it has run") })

@@ -67,9 +67,9 @@ crate::model::finding::declare_codes! {
     GITOPS_RENDERS_OTHERWISE Warning "gitops.renders-otherwise"
         "The chart uses `lookup` (Argo CD) or the revision number (Flux)."
         "Pin what depends on it.",
-    GITOPS_REVERTED Warning "gitops.reverted"
-        "A step edits an object that Argo CD or Flux manages."
-        "Make the same change in Git.",
+    GITOPS_REVERTED Blocker "gitops.reverted"
+        "A step changes what Argo CD, Flux or an EKS add-on keeps in place. A new field only warns."
+        "Make the change in Git, or in the add-on's configuration.",
     GITOPS_SECRET_IN_CLEAR Blocker "gitops.secret-in-clear"
         "A value that ends up in a Secret would be written out in clear."
         "Have the chart take it from a Secret that exists.",

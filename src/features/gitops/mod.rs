@@ -3,6 +3,7 @@
 mod codes;
 mod handover;
 mod kinds;
+mod losses;
 mod rules;
 mod undo;
 

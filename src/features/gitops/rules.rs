@@ -5,17 +5,31 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 
 use super::codes::{GITOPS_FILE_EXISTS, GITOPS_REVERTED};
+use super::losses;
 use super::undo::creates_app;
 use crate::clients::k8s::Right;
 use crate::engine::{Action, Change, Effect, PreviewedPlan, Rules, View};
+use crate::engine::{Scene, Verb};
 use crate::error::Result;
 use crate::model::finding::{Finding, Subject};
+use crate::model::object::diff::FieldChange;
+use crate::model::object::ownership::{is_ours, owners};
+use crate::model::object::provenance::{EKS_MANAGER, GITOPS_MANAGERS};
 use crate::model::object::provenance::{ManagingTool, managing_tool};
+use crate::model::object::{Object, ObjectRef};
 
 pub struct GitOpsRules;
 
 #[async_trait(?Send)]
 impl Rules for GitOpsRules {
+    async fn loss(&self, _: &Scene<'_>, effect: &Effect) -> Result<Option<String>> {
+        Ok(losses::loss(effect).map(str::to_owned))
+    }
+
+    fn knows_finalizer(&self, target: &ObjectRef, name: &str) -> bool {
+        losses::knows_finalizer(target, name)
+    }
+
     /// Adds `patch`, because undo stops the controller with a patch before it deletes the object.
     fn undo_rights(&self, effect: &Effect) -> Vec<Right> {
         Vec::from_iter(creates_app(effect).then(|| Right::on("patch", &effect.target)))
@@ -51,8 +65,34 @@ fn kept_in_git(effect: &Effect) -> Option<Finding> {
     if is_judged || effect.has_no_undo() || effect.only_moves_ownership() {
         return None;
     }
-    let (tool, evidence) = managing_tool(effect.before.as_ref()?)
-        .filter(|(tool, _)| *tool != ManagingTool::EksAddOn)?;
-    let cause = format!("{} manages it, going by {evidence}, and will revert this", tool.name());
-    Some(Finding::new(GITOPS_REVERTED, &effect.target, cause, "make the same change in Git"))
+    let before = effect.before.as_ref()?;
+    let (tool, evidence) = managing_tool(before)?;
+    let is_reverted = effect.verb() == Verb::Delete
+        || effect.fields().iter().any(|field| is_kept_by(tool, before, field));
+    let manages = format!("{} manages it, going by {evidence}", tool.name());
+    let remedy = match tool {
+        ManagingTool::EksAddOn if !is_reverted => return None,
+        ManagingTool::EksAddOn => "change the add-on's configuration values instead",
+        ManagingTool::ArgoCd | ManagingTool::Flux => "make the same change in Git",
+    };
+    let finding = |outcome| {
+        Finding::new(GITOPS_REVERTED, &effect.target, format!("{manages}, and {outcome}"), remedy)
+    };
+    Some(if is_reverted {
+        finding("will revert this")
+    } else {
+        finding("this is lost if it makes the object again").into_warning()
+    })
+}
+
+/// Whether the tool sets this field. A sync that changes nothing leaves no owner, so any field
+/// that exists may be in Git, unless a plan alone has set it.
+fn is_kept_by(tool: ManagingTool, object: &Object, field: &FieldChange) -> bool {
+    let managers: &[_] =
+        if tool == ManagingTool::EksAddOn { &[EKS_MANAGER] } else { &GITOPS_MANAGERS };
+    let owners = owners(object, &field.path);
+    let may_be_in_git = tool != ManagingTool::EksAddOn
+        && field.before.is_some()
+        && (owners.is_empty() || !owners.iter().all(|owner| is_ours(owner)));
+    may_be_in_git || owners.iter().any(|owner| managers.contains(owner))
 }

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::codes::ROLLBACK_GITOPS;
 use super::kinds;
 use crate::engine::{
-    Change, Effect, Hold, Key, Phase, Survey, Undo, UndoDecision, UndoItem, Undoer, Verb, View,
-    Wait,
+    Change, Effect, Hold, Key, Phase, Undo, UndoDecision, UndoItem, Undoer, Verb, View, Wait,
 };
 use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
@@ -113,9 +112,7 @@ async fn delete_app(
     {
         return Ok(UndoDecision::Hold(hold));
     }
-    Ok(UndoDecision::change(
-        view.propose_delete(target, &live, &Survey::default(), UNDO_MANAGER).await?,
-    ))
+    Ok(UndoDecision::change(view.propose_delete(target, &live, UNDO_MANAGER).await?))
 }
 
 /// Returns the patch that is needed before the object can be deleted without its workload.

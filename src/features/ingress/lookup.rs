@@ -15,8 +15,7 @@ pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
         all(alb::ingresses())
     )?;
     let params = alb_params(view, &classes).await?;
-    let controllers = deployments.iter().filter_map(Controller::recognise).collect();
-    Ok(AlbInventory { controllers, classes, params, ingresses })
+    Ok(AlbInventory::new(&deployments, classes, params, ingresses))
 }
 
 /// Reads the IngressClassParams that the controller's classes name.

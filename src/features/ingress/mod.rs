@@ -4,6 +4,7 @@ pub mod alb;
 pub mod aws;
 pub mod codes;
 pub mod lookup;
+mod losses;
 mod rules;
 pub mod steps;
 #[cfg(test)]

@@ -1,10 +1,13 @@
-//! Finds risks to load balancers that come from the order of a plan's steps.
+//! Finds risks to load balancers, whichever step makes the change.
 
 use async_trait::async_trait;
 
 use super::alb::{self, AlbInventory, Class, Controller};
 use super::codes::{INGRESS_STRANDED, INGRESS_TEARDOWN_ORDER};
 use super::lookup::read_inventory;
+use super::losses;
+use super::steps::teardown::{Footprint, why_delete_hangs, why_service_hangs};
+use crate::engine::Scene;
 use crate::engine::{Change, Effect, PreviewedPlan, Rules, Verb, View};
 use crate::error::Result;
 use crate::model::finding::Finding;
@@ -15,7 +18,17 @@ pub struct IngressRules;
 #[async_trait(?Send)]
 impl Rules for IngressRules {
     async fn check_changes(&self, view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
-        stranded(view, changes).await
+        let mut findings = stranded(view, changes).await?;
+        findings.extend(hanging_deletes(view, changes).await?);
+        Ok(findings)
+    }
+
+    async fn loss(&self, scene: &Scene<'_>, effect: &Effect) -> Result<Option<String>> {
+        losses::loss(scene, effect).await
+    }
+
+    fn knows_finalizer(&self, _: &ObjectRef, name: &str) -> bool {
+        losses::knows_finalizer(name)
     }
 
     async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
@@ -28,6 +41,31 @@ fn deleted<'a>(
 ) -> impl Iterator<Item = (&'a ObjectRef, &'a Object)> {
     let deletions = effects.filter(|effect| effect.verb() == Verb::Delete);
     deletions.filter_map(|effect| Some((&effect.target, effect.before.as_ref()?)))
+}
+
+/// Makes a teardown's checks for the Ingresses and Services that any other step deletes.
+async fn hanging_deletes(view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+    let effects = || changes.iter().flat_map(|change| &change.effects);
+    let going = || deleted(effects()).filter(|(_, object)| !object.is_terminating());
+    let ingresses: Vec<_> = going()
+        .filter(|(target, _)| target.resource == alb::ingresses())
+        .map(|(_, ingress)| ingress)
+        .filter(|ingress| alb::has_finalizer(ingress) && Footprint::recorded(ingress).is_empty())
+        .collect();
+    let services: Vec<_> = going()
+        .filter(|(_, it)| it.finalizers().any(|name| name == alb::SERVICE_FINALIZER))
+        .collect();
+    let Some(first) = effects().next().filter(|_| ingresses.len() + services.len() > 0) else {
+        return Ok(Vec::new());
+    };
+    let now = read_inventory(view).await?;
+    let mut then = now.clone();
+    then.ingresses.retain(|other| ingresses.iter().all(|own| own.uid() != other.uid()));
+    let mut findings = why_delete_hangs(view, [&now, &then], &ingresses, &first.writer).await?;
+    for (target, service) in services {
+        findings.extend(why_service_hangs(view, &now, target, service).await?);
+    }
+    Ok(findings)
 }
 
 /// Finds the Ingresses that these changes would leave without their controller or their class.

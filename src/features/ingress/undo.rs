@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::alb;
 use super::codes::INGRESS_NEW_ADDRESS;
 use crate::clients::k8s::Query;
-use crate::engine::{Undo, View};
+use crate::engine::{Undo, Undoer, View};
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object, ObjectRef};
@@ -17,7 +17,13 @@ pub struct IngressUndo;
 
 #[async_trait(?Send)]
 impl Undo for IngressUndo {
-    async fn in_use(&self, view: &View, target: &ObjectRef, _: &Object) -> Result<Option<String>> {
+    async fn in_use(
+        &self,
+        _: &Undoer,
+        view: &View,
+        target: &ObjectRef,
+        _: &Object,
+    ) -> Result<Option<String>> {
         if target.resource != alb::classes() {
             return Ok(None);
         }

@@ -19,9 +19,10 @@ crate::model::finding::declare_codes! {
     DRAIN_LOCAL_DATA Blocker "drain.local-data"
         "An evicted pod loses what is in its `emptyDir` volumes."
         "Accept it if that is only scratch space.",
-    DRAIN_NO_NODES Warning "drain.no-nodes"
-        "The selector matches no node."
-        "Check the labels.",
+    DRAIN_NO_NODES Blocker "drain.no-nodes"
+        "The selector matches no node, and the step has never run."
+        "Check the labels."
+        deferred_if |_, earlier| earlier.await_controllers(),
     DRAIN_NO_ROOM Blocker "drain.no-room"
         "The nodes that suit a pod have too little left for its requests."
         "Add capacity, or accept it if an autoscaler will.",

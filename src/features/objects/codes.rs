@@ -1,9 +1,7 @@
 //! The findings of this feature. `docs/findings.md` is generated from them.
 
 crate::model::finding::declare_codes! {
-    DELETE_DEPENDENTS_UNCHECKED Warning "delete.dependents-unchecked"
-        "Some kinds could not be searched for dependents."
-        "Grant `list`, or repair the API.",
+
     DELETE_NOTHING Warning "delete.nothing"
         "There is nothing to delete, and the step has never run."
         "Check the name and the namespace.",
@@ -25,6 +23,15 @@ crate::model::finding::declare_codes! {
     PATCH_IGNORED Blocker "patch.ignored"
         "The server would accept the patch and leave a field as it is."
         "Look for a subresource or a webhook that sets it.",
+    QUOTA_EXCEEDED Blocker "quota.exceeded"
+        "The plan's changes together take more than a ResourceQuota has left."
+        "Raise it, or free some of it in an earlier step.",
+    SERVICE_ADDRESS_TAKEN Blocker "service.address-taken"
+        "A Service asks for an IP or a node port that another has, or that the plan gives to another."
+        "Choose another, or need the step that frees it.",
+    TOKEN_RENEWED Warning "token.renewed"
+        "A restored token Secret belongs to a new ServiceAccount, so it gets a new token."
+        "Give it to whoever used the old one.",
     WAIT_DOUBTFUL Warning "wait.doubtful"
         "The object or its condition does not exist, and no step makes it."
         "Check the name.",

@@ -7,14 +7,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::codes::{DELETE_DEPENDENTS_UNCHECKED, DELETE_NOTHING, DELETE_RECREATED};
+use super::codes::{DELETE_NOTHING, DELETE_RECREATED};
 use crate::clients::k8s::{self, Query};
 use crate::engine::codes::OBJECT_INVALID;
 use crate::engine::{Compile, CompileContext, Context, Decision, Step, Wait};
 use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
-use crate::model::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector, text};
-use crate::support::text::some_of;
+use crate::model::object::{FieldPath, Name, Object, ObjectRef, Selector, text};
 
 /// Deletes objects, keeping a copy of them and of their dependents for rollback.
 #[derive(Deserialize, JsonSchema)]
@@ -83,9 +82,9 @@ impl Step for Spec {
         if present.is_empty() {
             let going =
                 going.iter().map(|object| Wait::gone(&place.resource.reference(object), object));
-            let deleted = deleted.iter().filter_map(|(_, effect)| {
-                Some(Wait::gone(&effect.target, effect.before.as_ref()?))
-            });
+            let deleted = deleted.iter().filter(|(_, effect)| effect.after.is_none()).filter_map(
+                |(_, effect)| Some(Wait::gone(&effect.target, effect.before.as_ref()?)),
+            );
             let mut seen = HashSet::new();
             decision
                 .wait_for(cx.view, going.chain(deleted).filter(|wait| seen.insert(wait.clone())))
@@ -124,17 +123,6 @@ async fn propose(
     objects: &[Object],
     decision: &mut Decision,
 ) -> Result<()> {
-    let one_namespace =
-        (place.resource == Resource::namespaces() && objects.len() == 1).then(|| objects[0].name());
-    let survey = cx.view.survey(place.namespace.as_deref().or(one_namespace)).await?;
-    if !survey.unchecked.is_empty() {
-        decision.findings.push(Finding::new(
-            DELETE_DEPENDENTS_UNCHECKED,
-            place,
-            format!("dependents could not be looked for in {}", some_of(&survey.unchecked, 4)),
-            "any that are there will be deleted without a saved copy; grant `list`, or repair the API",
-        ));
-    }
     let uids: HashSet<_> = objects.iter().map(Object::uid).collect();
     let goes_with_another = |object: &Object| {
         let owners = object.owner_references();
@@ -142,9 +130,7 @@ async fn propose(
     };
     let roots: Vec<_> = objects.iter().filter(|object| !goes_with_another(object)).collect();
     let delete = async |object: &&Object| {
-        cx.view
-            .propose_delete(&place.resource.reference(object), object, &survey, cx.manager())
-            .await
+        cx.view.propose_delete(&place.resource.reference(object), object, cx.manager()).await
     };
     for (object, change) in roots.iter().zip(k8s::each(&roots, delete).await) {
         let change = decision.collect_finding(change)?;

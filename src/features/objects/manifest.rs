@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::append::is_stored_form;
+use super::takeover;
 use crate::clients::k8s::{self, Method, Request};
+use crate::engine::Effect;
 use crate::engine::{
     CREATED_BY, Change, Compile, CompileContext, Context, Decision, Placed, Step, place,
 };
@@ -150,6 +153,7 @@ impl Manifest {
         let mut body = document.body_for(target);
         let marker = FieldPath::annotation(CREATED_BY);
         match live {
+            None if has_expired(cx, target, &body) => return Ok(None),
             None => cx.annotate_if_empty(&mut body),
             Some(current) => {
                 body = with_other_steps_fields(cx, document, target, current);
@@ -161,10 +165,29 @@ impl Manifest {
                 }
             }
         }
-        cx.view
-            .propose(Request::new(Method::Apply, target, body, cx.manager()), live.as_ref())
-            .await
+        let request = Request::new(Method::Apply, target, body, cx.manager());
+        match live {
+            Some(live) if takeover::is_needed(cx.view, &request, live) => {
+                takeover::propose(cx.view, request, live).await
+            }
+            _ => cx.view.propose(request, live.as_ref()).await,
+        }
     }
+}
+
+/// Whether this is a Job that the step has made before, and that removes itself once it has run.
+fn has_expired(cx: &Context<'_>, target: &ObjectRef, body: &Value) -> bool {
+    let is_it = |effect: &Effect| {
+        effect.target == *target
+            && !effect.is_unconfirmed
+            && effect.after.as_ref().is_some_and(|made| {
+                made["spec"]["ttlSecondsAfterFinished"].is_number()
+                    && is_stored_form(&made["spec"], &body["spec"], ["", ""])
+            })
+    };
+    target.resource.is("batch", &["Job"])
+        && !cx.view.is_foreseen(target)
+        && cx.effects_in_any_run().iter().any(is_it)
 }
 
 /// Adds the fields that other steps have applied, since the plan has only one field manager. It

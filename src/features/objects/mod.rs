@@ -1,14 +1,20 @@
 //! Steps for objects of any kind, and the rules for Kubernetes' own kinds.
 
+mod addresses;
+mod append;
 pub mod codes;
 mod delete;
+pub mod losses;
 mod manifest;
 mod patch;
+mod quotas;
 mod rules;
 mod selectors;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod undo;
+mod users;
 mod wait;
 
 use crate::engine::{Feature, Role, StepKind};
@@ -22,6 +28,6 @@ pub const FEATURE: Feature = Feature {
     ],
     findings: codes::ALL,
     rules: &rules::ObjectRules,
-    undo: |_| Box::new(undo::ObjectUndo),
+    undo: |_| Box::<undo::ObjectUndo>::default(),
     ..Feature::EMPTY
 };

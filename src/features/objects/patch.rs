@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::append::append;
 use super::codes::{PATCH_DROPS_LIST_CONTENT, PATCH_IGNORED};
-use crate::engine::codes::{OBJECT_INVALID, OBJECT_MISSING};
+use crate::engine::codes::OBJECT_MISSING;
 use crate::engine::{Compile, CompileContext, Context, Decision, Effect, Step};
 use crate::error::{Error, Result};
 use crate::model::finding::{Checked, Finding};
+use crate::model::object::allocated;
 use crate::model::object::diff::{FieldChange, is_identity, leaves};
-use crate::model::object::merge::overlay;
 use crate::model::object::{
     FieldPath, Name, Object, ObjectRef, Resource, Segment, content_of, items, secret,
 };
@@ -115,7 +116,7 @@ impl Step for Patch {
         json_patch::merge(&mut result, &body);
         for (path, wanted) in &self.appends {
             append(&target, &mut result, path, wanted)?;
-            outermost_list(path).copy(&result, &mut body);
+            path.outermost_list().copy(&result, &mut body);
         }
         let change = cx.view.propose_merge(&target, &current, body.clone(), cx.manager()).await?;
         let effect = change.as_ref().and_then(|change| change.effects.first());
@@ -127,7 +128,9 @@ impl Step for Patch {
                 effect.and_then(|effect| effect.after.as_ref()).unwrap_or(&current),
             ));
         }
-        decision.findings.extend(effect.map(dropped_list_content).unwrap_or_default());
+        decision
+            .findings
+            .extend(effect.map(|it| dropped_list_content(it, &body)).unwrap_or_default());
         decision.changes.extend(change);
         Ok(decision)
     }
@@ -159,38 +162,21 @@ fn ignored(target: &ObjectRef, body: &Value, before: &Object, after: &Object) ->
     leaves(body).into_iter().filter(is_ignored).map(finding).collect()
 }
 
-fn append(
-    target: &ObjectRef,
-    object: &mut Value,
-    path: &FieldPath,
-    wanted: &[Value],
-) -> Result<(), Finding> {
-    let mut parents = (1..=path.0.len()).map(|length| FieldPath(path.0[..length].to_vec()));
-    let unusable = parents.find(|parent| match (parent.get(object), parent.0.last()) {
-        (None, Some(Segment::Item { .. })) => true,
-        (Some(value), _) if parent == path => !value.is_array(),
-        (value, _) => value.is_some_and(|value| !value.is_object() && !value.is_array()),
-    });
-    if let Some(field) = unusable {
-        let cause = "there is no list to append to here";
-        let remedy = "check the path against the object";
-        return Err(Finding::new(OBJECT_INVALID, target.field(&field), cause, remedy));
-    }
-    let mut list = path.get(object).map(items).unwrap_or_default().to_vec();
-    for item in wanted {
-        // The server adds defaults, so an item is there if one has all of its fields.
-        if !list.iter().any(|present| overlay(present, item) == *present) {
-            list.push(item.clone());
-        }
-    }
-    path.set(object, Some(list.into()));
-    Ok(())
-}
-
 /// Finds list content that the patch drops: naming only a container's image erases its `env`.
-fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
+fn dropped_list_content(effect: &Effect, patch: &Value) -> Vec<Finding> {
+    let allocated: Vec<_> = effect
+        .before
+        .iter()
+        .flat_map(|it| allocated::fields(&effect.target.resource, it))
+        .collect();
     let drops = |FieldChange { path, before, after }: &FieldChange| match (before, after) {
-        _ if path.is_order() => false,
+        // The server itself drops some fields, as it does node ports that a new type rules out.
+        _ if path.is_order()
+            || allocated.contains(path)
+            || path.outermost_list().get(patch).is_none() =>
+        {
+            false
+        }
         (Some(Value::Array(before)), Some(Value::Array(after))) => {
             before.iter().any(|item| !after.contains(item))
         }
@@ -199,7 +185,7 @@ fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
     };
     let mut by_list: BTreeMap<String, (FieldPath, Vec<String>)> = BTreeMap::new();
     for FieldChange { path, .. } in effect.fields().into_iter().filter(drops) {
-        let list = outermost_list(&path);
+        let list = path.outermost_list();
         let part = FieldPath(path.0[list.0.len()..].to_vec()).to_string();
         by_list.entry(list.to_string()).or_insert((list, Vec::new())).1.push(part);
     }
@@ -218,11 +204,4 @@ fn dropped_list_content(effect: &Effect) -> Vec<Finding> {
         )
     };
     by_list.into_values().map(finding).collect()
-}
-
-/// Returns the outermost list on a path, because a merge patch can only replace a whole list.
-fn outermost_list(path: &FieldPath) -> FieldPath {
-    FieldPath(
-        path.0.iter().take_while(|segment| matches!(segment, Segment::Field(_))).cloned().collect(),
-    )
 }

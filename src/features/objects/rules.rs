@@ -11,7 +11,10 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::codes::FIELD_RECONCILED;
 use super::selectors::emptied_selectors;
+use super::{addresses, losses, quotas};
 use crate::clients::k8s::Query;
+use crate::clients::k8s::Right;
+use crate::engine::Scene;
 use crate::engine::{Change, Effect, PreviewedPlan, Purpose, Reversibility, Rules, View};
 use crate::error::Result;
 use crate::model::finding::Finding;
@@ -28,9 +31,31 @@ impl Rules for ObjectRules {
         let loss = match (&effect.before, &effect.after) {
             (Some(_), None) => lost_by_deleting(resource),
             (Some(before), Some(after)) => one_way_edit(resource, before, after)?,
-            (None, _) => None,
+            (None, after) => {
+                return Ok(after.as_ref().and_then(|made| kept_once_used(resource, made)));
+            }
         };
         Ok(loss.map(|loss| Reversibility::Irreversible(loss.to_owned())))
+    }
+
+    async fn consequences(&self, scene: &Scene<'_>, effect: &Effect) -> Result<Vec<Effect>> {
+        losses::consequences(scene, effect).await
+    }
+
+    async fn loss(&self, scene: &Scene<'_>, effect: &Effect) -> Result<Option<String>> {
+        losses::loss(scene, effect).await
+    }
+
+    fn knows_finalizer(&self, _: &ObjectRef, name: &str) -> bool {
+        losses::knows_finalizer(name)
+    }
+
+    /// A rollback deletes an object that controllers build on only if it sees every claim.
+    fn undo_rights(&self, effect: &Effect) -> Vec<Right> {
+        let ObjectRef { resource, namespace, .. } = &effect.target;
+        let is_needed = effect.before.is_none() && effect.is_lasting() && resource.is_built_on();
+        let claims = Resource::of::<PersistentVolumeClaim>();
+        Vec::from_iter(is_needed.then(|| Right::on_all("list", &claims, namespace.as_deref())))
     }
 
     /// Finds the fields that a controller would set back.
@@ -39,7 +64,9 @@ impl Rules for ObjectRules {
         let mut autoscalers = HashMap::new();
         for effect in changes.iter().flat_map(|change| &change.effects) {
             let Some(before) = &effect.before else { continue };
-            if [Purpose::NoUndo, Purpose::Detach, Purpose::Relabel].contains(&effect.purpose) {
+            if [Purpose::NoUndo, Purpose::Detach, Purpose::Relabel, Purpose::Consequence]
+                .contains(&effect.purpose)
+            {
                 continue;
             }
             for field in effect.fields() {
@@ -69,7 +96,12 @@ impl Rules for ObjectRules {
     }
 
     async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
-        emptied_selectors(plan).await
+        Ok([
+            emptied_selectors(plan).await?,
+            quotas::exceeded(plan).await?,
+            addresses::taken(plan).await?,
+        ]
+        .concat())
     }
 }
 
@@ -80,7 +112,7 @@ fn lost_by_deleting(resource: &Resource) -> Option<&'static str> {
     } else if *resource == Resource::definitions() {
         Some("every object of its kind is deleted with it")
     } else if resource.is("", &["PersistentVolumeClaim", "PersistentVolume"]) {
-        Some("its data may be deleted, and a saved copy would not bind again")
+        Some(losses::DATA_LOSS)
     } else if *resource == Resource::of::<Job>() {
         Some("a saved copy would run it again")
     } else {
@@ -136,4 +168,22 @@ async fn autoscaler(
         }
     }
     Ok(None)
+}
+
+/// Says that a rollback may have to leave a new object, if it can come to hold data or an address.
+fn kept_once_used(resource: &Resource, made: &Object) -> Option<Reversibility> {
+    let spec = &made["spec"];
+    let holds = if *resource == Resource::of::<PersistentVolumeClaim>()
+        || (resource.is("apps", &["StatefulSet"])
+            && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete")
+    {
+        "a volume"
+    } else if resource.is("", &["Service"]) && spec["type"] == "LoadBalancer" {
+        "a load balancer"
+    } else {
+        return None;
+    };
+    Some(Reversibility::Compensable(format!(
+        "once it has {holds}, rollback deletes it only with consent"
+    )))
 }

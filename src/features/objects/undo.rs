@@ -1,22 +1,26 @@
-//! Keeps a rollback from deleting an object that the run created, if that would destroy more.
+//! The special cases in undoing changes to Kubernetes' own kinds.
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::{
-    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus, PersistentVolumeStatus,
-};
+use serde_json::Value;
 
+use super::losses;
+use super::users::{self, Users};
 use crate::clients::k8s::Query;
-use crate::engine::{Survey, Undo, View};
+use crate::engine::{Survey, Undo, Undoer, View};
 use crate::error::Result;
+use crate::model::finding::Finding;
+use crate::model::object::selection::services;
 use crate::model::object::{Object, ObjectRef, Resource};
 use crate::support::text::some_of;
 
-pub struct ObjectUndo;
+#[derive(Default)]
+pub struct ObjectUndo(Users);
 
 #[async_trait(?Send)]
 impl Undo for ObjectUndo {
     async fn in_use(
         &self,
+        undoer: &Undoer,
         view: &View,
         target: &ObjectRef,
         live: &Object,
@@ -33,13 +37,55 @@ impl Undo for ObjectUndo {
             namespace_contents(view, &survey).await?
         } else if *resource == Resource::definitions() {
             objects_defined_by(view, live).await?
-        } else if is_bound(resource, live)? {
-            return Ok(Some("it is bound, and may hold data by now".to_owned()));
         } else {
-            Vec::new()
+            return self.new_users(undoer, view, target, live).await;
         };
         Ok((!held.is_empty())
             .then(|| format!("deleting it would also delete {}", some_of(held, 3))))
+    }
+
+    async fn prepare_copy(
+        &self,
+        view: &View,
+        target: &ObjectRef,
+        saved: &Object,
+        content: &mut Value,
+    ) -> Result<Option<Finding>> {
+        if target.resource == services() {
+            return losses::prepare_service(target, saved, content);
+        }
+        losses::renew_token(view, target, saved, content).await
+    }
+}
+
+impl ObjectUndo {
+    /// Says who has come to need an object since the run created it.
+    async fn new_users(
+        &self,
+        undoer: &Undoer,
+        view: &View,
+        target: &ObjectRef,
+        live: &Object,
+    ) -> Result<Option<String>> {
+        // The object that had this name before the run comes back next.
+        if undoer.effects_on(target).first().is_some_and(|first| first.before.is_some()) {
+            return Ok(None);
+        }
+        let mut users = Vec::new();
+        for (user, object) in self.0.of(view, target).await? {
+            let mut states =
+                undoer.effects_on(&user).iter().flat_map(|it| it.before.iter().chain(&it.after));
+            let is_the_runs_affair =
+                states.any(|it| users::needs(&user.resource, it).contains(target));
+            if !is_the_runs_affair
+                && !object.was_last_edited_before(live)
+                && !view.is_orphaned(&user, object.owner_references()).await?
+            {
+                users.push(user);
+            }
+        }
+        users.dedup();
+        Ok((!users.is_empty()).then(|| format!("it is needed by {}", some_of(users, 3))))
     }
 }
 
@@ -70,15 +116,4 @@ async fn objects_defined_by(view: &View, definition: &Object) -> Result<Vec<Obje
     };
     let lasting = objects.iter().filter(|object| !object.is_terminating());
     Ok(lasting.map(|object| defined.reference(object)).collect())
-}
-
-fn is_bound(resource: &Resource, live: &Object) -> Result<bool> {
-    let phase = if *resource == Resource::of::<PersistentVolumeClaim>() {
-        live.status::<PersistentVolumeClaimStatus>()?.phase
-    } else if *resource == Resource::of::<PersistentVolume>() {
-        live.status::<PersistentVolumeStatus>()?.phase
-    } else {
-        None
-    };
-    Ok(phase.as_deref() == Some("Bound"))
 }

@@ -44,6 +44,11 @@ impl Step for Spec {
         }
         let wait = Wait::new(&target, self.condition.clone());
         let mut decision = Decision::done(wait.achieved());
+        // A Job that was seen to finish may have been removed since, by its TTL.
+        let is_settled = target.resource.is("batch", &["Job"]) && cx.view.is_up_to_date();
+        if is_settled && cx.view.get(&target).await?.is_none() {
+            return Ok(decision);
+        }
         decision.wait_for(cx.view, [wait]).await?;
         if decision.has_work() && !cx.view.is_foreseen(&target) {
             let problem = match (cx.view.get(&target).await?, &self.condition) {

@@ -17,11 +17,13 @@ use serde::Deserialize;
 
 use crate::clients::command::shown_line;
 use crate::clients::k8s::{self, Method, Query, Request, Right};
+use crate::engine::codes::OBJECT_REFUSED;
 use crate::engine::{
     Change, Compile, CompileContext, Context, Decision, Feature, Purpose, Role, Step, StepKind,
-    Survey, Verb, Wait,
+    Verb, Wait,
 };
 use crate::error::Result;
+use crate::model::finding::CheckError;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::health::{Condition, Progress};
 use crate::model::object::{FieldPath, Name, Object, ObjectRef, Resource, Selector};
@@ -236,9 +238,16 @@ impl Spec {
     }
 
     async fn start(&self, cx: &Context<'_>, planned: &PlannedPod) -> Checked<Change> {
-        let request =
+        let mut request =
             Request::new(Method::Post, &planned.target, self.pod(cx, planned), cx.manager());
-        Ok(cx.view.predict(request, None).await?.with_purpose(Purpose::Transient))
+        let change = match cx.view.predict(request.clone(), None).await {
+            Err(CheckError::Finding(refusal)) if refusal.code == OBJECT_REFUSED => {
+                pod::restrict(&mut request.body);
+                cx.view.predict(request, None).await
+            }
+            predicted => predicted,
+        };
+        Ok(change?.with_purpose(Purpose::Transient))
     }
 
     /// Removes the pods that have ended, or are from an earlier attempt, and waits for the rest.
@@ -271,7 +280,7 @@ impl Spec {
     async fn remove(&self, cx: &Context<'_>, target: &ObjectRef, pod: &Object) -> Checked<Change> {
         let mut change = cx
             .view
-            .propose_delete(target, pod, &Survey::default(), cx.manager())
+            .propose_delete(target, pod, cx.manager())
             .await?
             .with_purpose(Purpose::Transient);
         if self.expect.judge(pod).is_some() {

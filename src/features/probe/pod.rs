@@ -54,6 +54,8 @@ impl Spec {
                 "nodeSelector": self.node_selector,
                 "tolerations": Vec::from_iter(self.every_node.then(|| json!({"operator": "Exists"}))),
                 "restartPolicy": "Never",
+                // Nothing sets this condition, so no Service sends the pod traffic, whatever its labels.
+                "readinessGates": [{"conditionType": "eks-migrate/never"}],
                 "activeDeadlineSeconds": self.pod_timeout(cx).as_secs() + 60,
                 // A pod on a node that is down is then removed at once, not waited for.
                 "terminationGracePeriodSeconds": 0,
@@ -72,4 +74,13 @@ impl Spec {
             },
         })
     }
+}
+
+/// Makes a pod fit the `restricted` Pod Security level. It then runs as `nobody`.
+pub fn restrict(pod: &mut Value) {
+    json_patch::merge(
+        &mut pod["spec"]["securityContext"],
+        &json!({"runAsNonRoot": true, "runAsUser": 65534}),
+    );
+    pod["spec"]["containers"][0]["securityContext"]["capabilities"] = json!({"drop": ["ALL"]});
 }

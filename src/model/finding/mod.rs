@@ -6,7 +6,6 @@ mod subject;
 use std::str::FromStr;
 
 use serde::Serialize;
-use wildmatch::WildMatch;
 
 use crate::error::Error;
 use crate::support::text::nearest;
@@ -123,20 +122,10 @@ impl Acceptance {
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let within = |pattern: &String| {
-            // Names may contain dots, so a dot separates parts only within a field path.
-            let separators = if pattern.contains('#') { ".[(" } else { "#" };
-            let subject = finding.subject.to_string();
-            let parents =
-                subject.match_indices(|c| separators.contains(c)).map(|(at, _)| &subject[..at]);
-            let pattern = WildMatch::new(pattern);
-            parents.chain([subject.as_str()]).any(|part| pattern.matches(part))
-        };
         self.code == finding.code.name
-            && self
-                .subject
-                .as_ref()
-                .is_none_or(|subject| Some(subject.as_str()) == finding.group || within(subject))
+            && self.subject.as_ref().is_none_or(|subject| {
+                Some(subject.as_str()) == finding.group || finding.subject.matches(subject)
+            })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
+use wildmatch::WildMatch;
 
 use crate::model::object::{FieldPath, ObjectRef};
 
@@ -18,6 +19,17 @@ pub enum Subject {
 impl Subject {
     pub fn name(name: impl fmt::Display) -> Self {
         Self::Name(name.to_string().into())
+    }
+
+    /// Whether a pattern, which may have wildcards, names this subject or something that holds it.
+    pub fn matches(&self, pattern: &str) -> bool {
+        // Names may contain dots, so a dot separates parts only within a field path.
+        let separators = if pattern.contains('#') { ".[(" } else { "#" };
+        let subject = self.to_string();
+        let parents =
+            subject.match_indices(|c| separators.contains(c)).map(|(at, _)| &subject[..at]);
+        let pattern = WildMatch::new(pattern);
+        parents.chain([subject.as_str()]).any(|part| pattern.matches(part))
     }
 
     /// Whether it is this object, or one of its fields.

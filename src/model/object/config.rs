@@ -115,6 +115,25 @@ fn mounted<'a>(
     if readings.is_empty() { vec![Reading::Files] } else { readings }
 }
 
+/// Returns the ServiceAccount, ConfigMaps and Secrets that a workload's pods use.
+pub fn needs_of(workload: &Object) -> Vec<ObjectRef> {
+    let pod = pod_spec(workload);
+    let named = |resource: Resource, name: &Value| resource.named(workload.namespace(), text(name));
+    let pull =
+        items(&pod["imagePullSecrets"]).iter().map(|it| named(Resource::secrets(), &it["name"]));
+    let config = used_by(workload).into_iter().map(|used| used.source);
+    config
+        .chain(pull)
+        .chain([named(Resource::service_accounts(), &pod["serviceAccountName"])])
+        .collect()
+}
+
+/// Puts a pod in the shape of a workload.
+pub fn as_workload(pod: &Object) -> Object {
+    serde_json::json!({"metadata": {"namespace": pod.namespace()}, "spec": {"template": pod}})
+        .into()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

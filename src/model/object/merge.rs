@@ -48,6 +48,7 @@ impl Merger {
                 if self.prefer == Prefer::Edit { to } else { current }.cloned()
             });
         }
+        let known = self.conflicts.len();
         let mut fields = Map::new();
         let mut list = Vec::new();
         for part in &parts {
@@ -59,14 +60,41 @@ impl Merger {
                 (_, merged) => list.extend(merged),
             }
         }
-        if fields.is_empty() && list.is_empty() && (to.is_none() || current.is_none()) {
-            return None;
-        }
-        Some(match parts.first() {
+        let is_gone = fields.is_empty() && list.is_empty() && (to.is_none() || current.is_none());
+        let merged = (!is_gone).then(|| match parts.first() {
             Some(Segment::Item { key, .. }) => arrange(key, list, versions).into(),
-            _ => fields.into(),
-        })
+            _ => Value::from(fields),
+        });
+        // Half of a probe or of a volume's source is a value that no one wrote.
+        let is_torn = versions.contains(&None)
+            && merged.as_ref() != current
+            && (self.conflicts.len() > known || to.is_some());
+        if self.prefer == Prefer::Current && is_torn && is_one_setting(path, &parts) {
+            self.conflicts.truncate(known);
+            self.conflicts.push(path.clone());
+            return current.cloned();
+        }
+        merged
     }
+}
+
+/// Whether the parts of a value belong together, unlike labels or the items of a list.
+fn is_one_setting(path: &FieldPath, parts: &[Segment]) -> bool {
+    const COLLECTIONS: [&str; 10] = [
+        "annotations",
+        "binaryData",
+        "data",
+        "labels",
+        "limits",
+        "metadata",
+        "nodeSelector",
+        "requests",
+        "resources",
+        "tags",
+    ];
+    matches!(parts.first(), Some(Segment::Field(_)))
+        && path.0.len() > 1
+        && !COLLECTIONS.contains(&path.last_name())
 }
 
 /// Orders merged items as the edit wants, unless someone else has reordered them. An item that is
@@ -90,14 +118,38 @@ fn arrange(key: &str, mut merged: Vec<Value>, versions: [Option<&Value>; 3]) -> 
     merged
 }
 
-/// Merges a list without keys where that is safe: finalizers, or taking appended items out again.
+/// Whether each item of a list stands alone. In any other list of scalars, such as a command line,
+/// an item's meaning depends on its neighbours.
+fn is_set(path: &FieldPath, list: &[Value]) -> bool {
+    const SETS: [&str; 12] = [
+        "add",
+        "apiGroups",
+        "dnsNames",
+        "drop",
+        "externalIPs",
+        "finalizers",
+        "hosts",
+        "loadBalancerSourceRanges",
+        "resources",
+        "sourceNamespaces",
+        "sourceRepos",
+        "verbs",
+    ];
+    SETS.contains(&path.last_name()) || list.iter().all(Value::is_object)
+}
+
+/// Merges a set where that is safe: finalizers, or taking appended items out again.
 fn merge_as_set(path: &FieldPath, versions: [Option<&Value>; 3]) -> Option<Option<Value>> {
     if !versions.iter().flatten().all(|version| version.is_array()) {
         return None;
     }
     let [from, to, current] = versions.map(|version| version.map_or(&[][..], items));
     let only_removes = from.iter().filter(|item| to.contains(item)).eq(to);
-    if !only_removes && !path.is_under(&["metadata", "finalizers"]) {
+    // If one of those is missing and something else is new, it may have been edited.
+    let is_intact = from.iter().all(|item| to.contains(item) || current.contains(item))
+        || current.iter().all(|item| from.contains(item));
+    let is_safe = only_removes && is_intact && is_set(path, from);
+    if !is_safe && !path.is_under(&["metadata", "finalizers"]) {
         return None;
     }
     let kept = current.iter().filter(|item| to.contains(item) || !from.contains(item));
@@ -158,10 +210,37 @@ mod tests {
 
     #[test]
     fn undo_of_an_append_spares_later_items_but_a_rewritten_list_conflicts() {
-        let undone = undo(&json!(["a"]), &json!(["a", "b"]), &json!(["a", "b", "c"]));
-        assert_eq!(undone, (json!(["a", "c"]), vec![]));
+        let repos = |list: &[&str]| json!({"sourceRepos": list});
+        let undone = undo(&repos(&["a"]), &repos(&["a", "b"]), &repos(&["a", "b", "c"]));
+        assert_eq!(undone, (repos(&["a", "c"]), vec![]));
+        let undone = undo(&repos(&["a"]), &repos(&["a", "b"]), &repos(&["a", "b2"]));
+        assert_eq!(undone, (repos(&["a", "b2"]), vec!["sourceRepos".to_owned()]));
         let undone = undo(&json!(["-x=1"]), &json!(["-x=2"]), &json!(["-x=3"]));
         assert_eq!(undone, (json!(["-x=3"]), vec![String::new()]));
+    }
+
+    #[test]
+    fn undo_never_makes_up_a_command_line_or_half_a_setting() {
+        let probe = |action: Value| json!({"spec": {"probe": action}});
+        let none = json!({"spec": {}});
+        for (before, after, live) in [
+            (
+                json!(["serve"]),
+                json!(["serve", "--level", "info"]),
+                json!(["serve", "--level", "debug"]),
+            ),
+            (json!(["serve"]), json!(["serve", "-v"]), json!(["serve", "-v", "2"])),
+            (
+                none.clone(),
+                probe(json!({"path": "/a", "port": 1})),
+                probe(json!({"path": "/b", "port": 1})),
+            ),
+            (probe(json!({"path": "/a"})), none.clone(), probe(json!({"exec": "true"}))),
+            (probe(json!({"path": "/a", "port": 1})), probe(json!({"port": 1})), none.clone()),
+        ] {
+            let (value, conflicts) = undo(&before, &after, &live);
+            assert_eq!((value, conflicts.len()), (live, 1));
+        }
     }
 
     fn random_value(random: &mut Rng, depth: u8) -> Value {

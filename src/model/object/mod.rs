@@ -165,6 +165,23 @@ impl Object {
         self.metadata("creationTimestamp").parse().ok()
     }
 
+    /// Whether nothing at all has been written to it since `other` was. Resource versions count up
+    /// across kinds, which settles what times in whole seconds cannot.
+    pub fn is_older_version_than(&self, other: &Self) -> bool {
+        let number = |object: &Self| object.resource_version().parse::<u64>().ok();
+        number(self).zip(number(other)).is_some_and(|(own, other)| own < other)
+    }
+
+    /// Whether its content has certainly stayed the same since `other` was created.
+    pub fn was_last_edited_before(&self, other: &Self) -> bool {
+        let edits = ownership::entries(self).iter().filter(|entry| entry["subresource"].is_null());
+        let latest =
+            edits.filter_map(|entry| text(&entry["time"]).parse::<jiff::Timestamp>().ok()).max();
+        latest.zip(other.created_at()).is_some_and(|(edited, created)| {
+            edited < created || (edited == created && self.is_older_version_than(other))
+        })
+    }
+
     /// Reads it as a `k8s-openapi` type, so that a misspelt field cannot make a safety check pass.
     pub fn typed<K: DeserializeOwned + Default>(&self) -> Result<K> {
         self.read_as(self)

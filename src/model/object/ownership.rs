@@ -40,6 +40,17 @@ pub fn is_ours(manager: &str) -> bool {
     manager.starts_with("migrate/") || manager == UNDO_MANAGER
 }
 
+pub fn is_by_hand(manager: &str) -> bool {
+    manager.starts_with("kubectl") || manager == IMPLICIT_MANAGER
+}
+
+/// Whether a manager's last apply named this very field.
+pub fn has_applied(object: &Object, path: &FieldPath, manager: &str) -> bool {
+    let mut applied =
+        entries(object).iter().filter(|it| it["manager"] == manager && it["operation"] == "Apply");
+    applied.any(|entry| claim_depth(&entry["fieldsV1"], object, path) == Some(path.0.len()))
+}
+
 pub(super) fn entries(object: &Object) -> &[Value] {
     items(&object["metadata"]["managedFields"])
 }
@@ -149,8 +160,7 @@ impl Ownership {
             if name == new_owner || subresource == "status" || is_controller(name) {
                 continue;
             }
-            let by_hand = name.starts_with("kubectl") || name == IMPLICIT_MANAGER;
-            fields.retain(|field| !by_hand && !inherited.contains(field));
+            fields.retain(|field| !is_by_hand(name) && !inherited.contains(field));
         }
         self
     }

@@ -103,6 +103,17 @@ impl FieldPath {
         self.names().next_back().unwrap_or_default()
     }
 
+    /// Returns the path of the outermost list on this path, or the whole path if it has none.
+    pub fn outermost_list(&self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .take_while(|segment| matches!(segment, Segment::Field(_)))
+                .cloned()
+                .collect(),
+        )
+    }
+
     pub fn is_order(&self) -> bool {
         self.0.last() == Some(&Segment::Order)
     }

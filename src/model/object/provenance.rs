@@ -4,6 +4,7 @@ use super::Object;
 use super::ownership::Ownership;
 
 pub const ARGO_MANAGER: &str = "argocd-controller";
+pub const EKS_MANAGER: &str = "eks";
 pub const FLUX_MANAGER: &str = "helm-controller";
 pub const GITOPS_MANAGERS: [&str; 3] = [ARGO_MANAGER, FLUX_MANAGER, "kustomize-controller"];
 
@@ -47,7 +48,7 @@ pub fn managing_tool(object: &Object) -> Option<(ManagingTool, String)> {
         (ManagingTool::ArgoCd, manager(ARGO_MANAGER)),
         (ManagingTool::Flux, label(KUSTOMIZATION_NAME)),
         (ManagingTool::Flux, label(FLUX_NAME)),
-        (ManagingTool::EksAddOn, manager("eks")),
+        (ManagingTool::EksAddOn, manager(EKS_MANAGER)),
         (
             ManagingTool::EksAddOn,
             label(managed_by).filter(|_| object.label(managed_by) == Some("EKS")),

@@ -141,6 +141,36 @@ impl Resource {
         *self == Self::namespaces() || *self == Self::definitions()
     }
 
+    /// Whether Kubernetes defines this kind, as opposed to a CRD or an extension server.
+    pub fn is_built_in(&self) -> bool {
+        const GROUPS: [&str; 14] = [
+            "admissionregistration",
+            "apiextensions",
+            "apiregistration",
+            "certificates",
+            "coordination",
+            "discovery",
+            "events",
+            "flowcontrol.apiserver",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "resource",
+            "scheduling",
+            "storage",
+        ];
+        !self.group.contains('.')
+            || self.group.strip_suffix(".k8s.io").is_some_and(|it| GROUPS.contains(&it))
+    }
+
+    /// Whether a controller may make other objects for one of this kind.
+    pub fn is_built_on(&self) -> bool {
+        self.pod_spec().is_some()
+            || !self.is_built_in()
+            || self.is("apps", &["ReplicaSet"])
+            || self.is("", &["Endpoints", "Pod", "ReplicationController", "Service"])
+    }
+
     pub fn is_config(&self) -> bool {
         self.is("", &["ConfigMap", "Secret"])
     }

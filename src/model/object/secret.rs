@@ -3,6 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Object;
+use super::ObjectRef;
 use super::credential::hide_credentials;
 use super::{FieldPath, Resource, Segment, text};
 use crate::support::secrets::mask;
@@ -129,4 +131,14 @@ pub fn sounds_secret(name: &str) -> bool {
     ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
         .iter()
         .any(|word| name.contains(word))
+}
+
+/// The annotation in which a token Secret names its ServiceAccount.
+pub const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.name";
+
+/// Returns the ServiceAccount that this Secret is a token of, if it is one.
+pub fn token_account(secret: &Object) -> Option<ObjectRef> {
+    let name = secret.annotation(TOKEN_ACCOUNT)?;
+    (secret["type"] == "kubernetes.io/service-account-token")
+        .then(|| Resource::service_accounts().named(secret.namespace(), name))
 }

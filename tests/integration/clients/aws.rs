@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
+use crate::common::making;
 use crate::common::{World, config_map};
 use crate::lab::aws::{Call, xml_values};
 
@@ -24,7 +25,7 @@ fn another_cluster_of_that_name_blocks() {
 }
 
 #[test]
-fn a_plan_that_needs_no_aws_says_why_it_could_not_check() {
+fn a_cluster_that_cannot_be_checked_blocks_and_says_why() {
     for (status, code, hint) in [
         (403, "AccessDeniedException", "allow the IAM action eks:DescribeCluster"),
         (403, "ExpiredTokenException", "login has expired"),
@@ -32,12 +33,22 @@ fn a_plan_that_needs_no_aws_says_why_it_could_not_check() {
     ] {
         let world = planned();
         world.aws().add(move |call: &Call| Some(call.refuse(status, code, "no")));
-        world.preview().exits(0).says("cluster.eks-unchecked").says(hint);
+        world.preview().exits(1).says("blocker[cluster.eks-unchecked]").says(hint);
     }
     let world = planned();
     let mut plan = world.migrate_command("plan plan.yaml");
     plan.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
-    world.finish(plan.spawn().unwrap()).exits(0).says("no usable AWS login").says("aws sso login");
+    world.finish(plan.spawn().unwrap()).exits(1).says("no usable AWS login").says("aws sso login");
+}
+
+#[test]
+fn an_earlier_run_vouches_for_the_name_that_it_checked_and_no_other() {
+    let world = World::new();
+    world.eks_plan(&making("a", "1", "")).apply().exits(0);
+    world.aws().add(|call: &Call| Some(call.refuse(403, "ExpiredTokenException", "no")));
+    world.eks_plan(&making("a", "2", "")).apply().exits(0).never_says("eks-unchecked");
+    world.plan(&(making("a", "3", "") + "cluster: {eks: staging}"));
+    world.without_changes(|| world.apply().exits(1).says("blocker[cluster.eks-unchecked]"));
 }
 
 #[test]
@@ -45,7 +56,7 @@ fn a_refused_signature_does_not_show_the_session_token() {
     let world = planned();
     let echo = "No match.\n\nThe Canonical String should have been\nx-amz-security-token:hunter2";
     world.aws().add(move |call: &Call| Some(call.refuse(403, "InvalidSignatureException", echo)));
-    world.preview().exits(0).says("aws sso login").never_says("hunter2");
+    world.preview().exits(1).says("aws sso login").never_says("hunter2");
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod history;
 pub mod kills;
 pub mod node;
 pub mod nodes;
+pub mod objects;
 pub mod outcome;
 pub mod proxy;
 pub mod rights;

@@ -217,7 +217,7 @@ fn an_object_comes_back_even_if_its_finalizer_ends_just_after_its_name_was_found
     let old = world.get("configmaps/web");
     world.plan("- {id: a, delete: {resource: cm, name: web, namespace: NS}}");
     world.proxy.once(|seen| seen.writes("/configmaps/web"), || Fate::KillAfter);
-    assert_eq!(world.apply().code, None);
+    assert_eq!(world.migrate("apply plan.yaml --yes --allow-irreversible a").code, None);
 
     let (controller, was_refused) = (world.clone(), AtomicBool::new(false));
     let follows_the_refusal = move |seen: &Seen| {

@@ -83,7 +83,7 @@ fn unless_decides_and_a_preview_runs_neither() {
     assert_eq!(runs(&world), 1);
     plan(&world, &format!("{COUNTING}, unless: ['false']"))
         .apply()
-        .exits(0)
+        .exits(1)
         .says("exec.still-needed");
 }
 

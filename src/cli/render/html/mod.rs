@@ -11,7 +11,7 @@ use crate::engine::Reversibility;
 use crate::engine::journal::{Entry, Record, Run, RunHeader, StepOutcome};
 use crate::engine::report::{FORMAT_VERSION, ObjectReport};
 use crate::error::{Error, Result};
-use crate::features::REGISTRY;
+
 use crate::support::text::printable;
 
 const TEMPLATE: &str = include_str!("../../../../templates/report.html.tera");
@@ -47,7 +47,7 @@ struct ChangeRow {
 }
 
 impl RunReport {
-    pub fn of(header: RunHeader, entries: &[Entry], is_active: bool) -> Result<Self> {
+    pub fn of(header: RunHeader, entries: &[Entry], is_active: bool) -> Self {
         let mut run = Run::new(header);
         entries.iter().for_each(|entry| run.apply_entry(entry.clone()));
         let mut findings = Vec::new();
@@ -60,17 +60,14 @@ impl RunReport {
                 }
             }
         }
-        Ok(Self {
+        Self {
             format_version: FORMAT_VERSION,
             timeline: entries.iter().filter_map(timeline_row).collect(),
-            changes: entries
-                .iter()
-                .filter_map(|entry| change_row(&run, entry).transpose())
-                .collect::<Result<_>>()?,
+            changes: entries.iter().filter_map(|entry| change_row(&run, entry)).collect(),
             findings,
             graph: graph::draw(&run.graph),
             run: describe(&run, is_active),
-        })
+        }
     }
 
     pub fn html(&self) -> Result<String> {
@@ -116,11 +113,11 @@ fn timeline_row(Entry { at, record, .. }: &Entry) -> Option<TimelineRow> {
     Some(TimelineRow { at: *at, step: step.to_owned(), status, message: message.to_owned() })
 }
 
-fn change_row(run: &Run, entry: &Entry) -> Result<Option<ChangeRow>> {
+fn change_row(run: &Run, entry: &Entry) -> Option<ChangeRow> {
     let (Record::Intent { step, title, secrets, undoing: false, .. }, Some(change)) =
         (&entry.record, run.changes.get(&entry.seq))
     else {
-        return Ok(None);
+        return None;
     };
     let effects = || {
         change
@@ -128,10 +125,8 @@ fn change_row(run: &Run, entry: &Entry) -> Result<Option<ChangeRow>> {
             .values()
             .filter(|effect| !effect.is_transient() && !effect.only_moves_ownership())
     };
-    let reversibilities =
-        effects().map(|effect| REGISTRY.reversibility(effect)).collect::<Result<Vec<_>>>()?;
-    Ok(reversibilities.into_iter().min().map(|undo| ChangeRow {
-        undo,
+    effects().next().map(|_| ChangeRow {
+        undo: change.verdict.clone(),
         step: step.clone(),
         title: title.clone(),
         objects: effects()
@@ -139,5 +134,5 @@ fn change_row(run: &Run, entry: &Entry) -> Result<Option<ChangeRow>> {
             .map(|effect| ObjectReport::of(effect, secrets))
             .collect(),
         stands: change.effects_in_place().next().is_some(),
-    }))
+    })
 }

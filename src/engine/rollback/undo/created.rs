@@ -50,30 +50,11 @@ impl Undoer {
             return stays(ROLLBACK_IN_USE, format!("{user} stays, and refers to it"));
         }
         for feature in self.features() {
-            if let Some(reason) = feature.in_use(view, target, &live).await? {
+            if let Some(reason) = feature.in_use(self, view, target, &live).await? {
                 return stays(ROLLBACK_IN_USE, reason);
             }
         }
-        let survey = self.survey(view, target).await?;
-        let change = view.propose_delete(target, &live, &survey, UNDO_MANAGER).await?;
-        // Dependents that a controller made may be deleted. Those that someone attached must stay.
-        let dependents = change
-            .effects
-            .iter()
-            .skip(1)
-            .filter_map(|effect| Some((&effect.target, effect.before.as_ref()?)));
-        let attached = dependents.filter(|(_, object)| {
-            !object.owner_references().is_empty()
-                && object.controller().is_none()
-                && !object.is_terminating()
-        });
-        match attached.map(|(target, _)| target).collect::<Vec<_>>() {
-            attached if attached.is_empty() => Ok(UndoDecision::change(change)),
-            attached => stays(
-                ROLLBACK_IN_USE,
-                format!("deleting it would also delete {}", some_of(attached, 3)),
-            ),
-        }
+        Ok(UndoDecision::change(view.propose_delete(target, &live, UNDO_MANAGER).await?))
     }
 }
 

@@ -1,14 +1,16 @@
 //! Undoes a deletion by recreating the object from its saved copy, with its owners' new UIDs.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{UndoDecision, Undoer};
 use crate::engine::codes::{OBJECT_MISSING, ROLLBACK_CHANGED, ROLLBACK_IRREVERSIBLE};
+use crate::engine::dropped_by_schema;
 use crate::engine::rollback::UndoItem;
 use crate::engine::{Change, Purpose, View, Wait};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::ownership::{Ownership, UNDO_MANAGER};
-use crate::model::object::{FieldPath, Object, ObjectRef, items, text};
+use crate::model::object::{Object, ObjectRef, items, text};
+use crate::support::text::some_of;
 
 impl Undoer {
     pub async fn undo_deletion(
@@ -19,6 +21,15 @@ impl Undoer {
         live: Option<Object>,
     ) -> Checked<UndoDecision> {
         let target = &item.effect.target;
+        let content = self.identities.content_of(saved);
+        let owners = items(&content["metadata"]["ownerReferences"]);
+        // A controller may not have come to delete it before the cause was undone.
+        let is_untouched = |live: &Object| {
+            live.uid() == saved.uid() && !live.is_terminating() && live.owner_references() == owners
+        };
+        if live.as_ref().is_some_and(is_untouched) {
+            return Ok(UndoDecision::Done);
+        }
         if let Some(loss) = view.lost_by_deleting(target, saved)? {
             let cause = format!("its deletion cannot be undone: {loss}");
             return Ok(UndoDecision::left(Finding::new(
@@ -28,7 +39,7 @@ impl Undoer {
                 "rebuild it from the saved copy",
             )));
         }
-        let content = with_new_owners(saved, self);
+
         let Some(live) = live else { return recreate(self, view, target, saved, content).await };
         if live.is_terminating() {
             return Ok(UndoDecision::Wait(Wait::gone(target, &live)));
@@ -47,33 +58,36 @@ impl Undoer {
             )));
         }
         if live.uid() == saved.uid() {
-            // If its owner has been replaced, the garbage collector is about to delete it.
-            let orphaned =
-                live.owner_references() != items(&content["metadata"]["ownerReferences"]);
-            return Ok(if orphaned {
-                UndoDecision::Wait(Wait::gone(target, &live))
-            } else {
-                UndoDecision::Done
-            });
+            // With none of its owners left, the garbage collector is about to delete it.
+            if view.is_orphaned(target, live.owner_references()).await? {
+                return Ok(UndoDecision::Wait(Wait::gone(target, &live)));
+            }
+            let patch = json!({"metadata": {"ownerReferences": owners}});
+            let change = view.propose_merge(target, &live, patch, UNDO_MANAGER).await?;
+            return Ok(change.map_or(UndoDecision::Done, UndoDecision::change));
         }
         if let Some(change) = view.propose_status(target, saved, &live, UNDO_MANAGER).await? {
             return Ok(UndoDecision::change(change));
         }
         let owners = Ownership::returned(&live, saved, &Ownership::default(), UNDO_MANAGER);
-        Ok(Change::ownership(target, &live, &owners, UNDO_MANAGER)
-            .map_or(UndoDecision::Done, UndoDecision::change))
-    }
-}
-
-fn with_new_owners(saved: &Object, undoer: &Undoer) -> Value {
-    let mut content = saved.content();
-    if let Some(Value::Array(owners)) = content.pointer_mut("/metadata/ownerReferences") {
-        for owner in owners {
-            let uid = undoer.latest_uid(text(&owner["uid"])).into();
-            FieldPath::of(["uid"]).set(owner, Some(uid));
+        if let Some(change) = Change::ownership(target, &live, &owners, UNDO_MANAGER) {
+            return Ok(UndoDecision::change(change));
         }
+        let dropped = dropped_by_schema(target, &content, &live);
+        if dropped.is_empty() {
+            return Ok(UndoDecision::Done);
+        }
+        let cause = format!(
+            "it is back without {}, which its CRD does not have any more",
+            some_of(dropped, 4)
+        );
+        Ok(UndoDecision::left(Finding::new(
+            ROLLBACK_CHANGED,
+            target,
+            cause,
+            "compare it with the saved copy",
+        )))
     }
-    content
 }
 
 async fn recreate(
@@ -96,10 +110,8 @@ async fn recreate(
 /// Fails if all of an object's owners are gone, since the garbage collector would delete it again.
 async fn check_owners(view: &View, target: &ObjectRef, body: &Value) -> Checked<()> {
     let owners = items(&body["metadata"]["ownerReferences"]);
-    for owner in owners {
-        if view.owner(target, owner).await?.is_some_and(|live| owner["uid"] == live.uid()) {
-            return Ok(());
-        }
+    if !view.is_orphaned(target, owners).await? {
+        return Ok(());
     }
     match owners.first() {
         None => Ok(()),

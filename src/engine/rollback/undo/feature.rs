@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{UndoDecision, Undoer};
 use crate::engine::rollback::{Phase, UndoItem};
-use crate::engine::{Effect, View};
+use crate::engine::{Decision, Effect, View};
 use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Object, ObjectRef};
@@ -58,6 +58,7 @@ pub trait Undo {
     /// Finds a reason to leave an item as it is, whichever feature claims it.
     async fn objection(
         &self,
+        _undoer: &Undoer,
         _view: &View,
         _item: &UndoItem,
         _live: Option<&Object>,
@@ -68,11 +69,18 @@ pub trait Undo {
     /// Says why an object that the run created must not be deleted, if others rely on it by now.
     async fn in_use(
         &self,
+        _undoer: &Undoer,
         _view: &View,
         _target: &ObjectRef,
         _live: &Object,
     ) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// Says what else has to be done once every effect is undone. It is asked until it has no work,
+    /// and its last findings are what is left.
+    async fn finish(&self, _view: &View) -> Result<Decision> {
+        Ok(Decision::default())
     }
 
     /// Adjusts the `content` from which a deleted object is recreated, and warns of what is lost.

@@ -7,22 +7,23 @@ mod aws;
 mod created;
 mod deleted;
 mod feature;
+mod identity;
+mod safety;
 mod updated;
+mod versions;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::rc::Rc;
 
-use tokio::sync::Mutex;
-
-use super::UndoItem;
+use super::{RollbackOptions, UndoItem};
 use crate::engine::codes::{KIND_UNKNOWN, OBJECT_MISSING, ROLLBACK_CHANGED, ROLLBACK_FAILED};
 use crate::engine::journal::History;
-use crate::engine::{Change, Decision, Effect, Hold, Purpose, Registry, Survey, View, Wait};
+use crate::engine::verdict::Surveys;
+use crate::engine::{Change, Decision, Effect, Hold, Registry, View, Wait};
 use crate::error::{Error, Result};
-use crate::model::finding::{CheckError, Checked, Finding};
+use crate::model::finding::{CheckError, Checked, Finding, Subject};
 use crate::model::object::{FieldPath, Object, ObjectRef};
+use identity::Identities;
 
 pub use feature::Undo;
 
@@ -61,21 +62,34 @@ pub async fn read_live(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Ob
 pub struct Undoer {
     registry: Registry,
     features: Vec<Box<dyn Undo>>,
-    /// The new UID of each deleted object that has been made again from its saved copy.
-    new_uids: RefCell<HashMap<String, String>>,
+    options: RollbackOptions,
+    /// The effects that are to be undone, by their object and oldest first.
+    effects: HashMap<ObjectRef, Vec<Effect>>,
+    identities: Identities,
     /// Objects that had to be left. What they refer to has to stay as well.
     kept: RefCell<Vec<(ObjectRef, Object)>>,
-    surveys: Mutex<HashMap<Option<String>, Rc<Survey>>>,
+    surveys: Surveys,
 }
 
 impl Undoer {
-    pub(in crate::engine) fn new(history: &History, registry: Registry) -> Self {
+    pub(in crate::engine) fn new(
+        history: &History,
+        registry: Registry,
+        in_place: Vec<Effect>,
+        options: RollbackOptions,
+    ) -> Self {
+        let mut effects: HashMap<_, Vec<_>> = HashMap::new();
+        for effect in in_place {
+            effects.entry(effect.target.clone()).or_default().push(effect);
+        }
         Self {
             registry,
+            options,
+            effects,
             features: registry.0.iter().map(|feature| (feature.undo)(history)).collect(),
-            new_uids: RefCell::new(history.confirmed_effects().filter_map(uid_change).collect()),
+            identities: Identities::of(history),
             kept: RefCell::default(),
-            surveys: Mutex::default(),
+            surveys: Surveys::default(),
         }
     }
 
@@ -85,10 +99,49 @@ impl Undoer {
 
     /// Takes note of what a decision's change has done.
     pub(super) fn note(&self, effects: &[Effect]) {
-        self.new_uids.borrow_mut().extend(effects.iter().filter_map(uid_change));
         for effect in effects {
+            self.identities.note(effect);
             self.features().for_each(|feature| feature.note(effect));
         }
+    }
+
+    /// Returns the effects on an object that this rollback set out to undo, oldest first.
+    pub fn effects_on(&self, target: &ObjectRef) -> &[Effect] {
+        self.effects.get(target).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn is_claimed(&self, item: &UndoItem) -> bool {
+        self.features().any(|feature| feature.claims(item))
+    }
+
+    /// Whether it would be unsafe to go on while this item is left.
+    pub(super) fn stops_rollback(&self, item: &UndoItem) -> bool {
+        item.replaced.is_some() || self.features().any(|it| it.stops_rollback(&item.effect))
+    }
+
+    pub(super) fn may_keep(&self, subject: &Subject) -> bool {
+        self.options.keep.iter().any(|pattern| subject.matches(pattern))
+    }
+
+    /// Marks a finding as accepted, if the operator wants what it reports to stay.
+    pub(super) fn apply_keep(&self, item: Option<&UndoItem>, finding: &mut Finding) {
+        finding.accepted =
+            self.may_keep(&finding.subject) && !item.is_some_and(|item| self.stops_rollback(item));
+    }
+
+    /// Returns the next work of the first feature that has any, once all effects are undone.
+    pub(super) async fn finish(&self, view: &View) -> Result<Decision> {
+        let mut findings = Vec::new();
+        let mut work = Decision::default();
+        for feature in self.features() {
+            work = feature.finish(view).await?;
+            findings.append(&mut work.findings);
+            if work.has_work() {
+                break;
+            }
+        }
+        findings.iter_mut().for_each(|finding| self.apply_keep(None, finding));
+        Ok(Decision { findings, ..work })
     }
 
     /// Says what to do next about one item, whose object is `live` now.
@@ -109,15 +162,12 @@ impl Undoer {
                 UndoDecision::left(Finding::new(code, refusal.subject, refusal.cause, remedy))
             }
         };
-        match &mut decision {
-            UndoDecision::Change(change, _) => self.registry.apply_rules(change)?,
-            UndoDecision::Work(work) => {
-                work.changes.iter_mut().try_for_each(|it| self.registry.apply_rules(it))?
-            }
-            UndoDecision::Left(_) => {
-                self.kept.borrow_mut().extend(live.map(|live| (item.effect.target.clone(), live)))
-            }
-            UndoDecision::Done | UndoDecision::Wait(_) | UndoDecision::Hold(_) => {}
+        if let Some(danger) = self.danger(view, item, &mut decision).await? {
+            decision = UndoDecision::left(danger);
+        }
+        if let UndoDecision::Left(left) = &mut decision {
+            left.iter_mut().for_each(|(_, finding)| self.apply_keep(Some(item), finding));
+            self.kept.borrow_mut().extend(live.map(|live| (item.effect.target.clone(), live)));
         }
         Ok(decision)
     }
@@ -131,8 +181,20 @@ impl Undoer {
         if item.effect.has_no_undo() {
             return Ok(UndoDecision::Done);
         }
+        let (cause, remedy) = ("an earlier rollback left it, and it stays as it is", "");
+        let mut kept = Finding::new(ROLLBACK_CHANGED, &item.effect.target, cause, remedy);
+        self.apply_keep(Some(item), &mut kept);
+        if kept.accepted && item.remaining.is_some() {
+            return Ok(UndoDecision::left(kept));
+        }
+        let moved = match live {
+            None => versions::as_served(view, item).await?,
+            Some(_) => None,
+        };
+        let (item, live) = moved.as_ref().map_or((item, live), |(item, live)| (item, live.clone()));
+        live.iter().for_each(|live| self.identities.recognise(item, live));
         for feature in self.features() {
-            if let Some(objection) = feature.objection(view, item, live.as_ref()).await? {
+            if let Some(objection) = feature.objection(self, view, item, live.as_ref()).await? {
                 return Ok(UndoDecision::left(objection));
             }
         }
@@ -172,31 +234,8 @@ impl Undoer {
         live.filter(|live| self.is_same(known, live))
     }
 
-    fn latest_uid(&self, uid: &str) -> String {
-        let new_uids = self.new_uids.borrow();
-        let chain = std::iter::successors(Some(uid), |uid| new_uids.get(*uid).map(String::as_str));
-        chain.take(new_uids.len() + 1).last().unwrap_or(uid).to_owned()
-    }
-
     /// Whether `live` is the object `known`, or a restored copy of it.
     pub fn is_same(&self, known: &Object, live: &Object) -> bool {
-        self.latest_uid(known.uid()) == live.uid()
+        self.identities.latest_uid(known.uid()) == live.uid()
     }
-
-    /// Lists the objects that could depend on `owner`. Each namespace is listed only once.
-    async fn survey(&self, view: &View, owner: &ObjectRef) -> Result<Rc<Survey>> {
-        let mut surveys = self.surveys.lock().await;
-        Ok(match surveys.entry(owner.namespace.clone()) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(slot) => {
-                slot.insert(Rc::new(view.survey(owner.namespace.as_deref()).await?)).clone()
-            }
-        })
-    }
-}
-
-/// Returns the old and the new UID of an object that an effect has made again.
-fn uid_change(effect: &Effect) -> Option<(String, String)> {
-    let Purpose::Restore(old) = &effect.purpose else { return None };
-    Some((old.clone(), effect.after.as_ref()?.uid().to_owned()))
 }

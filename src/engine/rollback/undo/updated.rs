@@ -36,13 +36,14 @@ impl Undoer {
                 "compare it with the saved copy",
             )));
         };
-        let mut wanted = before.content();
+        let mut wanted = self.identities.content_of(before);
+        let written = self.identities.content_of(after);
         if let Some(remaining) = &item.remaining {
-            let original = std::mem::replace(&mut wanted, after.content());
+            let original = std::mem::replace(&mut wanted, written.clone());
             remaining.iter().for_each(|path| path.copy(&original, &mut wanted));
         }
         let Merged { value, conflicts } =
-            replay(&after.content(), &wanted, &live.content(), Prefer::Current);
+            replay(&written, &wanted, &live.content(), Prefer::Current);
         let mut refused = Vec::new();
         if value != live.content() {
             let request = replacing(
@@ -98,7 +99,8 @@ impl Undoer {
         }
         let left =
             |path: FieldPath| (path.clone(), changed_since(item, &path, [before, after, &live]));
-        let left: Vec<_> = conflicts.into_iter().map(left).chain(refused).collect();
+        let mut left: Vec<_> = conflicts.into_iter().map(left).chain(refused).collect();
+        left.retain(|(path, _)| !is_stamped(path, &item.effect.writer, after, &live));
         Ok(if left.is_empty() { UndoDecision::Done } else { UndoDecision::Left(left) })
     }
 }
@@ -116,6 +118,15 @@ fn changed_since(item: &UndoItem, path: &FieldPath, states: [&Object; 3]) -> Fin
         ROLLBACK_CHANGED,
         target.field(path),
         cause,
-        "keep their change, or set the field back by hand",
+        "keep their change with `--keep`, or set the field back by hand",
     )
+}
+
+/// Whether a webhook or the server put a value into the run's write, and no one has set it since.
+fn is_stamped(path: &FieldPath, writer: &str, written: &Object, live: &Object) -> bool {
+    let had = owners(written, path);
+    Ownership::of(written).managers().next().is_some()
+        && path.get(written).is_some()
+        && !had.iter().any(|owner| owner.eq_ignore_ascii_case(writer))
+        && owners(live, path).iter().all(|owner| had.contains(owner))
 }

@@ -54,6 +54,7 @@ impl Undo for AccessUndo {
 
     async fn objection(
         &self,
+        _: &Undoer,
         _: &View,
         item: &UndoItem,
         live: Option<&Object>,

@@ -6,7 +6,7 @@ use super::HelmAdopt;
 use super::loss::taken_from;
 use crate::clients::helm::recipe::KEEP;
 use crate::clients::helm::{ReleaseRecord, Rendered};
-use crate::engine::{Change, Context, Decision, Placed, Reversibility, Survey, Wait};
+use crate::engine::{Change, Context, Decision, Placed, Reversibility, Wait};
 use crate::features::helm::codes::{
     HELM_HOOK_REPLACES, HELM_HOOK_RUNS, HELM_ORPHANED, HELM_WOULD_DELETE,
 };
@@ -128,8 +128,7 @@ impl HelmAdopt {
         object: &Object,
         ours: bool,
     ) -> Checked<Change> {
-        let change =
-            cx.view.propose_delete(target, object, &Survey::default(), cx.manager()).await?;
+        let change = cx.view.propose_delete(target, object, cx.manager()).await?;
         let reversibility =
             if ours { Reversibility::Reversible } else { change.reversibility.clone() };
         Ok(Change { reversibility, is_cleanup: ours, ..change.part_of(&self.release) })

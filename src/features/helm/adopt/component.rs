@@ -8,12 +8,11 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
-use serde_json::Value;
 
 use crate::clients::k8s::{self, Query};
 use crate::engine::{View, is_automatic};
 use crate::error::{ErrorKind, Result};
-use crate::model::object::config::{pod_spec, used_by};
+use crate::model::object::config::needs_of;
 use crate::model::object::selection::{self, selects, template};
 use crate::model::object::{Object, ObjectRef, Resource, items, text};
 
@@ -62,19 +61,6 @@ pub fn accounts_of(binding: &Object) -> impl Iterator<Item = Option<ObjectRef>> 
         let account = Resource::service_accounts().named(namespace, text(&subject["name"]));
         (subject["kind"] == "ServiceAccount").then_some(account)
     })
-}
-
-/// Returns the ServiceAccount, ConfigMaps and Secrets that a workload's pods use.
-pub fn needs_of(workload: &Object) -> Vec<ObjectRef> {
-    let pod = pod_spec(workload);
-    let named = |resource: Resource, name: &Value| resource.named(workload.namespace(), text(name));
-    let pull =
-        items(&pod["imagePullSecrets"]).iter().map(|it| named(Resource::secrets(), &it["name"]));
-    let config = used_by(workload).into_iter().map(|used| used.source);
-    config
-        .chain(pull)
-        .chain([named(Resource::service_accounts(), &pod["serviceAccountName"])])
-        .collect()
 }
 
 impl Inventory {

@@ -22,6 +22,8 @@ use crate::model::finding::{Checked, Finding};
 use crate::model::object::document::Document;
 use crate::model::object::health::Condition;
 
+const HOOKS_LOSS: &str = "the chart's install hooks run pods beside a live component, and what they do cannot be undone; `hooks: false` skips them";
+
 /// What has to be done to running workloads and their Services before the install.
 struct Preparation {
     /// The rounds of writes, in order. Only the first is due now.
@@ -106,7 +108,13 @@ impl HelmAdopt {
         let effects: Vec<_> = install.effects.iter().chain(&refused).collect();
         let review = Review::new(cx, self, (trials, &rendered), &effects, &pending);
         review.report(cx.shared.suggests_values, &mut decision).await?;
-        let needs_consent = self.hooks && rendered.hooks_run_pods && !review.adopted.is_empty();
+        let runs_hooks = self.hooks && rendered.hooks_run_pods && !review.adopted.is_empty();
+        let mut losses = Vec::from_iter(runs_hooks.then(|| HOOKS_LOSS.to_owned()));
+        if !rounds.is_empty() {
+            let mut judged = [install.clone()];
+            view.judge(&mut judged).await?;
+            losses.extend(judged[0].reversibility.loss().map(str::to_owned));
+        }
         if let Some(record) = stale {
             self.delete_stale_record(cx, record, &objects, &mut decision).await?;
         }
@@ -119,10 +127,9 @@ impl HelmAdopt {
             decision.changes = rounds.into_iter().next().unwrap_or_else(|| vec![install]);
         }
         // Ask for consent before the first write, so that no pause leaves pods without a workload.
-        if needs_consent {
-            let loss = "the chart's install hooks run pods beside a live component, and what they do cannot be undone; `hooks: false` skips them";
+        if !losses.is_empty() {
             for change in &mut decision.changes {
-                change.reversibility = Reversibility::Irreversible(loss.to_owned());
+                change.reversibility = Reversibility::Irreversible(losses.join("; "));
             }
         }
         Ok(decision)

@@ -7,19 +7,19 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 
 use super::HelmAdopt;
 use super::component::{
-    Inventory, Member, accounts_of, is_binding, is_role, needs_of, role_bindings, role_of,
+    Inventory, Member, accounts_of, is_binding, is_role, role_bindings, role_of,
 };
 use crate::clients::helm::Release;
 use crate::clients::k8s::Query;
-use crate::engine::{Context, Decision, Effect, Placed, Survey, Verb, View};
+use crate::engine::{Context, Decision, Effect, Placed, Verb, View};
 use crate::error::Result;
 use crate::features::helm::codes::HELM_LEFTOVER;
 use crate::model::finding::{Checked, Finding};
+use crate::model::object::config::{as_workload, needs_of};
 use crate::model::object::meaning::permissions;
+use crate::model::object::secret::TOKEN_ACCOUNT;
 use crate::model::object::{Object, ObjectRef, Resource, entries, items};
 use crate::support::text::{count, some_of};
-
-const TOKEN_OF: &str = "kubernetes.io/service-account.name";
 
 /// What to do with the leftover objects.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -114,15 +114,9 @@ impl HelmAdopt {
         }
         for target in &unused {
             let Some(object) = cx.view.get(target).await? else { continue };
-            let survey =
-                if target.resource == Resource::service_accounts() || target.resource.is_config() {
-                    cx.view.survey(target.namespace.as_deref()).await?
-                } else {
-                    Survey::default()
-                };
-            let change = decision.collect_finding(
-                cx.view.propose_delete(target, &object, &survey, cx.manager()).await,
-            )?;
+
+            let change = decision
+                .collect_finding(cx.view.propose_delete(target, &object, cx.manager()).await)?;
             decision.changes.extend(change.map(|change| change.part_of(&self.release)));
         }
         let staying: Vec<_> =
@@ -164,9 +158,7 @@ async fn runners(view: &View, inventory: &Inventory, namespace: &str) -> Result<
     // A preview ignores pods that have a controller, because they are still to be replaced.
     let counts =
         |pod: &&Object| !pod.is_terminating() && (!view.is_preview() || pod.controller().is_none());
-    let as_workload = |pod: &Object| {
-        serde_json::json!({"metadata": {"namespace": namespace}, "spec": {"template": pod}}).into()
-    };
+
     let workloads = inventory.of_kind(Resource::is_workload).map(|(_, workload)| workload.clone());
     Ok(workloads
         .chain(jobs)
@@ -185,7 +177,7 @@ impl Usage<'_> {
         // An account's token may be in use outside the cluster, and is deleted with the account.
         let has_token = |account: &ObjectRef| {
             let mut secrets = self.inventory.of_kind(|kind| *kind == Resource::secrets());
-            secrets.any(|(_, it)| it.annotation(TOKEN_OF) == Some(&account.name))
+            secrets.any(|(_, it)| it.annotation(TOKEN_ACCOUNT) == Some(&account.name))
         };
         // Only objects that the old workloads needed are known to have existed for them.
         let is_idle = |(target, _): &&Member| match &target.resource {

@@ -69,6 +69,7 @@ impl Undo for ReleaseUndo {
 
     async fn objection(
         &self,
+        _: &Undoer,
         view: &View,
         item: &UndoItem,
         _: Option<&Object>,

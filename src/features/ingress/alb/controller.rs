@@ -45,6 +45,10 @@ impl Controller {
         self.flag("ingress-class").unwrap_or("alb")
     }
 
+    pub fn default_scheme(&self) -> &str {
+        self.flag("default-load-balancer-scheme").unwrap_or("internal")
+    }
+
     /// Whether the controller serves an Ingress whose class annotation has this value.
     pub fn takes(&self, annotation: &str) -> bool {
         annotation == self.class() || (self.class().is_empty() && annotation == "alb")

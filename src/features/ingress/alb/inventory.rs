@@ -7,6 +7,7 @@ use super::{
     has_finalizer, own_group, setting,
 };
 use crate::model::object::Object;
+use crate::support::text::some_of;
 
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 
@@ -29,6 +30,16 @@ pub enum Class<'a> {
 }
 
 impl AlbInventory {
+    pub fn new(
+        deployments: &[Object],
+        classes: Vec<Object>,
+        params: Vec<Object>,
+        ingresses: Vec<Object>,
+    ) -> Self {
+        let controllers = deployments.iter().filter_map(Controller::recognise).collect();
+        Self { controllers, classes, params, ingresses }
+    }
+
     pub fn controller_for(&self, ingress: &Object) -> Option<&Controller> {
         self.controllers.iter().max_by_key(|each| (each.rank(ingress), each.is_ready()))
     }
@@ -44,7 +55,7 @@ impl AlbInventory {
 
     pub fn class_of(&self, ingress: &Object) -> Class<'_> {
         let controller = self.controller_for(ingress);
-        if ingress.finalizers().any(|name| name.contains("ingress.eks.amazonaws.com/")) {
+        if super::is_auto_mode(ingress) {
             return Class::Foreign("its finalizer shows that EKS Auto Mode serves it".to_owned());
         }
         if let Some(annotated) = ingress.annotation(CLASS_ANNOTATION) {
@@ -134,6 +145,22 @@ impl AlbInventory {
         self.ingresses.iter().filter(is_member).collect()
     }
 
+    /// Returns a warning about Ingresses that may still get traffic through a group's load balancer.
+    /// The controller does not count them as members, so it will not keep it for them.
+    pub fn non_member_warning(&self, group: &str) -> Option<String> {
+        let is_held = |other: &&Object| {
+            !other.is_terminating() && finalizer_groups(other).iter().any(|held| held == group)
+        };
+        let names: Vec<_> = self
+            .ingresses
+            .iter()
+            .filter(is_held)
+            .map(|it| super::ingresses().reference(it))
+            .collect();
+        (!names.is_empty() && self.members(group).is_empty())
+            .then(|| format!("; this load balancer may still serve {}", some_of(names, 8)))
+    }
+
     /// Returns the scheme that the Ingress itself asks for, ignoring its group and the default.
     pub fn own_scheme<'a>(&'a self, ingress: &'a Object) -> Option<&'a str> {
         let imposed = self.params_of(ingress).and_then(|params| params["spec"]["scheme"].as_str());
@@ -145,11 +172,11 @@ impl AlbInventory {
         let mut others = members.into_iter().filter(|member| member.uid() != ingress.uid());
         self.own_scheme(ingress)
             .or_else(|| others.find_map(|member| self.own_scheme(member)))
-            .or_else(|| self.controller_for(ingress)?.flag("default-load-balancer-scheme"))
+            .or_else(|| Some(self.controller_for(ingress)?.default_scheme()))
             .unwrap_or("internal")
     }
 }
 
-fn is_default(class: &Object) -> bool {
+pub fn is_default(class: &Object) -> bool {
     class.annotation(DEFAULT_CLASS) == Some("true")
 }

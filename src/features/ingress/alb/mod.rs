@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::model::object::{Object, Resource, items, text};
 
 pub use controller::Controller;
-pub use inventory::{AlbInventory, Class};
+pub use inventory::{AlbInventory, Class, is_default};
 
 /// The `spec.controller` of its IngressClasses, and of those of EKS Auto Mode.
 pub const CONTROLLER: &str = "ingress.k8s.aws/alb";
@@ -19,6 +19,8 @@ pub const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 pub const ATTRIBUTES: &str = "alb.ingress.kubernetes.io/load-balancer-attributes";
 pub const PROTECTION: &str = "deletion_protection.enabled";
 
+pub const SERVICE_FINALIZER: &str = "service.k8s.aws/resources";
+pub const SERVICE_ATTRIBUTES: &str = "service.beta.kubernetes.io/aws-load-balancer-attributes";
 const OWN_FINALIZER: &str = "ingress.k8s.aws/resources";
 const GROUP_FINALIZER: &str = "group.ingress.k8s.aws/";
 
@@ -49,6 +51,10 @@ pub fn is_finalizer(name: &str) -> bool {
 /// Whether the Ingress has a finalizer of the controller, so that its deletion must wait.
 pub fn has_finalizer(ingress: &Object) -> bool {
     ingress.finalizers().any(is_finalizer)
+}
+
+pub fn is_auto_mode(ingress: &Object) -> bool {
+    ingress.finalizers().any(|name| name.contains("ingress.eks.amazonaws.com/"))
 }
 
 /// Returns the merge patch that removes the controller's finalizers, and no others.
@@ -87,7 +93,12 @@ pub fn address(ingress: &Object) -> Option<&str> {
 
 /// Returns whether the Ingress's annotation turns deletion protection on, if it sets it at all.
 pub fn annotated_protection(ingress: &Object) -> Option<bool> {
-    let pairs = ingress.annotation(ATTRIBUTES)?.split(',').filter_map(|pair| pair.split_once('='));
+    protection_in(ingress.annotation(ATTRIBUTES)?)
+}
+
+/// Returns whether a list of attributes turns deletion protection on, if it sets it at all.
+pub fn protection_in(attributes: &str) -> Option<bool> {
+    let pairs = attributes.split(',').filter_map(|pair| pair.split_once('='));
     let mut values = pairs.filter(|(key, _)| key.trim() == PROTECTION);
     // A value that the controller cannot parse stops it just as `true` does.
     values.next_back().map(|(_, value)| !is_false(value))

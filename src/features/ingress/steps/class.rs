@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::{IngressSelection, class_finding};
 use crate::clients::k8s::{Method, Request};
 use crate::engine::codes::{OBJECT_MISSING, OBJECT_REFUSED};
-use crate::engine::{Change, Compile, CompileContext, Context, Decision, Reversibility, Step};
+use crate::engine::{Change, Compile, CompileContext, Context, Decision, Step};
 use crate::error::Result;
 use crate::features::ingress::alb::{self, AlbInventory, CLASS_ANNOTATION};
 use crate::features::ingress::codes::{INGRESS_CLASS_MISMATCH, INGRESS_REPLACES_ALB};
 use crate::features::ingress::lookup::read_inventory;
+use crate::features::ingress::losses::replacement;
 use crate::model::finding::{CheckError, Checked, Finding};
 use crate::model::object::{FieldPath, Name, Object, Resource, Selector};
 use crate::support::text::count;
@@ -175,9 +176,6 @@ async fn propose(
         proposed => proposed?,
     };
     Ok(change.map(|mut change| {
-        if let Some(cause) = replacement {
-            change.reversibility = Reversibility::Irreversible(format!("{target}: {cause}"));
-        }
         let [old, new] = [now.params_of(ingress), then.params_of(moved)]
             .map(|params| params.map(|params| alb::class_params().reference(params)));
         change.reason = match (old, new) {
@@ -190,20 +188,6 @@ async fn propose(
         };
         change
     }))
-}
-
-/// Describes how the move would give the Ingress another load balancer, if it would.
-fn replacement(
-    [inventory, after]: [&AlbInventory; 2],
-    ingress: &Object,
-    moved: &Object,
-) -> Option<String> {
-    let old = alb::finalizer_groups(ingress).pop().or_else(|| inventory.group_of(ingress))?;
-    let new = inventory.group_of(moved)?;
-    let schemes = [inventory.scheme_of(ingress), after.scheme_of(moved)];
-    let (what, [old, new]) =
-        if old == new { ("scheme", schemes) } else { ("group", [&*old, &*new]) };
-    (old != new).then(|| format!("its {what} would change from `{old}` to `{new}`, which gives it another load balancer and another address"))
 }
 
 /// Fails if the class's parameters limit it to other namespaces.

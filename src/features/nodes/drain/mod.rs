@@ -28,12 +28,12 @@ use crate::engine::{Change, Decision, Effect, Hold, Key, View};
 use crate::model::finding::Checked;
 use crate::model::object::{Object, Resource};
 use crate::support::text::count;
-use eviction::try_eviction;
+
 use pods::Pod;
 use round::Round;
 
 pub use budget::Budget;
-pub use eviction::is_eviction;
+pub use eviction::{eviction, is_eviction, try_eviction};
 pub use expected_node::ExpectedNode;
 pub use pods::{belongs_to_its_node, has_finished, node_of};
 pub use pool::{NodePool, why_not_on_spot};
@@ -59,6 +59,7 @@ pub fn rights() -> Vec<Right> {
     let nodes = Resource::nodes();
     let others = [
         on("list", &pods),
+        on("create", &pods),
         on("create", &pods).within("eviction"),
         on("list", &Budget::resource()),
     ];

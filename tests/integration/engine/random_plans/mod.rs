@@ -1,5 +1,7 @@
 //! Random plans, killed, edited and written over at random, and held to a model in memory.
 
+mod mixed;
+mod model;
 mod plan;
 
 use std::collections::BTreeMap;

@@ -178,7 +178,7 @@ on_both_tools! {
         assert_eq!(pods(), running);
     }
 
-    fn every_revision_comes_back_and_later_edits_are_warned_of(tool) {
+    fn every_revision_comes_back_and_later_edits_block(tool) {
         let site = Site::released(tool, &[SETTINGS], "").running();
         for level in ["warn", "error"] {
             site.helm(&format!("upgrade beacon ./chart --set level={level}")).exits(0);
@@ -192,7 +192,7 @@ on_both_tools! {
 
         let edit = "{id: e, patch: {resource: cm, name: settings, namespace: NS, merge: {data: {level: x}}}}";
         site.write("edit.yaml", &format!("{{version: 1, name: edit, steps: [{edit}]}}"));
-        site.migrate("plan edit.yaml").exits(0).says("warning[gitops.reverted]");
+        site.migrate("plan edit.yaml").exits(1).says("blocker[gitops.reverted]");
 
         site.assert_rolls_back_to(&before);
         site.migrate("plan edit.yaml").exits(0).never_says("gitops.reverted");

@@ -19,9 +19,9 @@ const CLASSES: &str = "/apis/networking.k8s.io/v1/ingressclasses";
 const GROUP: &str = "alb.ingress.kubernetes.io/group.name";
 const CLASS: &str = "kubernetes.io/ingress.class";
 const IMAGE: &str = "eks/aws-load-balancer-controller:v3";
-const OWN_NAMESPACE: &str = "--watch-namespace=NS";
+pub const OWN_NAMESPACE: &str = "--watch-namespace=NS";
 
-fn at(name: &str) -> String {
+pub fn at(name: &str) -> String {
     format!("/apis/networking.k8s.io/v1/namespaces/NS/ingresses/{name}")
 }
 
@@ -31,7 +31,7 @@ fn controller_pod(image: &str, watch: &str) -> Value {
 }
 
 /// A world whose controller is ready, and serves the class `NS`.
-fn with_controller(watch: &str) -> World {
+pub fn with_controller(watch: &str) -> World {
     let world = World::new();
     let spec = json!({"replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": {"app": "lbc"}}, "template": controller_pod(IMAGE, watch)});
     world.send("POST", "deployments", &json!({"metadata": {"name": "lbc"}, "spec": spec}));
@@ -48,7 +48,7 @@ fn scale_controller(world: &World, replicas: u8) {
 }
 
 /// An Ingress of the class `NS` by annotation, unless `patch` says otherwise, once it has an address.
-fn add_ingress(world: &World, name: &str, patch: &Value) -> String {
+pub fn add_ingress(world: &World, name: &str, patch: &Value) -> String {
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
     let mut ingress = json!({
         "metadata": {"name": name, "namespace": "NS", "labels": {"served": "yes"}, "annotations": {CLASS: "NS"}},
@@ -63,7 +63,7 @@ fn add_ingress(world: &World, name: &str, patch: &Value) -> String {
     address(world, &format!("{list}/{name}"))
 }
 
-fn address(world: &World, url: &str) -> String {
+pub fn address(world: &World, url: &str) -> String {
     eventually(|| {
         let ingress = world.get(url);
         let address = ingress["status"]["loadBalancer"]["ingress"][0]["hostname"].as_str();

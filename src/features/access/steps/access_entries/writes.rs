@@ -8,9 +8,7 @@ use serde_json::json;
 use super::comparison::EntryMove;
 use crate::clients::aws::{self, RUN_TAG};
 use crate::clients::k8s::{Method, Request};
-use crate::engine::{
-    Change, Context, Decision, Effect, Hold, Key, Purpose, Reversibility, Survey, Verb,
-};
+use crate::engine::{Change, Context, Decision, Effect, Hold, Key, Purpose, Reversibility, Verb};
 use crate::features::access::aws::{AccessEntry, AdminPolicy, AuthMode};
 use crate::features::access::bridge;
 use crate::model::finding::{CheckError, Checked, Finding};
@@ -54,9 +52,12 @@ pub async fn advance(
     if changes.is_empty()
         && let Some(binding) = binding
     {
-        let change =
-            view.propose_delete(&bridge, &binding, &Survey::default(), cx.manager()).await?;
-        changes.push(Change { reversibility: Reversibility::Reversible, ..change });
+        let change = view.propose_delete(&bridge, &binding, cx.manager()).await?;
+        changes.push(Change {
+            reversibility: Reversibility::Reversible,
+            is_cleanup: true,
+            ..change
+        });
     }
     decision.changes = changes;
     Ok(decision.changes.is_empty())

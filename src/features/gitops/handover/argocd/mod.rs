@@ -20,7 +20,7 @@ use super::delivery::{propose_creation, require_match};
 use super::deployed::DeployedRelease;
 use super::exposure::exposed;
 use super::first_sync::FirstSync;
-use crate::engine::{Change, Context, Decision, Hold, Key, Step, Survey, place};
+use crate::engine::{Change, Context, Decision, Hold, Key, Step, place};
 use crate::features::gitops::codes::{ARGOCD_COMMIT_AUTOMATION, ARGOCD_DESTRUCTIVE};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::document::Document;
@@ -185,10 +185,7 @@ impl ArgoCd {
         };
         for record in records {
             let target = release.record(record.revision());
-            let change = cx
-                .view
-                .propose_delete(&target, &record.0, &Survey::default(), cx.manager())
-                .await?;
+            let change = cx.view.propose_delete(&target, &record.0, cx.manager()).await?;
             let reason = "with it, a stray `helm uninstall` would delete the workload";
             decision.changes.push(Change { reason: Some(reason.into()), ..change });
         }

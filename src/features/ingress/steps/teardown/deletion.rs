@@ -17,8 +17,7 @@ impl TeardownContext<'_> {
         ingresses: &[&Object],
         decision: &mut Decision,
     ) -> Result<()> {
-        let TeardownContext { cx, step, .. } = self;
-        let survey = cx.view.survey(Some(&step.selection.namespace)).await?;
+        let cx = self.cx;
         let mut findings = Vec::new();
         let mut all = Vec::new();
         for &ingress in ingresses {
@@ -28,43 +27,19 @@ impl TeardownContext<'_> {
         for (ingress, footprints) in all {
             let target = alb::ingresses().reference(ingress);
             findings.extend(footprints.iter().flat_map(|each| self.consequences(ingress, each)));
-            let proposed = cx.view.propose_delete(&target, ingress, &survey, cx.manager()).await;
+            let proposed = cx.view.propose_delete(&target, ingress, cx.manager()).await;
             let Some(mut change) = decision.collect_finding(proposed)? else { continue };
             if let Some(deletion) = change.effects.first_mut() {
                 deletion.before = Some(Footprint::record(&footprints, ingress));
             }
-            if let Some(loss) = footprints.iter().find_map(|each| self.loss(ingress, each)) {
-                change.reversibility = if ingress.is_terminating() {
-                    Reversibility::Compensable(format!("it is terminating already, so {loss}"))
-                } else {
-                    Reversibility::Irreversible(loss)
-                };
+            if ingress.is_terminating() && alb::has_finalizer(ingress) {
+                let cost = "it is terminating already, so what it has in AWS goes in any case";
+                change.reversibility = Reversibility::Compensable(cost.to_owned());
             }
             decision.changes.push(change);
         }
         decision.findings.append(&mut findings);
         Ok(())
-    }
-
-    fn loss(&self, ingress: &Object, footprint: &Footprint) -> Option<String> {
-        let address = alb::address(ingress);
-        let has_none =
-            footprint.parts.is_some() && footprint.balancer().is_none() && address.is_none();
-        if has_none
-            || !alb::has_finalizer(ingress)
-            || !self.remaining.members(&footprint.group).is_empty()
-        {
-            return None;
-        }
-        let what = match self.to_delete(footprint) {
-            parts if parts.is_empty() => format!("the load balancer of {}", footprint.group),
-            parts => some_of(parts, 12),
-        };
-        let address = address.map(|address| format!(", {address},")).unwrap_or_default();
-        let non_member_warning = self.non_member_warning(footprint).unwrap_or_default();
-        Some(format!(
-            "AWS loses {what}; the DNS name{address} cannot be had again{non_member_warning}"
-        ))
     }
 
     fn consequences(&self, ingress: &Object, footprint: &Footprint) -> Vec<Finding> {

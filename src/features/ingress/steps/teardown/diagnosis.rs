@@ -34,41 +34,104 @@ impl TeardownContext<'_> {
                 continue;
             }
             let mut causes = Vec::from_iter(class);
-            causes.extend(controller_problems(view, self.inventory, ingress, &mut examined).await?);
+            causes.extend(
+                controller_problems(
+                    view,
+                    self.inventory,
+                    (&alb::ingresses().reference(ingress), ingress),
+                    &mut examined,
+                )
+                .await?,
+            );
             for footprint in footprints {
                 causes.extend(broken_members(view, self.remaining, &footprint.group).await?);
-                self.check_protection(ingress, footprint, &mut findings).await?;
+                protection::check(
+                    view,
+                    [self.inventory, self.remaining],
+                    ingress,
+                    (&footprint.group, footprint.balancer()),
+                    &mut findings,
+                )
+                .await?;
             }
             // `removeFinalizer` exists for exactly these cases, so they become warnings.
             let is_excused = self.step.last_resort.is_some();
             findings.extend(
                 causes.into_iter().map(|each| if is_excused { each.into_warning() } else { each }),
             );
-            findings.extend(self.refusal(ingress).await?);
+            findings.extend(refusal(view, ingress, self.cx.manager(), is_excused).await?);
         }
         Ok(findings)
     }
+}
 
-    async fn refusal(&self, ingress: &Object) -> Result<Option<Finding>> {
-        let target = alb::ingresses().reference(ingress);
-        let Some(error) = refusal_to_release(self.cx.view, &target, self.cx.manager()).await?
-        else {
-            return Ok(None);
-        };
-        let is_about_us =
-            error.message.contains("is forbidden: User ") && self.step.last_resort.is_none();
-        Ok(Some(if is_about_us || error.lacks_dry_run() {
-            let cause = format!("the finalizer's removal cannot be tried: {}", error.message);
-            unchecked(target, "webhooks", cause, "make sure that the controller's webhook answers")
-        } else {
-            let cause = format!(
-                "the finalizer could not be removed, by the controller or by hand: {}",
-                error.message
-            );
-            let remedy = "repair the webhook's service in an earlier step, or exempt this Ingress in the webhook's `matchConditions`";
-            Finding::new(INGRESS_WEBHOOK, target, cause, remedy)
-        }))
+/// Finds why the controller would not let go of Ingresses that another kind of step deletes.
+/// `remaining` is the cluster without them.
+pub async fn why_delete_hangs(
+    view: &View,
+    [inventory, remaining]: [&AlbInventory; 2],
+    ingresses: &[&Object],
+    manager: &str,
+) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    let mut examined = HashSet::new();
+    for ingress in ingresses {
+        findings.extend(class_finding(inventory, ingress, "correct the class"));
+        findings.extend(
+            controller_problems(
+                view,
+                inventory,
+                (&alb::ingresses().reference(ingress), ingress),
+                &mut examined,
+            )
+            .await?,
+        );
+        for group in alb::finalizer_groups(ingress) {
+            findings.extend(broken_members(view, remaining, &group).await?);
+            protection::check(view, [inventory, remaining], ingress, (&group, None), &mut findings)
+                .await?;
+        }
+        findings.extend(refusal(view, ingress, manager, false).await?);
     }
+    Ok(findings)
+}
+
+/// Finds why the controller would not let go of a Service that has its finalizer.
+pub async fn why_service_hangs(
+    view: &View,
+    inventory: &AlbInventory,
+    target: &ObjectRef,
+    service: &Object,
+) -> Result<Vec<Finding>> {
+    let mut findings =
+        controller_problems(view, inventory, (target, service), &mut HashSet::new()).await?;
+    findings.extend(protection::annotated(target, service, alb::SERVICE_ATTRIBUTES));
+    Ok(findings)
+}
+
+/// Tries the finalizer's removal. With `strips_it`, this user must be allowed to make it too.
+async fn refusal(
+    view: &View,
+    ingress: &Object,
+    manager: &str,
+    strips_it: bool,
+) -> Result<Option<Finding>> {
+    let target = alb::ingresses().reference(ingress);
+    let Some(error) = refusal_to_release(view, &target, manager).await? else {
+        return Ok(None);
+    };
+    let is_about_us = error.is_unauthorized() && !strips_it;
+    Ok(Some(if is_about_us || error.lacks_dry_run() {
+        let cause = format!("the finalizer's removal cannot be tried: {}", error.message);
+        unchecked(target, "webhooks", cause, "make sure that the controller's webhook answers")
+    } else {
+        let cause = format!(
+            "the finalizer could not be removed, by the controller or by hand: {}",
+            error.message
+        );
+        let remedy = "repair the webhook's service in an earlier step, or exempt this Ingress in the webhook's `matchConditions`";
+        Finding::new(INGRESS_WEBHOOK, target, cause, remedy)
+    }))
 }
 
 /// Finds why a terminating Ingress is stuck. It only reads, so it leaves out the webhooks, which
@@ -79,7 +142,13 @@ pub async fn why_stuck(
     knows_classes: bool,
     ingress: &Object,
 ) -> Result<Vec<Finding>> {
-    let mut findings = controller_problems(view, inventory, ingress, &mut HashSet::new()).await?;
+    let mut findings = controller_problems(
+        view,
+        inventory,
+        (&alb::ingresses().reference(ingress), ingress),
+        &mut HashSet::new(),
+    )
+    .await?;
     findings.extend(protection::by_annotation(ingress));
     if knows_classes {
         findings.extend(class_finding(inventory, ingress, "correct the class"));
@@ -99,10 +168,10 @@ pub async fn why_stuck(
 async fn controller_problems<'a>(
     view: &View,
     inventory: &'a AlbInventory,
-    ingress: &Object,
+    (target, ingress): (&ObjectRef, &Object),
     examined: &mut HashSet<&'a ObjectRef>,
 ) -> Result<Vec<Finding>> {
-    let mut findings = Vec::from_iter(missing_controller(inventory, ingress));
+    let mut findings = Vec::from_iter(missing_controller(inventory, target, ingress));
     let controller = inventory.controller_for(ingress).filter(|each| each.watches(ingress));
     if let Some(controller) = controller.filter(|each| examined.insert(&each.target)) {
         findings.extend(unready(view, controller).await?);
@@ -111,8 +180,11 @@ async fn controller_problems<'a>(
     Ok(findings)
 }
 
-fn missing_controller(inventory: &AlbInventory, ingress: &Object) -> Option<Finding> {
-    let target = alb::ingresses().reference(ingress);
+fn missing_controller(
+    inventory: &AlbInventory,
+    target: &ObjectRef,
+    ingress: &Object,
+) -> Option<Finding> {
     let Some(controller) = inventory.controller_for(ingress) else {
         let cause = "no Deployment runs the AWS Load Balancer Controller, so nothing would remove the finalizer or the load balancer";
         let remedy = "install the controller in an earlier step, and remove it after its Ingresses";

@@ -112,19 +112,6 @@ impl TeardownContext<'_> {
         footprint.to_delete(&self.remaining.members(&footprint.group))
     }
 
-    /// Returns a warning about Ingresses that may still get traffic through the group's load
-    /// balancer. The controller does not count them as members, so it will not keep it for them.
-    pub(super) fn non_member_warning(&self, footprint: &Footprint) -> Option<String> {
-        let mut names = Vec::new();
-        for other in &self.remaining.ingresses {
-            if !other.is_terminating() && alb::finalizer_groups(other).contains(&footprint.group) {
-                names.push(alb::ingresses().reference(other));
-            }
-        }
-        (!names.is_empty() && self.remaining.members(&footprint.group).is_empty())
-            .then(|| format!("; this load balancer may still serve {}", some_of(names, 8)))
-    }
-
     /// Reports the resources that nothing will remove, with the commands that delete them.
     pub(super) fn leak(&self, footprint: &Footprint, why: &str) -> Option<Finding> {
         let parts = Some(self.to_delete(footprint)).filter(|parts| !parts.is_empty())?;
@@ -135,7 +122,7 @@ impl TeardownContext<'_> {
         };
         let remedy = removal_advice(parts.iter().copied(), caveat, region);
         let mut cause = format!("{why}; left in AWS: {}", some_of(parts, 12));
-        cause.extend(self.non_member_warning(footprint));
+        cause.extend(self.remaining.non_member_warning(&footprint.group));
         Some(Finding::new(INGRESS_LEAKED, footprint.subject(), cause, remedy))
     }
 }

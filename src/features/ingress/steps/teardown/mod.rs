@@ -28,7 +28,8 @@ use crate::model::object::health::{Condition, Progress};
 use crate::model::object::{FieldPath, Name, Object, Selector};
 use crate::support::timeout::Timeout;
 
-pub use diagnosis::why_stuck;
+pub use diagnosis::{why_delete_hangs, why_service_hangs, why_stuck};
+pub use footprint::Footprint;
 
 /// Deletes Ingresses of the AWS Load Balancer Controller, and confirms that AWS is clean.
 #[derive(Deserialize, JsonSchema)]

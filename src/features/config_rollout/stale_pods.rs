@@ -1,0 +1,161 @@
+//! Replaces the pods that read configuration while it had values which a rollback has taken back.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+
+use crate::clients::k8s::Query;
+use crate::engine::codes::{POD_REFUSED, ROLLBACK_CHANGED};
+use crate::engine::{Decision, Hold, Key, View};
+use crate::error::{ErrorKind, Result};
+use crate::features::nodes::drain::{eviction, try_eviction};
+use crate::model::finding::Finding;
+use crate::model::object::config::{Reading, as_workload, used_by};
+use crate::model::object::health::is_ready;
+use crate::model::object::ownership::UNDO_MANAGER;
+use crate::model::object::selection::runs;
+use crate::model::object::{Object, ObjectRef, Resource, items, text};
+
+/// A time during which a ConfigMap or a Secret had a run's values.
+pub struct Interlude {
+    pub source: ObjectRef,
+    /// The object as the run left it.
+    pub written: Object,
+    pub keys: BTreeSet<String>,
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// The workloads that the rollback has restarted since it ended.
+    pub restarted: Vec<(Resource, Object)>,
+}
+
+impl Interlude {
+    /// Whether a container of the pod started within it, and read one of its keys for good.
+    fn has_marked(&self, view: &View, pod: &Object) -> bool {
+        let is_restarted = self.restarted.iter().any(|(kind, workload)| runs(kind, workload, pod));
+        let [from, until] = [self.from, self.until].map(|at| at.as_second() + view.clock_skew());
+        // Start times are in whole seconds. Near the end, only a restart proves a pod to be fresh.
+        let until = if is_restarted { until - 1 } else { until + 1 };
+        let mut started = items(&pod["status"]["containerStatuses"]).iter().filter_map(|status| {
+            text(&status["state"]["running"]["startedAt"]).parse::<Timestamp>().ok()
+        });
+        let reads_it = |reading: &Reading| match reading {
+            Reading::Environment => true,
+            Reading::Variable(key) => self.keys.contains(key),
+            Reading::Files => false,
+        };
+        !(is_restarted && view.is_preview())
+            && started.any(|at| (from..=until).contains(&at.as_second()))
+            && !pod.is_older_version_than(&self.written)
+            && used_by(&as_workload(pod))
+                .iter()
+                .any(|it| it.source == self.source && it.readings.iter().any(reads_it))
+    }
+}
+
+/// Evicts the next such pod, once its workload can spare it. A preview lists them all.
+pub async fn replace_next(view: &View, interludes: &[Interlude]) -> Result<Decision> {
+    let mut by_namespace: HashMap<_, Vec<_>> = HashMap::new();
+    for interlude in interludes {
+        by_namespace.entry(interlude.source.namespace.as_deref()).or_default().push(interlude);
+    }
+    let mut decision = Decision::default();
+    for (namespace, interludes) in by_namespace {
+        let pods = match view.list(&Query::new(&Resource::pods(), namespace)).await {
+            Err(error) if error.kind == ErrorKind::Forbidden => continue,
+            pods => pods?,
+        };
+        let mut stale: Vec<_> = (pods
+            .iter()
+            .filter(|pod| pod["spec"]["restartPolicy"] == "Always" && !pod.is_terminating()))
+        .filter_map(|pod| Some((pod, *interludes.iter().find(|it| it.has_marked(view, pod))?)))
+        .collect();
+        // A pod that is not ready costs nothing to replace.
+        stale.sort_by_key(|(pod, _)| is_ready(pod));
+        for (pod, interlude) in stale {
+            if pod.controller().is_none() {
+                let cause = format!(
+                    "it started with the run's values of {}, and has no controller to replace it",
+                    interlude.source
+                );
+                let target = Resource::pods().reference(pod);
+                decision.findings.push(Finding::new(
+                    ROLLBACK_CHANGED,
+                    target,
+                    cause,
+                    "make it again by hand",
+                ));
+            } else if view.is_preview() || !decision.has_work() {
+                replace(view, pod, &pods, interlude, &mut decision).await?;
+            }
+        }
+    }
+    Ok(decision)
+}
+
+async fn replace(
+    view: &View,
+    pod: &Object,
+    pods: &[Object],
+    interlude: &Interlude,
+    decision: &mut Decision,
+) -> Result<()> {
+    let target = Resource::pods().reference(pod);
+    let change = eviction(pod.clone(), UNDO_MANAGER);
+    if let Some(refusal) = view
+        .check_new_pods(std::slice::from_ref(&change))
+        .await?
+        .into_iter()
+        .find(|it| it.code == POD_REFUSED)
+    {
+        let cause =
+            format!("it keeps the run's values of {}, because {}", interlude.source, refusal.cause);
+        decision.findings.push(Finding::new(
+            ROLLBACK_CHANGED,
+            target,
+            cause,
+            "satisfy that, and roll back again",
+        ));
+        return Ok(());
+    }
+    let obstacle = if view.is_preview() {
+        None
+    } else if Timestamp::now().as_second() <= interlude.until.as_second() + 2 {
+        Some("its replacement could not yet be told from it".to_owned())
+    } else if is_ready(pod) && !is_at_full_strength(view, pod, pods).await? {
+        Some("another pod of its workload is not ready".to_owned())
+    } else {
+        let Some(tried) = decision.collect_finding(try_eviction(view, pod, UNDO_MANAGER).await)?
+        else {
+            return Ok(());
+        };
+        tried
+    };
+    match obstacle {
+        None => decision.changes.push(change),
+        Some(state) => {
+            let what = format!(
+                "a moment to replace {target}, which has the run's values of {}",
+                interlude.source
+            );
+            decision.hold = Some(Hold::new(
+                Key::of("stale-pod", &target),
+                what,
+                state,
+                "restart it by hand, and roll back again",
+            ));
+        }
+    }
+    Ok(())
+}
+
+async fn is_at_full_strength(view: &View, pod: &Object, pods: &[Object]) -> Result<bool> {
+    let owner = pod.owner_references().iter().find(|owner| owner["controller"] == true);
+    let Some(reference) = owner else { return Ok(true) };
+    let owner = view.owner(&Resource::pods().reference(pod), reference).await?;
+    let wanted = owner.and_then(|it| {
+        it["spec"]["replicas"].as_u64().or(it["status"]["desiredNumberScheduled"].as_u64())
+    });
+    let siblings: Vec<_> = pods.iter().filter(|it| it.controller() == pod.controller()).collect();
+    let ready = siblings.iter().filter(|it| is_ready(it) && !it.is_terminating()).count();
+    Ok(ready as u64 >= wanted.unwrap_or(siblings.len() as u64))
+}

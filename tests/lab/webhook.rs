@@ -1,0 +1,66 @@
+//! A mutating webhook on loopback, which stamps each write of a ConfigMap with a new number.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use base64::prelude::*;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+
+use super::RUNTIME;
+use super::http::reply;
+
+pub const STAMP: &str = "example.test/stamp";
+
+/// Starts it, and returns the configuration that puts it before one namespace.
+pub fn stamping(namespace: &str) -> Value {
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    let config = config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    RUNTIME.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let Ok(stream) = acceptor.accept(stream).await else { continue };
+            let http = hyper::server::conn::http1::Builder::new();
+            tokio::spawn(
+                http.serve_connection(TokioIo::new(stream), hyper::service::service_fn(review)),
+            );
+        }
+    });
+    json!({"metadata": {"name": namespace}, "webhooks": [{
+        "name": "stamp.example.test",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(issued.cert.pem())},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["configmaps"]}],
+    }]})
+}
+
+async fn review(
+    request: http::Request<Incoming>,
+) -> Result<http::Response<kube::client::Body>, hyper::Error> {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let mut review: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap();
+    let mut asked = review["request"].take();
+    let mut annotations = asked["object"]["metadata"]["annotations"].take();
+    annotations[STAMP] = COUNT.fetch_add(1, Ordering::SeqCst).to_string().into();
+    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
+    let patch = BASE64_STANDARD.encode(patch.to_string());
+    review["response"] =
+        json!({"uid": asked["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    Ok(reply(200, "application/json", review.to_string().as_bytes()))
+}
