@@ -60,16 +60,21 @@ pub fn patching(id: &str, what: &str, patch: &str, more: &str) -> String {
 }
 
 impl World {
+    pub fn add_volume(&self, name: &str, claim: &Value) -> &Self {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "NS", "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}, "claimRef": claim});
+        self.send(
+            "POST",
+            "/api/v1/persistentvolumes",
+            &json!({"metadata": {"name": format!("NS-{name}")}, "spec": spec}),
+        );
+        self
+    }
+
     /// Gives the first claims of `db` volumes, and waits until they are bound.
     pub fn bind_claims(&self, count: u8) -> &Self {
         for ordinal in 0..count {
             let claim = json!({"namespace": "NS", "name": format!("data-db-{ordinal}")});
-            let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "NS", "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}, "claimRef": claim});
-            self.send(
-                "POST",
-                "/api/v1/persistentvolumes",
-                &json!({"metadata": {"name": format!("NS-{ordinal}")}, "spec": spec}),
-            );
+            self.add_volume(&ordinal.to_string(), &claim);
         }
         for ordinal in 0..count {
             let claim = format!("persistentvolumeclaims/data-db-{ordinal}");

@@ -33,9 +33,9 @@ fn one_verdict_is_shown_consented_to_and_remembered() {
     assert_eq!(world.migrate("status -o json").json()["runs"][0]["steps"][0]["undo"], undo);
     world.migrate("status").says("`a` was irreversible: persistentvolumeclaim/NS/data-db-0");
     assert_eq!(world.migrate("report 1 -o json").exits(0).json()["changes"][0]["undo"], undo);
-    // The new claim has no volume, so the pod never starts.
     world
-        .migrate("rollback test --yes --timeout 1s")
+        .add_volume("spare", &Value::Null)
+        .rollback()
         .exits(5)
         .says("rollback.irreversible")
         .says("Saved copies");

@@ -52,6 +52,7 @@ struct Story {
     model: Model,
     /// For each plan that has run: its first run, and the edits of its steps that are in place.
     applied: BTreeMap<&'static str, (String, Vec<Vec<Edit>>)>,
+    first_claims: [Value; 2],
     has_touched_database: bool,
     exits: Vec<i32>,
     told: String,
@@ -83,7 +84,10 @@ impl Story {
         }
         let owners = ["x", "y"].map(|name| world.owner_reference(name));
         create("secrets", json!({"metadata": {"name": "shared", "ownerReferences": owners}}));
-        world.bind_claims(2);
+        world
+            .bind_claims(2)
+            .add_volume("spare-0", &Value::Null)
+            .add_volume("spare-1", &Value::Null);
         let mut model = Model::default();
         let first = EDITABLE
             .iter()
@@ -104,12 +108,14 @@ impl Story {
             .unwrap()
             .fields
             .extend(OWNERS.map(|owner| (owner, (json!(true), "someone"))));
+        let first_claims = CLAIMS.map(|claim| world.uid(claim));
         let (rng, told) = (Rng::with_seed(seed), format!("seed {seed}\n"));
         Self {
             rng,
             world,
             model,
             applied: BTreeMap::new(),
+            first_claims,
             has_touched_database: false,
             exits: Vec::new(),
             told,
@@ -237,15 +243,12 @@ impl Story {
     fn roll_back(&mut self, plan: &'static str) {
         let (first_run, mut steps) = self.applied.remove(plan).unwrap();
         let from = (!steps.is_empty() && self.rng.bool()).then(|| self.rng.usize(..steps.len()));
-        let mut command = match from {
-            Some(at) => format!("rollback {plan} --yes --step s{at}"),
-            None => format!("rollback {plan} --yes --run {first_run}"),
+        let command = match from {
+            Some(at) => format!("rollback {plan} --yes --timeout 1m --step s{at}"),
+            None => format!("rollback {plan} --yes --timeout 1m --run {first_run}"),
         };
         let edits = steps.split_off(from.unwrap_or(0)).concat();
-        if edits.iter().any(Edit::is_loss) {
-            // New claims have no volumes, so the pods never start.
-            command += " --timeout 3s";
-        }
+
         let is_whole = self.model.undo(plan, &edits);
         self.run(&command, if is_whole { 0 } else { 5 });
         self.assert_state();
@@ -296,7 +299,7 @@ impl Story {
                 // The StatefulSet makes new claims in the place of lost ones.
                 let is_new_claim = expected.is_none()
                     && CLAIMS.contains(object)
-                    && self.world.find(object).is_some_and(|it| it["status"]["phase"] == "Pending");
+                    && found.as_ref().is_some_and(|it| !self.first_claims.contains(&it[VALUE]));
                 if found != expected && !is_new_claim {
                     return Err(format!(
                         "{}\n{object} is {found:?}, and should be {expected:?}",
