@@ -54,7 +54,7 @@ crate::model::finding::declare_codes! {
     POD_REFUSED Blocker "pod.refused"
         "Pods would be restarted or evicted, and the server would refuse their replacements."
         "Make the template satisfy the policy or the quota. Accept it if the refusal is only for this user."
-        deferred_if |finding, earlier| finding.group.is_none() && admission_may_change(finding, earlier),
+        deferred_if pods_may_be_admitted,
     POD_UNCHECKED Blocker "pod.unchecked"
         "Pods would be restarted or evicted, and this user may not try their replacements."
         "Grant `create` on pods, for the dry run."
@@ -118,19 +118,21 @@ fn webhook_may_recover(_: &Finding, earlier: &dyn EarlierSteps) -> bool {
         || earlier.change(|kind| kind.is_webhook() || kind.is_workload() || kind.kind == "Service")
 }
 
+/// A finding in a group is about the very level that an earlier step sets.
+fn pods_may_be_admitted(finding: &Finding, earlier: &dyn EarlierSteps) -> bool {
+    let may_get_room = finding.cause.contains("exceeded quota")
+        && earlier.change(|kind| kind.pod_spec().is_some() || *kind == Resource::pods());
+    finding.group.is_none() && (may_get_room || admission_may_change(finding, earlier))
+}
+
 fn admission_may_change(_: &Finding, earlier: &dyn EarlierSteps) -> bool {
     earlier.change(governs_admission)
 }
 
 /// Whether objects of this kind decide what others are allowed.
 fn governs_admission(resource: &Resource) -> bool {
-    let groups = [
-        "rbac.authorization.k8s.io",
-        "admissionregistration.k8s.io",
-        "kyverno.io",
-        "constraints.gatekeeper.sh",
-    ];
-    groups.contains(&resource.group.as_str())
-        || resource.is("", &["Namespace", "ResourceQuota", "LimitRange", "ServiceAccount"])
+    resource.governs_pods()
+        || resource.group == "rbac.authorization.k8s.io"
+        || *resource == Resource::service_accounts()
         || resource.is("scheduling.k8s.io", &["PriorityClass"])
 }

@@ -54,6 +54,15 @@ async fn what_a_controller_would_destroy_is_irreversible() {
         (RELEASE, flux, "spec: {suspend: true}", DELETE, "Compensable"),
         (RELEASE, flux, "", "{spec: {releaseName: other}}", "Flux uninstalls"),
         (RELEASE, flux, "", "{spec: {interval: 1m}}", "Reversible"),
+        (RELEASE, flux, "", "{spec: {releaseName: it}}", "Reversible"),
+        (
+            RELEASE,
+            flux,
+            "spec: {chartRef: {name: a}}",
+            "{spec: {chartRef: {name: b}}}",
+            "Flux uninstalls",
+        ),
+        ("kind: Job", "", "", "{spec: {ttlSecondsAfterFinished: 1}}", "with a TTL"),
         (KUSTOMIZATION, flux, "spec: {prune: true}", DELETE, "Flux deletes everything"),
         (KUSTOMIZATION, flux, "spec: {prune: true, deletionPolicy: Orphan}", DELETE, "Compensable"),
         (KUSTOMIZATION, flux, "spec: {prune: true}", "{spec: {path: b}}", "Flux prunes"),
@@ -103,6 +112,45 @@ async fn what_a_controller_would_destroy_is_irreversible() {
         let found = verdict(kind, finalizer, fields, patch).await;
         assert!(found.contains(expected), "{kind} {fields} {patch}: {found}");
     }
+}
+
+#[tokio::test]
+async fn claims_and_tokens_are_not_lost_by_a_detour() {
+    let cluster = Harness::new(REGISTRY, "
+- {kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, selector: {}, template: {}, volumeClaimTemplates: [{metadata: {name: data}}]}}
+- {kind: Pod, metadata: {name: db-1}}
+- {kind: PersistentVolumeClaim, metadata: {name: data-db-1}}
+- {kind: HorizontalPodAutoscaler, metadata: {name: db}, spec: {minReplicas: 2, maxReplicas: 4, scaleTargetRef: {kind: StatefulSet, name: db}}}
+- {kind: Secret, metadata: {name: db, annotations: {kubernetes.io/service-account.name: a}}, type: kubernetes.io/service-account-token}");
+    let patch = |id: &str, kind: &str, merge: &str| {
+        format!(
+            "- {{id: {id}, patch: {{resource: {kind}, name: db, namespace: app, merge: {merge}}}}}\n"
+        )
+    };
+    let scale = patch("a", "statefulset", "{spec: {replicas: 1}}");
+    let policy = |id| {
+        patch(
+            id,
+            "statefulset",
+            "{spec: {persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}}}",
+        )
+    };
+    let last_loss = async |steps: String| {
+        cluster.preview(&steps).await.steps.last().unwrap().actions[0]
+            .undo
+            .loss()
+            .map(str::to_owned)
+    };
+    let bounds = |spec| policy("a") + &patch("b, needs: [a]", "horizontalpodautoscaler", spec);
+    assert!(
+        last_loss(scale.clone() + &policy("b, needs: [a]")).await.unwrap().contains("data-db-1")
+    );
+    assert!(last_loss(bounds("{spec: {minReplicas: 1}}")).await.unwrap().contains("data-db-1"));
+    assert_eq!(last_loss(bounds("{spec: {maxReplicas: 3}}")).await, None);
+    let repoint =
+        patch("a", "secret", "{metadata: {annotations: {kubernetes.io/service-account.name: b}}}");
+    assert!(last_loss(repoint).await.unwrap().contains("names another account"));
+    cluster.findings(&(scale + &policy("b"))).await.says("blocker[plan.write-conflict]");
 }
 
 #[tokio::test]

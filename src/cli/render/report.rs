@@ -96,12 +96,11 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
         .actions
         .iter()
         .filter(|action| !action.objects.is_empty() || action.kind == ActionKind::Command);
-    if !is_rollback {
-        let mut costs: Vec<_> = writes.map(|action| &action.undo).collect();
-        costs.sort();
-        costs.dedup();
-        undo(page, &costs);
-    }
+    let mut costs: Vec<_> = writes.map(|action| &action.undo).collect();
+    costs.retain(|cost| !is_rollback || cost.is_irreversible());
+    costs.sort();
+    costs.dedup();
+    undo(page, &costs);
     findings(page, 2, &step.findings, verbose);
     if let Some(values) = &step.suggested_values {
         suggestion(page, values);

@@ -112,7 +112,7 @@ impl ApiError {
 
     /// Whether the user lacks the right, as opposed to a policy refusing the object.
     pub fn is_unauthorized(&self) -> bool {
-        self.code == 403 && self.message.contains("is forbidden: User ")
+        self.code == 403 && self.message.contains("User \"") && self.message.contains("\" cannot ")
     }
 
     pub fn exceeds_quota(&self) -> bool {

@@ -10,7 +10,7 @@ use super::unwind::RunRollback;
 use crate::engine::codes::ROLLBACK_UNHEALTHY;
 use crate::engine::journal::StepOutcome;
 use crate::engine::waiting::Waited;
-use crate::engine::{Event, Outcome, Wait};
+use crate::engine::{Event, Outcome, UndoItem, Wait};
 use crate::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::object::health::{Condition, Progress, keeps_old_pods};
@@ -43,15 +43,32 @@ impl RunRollback<'_> {
                 left.push(finding);
             }
         }
-        let result = match left.len() {
+        let result = match left.iter().filter(|finding| !finding.accepted).count() {
             _ if self.locked.halt.is_cancelled() => StepOutcome::halted(),
-            0 => StepOutcome::Done(format!("{} rolled out", count(workloads.len(), "workload"))),
+            0 => StepOutcome::Done(format!(
+                "{} rolled out",
+                count(workloads.len() - left.len(), "workload")
+            )),
             unhealthy => {
                 StepOutcome::Failed(format!("{} not rolled out", count(unhealthy, "workload")))
             }
         };
         self.end_step(HEALTH, result, started, outcome);
         left
+    }
+
+    /// Lets restored workloads get their pods before a wave tightens what pods are admitted.
+    pub(super) async fn await_pods_before(&self, wave: &[UndoItem]) {
+        let may_tighten = |item: &UndoItem| {
+            item.effect.before.is_some() && item.effect.target.resource.governs_pods()
+        };
+        let deadline = Instant::now() + self.rollback.timeout_or(DEFAULT_TIMEOUT);
+        if wave.iter().any(may_tighten) {
+            for workload in self.restored_workloads() {
+                // The check at the end reports one that fails.
+                self.await_recovery(&workload, deadline).await.ok();
+            }
+        }
     }
 
     fn restored_workloads(&self) -> Vec<ObjectRef> {

@@ -91,6 +91,7 @@ impl RunRollback<'_> {
     async fn run(&self, waves: Vec<Vec<UndoItem>>, outcome: &mut Outcome) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         let mut undone = Vec::new();
+        let mut keeps_some = HashSet::new();
         let session = self.rollback.session;
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize)> = HashMap::new();
@@ -99,6 +100,7 @@ impl RunRollback<'_> {
             if is_blocked || self.locked.halt.is_cancelled() {
                 break;
             }
+            self.await_pods_before(wave).await;
             let step = wave.first().map_or("", |item| &item.step);
             let (started, left_of_step) = steps.entry(step).or_insert_with(|| {
                 session.emit(Event::StepStarted { step: step.to_owned() });
@@ -113,6 +115,7 @@ impl RunRollback<'_> {
                 }
                 for (_, finding) in left {
                     *left_of_step += usize::from(!finding.accepted);
+                    keeps_some.extend(finding.accepted.then_some(step));
                     findings.push(finding);
                 }
             }
@@ -120,6 +123,9 @@ impl RunRollback<'_> {
                 is_blocked || waves[index + 1..].iter().all(|later| later[0].step != step);
             if is_last && !self.locked.halt.is_cancelled() {
                 let result = match left_of_step {
+                    0 if keeps_some.contains(step) => {
+                        StepOutcome::Done("undone, but for what is kept".to_owned())
+                    }
                     0 => StepOutcome::Done("undone".to_owned()),
                     _ => StepOutcome::Failed("not wholly undone".to_owned()),
                 };

@@ -6,7 +6,7 @@
 mod dependents;
 mod scene;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Change, Effect, Purpose, Reversibility, Verb, View};
 use crate::error::{ErrorKind, Result};
@@ -17,14 +17,14 @@ pub use scene::{Scene, Surveys};
 
 /// The objects of one change that are lost, by the cause.
 #[derive(Default)]
-struct Losses(BTreeMap<String, Vec<ObjectRef>>);
+struct Losses(BTreeMap<String, BTreeSet<String>>);
 
 impl Losses {
     fn add(&mut self, target: &ObjectRef, cause: String) {
-        let targets = self.0.entry(cause).or_default();
-        if targets.last() != Some(target) {
-            targets.push(target.clone());
-        }
+        self.0
+            .entry(cause)
+            .or_default()
+            .extend(target.resource.is_in_cluster().then(|| target.to_string()));
     }
 
     /// Returns a check's result. One that lacks the right to look adds a loss instead.
@@ -39,8 +39,8 @@ impl Losses {
     }
 
     fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(cause, targets)| match &targets[..] {
-            [target] if !target.resource.is_in_cluster() => cause.clone(),
+        self.0.iter().map(|(cause, targets)| match targets.len() {
+            0 => cause.clone(),
             _ => format!("{}: {cause}", some_of(targets, 8)),
         })
     }
@@ -129,11 +129,11 @@ async fn give_verdict(scene: &Scene<'_>, change: &mut Change, mut losses: Losses
     Ok(())
 }
 
-/// Whether an effect changes an object that exists. An eviction or a handover of pods loses nothing
-/// that its own step has not checked.
+/// Whether an effect is for the rules to judge. An eviction or a handover of pods loses nothing that
+/// its own step has not checked.
 fn may_destroy(effect: &Effect) -> bool {
     let is_checked = matches!(effect.purpose, Purpose::NoUndo | Purpose::Detach | Purpose::Relabel);
-    effect.before.is_some() && effect.target.resource.is_in_cluster() && !is_checked
+    effect.target.resource.is_in_cluster() && !is_checked
 }
 
 /// A finalizer exists to remove something else, so one that no feature knows counts as a loss.

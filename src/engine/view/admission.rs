@@ -18,11 +18,22 @@ use crate::model::object::Segment;
 use crate::model::object::config::{as_workload, pod_spec};
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, items, quantity, text};
 
-/// An object with a pod template, and whether its old pods stay until new ones are ready.
+/// An object with a pod template.
 struct Maker {
     target: ObjectRef,
     object: Object,
-    needs_surge: bool,
+    start: Start,
+}
+
+/// How its next pod relates to the present ones.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    /// An old pod goes first, and makes room for it.
+    AfterOld,
+    /// No old pod goes until it is ready.
+    BeforeOld,
+    /// It is one more, so nothing is lost if it is refused.
+    InAddition,
 }
 
 impl View {
@@ -44,8 +55,7 @@ impl View {
 
     async fn maker_of(&self, pod: &Object) -> Result<Option<Maker>> {
         let place = Resource::pods().reference(pod);
-        let controller = pod.owner_references().iter().find(|owner| owner["controller"] == true);
-        let Some(reference) = controller else { return Ok(None) };
+        let Some(reference) = pod.controller_reference() else { return Ok(None) };
         let owner = self.owner(&place, reference).await?;
         let object =
             match owner.filter(|it| it["spec"]["template"]["spec"]["containers"].is_array()) {
@@ -62,41 +72,74 @@ impl View {
         Ok(Some(Maker {
             target: kind.named(pod.namespace(), text(&named["name"])),
             object,
-            needs_surge: false,
+            start: Start::AfterOld,
         }))
     }
 
     async fn try_pod(&self, maker: &Maker, made: &HashSet<&ObjectRef>) -> Result<Option<Finding>> {
         let Maker { target, .. } = maker;
-        let name = format!("migrate-trial-{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
-        let place = Resource::pods().named(target.namespace.as_deref(), &name);
-        let body = pod_of(maker, &place, |other| made.contains(other) || self.is_pending(other));
-        if let Some(log) = &self.rights_log {
-            log.add(Right::to_send(Method::Post, &place, false), false);
+        if let Some(log) = self.rights_log.as_ref().filter(|_| maker.start != Start::InAddition) {
+            log.add(
+                vec![Right::on_all("create", &Resource::pods(), target.namespace.as_deref())],
+                false,
+            );
         }
-        // A refusal here is not logged, since the plan itself does not need this right.
-        let reader = self.reader.logging_rights(&RightsLog::default());
-        let request = Request::new(Method::Post, &place, body, "migrate").lenient();
-        let error = match reader.dry_run(&request, None).await {
-            Err(WriteError::Failed(error)) => error,
-            Ok(_) | Err(WriteError::Stale { .. }) => return self.under_new_level(maker).await,
+        let is_to_come = |other: &ObjectRef| made.contains(other) || self.is_pending(other);
+        let Some(error) = self.refusal_of_pod(target, &maker.object, is_to_come).await else {
+            return self.under_new_level(maker).await;
         };
-        let reason = error.message.replace(&format!("pods \"{name}\" is forbidden: "), "");
+        let reason = &error.message;
+        if maker.start == Start::InAddition && !is_by_policy(&error) {
+            return Ok(None);
+        }
         if error.is_unauthorized() || error.lacks_dry_run() {
             let cause = format!("whether its new pods would be admitted is not known: {reason}");
             let remedy = "grant `create` on pods, which is used for a dry run only";
             Ok(Some(Finding::new(POD_UNCHECKED, target, cause, remedy).in_group("all")))
-        } else if error.exceeds_quota() && !maker.needs_surge && !is_over_quota(&error) {
+        } else if error.exceeds_quota() && maker.start == Start::AfterOld && !is_over_quota(&error)
+        {
             Ok(None)
         } else if error.is_refusal() || error.is_invalid() {
-            let cause = format!(
-                "the server would refuse its new pods: {}",
-                reason.replace(&name, &target.name)
-            );
+            let cause = format!("the server would refuse its new pods: {reason}");
             Ok(Some(Finding::new(POD_REFUSED, target, cause, REMEDY)))
         } else {
             Err(error.into())
         }
+    }
+
+    /// Says why a workload's pods would not be admitted whatever else the plan does, if that is known.
+    pub async fn policy_against_pods_of(
+        &self,
+        target: &ObjectRef,
+        workload: &Object,
+    ) -> Option<String> {
+        self.refusal_of_pod(target, workload, |_| true)
+            .await
+            .filter(is_by_policy)
+            .map(|error| error.message)
+    }
+
+    async fn refusal_of_pod(
+        &self,
+        target: &ObjectRef,
+        maker: &Object,
+        is_to_come: impl Fn(&ObjectRef) -> bool,
+    ) -> Option<ApiError> {
+        let name = format!("migrate-trial-{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
+        let place = Resource::pods().named(target.namespace.as_deref(), &name);
+        let request =
+            Request::new(Method::Post, &place, pod_of(maker, &place, is_to_come), "migrate");
+        // A refusal here is not logged, since the plan itself does not need this right.
+        let reader = self.reader.logging_rights(&RightsLog::default());
+        let Err(WriteError::Failed(mut error)) = reader.dry_run(&request.lenient(), None).await
+        else {
+            return None;
+        };
+        error.message = error
+            .message
+            .replace(&format!("pods \"{name}\" is forbidden: "), "")
+            .replace(&name, &target.name);
+        Some(error)
     }
 
     /// Judges by what the server said of a Pod Security level that an earlier step sets. It names
@@ -133,16 +176,33 @@ impl View {
 
 const REMEDY: &str = "make the pod template satisfy that, in this step or an earlier one";
 
+/// Whether the pod itself is refused, as opposed to this user, or for lack of room or of a webhook.
+fn is_by_policy(error: &ApiError) -> bool {
+    error.is_refusal()
+        && !(error.is_unauthorized()
+            || error.exceeds_quota()
+            || error.is_webhook_down()
+            || error.lacks_dry_run())
+}
+
 fn restarted(effect: &Effect) -> Option<Maker> {
-    let object =
-        effect.after.clone().filter(|it| effect.restarts_pods() && it["spec"]["replicas"] != 0)?;
+    let object = effect
+        .after
+        .clone()
+        .filter(|it| effect.target.resource.is_workload() && it["spec"]["replicas"] != 0)?;
     let spec = &object["spec"];
+    let had = effect.before.as_ref().map(|before| before["spec"]["replicas"].as_i64());
     let spare = &spec["strategy"]["rollingUpdate"]["maxUnavailable"];
     let percent = text(spare).strip_suffix('%').and_then(|it| it.parse::<i64>().ok());
     let spare =
         percent.zip(spec["replicas"].as_i64()).map(|(it, all)| it * all / 100).or(spare.as_i64());
-    let needs_surge = spare == Some(0) && effect.before.is_some();
-    Some(Maker { target: effect.target.clone(), object, needs_surge })
+    let start = match (effect.restarts_pods(), had) {
+        (true, Some(_)) if spare == Some(0) => Start::BeforeOld,
+        (true, _) => Start::AfterOld,
+        (false, Some(had)) if had < spec["replicas"].as_i64() => Start::InAddition,
+        (false, _) => return None,
+    };
+    Some(Maker { target: effect.target.clone(), object, start })
 }
 
 fn evicted_pod(change: &Change) -> Option<&Object> {
@@ -151,8 +211,8 @@ fn evicted_pod(change: &Change) -> Option<&Object> {
 }
 
 /// Builds the pod that a controller would, without its references to objects that are to come.
-fn pod_of(maker: &Maker, place: &ObjectRef, is_to_come: impl Fn(&ObjectRef) -> bool) -> Value {
-    let template = &maker.object["spec"]["template"];
+fn pod_of(maker: &Object, place: &ObjectRef, is_to_come: impl Fn(&ObjectRef) -> bool) -> Value {
+    let template = &maker["spec"]["template"];
     let mut spec = template["spec"].clone();
     let references = [
         (Resource::service_accounts(), "serviceAccountName"),
@@ -165,7 +225,7 @@ fn pod_of(maker: &Maker, place: &ObjectRef, is_to_come: impl Fn(&ObjectRef) -> b
             FieldPath::of([field]).set(&mut spec, None);
         }
     }
-    for claim in items(&maker.object["spec"]["volumeClaimTemplates"]) {
+    for claim in items(&maker["spec"]["volumeClaimTemplates"]) {
         let name = &claim["metadata"]["name"];
         let volume = json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
         FieldPath::of(["volumes"])

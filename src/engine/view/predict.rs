@@ -305,6 +305,8 @@ pub fn rejection(target: &ObjectRef, error: ApiError) -> CheckError {
         (OBJECT_INVALID, "correct the object")
     } else if error.is_webhook_down() {
         (WEBHOOK_DOWN, "repair the webhook's service, or exempt this object from the webhook")
+    } else if error.exceeds_quota() {
+        (OBJECT_REFUSED, "raise the quota, or free some of it in a step that this one needs")
     } else if error.is_refusal() {
         (OBJECT_REFUSED, "grant the permission, or satisfy the policy")
     } else {

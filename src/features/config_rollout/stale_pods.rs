@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::clients::k8s::Query;
 use crate::engine::codes::{POD_REFUSED, ROLLBACK_CHANGED};
-use crate::engine::{Decision, Hold, Key, View};
+use crate::engine::{Decision, Hold, Key, Undoer, View};
 use crate::error::{ErrorKind, Result};
 use crate::features::nodes::drain::{eviction, try_eviction};
 use crate::model::finding::Finding;
@@ -53,7 +54,11 @@ impl Interlude {
 }
 
 /// Evicts the next such pod, once its workload can spare it. A preview lists them all.
-pub async fn replace_next(view: &View, interludes: &[Interlude]) -> Result<Decision> {
+pub async fn replace_next(
+    undoer: &Undoer,
+    view: &View,
+    interludes: &[Interlude],
+) -> Result<Decision> {
     let mut by_namespace: HashMap<_, Vec<_>> = HashMap::new();
     for interlude in interludes {
         by_namespace.entry(interlude.source.namespace.as_deref()).or_default().push(interlude);
@@ -72,17 +77,18 @@ pub async fn replace_next(view: &View, interludes: &[Interlude]) -> Result<Decis
         // A pod that is not ready costs nothing to replace.
         stale.sort_by_key(|(pod, _)| is_ready(pod));
         for (pod, interlude) in stale {
-            if pod.controller().is_none() {
+            let target = Resource::pods().reference(pod);
+            let is_kept = undoer.may_keep(&(&target).into());
+            if let Some(reason) = why_not_to_evict(pod).or(is_kept.then_some("is to be kept")) {
                 let cause = format!(
-                    "it started with the run's values of {}, and has no controller to replace it",
+                    "it started with the run's values of {}, and {reason}",
                     interlude.source
                 );
-                let target = Resource::pods().reference(pod);
                 decision.findings.push(Finding::new(
                     ROLLBACK_CHANGED,
                     target,
                     cause,
-                    "make it again by hand",
+                    "restart it by hand when it suits, and roll back again",
                 ));
             } else if view.is_preview() || !decision.has_work() {
                 replace(view, pod, &pods, interlude, &mut decision).await?;
@@ -90,6 +96,23 @@ pub async fn replace_next(view: &View, interludes: &[Interlude]) -> Result<Decis
         }
     }
     Ok(decision)
+}
+
+fn why_not_to_evict(pod: &Object) -> Option<&'static str> {
+    let is_protected = pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
+        || pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
+    let is_local =
+        |volume: &Value| volume["emptyDir"].is_object() || volume["ephemeral"].is_object();
+    if pod.controller().is_none() {
+        Some("has no controller to replace it")
+    } else if is_protected {
+        Some("asks not to be evicted")
+    } else {
+        items(&pod["spec"]["volumes"])
+            .iter()
+            .any(is_local)
+            .then_some("has a volume that would go with it")
+    }
 }
 
 async fn replace(
@@ -149,8 +172,7 @@ async fn replace(
 }
 
 async fn is_at_full_strength(view: &View, pod: &Object, pods: &[Object]) -> Result<bool> {
-    let owner = pod.owner_references().iter().find(|owner| owner["controller"] == true);
-    let Some(reference) = owner else { return Ok(true) };
+    let Some(reference) = pod.controller_reference() else { return Ok(true) };
     let owner = view.owner(&Resource::pods().reference(pod), reference).await?;
     let wanted = owner.and_then(|it| {
         it["spec"]["replicas"].as_u64().or(it["status"]["desiredNumberScheduled"].as_u64())

@@ -129,7 +129,7 @@ impl Undo for ConfigUndo {
         }))
     }
 
-    async fn finish(&self, view: &View) -> Result<Decision> {
-        replace_next(view, &self.interludes()).await
+    async fn finish(&self, undoer: &Undoer, view: &View) -> Result<Decision> {
+        replace_next(undoer, view, &self.interludes()).await
     }
 }

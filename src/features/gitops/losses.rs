@@ -58,15 +58,18 @@ fn of_application_set(before: &Object, after: &Object) -> Option<&'static str> {
 }
 
 fn of_helm_release(before: &Object, after: Option<&Object>) -> Option<&'static str> {
-    let identity = [
-        "/spec/releaseName",
-        "/spec/targetNamespace",
-        "/spec/storageNamespace",
-        "/spec/chart/spec/chart",
-    ];
+    let identity = |release: &Object| {
+        let spec = &release["spec"];
+        let or_own = |field: &str| spec[field].as_str().or(release.namespace()).map(str::to_owned);
+        let prefix =
+            spec["targetNamespace"].as_str().map(|it| format!("{it}-")).unwrap_or_default();
+        let name = spec["releaseName"].as_str().map_or(prefix + release.name(), str::to_owned);
+        let chart = spec["chart"]["spec"]["chart"].as_str().or(spec["chartRef"]["name"].as_str());
+        (name, or_own("targetNamespace"), or_own("storageNamespace"), chart.map(str::to_owned))
+    };
     let uninstalls = match after {
         None => before["spec"]["suspend"] != true,
-        Some(after) => differs(before, after, &identity),
+        Some(after) => identity(before) != identity(after),
     };
     uninstalls.then_some("Flux uninstalls the release")
 }

@@ -27,9 +27,14 @@ pub fn append(
     let mut list = path.get(object).map(items).unwrap_or_default().to_vec();
     // In a command line a flag goes with its values: `--b 1` is not there just because `--a 1` is.
     let is_command_line = matches!(path.last_name(), "args" | "command");
+    // A further field of a toleration or of a role's rule is no default, but narrows it.
+    let gets_defaults = path.last_name() != "tolerations" && *path != FieldPath::of(["rules"]);
     for group in wanted.chunk_by(|_, next| is_command_line && !text(next).starts_with('-')) {
         let is_it = |run: &[Value]| {
-            run.iter().zip(group).all(|(it, wanted)| is_stored_form(it, wanted, ["", ""]))
+            run.iter().zip(group).all(|(it, wanted)| {
+                is_stored_form(it, wanted, ["", ""])
+                    && (gets_defaults || is_stored_form(wanted, it, ["", ""]))
+            })
         };
         if !list.windows(group.len()).any(is_it) {
             list.extend_from_slice(group);

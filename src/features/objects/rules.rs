@@ -35,7 +35,9 @@ impl Rules for ObjectRules {
                 return Ok(after.as_ref().and_then(|made| kept_once_used(resource, made)));
             }
         };
-        Ok(loss.map(|loss| Reversibility::Irreversible(loss.to_owned())))
+        Ok(loss
+            .map(|loss| Reversibility::Irreversible(loss.to_owned()))
+            .or_else(|| cost_of_update(effect)))
     }
 
     async fn consequences(&self, scene: &Scene<'_>, effect: &Effect) -> Result<Vec<Effect>> {
@@ -100,6 +102,7 @@ impl Rules for ObjectRules {
             emptied_selectors(plan).await?,
             quotas::exceeded(plan).await?,
             addresses::taken(plan).await?,
+            losses::unordered_scaling(plan),
         ]
         .concat())
     }
@@ -186,4 +189,25 @@ fn kept_once_used(resource: &Resource, made: &Object) -> Option<Reversibility> {
     Some(Reversibility::Compensable(format!(
         "once it has {holds}, rollback deletes it only with consent"
     )))
+}
+
+fn cost_of_update(effect: &Effect) -> Option<Reversibility> {
+    let (before, after) = effect.before.as_ref().zip(effect.after.as_ref())?;
+    let grows = after["spec"]["replicas"].as_i64() > before["spec"]["replicas"].as_i64();
+    let cost = if starts_aggregating(effect) {
+        "Kubernetes replaces its rules with those that it aggregates"
+    } else if grows && losses::deletes_claims_when_scaled(after) {
+        "once the new pods have volumes, rollback scales down only with consent"
+    } else {
+        return None;
+    };
+    Some(Reversibility::Compensable(cost.to_owned()))
+}
+
+/// Whether a ClusterRole with rules of its own gets an `aggregationRule`.
+pub fn starts_aggregating(effect: &Effect) -> bool {
+    let aggregates =
+        |role: &Option<Object>| role.as_ref().map(|it| it["aggregationRule"].is_object());
+    effect.target.resource.is("rbac.authorization.k8s.io", &["ClusterRole"])
+        && [aggregates(&effect.before), aggregates(&effect.after)] == [Some(false), Some(true)]
 }

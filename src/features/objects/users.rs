@@ -3,12 +3,17 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -32,7 +37,8 @@ impl Users {
         let mut users = Vec::new();
         let mut indexes = self.0.lock().await;
         for kind in user_kinds(&target.resource) {
-            let index = match indexes.entry((kind.clone(), target.namespace.clone())) {
+            let namespace = target.namespace.clone().filter(|_| kind.namespaced);
+            let index = match indexes.entry((kind.clone(), namespace)) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => {
                     slot.insert(index(view, &kind, target.namespace.as_deref()).await?)
@@ -73,10 +79,18 @@ fn user_kinds(used: &Resource) -> Vec<Resource> {
     let others = [Resource::of::<CronJob>(), Resource::of::<Job>(), Resource::pods()];
     let runners = workload_kinds().into_iter().chain(others);
     match (used.group.as_str(), used.kind.as_str()) {
-        ("", "Secret") => runners.chain([Resource::of::<Ingress>()]).collect(),
+        ("", "Secret") => {
+            runners.chain([Resource::of::<Ingress>(), Resource::service_accounts()]).collect()
+        }
         ("", "ConfigMap" | "PersistentVolumeClaim" | "ServiceAccount")
-        | ("scheduling.k8s.io", "PriorityClass") => runners.collect(),
-        ("", "Service") => vec![Resource::of::<Ingress>()],
+        | ("scheduling.k8s.io", "PriorityClass")
+        | ("node.k8s.io", "RuntimeClass") => runners.collect(),
+        ("", "Service") => vec![
+            Resource::of::<Ingress>(),
+            Resource::of::<APIService>(),
+            Resource::of::<MutatingWebhookConfiguration>(),
+            Resource::of::<ValidatingWebhookConfiguration>(),
+        ],
         ("storage.k8s.io", "StorageClass") => vec![Resource::of::<PersistentVolumeClaim>()],
         ("rbac.authorization.k8s.io", "Role") => vec![Resource::of::<RoleBinding>()],
         ("rbac.authorization.k8s.io", "ClusterRole") => {
@@ -101,6 +115,22 @@ pub fn needs(kind: &Resource, object: &Object) -> Vec<ObjectRef> {
             let role =
                 if is_local { Resource::of::<Role>() } else { Resource::of::<ClusterRole>() };
             Vec::from_iter(named(role, &object["roleRef"]["name"]))
+        }
+        "ServiceAccount" => items(&object["imagePullSecrets"])
+            .iter()
+            .filter_map(|it| named(Resource::secrets(), &it["name"]))
+            .collect(),
+        "APIService" | "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            let backends =
+                items(&object["webhooks"]).iter().map(|hook| &hook["clientConfig"]).chain([spec]);
+            backends
+                .filter_map(|it| {
+                    Some(services().named(
+                        it["service"]["namespace"].as_str(),
+                        it["service"]["name"].as_str()?,
+                    ))
+                })
+                .collect()
         }
         "Ingress" => {
             let paths = items(&spec["rules"]).iter().flat_map(|rule| items(&rule["http"]["paths"]));
@@ -127,6 +157,7 @@ pub fn needs(kind: &Resource, object: &Object) -> Vec<ObjectRef> {
             (needs_of(object).into_iter().filter(|needed| !optional.contains(needed)))
                 .chain(items(&pod["volumes"]).iter().filter_map(claim))
                 .chain(named(Resource::of::<PriorityClass>(), &pod["priorityClassName"]))
+                .chain(named(Resource::of::<RuntimeClass>(), &pod["runtimeClassName"]))
                 .collect()
         }
     }

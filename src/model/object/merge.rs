@@ -52,7 +52,17 @@ impl Merger {
         let mut fields = Map::new();
         let mut list = Vec::new();
         for part in &parts {
-            let merged = self.merge(&path.join(part.clone()), versions.map(|v| part.get(v?)));
+            let own = versions.map(|version| part.get(version?));
+            let merged = if self.prefer == Prefer::Current
+                && is_tied_to_their_change(path, part, &parts, versions)
+            {
+                self.conflicts.extend(
+                    (own[0] != own[1] && own[1] != own[2]).then(|| path.join(part.clone())),
+                );
+                own[2].cloned()
+            } else {
+                self.merge(&path.join(part.clone()), own)
+            };
             match (part, merged) {
                 (Segment::Field(name), Some(value)) => {
                     fields.insert(name.clone(), value);
@@ -66,15 +76,35 @@ impl Merger {
             _ => Value::from(fields),
         });
         // Half of a probe or of a volume's source is a value that no one wrote.
-        let is_torn = versions.contains(&None)
-            && merged.as_ref() != current
-            && (self.conflicts.len() > known || to.is_some());
+        let is_torn = versions.contains(&None) && merged.is_some() && merged.as_ref() != current;
         if self.prefer == Prefer::Current && is_torn && is_one_setting(path, &parts) {
             self.conflicts.truncate(known);
             self.conflicts.push(path.clone());
             return current.cloned();
         }
         merged
+    }
+}
+
+/// Whether a field has to stay because someone has changed one that goes with it: `command` with
+/// `args`, or a field that would come back with the one that took its place.
+fn is_tied_to_their_change(
+    path: &FieldPath,
+    part: &Segment,
+    parts: &[Segment],
+    versions: [Option<&Value>; 3],
+) -> bool {
+    let of = |part: &Segment| versions.map(|version| part.get(version?));
+    match part {
+        Segment::Field(name) if name == "command" || name == "args" => {
+            let [from, to, current] =
+                versions.map(|it| it.map(|it| [it.get("command"), it.get("args")]));
+            from != to && current != from && current != to
+        }
+        _ if matches!(of(part), [None, Some(_), None]) && is_one_setting(path, parts) => parts
+            .iter()
+            .any(|other| matches!(of(other), [Some(ours), None, Some(theirs)] if ours != theirs)),
+        _ => false,
     }
 }
 
@@ -235,11 +265,36 @@ mod tests {
                 probe(json!({"path": "/a", "port": 1})),
                 probe(json!({"path": "/b", "port": 1})),
             ),
+            (none.clone(), probe(json!({"port": 1})), probe(json!({"port": 1, "delay": 5}))),
             (probe(json!({"path": "/a"})), none.clone(), probe(json!({"exec": "true"}))),
             (probe(json!({"path": "/a", "port": 1})), probe(json!({"port": 1})), none.clone()),
         ] {
             let (value, conflicts) = undo(&before, &after, &live);
             assert_eq!((value, conflicts.len()), (live, 1));
+        }
+    }
+
+    #[test]
+    fn undo_leaves_both_of_two_fields_that_go_together_and_restores_the_rest() {
+        for [before, after, live] in [
+            [
+                json!({"command": ["old"], "args": ["-x"]}),
+                json!({"command": ["sh", "-c"], "args": ["new"]}),
+                json!({"command": ["sh", "-c"], "args": ["fixed"]}),
+            ],
+            [
+                json!({"value": "1"}),
+                json!({"valueFrom": {"key": "a"}}),
+                json!({"valueFrom": {"key": "b"}}),
+            ],
+        ] {
+            let with = |image: &str, mut fields: Value| {
+                fields["image"] = image.into();
+                json!({"spec": {"it": fields}})
+            };
+            let (value, conflicts) =
+                undo(&with("old", before), &with("new", after), &with("new", live.clone()));
+            assert_eq!((value, conflicts.len()), (with("old", live), 2));
         }
     }
 

@@ -120,9 +120,13 @@ impl Object {
         items(&self["metadata"]["ownerReferences"])
     }
 
+    pub fn controller_reference(&self) -> Option<&Value> {
+        self.owner_references().iter().find(|owner| owner["controller"] == true)
+    }
+
     /// Returns the controller among its owners, as `kind/name`.
     pub fn controller(&self) -> Option<String> {
-        let owner = self.owner_references().iter().find(|owner| owner["controller"] == true)?;
+        let owner = self.controller_reference()?;
         Some(format!("{}/{}", text(&owner["kind"]).to_lowercase(), text(&owner["name"])))
     }
 

@@ -171,6 +171,13 @@ impl Resource {
             || self.is("", &["Endpoints", "Pod", "ReplicationController", "Service"])
     }
 
+    /// Whether objects of this kind decide which pods are admitted.
+    pub fn governs_pods(&self) -> bool {
+        ["admissionregistration.k8s.io", "kyverno.io", "constraints.gatekeeper.sh"]
+            .contains(&self.group.as_str())
+            || self.is("", &["Namespace", "ResourceQuota", "LimitRange"])
+    }
+
     pub fn is_config(&self) -> bool {
         self.is("", &["ConfigMap", "Secret"])
     }

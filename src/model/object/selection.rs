@@ -63,7 +63,7 @@ pub fn template(workload: &Value) -> &Value {
 ///
 /// A Deployment names its ReplicaSets after itself and the hash, so they need not be read.
 pub fn workload_name_of(pod: &Object) -> Option<(&str, &str)> {
-    let owner = pod.owner_references().iter().find(|owner| owner["controller"] == true)?;
+    let owner = pod.controller_reference()?;
     let kind = text(&owner["kind"]);
     let name = text(&owner["name"]);
     let deployment = (pod.label("pod-template-hash").filter(|_| kind == "ReplicaSet"))

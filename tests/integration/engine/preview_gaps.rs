@@ -50,6 +50,35 @@ fn no_pod_is_restarted_if_its_replacement_would_be_refused() {
             .says("violates PodSecurity");
         world.rollback().exits(5).says("the server would refuse its new pods");
     });
+    let scale = |id, replicas, more| {
+        patching(id, "deploy/web", &format!("merge: {{spec: {{replicas: {replicas}}}}}"), more)
+    };
+    world.plan(&(scale("a", 0, "") + &scale("b", 2, "needs: [a]")));
+    world
+        .preview()
+        .exits(1)
+        .says("would not admit its pods again")
+        .says("pod.refused:deployment/NS/web");
+}
+
+#[test]
+fn a_rollback_lets_pods_start_before_it_restricts_their_namespace_again() {
+    let world = web();
+    world.edit(
+        "deployments/web",
+        &json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
+    );
+    restrict(&world);
+    let relax = patching(
+        "a",
+        "ns/NS",
+        &format!("merge: {{metadata: {{labels: {{{LEVEL}: baseline}}}}}}"),
+        "",
+    );
+    // Admission learns of the new level a moment later, which the retry allows for.
+    world.plan(&format!("{relax}- {{id: b, needs: [a], retries: 1, {RESTART}}}")).apply().exits(0);
+    world.migrate("rollback test --yes --timeout 20s").exits(0);
+    assert_eq!(world.get("deployments/web")["status"]["availableReplicas"], 2);
 }
 
 #[test]
@@ -157,9 +186,13 @@ fn an_object_that_keeps_being_annotated_is_tried_again_alone() {
 #[test]
 fn appended_items_settle_in_the_form_that_the_server_stores() {
     let world = web();
-    let items = "append: {'spec.template.spec.containers[name=web].env': [{name: EMPTY, value: ''}], spec.template.spec.containers: [{name: side, image: side, resources: {requests: {cpu: 0.5}}}]}";
+    let items = "append: {spec.template.spec.tolerations: [{key: k, operator: Exists, effect: NoSchedule}, {key: k, operator: Exists}], 'spec.template.spec.containers[name=web].env': [{name: EMPTY, value: ''}], spec.template.spec.containers: [{name: side, image: side, resources: {requests: {cpu: 0.5}}}]}";
     world.plan(&patching("a", "deploy/web", items, "")).apply().exits(0);
     world.apply().exits(0).says("Nothing to do");
+    assert_eq!(
+        world.get("deployments/web")["spec"]["template"]["spec"]["tolerations"][1]["key"],
+        "k"
+    );
 }
 
 #[test]

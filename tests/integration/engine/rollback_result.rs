@@ -157,6 +157,11 @@ fn a_pod_that_started_with_the_runs_configuration_is_replaced() {
         world.get("pods").to_string().contains("blue").then_some(()).ok_or("none is blue".into())
     });
     world.migrate("rollback test --dry-run").exits(0).says("evict 1 pod");
+    world
+        .migrate("rollback test --dry-run --keep pod/*")
+        .exits(0)
+        .says("is to be kept")
+        .never_says("evict");
     world.rollback().exits(0);
     eventually(|| {
         world
@@ -248,4 +253,36 @@ fn a_restore_brings_tokens_back_and_names_a_field_that_it_cannot() {
         .exits(0)
         .says("Nothing to do");
     world.clear_away();
+}
+
+#[test]
+fn a_new_key_that_someones_pods_need_stays() {
+    let world = World::new();
+    world.by_hand(&config_map("web", "{}")).plan(&set_color("a", "blue", "")).apply().exits(0);
+    let mut app: Value = deployment("web", "web:1").parse().unwrap();
+    let variable =
+        json!({"name": "COLOR", "valueFrom": {"configMapKeyRef": {"name": "web", "key": "color"}}});
+    app["spec"]["template"]["spec"]["containers"][0]["env"] = json!([variable]);
+    world.send("POST", "deployments", &app);
+    world.rollback().exits(5).says("deployment/NS/web cannot start without a key");
+    assert_eq!(color(&world), "blue");
+}
+
+#[test]
+fn a_role_gets_its_own_rules_back_from_aggregation() {
+    let (world, role) = (World::new(), "/apis/rbac.authorization.k8s.io/v1/clusterroles");
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    world.send("POST", role, &json!({"metadata": {"name": "NS"}, "rules": rules}));
+    let live_rules = || world.get(&format!("{role}/NS"))["rules"].take();
+    let selectors = "[{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}}]";
+    world.plan(&patching(
+        "a",
+        "clusterrole/NS",
+        &format!("merge: {{aggregationRule: {{clusterRoleSelectors: {selectors}}}}}"),
+        "",
+    ));
+    world.apply().exits(0).says("replaces its rules");
+    eventually(|| (live_rules() != rules).then_some(()).ok_or("not aggregated".into()));
+    world.rollback().exits(0);
+    assert_eq!(live_rules(), rules);
 }

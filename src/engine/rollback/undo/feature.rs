@@ -79,7 +79,7 @@ pub trait Undo {
 
     /// Says what else has to be done once every effect is undone. It is asked until it has no work,
     /// and its last findings are what is left.
-    async fn finish(&self, _view: &View) -> Result<Decision> {
+    async fn finish(&self, _undoer: &Undoer, _view: &View) -> Result<Decision> {
         Ok(Decision::default())
     }
 

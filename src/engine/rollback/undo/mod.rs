@@ -15,6 +15,7 @@ mod versions;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use super::finish::PODS;
 use super::{RollbackOptions, UndoItem};
 use crate::engine::codes::{KIND_UNKNOWN, OBJECT_MISSING, ROLLBACK_CHANGED, ROLLBACK_FAILED};
 use crate::engine::journal::History;
@@ -119,7 +120,8 @@ impl Undoer {
         item.replaced.is_some() || self.features().any(|it| it.stops_rollback(&item.effect))
     }
 
-    pub(super) fn may_keep(&self, subject: &Subject) -> bool {
+    /// Whether the operator wants this to stay as it is.
+    pub fn may_keep(&self, subject: &Subject) -> bool {
         self.options.keep.iter().any(|pattern| subject.matches(pattern))
     }
 
@@ -131,10 +133,13 @@ impl Undoer {
 
     /// Returns the next work of the first feature that has any, once all effects are undone.
     pub(super) async fn finish(&self, view: &View) -> Result<Decision> {
+        if self.may_keep(&PODS.into()) {
+            return Ok(Decision::default());
+        }
         let mut findings = Vec::new();
         let mut work = Decision::default();
         for feature in self.features() {
-            work = feature.finish(view).await?;
+            work = feature.finish(self, view).await?;
             findings.append(&mut work.findings);
             if work.has_work() {
                 break;
@@ -159,7 +164,11 @@ impl Undoer {
                 let is_lasting = [OBJECT_MISSING, KIND_UNKNOWN].contains(&refusal.code);
                 let code = if is_lasting { ROLLBACK_CHANGED } else { ROLLBACK_FAILED };
                 let remedy = "remove the cause and roll back again, or restore it by hand from the saved copy";
-                UndoDecision::left(Finding::new(code, refusal.subject, refusal.cause, remedy))
+                // None of the object is restored, whichever field the server has blamed.
+                let target = &item.effect.target;
+                let subject =
+                    if refusal.subject.is_about(target) { target.into() } else { refusal.subject };
+                UndoDecision::left(Finding::new(code, subject, refusal.cause, remedy))
             }
         };
         if let Some(danger) = self.danger(view, item, &mut decision).await? {

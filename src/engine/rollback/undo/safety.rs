@@ -25,41 +25,45 @@ impl Undoer {
             _ => return Ok(None),
         };
         judge(view, changes, true, &self.surveys).await?;
-        let target = &item.effect.target;
-        if self.options.allow_irreversible.iter().any(|name| names_step(name, &item.step)) {
-            return Ok(None);
-        }
         let consent = format!("pass `--allow-irreversible {}`", shell_word(&item.step));
-        let destructive = changes.iter().find(|change| change.destroys);
-        if let Some(loss) = destructive.and_then(|change| change.reversibility.loss()) {
-            let cause = format!("it stays, because undoing it is irreversible: {loss}");
-            let remedy = format!("if that may be lost, {consent}");
-            return Ok(Some(Finding::new(ROLLBACK_DESTRUCTIVE, target, cause, remedy)));
-        }
-        let attached: Vec<_> = changes.iter().flat_map(|change| self.attached(change)).collect();
-        if !attached.is_empty() {
-            let cause = format!(
-                "the run created it, but it stays because deleting it would also delete {}",
-                some_of(attached, 3)
-            );
-            let remedy = format!("if that is not needed, {consent}");
-            return Ok(Some(Finding::new(ROLLBACK_IN_USE, target, cause, remedy)));
+        let target = &item.effect.target;
+        let has_consent =
+            self.options.allow_irreversible.iter().any(|name| names_step(name, &item.step));
+        if let Some(loss) = self.loss(target, changes, &consent).filter(|_| !has_consent) {
+            return Ok(Some(loss));
         }
         // A preview cannot try pods in a namespace whose labels are still to be put back.
         let is_untried =
             target.parent_namespace().is_some_and(|namespace| view.is_foreseen(&namespace));
         let refusals = if is_untried { Vec::new() } else { view.check_new_pods(changes).await? };
-        Ok(refusals.into_iter().find(|finding| finding.code == POD_REFUSED).map(
-            |Finding { cause, .. }| {
-                let remedy = format!("satisfy that and roll back again, or {consent}");
-                Finding::new(
-                    ROLLBACK_DESTRUCTIVE,
-                    target,
-                    format!("it stays, because {cause}"),
-                    remedy,
-                )
-            },
-        ))
+        let Some(refusal) = refusals.into_iter().find(|finding| finding.code == POD_REFUSED) else {
+            return Ok(None);
+        };
+        // Consent to a loss must not also stop a workload, so this one has to be kept or mended.
+        let cause = format!("it stays, because {}", refusal.cause);
+        Ok(Some(Finding::new(
+            ROLLBACK_DESTRUCTIVE,
+            target,
+            cause,
+            "satisfy that, and roll back again",
+        )))
+    }
+
+    fn loss(&self, target: &ObjectRef, changes: &[Change], consent: &str) -> Option<Finding> {
+        let remedy = format!("if that may be lost, {consent}");
+        let destructive = changes.iter().find(|change| change.destroys);
+        if let Some(loss) = destructive.and_then(|change| change.reversibility.loss()) {
+            let cause = format!("it stays, because undoing it is irreversible: {loss}");
+            return Some(Finding::new(ROLLBACK_DESTRUCTIVE, target, cause, remedy));
+        }
+        let attached: Vec<_> = changes.iter().flat_map(|change| self.attached(change)).collect();
+        (!attached.is_empty()).then(|| {
+            let cause = format!(
+                "the run created it, but it stays because deleting it would also delete {}",
+                some_of(attached, 3)
+            );
+            Finding::new(ROLLBACK_IN_USE, target, cause, remedy)
+        })
     }
 
     /// Returns what someone has attached to an object that is to be deleted. What a controller or

@@ -44,7 +44,7 @@ pub fn losses(pod: &Pod, workloads: &Workloads) -> Vec<Finding> {
     let mut found = |code, cause: &str, remedy| {
         findings.push(Finding::new(code, workloads.name_of(pod), cause, remedy));
     };
-    if pods::controller_of(pod).is_none() {
+    if pod.controller_reference().is_none() {
         let remedy = "move its work elsewhere and delete it, or accept losing it";
         found(DRAIN_BARE_POD, "it has no controller, so nothing would replace it", remedy);
     }

@@ -43,7 +43,7 @@ pub async fn check(
     leaving: &[&Pod],
     workloads: &Workloads,
 ) -> Result<Vec<Finding>> {
-    let mut moving: Vec<_> = (leaving.iter().filter(|pod| pods::controller_of(pod).is_some()))
+    let mut moving: Vec<_> = (leaving.iter().filter(|pod| pod.controller_reference().is_some()))
         .map(|pod| (*pod, ResourceAmounts::requested_by(&pod.spec)))
         .collect();
     if moving.is_empty() {
@@ -101,7 +101,9 @@ pub async fn check(
 pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
     let mut moving = pods::on(view, nodes).await?;
     moving.retain(|pod| {
-        !pod.is_terminating() && pods::controller_of(pod).is_some() && !pods::tolerates_cordon(pod)
+        !pod.is_terminating()
+            && pod.controller_reference().is_some()
+            && !pods::tolerates_cordon(pod)
     });
     let workloads = Workloads::for_pods(view, moving.iter().map(|pod| &pod.object)).await?;
     let open = schedulable(&view.list(&Query::new(&Resource::nodes(), None)).await?)?;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Deref;
 
 use k8s_openapi::api::core::v1::{PodSpec, Taint, Volume};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::placement::tolerates;
 use crate::clients::k8s::{self, Query};
@@ -60,17 +60,13 @@ pub fn node_of(pod: &Object) -> &str {
     text(&pod["spec"]["nodeName"])
 }
 
-pub fn controller_of(pod: &Object) -> Option<&Value> {
-    pod.owner_references().iter().find(|owner| owner["controller"] == true)
-}
-
 pub fn has_finished(pod: &Object) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
 pub fn belongs_to_its_node(pod: &Object) -> bool {
     pod.annotation("kubernetes.io/config.mirror").is_some()
-        || controller_of(pod).is_some_and(|owner| owner["kind"] == "DaemonSet")
+        || pod.controller_reference().is_some_and(|owner| owner["kind"] == "DaemonSet")
 }
 
 /// Whether its replacement could land on the cordoned node, so that evicting might never end.
@@ -80,7 +76,7 @@ pub fn tolerates_cordon(pod: &Pod) -> bool {
         effect: "NoSchedule".into(),
         ..Taint::default()
     };
-    controller_of(pod).is_some() && tolerates(pod, &cordon)
+    pod.controller_reference().is_some() && tolerates(pod, &cordon)
 }
 
 /// Whether the pod is meant to keep running, unlike a Job's pod.
@@ -94,7 +90,7 @@ pub fn eviction_record(pod: &Object, ready_replicas: usize) -> Object {
         "name": pod.name(),
         "namespace": pod.namespace(),
         "uid": pod.uid(),
-        "ownerReferences": Vec::from_iter(controller_of(pod)),
+        "ownerReferences": Vec::from_iter(pod.controller_reference()),
     });
     let spec = json!({"nodeName": node_of(pod)});
     let status = json!({READY: ready_replicas});

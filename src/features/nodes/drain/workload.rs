@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use k8s_openapi::api::batch::v1::{JobSpec, JobStatus, PodFailurePolicyRule};
 use serde_json::Value;
 
-use super::pods::controller_of;
 use crate::clients::k8s::{self, Query};
 use crate::engine::View;
 use crate::error::Result;
@@ -22,10 +21,10 @@ pub struct Workload {
 impl Workload {
     async fn of(view: &View, pod: &Object) -> Result<Option<Self>> {
         let place = Resource::pods().reference(pod);
-        let Some(mut reference) = controller_of(pod).cloned() else { return Ok(None) };
+        let Some(mut reference) = pod.controller_reference().cloned() else { return Ok(None) };
         let Some(mut object) = view.owner(&place, &reference).await? else { return Ok(None) };
         let is_on_last_try = reference["kind"] == "Job" && has_no_retry(&object)?;
-        if let Some(above) = controller_of(&object).cloned()
+        if let Some(above) = object.controller_reference().cloned()
             && (reference["kind"] == "ReplicaSet" || above["kind"] == "CronJob")
             && let Some(parent) = view.owner(&place, &above).await?
         {
@@ -58,7 +57,7 @@ impl Workload {
             owner["uid"] == self.object.uid()
                 || (owner["kind"] == "ReplicaSet" && suffix.is_some_and(|hash| !hash.contains('-')))
         };
-        pods.retain(|pod| !pod.is_terminating() && controller_of(pod).is_some_and(is_ours));
+        pods.retain(|pod| !pod.is_terminating() && pod.controller_reference().is_some_and(is_ours));
         Ok(pods)
     }
 }
@@ -93,7 +92,7 @@ impl Workloads {
 }
 
 fn controller_uid(pod: &Object) -> Option<&str> {
-    controller_of(pod)?["uid"].as_str()
+    pod.controller_reference()?["uid"].as_str()
 }
 
 /// Whether an eviction would fail the Job. It counts as a failure unless the policy ignores it.

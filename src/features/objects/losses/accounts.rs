@@ -50,3 +50,16 @@ pub async fn renew_token(
         "give the new token to whoever used the old one",
     )))
 }
+
+pub fn loss(effect: &Effect, before: &Object) -> Option<String> {
+    let after = effect.after.as_ref().filter(|_| token_account(before).is_some())?;
+    let names_another = |key: &&str| {
+        after
+            .annotation(key)
+            .is_some_and(|new| before.annotation(key).is_some_and(|old| old != new))
+    };
+    [TOKEN_ACCOUNT, ACCOUNT_UID]
+        .iter()
+        .any(names_another)
+        .then(|| "Kubernetes deletes a token Secret that names another account".to_owned())
+}

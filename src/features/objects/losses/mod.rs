@@ -4,16 +4,17 @@ mod accounts;
 mod schemas;
 mod services;
 mod volumes;
+mod workloads;
 
 use crate::engine::{Effect, Scene};
 use crate::error::Result;
 
 pub use accounts::renew_token;
 pub use services::prepare_service;
-pub use volumes::DATA_LOSS;
+pub use volumes::{DATA_LOSS, deletes_claims_when_scaled, unordered_scaling};
 
 /// These only hold an object back while it is in use, or remove what would be made again.
-const HARMLESS_FINALIZERS: [&str; 14] = [
+const HARMLESS_FINALIZERS: [&str; 13] = [
     "acme.cert-manager.io/finalizer",
     "batch.kubernetes.io/job-tracking",
     "customresourcecleanup.apiextensions.k8s.io",
@@ -27,11 +28,10 @@ const HARMLESS_FINALIZERS: [&str; 14] = [
     "networking.k8s.io/service-cidr-finalizer",
     "orphan",
     "secretstore.externalsecrets.io/finalizer",
-    "service.kubernetes.io/load-balancer-cleanup",
 ];
 
 pub fn knows_finalizer(name: &str) -> bool {
-    HARMLESS_FINALIZERS.contains(&name)
+    HARMLESS_FINALIZERS.contains(&name) || services::FINALIZERS.contains(&name)
 }
 
 pub async fn consequences(scene: &Scene<'_>, effect: &Effect) -> Result<Vec<Effect>> {
@@ -52,7 +52,7 @@ pub async fn consequences(scene: &Scene<'_>, effect: &Effect) -> Result<Vec<Effe
 }
 
 pub async fn loss(scene: &Scene<'_>, effect: &Effect) -> Result<Option<String>> {
-    let Some(before) = &effect.before else { return Ok(None) };
+    let Some(before) = &effect.before else { return volumes::scaled_away(scene, effect).await };
     if let Some(after) = &effect.after
         && !effect.is_consequence()
         && after.owner_references() != before.owner_references()
@@ -60,7 +60,13 @@ pub async fn loss(scene: &Scene<'_>, effect: &Effect) -> Result<Option<String>> 
     {
         return Ok(Some("its new owners do not exist, so Kubernetes deletes it".to_owned()));
     }
-    Ok(volumes::loss(effect, before)?
-        .or_else(|| schemas::loss(effect))
-        .or(services::loss(scene, effect, before).await?))
+    let causes = [
+        volumes::loss(effect, before)?,
+        volumes::scaled_away(scene, effect).await?,
+        schemas::loss(effect),
+        services::loss(scene, effect, before).await?,
+        accounts::loss(effect, before),
+        workloads::loss(scene, effect, before).await?,
+    ];
+    Ok(causes.into_iter().flatten().next())
 }

@@ -12,7 +12,7 @@ use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
 
 const ANNOTATION: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 /// The finalizers of the cloud provider, the AWS Load Balancer Controller and EKS Auto Mode.
-const FINALIZERS: [&str; 3] = [
+pub const FINALIZERS: [&str; 3] = [
     "service.kubernetes.io/load-balancer-cleanup",
     "service.k8s.aws/resources",
     "service.eks.amazonaws.com/resources",
