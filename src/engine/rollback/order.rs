@@ -233,10 +233,10 @@ fn rank(effect: &Effect, deleted: &HashMap<String, Object>) -> usize {
     // What followed from another effect could only happen again before that is undone.
     const FOLLOWS: usize = usize::MAX / 2;
     match effect.verb() {
-        Verb::Update if effect.is_consequence() => FOLLOWS,
+        Verb::Update if effect.is_consequence() => FOLLOWS + 1,
         Verb::Delete
             if effect.is_consequence()
-                && effect.before.as_ref().and_then(|it| deleted_owner(&it)).is_none() =>
+                && effect.before.iter().all(|it| it.owner_references().is_empty()) =>
         {
             FOLLOWS
         }

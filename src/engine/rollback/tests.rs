@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::order::waves;
 use super::{UndoDecision, Undoer};
+use crate::engine::change::settle::WriteOutcome;
 use crate::engine::journal::{Ending, History};
 use crate::engine::testing::{Harness, config_map, effect, run_of, undo_order};
+use crate::engine::testing::{intent, run_from, settled};
 use crate::engine::{Effect, Purpose, Registry};
 use crate::model::object::selection::workload_kinds;
 use crate::model::object::{ObjectRef, Resource};
@@ -69,6 +71,30 @@ fn a_run_is_undone_in_reverse_but_for_what_has_to_go_first() {
     ] {
         assert_eq!(order(effects), expected);
     }
+}
+
+#[test]
+fn a_dependent_comes_back_before_its_own_though_its_owner_is_back_already() {
+    let owned = |name: &str, owner: &str| {
+        let metadata = json!({"uid": name, "ownerReferences": [{"uid": owner}]});
+        Effect {
+            purpose: Purpose::Consequence,
+            ..effect(&config_map(name), json!({"metadata": metadata}), Value::Null)
+        }
+    };
+    let landed = |index| WriteOutcome::Landed { index, after: None };
+    let run = run_from(
+        1,
+        [
+            intent("a", "1", vec![owned("leaf", "child"), owned("child", "restored")]),
+            settled(1, vec![landed(0), landed(1)]),
+        ],
+    );
+    let waves = waves(super::order::items(&run, |_| true), Vec::new(), &undoer());
+    assert_eq!(
+        Vec::from_iter(waves.iter().map(|wave| &*wave[0].effect.target.name)),
+        ["child", "leaf"]
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::engine::{Decision, Hold, Key, Undoer, View};
 use crate::error::{ErrorKind, Result};
 use crate::features::nodes::drain::{eviction, try_eviction};
 use crate::model::finding::Finding;
-use crate::model::object::config::{Reading, as_workload, used_by};
+use crate::model::object::config::{Reading, Use, as_workload, used_by};
 use crate::model::object::health::is_ready;
 use crate::model::object::ownership::UNDO_MANAGER;
 use crate::model::object::selection::runs;
@@ -31,7 +31,7 @@ pub struct Interlude {
 
 impl Interlude {
     /// Whether a container of the pod started within it, and read one of its keys for good.
-    fn has_marked(&self, view: &View, pod: &Object) -> bool {
+    fn has_marked(&self, view: &View, pod: &Object, used: &Use) -> bool {
         let is_restarted = self.restarted.iter().any(|(kind, workload)| runs(kind, workload, pod));
         let [from, until] = [self.from, self.until].map(|at| at.as_second() + view.clock_skew());
         // Start times are in whole seconds. Near the end, only a restart proves a pod to be fresh.
@@ -47,9 +47,7 @@ impl Interlude {
         !(is_restarted && view.is_preview())
             && started.any(|at| (from..=until).contains(&at.as_second()))
             && !pod.is_older_version_than(&self.written)
-            && used_by(&as_workload(pod))
-                .iter()
-                .any(|it| it.source == self.source && it.readings.iter().any(reads_it))
+            && used.readings.iter().any(reads_it)
     }
 }
 
@@ -59,12 +57,16 @@ pub async fn replace_next(
     view: &View,
     interludes: &[Interlude],
 ) -> Result<Decision> {
-    let mut by_namespace: HashMap<_, Vec<_>> = HashMap::new();
-    for interlude in interludes {
-        by_namespace.entry(interlude.source.namespace.as_deref()).or_default().push(interlude);
-    }
+    let mut by_source: HashMap<_, Vec<_>> = HashMap::new();
+    interludes.iter().for_each(|it| by_source.entry(&it.source).or_default().push(it));
+    let marking = |pod: &Object| {
+        used_by(&as_workload(pod)).iter().find_map(|used| {
+            by_source.get(&used.source)?.iter().copied().find(|it| it.has_marked(view, pod, used))
+        })
+    };
     let mut decision = Decision::default();
-    for (namespace, interludes) in by_namespace {
+    for namespace in BTreeSet::from_iter(by_source.keys().map(|source| source.namespace.as_deref()))
+    {
         let pods = match view.list(&Query::new(&Resource::pods(), namespace)).await {
             Err(error) if error.kind == ErrorKind::Forbidden => continue,
             pods => pods?,
@@ -72,7 +74,7 @@ pub async fn replace_next(
         let mut stale: Vec<_> = (pods
             .iter()
             .filter(|pod| pod["spec"]["restartPolicy"] == "Always" && !pod.is_terminating()))
-        .filter_map(|pod| Some((pod, *interludes.iter().find(|it| it.has_marked(view, pod))?)))
+        .filter_map(|pod| Some((pod, marking(pod)?)))
         .collect();
         // A pod that is not ready costs nothing to replace.
         stale.sort_by_key(|(pod, _)| is_ready(pod));

@@ -1,7 +1,7 @@
 //! Makes sure that a rollback leaves pods running the old configuration, or says that it cannot.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -21,23 +21,29 @@ use crate::model::object::{Object, ObjectRef};
 use crate::support::text::some_of;
 
 pub struct ConfigUndo {
-    /// The runs' updates of configuration, each with its time.
-    written: Vec<(Timestamp, Effect)>,
+    /// The runs' updates of each object, with their times.
+    written: HashMap<ObjectRef, Vec<(Timestamp, Effect)>>,
     /// What unfinished rollbacks have done to configuration and to pod templates, oldest first.
     undone: RefCell<Vec<(Timestamp, Effect)>>,
 }
 
 impl ConfigUndo {
     pub fn new(history: &History) -> Self {
-        let (mut written, mut undone) = (Vec::new(), Vec::new());
+        let (mut written, mut undone) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for run in &history.0 {
             let is_closed =
                 matches!(run.state, RunState::Rollback { ending: Some(Ending::Complete), .. });
             for change in run.changes.values().filter(|change| !(change.undoing && is_closed)) {
                 let effects =
                     change.effects.values().filter(|it| !it.is_unconfirmed && matters(it));
-                let list = if change.undoing { &mut undone } else { &mut written };
-                list.extend(effects.map(|effect| (change.at, effect.clone())));
+                for effect in effects {
+                    let list = if change.undoing {
+                        &mut undone
+                    } else {
+                        written.entry(effect.target.clone()).or_default()
+                    };
+                    list.push((change.at, effect.clone()));
+                }
             }
         }
         undone.sort_by_key(|(at, _)| *at);
@@ -47,6 +53,12 @@ impl ConfigUndo {
     /// Returns the times during which configuration had the values that are now taken back.
     fn interludes(&self) -> Vec<Interlude> {
         let undone = self.undone.borrow();
+        let restarts: Vec<_> = undone
+            .iter()
+            .map(|(_, it)| it)
+            .enumerate()
+            .filter(|(_, it)| it.target.resource.is_workload())
+            .collect();
         let interlude = |(at, (until, undo)): (usize, &(Timestamp, Effect))| {
             let mut fields = undo.fields();
             fields.retain(|field| field.path.is_under(&["data"]));
@@ -56,10 +68,10 @@ impl ConfigUndo {
                         && write.after.as_ref().and_then(|it| field.path.get(it))
                             != field.after.as_ref()
                 };
-                from < until && write.target == undo.target && fields.iter().any(was_overwritten)
+                from < until && fields.iter().any(was_overwritten)
             };
-            let (from, write) = self.written.iter().rfind(is_undone)?;
-            let restarts = undone[at..].iter().map(|(_, it)| it).filter(|it| it.restarts_pods());
+            let (from, write) = self.written.get(&undo.target)?.iter().rfind(is_undone)?;
+            let restarts = restarts.iter().filter(|(later, _)| *later > at).map(|(_, it)| it);
             Some(Interlude {
                 source: undo.target.clone(),
                 written: write.after.clone()?,

@@ -101,3 +101,17 @@ async fn the_rules_hold_for_steps_of_other_features() {
         .await
         .says("blocker[ingress.teardown-order] group/shop");
 }
+
+#[tokio::test]
+async fn a_services_delete_is_checked_like_a_teardown() {
+    let protected = "{service.beta.kubernetes.io/aws-load-balancer-attributes: deletion_protection.enabled=true}";
+    let service = format!(
+        "- {{kind: Service, metadata: {{name: web, annotations: {protected}, finalizers: [service.k8s.aws/resources]}}}}"
+    );
+    let delete = "- {id: a, delete: {resource: service, name: web, namespace: app}}";
+    Harness::new(REGISTRY, &service)
+        .findings(delete)
+        .await
+        .says("blocker[ingress.controller-absent] service/app/web")
+        .says("blocker[ingress.deletion-protection]");
+}

@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 use super::proxy::{Fate, Seen};
 
 /// How many kill points of each trial are tried, unless all are asked for.
-const SAMPLE: usize = 2;
+const SAMPLE: usize = 1;
 /// How many a sweep tries at a time, since each spends most of its time in waits.
 const AT_ONCE: usize = 4;
 

@@ -21,11 +21,15 @@ impl Undoer {
         live: Option<Object>,
     ) -> Checked<UndoDecision> {
         let target = &item.effect.target;
-        let content = self.identities.content_of(saved);
+        let saved = &self.identities.with_present_owners(saved);
+        let content = saved.content();
         let owners = items(&content["metadata"]["ownerReferences"]);
         // A controller may not have come to delete it before the cause was undone.
         let is_untouched = |live: &Object| {
-            live.uid() == saved.uid() && !live.is_terminating() && live.owner_references() == owners
+            live.uid() == saved.uid()
+                && !live.is_terminating()
+                && live.owner_references() == owners
+                && !Ownership::of(live).has(UNDO_MANAGER)
         };
         if live.as_ref().is_some_and(is_untouched) {
             return Ok(UndoDecision::Done);
@@ -57,7 +61,7 @@ impl Undoer {
                 "compare it with the saved copy",
             )));
         }
-        if live.uid() == saved.uid() {
+        if live.uid() == saved.uid() && live.owner_references() != owners {
             // With none of its owners left, the garbage collector is about to delete it.
             if view.is_orphaned(target, live.owner_references()).await? {
                 return Ok(UndoDecision::Wait(Wait::gone(target, &live)));

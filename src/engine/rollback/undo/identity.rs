@@ -3,8 +3,6 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
 use crate::engine::journal::History;
 use crate::engine::{Effect, Purpose, UndoItem};
 use crate::model::object::ownership::Ownership;
@@ -67,15 +65,22 @@ impl Identities {
         chain.take(successors.len() + 1).last().unwrap_or(uid).to_owned()
     }
 
-    /// Returns an object's content, with the present UIDs of its owners.
-    pub fn content_of(&self, saved: &Object) -> Value {
-        let mut content = saved.content();
-        if let Some(Value::Array(owners)) = content.pointer_mut("/metadata/ownerReferences") {
-            for owner in owners {
-                let uid = self.latest_uid(text(&owner["uid"])).into();
-                FieldPath::of(["uid"]).set(owner, Some(uid));
+    /// Returns a saved object with the present UIDs of its owners. Its field managers name them too.
+    pub fn with_present_owners(&self, saved: &Object) -> Object {
+        let mut object = saved.clone();
+        for old in saved.owner_references().iter().map(|owner| text(&owner["uid"])) {
+            let new = self.latest_uid(old);
+            if new == old {
+                continue;
+            }
+            for path in
+                ["ownerReferences", "managedFields"].map(|it| FieldPath::of(["metadata", it]))
+            {
+                let renamed =
+                    path.get(&object).and_then(|it| it.to_string().replace(old, &new).parse().ok());
+                object = object.with(&path, renamed);
             }
         }
-        content
+        object
     }
 }

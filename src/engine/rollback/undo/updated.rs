@@ -36,14 +36,14 @@ impl Undoer {
                 "compare it with the saved copy",
             )));
         };
-        let mut wanted = self.identities.content_of(before);
-        let written = self.identities.content_of(after);
+        let [before, after] = &[before, after].map(|it| self.identities.with_present_owners(it));
+        let mut wanted = before.content();
         if let Some(remaining) = &item.remaining {
-            let original = std::mem::replace(&mut wanted, written.clone());
+            let original = std::mem::replace(&mut wanted, after.content());
             remaining.iter().for_each(|path| path.copy(&original, &mut wanted));
         }
         let Merged { value, conflicts } =
-            replay(&written, &wanted, &live.content(), Prefer::Current);
+            replay(&after.content(), &wanted, &live.content(), Prefer::Current);
         let mut refused = Vec::new();
         if value != live.content() {
             let request = replacing(

@@ -4,6 +4,7 @@ mod table;
 
 use serde_json::{Value, json};
 
+use crate::common::harness::Scenario;
 use crate::common::objects::{
     applying, database, deleting, gadget_kind, gadget_url, patching, service,
 };
@@ -11,6 +12,7 @@ use crate::common::outcome::Outcome;
 use crate::common::rights::{RBAC, await_right, demote};
 use crate::common::{World, config_map, making};
 use crate::features::ingress::{self, OWN_NAMESPACE, with_controller};
+use crate::features::objects::{beacon, web};
 use crate::lab::eventually;
 
 const CLAIM: &str = "persistentvolumeclaims/data-db-0";
@@ -72,6 +74,55 @@ fn a_plain_delete_of_an_ingress_has_a_teardowns_checks() {
             .says("ingress.deletion-protection")
             .says("ingress.controller-unready")
     });
+}
+
+#[test]
+fn the_report_of_a_teardown_has_the_verdict_that_was_consented_to() {
+    let world = with_controller(OWN_NAMESPACE);
+    let address = ingress::add_ingress(&world, "web", &json!({}));
+    world.eks_plan("- {id: a, ingressTeardown: {namespace: NS, name: web}}");
+    let shown =
+        world.migrate("plan plan.yaml -o json").json()["steps"][0]["actions"][0]["undo"].take();
+    assert!(
+        shown["reason"].as_str().unwrap().contains(&address.replace(&world.name, "NS")),
+        "{shown}"
+    );
+    consent(&world).exits(0);
+    assert_eq!(world.migrate("report 1 -o json").json()["changes"][0]["undo"], shown);
+}
+
+#[test]
+fn deletions_with_consequences_keep_every_promise() {
+    let setup = || {
+        let world = World::new();
+        world.send("POST", "services", &service(&json!({})));
+        world.send("POST", "endpoints", &json!({"metadata": {"name": "web"}, "subsets": [{"addresses": [{"ip": "192.0.2.1"}]}]}));
+        add_shared_child(&world);
+        let owners =
+            "- {id: b, needs: [a], delete: {resource: cm, selector: role=owner, namespace: NS}}";
+        world.plan(&(deleting("a", "service/web", "") + owners)).clone()
+    };
+    let check = |world: &World| {
+        assert_eq!([world.find("endpoints/web"), world.find("secrets/child")], [None, None])
+    };
+    Scenario { setup: &setup, check: &check, keeps_uids: false }.prove();
+}
+
+/// Makes the ConfigMaps `x` and `y`, and a Secret that both own.
+fn add_shared_child(world: &World) {
+    for name in ["x", "y"] {
+        world.send(
+            "POST",
+            "configmaps",
+            &json!({"metadata": {"name": name, "labels": {"role": "owner"}}}),
+        );
+    }
+    let owners = ["x", "y"].map(|name| world.owner_reference(name));
+    world.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": {"name": "child", "ownerReferences": owners}}),
+    );
 }
 
 #[test]
@@ -137,19 +188,8 @@ fn an_object_with_two_owners_goes_with_the_second_and_gets_both_back() {
         [(together, true), (in_turn, true), (deleting("a", "cm/x", ""), false)]
     {
         let world = World::new();
-        for name in ["x", "y"] {
-            world.send(
-                "POST",
-                "configmaps",
-                &json!({"metadata": {"name": name, "labels": {"role": "owner"}}}),
-            );
-        }
+        add_shared_child(&world);
         let owners = || json!([world.owner_reference("x"), world.owner_reference("y")]);
-        world.send(
-            "POST",
-            "secrets",
-            &json!({"metadata": {"name": "child", "ownerReferences": owners()}}),
-        );
         world
             .plan(&(deleting("a", "cm/x", "") + &deleting("b", "cm/y", "")))
             .preview()
@@ -163,10 +203,11 @@ fn an_object_with_two_owners_goes_with_the_second_and_gets_both_back() {
 }
 
 #[test]
-fn dependents_that_cannot_be_listed_are_not_assumed_away() {
-    let world = World::new();
+fn what_a_user_may_not_look_at_is_not_assumed_harmless() {
+    let world = web();
+    world.by_hand(&beacon("main", "{range: 1}"));
     world.by_hand(&config_map("old", "{}"));
-    let rule = json!({"apiGroups": ["", "coordination.k8s.io"], "resources": ["configmaps", "leases", "namespaces"], "verbs": ["*"]});
+    let rule = json!({"apiGroups": ["", "apps", "coordination.k8s.io", "example.test"], "resources": ["beacons", "configmaps", "deployments", "leases", "namespaces"], "verbs": ["*"]});
     world.send(
         "POST",
         &format!("{RBAC}/clusterroles"),
@@ -178,6 +219,15 @@ fn dependents_that_cannot_be_listed_are_not_assumed_away() {
     world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
     demote(&world);
     await_right(&world, &json!({"verb": "get", "resource": "configmaps"}), true);
+    world.plan(&patching(
+        "a",
+        "deploy/web",
+        "merge: {spec: {template: {metadata: {labels: {a: b}}}}}",
+        "",
+    ));
+    world.preview().exits(1).says("pod.unchecked").never_says("permission.missing");
+    world.plan(&patching("a", "beacon/main", "merge: {spec: {range: 2}}", ""));
+    world.preview().exits(0).never_says("not fully verified");
     world.plan(&(making("new", "1", "") + &deleting("a", "cm/old", "needs: [new]")));
     world.apply().exits(3).says("its dependents go unseen and unsaved");
     let metadata = json!({"name": "theirs", "ownerReferences": [world.owner_reference("new")]});

@@ -278,6 +278,7 @@ fn modes_wait_for_consent_and_for_eks_which_makes_entries_of_its_own() {
 
     add_entry(&world, &json!({"principalArn": "R/ops", "policies": admin_policy()}));
     consenting(&world).exits(0);
+    world.migrate("report 1 -o json").exits(0).says("\"irreversible\"");
     assert_eq!(entries(&world), ["dev [dev]", "nodes EC2_LINUX", "ops [] admin"]);
     // A mapping that the cluster ignores must not come back to life as an entry.
     eks(&world).0.lock().unwrap().entries.remove(&arns("R/dev"));
