@@ -146,12 +146,17 @@ impl RunRollback<'_> {
             file.finish()?;
             outcome.saved_copies = Some(path);
         }
+        let ended = outcome.steps.len();
         findings.extend(self.check_health(outcome).await);
         if self.rollback.targets.last().is_some_and(|last| last.run.id == self.target.run.id)
             && !is_blocked
         {
             findings.extend(self.finish(outcome).await);
         }
+        // The last wave has only just been looked at, unless there was a wait since.
+        let just_seen = waves.last().filter(|_| outcome.steps.len() == ended).into_iter().flatten();
+        let just_seen: HashSet<_> = just_seen.map(|item| &item.effect.target).collect();
+        undone.retain(|(item, _)| !just_seen.contains(&item.effect.target));
         findings.extend(self.look_again(undone).await?);
         Ok(findings)
     }

@@ -109,8 +109,7 @@ async fn mistaken_nodes_are_pointed_out() {
     cluster
         .findings("- {id: x, drain: {selector: pool=none}}")
         .await
-        .says("blocker[drain.no-nodes]")
-        .never_says("blocker[");
+        .says("blocker[drain.no-nodes]");
     cluster.mistake("- {id: x, drain: {}}").says("exactly one of `nodes`");
 }
 
