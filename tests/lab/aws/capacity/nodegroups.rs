@@ -12,6 +12,8 @@ pub struct Nodegroup {
     pub described: Value,
     /// The size that an update is on its way to. It does not show until then.
     pending: Option<Value>,
+    /// The token of the latest update. EKS answers a retry that has it as it did the first call.
+    token: Option<Value>,
     /// Looks since its status last changed.
     age: usize,
 }
@@ -60,7 +62,8 @@ impl Cloud {
         request["resources"] = json!({"autoScalingGroups": [{"name": format!("eks-{name}")}]});
         request["status"] = "CREATING".into();
         self.groups.insert(format!("eks-{name}"), group);
-        self.nodegroups.insert(name, Nodegroup { described: request, pending: None, age: 0 });
+        self.nodegroups
+            .insert(name, Nodegroup { described: request, pending: None, token: None, age: 0 });
     }
 
     pub(super) fn answer_eks(&mut self, call: &Call) -> Reply {
@@ -74,6 +77,8 @@ impl Cloud {
         };
         match (route[0], nodegroup.described["status"].as_str().unwrap()) {
             ("GET", _) | ("DELETE", "DELETING") => {}
+            ("POST", _) if nodegroup.token.as_ref() == Some(&call.json()["clientRequestToken"]) => {
+            }
             ("POST", "ACTIVE") => {
                 let size = call.json()["scalingConfig"].take();
                 let [min, desired, max] =
@@ -82,6 +87,7 @@ impl Cloud {
                     return call.refuse(400, "InvalidParameterException", "The sizes are invalid.");
                 }
                 nodegroup.pending = Some(size);
+                nodegroup.token = call.json().get("clientRequestToken").cloned();
                 nodegroup.becomes("UPDATING");
             }
             ("POST", _) | (_, "UPDATING") => return in_use("The node group is not ACTIVE."),
