@@ -22,6 +22,8 @@ pub enum ErrorKind {
     RollbackBlocked,
     /// An object changed between a read and the request built on it. Reading it again fixes that.
     Stale,
+    /// Stored secrets need a key that has not been found.
+    KeyMissing,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 //! The supported interface is the `migrate` command line, so this library offers only its entry
 //! point. `docs/architecture.md` explains how the modules fit together.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cli;
 mod clients;

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::{Error, ErrorKind};
+use crate::support::secrets::passphrase;
 use crate::support::template;
 use args::{Cli, Format};
 use terminal::Terminal;
@@ -33,6 +34,7 @@ enum Exit {
 
 /// Runs `migrate` with this process's arguments and environment.
 pub fn main() -> ExitCode {
+    passphrase::take_from_environment();
     if std::env::args_os().skip(1).eq([template::WORKER_FLAG]) {
         return template::serve();
     }
@@ -74,9 +76,11 @@ fn fail(terminal: &Terminal, error: &Error) -> Exit {
     let exit = match error.kind {
         ErrorKind::Locked => Exit::Locked,
         ErrorKind::RollbackBlocked => Exit::RollbackIncomplete,
-        ErrorKind::Failed | ErrorKind::Forbidden | ErrorKind::NotFound | ErrorKind::Stale => {
-            Exit::Failed
-        }
+        ErrorKind::Failed
+        | ErrorKind::Forbidden
+        | ErrorKind::NotFound
+        | ErrorKind::Stale
+        | ErrorKind::KeyMissing => Exit::Failed,
     };
     terminal.err(&render::error::text(error));
     if terminal.format == Format::Json {

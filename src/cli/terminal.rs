@@ -13,6 +13,7 @@ use super::args::{Format, OutputArgs, OutputFormat};
 use super::render::json;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, IoContext, Result};
+use crate::support::secrets::mask;
 use crate::support::text::printable;
 
 const ESCAPE: &str = "\u{1b}";
@@ -23,6 +24,7 @@ pub struct Terminal {
     pub is_markdown: bool,
     pub verbose: bool,
     pub quiet: bool,
+    pub shows_secrets: bool,
     /// The member of a fleet that its lines are about.
     label: Option<String>,
     /// The progress spinners, if stderr is a terminal that can show them.
@@ -39,7 +41,15 @@ impl Terminal {
             .filter(|bars| !bars.is_hidden() && format == Format::Text && !args.quiet);
         let is_markdown = args.output == OutputFormat::Markdown;
         let verbose = args.verbose > 0;
-        let terminal = Self { format, is_markdown, verbose, quiet: args.quiet, label: None, bars };
+        let terminal = Self {
+            format,
+            is_markdown,
+            verbose,
+            quiet: args.quiet,
+            shows_secrets: args.show_secrets,
+            label: None,
+            bars,
+        };
         // Log only this crate's lines, because those of the client library can hold whole objects.
         let level = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG]
             [usize::from(args.verbose.min(2))];
@@ -54,6 +64,20 @@ impl Terminal {
             .try_init()
             .ok();
         terminal
+    }
+
+    /// Carries out `--show-secrets`, unless anything but a person's screen would get the output.
+    pub fn reveal_secrets(&self, prints_diffs: bool) -> Result<()> {
+        let is_screen = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+        if !is_screen || self.format != Format::Text || self.is_markdown {
+            return Err(Error::new("--show-secrets is only for text on a terminal")
+                .hint("leave it out, or drop the pipe, the redirection and -o"));
+        } else if !prints_diffs {
+            return Err(Error::new("--show-secrets is only for plan, apply, rollback and restore")
+                .hint("`migrate decrypt FILE` prints a backup or a log"));
+        }
+        mask::show_on_terminal();
+        Ok(())
     }
 
     /// Returns a copy that puts `label` before each line, for clusters that run in parallel.

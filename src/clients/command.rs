@@ -14,11 +14,10 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::process::SupervisedProcess;
 use crate::error::{Error, IoContext, Result};
-use crate::model::object::credential::hide_url_passwords;
-use crate::model::object::secret::{HIDDEN, names_credential};
-use crate::model::object::{FieldPath, LOCAL_GROUP, Object, ObjectRef, Resource};
+
+use crate::model::object::{FieldPath, LOCAL_GROUP, Object, ObjectRef, Resource, items, text};
 use crate::support::files::{create_private_dir, open_private};
-use crate::support::secrets::mask;
+use crate::support::secrets::mask::{self, Piece};
 use crate::support::secrets::vault::Vault;
 use crate::support::text::{duration, shell_word};
 
@@ -72,33 +71,8 @@ impl std::fmt::Display for Command {
 
 /// Returns a command line with its credentials hidden, because it goes into reports and notices.
 pub fn shown_line(argv: &[String]) -> String {
-    let mut words = Vec::new();
-    let mut before = "";
-    for word in argv {
-        let is_value = before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
-        let shown: String = if is_value && names_credential(before) {
-            HIDDEN.to_owned()
-        } else if word.starts_with('-') {
-            masked(word)
-        } else {
-            word.split(' ').map(masked).collect::<Vec<_>>().join(" ")
-        };
-        words.push(shell_word(&hide_url_passwords(&shown)));
-        before = word.as_str();
-    }
-    words.join(" ")
-}
-
-/// Hides the value of `NAME=VALUE`, unless it is shell code or runs over several lines.
-fn masked(text: &str) -> String {
-    let is_literal = |value: &str| {
-        !value.contains(['`', '\n']) && !value.trim_start_matches('"').starts_with('$')
-    };
-    let mut signs = text.match_indices('=').map(|(at, _)| at);
-    match signs.find(|&at| names_credential(&text[..at]) && is_literal(&text[at + 1..])) {
-        Some(at) => format!("{}={HIDDEN}", &text[..at]),
-        None => text.to_owned(),
-    }
+    let masked = mask::value("", &json!(argv));
+    Vec::from_iter(items(&masked).iter().map(|word| shell_word(text(word)))).join(" ")
 }
 
 /// Runs commands for one cluster.
@@ -130,9 +104,10 @@ impl Launcher<'_> {
         })?;
         let child = &mut process.child;
         drop(child.stdin.take());
-        let on_line = |line: &str| {
+        let on_line = |Piece { raw, shown }: Piece| {
+            let [raw, line] = [&raw, &shown].map(|text| text.trim_end_matches(['\n', '\r']));
             if let Some((file, path)) = log_file.as_ref().zip(log) {
-                self.log_line(file, path, line).ok();
+                self.log_line(file, path, raw, raw != line).ok();
             }
             (self.on_line)(line);
         };
@@ -182,57 +157,49 @@ impl Launcher<'_> {
         path.parent().map(create_private_dir).transpose()?;
         let mut file = open_private(path)?;
         std::io::Seek::seek(&mut file, std::io::SeekFrom::End(0)).doing("write", path)?;
-        self.log_line(&file, path, &format!("# {:.0} {command}", jiff::Timestamp::now()))?;
+        self.log_line(&file, path, &format!("# {:.0} {command}", jiff::Timestamp::now()), false)?;
         Ok(file)
     }
 
-    fn log_line(&self, mut file: &std::fs::File, path: &Path, line: &str) -> Result<()> {
-        file.write_all(self.vault.seal(&format!("{line}\n"))?.as_bytes()).doing("write", path)
+    fn log_line(
+        &self,
+        mut file: &std::fs::File,
+        path: &Path,
+        line: &str,
+        is_secret: bool,
+    ) -> Result<()> {
+        file.write_all(self.vault.seal(&format!("{line}\n"), is_secret)?.as_bytes())
+            .doing("write", path)
     }
 }
 
-async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(&str)) {
+async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn(Piece)) {
     let Some(mut stream) = stream.map(BufReader::new) else { return };
     let mut piece = Vec::new();
-    let mut line = String::new();
+    let mut masker = mask::Stream::new();
     loop {
         let read = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await;
         let is_over = !read.is_ok_and(|read| read > 0);
-        line = mask::hide(&(line + &String::from_utf8_lossy(&piece))).into_owned();
-        // Hold back the end of a cut line, because it may be the start of a sensitive value.
         let is_cut = piece.len() as u64 == MAX_LINE_BYTES && !piece.ends_with(b"\n");
-        let waiting = if is_cut { mask::longest_hidden() } else { 0 };
-        let rest = line.split_off(line.floor_char_boundary(line.len().saturating_sub(waiting)));
-        if !line.is_empty() {
-            on_line(line.trim_end_matches(['\n', '\r']));
+        let line = masker.push(&String::from_utf8_lossy(&piece), is_cut);
+        if !line.raw.is_empty() {
+            on_line(line);
         }
         if is_over {
             return;
         }
-        line = rest;
+
         piece.clear();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::cell::RefCell;
-
     use super::*;
 
     fn shown(argv: &[&str]) -> String {
         let argv = argv.iter().map(|word| (*word).to_owned()).collect();
         Command { argv, folder: PathBuf::new(), env: BTreeMap::new() }.to_string()
-    }
-
-    #[tokio::test]
-    async fn a_sensitive_value_is_hidden_where_a_long_line_is_cut() {
-        mask::learn("q6-across-the-cut");
-        let filler = "x".repeat(MAX_LINE_BYTES as usize - 8);
-        let (output, seen) =
-            (format!("{filler}q6-across-the-cut!\nend"), RefCell::new(String::new()));
-        forward_lines(Some(output.as_bytes()), &|line: &str| *seen.borrow_mut() += line).await;
-        assert_eq!(seen.into_inner(), format!("{filler}{HIDDEN}!end"));
     }
 
     #[test]

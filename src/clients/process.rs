@@ -6,8 +6,6 @@ use std::process::{Output, Stdio};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::support::secrets::vault::PASSPHRASE;
-
 /// A program whose input and output are pipes.
 ///
 /// It shares a process group with a watchdog that kills the group when a pipe from this process
@@ -30,7 +28,6 @@ impl SupervisedProcess {
             .spawn()?;
         let group = watchdog.id().and_then(|id| i32::try_from(id).ok());
         let child = command
-            .env_remove(PASSPHRASE)
             .process_group(group.ok_or_else(|| io::Error::other("its watchdog did not start"))?)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -6,25 +6,29 @@
 //! # eks-migrate backup v1 objects=1 sha256=9a0b...
 //! ```
 //!
-//! Under a passphrase, each object and the last line are stored [encrypted](Vault).
+//! An object that holds a secret is stored [encrypted](Vault), but for its first line. Under a
+//! passphrase, every object and the last line are.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::clients::k8s::keys::is_key_secret;
 use crate::clients::k8s::{Api, Page, Query};
 use crate::error::{Error, Result};
+use crate::model::object::secret::learn_if_secret;
 use crate::model::object::{FieldPath, Object, ObjectRef};
 use crate::support::files::AtomicFile;
-use crate::support::secrets::mask;
+use crate::support::secrets::mask::{self, Origin};
 use crate::support::secrets::vault::Vault;
 use crate::support::yaml;
 
 /// Starts each object. The UID is in a comment, because kubectl refuses to apply an outdated UID.
 const DOCUMENT: &str = "--- # uid: ";
-/// Starts a line with one of the object's sensitive values, in hex, so `restore` can hide it.
-const SENSITIVE: &str = "# sensitive: ";
+/// These start the lines that list an object's known secrets, in hex, so `restore` can hide them.
+const HIDDEN_VALUES: [(&str, Origin); 2] =
+    [("# sensitive: ", Origin::Variable), ("# known: ", Origin::Seen)];
 const TRAILER: &str = "# eks-migrate backup v1 ";
 
 /// What goes into one file.
@@ -61,7 +65,9 @@ impl Save {
             SavedItem::Objects(query) => {
                 api.pages(query, |page| match page {
                     Page::Objects(objects) => {
-                        objects.iter().try_for_each(|object| writer.add(object))
+                        // A restore must never replace the keys of the cluster that it goes into.
+                        let mut saved = objects.iter().filter(|object| !is_key_secret(object));
+                        saved.try_for_each(|object| writer.add(object))
                     }
                     Page::Restart => writer.clear(),
                 })
@@ -98,18 +104,29 @@ impl Writer {
     pub fn add(&mut self, object: &Object) -> Result<()> {
         let mut saved = object.content();
         FieldPath::of(["status"]).copy(object, &mut saved);
-        let mut text = format!("{DOCUMENT}{}\n", object.uid());
-        for value in mask::found_in(&saved) {
-            text += &format!("{SENSITIVE}{}\n", hex::encode(value));
+        let head = format!("{DOCUMENT}{}\n", object.uid());
+        let mut body = String::new();
+        let is_secret = mask::holds_secret("", &saved);
+        if is_secret {
+            // Without this, the file's checksum would let a reader test guesses at the secret.
+            body += &format!("# salt: {}\n", uuid::Uuid::new_v4().simple());
+            let is_known =
+                |(_, origin): &(_, _)| *origin == Origin::Variable || saved["kind"] != "Secret";
+            for (prefix, origin) in HIDDEN_VALUES.into_iter().filter(is_known) {
+                let values = mask::found_in(&saved, origin).into_iter();
+                body.extend(values.map(|value| format!("{prefix}{}\n", hex::encode(value))));
+            }
         }
-        text += &yaml::to_string(&saved)?;
-        self.hasher.update(&text);
+        body += &yaml::to_string(&saved)?;
         self.count += 1;
-        self.file.append(&self.vault.seal(&text)?)
+        [(head, false), (body, is_secret)].iter().try_for_each(|(text, is_secret)| {
+            self.hasher.update(text);
+            self.file.append(&self.vault.seal(text, *is_secret)?)
+        })
     }
 
     pub fn finish(mut self) -> Result<usize> {
-        self.file.append(&self.vault.seal(&trailer(self.count, self.hasher))?)?;
+        self.file.append(&self.vault.seal(&trailer(self.count, self.hasher), false)?)?;
         self.file.commit()?;
         Ok(self.count)
     }
@@ -160,13 +177,15 @@ pub fn read(path: &Path, vault: &Vault, mut take: impl FnMut(Object)) -> Result<
 
 fn parse(document: &str) -> Option<Object> {
     let uid = document.lines().next()?.strip_prefix(DOCUMENT)?;
-    for value in document.lines().filter_map(|line| line.strip_prefix(SENSITIVE)) {
-        mask::learn(str::from_utf8(&hex::decode(value).ok()?).ok()?);
+    for (prefix, origin) in HIDDEN_VALUES {
+        for value in document.lines().filter_map(|line| line.strip_prefix(prefix)) {
+            mask::learn(str::from_utf8(&hex::decode(value).ok()?).ok()?, origin);
+        }
     }
     let parsed = yaml::parse_generated("saved object", document).ok()?;
     let mut object = parsed.documents.first()?.to_manifest_value();
     FieldPath::of(["metadata", "uid"]).set(&mut object, Some(uid.into()));
-    Some(object.into())
+    Some(Object::from(object)).inspect(learn_if_secret)
 }
 
 #[cfg(test)]

@@ -83,6 +83,9 @@ crate::model::finding::declare_codes! {
     SERVICE_NEW_ADDRESS Warning "service.new-address"
         "A restored Service's IP or node port was taken, or its load balancer is a new one."
         "Update what reaches it by address.",
+    STATE_KEY_UNKEPT Final "state.key-unkept"
+        "The run would store secrets, and their key could be kept neither in the cluster nor in a lasting folder."
+        "Grant the rights on the Secret `eks-migrate-key`, or set `MIGRATE_KEY_DIR` or a passphrase.",
     STATE_MISSING Blocker "state.missing"
         "The cluster has an unfinished run that this journal lacks."
         "Use that run's state directory. Accept it, at the top of the plan, only if that is lost.",

@@ -1,13 +1,13 @@
 //! A session that holds both locks: journal first, then write, then journal again.
 
-use std::cell::Cell;
-use std::path::Path;
-
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::backup_file::SavedItem;
+use super::Action;
+use super::journal::Upgrade;
+use crate::model::object::config::secret_hashes;
+
 use super::change::{Performed, Performer};
 use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
 use super::{Change, Effect, Event, Session};
@@ -15,9 +15,9 @@ use crate::clients::command::Launcher;
 use crate::clients::k8s::lease::HeldLease;
 use crate::error::Result;
 use crate::model::finding::Finding;
-use crate::model::object::Resource;
+
 use crate::support::digest::file_name;
-use crate::support::secrets::{mask, vault};
+use crate::support::secrets::mask::{self, Origin};
 use crate::support::text;
 
 pub(super) struct LockedSession<'a> {
@@ -26,7 +26,6 @@ pub(super) struct LockedSession<'a> {
     lease: HeldLease,
     /// This is cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
-    has_warned: Cell<bool>,
 }
 
 /// Where in a run a change belongs.
@@ -45,19 +44,24 @@ impl<'a> LockedSession<'a> {
         lock: &StateLock,
         working_on: Option<(&RunHeader, bool)>,
     ) -> Result<Self> {
+        let state = &session.env.state;
+        let upgrade = Upgrade::prepare(&state.journal(), &state.vault)?;
+        if session.keys.is_needed.get() || upgrade.as_ref().is_some_and(Upgrade::uses_key) {
+            session.keep_keys().await?;
+        }
+        upgrade.map(Upgrade::run).transpose()?;
         // Journal the run before the Lease names it, or a crash could leave an unknown name there.
         let new_run = working_on.filter(|(_, is_new)| *is_new).map(|(run, _)| run);
-        let journal =
-            Journal::open(&session.env.state.journal(), &session.env.state.vault, new_run)?;
+        let journal = Journal::open(&state.journal(), &state.vault, new_run)?;
         let mark = working_on.map(|(run, _)| session.mark(run)).or_else(|| session.unfinished());
         let lease =
             session.lease.clone().acquire(&session.lease_holder(lock), &session.plan, mark).await?;
         for (run, record) in session.unrecorded.take() {
-            journal.append(run, record).await?;
+            journal.append(run, record, session.keep_keys()).await?;
         }
         let halt = session.env.stop.child_token();
-        let has_warned = Cell::new(false);
-        Ok(Self { session, journal, lease, halt, has_warned })
+
+        Ok(Self { session, journal, lease, halt })
     }
 
     /// Brings the journal and the Lease up to date after a crash, when there is nothing else to do.
@@ -82,7 +86,7 @@ impl<'a> LockedSession<'a> {
     }
 
     pub async fn record(&self, run: RunId, record: Record) -> Result<Seq> {
-        let entry = self.journal.append(run, record.masked()).await?;
+        let entry = self.journal.append(run, record.masked(), self.session.keep_keys()).await?;
         let seq = entry.seq;
         if let Some(run) = self.session.history.borrow_mut().run_mut(run) {
             run.apply_entry(entry);
@@ -103,33 +107,27 @@ impl<'a> LockedSession<'a> {
         Ok(())
     }
 
-    fn warn_of_secret_in(&self, file: &Path) {
-        if !self.session.env.state.vault.is_on() && !self.has_warned.replace(true) {
-            let state = self.session.env.state.path();
-            let message = format!(
-                "secrets are saved in clear in {}, first in its {}; set {} to encrypt them",
-                state.display(),
-                file.strip_prefix(state).unwrap_or(file).display(),
-                vault::PASSPHRASE
-            );
-            self.session.emit(Event::Notice { message });
-        }
-    }
-
     /// Performs a change, and returns the effects that it had. It is never interrupted.
     pub async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
         let Session { clients, helm, env, history, .. } = self.session;
         let run = cx.run.id;
         let step = cx.step.to_owned();
         let title = change.title();
+        if matches!(change.action, Action::Save(_) | Action::Run(_))
+            && self.session.uses_key(change)
+        {
+            self.session.keep_keys().await?;
+        }
         let mut intent = None;
         if change.touches_cluster() {
             let batch = cx.batch.clone();
             let effects = change.effects.clone();
             let undoing = cx.undoing;
-            let sensitive = mask::found_in(&effects);
-            let saves_secret = !sensitive.is_empty()
-                || effects.iter().any(|effect| effect.target.resource == Resource::secrets());
+            let states = || effects.iter().flat_map(|it| it.before.iter().chain(&it.after));
+            states().flat_map(|it| secret_hashes(it)).for_each(|it| mask::learn(&it, Origin::Seen));
+            let sensitive = mask::found_in(&effects, Origin::Variable);
+            let others = Vec::from_iter(states().filter(|object| object["kind"] != "Secret"));
+            let known = mask::found_in(&others, Origin::Seen);
             let record = Record::Intent {
                 step: step.clone(),
                 batch,
@@ -139,11 +137,9 @@ impl<'a> LockedSession<'a> {
                 undoing,
                 secrets: change.secrets.clone(),
                 sensitive,
+                known,
             };
             intent = Some(self.record(run, record).await?);
-            if saves_secret {
-                self.warn_of_secret_in(&env.state.journal());
-            }
         }
         let on_line = |line: &str| {
             self.session.emit(Event::Output { step: step.clone(), line: line.to_owned() })
@@ -176,12 +172,6 @@ impl<'a> LockedSession<'a> {
             change: title + &count.unwrap_or_default(),
         });
         if let Some((save, objects)) = saved {
-            if let SavedItem::Objects(query) = &save.subject
-                && query.resource == Resource::secrets()
-                && objects > 0
-            {
-                self.warn_of_secret_in(&performer.backups.join(&save.file));
-            }
             self.record(run, Record::Saved { step, save, objects }).await?;
         }
         let history = history.borrow();

@@ -11,6 +11,7 @@ mod connect;
 mod event;
 mod feature;
 pub mod journal;
+mod keys;
 mod locked_session;
 mod lockout;
 pub mod plan;
@@ -41,6 +42,7 @@ pub use change::{
 pub use connect::{AccountProblem, Connection, connect};
 pub use event::Event;
 pub use feature::{Feature, Registry};
+pub use keys::vault_of_cluster;
 pub use preview::{ClearPreview, PreviewedPlan};
 pub use report::Report;
 pub use rollback::{Phase, Rollback, RollbackOptions, Undo, UndoDecision, UndoItem, Undoer};

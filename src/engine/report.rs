@@ -18,6 +18,7 @@ use crate::model::object::health::Condition;
 use crate::model::object::ownership::owners;
 use crate::model::object::secret::{HIDDEN, concealed, reveals};
 use crate::support::digest::digest;
+use crate::support::secrets::mask;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -128,6 +129,9 @@ pub struct FieldReport {
     pub masked: bool,
     /// The other field managers that have set it.
     pub owners: Vec<String>,
+    /// The values as they are, if `--show-secrets` asks for them.
+    #[serde(skip)]
+    pub revealed: Option<[Option<Value>; 2]>,
     /// Whether it is one of the three marks by which Helm knows its objects.
     #[serde(skip)]
     pub is_helm_stamp: bool,
@@ -285,7 +289,7 @@ impl ObjectReport {
             _ => effect.fields(),
         };
         fields.retain(|field| !is_identity(&field.path));
-        let hashes = effect.before.iter().chain(&effect.after).flat_map(secret_hashes);
+        let hashes = effect.before.iter().chain(&effect.after).flat_map(|it| secret_hashes(it));
         let secrets: Vec<_> = hashes.chain(secrets.iter().cloned()).collect();
         let report = |field: crate::model::object::diff::FieldChange| {
             let versions = [field.before.as_ref(), field.after.as_ref()];
@@ -303,6 +307,8 @@ impl ObjectReport {
                 path: field.path.to_string(),
                 owners: owners.filter(|owner| *owner != effect.writer).map(str::to_owned).collect(),
                 is_helm_stamp: stamps().contains(&field.path),
+                revealed: mask::is_shown_on_terminal()
+                    .then(|| versions.map(Option::<&Value>::cloned)),
                 before,
                 after,
                 masked,

@@ -65,6 +65,7 @@ mod tests {
             retries: 0,
             accept: Vec::new(),
             fingerprint: String::new(),
+            holds_secret: false,
             files: Vec::new(),
             body: Body::Skipped(""),
         };

@@ -14,6 +14,7 @@ use super::codes::{
 };
 use super::connect::{AccountProblem, Connection, command_environment, connect};
 use super::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
+use super::keys::ClusterKeys;
 use super::{Effect, Event, Registry, View};
 use crate::clients::Clients;
 use crate::clients::aws::{self, AwsOptions};
@@ -23,7 +24,7 @@ use crate::clients::k8s::{Cluster, ConnectOptions};
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::model::object::ObjectRef;
-use crate::support::secrets::vault;
+use crate::support::secrets::{mask, passphrase};
 
 /// What the command line decides.
 pub struct Environment {
@@ -72,6 +73,7 @@ pub struct Session {
     /// Whether the journal's next entry would be its first under a passphrase.
     begins_encrypting: bool,
     pub(super) lease: Lease,
+    pub(super) keys: ClusterKeys,
     /// What has been found out about unanswered writes, and is not in the journal yet.
     pub(super) unrecorded: RefCell<Vec<(RunId, Record)>>,
 }
@@ -85,12 +87,18 @@ impl Session {
 
     pub(super) async fn on(
         mut connection: Connection,
-        env: Environment,
+        mut env: Environment,
         plan: &str,
     ) -> Result<Self> {
         let cluster = &connection.cluster;
-        let lease =
-            Lease::read(&connection.clients.api, &lease::location(&env.lock_namespace)).await?;
+        mask::learn_name(&cluster.context);
+        let api = &connection.clients.api;
+        let location = lease::location(&env.lock_namespace);
+        let (lease, keys) = tokio::try_join!(
+            Lease::read(api, &location),
+            ClusterKeys::read(api, &cluster.uid, &env)
+        )?;
+        env.state.vault = env.state.vault.with_keys(&keys.all);
         let mut history = History::default();
         let mut other_cluster_runs = Vec::<Run>::new();
         let mut other_plan_runs = Vec::new();
@@ -98,7 +106,7 @@ impl Session {
         let mut next_run = 1;
         let mut begins_encrypting = false;
         if let Some(store) = env.state.store()? {
-            begins_encrypting = env.state.vault.is_on() && store.is_unencrypted()?;
+            begins_encrypting = env.state.vault.has_passphrase() && store.is_unencrypted()?;
             next_run = store.next_run_id()?;
             let unfinished = lease.unfinished();
             for header in store.headers(None)?.into_iter().rev() {
@@ -111,7 +119,7 @@ impl Session {
                         unfinished.get(&header.plan).is_some_and(|mark| mark.run == header.uid);
                     other_plan_runs.extend(is_unfinished.then_some(header));
                 } else if is_here {
-                    history.0.push(store.load(header)?);
+                    history.0.push(store.load_with_secrets(header)?);
                 } else if other_cluster_runs
                     .iter()
                     .all(|run| run.header.cluster.uid != header.cluster.uid)
@@ -160,6 +168,7 @@ impl Session {
             next_run,
             begins_encrypting,
             lease,
+            keys,
             unrecorded,
         };
         session.confirm_writes().await?;
@@ -184,8 +193,8 @@ impl Session {
     pub fn check_lease_free(&self, lock: &StateLock) -> Result<()> {
         if self.begins_encrypting {
             let message = format!(
-                "{} is set: after the next change, {} opens only with it; what is there stays in clear",
-                vault::PASSPHRASE,
+                "{} is set: after the next change, {} opens only with it; what is there stays as it is",
+                passphrase::VARIABLE,
                 self.env.state.path().display()
             );
             self.emit(Event::Notice { message });

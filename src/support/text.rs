@@ -60,10 +60,10 @@ pub fn around_difference(first: &str, second: &str) -> [String; 2] {
     [first, second].map(|text| format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..]))
 }
 
-/// Makes text safe to print: sensitive values are hidden, and control characters are escaped.
+/// Makes text safe to print: secrets are hidden, and control characters are escaped.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
-    for c in crate::support::secrets::mask::hide(text).chars() {
+    for c in crate::support::secrets::mask::for_terminal(text).chars() {
         if is_unsafe_to_print(c) {
             safe.extend(c.escape_default());
         } else {
@@ -95,6 +95,11 @@ pub fn age(since: jiff::Timestamp) -> String {
     let (size, unit) =
         units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, "second"));
     count(seconds / size, unit)
+}
+
+pub fn url_has_login(url: &str) -> bool {
+    let host = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    host.is_some_and(|host| host.contains('@'))
 }
 
 #[cfg(test)]

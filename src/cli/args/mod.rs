@@ -31,8 +31,9 @@ Exit codes:
   4  locked by another run
   5  the rollback is incomplete
 
-With MIGRATE_STATE_PASSPHRASE set, what is saved in the state directory is
-encrypted.";
+Secrets in the state directory are encrypted, with a key that is kept in the
+cluster and in ~/.config/eks-migrate/keys, or MIGRATE_KEY_DIR. With
+MIGRATE_STATE_PASSPHRASE set, everything there is encrypted with that.";
 
 /// Preview, run, resume and take back migrations of Kubernetes clusters.
 #[derive(Parser)]
@@ -70,8 +71,11 @@ pub enum Command {
     Report(ReportArgs),
     /// Print a backup, a log or a leftovers file in clear
     Decrypt {
-        /// A file that was written under $MIGRATE_STATE_PASSPHRASE
+        /// A file from a state directory
         file: PathBuf,
+        /// The cluster is asked only for a key that this machine lacks
+        #[command(flatten)]
+        cluster: ClusterArgs,
     },
     /// Remove old runs and backups
     Prune(PruneArgs),
@@ -130,6 +134,9 @@ pub struct OutputArgs {
     /// Print no progress, and nothing at all if there is nothing to do
     #[arg(short, long, global = true, env = "MIGRATE_QUIET", value_parser = FalseyValueParser::new(), display_order = 93)]
     pub quiet: bool,
+    /// Show secrets in diffs; only on a terminal
+    #[arg(long, global = true, display_order = 94)]
+    pub show_secrets: bool,
 }
 
 #[derive(Args, Clone)]

@@ -2,18 +2,28 @@
 
 use std::path::Path;
 
+use super::with_keys;
+use crate::cli::args::{ClusterArgs, StateArgs};
 use crate::cli::terminal::Terminal;
 use crate::engine::backup_file;
 use crate::error::Result;
+use crate::support::secrets::mask;
 use crate::support::secrets::vault::Vault;
 
 /// Prints the whole file or nothing, because half a backup could be piped into kubectl.
-pub fn run(file: &Path, terminal: &Terminal) -> Result<()> {
-    let vault = Vault::from_env();
+pub async fn run(file: &Path, cluster: &ClusterArgs, terminal: &Terminal) -> Result<()> {
+    let no_state = StateArgs::at(Default::default());
+    let text = with_keys((cluster, &no_state), terminal, |vault| read(file, vault)).await?;
+    // To see the secrets is what this command is for.
+    mask::show_on_terminal();
+    terminal.verbatim(&text)
+}
+
+fn read(file: &Path, vault: &Vault) -> Result<String> {
     let text = vault.lines(file)?.collect::<Result<String>>()?;
     // The extension counts too, because a damaged backup may no longer look like one.
     if backup_file::is_backup(&text) || file.extension().is_some_and(|kind| kind == "yaml") {
-        backup_file::read(file, &vault, drop)?;
+        backup_file::read(file, vault, drop)?;
     }
-    terminal.verbatim(&text)
+    Ok(text)
 }

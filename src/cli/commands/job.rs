@@ -53,8 +53,8 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         objects::all(&settings(args), &requirements, fleet.as_ref())?,
         args.secret_out.as_deref(),
     )?;
-    if state.vault.is_on() && args.passphrase_secret.is_none() {
-        terminal.err("warning: the Job's state is in clear unless you pass --passphrase-secret\n");
+    if state.vault.has_passphrase() && args.passphrase_secret.is_none() {
+        terminal.err("warning: without --passphrase-secret, only the secrets in the Job's state are encrypted\n");
     }
     let policy = grants::iam_policy(&requirements.clusters, requirements.actions);
     let member_roles = fleet.is_some().then(|| grants::roles(requirements.rights));

@@ -28,12 +28,15 @@ use super::render::progress::ProgressPrinter;
 use super::terminal::Terminal;
 use crate::clients::aws::AwsOptions;
 use crate::clients::k8s::{ConnectOptions, lease};
+use crate::engine;
 use crate::engine::Environment;
 use crate::engine::plan::{ClusterChoice, Identifier, Plan, PlanFile};
+use crate::error::ErrorKind;
 use crate::error::{Error, Result};
 use crate::features::REGISTRY;
-use crate::model::object::secret::sounds_secret;
+
 use crate::support::secrets::mask;
+use crate::support::secrets::passphrase::Passphrase;
 use crate::support::secrets::vault::Vault;
 use crate::support::text::shell_word;
 
@@ -41,7 +44,12 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
     if terminal.is_markdown && !matches!(command, Command::Plan(_)) {
         return Err(Error::new("only `plan` writes Markdown").hint("use `-o text` or `-o json`"));
     }
-    Vault::from_env().check_passphrase()?;
+    Passphrase::given().iter().try_for_each(Passphrase::check)?;
+    if terminal.shows_secrets {
+        use Command::{Apply, Plan, Restore, Rollback};
+        terminal
+            .reveal_secrets(matches!(command, Plan(_) | Apply(_) | Rollback(_) | Restore(_)))?;
+    }
     match command {
         Command::Scan(args) => return scan::run(&args, terminal).await,
         Command::Plan(args) => return plan::run(args, terminal).await,
@@ -50,7 +58,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         Command::Restore(args) => return restore::run(&args, terminal).await,
         Command::Approve(args) => approve::run(args, terminal).await?,
         Command::Report(args) => report::run(&args, terminal)?,
-        Command::Decrypt { file } => decrypt::run(&file, terminal)?,
+        Command::Decrypt { file, cluster } => decrypt::run(&file, &cluster, terminal).await?,
         Command::Explain { code } => explain::run(code.as_deref(), terminal)?,
         Command::Prune(args) => prune::run(&args, terminal).await?,
         Command::Job(args) => job::run(&args, terminal).await?,
@@ -99,6 +107,9 @@ fn environment(
 ) -> Environment {
     let region = cluster.region.clone().or_else(|| choice.region.clone());
     let credential_env = [("AWS_REGION", region.clone()), ("AWS_PROFILE", cluster.profile.clone())];
+    let names =
+        [&region, &cluster.profile, &cluster.context, &choice.context, &cluster.eks, &choice.eks];
+    names.into_iter().flatten().for_each(|name| mask::learn_name(name));
     let progress = ProgressPrinter::new(terminal);
     Environment {
         registry: REGISTRY,
@@ -133,8 +144,32 @@ fn environment(
     }
 }
 
+/// Reads stored files. If they need a key that this machine lacks, it asks the cluster for it.
+async fn with_keys<T>(
+    (cluster, state): (&ClusterArgs, &StateArgs),
+    terminal: &Terminal,
+    read: impl Fn(&Vault) -> Result<T>,
+) -> Result<T> {
+    match read(&state.vault) {
+        Err(missing) if missing.kind == ErrorKind::KeyMissing => {
+            let env = environment(
+                (cluster, state),
+                &ClusterChoice::default(),
+                terminal,
+                CancellationToken::new(),
+            );
+            read(
+                &engine::vault_of_cluster(&env)
+                    .await
+                    .map_err(|cause| Error { others: vec![cause], ..missing })?,
+            )
+        }
+        read => read,
+    }
+}
+
 /// Returns the arguments after `migrate VERB` that select the same plan, state and cluster again.
-/// It leaves out the values of variables that are sensitive or whose names suggest a secret.
+/// It leaves out the values of variables that may be secrets.
 fn rerun_args(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
     let path = |path: &Path| path.display().to_string();
     let unless = |value: String, default: &str| (value != default).then_some(value);
@@ -154,7 +189,7 @@ fn rerun_args(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
         (
             "--var",
             pair.split_once('=').map(|(name, value)| {
-                let is_secret = sounds_secret(name) || mask::reveals(&value);
+                let is_secret = mask::is_secret_variable(name, value);
                 format!("{name}={}", if is_secret { "..." } else { value })
             }),
         )

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::cli::conclusion::Conclusion;
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result, innermost_cause};
+use crate::support::secrets::mask;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -18,6 +19,7 @@ pub struct Webhook(Url);
 
 impl Webhook {
     pub fn at(url: &str) -> Result<Self> {
+        mask::learn(url, mask::Origin::Seen);
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         let url = url.parse().ok().filter(is_web).map(Self);
         url.ok_or_else(|| Error::new("--notify is not a URL").hint("it starts with https://"))

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::page::{BOLD, CYAN, Page, RED};
 use crate::error::{Error, Excerpt, Span};
+use crate::support::secrets::mask;
 use crate::support::text::printable;
 
 const MAX_SHOWN: usize = 20;
@@ -22,7 +23,7 @@ pub fn text(error: &Error) -> String {
 
 fn one(error: &Error) -> String {
     let excerpt = error.excerpt.as_deref();
-    if let Some(excerpt) = excerpt.filter(|excerpt| excerpt.source.quotable) {
+    if let Some(excerpt) = excerpt.filter(|excerpt| is_quotable(excerpt)) {
         return quoted(error, excerpt);
     }
     let mut page = Page::default();
@@ -40,6 +41,16 @@ fn one(error: &Error) -> String {
         page.labelled(0, (CYAN.bold(), "help: "), hint);
     }
     page.finish()
+}
+
+/// A line with a secret is not quoted at all, since a long one would be cut before it is masked.
+fn is_quotable(Excerpt { source, span, related }: &Excerpt) -> bool {
+    let line_of = |span: &Span| source.position(span.start).0;
+    let [own, other] = [span, related.as_ref().map_or(span, |(span, _)| span)].map(line_of);
+    let quoted = |text: &str| -> Vec<String> {
+        text.lines().take(own.max(other)).skip(own.min(other) - 1).map(str::to_owned).collect()
+    };
+    source.quotable && quoted(&source.text) == quoted(&mask::hide_content(&source.text))
 }
 
 fn quoted(error: &Error, Excerpt { source, span, related }: &Excerpt) -> String {

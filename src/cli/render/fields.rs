@@ -56,8 +56,12 @@ pub fn object(page: &mut Page, indent: usize, object: &ObjectReport, verbose: bo
 }
 
 fn field(page: &mut Page, indent: usize, field: &FieldReport, expand: bool) {
-    let FieldReport { path, before, after, masked, owners, .. } = field;
-    let inline = |value: &Value| if *masked { HIDDEN.to_owned() } else { value.to_string() };
+    let FieldReport { path, before, after, masked, owners, revealed, .. } = field;
+    let (before, after, masked) = match revealed {
+        Some([before, after]) => (before, after, false),
+        None => (before, after, *masked),
+    };
+    let inline = |value: &Value| if masked { HIDDEN.to_owned() } else { value.to_string() };
     let old = before.as_ref().map(inline);
     let new = after.as_ref().map(inline);
     let sign = sign(match (&old, &new) {

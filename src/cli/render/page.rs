@@ -102,7 +102,7 @@ impl Page {
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         // An indented line is a command, which has to stay whole to be pasted.
         // Wrapping could part a value, which would then not be known.
-        let prose = crate::support::secrets::mask::hide(prose);
+        let prose = crate::support::secrets::mask::for_terminal(prose);
         let lines = prose.split('\n').flat_map(|line| {
             if line.starts_with("  ") { vec![line.into()] } else { textwrap::wrap(line, &options) }
         });

@@ -23,8 +23,9 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::k8s::{Endpoint, Permit};
 use super::process::run_supervised;
 use crate::error::{Error, Result};
-use crate::model::object::secret::{HIDDEN, sounds_secret};
+use crate::model::object::secret::HIDDEN;
 use crate::support::secrets::mask;
+use crate::support::secrets::names::sounds_secret;
 
 pub use chart::{Chart, ChartSource};
 pub use index::version_that_ships;
@@ -146,7 +147,7 @@ impl Helm {
         input: &[u8],
         limit: Duration,
     ) -> Result<String, HelmFailure> {
-        if mask::reveals(&Vec::from_iter(args.iter().map(|word| word.to_string_lossy()))) {
+        if mask::holds_variable(&Vec::from_iter(args.iter().map(|word| word.to_string_lossy()))) {
             let message = "Helm's arguments would hold a sensitive variable, for all to read";
             return Err(Error::new(message).hint("use it in `values` alone").into());
         }

@@ -13,7 +13,11 @@ use super::transport::{Call, TEXT, Transport};
 use super::{ApiError, Catalog, Method, Permit, Request, Right, RightsLog};
 use crate::error::{Error, ErrorKind};
 use crate::model::object::ownership::Ownership;
+use crate::model::object::secret;
 use crate::model::object::{Object, ObjectRef};
+use crate::support::secrets::mask;
+
+const MAX_LOG_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Api {
@@ -93,6 +97,7 @@ impl Api {
     }
 
     pub async fn get(&self, target: &ObjectRef) -> Result<Option<Object>, ApiError> {
+        secret::learn_names(target);
         let reply = self.get_with(target, false).await;
         self.log_reply(|| vec![Right::on("get", target)], &reply);
         reply
@@ -107,7 +112,7 @@ impl Api {
             Call { urgent, ..Call::new(format!("read {target}"), http::Method::GET, target.url()) };
         match self.transport.send(call, None).await {
             Err(error) if error.is_not_found() => Ok(None),
-            reply => Ok(Some(reply?.into())),
+            reply => Ok(Some(Object::from(reply?)).inspect(secret::learn_if_secret)),
         }
     }
 
@@ -121,9 +126,15 @@ impl Api {
             ..call
                 .param("container", container)
                 .param("tailLines", "20")
-                .param("limitBytes", "4096")
+                .param("limitBytes", &MAX_LOG_BYTES.to_string())
         };
-        Ok(crate::model::object::text(&self.transport.send(call, None).await?).to_owned())
+        let reply = self.transport.send(call, None).await?;
+        let mut log = crate::model::object::text(&reply);
+        if log.len() >= MAX_LOG_BYTES {
+            // The server has cut the last word off, and a part of a secret would not be known.
+            log = log.trim_end_matches(|c: char| !c.is_whitespace());
+        }
+        Ok(mask::hide_content(log).into_owned())
     }
 
     /// Returns what the server would store for a request, without storing it.
@@ -154,6 +165,9 @@ impl Api {
         current: Option<&Object>,
         permit: Option<&Permit>,
     ) -> Result<Accepted, WriteError> {
+        // The server's reply may quote any part of either.
+        secret::learn_from(&request.target, &request.body);
+        current.inspect(|current| secret::learn_from(&request.target, current));
         let mut current = current.cloned();
         let mut is_unconfirmed = false;
         for attempt in 0..10 {

@@ -86,9 +86,6 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
             [("name".to_owned(), (*name).to_owned()), ("value".to_owned(), value.clone())].into()
         };
         exec.env.get_or_insert_default().splice(..0, credential_env.iter().map(entry));
-        exec.drop_env
-            .get_or_insert_default()
-            .push(crate::support::secrets::vault::PASSPHRASE.to_owned());
     }
     let agent = concat!("migrate/", env!("CARGO_PKG_VERSION"));
     config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::error::{Error, ErrorKind};
 use crate::model::object::ObjectRef;
 use crate::model::object::{items, text};
+use crate::support::secrets::mask;
 
 #[derive(Clone, Debug, Default, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -77,7 +78,7 @@ impl ApiError {
             let echoed = full
                 .split_once("patch: Invalid value: ")
                 .and_then(|(_, rest)| rest.rsplit_once("}\": "));
-            abridge(echoed.map_or(&full, |(_, reason)| reason))
+            abridge(&mask::hide(echoed.map_or(&full, |(_, reason)| reason)))
         };
         Self { code: code.as_u16(), message, fields, ..Self::default() }
     }

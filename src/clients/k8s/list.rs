@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::transport::Call;
 use super::{Api, ApiError, Right};
+use crate::model::object::secret;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource, Selector, text};
 
 pub(super) const PAGE_SIZE: usize = 500;
@@ -153,7 +154,9 @@ impl Api {
         let typed = |mut item: Value| {
             FieldPath::of(["apiVersion"]).set(&mut item, Some(resource.api_version().into()));
             FieldPath::of(["kind"]).set(&mut item, Some(resource.kind.as_str().into()));
-            item.into()
+            let object = item.into();
+            secret::learn_if_secret(&object);
+            object
         };
         Ok(Chunk { objects: items.into_iter().map(typed).collect(), next, remaining })
     }

@@ -7,6 +7,7 @@ mod bulk;
 mod connect;
 mod discovery;
 mod error;
+pub mod keys;
 pub mod lease;
 mod list;
 mod permit;

@@ -12,6 +12,7 @@ use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::merge::{Prefer, replay};
 use crate::model::object::ownership::{Ownership, owners};
 use crate::model::object::{FieldPath, Object, ObjectRef, health};
+use crate::support::secrets::mask;
 
 /// Marks a new object as ours when it has no field that a field manager could own.
 pub const CREATED_BY: &str = "eks-migrate/created-by";
@@ -170,6 +171,10 @@ impl Effect {
             if before["spec"]["template"] != after["spec"]["template"]
                 && !health::keeps_old_pods(after));
         self.target.resource.is_workload() && (rolls || self.replaces.is_some())
+    }
+
+    pub fn holds_secret(&self) -> bool {
+        self.before.iter().chain(&self.after).any(|object| mask::holds_secret("", object))
     }
 
     pub fn is_command(&self) -> bool {

@@ -2,8 +2,10 @@
 
 use sha2::{Digest, Sha256};
 
-/// The file's `user_version`. The first released format is 2.
-pub const VERSION: i64 = 2;
+/// The file's `user_version`.
+pub const VERSION: i64 = 3;
+/// The first released format. It has the same tables, and no entry with a sealed part.
+pub const OLDEST: i64 = 2;
 
 pub const TABLES: &str = "
     CREATE TABLE runs (

@@ -6,9 +6,11 @@ mod history;
 mod prune;
 mod record;
 mod run;
+mod sealing;
 mod store;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod watermark;
 
 pub use dir::{StateDir, StateLock};
@@ -17,3 +19,4 @@ pub use prune::{Pruned, Retention};
 pub use record::{EffectId, Ending, Entry, Record, RunId, Seq, StepNode, StepOutcome};
 pub use run::{JournaledChange, Run, RunHeader, RunState};
 pub use store::{Journal, Store};
+pub use upgrade::Upgrade;

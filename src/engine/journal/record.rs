@@ -80,6 +80,9 @@ pub enum Record {
         /// The values of sensitive variables that the effects hold, for readers without the plan.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         sensitive: Vec<String>,
+        /// The values from Secrets that the other effects hold, for readers that never see those.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        known: Vec<String>,
     },
     /// What became of those effects of an intent that were still unconfirmed.
     Settled {
@@ -103,7 +106,7 @@ pub enum Record {
 }
 
 impl Record {
-    /// Returns the record with sensitive values hidden in the text that is only for display.
+    /// Returns the record with secrets hidden in the text that is only for display.
     pub fn masked(mut self) -> Self {
         use StepOutcome::{Done, Failed, Paused, Skipped};
         if let Self::Intent {

@@ -10,12 +10,13 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, params}
 use tokio::sync::oneshot;
 
 use super::format::{self, checksum};
+use super::sealing::{self, Secrets};
 use super::watermark::Watermark;
 use super::{Entry, Record, Run, RunHeader, RunId, Seq};
 use crate::engine::Registry;
 use crate::error::{Error, IoContext, Result};
 use crate::support::files::AtomicFile;
-use crate::support::secrets::mask;
+use crate::support::secrets::mask::{self, Origin};
 use crate::support::secrets::vault::{self, Vault};
 
 /// The size of SQLite's smallest page. No valid database is shorter.
@@ -94,22 +95,37 @@ impl Store {
         self.db.sql(|db| db.prepare(query)?.query_map([plan], header)?.collect())
     }
 
+    /// Loads a run with stand-ins for its secrets, which is enough to show it, and needs no key.
     pub fn load(&self, header: RunHeader) -> Result<Run> {
+        self.load_as(header, Secrets::Masked)
+    }
+
+    pub(in crate::engine) fn load_with_secrets(&self, header: RunHeader) -> Result<Run> {
+        self.load_as(header, Secrets::Opened)
+    }
+
+    fn load_as(&self, header: RunHeader, secrets: Secrets) -> Result<Run> {
         let mut run = Run::new(header);
-        self.replay(run.header.id, |entry| run.apply_entry(entry))?;
+        self.replay_as(run.header.id, secrets, |entry| run.apply_entry(entry))?;
         Ok(run)
     }
 
-    /// Passes a run's entries to `take`, oldest first.
-    pub fn replay(&self, run: RunId, mut take: impl FnMut(Entry)) -> Result<()> {
+    /// Passes a run's entries to `take`, oldest first, with stand-ins for their secrets.
+    pub fn replay(&self, run: RunId, take: impl FnMut(Entry)) -> Result<()> {
+        self.replay_as(run, Secrets::Masked, take)
+    }
+
+    fn replay_as(&self, run: RunId, secrets: Secrets, mut take: impl FnMut(Entry)) -> Result<()> {
         let entry = |row: &Row<'_>| {
             verify(row, 2..4)?;
             let mut record = decode(row, 3, |text| -> Result<_, Cause> {
-                Ok(serde_json::from_str(&self.vault.open(text, &self.db.path)?)?)
+                Ok(sealing::open(text, secrets, (&self.vault, &self.db.path))?
+                    .ok_or("no record")?)
             })?;
-            if let Record::Intent { sensitive, effects, verdict, .. } = &mut record {
+            if let Record::Intent { sensitive, known, effects, verdict, .. } = &mut record {
                 effects.iter_mut().for_each(|effect| self.registry.attach_reader(effect));
-                sensitive.iter().for_each(|value| mask::learn(value));
+                sensitive.iter().for_each(|value| mask::learn(value, Origin::Variable));
+                known.iter().for_each(|value| mask::learn(value, Origin::Seen));
                 if verdict.is_none() {
                     *verdict =
                         effects.iter().filter_map(|it| self.registry.reversibility(it).ok()).min();
@@ -138,7 +154,7 @@ impl Store {
 }
 
 impl Database {
-    fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
+    pub(super) fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
         let connection =
             Connection::open_with_flags(path, flags).map_err(|cause| describe(path, &cause))?;
         Ok(Self { connection, path: path.to_owned() })
@@ -162,12 +178,16 @@ impl Database {
         file.commit()
     }
 
+    pub(super) fn version(&self) -> Result<i64> {
+        self.sql(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))
+    }
+
     fn check_format(&self) -> Result<()> {
-        match self.sql(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))? {
-            ..format::VERSION => {
+        match self.version()? {
+            ..format::OLDEST => {
                 Err(damaged(&self.path, "it is not a journal of any released version"))
             }
-            format::VERSION => Ok(()),
+            format::OLDEST..=format::VERSION => Ok(()),
             other => Err(Error::new(format!(
                 "{} has format {other}, which is newer than this program",
                 self.path.display()
@@ -207,7 +227,10 @@ impl Database {
         })
     }
 
-    fn sql<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+    pub(super) fn sql<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
         work(&self.connection).map_err(|cause| describe(&self.path, &cause))
     }
 
@@ -326,10 +349,18 @@ impl Journal {
         Ok(Self { vault: vault.clone(), queue: Some(queue), writer: Some(writer) })
     }
 
-    /// Returns once the entry is on disk.
-    pub async fn append(&self, run: RunId, record: Record) -> Result<Entry> {
-        let json = serde_json::to_string(&record).map_err(|cause| Error::new(cause.to_string()))?;
-        let json = self.vault.seal(&json)?.into_owned();
+    /// Returns once the entry is on disk. `keep_key` is awaited first, if the entry needs the key.
+    pub async fn append(
+        &self,
+        run: RunId,
+        record: Record,
+        keep_key: impl Future<Output = Result<()>>,
+    ) -> Result<Entry> {
+        let sealing::Sealed { text: json, uses_key } =
+            sealing::seal(&serde_json::json!(record), &self.vault)?;
+        if uses_key {
+            keep_key.await?;
+        }
         let at = Timestamp::now();
         let (reply, replied) = oneshot::channel();
         if let Some(queue) = &self.queue {

@@ -7,10 +7,18 @@ use crate::engine::change::settle::WriteOutcome;
 use crate::engine::testing::{config_map, effect, header, intent, run_from, settled};
 use crate::engine::{Effect, Purpose, Registry};
 use crate::model::object::FieldPath;
+use crate::support::secrets::key::Key;
+use crate::support::secrets::passphrase::Passphrase;
 use crate::support::secrets::vault::Vault;
 
 fn write() -> Record {
     intent("step", "", vec![effect(&config_map("a"), Value::Null, json!({}))])
+}
+
+fn rotation() -> Record {
+    let secret =
+        |text| json!({"kind": "Secret", "data": {"a/b~c": text}, "spec": ["--token", text]});
+    intent("step", "", vec![effect(&config_map("a"), secret("b2xk"), secret("bmV3"))])
 }
 
 fn landed(intent: Seq) -> Record {
@@ -82,7 +90,8 @@ fn a_run_is_the_sum_of_its_entries() {
 #[tokio::test]
 async fn what_is_read_back_is_the_run_that_was_written() {
     let mut random = fastrand::Rng::with_seed(1);
-    for vault in [Vault::default(), Vault::new(b"passphrase")] {
+    for vault in [None, Some(Passphrase::new(b"passphrase"))].map(Vault::new) {
+        let vault = vault.with_keys(&[Key::generate().unwrap()]);
         let folder = tempfile::tempdir().unwrap();
         let state = StateDir::new(folder.path(), &vault, Registry(&[]));
         let mut newest = 0;
@@ -93,19 +102,23 @@ async fn what_is_read_back_is_the_run_that_was_written() {
                 let earlier = newest - random.i64(0..3);
                 let choices = [
                     write(),
-                    write(),
+                    rotation(),
                     landed(earlier),
                     settled(earlier, vec![]),
                     undone(earlier, &[]),
                     rollback(None),
                     Record::ApplyEnded(Ending::Paused),
                 ];
-                let entry = journal.append(id, random.choice(choices).unwrap()).await.unwrap();
+                let entry = journal
+                    .append(id, random.choice(choices).unwrap(), async { Ok(()) })
+                    .await
+                    .unwrap();
                 newest = entry.seq;
                 run.apply_entry(entry);
             }
             let store = state.store().unwrap().unwrap();
-            let read = store.load(store.headers(None).unwrap().pop().unwrap()).unwrap();
+            let read =
+                store.load_with_secrets(store.headers(None).unwrap().pop().unwrap()).unwrap();
             let facts = |run: &Run| {
                 format!("{:?}", (&run.header, run.state, run.updated, run.is_unfinished()))
             };

@@ -256,15 +256,20 @@ impl<'a> StepTemplate<'a, '_> {
         let Common { timeout, retries, mut accept, .. } = common.read(source)?;
         self.file.check_accept(&common, &accept)?;
         accept.extend(self.header.accept.iter().cloned());
-        let (body, fingerprint, files) = match skipped {
+        let (body, fingerprint, files, holds_secret) = match skipped {
             Some(reason) => {
                 self.check_skipped(kind, spec)?;
-                (Body::Skipped(reason), String::new(), Vec::new())
+                (Body::Skipped(reason), String::new(), Vec::new(), false)
             }
             None => {
                 let spec = scope.render_node(spec, source)?;
                 let cx = CompileContext::new(&spec, source, scope, folder, inputs);
-                (Body::Run((kind.compile)(&cx)?), cx.fingerprint(kind.name), cx.files())
+                (
+                    Body::Run((kind.compile)(&cx)?),
+                    cx.fingerprint(kind.name),
+                    cx.files(),
+                    cx.holds_secret(),
+                )
             }
         };
         let timeout = match (timeout, &body) {
@@ -281,6 +286,7 @@ impl<'a> StepTemplate<'a, '_> {
             retries,
             accept,
             fingerprint,
+            holds_secret,
             files,
             body,
         };

@@ -18,6 +18,7 @@ use super::{Registry, Role, Step};
 use crate::error::{Error, Result, Source};
 use crate::model::finding::Acceptance;
 use crate::support::input::Inputs;
+use crate::support::secrets::mask;
 use crate::support::template::Variables;
 use crate::support::yaml::{self, Node};
 
@@ -46,6 +47,8 @@ pub struct PlanStep {
     pub accept: Vec<Acceptance>,
     /// Changes whenever the step's fields or files do.
     pub fingerprint: String,
+    /// Whether its fields or files hold anything that is masked.
+    pub holds_secret: bool,
     /// The files and folders that it names.
     pub files: Vec<PathBuf>,
     pub body: Body,
@@ -83,7 +86,7 @@ impl PlanFile {
         let name = unquoted.name.clone();
         let text = unquoted.text.clone();
         // Errors must not quote a plan that may hold a Secret's data, which masking cannot know.
-        let quotable = !text.contains("Secret") && !text.contains("resource: secret");
+        let quotable = !text.to_lowercase().contains("secret") && !text.contains("stringData");
         let source = Arc::new(Source { name, text, quotable });
         // Sensitive defaults are known only after parsing, so parse errors must not quote them.
         let first = if source.text.contains("sensitive") { &unquoted } else { &source };
@@ -100,6 +103,7 @@ impl PlanFile {
         if root.entries().is_empty() {
             return Err(Error::new("this is not a plan").hint(hint).at(&source, root.span));
         }
+        mask::learn_from("", &root.to_lossless_value());
         Ok(Self {
             source,
             root,
@@ -133,6 +137,11 @@ impl PlanFile {
         )?;
         let steps = self.link(self.unlinked(&scope, &header)?)?;
         let plan = Plan { header, steps };
+        plan.steps
+            .iter()
+            .map(|step| &step.id)
+            .chain([&plan.header.name.0])
+            .for_each(|name| mask::learn_name(name));
         sensitive::check_names(&plan).map(|()| plan)
     }
 
@@ -174,6 +183,7 @@ impl Plan {
                 retries: 0,
                 accept,
                 fingerprint,
+                holds_secret: false,
                 files: Vec::new(),
                 body,
             }],

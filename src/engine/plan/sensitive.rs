@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Plan, PlanFile};
 use crate::error::{Error, Result};
-use crate::support::secrets::mask::{self, SHORTEST};
+use crate::support::secrets::mask::{self, Origin, SHORTEST};
 use crate::support::text::suggest;
 use crate::support::yaml::{Kind, Node};
 
@@ -28,7 +28,7 @@ impl PlanFile {
         })?;
         let (long, short): (Vec<_>, Vec<_>) =
             texts(value).into_iter().partition(|text| text.len() >= SHORTEST);
-        long.iter().for_each(|text| mask::learn(text));
+        long.iter().for_each(|text| mask::learn(text, Origin::Variable));
         if short.iter().all(String::is_empty) {
             return Ok(());
         }
@@ -53,7 +53,7 @@ fn texts(value: &Value) -> Vec<String> {
 /// Refuses sensitive values in names, which go into paths, the Lease and commands that people type.
 pub(super) fn check_names(plan: &Plan) -> Result<()> {
     let mut names = plan.steps.iter().map(|step| &step.id).chain([&plan.header.name.0]);
-    names.find(mask::reveals).map_or(Ok(()), |name| {
+    names.find(mask::holds_variable).map_or(Ok(()), |name| {
         Err(Error::new(format!("the name `{name}` holds the value of a sensitive variable"))
             .hint("change the name or the value; under `forEach`, use a mapping with plain keys"))
     })

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::PlanFile;
 use crate::error::{Error, Result};
+use crate::support::secrets::mask;
 use crate::support::text::suggest;
 use crate::support::yaml::{self, Kind, Node};
 
@@ -54,6 +55,7 @@ impl PlanFile {
             };
             vars.insert(name.clone(), typed(name, &Node { span: 0..0, kind }, &defaults)?);
         }
+        vars.iter().for_each(|(name, value)| mask::learn_from(name, value));
         self.hide_sensitive(&vars).map(|()| vars)
     }
 

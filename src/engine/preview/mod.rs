@@ -25,6 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Finding, Severity};
 use crate::model::object::health::Progress;
 use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::secrets::mask::{self, Origin};
 use crate::support::text::count;
 use permissions::{AccessChecker, UsedRights};
 
@@ -174,8 +175,25 @@ impl Runner<'_> {
             .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
         {
             findings.extend(self.check_lease_rights(&access).await);
+            findings.extend(self.check_key(&steps).await);
         }
         Ok(Preview { findings, steps })
+    }
+
+    /// Notes whether the run will need the key, and reports it if that could not be kept.
+    async fn check_key(&self, steps: &[StepPreview]) -> Option<Finding> {
+        let session = self.session;
+        for step in steps {
+            let planned = &self.plan.steps[step.position];
+            let uses_key = step.changes().any(|change| session.uses_key(change));
+            // The journal has each fingerprint, against which a reader could test guesses.
+            if planned.holds_secret || (uses_key && step.effects().any(Effect::holds_secret)) {
+                mask::learn(&planned.fingerprint, Origin::Seen);
+            }
+            let is_sealed = planned.holds_secret && !session.env.state.vault.has_passphrase();
+            session.keys.is_needed.update(|is_needed| is_needed || uses_key || is_sealed);
+        }
+        if session.keys.is_needed.get() { session.check_key().await } else { None }
     }
 
     /// Previews a step and checks its rights. A refused read is a finding, so later steps go on.

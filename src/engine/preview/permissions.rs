@@ -184,6 +184,7 @@ impl Runner<'_> {
     /// Returns every right that running the plan or rolling it back needs, now or later.
     pub fn rights(&self, preview: &Preview) -> Rights {
         let mut rights = self.lease_rights();
+        rights.extend(k8s::keys::rights(&self.session.keys.secret));
         rights.insert(Right::on("get", &Resource::namespaces().named(None, "kube-system")));
         for step in &preview.steps {
             let planned = &self.plan.steps[step.position];

@@ -13,6 +13,7 @@ use crate::engine::session::operator;
 use crate::engine::{Event, Outcome, UndoItem, Undoer, View, backup_file};
 use crate::error::Result;
 use crate::model::finding::Finding;
+use crate::support::secrets::mask;
 
 impl ClearRollback<'_> {
     /// Returns `None` if there was nothing to undo.
@@ -137,6 +138,11 @@ impl RunRollback<'_> {
             // Items come newest first, and it is each object's oldest state that is wanted.
             let mut seen = HashSet::new();
             let path = session.env.state.leftovers(&self.target.run);
+            if !session.env.state.vault.has_passphrase()
+                && unrestored.iter().any(|it| mask::holds_secret("", it))
+            {
+                session.keep_keys().await?;
+            }
             let mut file = backup_file::Writer::create(&path, &session.env.state.vault)?;
             unrestored
                 .into_iter()

@@ -1,6 +1,6 @@
 //! Lets a step that is being compiled point errors at its fields, and read its files.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::error::{Error, Result, Source};
 use crate::support::digest::digest;
 use crate::support::input::Inputs;
 use crate::support::limits::Size;
+use crate::support::secrets::mask;
 use crate::support::template::Variables;
 use crate::support::yaml::{self, Node, Parsed};
 
@@ -22,6 +23,7 @@ pub struct CompileContext<'a> {
     files: &'a Inputs,
     inputs: RefCell<Vec<Value>>,
     named: RefCell<Vec<PathBuf>>,
+    holds_secret: Cell<bool>,
 }
 
 impl<'a> CompileContext<'a> {
@@ -32,8 +34,10 @@ impl<'a> CompileContext<'a> {
         folder: &'a Path,
         files: &'a Inputs,
     ) -> Self {
-        let inputs = RefCell::new(vec![node.to_lossless_value()]);
-        Self { node, source, scope, folder, files, inputs, named: RefCell::default() }
+        let (inputs, named, holds_secret) = Default::default();
+        let cx = Self { node, source, scope, folder, files, inputs, named, holds_secret };
+        cx.depend_on(node.to_lossless_value());
+        cx
     }
 
     /// Returns a digest that changes whenever the step's fields or files do.
@@ -43,7 +47,20 @@ impl<'a> CompileContext<'a> {
 
     /// Makes something that was read from a file part of the fingerprint.
     pub fn depend_on(&self, input: Value) {
+        self.learn_secrets(&input);
         self.inputs.borrow_mut().push(input);
+    }
+
+    /// Has the secrets in one of the step's inputs masked from now on.
+    pub fn learn_secrets(&self, input: &Value) {
+        if mask::holds_secret("", input) {
+            mask::learn_from("", input);
+            self.holds_secret.set(true);
+        }
+    }
+
+    pub fn holds_secret(&self) -> bool {
+        self.holds_secret.get()
     }
 
     /// Returns a field's node, or the whole step if the field is not given.

@@ -214,6 +214,7 @@ pub fn intent(step: &str, batch: &str, effects: Vec<Effect>) -> Record {
         undoing: false,
         secrets: Vec::new(),
         sensitive: Vec::new(),
+        known: Vec::new(),
     }
 }
 

@@ -130,6 +130,11 @@ impl Step for Spec {
                 .changes
                 .extend(missing.map(|save| Change::new(Action::Save(save), Vec::new())));
         }
+        // Secrets go first, so that their values are known in whichever other objects hold them.
+        let saves_secrets = |change: &Change| matches!(&change.action, Action::Save(Save { subject: SavedItem::Objects(query), .. }) if query.resource == Resource::secrets());
+        if !cx.view.is_preview() && decision.changes.iter().any(saves_secrets) {
+            decision.changes.retain(saves_secrets);
+        }
         Ok(decision)
     }
 

@@ -71,7 +71,7 @@ impl Compile for Spec {
                     "write it as `[program, argument]`",
                 ));
             }
-            if mask::reveals(&argv) {
+            if mask::holds_variable(&argv) {
                 return Err(cx.error(
                     field,
                     format!("`{field}` holds a sensitive variable, which the process list would show"),
@@ -88,8 +88,13 @@ impl Compile for Spec {
         };
         let mut inputs = vec![json!(self.command), json!(self.triggers)];
         inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));
+        let inputs = digest(&inputs.into());
+        if cx.holds_secret() {
+            // The journal has this digest, against which a reader could test guesses.
+            mask::learn(&inputs, mask::Origin::Seen);
+        }
         Ok(Box::new(Exec {
-            inputs: digest(&inputs.into()),
+            inputs,
             command: command("command", self.command)?,
             unless: self.unless.map(|argv| command("unless", argv)).transpose()?,
             undo: self.undo.map(|argv| command("undo", argv)).transpose()?,

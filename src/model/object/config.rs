@@ -9,10 +9,11 @@ use super::{Object, ObjectRef, Resource, items, text};
 /// The annotation in which a workload keeps a short hash of each of them.
 pub const SOURCE_HASHES: &str = "eks-migrate/config-sources";
 
-/// Returns a workload's hashes that cover a Secret. A reader could use them to test guesses at it.
-pub fn secret_hashes(workload: &Object) -> Vec<String> {
-    let Some(hashes) =
-        workload.annotation(SOURCE_HASHES).filter(|hashes| hashes.contains("secret/"))
+/// Returns a workload's hashes that cover a Secret. One with no key lets a reader test guesses.
+pub fn secret_hashes(workload: &Value) -> Vec<String> {
+    let Some(hashes) = workload["metadata"]["annotations"][SOURCE_HASHES]
+        .as_str()
+        .filter(|hashes| hashes.contains("secret/"))
     else {
         return Vec::new();
     };

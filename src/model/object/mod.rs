@@ -6,7 +6,7 @@
 pub mod allocated;
 pub mod config;
 pub mod container;
-pub mod credential;
+
 pub mod diff;
 pub mod document;
 pub mod health;

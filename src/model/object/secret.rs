@@ -1,11 +1,11 @@
 //! Keeps the content of Secrets, and what is plainly a credential, out of everything that is shown.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Object;
 use super::ObjectRef;
-use super::credential::hide_credentials;
+
 use super::{FieldPath, Resource, Segment, text};
 use crate::support::secrets::mask;
 
@@ -18,18 +18,12 @@ fn is_sensitive(resource: &Resource, path: &FieldPath) -> bool {
     // kubectl, kapp and others keep a copy of the whole object in an annotation.
     let copies =
         path.is_under(&["metadata", "annotations"]) && !path.to_string().contains("meta.helm.sh/");
-    let is_credential = matches!(
-        path.0.as_slice(),
-        [.., Segment::Item { value: name, .. }, Segment::Field(field)]
-            if field == "value" && names_credential(text(name))
-    );
-    is_credential
-        || (*resource == Resource::secrets()
-            && (copies || path.is_under(&["data"]) || path.is_under(&["stringData"])))
+    path.names().any(|name| name == "stringData")
+        || (*resource == Resource::secrets() && (copies || path.is_under(&["data"])))
 }
 
 /// Returns the versions of one field as they may be shown, or `None` if none may. If one version
-/// has a sensitive value all are hidden, since the others most likely hold the value it replaces.
+/// is a secret all are hidden, since the others most likely hold the value it replaces.
 pub fn concealed<const N: usize>(
     resource: &Resource,
     path: &FieldPath,
@@ -37,12 +31,11 @@ pub fn concealed<const N: usize>(
 ) -> Option<[Option<Value>; N]> {
     let present = || versions.iter().flatten();
     let has_parts = present().count() == 1 && present().all(|v| v.is_object() || v.is_array());
-    if is_sensitive(resource, path) || (!has_parts && mask::reveals(&versions.as_slice())) {
+    if is_sensitive(resource, path) || (!has_parts && mask::holds_variable(&versions.as_slice())) {
         return None;
     }
-    let mut shown = versions.map(|version| version.map(mask::json));
-    shown.iter_mut().flatten().for_each(|value| hide_credentials(setting_name(path), value));
-    (!mask::reveals(&shown.as_slice())).then_some(shown)
+    let shown = mask::versions(setting_name(path), versions);
+    (!shown.iter().flatten().any(mask::is_hidden)).then_some(shown)
 }
 
 /// Whether anything of this value would be hidden.
@@ -117,22 +110,6 @@ pub fn show<const N: usize>(
     })
 }
 
-/// Whether a name is clearly a credential's. The list is short, since reviewers must see changes.
-pub fn names_credential(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['-', '_'], "");
-    ["password", "passwd", "token", "apikey", "accesskey", "clientsecret"]
-        .iter()
-        .any(|word| name.ends_with(*word))
-}
-
-/// Whether the name of a variable or a Helm value suggests that it holds a secret.
-pub fn sounds_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn"]
-        .iter()
-        .any(|word| name.contains(word))
-}
-
 /// The annotation in which a token Secret names its ServiceAccount.
 pub const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.name";
 
@@ -141,4 +118,23 @@ pub fn token_account(secret: &Object) -> Option<ObjectRef> {
     let name = secret.annotation(TOKEN_ACCOUNT)?;
     (secret["type"] == "kubernetes.io/service-account-token")
         .then(|| Resource::service_accounts().named(secret.namespace(), name))
+}
+
+/// Learns the secrets in an object or in a patch for it, so that no message can quote them.
+pub fn learn_from(target: &ObjectRef, content: &Value) {
+    learn_names(target);
+    if target.resource == Resource::secrets() && content["kind"].is_null() {
+        mask::learn_from("", &json!({"kind": "Secret", "data": content["data"]}));
+    }
+    mask::learn_from("", content);
+}
+
+pub fn learn_if_secret(object: &Object) {
+    if object["kind"] == "Secret" {
+        mask::learn_from("", object);
+    }
+}
+
+pub fn learn_names(target: &ObjectRef) {
+    target.namespace.iter().chain([&target.name]).for_each(|name| mask::learn_name(name));
 }

@@ -9,9 +9,9 @@ use super::{Requirements, Settings, grants};
 use crate::clients::k8s::Right;
 use crate::error::{Error, Result};
 use crate::model::object::Resource;
-use crate::model::object::secret::sounds_secret;
+
 use crate::ops::fleet::Fleet;
-use crate::support::secrets::{mask, vault};
+use crate::support::secrets::{mask, passphrase};
 use crate::support::template;
 
 const OBJECTS: &str = include_str!("../../../templates/job-support.yaml.tera");
@@ -46,7 +46,7 @@ pub fn all(
     }
     if let Some(secret) = settings.passphrase_secret {
         let source = json!({"secretKeyRef": {"name": secret, "key": "passphrase"}});
-        env.push(json!({"name": vault::PASSPHRASE, "valueFrom": source}));
+        env.push(json!({"name": passphrase::VARIABLE, "valueFrom": source}));
     }
     let common = json!({
         "name": name,
@@ -124,7 +124,7 @@ fn arguments(
         line.push(format!("--var-file={}", bundle.mounted(file)?));
     }
     for pair in settings.vars {
-        let is_secret = |(name, value): &(&str, &str)| sounds_secret(name) || mask::reveals(value);
+        let is_secret = |(name, value): &(&str, &str)| mask::is_secret_variable(name, value);
         if let Some((name, _)) = pair.split_once('=').filter(is_secret) {
             return Err(Error::new(format!(
                 "the variable `{name}` would be in the pod's arguments, for all to read"

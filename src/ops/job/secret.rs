@@ -16,13 +16,13 @@ const HEADING: &str =
 
 /// Returns the objects that may be printed. With a `path`, the Secret is written there instead.
 pub fn write_secret_separately(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
-    if path.is_none() && mask::is_in_use() {
+    if path.is_none() && mask::holds_variable(&objects) {
         return Err(Error::new("the Job's Secret holds sensitive variables, so it is not printed")
             .hint("pass `--secret-out FILE`, and apply that file too"));
     }
     let is_secret = |object: &mut Value| path.is_some() && object["kind"] == "Secret";
     let secret = objects.extract_if(.., is_secret).next();
-    if mask::reveals(&objects) {
+    if mask::holds_variable(&objects) {
         return Err(Error::new("the Job or its roles would hold a sensitive variable")
             .hint("keep its value out of flags, and out of the names of objects"));
     }

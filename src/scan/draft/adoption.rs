@@ -13,9 +13,10 @@ use crate::clients::k8s::Served;
 use crate::error::{Error, Result};
 use crate::features::helm::adopt::fit::{Fit, Fitting, MAX_RENDERS};
 use crate::model::object::FieldPath;
-use crate::model::object::credential::{holds_secret, is_secret_name};
 use crate::scan::Component;
 use crate::scan::known::Known;
+use crate::support::secrets::mask::holds_secret;
+use crate::support::secrets::names::is_secret_name;
 use crate::support::text::{count, duration, some_of};
 use crate::support::yaml;
 

@@ -1,86 +1,178 @@
-//! The values of sensitive variables, known to the whole process so that no output can miss them.
+//! The one place that decides what is hidden, for every output.
 //!
-//! Whatever reads one, from a plan, a journal or a backup, calls [`learn`]. Text is masked when it
-//! is printed or sent, and earlier only if it is about to be cut or stored.
+//! A secret is recognised by its name or its form, or because it is known. Whatever reads a plan,
+//! a Secret or an object that is to be written calls [`learn_from`]. Text is masked when it is
+//! printed or sent, and earlier only if it is about to be cut or stored.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub const HIDDEN: &str = "(hidden)";
+use super::credential::{Found, Place, Rewriter};
+pub use super::known::Origin;
+use super::known::{self, is_word};
+use super::names::{is_secret_name, sounds_secret};
+use super::patterns::{self, Scanner, Spans, Style, TAG};
 
-/// The shortest text that is hidden. Hiding less would garble ordinary words, and so give it away.
+pub const HIDDEN: &str = "(hidden)";
+/// Stands for a secret that the other side of a diff does not have.
+const HIDDEN_NEW: &str = "(hidden:new)";
+/// The shortest text that is looked for. Hiding less would garble other words, and so give it away.
 pub const SHORTEST: usize = 6;
 
-const URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+static IS_SHOWN: AtomicBool = AtomicBool::new(false);
 
-/// Each value with its spellings.
-static KNOWN: RwLock<BTreeMap<String, BTreeSet<String>>> = RwLock::new(BTreeMap::new());
-
-fn known() -> RwLockReadGuard<'static, BTreeMap<String, BTreeSet<String>>> {
-    KNOWN.read().unwrap_or_else(PoisonError::into_inner)
+/// Lets secrets through to the terminal. Files, JSON and notices stay masked.
+pub fn show_on_terminal() {
+    IS_SHOWN.store(true, Ordering::Relaxed);
 }
 
-pub fn learn(value: &str) {
-    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
-    known.entry(value.to_owned()).or_insert_with(|| spellings(value));
+pub fn is_shown_on_terminal() -> bool {
+    IS_SHOWN.load(Ordering::Relaxed)
 }
 
-pub fn is_in_use() -> bool {
-    !known().is_empty()
+pub fn learn(value: &str, origin: Origin) {
+    if value.trim().len() >= SHORTEST || origin == Origin::Variable {
+        known::write().add(value, origin);
+    }
 }
 
-/// Returns the length of the longest text that is hidden.
-pub fn longest_hidden() -> usize {
-    known().values().flatten().map(String::len).max().unwrap_or(0)
+/// Learns the secrets in an object, a Secret or any other value of this name.
+pub fn learn_from(name: &str, value: &Value) {
+    // Helm's record is a whole release, packed, and no program prints it as it is.
+    if value["type"] == "helm.sh/release.v1" {
+        return;
+    }
+    let replacement = &mut |Found { name, text, place }: Found<'_>| {
+        let decoded = BASE64_STANDARD.decode(text).ok().filter(|_| place == Place::Data);
+        let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
+        let text = decoded.as_deref().unwrap_or(text);
+        let is_in_secret = place != Place::Anywhere;
+        let is_public = text.starts_with("-----BEGIN CERTIFICATE") && !text.contains("PRIVATE");
+        // A Secret's `username: postgres` or `ENV: production` would hide that word everywhere.
+        if !is_public && (!is_word(text.trim()) || (is_in_secret && is_secret_name(name))) {
+            learn(text.trim_end_matches(['\r', '\n']), Origin::Seen);
+        }
+        if is_in_secret {
+            learn_from("", &text.into());
+        }
+        String::new()
+    };
+    Rewriter { known: None, replacement }.value(name, value);
 }
 
-/// Returns the sensitive values that `data` holds, in any encoding.
-pub fn found_in(data: &impl Serialize) -> Vec<String> {
-    let known = known();
-    if known.is_empty() {
+/// Notes the name of a cluster, a step or an object, which stays readable though a Secret holds it.
+pub fn learn_name(name: &str) {
+    known::write().add_name(name);
+}
+
+/// Returns the known secrets of one origin that `data` holds, in any encoding.
+pub fn found_in(data: &impl Serialize, origin: Origin) -> Vec<String> {
+    fn search(value: &Value, take: &mut impl FnMut(&str)) {
+        match value {
+            Value::String(text) => take(text),
+            Value::Array(items) => items.iter().for_each(|item| search(item, take)),
+            Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+                take(key);
+                search(field, take);
+            }),
+            scalar => take(&scalar.to_string()),
+        }
+    }
+    if known::read().is_empty() {
         return Vec::new();
     }
-    let text = json!(data).to_string();
-    let is_there = |spelling: &String| text.contains(&escaped(spelling));
-    let found = known.iter().filter(|(_, spellings)| spellings.iter().any(is_there));
-    found.map(|(value, _)| value.clone()).collect()
+    let data = json!(data);
+    let known = known::read();
+    let mut found = BTreeSet::new();
+    search(&data, &mut |text| {
+        let secrets = known.find(text).into_iter().filter(|(_, secret)| secret.origin == origin);
+        found.extend(secrets.map(|(_, secret)| secret.value.to_string()));
+    });
+    found.into_iter().collect()
 }
 
-pub fn reveals(data: &impl Serialize) -> bool {
-    !found_in(data).is_empty()
+/// Whether `data` holds the value of a sensitive variable.
+pub fn holds_variable(data: &impl Serialize) -> bool {
+    !found_in(data, Origin::Variable).is_empty()
 }
 
+/// Whether a value of this name holds anything that is hidden.
+pub fn holds_secret(name: &str, value: &Value) -> bool {
+    rewrite(name, value, |_| String::new()).is_some()
+}
+
+/// Whether a `--var` must be kept out of a command line. A doubt is enough, as that costs little.
+pub fn is_secret_variable(name: &str, value: &str) -> bool {
+    sounds_secret(name) || holds_secret(name, &value.into())
+}
+
+/// Returns a value of this name with its secrets hidden, and the rest of it left to be read.
+pub fn value(name: &str, value: &Value) -> Value {
+    rewrite(name, value, |_| HIDDEN.to_owned()).unwrap_or_else(|| value.clone())
+}
+
+/// Masks the versions of one value, oldest first, so that a diff still shows which secret is new.
+pub fn versions<const N: usize>(name: &str, versions: [Option<&Value>; N]) -> [Option<Value>; N] {
+    let mut earlier: Option<HashSet<String>> = None;
+    versions.map(|version| {
+        let version = version?;
+        let mut own = HashSet::new();
+        let masked = rewrite(name, version, |secret| {
+            let is_new = earlier.as_ref().is_some_and(|earlier| !earlier.contains(secret));
+            own.insert(secret.to_owned());
+            if is_new { HIDDEN_NEW } else { HIDDEN }.to_owned()
+        });
+        earlier = Some(own);
+        Some(masked.unwrap_or_else(|| version.clone()))
+    })
+}
+
+/// Whether masking has left nothing of a value.
+pub fn is_hidden(value: &Value) -> bool {
+    value == HIDDEN || value == HIDDEN_NEW
+}
+
+/// Replaces each secret by a stand-in with a tag, or returns `None` if there is none. Equal secrets
+/// get equal tags, so a reader who has only the stand-ins still sees which have changed.
+pub fn tagged(value: &Value, tag: impl Fn(&str) -> String) -> Option<Value> {
+    rewrite("", value, |secret| format!("(hidden:{:.TAG$})", tag(secret)))
+}
+
+fn rewrite(name: &str, value: &Value, mut with: impl FnMut(&str) -> String) -> Option<Value> {
+    let replacement = &mut |found: Found<'_>| with(found.text);
+    Rewriter { known: Some(&known::read()), replacement }.value(name, value)
+}
+
+/// Masks one of this program's own messages, which may quote those of others.
 pub fn hide(text: &str) -> Cow<'_, str> {
-    let known = known();
-    let matches = known.values().flatten().flat_map(|spelling| text.match_indices(spelling));
-    let mut spans: Vec<_> = matches.map(|(at, found)| (at, at + found.len())).collect();
-    if spans.is_empty() {
-        return text.into();
-    }
-    // Values may overlap, so hiding one after another could leave a part of the second.
-    spans.sort_unstable();
-    let mut shown = String::new();
-    let mut done = 0;
-    for (start, end) in spans {
-        if start >= done {
-            shown.extend([&text[done..start], HIDDEN]);
-        }
-        done = done.max(end);
-    }
-    (shown + &text[done..]).into()
+    hide_spans(text, patterns::spans(text, Style::Message))
 }
 
-/// Returns `data` as JSON with its sensitive values hidden. The names of its fields stay.
+/// Masks a file, or what a program has printed.
+pub fn hide_content(text: &str) -> Cow<'_, str> {
+    hide_spans(text, patterns::spans(text, Style::Content))
+}
+
+pub fn for_terminal(text: &str) -> Cow<'_, str> {
+    if is_shown_on_terminal() { text.into() } else { hide(text) }
+}
+
+fn hide_spans(text: &str, spans: Spans) -> Cow<'_, str> {
+    let replacement = &mut |_: Found<'_>| HIDDEN.to_owned();
+    let hidden = Rewriter { known: Some(&known::read()), replacement }.spans("", text, spans);
+    hidden.map_or(text.into(), Cow::from)
+}
+
+/// Returns `data` as JSON with each of its texts masked as a message. The names of its fields stay.
 pub fn json(data: &impl Serialize) -> Value {
     fn hide_in(value: &mut Value) {
         match value {
-            Value::String(text) => *text = hide(text).into_owned(),
+            Value::String(text) if let Cow::Owned(hidden) = hide(text) => *text = hidden,
             Value::Number(number) if hide(&number.to_string()) == HIDDEN => *value = HIDDEN.into(),
             Value::Array(items) => items.iter_mut().for_each(hide_in),
             Value::Object(fields) => fields.values_mut().for_each(hide_in),
@@ -92,96 +184,40 @@ pub fn json(data: &impl Serialize) -> Value {
     value
 }
 
-/// Returns each form in which this program, the API server, Helm or a shell may write a value.
-/// Output comes line by line, so each line of the value counts by itself too.
-fn spellings(value: &str) -> BTreeSet<String> {
-    let mut all = BTreeSet::new();
-    for text in value.lines().map(str::trim).chain([value]).filter(|text| text.len() >= SHORTEST) {
-        let once = escaped(text);
-        let by_go = once.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
-        let ascii = |unit: u16| match u8::try_from(unit) {
-            Ok(byte @ ..0x80) => char::from(byte).to_string(),
-            _ => format!("\\u{unit:04x}"),
-        };
-        all.insert(once.encode_utf16().map(ascii).collect());
-        all.extend([escaped(&once), escaped(&by_go), once, by_go, text.to_owned()]);
-        all.extend([r"'\''", "''"].map(|quote| text.replace('\'', quote)));
-        all.insert(text.replace('\'', r"'\''").replace('!', r"'\!'"));
-        let in_url = utf8_percent_encode(text, URL).to_string();
-        all.extend([in_url.replace("%2F", "/"), in_url.replace("%20", "+"), in_url]);
+/// Masks a program's output as it comes.
+pub struct Stream {
+    scanner: Scanner,
+    /// The end of a line that is not over yet, and the secrets that reach into it.
+    held: (String, Spans),
+}
+
+/// A part of a program's output.
+pub struct Piece {
+    pub raw: String,
+    pub shown: String,
+}
+
+impl Stream {
+    pub fn new() -> Self {
+        Self { scanner: Scanner::new(Style::Content), held: Default::default() }
     }
-    let encoded = BASE64_STANDARD.encode(value);
-    let wrapped = encoded.as_bytes().chunks(76).map(String::from_utf8_lossy);
-    all.extend(
-        wrapped.map(Cow::into_owned).chain((0..3).map(|offset| within_base64(value, offset))),
-    );
-    all.insert(encoded);
-    all.retain(|spelling| spelling.len() >= SHORTEST);
-    all
-}
 
-/// Returns `text` as a JSON string, without the quotes.
-fn escaped(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-/// Returns the base64 characters that depend on `value` alone, when `offset` bytes come before it.
-fn within_base64(value: &str, offset: usize) -> String {
-    let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + value);
-    let own = (offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6;
-    encoded.get(own).unwrap_or_default().to_owned()
+    /// Takes a line, or with `is_cut` a part of one, whose end is held back until the rest is known.
+    pub fn push(&mut self, text: &str, is_cut: bool) -> Piece {
+        const HELD: usize = 4096;
+        let (mut raw, mut spans) = std::mem::take(&mut self.held);
+        raw += text;
+        spans.extend(self.scanner.line(&raw));
+        spans.extend(known::read().find(&raw).into_iter().map(|(span, _)| span));
+        let held = if is_cut { known::read().longest.max(HELD) } else { 0 };
+        let cut = raw.floor_char_boundary(raw.len().saturating_sub(held));
+        let later = spans.iter().filter(|span| span.end > cut);
+        let later = later.map(|span| span.start.saturating_sub(cut)..span.end - cut).collect();
+        self.held = (raw.split_off(cut), later);
+        let spans = spans.into_iter().map(|span| span.start..span.end.min(cut)).collect();
+        Piece { shown: hide_spans(&raw, spans).into_owned(), raw }
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_is_hidden_however_it_is_quoted() {
-        let value = "it's \"<q7>\" \\ é/1";
-        learn(value);
-        let once = json!(value).to_string();
-        assert_eq!(hide(&format!("a {value} b")), "a (hidden) b");
-        assert_eq!(hide(&once), r#""(hidden)""#);
-        assert_eq!(hide(&json!(once).to_string()), r#""\"(hidden)\"""#);
-        assert_eq!(hide(r#"it's \"\u003cq7\u003e\" \\ é/1"#), HIDDEN);
-        assert_eq!(hide(&crate::support::text::shell_word(value)), "'(hidden)'");
-        learn("q4 isn't! shown");
-        assert_eq!(hide(&crate::support::text::shell_word("q4 isn't! shown")), "'(hidden)'");
-        assert_eq!(hide("it%27s%20%22%3Cq7%3E%22%20%5C%20%C3%A9%2F1"), HIDDEN);
-        assert_eq!(hide("it%27s%20%22%3Cq7%3E%22%20%5C%20%C3%A9/1"), HIDDEN);
-        assert_eq!(hide("it%27s+%22%3Cq7%3E%22+%5C+%C3%A9%2F1"), HIDDEN);
-        assert_eq!(hide(r#"it's \"<q7>\" \\ \u00e9/1"#), HIDDEN);
-        assert_eq!(found_in(&json!({"a": [once]})), [value]);
-        assert!(!reveals(&"it's"));
-    }
-
-    #[test]
-    fn a_value_is_found_at_any_place_in_base64() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut word = |lengths: std::ops::Range<usize>| -> String {
-            (0..random.usize(lengths)).map(|_| random.alphanumeric()).collect()
-        };
-        for _ in 0..200 {
-            let (value, before, after) = (word(SHORTEST..120), word(0..9), word(0..9));
-            let encoded = BASE64_STANDARD.encode(format!("{before}{value}{after}"));
-            assert!(spellings(&value).iter().any(|spelling| encoded.contains(spelling)), "{value}");
-        }
-    }
-
-    #[test]
-    fn no_part_is_left_of_values_that_overlap_or_have_lines() {
-        ["q8-first-shared", "shared-q8-last", "q9-line-one\n  q9-line-two\n"]
-            .into_iter()
-            .for_each(learn);
-        assert_eq!(hide("<q8-first-shared-q8-last>"), "<(hidden)>");
-        assert_eq!(hide("> q9-line-two"), "> (hidden)");
-    }
-
-    #[test]
-    fn a_number_is_hidden_only_whole() {
-        learn("90817263");
-        assert_eq!(json(&json!([90817263, 0.90817263])), json!([HIDDEN, 0.90817263]));
-    }
-}
+mod tests;

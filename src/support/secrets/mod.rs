@@ -1,4 +1,11 @@
-//! Encrypts what is stored, and hides sensitive values in what is shown.
+//! Recognises secrets, hides them in what is shown, and encrypts them in what is stored.
 
+mod credential;
+pub mod key;
+mod known;
 pub mod mask;
+pub mod names;
+pub mod passphrase;
+mod patterns;
+mod spellings;
 pub mod vault;

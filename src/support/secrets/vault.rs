@@ -1,82 +1,124 @@
-//! Encrypts what is stored, if `MIGRATE_STATE_PASSPHRASE` is set.
+//! Encrypts what is stored: secrets under a generated key, or everything under a passphrase.
 //!
-//! Each piece of text becomes one line that only needs the passphrase, so a file can be appended
-//! to, streamed and moved. Text that was stored in clear passes through. This is a stored format:
+//! Each piece of text becomes one line that only needs its key, so a file can be appended to,
+//! streamed and moved. Text that was stored in clear passes through. This is a stored format:
 //!
 //! ```text
 //! migrate-encrypted-v1:BASE64(salt, check, nonce, AES-256-GCM ciphertext and tag)
+//! migrate-encrypted-v2:KEY-ID:BASE64(nonce, AES-256-GCM ciphertext and tag)
 //! ```
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::rc::Rc;
 
-use argon2::{Algorithm, Argon2, Params, Version};
-use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::error::{Error, IoContext, Result};
+use super::key::{Key, KeyFolder, damaged};
+use super::passphrase::{self, Passphrase};
+use crate::error::{Error, ErrorKind, IoContext, Result};
 
-pub const PASSPHRASE: &str = "MIGRATE_STATE_PASSPHRASE";
+/// The name of the Secret in which a cluster keeps its keys.
+pub const KEY_SECRET: &str = "eks-migrate-key";
 
 const ANY_VERSION: &str = "migrate-encrypted-v";
-const PREFIX: &str = "migrate-encrypted-v1:";
+const BY_PASSPHRASE: &str = "migrate-encrypted-v1:";
+const BY_KEY: &str = "migrate-encrypted-v2:";
 
-type Salt = [u8; 16];
-/// Bytes that are derived along with the key. They tell a wrong passphrase from damaged text.
-type KeyCheck = [u8; 8];
-
-/// Encrypts and decrypts stored text. With no passphrase, it stores text in clear.
 #[derive(Clone, Default)]
-pub struct Vault(Option<Rc<Keys>>);
+pub struct Vault {
+    passphrase: Option<Rc<Passphrase>>,
+    pub folder: Option<KeyFolder>,
+    /// The key that new secrets are encrypted with. Only a session with a cluster has one.
+    key: Option<Key>,
+    /// The keys that have been found so far, by their ids.
+    found: Rc<RefCell<HashMap<String, Key>>>,
+}
 
 impl Vault {
     pub fn from_env() -> Self {
-        let given = std::env::var_os(PASSPHRASE);
-        given.map(|given| Self::new(given.as_encoded_bytes())).unwrap_or_default()
+        Self { folder: KeyFolder::from_env(), ..Self::new(Passphrase::given()) }
     }
 
-    /// Trims the passphrase's end: a Secret made from a file keeps a newline, and a shell does not.
-    pub fn new(passphrase: &[u8]) -> Self {
-        let passphrase = passphrase.trim_ascii_end().to_vec();
-        Self(Some(Rc::new(Keys { passphrase, derived: RefCell::default() })))
+    pub fn new(passphrase: Option<Passphrase>) -> Self {
+        Self { passphrase: passphrase.map(Rc::new), ..Self::default() }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.0.is_some()
+    /// Returns a vault that encrypts with the first of `keys`, and opens what any of them sealed.
+    pub fn with_keys(&self, keys: &[Key]) -> Self {
+        self.found.borrow_mut().extend(keys.iter().map(|key| (key.id(), key.clone())));
+        Self { key: keys.first().cloned(), ..self.clone() }
     }
 
-    /// Refuses an empty passphrase, which is most likely a CI secret that was never set.
-    pub fn check_passphrase(&self) -> Result<()> {
-        if self.0.as_ref().is_some_and(|keys| keys.passphrase.is_empty()) {
-            return Err(Error::new(format!("{PASSPHRASE} is set, but empty"))
-                .hint("give it the passphrase, or unset it to keep the state in clear"));
+    pub fn has_passphrase(&self) -> bool {
+        self.passphrase.is_some()
+    }
+
+    pub fn key(&self) -> Result<&Key> {
+        self.key.as_ref().ok_or_else(|| Error::new("there is no key to encrypt a secret with"))
+    }
+
+    pub fn find_key(&self, id: &str) -> Option<Key> {
+        let mut found = self.found.borrow_mut();
+        if !found.contains_key(id) {
+            found.insert(id.to_owned(), self.folder.as_ref()?.find(id)?);
         }
-        Ok(())
+        found.get(id).cloned()
     }
 
     /// Returns `text` as it is to be stored. Encrypted text is one whole line.
-    pub fn seal<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
-        self.0.as_ref().map_or(Ok(text.into()), |keys| keys.seal(text).map(Cow::from))
+    pub fn seal<'a>(&self, text: &'a str, is_secret: bool) -> Result<Cow<'a, str>> {
+        let (prefix, sealed) = match &self.passphrase {
+            Some(passphrase) => (BY_PASSPHRASE.to_owned(), passphrase.seal(text)?),
+            None if is_secret => {
+                let key = self.key()?;
+                (format!("{BY_KEY}{}:", key.id()), key.cipher()?.seal(text)?)
+            }
+            None => return Ok(text.into()),
+        };
+        Ok(format!("{prefix}{}\n", BASE64_STANDARD.encode(sealed)).into())
     }
 
     /// Returns what [`Self::seal`] was given. `path` is where it was stored.
     pub fn open<'a>(&self, stored: &'a str, path: &Path) -> Result<Cow<'a, str>> {
-        if !is_sealed(stored) {
-            return Ok(stored.into());
+        let line = stored.trim_start_matches('\u{feff}');
+        let decode =
+            |sealed: &str| BASE64_STANDARD.decode(sealed.trim_end()).map_err(|_| damaged(path));
+        if let Some(sealed) = line.strip_prefix(BY_PASSPHRASE) {
+            let passphrase = self.passphrase.as_ref().ok_or_else(|| {
+                let name = passphrase::VARIABLE;
+                Error::new(format!("{} is encrypted", path.display()))
+                    .hint(format!("set {name} to the passphrase that it was written with"))
+            })?;
+            Ok(passphrase.open(&mut decode(sealed)?, path)?.into())
+        } else if let Some(sealed) = line.strip_prefix(BY_KEY) {
+            let (id, sealed) = sealed.split_once(':').ok_or_else(|| damaged(path))?;
+            let key = self.find_key(id).ok_or_else(|| self.missing(id, path))?;
+            Ok(key.cipher()?.open(&mut decode(sealed)?, path)?.into())
+        } else if is_sealed(line) {
+            Err(Error::new(format!("{} is encrypted in a newer way", path.display()))
+                .hint("use the version of migrate that wrote it, or a later one"))
+        } else {
+            Ok(stored.into())
         }
-        let Some(sealed) = stored.trim_start_matches('\u{feff}').strip_prefix(PREFIX) else {
-            return Err(Error::new(format!("{} is encrypted in a newer way", path.display()))
-                .hint("use the version of migrate that wrote it, or a later one"));
-        };
-        let Some(keys) = &self.0 else {
-            return Err(Error::new(format!("{} is encrypted", path.display()))
-                .hint(format!("set {PASSPHRASE} to the passphrase that it was written with")));
-        };
-        keys.open(sealed, path).map(Cow::from)
+    }
+
+    fn missing(&self, id: &str, path: &Path) -> Error {
+        let folder = self.folder.as_ref().map_or(Path::new("$MIGRATE_KEY_DIR"), |it| &it.path);
+        let (path, folder) = (path.display(), folder.display());
+        Error::new(format!(
+            "the secrets in {path} are encrypted with the key {id}, which is neither in {folder} \
+             nor in a Secret {KEY_SECRET} that this user can read; nothing was changed"
+        ))
+        .hint(format!(
+            "use the cluster and --lock-namespace of the run, with `get` on that Secret; or copy the \
+             file {id} into that folder, from a machine that has run it"
+        ))
+        .with_kind(ErrorKind::KeyMissing)
     }
 
     /// Reads the lines of a file that was written through [`Self::seal`], each with its line end.
@@ -90,7 +132,7 @@ impl Vault {
             |text: &str| text.split_inclusive('\n').map(|line| Ok(line.to_owned())).collect();
         Ok(stored.flat_map(move |line| {
             let line = line.map_err(|cause| match cause.kind() {
-                ErrorKind::InvalidData => {
+                std::io::ErrorKind::InvalidData => {
                     Error::new(format!("{} is not UTF-8 text", path.display()))
                         .hint("name a backup, a log or a leftovers file, as it was written")
                 }
@@ -104,121 +146,4 @@ impl Vault {
 
 pub fn is_sealed(stored: &str) -> bool {
     stored.trim_start_matches('\u{feff}').starts_with(ANY_VERSION)
-}
-
-struct Keys {
-    passphrase: Vec<u8>,
-    /// Cached keys, since deriving is slow. The first encrypts, so a state directory has one key.
-    derived: RefCell<Vec<Rc<DerivedKey>>>,
-}
-
-struct DerivedKey {
-    salt: Salt,
-    check: KeyCheck,
-    cipher: RandomizedNonceKey,
-}
-
-impl Keys {
-    fn seal(&self, text: &str) -> Result<String> {
-        let key = self.key(None)?;
-        let mut body = text.as_bytes().to_vec();
-        let nonce = key.cipher.seal_in_place_append_tag(Aad::empty(), &mut body).map_err(failed)?;
-        let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
-        let bytes = [&key.salt[..], &key.check, nonce, &body].concat();
-        Ok(format!("{PREFIX}{}\n", BASE64_STANDARD.encode(bytes)))
-    }
-
-    fn open(&self, sealed: &str, path: &Path) -> Result<String> {
-        let damaged = || {
-            Error::new(format!("{} is damaged: a part of it does not decrypt", path.display()))
-                .hint("put back an untouched copy of this file")
-        };
-        let mut bytes = BASE64_STANDARD.decode(sealed.trim_end()).map_err(|_| damaged())?;
-        let (salt, rest) = bytes.split_first_chunk_mut().ok_or_else(damaged)?;
-        let (check, rest) = rest.split_first_chunk_mut().ok_or_else(damaged)?;
-        let (nonce, body) = rest.split_first_chunk_mut().ok_or_else(damaged)?;
-        let key = self.key(Some(*salt))?;
-        if key.check != *check {
-            return Err(Error::new(format!("{PASSPHRASE} does not open {}", path.display()))
-                .hint("set it to the passphrase that this was written with; if it is that, the file is damaged"));
-        }
-        let nonce = Nonce::assume_unique_for_key(*nonce);
-        let text = key.cipher.open_in_place(nonce, Aad::empty(), body).map_err(|_| damaged())?;
-        String::from_utf8(text.to_vec()).map_err(|_| damaged())
-    }
-
-    /// Returns the key for this salt, or any key if no salt is given.
-    fn key(&self, salt: Option<Salt>) -> Result<Rc<DerivedKey>> {
-        let mut keys = self.derived.borrow_mut();
-        if let Some(key) = keys.iter().find(|key| salt.is_none_or(|salt| salt == key.salt)) {
-            return Ok(key.clone());
-        }
-        let mut fresh = Salt::default();
-        aws_lc_rs::rand::fill(&mut fresh).map_err(failed)?;
-        Ok(keys
-            .push_mut(DerivedKey::derive(&self.passphrase, salt.unwrap_or(fresh))?.into())
-            .clone())
-    }
-}
-
-impl DerivedKey {
-    /// Derives a key by Argon2id with 64 MiB, three passes and four lanes.
-    fn derive(passphrase: &[u8], salt: Salt) -> Result<Self> {
-        let costs = Params::new(64 << 10, 3, 4, None).map_err(failed)?;
-        let mut derived = [0; 32 + size_of::<KeyCheck>()];
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, costs)
-            .hash_password_into(passphrase, &salt, &mut derived)
-            .map_err(failed)?;
-        let (key, check) = derived.split_at(AES_256_GCM.key_len());
-        let cipher = RandomizedNonceKey::new(&AES_256_GCM, key).map_err(failed)?;
-        Ok(Self { salt, check: check.try_into().map_err(failed)?, cipher })
-    }
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("cannot use {PASSPHRASE}: {cause}"))
-        .hint("check that 64 MiB of memory are free, then run the same command again")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn opened(vault: &Vault, stored: &str) -> Result<String, String> {
-        vault.open(stored, "f".as_ref()).map(Cow::into_owned).map_err(|error| error.message)
-    }
-
-    #[test]
-    fn only_the_passphrase_opens_what_is_sealed() {
-        let (writer, text) = (Vault::new(b"right"), "two\n줄\n");
-        let stored = writer.seal(text).unwrap();
-        assert_eq!(stored.lines().count(), 1);
-        assert_ne!(stored, writer.seal(text).unwrap());
-        assert_eq!(opened(&Vault::new(b"right\n"), &stored).unwrap(), text);
-        assert!(opened(&Vault::new(b"wrong"), &stored).unwrap_err().contains("does not open"));
-    }
-
-    #[test]
-    fn every_cut_and_every_flipped_byte_past_the_keys_check_is_damage() {
-        let vault = Vault::new(b"right");
-        let stored = vault.seal("text").unwrap();
-        let whole = BASE64_STANDARD.decode(stored[PREFIX.len()..].trim_end()).unwrap();
-        let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
-        let flipped = (size_of::<(Salt, KeyCheck)>()..whole.len()).map(|at| {
-            let mut bytes = whole.clone();
-            bytes[at] ^= 1;
-            bytes
-        });
-        for bytes in cut.chain(flipped) {
-            let stored = format!("{PREFIX}{}", BASE64_STANDARD.encode(bytes));
-            assert!(opened(&vault, &stored).unwrap_err().contains("is damaged"));
-        }
-    }
-
-    /// The line was made from the format's description with Python's `cryptography`.
-    #[test]
-    fn the_stored_format_stays_readable() {
-        let stored = "migrate-encrypted-v1:78Jr3AKHBfVusoWV6uGQEzSXYxVdwvlajzRJuNpXNlg5Rp9m6/qvLkhlH0LqWDAu5N+I+6+ElzU=";
-        assert_eq!(opened(&Vault::new(b"right"), stored).unwrap(), "text");
-    }
 }

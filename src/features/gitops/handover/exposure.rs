@@ -5,8 +5,9 @@ use serde_json::Value;
 use crate::clients::helm::{Rendered, values};
 use crate::features::gitops::codes::GITOPS_SECRET_IN_CLEAR;
 use crate::model::finding::Finding;
-use crate::model::object::secret::{sounds_secret, spellings};
+use crate::model::object::secret::spellings;
 use crate::support::secrets::mask;
+use crate::support::secrets::names::sounds_secret;
 
 /// Text that is shorter than this can appear inside a certificate or a file by chance.
 const MIN_DISTINCTIVE_LEN: usize = 8;
@@ -27,7 +28,7 @@ pub(super) fn exposed(given: &Value, rendered: &Rendered) -> Vec<(Finding, Strin
                 |content: &String| *content == text || (is_distinctive && content.contains(&text));
             let why = match secrets.iter().find(|(_, content)| holds(content)) {
                 Some((name, _)) => format!("ends up in the Secret {name}"),
-                None if mask::reveals(&text) => "holds a sensitive variable".to_owned(),
+                None if mask::holds_variable(&text) => "holds a sensitive variable".to_owned(),
                 None => continue,
             };
             let cause = format!("it {why}, and would be written out in clear");
@@ -70,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_sensitive_variable_counts_wherever_the_chart_puts_it() {
-        mask::learn("q5-in-a-value");
+        mask::learn("q5-in-a-value", mask::Origin::Variable);
         let found =
             exposed(&json!({"url": "pg://q5-in-a-value@db", "a": "b"}), &Rendered::default());
         assert_eq!(

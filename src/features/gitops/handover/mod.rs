@@ -20,8 +20,8 @@ use crate::clients::helm::Release;
 use crate::engine::CompileContext;
 use crate::error::{Error, Result};
 use crate::model::object::ObjectRef;
-use crate::model::object::credential::url_has_login;
 use crate::model::object::provenance::{ARGO_MANAGER, FLUX_MANAGER};
+use crate::support::text::url_has_login;
 use deployed::Rendering;
 
 /// What the two steps have in common.

@@ -11,9 +11,9 @@ use crate::engine::{Compile, CompileContext, Step};
 use crate::error::{Error, Result, Source};
 use crate::features::helm::codes::HELM_DUPLICATE_VALUE;
 use crate::model::finding::Finding;
-use crate::model::object::credential::url_has_login;
 use crate::model::object::{FieldPath, Name};
 use crate::support::digest::digest;
+use crate::support::text::url_has_login;
 use crate::support::yaml::Duplicate;
 
 /// Makes live objects a Helm release. With none there, it installs the chart.
@@ -98,6 +98,7 @@ impl Compile for Spec {
         values::merge(&mut values, inline);
         let inputs = digest(&json!([source, values]))[..32].to_owned();
         cx.depend_on(inputs.as_str().into());
+        cx.learn_secrets(&values);
         Ok(Box::new(HelmAdopt {
             release: Release { name: self.release, namespace: self.namespace.to_string() },
             source,

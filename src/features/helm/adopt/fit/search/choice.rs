@@ -9,7 +9,6 @@ use crate::features::helm::adopt::fit::condition::is_set;
 use crate::features::helm::adopt::fit::gaps::{Gap, Place};
 use crate::features::helm::adopt::fit::landings;
 use crate::features::helm::adopt::fit::switches::Switches;
-use crate::model::object::credential::holds_secret;
 use crate::model::object::secret::setting_name;
 use crate::model::object::{FieldPath, Resource};
 use crate::support::secrets::mask;
@@ -126,8 +125,7 @@ impl Search<'_> {
             let value = edit.applied_to(None);
             // A value can have any name, so check the name of the flag or variable too.
             let names = candidate.claims.iter().map(|claim| setting_name(&claim.path));
-            names.chain([key.last_name()]).any(|name| holds_secret(name, &value))
-                || mask::reveals(&value)
+            names.chain([key.last_name()]).any(|name| mask::holds_secret(name, &value))
         };
         let mut edits = candidate.edits.iter().filter(|(_, edit)| carries_text(edit));
         edits.any(|edit| holds_one(edit) || self.state.gaps_at(&candidate.claims).any(is_secret))

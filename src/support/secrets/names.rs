@@ -1,0 +1,73 @@
+//! Tells from the name of a key, a flag or a variable whether its value is a secret.
+
+use crate::support::text::split_words;
+
+/// Whether a name has any part that the names of secrets have. This is quick, and often wrong.
+pub fn sounds_secret(name: &str) -> bool {
+    const STEMS: [&str; 10] =
+        ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn", "webhook"];
+    let name = name.to_ascii_lowercase();
+    STEMS.iter().any(|stem| name.contains(stem))
+}
+
+const ENDINGS: &str = "password passwords passwd passphrase passcode token secret apikey apikeys \
+                       secretkey accesskey privatekey requirepass pgpass";
+const WORDS: &str = "pass pw pwd credential credentials dsn authorization masterauth";
+/// Before `key`, these words mean that it is a secret one.
+const SECRET_KEYS: &str = "secret private api access license signing encryption auth tls ssh \
+                           master account app client hmac jwt session shared";
+/// Before `KEY` in an environment variable, only these words mean that it is no secret one.
+const PLAIN_KEYS: &str = "public pub host topology label annotation tag taint selector kms cache \
+                          partition sort primary foreign routing object s3 config map lock";
+/// Before `secret`, these words mean that the value is a Secret's name.
+const NAMING: &str = "existing tls pull from ca cert certificate ssl password credentials";
+/// These words say which secret it is, or in which form.
+const QUALIFIERS: &str = "base b64 base64 data pem hash value old new prod production staging dev \
+                          test admin root primary replica readonly ro rw";
+
+pub fn is_secret_name(name: &str) -> bool {
+    if !sounds_secret(name) {
+        return false;
+    }
+    let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
+    let is_variable = !name.contains(char::is_lowercase);
+    let words = split_words(name);
+    let mut words: Vec<_> = words.iter().map(String::as_str).collect();
+    while words.pop_if(|it| is_in(QUALIFIERS, it) || it.parse::<u32>().is_ok()).is_some() {}
+    if let Some(last) = words.last_mut() {
+        *last = last.trim_end_matches(|c: char| c.is_ascii_digit());
+    }
+    match words[..] {
+        [.., kind, "key"] => is_in(SECRET_KEYS, kind) || (is_variable && !is_in(PLAIN_KEYS, kind)),
+        [.., kind, "secret"] => !is_in(NAMING, kind),
+        [.., "webhook", "url"] | [.., "api", "keys"] => true,
+        [.., last] => is_in(WORDS, last) || ENDINGS.split(' ').any(|it| last.ends_with(it)),
+        [] => false,
+    }
+}
+
+/// Whether `value` is a secret under this name. A switch, a path or a reference never is.
+pub fn is_credential(name: &str, value: &str) -> bool {
+    const NO_SECRETS: [&str; 9] = ["", "true", "false", "null", "none", "~", "{}", "[]", "..."];
+    let is_path = || {
+        value.starts_with('/')
+            && value[1..].contains('/')
+            && !value.contains(|c: char| c.is_uppercase() || "+=".contains(c))
+    };
+    is_secret_name(name)
+        && !NO_SECRETS.contains(&value.trim())
+        && !value.starts_with("arn:aws")
+        && !is_reference(value)
+        && !is_path()
+}
+
+/// Whether a value only refers to another, as `$(NAME)`, `${NAME}`, `$NAME` and `{{ ... }}` do.
+pub fn is_reference(value: &str) -> bool {
+    let is_name = |rest: &str| {
+        rest.starts_with(char::is_uppercase)
+            && rest.trim_end().chars().all(|c| c.is_uppercase() || c.is_numeric() || c == '_')
+    };
+    value.starts_with("{{")
+        || value.starts_with('`')
+        || value.strip_prefix('$').is_some_and(|rest| rest.starts_with(['(', '{']) || is_name(rest))
+}
