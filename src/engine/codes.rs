@@ -4,6 +4,9 @@ use crate::model::finding::{EarlierSteps, Finding};
 use crate::model::object::Resource;
 
 crate::model::finding::declare_codes! {
+    APPROVAL_BYPASSED Blocker "approval.bypassed"
+        "A step that was approved behind a gate no longer needs that gate."
+        "Put the need back, or approve the gate anew.",
     CLUSTER_EKS_MISMATCH Blocker "cluster.eks-mismatch"
         "`cluster.eks` is not the cluster that the kubeconfig reaches."
         "Correct one of the two. Accept it only if a proxy hides the cluster's address and certificate.",

@@ -17,6 +17,7 @@ mod lockout;
 pub mod plan;
 mod preview;
 pub mod report;
+mod review;
 mod rollback;
 mod rules;
 mod runner;
@@ -43,15 +44,15 @@ pub use connect::{AccountProblem, Connection, connect};
 pub use event::Event;
 pub use feature::{Feature, Registry};
 pub use keys::vault_of_cluster;
-pub use preview::{ClearPreview, PreviewedPlan};
+pub use preview::{ClearPreview, Preview, PreviewedPlan};
 pub use report::Report;
 pub use rollback::{Phase, Rollback, RollbackOptions, Undo, UndoDecision, UndoItem, Undoer};
 pub use rules::Rules;
 pub use runner::Runner;
 pub use session::{Environment, Session};
 pub use step::{
-    Compile, CompileContext, Context, Decision, Hold, Placed, Role, Step, StepKind, StepReference,
-    place,
+    Compile, CompileContext, Context, Decision, GrantContext, Hold, Placed, Role, Step, StepKind,
+    StepReference, place,
 };
 pub use verdict::Scene;
 pub use view::{

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::journal::RunId;
 use super::plan::Body;
 use super::preview::{Preview, StepPreview, Work};
+use super::review::Reviewed;
 use super::{Action, Change, Effect, Reversibility, Runner, Verb, Wait};
 use crate::clients::helm::recipe::stamps;
 use crate::clients::helm::values::CommentedValues;
@@ -17,8 +18,8 @@ use crate::model::object::diff::{diff, is_identity};
 use crate::model::object::health::Condition;
 use crate::model::object::ownership::owners;
 use crate::model::object::secret::{HIDDEN, concealed, reveals};
-use crate::support::digest::digest;
 use crate::support::secrets::mask;
+use crate::support::secrets::public_digest::PublicDigest;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -68,8 +69,8 @@ pub struct StepReport {
     pub findings: Vec<Finding>,
     /// Helm values that would keep settings which are now lost.
     pub suggested_values: Option<CommentedValues>,
-    /// A digest of the step's inputs, the fields that it changes and their present values.
-    pub digest: String,
+    /// A digest of all that decides what the step does.
+    pub digest: PublicDigest,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -162,6 +163,13 @@ impl Report {
                 .any(|action| action.kind == ActionKind::Probe)
     }
 
+    /// Returns the part that is about these steps.
+    pub fn only(mut self, steps: &[&str]) -> Self {
+        self.findings.clear();
+        self.steps.retain(|step| steps.contains(&step.id.as_str()));
+        self.with_summary()
+    }
+
     pub(super) fn with_summary(mut self) -> Self {
         let actions = || self.steps.iter().flat_map(|step| &step.actions);
         let writes = || {
@@ -206,7 +214,7 @@ impl StepReport {
     pub(super) fn new(id: &str, kind: &str) -> Self {
         let id = id.to_owned();
         let kind = kind.to_owned();
-        let digest = String::new();
+        let digest = PublicDigest::default();
         Self {
             id,
             kind,
@@ -346,6 +354,7 @@ impl Runner<'_> {
         report.description.clone_from(&self.plan.header.description);
         report.resumes = self.resumes.then_some(self.shared.run.id);
         report.findings.clone_from(&preview.findings);
+        let reviewed = Reviewed::new(self, &preview.steps);
         for previewed in &preview.steps {
             let planned = &self.plan.steps[previewed.position];
             let mut step = StepReport::new(&planned.id, planned.kind);
@@ -370,32 +379,9 @@ impl Runner<'_> {
                     }
                 }
             }
-            let lasting = previewed.changes().filter(|change| !change.is_transient());
-            let mut digest_inputs: Vec<_> = lasting.map(digest_input).collect();
-            digest_inputs.dedup_by(|a, b| a.is_object() && a == b);
-            step.digest = digest(&json!([planned.fingerprint, digest_inputs]));
+            step.digest = reviewed.digest(previewed);
             report.steps.push(step);
         }
         report.with_summary()
     }
-}
-
-/// Returns what must stay the same for a saved preview to be valid. New values follow from the plan
-/// and the chart; they are left out because some are random, or made up by a dry run.
-fn digest_input(change: &Change) -> Value {
-    if let Some(scope) = &change.scope {
-        // The members of a scope change all the time, which is no reason for another review.
-        return json!({"scope": scope});
-    }
-    let chart = if let Action::Install(install) = &change.action {
-        install.what.chart.digest.as_str()
-    } else {
-        ""
-    };
-    let effect = |effect: &Effect| {
-        let fields: Vec<_> =
-            effect.fields().into_iter().map(|field| json!([field.path, field.before])).collect();
-        json!([effect.target.to_string(), effect.verb(), fields])
-    };
-    json!([change.title(), chart, change.effects.iter().map(effect).collect::<Vec<_>>()])
 }

@@ -5,19 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::codes::{SERVER_WARNING, STATE_STEP_EDITED};
 use super::journal::{Run, RunHeader, Seq, StepNode};
-use super::plan::{Ancestry, Body, Plan, PlanStep};
-use super::session::operator;
+use super::plan::{Ancestry, Body, Plan};
+
 use super::step::{ReadOnlyHistory, Shared};
 use super::{Change, Context, Decision, Effect, Session, Step, View, lockout};
-use crate::clients::k8s::approval::{self, Approval, ApprovalKind};
+use crate::clients::k8s::approval::{self};
 use crate::error::{ErrorKind, Result};
 use crate::model::finding::{CheckError, Finding};
 use crate::model::object::ownership::plan_manager;
-use crate::support::digest::digest;
+
 use crate::support::text::some_of;
 
 /// How many times an object may change while a step works on it, before the step gives up.
@@ -63,13 +62,7 @@ impl<'a> Runner<'a> {
                 declared.entry(document.name.as_str()).or_default().push(document)
             });
         }
-        let gate = |(position, step): (usize, &'a PlanStep)| {
-            let behind = ancestry.descendants(position).map(|later| &plan.steps[later]);
-            let digest_input = |step: &PlanStep| json!([step.id, step.fingerprint, step.accept]);
-            let all: Value = [step].into_iter().chain(behind).map(digest_input).collect();
-            (step.id.as_str(), digest(&all))
-        };
-        let gates = plan.steps.iter().enumerate().filter(|(_, step)| step.is_gate());
+
         let shared = Shared {
             helm: &session.helm,
             history: ReadOnlyHistory::of(&session.history),
@@ -85,7 +78,7 @@ impl<'a> Runner<'a> {
             plan,
             vault: &session.env.state.vault,
             approvals: approval::location(&session.env.lock_namespace),
-            gate_digests: gates.map(gate).collect(),
+            gated: RefCell::default(),
             environment: session.environment.clone(),
             suggests_values: false,
             foreseen_backups: RefCell::default(),
@@ -102,18 +95,6 @@ impl<'a> Runner<'a> {
     /// Makes the preview suggest Helm values for every live setting, not only for lost ones.
     pub fn suggest_values(&mut self, is_wanted: bool) {
         self.shared.suggests_values = is_wanted;
-    }
-
-    /// Records a person's decision on a step. A decision on a gate covers the steps behind it too.
-    pub async fn record_approval(&self, position: usize, ruling: ApprovalKind) -> Result<Approval> {
-        let PlanStep { id, fingerprint, .. } = &self.plan.steps[position];
-        let digest = self.shared.gate_digests.get(id.as_str()).unwrap_or(fingerprint).clone();
-        let api = &self.session.clients.api;
-        let by =
-            api.whoami().await.map_or_else(operator, |user| format!("{user} ({})", operator()));
-        let approval = Approval { ruling, digest, by, at: Timestamp::now() };
-        api.record_approval(&self.shared.approvals, [&self.session.plan, id], &approval).await?;
-        Ok(approval)
     }
 
     /// Returns the ids of the steps that need this one, directly or not.

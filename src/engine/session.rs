@@ -54,7 +54,7 @@ pub struct Session {
     pub(super) env: Environment,
     pub(super) clients: Clients,
     /// The cluster as it is, with no predicted or rewound effects. Other views start from this one.
-    pub(super) live: View,
+    pub live: View,
     pub(super) account_problem: Option<AccountProblem>,
     _files: Vec<NamedTempFile>,
     pub cluster: Cluster,

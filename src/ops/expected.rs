@@ -42,8 +42,10 @@ pub fn save(document: &str, path: &Path) -> Result<()> {
 
 impl Expected {
     pub fn of(report: &Report) -> Self {
-        let step =
-            |step: &StepReport| ExpectedStep { id: step.id.clone(), digest: step.digest.clone() };
+        let step = |step: &StepReport| ExpectedStep {
+            id: step.id.clone(),
+            digest: step.digest.text().to_owned(),
+        };
         Self {
             plan: report.plan.clone(),
             cluster: report.cluster.clone(),
@@ -61,7 +63,8 @@ impl Expected {
         let then: BTreeMap<_, _> = self.steps.iter().map(|step| (&step.id, &step.digest)).collect();
         let now: BTreeMap<_, _> =
             report.steps.iter().map(|step| (&step.id, &step.digest)).collect();
-        let edited = now.keys().filter(|id| then.get(*id) != now.get(*id));
+        let edited =
+            now.keys().filter(|id| !then.get(*id).is_some_and(|then| now[*id].matches(then)));
         let differing: Vec<_> = edited
             .chain(then.keys().filter(|id| !now.contains_key(*id)))
             .map(|id| format!("`{id}`"))

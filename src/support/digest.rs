@@ -1,10 +1,32 @@
 //! Stable names for values: digests, and file names that are safe.
 
+use std::path::Path;
+
 use sha2::{Digest, Sha256};
+
+use super::files::entries;
+use crate::error::{IoContext, Result};
 
 /// Returns the SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
 pub fn digest(value: &serde_json::Value) -> String {
     hex::encode(Sha256::digest(value.to_string()))
+}
+
+/// Hashes a file, or a folder's names and contents without hidden entries such as `.git`.
+pub fn of_path(path: &Path) -> Result<String> {
+    let mut hasher = Sha256::new();
+    if path.is_dir() {
+        for entry in entries(path)? {
+            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
+            if !name.starts_with(b".") {
+                hasher.update(name);
+                hasher.update(of_path(&entry)?);
+            }
+        }
+    } else if path.is_file() {
+        hasher.update(std::fs::read(path).doing("read", path)?);
+    }
+    Ok(hex::encode(hasher.finalize()))
 }
 
 /// Returns a file name for `name` that stays inside its folder and differs for different names.

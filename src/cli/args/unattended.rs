@@ -103,13 +103,16 @@ pub struct JobArgs {
     /// The IAM role of its service account
     #[arg(long, value_name = "ARN")]
     pub role_arn: Option<String>,
+    /// The IAM role of self-managed nodes that the plan launches; may be repeated
+    #[arg(long, value_name = "ARN")]
+    pub node_role: Vec<String>,
     /// The size of the volume for its state
     #[arg(long, default_value = "1Gi", value_name = "SIZE")]
     pub storage: String,
     /// That volume's class, in place of the default one
     #[arg(long, value_name = "NAME")]
     pub storage_class: Option<String>,
-    /// Write the Secret with the plan's files here, in place of printing it
+    /// Put the plan's files in a Secret, and write that here; needed if they hold secrets
     #[arg(long, value_name = "FILE")]
     pub secret_out: Option<PathBuf>,
     /// Encrypt its state with the key `passphrase` of this Secret

@@ -12,12 +12,12 @@ use crate::cli::fleet;
 use crate::cli::render::{progress, report};
 use crate::cli::terminal::Terminal;
 use crate::engine::codes::STATE_MISSING;
-use crate::engine::plan::Body;
+
 use crate::engine::report::FORMAT_VERSION;
 use crate::engine::{Runner, Session};
 use crate::error::{Error, IoContext, Result};
 use crate::ops::fleet::Fleet;
-use crate::ops::job::{Requirements, Settings, grants, objects, secret};
+use crate::ops::job::{Requirements, Settings, claim, objects, secret};
 use crate::support::text::count;
 use crate::support::yaml;
 
@@ -27,12 +27,18 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
     let empty = tempfile::tempdir().doing("make a folder in", &std::env::temp_dir())?;
     let state = StateArgs::at(empty.path().to_owned());
     let files = [&args.plan.plan].into_iter().chain(&args.plan.vars.var_file).chain(&args.fleet);
-    let mut requirements =
-        Requirements { files: files.cloned().collect(), ..Requirements::default() };
+    let mut requirements = Requirements::default();
+    requirements.files.extend(files.cloned());
+    let mut warnings = Vec::new();
     let fleet =
         args.fleet.as_deref().map(|path| Fleet::read(path, &args.plan.vars.inputs)).transpose()?;
     if fleet.is_none() {
-        add_needs(&mut requirements, &args.plan, &args.cluster, &state, terminal).await?;
+        let session =
+            add_needs(&mut requirements, (args, &args.plan), (&args.cluster, &state), terminal)
+                .await?;
+        warnings.extend(claim::obstacle(&session.live, args.storage_class.as_deref()).await?);
+    } else if args.storage_class.is_none() {
+        warnings.push(claim::FLEET_NEEDS_CLASS.to_owned());
     }
     for member in fleet.iter().flat_map(|fleet| &fleet.members) {
         if member.is_local() {
@@ -46,7 +52,7 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         let mut state = state.clone();
         let mut cluster = args.cluster.clone();
         fleet::adapt(member, &mut plan.vars, &mut state, Some(&mut cluster));
-        add_needs(&mut requirements, &plan, &cluster, &state, terminal).await?;
+        add_needs(&mut requirements, (args, &plan), (&cluster, &state), terminal).await?;
         requirements.files.extend(member.files());
     }
     let objects = secret::write_secret_separately(
@@ -54,16 +60,23 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         args.secret_out.as_deref(),
     )?;
     if state.vault.has_passphrase() && args.passphrase_secret.is_none() {
-        terminal.err("warning: without --passphrase-secret, only the secrets in the Job's state are encrypted\n");
+        warnings.push(
+            "without --passphrase-secret, only the secrets in the Job's state are encrypted".into(),
+        );
     }
-    let policy = grants::iam_policy(&requirements.clusters, requirements.actions);
-    let member_roles = fleet.is_some().then(|| grants::roles(requirements.rights));
+    warnings.iter().for_each(|warning| terminal.err(&format!("warning: {warning}\n")));
+    let policy = requirements.iam_policy();
+    let member_roles = fleet.is_some().then(|| requirements.rules.roles());
     if terminal.format == Format::Json {
-        terminal.document(&json!({"formatVersion": FORMAT_VERSION, "objects": objects, "iamPolicy": policy, "memberRoles": member_roles}));
+        terminal.document(&json!({"formatVersion": FORMAT_VERSION, "objects": objects, "iamPolicy": policy, "memberRoles": member_roles, "warnings": warnings}));
         return Ok(());
     }
-    let mut notes =
-        vec!["Rendered by `migrate job`. The Secret holds the plan and its files.".to_owned()];
+    let mut notes = vec![match &args.secret_out {
+        Some(file) => {
+            format!("Rendered by `migrate job`. Apply the Secret in {} too.", file.display())
+        }
+        None => "Rendered by `migrate job`. The ConfigMap holds the plan and its files.".to_owned(),
+    }];
     notes.extend(policy.map(|policy| format!("Its IAM role needs this policy:\n{policy:#}")));
     if let Some(roles) = member_roles {
         notes.push(format!(
@@ -99,6 +112,7 @@ fn settings(args: &JobArgs) -> Settings<'_> {
         storage_class: args.storage_class.as_deref(),
         passphrase_secret: args.passphrase_secret.as_deref(),
         schedule: args.schedule.as_deref(),
+        wants_secret: args.secret_out.is_some(),
     }
 }
 
@@ -109,6 +123,13 @@ fn check(args: &JobArgs) -> Result<()> {
     if !args.schedule.iter().all(is_cron) {
         return Err(Error::new("--schedule is not a cron schedule")
             .hint("it has five fields, in quotes: \"0 2 * * *\""));
+    }
+    let is_role = |arn: &&String| {
+        arn.starts_with("arn:") && arn.contains(":role/") && !arn.contains(['*', '?'])
+    };
+    if let Some(arn) = args.node_role.iter().find(|arn| !is_role(arn)) {
+        return Err(Error::new(format!("--node-role `{arn}` is not the ARN of one role"))
+            .hint("write it as arn:aws:iam::ACCOUNT:role/NAME"));
     }
     // Variables after `--` would skip the preview, the Secret and the check for secrets.
     if args.flags.iter().any(|flag| flag.starts_with("--var")) {
@@ -124,14 +145,13 @@ fn check(args: &JobArgs) -> Result<()> {
     })
 }
 
-/// Previews the plan on one cluster, and adds the rights and files that it uses to `needs`.
+/// Previews the plan on one cluster, and adds the rights and files that it uses.
 async fn add_needs(
     requirements: &mut Requirements,
-    args: &PlanArgs,
-    cluster: &ClusterArgs,
-    state: &StateArgs,
+    (job, args): (&JobArgs, &PlanArgs),
+    (cluster, state): (&ClusterArgs, &StateArgs),
     terminal: &Terminal,
-) -> Result<()> {
+) -> Result<Session> {
     let mut plan = compile(args)?;
     // An unfinished run is most likely the Job's own, whose journal is in its volume.
     plan.header.accept.extend(STATE_MISSING.name.parse());
@@ -149,14 +169,8 @@ async fn add_needs(
         ))
         .hint("follow each remedy, or add the `accept` line where there is one"));
     }
-    requirements.rights.extend(runner.rights(&preview));
+    requirements.add((&plan, &runner), &preview, &job.node_role).await?;
     requirements.clusters.extend(session.cluster.eks.clone());
-    for step in &plan.steps {
-        requirements.files.extend(step.files.iter().cloned());
-        if let Body::Run(body) = &step.body {
-            requirements.actions.extend(body.iam_actions());
-        }
-    }
-    requirements.plan.clone_from(&plan.header.name.0);
-    Ok(())
+    drop(runner);
+    Ok(session)
 }

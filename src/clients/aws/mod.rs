@@ -5,6 +5,7 @@
 
 mod cluster;
 mod error;
+mod grant;
 mod token;
 
 use std::time::Duration;
@@ -21,6 +22,7 @@ use crate::model::object::{AWS_GROUP, Object, ObjectRef, Resource};
 
 pub use cluster::EksCluster;
 pub use error::{AwsError, IamContext};
+pub use grant::Grant;
 
 /// The tag that names the run which created something. Nothing else says so if a reply is lost.
 pub const RUN_TAG: &str = "eks-migrate/run";

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use flate2::read::GzDecoder;
 use serde::Serialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+
 use tempfile::TempDir;
 
 use super::{Helm, values};
 use crate::error::{Error, IoContext, Result};
 use crate::model::object::FieldPath;
+use crate::support::digest;
 use crate::support::files::entries;
 use crate::support::yaml;
 
@@ -39,7 +40,7 @@ pub struct Chart {
 impl ChartSource {
     pub fn local(path: &Path) -> Result<Self> {
         let path = path.canonicalize().doing("read the chart", path)?;
-        Ok(Self::Local { digest: digest(&path)?, path })
+        Ok(Self::Local { digest: digest::of_path(&path)?, path })
     }
 
     /// Names a chart in a repository or, with `oci://`, in a registry.
@@ -85,7 +86,7 @@ pub struct ChartContents {
 impl Chart {
     /// Fails if the chart has changed. A local one may have been edited while earlier steps ran.
     pub fn check_unchanged(&self) -> Result<()> {
-        if digest(&self.path)? == self.digest {
+        if digest::of_path(&self.path)? == self.digest {
             return Ok(());
         }
         Err(Error::new(format!(
@@ -202,23 +203,13 @@ impl Helm {
                 .to_owned()
         };
         let [name, version, app_version] = ["name", "version", "appVersion"].map(field);
-        Ok(Chart { digest: digest(&path)?, path, name, version, app_version, _download: download })
+        Ok(Chart {
+            digest: digest::of_path(&path)?,
+            path,
+            name,
+            version,
+            app_version,
+            _download: download,
+        })
     }
-}
-
-/// Hashes a file, or a folder's names and contents without hidden entries such as `.git`.
-fn digest(path: &Path) -> Result<String> {
-    let mut hasher = Sha256::new();
-    if path.is_dir() {
-        for entry in entries(path)? {
-            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
-            if !name.starts_with(b".") {
-                hasher.update(name);
-                hasher.update(digest(&entry)?);
-            }
-        }
-    } else {
-        hasher.update(crate::support::input::bytes(path)?);
-    }
-    Ok(hex::encode(hasher.finalize()))
 }

@@ -1,10 +1,13 @@
 //! Approvals are kept in the cluster, since the approver may have no access to the run's journal.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Api, ApiError, Method, Request};
+use crate::model::object::entries;
 use crate::model::object::{Object, ObjectRef, Resource, text};
 use crate::support::digest::{digest, file_name};
 
@@ -24,10 +27,30 @@ pub enum ApprovalKind {
 #[derive(Serialize, Deserialize)]
 pub struct Approval {
     pub ruling: ApprovalKind,
-    /// The digest of what was approved. The approval is not valid for anything else.
-    pub digest: String,
+    #[serde(default)]
+    pub step: String,
+    /// What was approved, by step. The approval is not valid for anything else.
+    #[serde(default)]
+    pub covers: BTreeMap<String, Covered>,
     pub by: String,
     pub at: Timestamp,
+}
+
+/// The digests of one step, as it was approved.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Covered {
+    pub definition: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values: Option<String>,
+    /// Whether the preview could not show all that the step does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
+    /// Its scripts and charts, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub deletions: BTreeSet<String>,
 }
 
 fn key(plan: &str, step: &str) -> String {
@@ -38,6 +61,15 @@ impl Approval {
     pub fn find(all: &Object, plan: &str, step: &str) -> Option<Self> {
         serde_json::from_str(text(&all["data"][key(plan, step)])).ok()
     }
+
+    /// Returns the approvals of a plan's gates, whether or not the plan still has those.
+    pub fn of_gates(all: &Object, plan: &str) -> impl Iterator<Item = Self> {
+        entries(&all["data"]).filter_map(move |(name, stored)| {
+            let approval: Self = serde_json::from_str(text(stored)).ok()?;
+            (approval.ruling == ApprovalKind::Approve && *name == key(plan, &approval.step))
+                .then_some(approval)
+        })
+    }
 }
 
 impl Api {
@@ -45,10 +77,10 @@ impl Api {
     pub async fn record_approval(
         &self,
         target: &ObjectRef,
-        [plan, step]: [&str; 2],
+        plan: &str,
         approval: &Approval,
     ) -> Result<(), ApiError> {
-        let data = json!({key(plan, step): json!(approval).to_string()});
+        let data = json!({key(plan, &approval.step): json!(approval).to_string()});
         let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": target.name}, "data": data});
         let send = |method| {
             self.transport

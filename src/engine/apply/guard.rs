@@ -44,6 +44,8 @@ pub(super) struct PreviewGuard {
     shown: Writes,
     /// The value that the preview showed for each field that will be overwritten.
     shown_values: HashMap<(ObjectRef, FieldPath), Option<Value>>,
+    /// The UIDs of the objects that it showed as deleted, unless one is still to be made.
+    shown_uids: HashMap<ObjectRef, Vec<String>>,
     /// Whether the step was deferred, so that its preview could not show all of its objects.
     is_partial: bool,
     scopes: HashSet<Key>,
@@ -78,8 +80,19 @@ impl PreviewGuard {
                 }
             }
         }
+        let mut shown_uids: HashMap<_, Vec<_>> = HashMap::new();
+        for effect in preview.effects().filter(|it| it.after.is_none() && !it.is_consequence()) {
+            // Only a stored object has a resource version.
+            let stored =
+                effect.before.iter().filter(|it| it["metadata"]["resourceVersion"].is_string());
+            shown_uids
+                .entry(effect.target.clone())
+                .or_default()
+                .extend(stored.map(|it| it.uid().to_owned()));
+        }
         Self {
             shown,
+            shown_uids,
             shown_values,
             is_partial: preview.is_deferred(),
             scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
@@ -96,6 +109,7 @@ impl PreviewGuard {
         self.scoped_effects.clear();
         for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
             let anything = [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
+            self.shown_uids.remove(&effect.target);
             self.shown.entry(effect.target).or_default().extend(anything);
         }
     }
@@ -129,6 +143,13 @@ impl PreviewGuard {
                 if self.is_fully_written(effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
+                if self.deletes_another(effect) {
+                    let message = format!(
+                        "{} has been made anew since the preview, and it is not deleted unseen",
+                        effect.target
+                    );
+                    return Err(Error::new(message).hint(RETRY_HINT));
+                }
                 if let Some(writer) = self.newer_writer(effect, &path) {
                     let message = format!(
                         "{writer} has changed {} since the preview, and it is not overwritten unseen",
@@ -155,6 +176,15 @@ impl PreviewGuard {
         let written = overlapping(&self.written, effect, path).count();
         let shown = || overlapping(&self.shown, effect, path).filter(|it| !it.0.is_empty()).count();
         written > 0 && written >= shown()
+    }
+
+    fn deletes_another(&self, effect: &Effect) -> bool {
+        let Some(deleted) = effect.before.as_ref().filter(|_| effect.after.is_none()) else {
+            return false;
+        };
+        let shown = self.shown_uids.get(&effect.target).filter(|uids| !uids.is_empty());
+        !self.created(effect)
+            && shown.is_some_and(|uids| uids.iter().all(|uid| uid != deleted.uid()))
     }
 
     fn is_in_scope(&self, change: &Change) -> bool {

@@ -11,6 +11,7 @@ mod reversibility;
 pub mod settle;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
@@ -63,6 +64,10 @@ pub struct Change {
     pub scope: Option<Key>,
     /// Text that must not be shown, in whichever field it is.
     pub secrets: Vec<String>,
+    /// What its new values follow from, if they differ in each preview. An approval covers this instead.
+    pub basis: Option<Rc<Value>>,
+    /// The name and the digest of each script or chart that it runs.
+    pub sources: Vec<(String, String)>,
 }
 
 impl Change {
@@ -82,6 +87,8 @@ impl Change {
             scope: None,
             reason: None,
             secrets: Vec::new(),
+            basis: None,
+            sources: Vec::new(),
         }
     }
 

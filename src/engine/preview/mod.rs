@@ -44,6 +44,10 @@ pub struct Preview {
 pub struct ClearPreview(Preview);
 
 impl Preview {
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.steps.iter().flat_map(StepPreview::effects)
+    }
+
     pub fn into_clear(self) -> Result<ClearPreview> {
         let findings =
             self.findings.iter().chain(self.steps.iter().flat_map(|step| &step.findings));
@@ -170,6 +174,7 @@ impl Runner<'_> {
 
         let mut steps: Vec<_> = done.take().into_values().collect();
         self.check_whole_plan(&mut steps, &forecast).await?;
+        self.ask_gates_again(&mut steps).await?;
         if steps
             .iter()
             .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
@@ -178,6 +183,22 @@ impl Runner<'_> {
             findings.extend(self.check_key(&steps).await);
         }
         Ok(Preview { findings, steps })
+    }
+
+    /// Asks each gate again, now that it can compare its approval with what lies behind it.
+    async fn ask_gates_again(&self, steps: &mut [StepPreview]) -> Result<()> {
+        if steps.iter().any(|step| step.is_gate) {
+            self.inform_gates(steps);
+        }
+        for gate in steps
+            .iter_mut()
+            .filter(|step| step.is_gate && step.work.is_empty() && step.findings.is_empty())
+        {
+            let Body::Run(step) = &self.plan.steps[gate.position].body else { continue };
+            let view = self.view(gate.position, step.as_ref());
+            gate.work = self.preview_step(gate.position, step.as_ref(), view).await?.work;
+        }
+        Ok(())
     }
 
     /// Notes whether the run will need the key, and reports it if that could not be kept.
@@ -226,7 +247,8 @@ impl Runner<'_> {
 
     /// Checks `cluster.eks`. Failing to reach AWS is an error only if a selected step calls AWS.
     fn eks_finding(&self) -> Result<Option<Finding>> {
-        let calls_aws = |at: usize| matches!(&self.plan.steps[at].body, Body::Run(step) if !step.iam_actions().is_empty());
+        let calls_aws =
+            |at: usize| matches!(&self.plan.steps[at].body, Body::Run(step) if step.calls_aws());
         Ok(match &self.session.account_problem {
             None => None,
             Some(AccountProblem::Mismatch(finding)) => Some(finding.clone()),

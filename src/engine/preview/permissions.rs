@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use tokio::sync::Mutex;
 
 use super::{Preview, StepPreview};
+use crate::clients::aws::Grant;
 use crate::clients::k8s::{self, Api, Right};
+use crate::engine::GrantContext;
 use crate::engine::codes::{OBJECT_REFUSED, PERMISSION_MISSING, PERMISSION_UNDO_MISSING};
 use crate::engine::plan::Body;
 use crate::engine::{Action, Change, Effect, Registry, Role, Runner, Verb};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::object::Resource;
 
@@ -219,17 +221,24 @@ impl Runner<'_> {
             );
             rights.extend(body.rights());
         }
-        // A Role cannot be created in a namespace that does not exist yet.
-        let effects = preview.steps.iter().flat_map(StepPreview::effects);
-        let made = effects.filter(|effect| {
-            effect.target.resource == Resource::namespaces() && effect.before.is_none()
-        });
-        let made: Vec<_> = made.map(|effect| &effect.target.name).collect();
-        let lasting = |right: Right| Right {
-            namespace: right.namespace.clone().filter(|name| !made.contains(&name)),
-            ..right
-        };
-        rights.into_iter().map(lasting).collect()
+        rights
+    }
+
+    /// Returns the IAM statements that running the plan or rolling it back needs.
+    pub async fn iam_grants(&self, preview: &Preview, node_roles: &[String]) -> Result<Vec<Grant>> {
+        let Some(eks) = &self.session.cluster.eks else { return Ok(Vec::new()) };
+        let mut grants = vec![Grant::on(&["eks:DescribeCluster"], [eks.arn.clone()])];
+        for step in &preview.steps {
+            let Body::Run(body) = &self.plan.steps[step.position].body else { continue };
+            let cx = GrantContext {
+                view: &self.session.live,
+                eks,
+                effects: step.effects().collect(),
+                node_roles,
+            };
+            grants.extend(body.iam_grants(&cx).await?);
+        }
+        Ok(grants)
     }
 }
 

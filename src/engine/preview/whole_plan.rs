@@ -51,6 +51,7 @@ impl Runner<'_> {
         forecast: &Rc<Forecast>,
     ) -> Result<()> {
         let mut findings = self.write_conflicts(steps);
+        findings.extend(self.bypassed(steps).await?);
         let plan = PreviewedPlan { runner: self, steps, forecast, rights: RefCell::default() };
         for rules in self.session.env.registry.rules() {
             findings.extend(rules.check_plan(&plan).await?);

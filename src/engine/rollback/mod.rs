@@ -106,6 +106,7 @@ impl<'a> Rollback<'a> {
             self.effects_in_place(),
             self.options.clone(),
         )
+        .with_vault(&self.session.env.state.vault)
     }
 
     fn timeout_or(&self, usual: Duration) -> Duration {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Step;
 use crate::clients::helm::{Helm, Installation, Rendered};
@@ -15,12 +15,14 @@ use crate::clients::k8s::approval::Approval;
 use crate::engine::backup_file::Save;
 use crate::engine::journal::{History, Run, RunHeader};
 use crate::engine::plan::{Body, Plan};
+use crate::engine::review::Approvable;
 use crate::engine::{CREATED_BY, Effect, Verb, View};
 use crate::error::Result;
 use crate::model::finding::Acceptance;
 use crate::model::object::diff::leaves;
 use crate::model::object::document::Document;
 use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::secrets::public_digest::PublicDigest;
 use crate::support::secrets::vault::Vault;
 
 /// A backup that the preview predicts: the cluster as it will be then, and the files.
@@ -54,13 +56,20 @@ pub struct Shared<'a> {
     pub vault: &'a Vault,
     /// The ConfigMap that holds people's decisions.
     pub approvals: ObjectRef,
-    /// For each approval step, a digest of it and of the steps that depend on it.
-    pub gate_digests: HashMap<&'a str, String>,
+    /// Each gate, with itself and the steps behind it. The preview fills this in at its end.
+    pub gated: RefCell<HashMap<String, Vec<(String, Approvable)>>>,
     /// The environment variables that point a command at this run's cluster.
     pub environment: Vec<(&'static str, String)>,
     /// Whether Helm values are asked for even where nothing blocks.
     pub suggests_values: bool,
     pub foreseen_backups: RefCell<HashMap<String, ForeseenBackup>>,
+}
+
+impl Shared<'_> {
+    /// Returns the digest by which a decision on an interrupted command names that command.
+    pub fn command_digest(&self, step: &str) -> PublicDigest {
+        PublicDigest::new(&json!(self.fingerprints.get(step)), &self.run.cluster.uid, true)
+    }
 }
 
 pub struct Context<'a> {

@@ -12,6 +12,9 @@ use async_trait::async_trait;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
+use super::{Effect, View};
+use crate::clients::aws::Grant;
+use crate::clients::k8s::Eks;
 use crate::clients::k8s::Right;
 use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
@@ -43,9 +46,14 @@ pub trait Step: Any {
         None
     }
 
-    /// Returns the IAM actions that the step and its undo need, if the plan names an EKS cluster.
-    fn iam_actions(&self) -> Vec<&'static str> {
-        Vec::new()
+    /// Whether it calls AWS, if the plan names an EKS cluster.
+    fn calls_aws(&self) -> bool {
+        false
+    }
+
+    /// Returns the IAM statements that the step and its undo need.
+    async fn iam_grants(&self, _cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        Ok(Vec::new())
     }
 
     /// Returns the rights that the step or its undo needs, and that a preview may not discover.
@@ -67,6 +75,16 @@ pub trait Step: Any {
     fn is_per_run(&self) -> bool {
         false
     }
+}
+
+/// What a step needs to know to name the resources of its IAM statements.
+pub struct GrantContext<'a> {
+    pub view: &'a View,
+    pub eks: &'a Eks,
+    /// What its preview has shown.
+    pub effects: Vec<&'a Effect>,
+    /// The roles of self-managed nodes, as the operator has given them.
+    pub node_roles: &'a [String],
 }
 
 /// A field that names another step. The field is called after that step's kind.

@@ -9,6 +9,8 @@ use super::bridge::bindings;
 use super::codes::{AWSAUTH_CALLER, AWSAUTH_CALLER_UNKNOWN, AWSAUTH_LAST_ADMIN, AWSAUTH_NODE_ROLE};
 use super::entries::ExistingEntries;
 use super::node_roles::relying_on;
+use crate::clients::aws::Grant;
+use crate::clients::k8s::Eks;
 use crate::clients::k8s::{self, Query, Right};
 use crate::engine::View;
 use crate::model::finding::{Code, Finding};
@@ -32,6 +34,28 @@ fn lockout(mapping: &Mapping, code: Code, cause: String, remedy: &str) -> Lockou
 }
 
 impl<'a> LockoutCheck<'a> {
+    /// Returns the IAM statements to read who has access, and by which means.
+    pub fn iam_grants(eks: &Eks) -> Vec<Grant> {
+        let reads = [
+            "eks:DescribeAccessEntry",
+            "eks:DescribeNodegroup",
+            "eks:ListAccessEntries",
+            "eks:ListAssociatedAccessPolicies",
+            "eks:ListNodegroups",
+        ];
+        vec![
+            Grant::on(
+                &reads,
+                [eks.arn.clone(), eks.part("access-entry", "*"), eks.part("nodegroup", "*")],
+            ),
+            Grant::on(
+                &["iam:GetRole", "iam:GetUser"],
+                ["role/*", "user/*"].map(|it| eks.sibling("iam", it)),
+            ),
+            Grant::reads(&["sts:GetCallerIdentity"]),
+        ]
+    }
+
     pub async fn new(view: &'a View, before: &'a AuthMap, after: &'a AuthMap) -> Self {
         let loss = |old: &'a Mapping| Some((old, old.loss(after.lookup(&old.arn))?));
         let losses: Vec<_> = before.effective().filter_map(loss).collect();

@@ -31,8 +31,8 @@ impl Step for Spec {
         let rolled_back = cx.shared.history.borrow().last_rollback_of(cx.step);
         let state = match cx.approval().await? {
             None => "it needs approval".to_owned(),
-            Some(approval) if cx.shared.gate_digests.get(cx.step) != Some(&approval.digest) => {
-                format!("the plan has changed since {} approved it", approval.by)
+            Some(approval) if let Some(difference) = cx.uncovered(&approval) => {
+                format!("the plan has changed since {} approved it: {difference}", approval.by)
             }
             Some(approval) if rolled_back > Some(approval.at) => {
                 format!("it has been rolled back since {} approved it", approval.by)

@@ -1,4 +1,6 @@
 //! The checksum. Its format is frozen: any change to it would restart every workload that has one.
+//!
+//! A Secret goes into it as a keyed hash, so that a reader of the workload cannot test guesses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +9,8 @@ use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::model::object::{Object, ObjectRef};
+use crate::support::secrets::key::Key;
+use crate::support::secrets::vault::Vault;
 
 /// The content of the ConfigMaps and Secrets that exist, by `kind/name`.
 #[derive(Default)]
@@ -30,29 +34,72 @@ impl ConfigContents {
         self.0.insert(short_name(source), content);
     }
 
+    pub fn has_secret(&self) -> bool {
+        self.0.keys().any(|name| is_secret(name))
+    }
+
+    /// Returns the contents as they are hashed. Without a key, this is how older stamps were made.
+    pub fn under(&self, key: Option<&Key>) -> Hashed {
+        let entry = |(name, content): (&String, &Value)| match key.filter(|_| is_secret(name)) {
+            Some(key) => (name.clone(), key.hash(&content.to_string()).into()),
+            None => (name.clone(), content.clone()),
+        };
+        Hashed { contents: self.0.iter().map(entry).collect(), key_id: key.map(Key::id) }
+    }
+
+    /// Returns the objects that were changed, added or removed since `hashes` was written.
+    pub fn changed_since(&self, hashes: &str, vault: &Vault) -> BTreeSet<String> {
+        let current =
+            self.under(key_id(hashes).and_then(|id| vault.find_key(id)).as_ref()).hashes();
+        let [then, now] = [hashes, &current].map(|hashes| BTreeSet::from_iter(hashes.split(',')));
+        let differing = then.symmetric_difference(&now).filter_map(|entry| entry.split_once('='));
+        differing.map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Returns the contents of these objects, each with its kind, by which masking knows a Secret.
+    pub fn of<'a>(&self, sources: impl Iterator<Item = &'a ObjectRef>) -> Value {
+        let object = |source: &ObjectRef| {
+            let mut object = self.0.get(&short_name(source))?.clone();
+            object["kind"] = source.resource.kind.as_str().into();
+            Some(object)
+        };
+        sources.map(object).collect()
+    }
+}
+
+fn is_secret(short_name: &str) -> bool {
+    short_name.starts_with("secret/")
+}
+
+/// Returns the id of the key under which these hashes were made, if there was one.
+pub fn key_id(hashes: &str) -> Option<&str> {
+    hashes.split(',').find_map(|entry| Some(entry.split_once('=')?.1.split_once(':')?.0))
+}
+
+pub struct Hashed {
+    contents: BTreeMap<String, Value>,
+    key_id: Option<String>,
+}
+
+impl Hashed {
     pub fn checksum(&self) -> String {
-        match Vec::from_iter(&self.0)[..] {
+        match Vec::from_iter(&self.contents)[..] {
             [(name, content)]
                 if name.starts_with("configmap/") && content["binaryData"].is_null() =>
             {
                 hash(content.get("data").unwrap_or(&json!({})))
             }
-            _ => hash(&json!(self.0)),
+            _ => hash(&json!(self.contents)),
         }
     }
 
-    /// Returns `configmap/app=1a2b3c4d,secret/db=...`, to tell later which object has changed.
+    /// Returns `configmap/app=1a2b3c4d,secret/db=KEY-ID:5e6f7a8b`, to tell later which object has changed.
     pub fn hashes(&self) -> String {
-        let entry = |(name, content)| format!("{name}={}", &hash(content)[..8]);
-        self.0.iter().map(entry).collect::<Vec<_>>().join(",")
-    }
-
-    /// Returns the objects that were changed, added or removed since `hashes` was written.
-    pub fn changed_since(&self, hashes: &str) -> BTreeSet<String> {
-        let current = self.hashes();
-        let [then, now] = [hashes, &current].map(|hashes| BTreeSet::from_iter(hashes.split(',')));
-        let differing = then.symmetric_difference(&now).filter_map(|entry| entry.split_once('='));
-        differing.map(|(name, _)| name.to_owned()).collect()
+        let entry = |(name, content): (&String, &Value)| {
+            let id = self.key_id.as_ref().filter(|_| is_secret(name)).map(|id| format!("{id}:"));
+            format!("{name}={}{}", id.unwrap_or_default(), &hash(content)[..8])
+        };
+        self.contents.iter().map(entry).collect::<Vec<_>>().join(",")
     }
 }
 
@@ -108,8 +155,24 @@ mod tests {
             ),
         ];
         for (objects, checksum) in vectors {
-            assert_eq!(contents(&objects).checksum(), checksum, "{objects}");
+            assert_eq!(contents(&objects).under(None).checksum(), checksum, "{objects}");
         }
+    }
+
+    /// The checksum was computed apart from this program, with Python's `hmac` and `hashlib`.
+    #[test]
+    fn a_secret_is_hashed_under_the_key_and_a_config_map_is_not() {
+        let [key, other] = ["01", "02"].map(|byte| Key::parse(&byte.repeat(32)).unwrap());
+        let secret = contents(&json!({"Secret/db": {"data": {"pw": "aGk="}}}));
+        assert_eq!(
+            secret.under(Some(&key)).checksum(),
+            "6ec3d5386e183ae7bfd91fc9ec7a22af76a7e60da4bf64b5f5f8f251379848a9"
+        );
+        assert_eq!(key_id(&secret.under(Some(&key)).hashes()), Some(&*key.id()));
+        assert_ne!(secret.under(Some(&key)).checksum(), secret.under(Some(&other)).checksum());
+        let plain = contents(&json!({"ConfigMap/a": {"data": {"k": "v"}}, "ConfigMap/b": {}}));
+        assert_eq!(plain.under(Some(&key)).checksum(), plain.under(None).checksum());
+        assert_eq!(plain.under(Some(&key)).hashes(), plain.under(None).hashes());
     }
 
     #[test]
@@ -119,7 +182,9 @@ mod tests {
             contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": one, "Secret/gone": one}));
         let now =
             contents(&json!({"ConfigMap/same": one, "ConfigMap/edited": two, "Secret/new": one}));
-        let changed = Vec::from_iter(now.changed_since(&then.hashes()));
+        let key = Key::generate().unwrap();
+        let vault = Vault::default().with_keys(std::slice::from_ref(&key));
+        let changed = Vec::from_iter(now.changed_since(&then.under(Some(&key)).hashes(), &vault));
         assert_eq!(changed, ["configmap/edited", "secret/gone", "secret/new"]);
     }
 }

@@ -7,9 +7,15 @@ crate::model::finding::declare_codes! {
     CONFIG_ANNOTATION_OWNED Blocker "config.annotation-owned"
         "A Helm chart renders the checksum annotation too. For any other writer this is a warning."
         "Choose another `annotation`, or take it out of the chart.",
+    CONFIG_CHECKSUM_UNKEYED Warning "config.checksum-unkeyed"
+        "A checksum that covers a Secret has no key, so a reader can test guesses against it."
+        "The next restart replaces it. `restart: true` does so now.",
     CONFIG_KEY_MISSING Blocker "config.key-missing"
         "The pod template requires a key that its ConfigMap or Secret lacks, so new pods could not start."
         "Add the key, or mark the reference optional.",
+    CONFIG_KEY_UNKNOWN Blocker "config.key-unknown"
+        "The checksum was made with a key that this user lacks."
+        "Get access to the key, or accept one restart.",
     CONFIG_MAYBE_STALE Warning "config.maybe-stale"
         "`scan` found pods older than a write to their configuration, and cannot tell whether they missed anything."
         "Look at the pods, or roll them.",

@@ -12,6 +12,7 @@ mod workload;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -116,7 +117,7 @@ impl Step for Spec {
         for workload in &workloads {
             self.note_inputs(workload, &mut decision);
             let keeps_pods = checks::keeps_pods(workload)?;
-            if let Some(need) = self.need(cx, workload) {
+            if let Some(need) = self.need(cx, workload, &mut decision.findings)? {
                 if need.rolls {
                     decision.findings.extend(keeps_pods);
                     decision.findings.extend(checks::already_failing(cx.view, workload).await?);
@@ -259,14 +260,21 @@ impl Spec {
             restarts += 1;
             restarts <= at_once || cx.view.is_preview()
         });
-        let propose = async |(Workload { target, object, .. }, need): (&Workload, PendingPatch)| {
+        let propose = async |(workload, need): (&Workload, PendingPatch)| {
+            let Workload { target, object, .. } = workload;
             let change = cx.view.propose_merge(target, object, need.patch, cx.manager()).await?;
             if change.is_none() && !cx.view.is_rewound(target) {
                 let cause = "the server would accept the annotation and not keep it";
                 let remedy = "look for a mutating webhook that removes it";
                 return Err(Finding::new(PATCH_IGNORED, target, cause, remedy).into());
             }
-            Ok(change.map(|change| Change { reason: Some(need.reason), ..change }))
+            // The checksum depends on the key, and a chart may make up what it covers.
+            let is_settled = |source: &&ObjectRef| {
+                cx.view.foreseen(source).iter().all(|it| it.release.is_none())
+            };
+            let basis =
+                Some(Rc::new(workload.contents.of(workload.sources.iter().filter(is_settled))));
+            Ok(change.map(|change| Change { reason: Some(need.reason), basis, ..change }))
         };
         for proposed in k8s::each(due, propose).await {
             let change = decision.collect_finding(proposed)?;

@@ -125,7 +125,7 @@ impl Undo for ConfigUndo {
         let Some(workload) = found.first() else { return Ok(None) };
         let unchanged: HashSet<_> =
             old.split(',').filter(|entry| new.split(',').any(|it| it == *entry)).collect();
-        let differing = workload.contents.changed_since(old);
+        let differing = workload.contents.changed_since(old, &undoer.vault);
         let is_stuck = |source: &&ObjectRef| {
             let name = short_name(source);
             let has_hash = |entry: &str| entry.split_once('=').is_some_and(|(it, _)| it == name);

@@ -1,6 +1,7 @@
 //! Runs users' own commands.
 
 mod codes;
+mod scripts;
 mod step;
 mod undo;
 

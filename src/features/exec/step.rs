@@ -1,18 +1,22 @@
 //! `exec`: runs any command. Its effects cannot be observed, so the journal records that it ran.
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::codes::EXEC_STILL_NEEDED;
+use super::scripts;
 use crate::clients::command::{self, Command, CommandEnding, Launcher};
 use crate::clients::k8s::approval::ApprovalKind;
 use crate::engine::{
     Action, Change, Compile, CompileContext, Context, Decision, Effect, Purpose, Step,
 };
+use crate::error::Error;
 use crate::error::{IoContext, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::support::digest::digest;
@@ -45,6 +49,10 @@ struct Exec {
     always: bool,
     /// A digest of the command, its triggers and its variables.
     inputs: String,
+    /// The words of its three commands that may name files.
+    words: BTreeSet<String>,
+    /// When the preview read those files, and their digests.
+    previewed: OnceCell<(Timestamp, Vec<(String, String)>)>,
 }
 
 impl Compile for Spec {
@@ -78,14 +86,16 @@ impl Compile for Spec {
                     "pass it as `env: {NAME: \"{{ vars.NAME }}\"}`, and have the command read $NAME",
                 ));
             }
-            // Register each script as a file of the plan, so that a Job gets it too.
-            for word in &argv {
-                if word.starts_with("./") || folder.join(word).is_file() && !word.starts_with('/') {
-                    cx.path(word);
-                }
-            }
+
             Ok(Command { argv, folder: folder.clone(), env: self.env.clone() })
         };
+        let commands = [&self.command].into_iter().chain(&self.unless).chain(&self.undo);
+        let words: BTreeSet<_> =
+            commands.flat_map(|argv| scripts::named(argv)).map(str::to_owned).collect();
+        // Register each script as a file of the plan, so that a Job gets it too.
+        for word in words.iter().filter(|word| scripts::exists(&folder, word)) {
+            cx.path(word);
+        }
         let mut inputs = vec![json!(self.command), json!(self.triggers)];
         inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));
         let inputs = digest(&inputs.into());
@@ -99,6 +109,8 @@ impl Compile for Spec {
             unless: self.unless.map(|argv| command("unless", argv)).transpose()?,
             undo: self.undo.map(|argv| command("undo", argv)).transpose()?,
             always: self.always,
+            words,
+            previewed: OnceCell::new(),
         }))
     }
 }
@@ -109,14 +121,34 @@ impl Step for Exec {
         if cx.view.assumptions().next().is_some() {
             return Ok(Decision::done("it runs only if `unless` fails"));
         }
-        match &self.unless {
-            Some(unless) => self.by_check(cx, unless).await,
-            None => self.by_journal(cx).await,
+        let mut decision = match &self.unless {
+            Some(unless) => self.by_check(cx, unless).await?,
+            None => self.by_journal(cx).await?,
+        };
+        for change in &mut decision.changes {
+            change.sources = self.sources(cx)?;
         }
+        Ok(decision)
     }
 }
 
 impl Exec {
+    /// Returns the digests of its files as previewed. It fails if one has been edited since, unless
+    /// one of the run's own commands may have done that.
+    fn sources(&self, cx: &Context<'_>) -> Result<Vec<(String, String)>> {
+        let now = scripts::digests(&self.command.folder, &self.words)?;
+        let (at, previewed) = self.previewed.get_or_init(|| (Timestamp::now(), now.clone()));
+        let history = cx.shared.history.borrow();
+        let mut changes =
+            history.run(cx.shared.run.id).into_iter().flat_map(|run| run.changes.values());
+        let has_run = changes.any(|it| it.at > *at && it.effects.values().any(Effect::is_command));
+        match previewed.iter().find(|file| !has_run && !now.contains(file)) {
+            Some((name, _)) => Err(Error::new(format!("{name} has been edited since the preview"))
+                .hint("run the same command again, if that was meant")),
+            None => Ok(previewed.clone()),
+        }
+    }
+
     fn change(&self, cx: &Context<'_>) -> Change {
         let target = command::resource().named(None, cx.step);
         let record = command::record(&target, &self.inputs, self.undo.as_ref());
@@ -138,6 +170,7 @@ impl Exec {
                 change
             }));
         }
+        self.sources(cx)?;
         let launcher = Launcher {
             environment: &cx.shared.environment,
             on_line: &|_| {},
@@ -177,10 +210,13 @@ impl Exec {
             CommandEnding::Failed => return Ok(due),
             CommandEnding::Interrupted => {}
         }
-        let approval = cx
-            .approval()
-            .await?
-            .filter(|approval| approval.at > at && approval.digest == cx.fingerprint(cx.step));
+        let approval = cx.approval().await?.filter(|approval| {
+            approval.at > at
+                && approval
+                    .covers
+                    .get(cx.step)
+                    .is_some_and(|it| cx.shared.command_digest(cx.step).matches(&it.definition))
+        });
         Ok(match approval {
             Some(approval) if approval.ruling == ApprovalKind::Rerun => due,
             Some(approval) => {

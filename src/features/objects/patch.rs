@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::append::append;
 use super::codes::{PATCH_DROPS_LIST_CONTENT, PATCH_IGNORED};
@@ -56,6 +56,9 @@ impl Compile for Spec {
             ));
         }
         let merge = Value::from(merge);
+        if resource.to_lowercase().starts_with("secret") {
+            cx.learn_secrets(&json!({"kind": "Secret", "data": merge["data"], "stringData": merge["stringData"]}));
+        }
         let content = content_of(merge.clone());
         let is_fixed = |field: &FieldPath| field.get(&content).is_none() || is_identity(field);
         if let Some(field) = leaves(&merge).into_iter().find(is_fixed) {

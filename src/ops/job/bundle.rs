@@ -1,4 +1,4 @@
-//! The plan and its files, as the entries of a Secret that is mounted in their own layout.
+//! The plan and its files, as the entries of a ConfigMap or a Secret that is mounted in their own layout.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{Error, IoContext, Result};
 use crate::support::files::entries;
 use crate::support::input::Inputs;
+use crate::support::secrets::mask;
 
 const MOUNT: &str = "/plan";
 const MAX_BYTES: usize = 1000 << 10;
@@ -18,6 +19,8 @@ pub struct Bundle {
     root: PathBuf,
     pub data: Map<String, Value>,
     pub items: Vec<Value>,
+    /// The first file that holds a secret, or that is packed and so may hold one.
+    pub secret_file: Option<PathBuf>,
 }
 
 impl Bundle {
@@ -30,6 +33,7 @@ impl Bundle {
             root: root.map(Path::to_owned).unwrap_or_default(),
             data: Map::new(),
             items: Vec::new(),
+            secret_file: None,
         };
         let mut size = 0;
         for (number, file) in files.iter().enumerate() {
@@ -37,9 +41,13 @@ impl Bundle {
             size += bytes.len();
             if size > MAX_BYTES {
                 return Err(Error::new(
-                    "the plan's files are more than the 1 MiB that a Secret holds",
+                    "the plan's files are more than the 1 MiB that a pod can mount",
                 )
                 .hint("take the chart from a repository, or pack it with `helm package`"));
+            }
+            let is_plain = |text| mask::hide_content(text) == text;
+            if bundle.secret_file.is_none() && !std::str::from_utf8(&bytes).is_ok_and(is_plain) {
+                bundle.secret_file = Some(file.clone());
             }
             let key = format!("file-{number}");
             let path = file.strip_prefix(&bundle.root).unwrap_or(file);

@@ -1,14 +1,16 @@
 //! Renders the objects that run a plan inside a cluster.
 
 mod bundle;
-pub mod grants;
+pub mod claim;
 pub mod objects;
+mod requirements;
+mod roles;
 pub mod secret;
 
-use std::collections::BTreeSet;
+pub use requirements::Requirements;
+
 use std::path::{Path, PathBuf};
 
-use crate::clients::k8s::{Eks, Right};
 use crate::support::input::Inputs;
 
 /// What the operator has chosen.
@@ -29,14 +31,6 @@ pub struct Settings<'a> {
     pub storage_class: Option<&'a str>,
     pub passphrase_secret: Option<&'a str>,
     pub schedule: Option<&'a str>,
-}
-
-/// What the plan needs, on all the clusters that it is for.
-#[derive(Default)]
-pub struct Requirements {
-    pub plan: String,
-    pub files: Vec<PathBuf>,
-    pub rights: BTreeSet<Right>,
-    pub actions: BTreeSet<&'static str>,
-    pub clusters: Vec<Eks>,
+    /// Whether the plan's files go into a Secret even if they hold nothing secret.
+    pub wants_secret: bool,
 }

@@ -5,7 +5,8 @@ use k8s_openapi::api::batch::v1::Job;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::{Requirements, Settings, grants};
+use super::roles::Rules;
+use super::{Requirements, Settings};
 use crate::clients::k8s::Right;
 use crate::error::{Error, Result};
 use crate::model::object::Resource;
@@ -30,16 +31,33 @@ pub fn all(
     let job_name = |wave: u32| format!("{name}-wave-{wave}");
     let jobs = Resource::of::<Job>();
     let awaited = |wave| Right::on("get", &jobs.named(Some(settings.namespace), &job_name(wave)));
-    let rights = match fleet {
-        None => requirements.rights.clone(),
+    let roles = match fleet {
+        None => requirements.rules.roles(),
         Some(fleet) => {
             let system = Right::on("get", &Resource::namespaces().named(None, "kube-system"));
-            fleet.members.iter().map(|member| awaited(member.wave)).chain([system]).collect()
+            let waves = fleet.members.iter().map(|member| awaited(member.wave));
+            Rules::of(waves.chain([system]).collect()).roles()
         }
     };
+    let webhook = split_webhook(settings.flags).0;
+    let secret = match &bundle.secret_file {
+        Some(file) => Some(format!("{} may hold a secret", file.display())),
+        None if requirements.holds_secret => Some("the plan holds a secret".to_owned()),
+        None if !settings.var_files.is_empty() => Some("a --var-file may hold a secret".to_owned()),
+        None => webhook.is_some().then(|| "the URL of --notify is a secret".to_owned()),
+    };
+    if let Some(reason) = secret.filter(|_| !settings.wants_secret) {
+        return Err(Error::new(format!(
+            "the Job needs a Secret, which is never printed: {reason}"
+        ))
+        .hint("pass `--secret-out FILE`, and apply that file too"));
+    }
+    let elsewhere = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+    let elsewhere: Vec<_> =
+        requirements.drained.iter().filter(|_| fleet.is_none()).map(elsewhere).collect();
     let mut data = bundle.data.clone();
     let mut env = vec![json!({"name": "HOME", "value": "/tmp"})];
-    if let Some(url) = split_webhook(settings.flags).0 {
+    if let Some(url) = webhook {
         data.insert("notify".to_owned(), BASE64_STANDARD.encode(url).into());
         let source = json!({"secretKeyRef": {"name": name, "key": "notify"}});
         env.push(json!({"name": "MIGRATE_NOTIFY", "valueFrom": source}));
@@ -61,7 +79,9 @@ pub fn all(
         "data": data,
         "env": env,
         "items": bundle.items,
-        "roles": grants::roles(rights),
+        "roles": roles,
+        "isSecret": settings.wants_secret,
+        "elsewhere": elsewhere,
         "args": arguments(settings, requirements, &bundle)?,
         "jobName": name,
         "pods": 0,
@@ -129,7 +149,7 @@ fn arguments(
             return Err(Error::new(format!(
                 "the variable `{name}` would be in the pod's arguments, for all to read"
             ))
-            .hint("give it in a --var-file, which goes into the Secret"));
+            .hint("give it in a --var-file, and pass --secret-out"));
         }
         line.push(format!("--var={pair}"));
     }

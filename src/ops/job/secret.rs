@@ -1,4 +1,4 @@
-//! Keeps sensitive variables out of what `migrate job` prints.
+//! Keeps secrets out of what `migrate job` prints.
 
 use std::fs::{File, Permissions};
 use std::io::Write;
@@ -16,14 +16,10 @@ const HEADING: &str =
 
 /// Returns the objects that may be printed. With a `path`, the Secret is written there instead.
 pub fn write_secret_separately(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
-    if path.is_none() && mask::holds_variable(&objects) {
-        return Err(Error::new("the Job's Secret holds sensitive variables, so it is not printed")
-            .hint("pass `--secret-out FILE`, and apply that file too"));
-    }
-    let is_secret = |object: &mut Value| path.is_some() && object["kind"] == "Secret";
+    let is_secret = |object: &mut Value| object["kind"] == "Secret";
     let secret = objects.extract_if(.., is_secret).next();
-    if mask::holds_variable(&objects) {
-        return Err(Error::new("the Job or its roles would hold a sensitive variable")
+    if mask::json(&objects) != serde_json::json!(objects) {
+        return Err(Error::new("the Job or its roles would hold a secret")
             .hint("keep its value out of flags, and out of the names of objects"));
     }
     if let Some((path, secret)) = path.zip(secret) {

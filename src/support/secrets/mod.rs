@@ -7,5 +7,6 @@ pub mod mask;
 pub mod names;
 pub mod passphrase;
 mod patterns;
+pub mod public_digest;
 mod spellings;
 pub mod vault;

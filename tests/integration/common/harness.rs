@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::World;
 use super::kills::{self, KillPoint, Write};
 use super::outcome::{Outcome, each};
+use super::rights;
 use super::snapshot::{Fields, Snapshot, flatten, is_within};
 use super::storm::Storm;
 
@@ -24,6 +25,11 @@ pub struct Scenario<'a> {
 pub trait Commands: Sync {
     fn plan(&self) -> &str {
         "plan.yaml"
+    }
+
+    /// Whether it runs a plan and nothing else, as a Job does.
+    fn suits_a_job(&self) -> bool {
+        true
     }
 
     fn preview(&self, world: &World) -> Outcome {
@@ -99,6 +105,8 @@ enum Trial {
 }
 
 /// What a run with no kill did, which every killed one is held to.
+///
+/// That run and its rollback have only the rights that `migrate job` renders.
 struct Proof<'a> {
     scenario: &'a Scenario<'a>,
     changes: &'a [&'a dyn Commands],
@@ -114,7 +122,15 @@ impl<'a> Proof<'a> {
     fn unbroken(scenario: &'a Scenario<'a>, changes: &'a [&'a dyn Commands]) -> Self {
         let world = (scenario.setup)();
         let before = Snapshot::of(&world);
-        let apply_writes = changes.iter().map(|change| apply_as_shown(&world, *change)).collect();
+        let mut is_job = false;
+        let apply = |change: &&dyn Commands| {
+            if is_job {
+                rights::leave_job(&world);
+            }
+            is_job = change.suits_a_job();
+            apply_as_shown(&world, *change)
+        };
+        let apply_writes = changes.iter().map(apply).collect();
         let after = Snapshot::of(&world).without_identity();
         (scenario.check)(&world);
         let made_once_applied = world.aws().made();
@@ -129,6 +145,9 @@ impl<'a> Proof<'a> {
         };
         let mut rollback_writes: Vec<_> = changes.iter().rev().map(undo).collect();
         rollback_writes.reverse();
+        if is_job {
+            rights::leave_job(&world);
+        }
         scenario.assert_restored(&world, &before);
         let proof = Self {
             scenario,
@@ -222,6 +241,19 @@ fn apply_as_shown(world: &World, change: &dyn Commands) -> Vec<Write> {
     let traces = || (world.audited_writes(), world.path("state").exists());
     let (before, earlier) = (Snapshot::of(world), traces());
     let preview = change.preview(world).exits(0).json();
+    if change.suits_a_job() {
+        rights::become_job(world, change.plan());
+        let digests = |preview: &Value| {
+            each(&preview["steps"])
+                .map(|it| format!("{} {}", it["id"], it["digest"]))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            digests(&preview),
+            digests(&change.preview(world).exits(0).json()),
+            "`--expect` would refuse it"
+        );
+    }
     assert_eq!(traces(), earlier, "the preview wrote, or made a state directory");
 
     let writes = kills::record(world, || drop(change.apply(world).exits(0)));

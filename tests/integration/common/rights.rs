@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::World;
+use super::outcome::{Outcome, each};
 use crate::lab::eventually;
 
 pub const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
@@ -21,4 +22,61 @@ pub fn await_right(world: &World, attributes: &Value, expected: bool) {
             world.send("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
         (answer["status"]["allowed"] == expected).then_some(()).ok_or(answer.to_string())
     });
+}
+
+/// Gives the world's user an administrator's rights.
+pub fn promote(world: &World) {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    let binding = json!({"metadata": {"name": "NS"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
+    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
+}
+
+/// Leaves the world's user only the roles that `migrate job` renders for a plan. Returns all that
+/// it has printed.
+pub fn become_job(world: &World, plan: &str) -> Value {
+    let flags =
+        "--namespace NS -o json --secret-out job-secret.yaml --node-role arn:aws:iam::1:role/n";
+    let rendered =
+        Outcome::of(&mut world.migrate_command(&format!("job {plan} {flags}"))).exits(0).json();
+    for mut role in each(&rendered["objects"])
+        .filter(|it| it["kind"].as_str().unwrap().contains("Role"))
+        .cloned()
+    {
+        if role["subjects"].is_array() {
+            role["subjects"] = json!([{"kind": "User", "name": "NS"}]);
+        }
+        let scope =
+            role["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
+        let kind = role["kind"].as_str().unwrap().to_lowercase();
+        world.cluster.admin.must(
+            "POST",
+            &format!("{RBAC}{}/{kind}s", scope.unwrap_or_default()),
+            &role,
+        );
+    }
+    let unlimited = each(&rendered["iamPolicy"]["Statement"]).filter(|it| it["Resource"][0] == "*");
+    for action in unlimited.flat_map(|statement| each(&statement["Action"])) {
+        assert!(
+            [":Describe", ":Get"].iter().any(|read| action.to_string().contains(read)),
+            "{action} is allowed on everything"
+        );
+    }
+    demote(world);
+    await_right(
+        world,
+        &json!({"verb": "create", "group": "coordination.k8s.io", "resource": "leases", "namespace": "NS"}),
+        true,
+    );
+    await_right(
+        world,
+        &json!({"verb": "get", "resource": "namespaces", "name": "kube-system"}),
+        true,
+    );
+    rendered
+}
+
+/// Makes the user an administrator again.
+pub fn leave_job(world: &World) {
+    promote(world);
+    await_right(world, &json!({"verb": "*", "group": "*", "resource": "*"}), true);
 }

@@ -26,8 +26,9 @@ const KINDS: [&str; 11] = [
     "beacons",
     "jobs",
 ];
-/// What Kubernetes puts in every namespace, and the record of approvals, which outlasts a rollback.
-const FIXTURES: [&str; 3] = ["default", "kube-root-ca.crt", "eks-migrate-approvals"];
+/// What Kubernetes puts in every namespace, and the approvals and the key, which outlast a rollback.
+const FIXTURES: [&str; 4] =
+    ["default", "kube-root-ca.crt", "eks-migrate-approvals", "eks-migrate-key"];
 const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/NS/ingresses";
 const CHURN: [&str; 6] = [
     "status",
@@ -70,7 +71,8 @@ impl Snapshot {
             {
                 let names = [&object["metadata"]["namespace"], &object["metadata"]["name"]]
                     .map(Value::as_str);
-                if !names[1].is_some_and(|name| FIXTURES.contains(&name)) {
+                let is_jobs = |name: &str| name.starts_with("migrate-") && name.ends_with(".NS");
+                if !names[1].is_some_and(|name| FIXTURES.contains(&name) || is_jobs(name)) {
                     objects.insert(
                         [Some(kind.as_str())]
                             .into_iter()

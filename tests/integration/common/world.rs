@@ -79,9 +79,7 @@ impl World {
             invariants: Arc::default(),
         };
         world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS"}}));
-        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
-        let binding = json!({"metadata": {"name": "NS"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
-        world.send("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding);
+        super::rights::promote(&world);
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

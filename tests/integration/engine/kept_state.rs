@@ -79,7 +79,13 @@ impl Kept<'_> {
                 json!({"data": object["data"], "labels": labels, "annotations": annotations}),
             )
         };
-        objects.as_object().unwrap().iter().map(content).collect()
+        objects
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(key, _)| !key.ends_with("/eks-migrate-key"))
+            .map(content)
+            .collect()
     }
 
     /// Finishes one run, kills another just after a write, and keeps all that in `folder`.
@@ -147,6 +153,14 @@ impl Kept<'_> {
 
     fn open(&self, folder: &Path) {
         self.tar("-xzf", folder, &[]);
+        if self.name == "format-2" {
+            let files = ["", "-wal"]
+                .map(|end| fs::read(self.world.path(&format!("state/journal.db{end}"))));
+            assert!(
+                files.iter().flatten().any(|bytes| shows_secret(bytes)),
+                "there is nothing to seal"
+            );
+        }
         for command in ["status", "history"] {
             let runs = self.migrate(&format!("{command} -o json")).exits(0).json();
             let runs: Vec<_> =
@@ -169,10 +183,20 @@ impl Kept<'_> {
             .says("1 object checked against the backup")
             .never_says("state.step-edited");
         assert!(self.world.find(&self.url("configmaps/last")).is_some());
+        let journal =
+            ["", "-wal"].map(|end| fs::read(self.world.path(&format!("state/journal.db{end}"))));
+        let journal = Vec::from_iter(journal.into_iter().flatten()).concat();
+        assert!(!shows_secret(&journal), "a Secret is still in the journal's file, in clear");
         self.migrate("rollback half-done --yes").exits(0);
         self.migrate("rollback finished --yes").exits(0);
         assert_eq!(self.contents(), cluster["original"]);
     }
+}
+
+/// Whether this has the Secret's data, or the start of a release record.
+fn shows_secret(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    [r#""b2xk""#, r#""bmV3""#, "SDRzSUFBQUFB"].iter().any(|secret| text.contains(secret))
 }
 
 #[test]

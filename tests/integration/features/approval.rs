@@ -1,8 +1,11 @@
 //! `approval` and `migrate approve`.
 
+use serde_json::{Value, json};
+
 use crate::common::harness::{Commands, Scenario};
 use crate::common::outcome::Outcome;
 use crate::common::{World, making};
+use crate::lab::http::{reply, serve};
 
 fn gated(world: &World, value: &str) {
     let gate = "- {id: gate, needs: [before], approval: {message: Look at the dashboards.}}\n";
@@ -15,6 +18,10 @@ fn gated(world: &World, value: &str) {
 struct Approving;
 
 impl Commands for Approving {
+    fn suits_a_job(&self) -> bool {
+        false
+    }
+
     fn apply(&self, world: &World) -> Outcome {
         let first = world.apply();
         if first.code != Some(3) {
@@ -81,4 +88,195 @@ fn a_blocker_behind_it_stops_the_steps_before_it() {
             .concat(),
     );
     world.without_changes(|| world.apply().exits(1).says("blocker[object.missing]"));
+}
+
+const GATE: &str = "- {id: gate, approval: {}}\n";
+
+/// Approves the plan and saves its preview. After `edit`, neither lets anything be changed.
+#[track_caller]
+fn refuses(world: &World, edit: impl FnOnce(), code: i32, words: &str) {
+    world.migrate("approve plan.yaml gate --state-dir elsewhere").exits(0);
+    world.migrate("plan plan.yaml --out saved.json").exits(0).never_says("pause");
+    edit();
+    world.without_changes(|| {
+        world
+            .migrate("apply plan.yaml --yes --expect saved.json")
+            .exits(1)
+            .says("nothing was changed");
+        world.apply().exits(code).says(words);
+    });
+}
+
+#[test]
+fn an_edited_script_is_refused_wherever_the_command_names_it() {
+    for (command, file) in [
+        ("command: [sh, run.sh]", "run.sh"),
+        ("command: [sh, -c, 'cat lib/a.sql | sh run.sh >>log']", "lib/a.sql"),
+        ("command: [sh, run.sh, ./lib]", "lib/new.sql"),
+        ("command: [sh, run.sh], unless: [sh, check.sh]", "check.sh"),
+    ] {
+        let world = World::new();
+        world.write("run.sh", "touch ran").write("lib/a.sql", "a").write("check.sh", "test -e ran");
+        world.plan(&format!(
+            "{GATE}- {{id: run, needs: [gate], exec: {{{command}, undo: ['true']}}}}"
+        ));
+        refuses(
+            &world,
+            || {
+                world.write(file, "test -e ran # Edited.");
+            },
+            3,
+            "`run` has another version of",
+        );
+        assert!(!world.path("ran").exists());
+        world.migrate("approve plan.yaml gate").exits(0).says("run `sh");
+        world.apply().exits(0);
+        assert!(world.path("ran").exists());
+        world.apply().exits(0);
+    }
+}
+
+#[test]
+fn a_step_that_is_taken_from_behind_its_gate_is_refused() {
+    let world = World::new();
+    for edited in [GATE, "", "- {id: gate, when: false, approval: {}}\n"] {
+        world.plan(&(GATE.to_owned() + &making("a", "1", "needs: [gate]")));
+        refuses(
+            &world,
+            || {
+                world.plan(&(edited.to_owned() + &making("a", "1", "")));
+            },
+            1,
+            "blocker[approval.bypassed]",
+        );
+    }
+    world
+        .plan(&(GATE.to_owned() + &making("a", "1", "")))
+        .migrate("approve plan.yaml gate")
+        .exits(0);
+    world.apply().exits(0);
+}
+
+#[test]
+fn another_order_behind_the_gate_is_refused() {
+    let world = World::new();
+    let plan = |needs| {
+        world.plan(&[GATE, &making("a", "1", "needs: [gate]"), &making("b", "1", needs)].concat());
+    };
+    plan("needs: [a]");
+    refuses(&world, || plan("needs: [gate]"), 3, "`b` has other fields");
+}
+
+#[test]
+fn another_object_of_the_same_name_is_not_deleted() {
+    let world = World::new();
+    let make = || drop(world.send("POST", "configmaps", &json!({"metadata": {"name": "old"}})));
+    let remake = || {
+        world.send("DELETE", "configmaps/old", &Value::Null);
+        make();
+    };
+    make();
+    world.plan(&format!(
+        "{GATE}- {{id: drop, needs: [gate], delete: {{resource: cm, name: old, namespace: NS}}}}"
+    ));
+    refuses(&world, remake, 3, "would delete a configmap/NS/old that was not shown");
+}
+
+#[test]
+fn an_object_that_is_made_anew_during_the_run_is_not_deleted() {
+    let world = World::new();
+    let script = "kubectl -n NS delete cm old && kubectl -n NS create cm old";
+    world.send("POST", "configmaps", &json!({"metadata": {"name": "old"}}));
+    world.plan(&format!(
+        "- {{id: swap, exec: {{command: [sh, -c, '{script}'], undo: ['true']}}}}
+- {{id: drop, needs: [swap], delete: {{resource: cm, name: old, namespace: NS}}}}"
+    ));
+    world.apply().exits(1).says("has been made anew since the preview");
+    assert!(world.find("configmaps/old").is_some());
+}
+
+#[test]
+fn what_the_plan_makes_and_deletes_is_covered_before_it_exists() {
+    let world = World::new();
+    let rest = "- {id: gate, needs: [a], approval: {}}
+- {id: drop, needs: [gate], delete: {resource: cm, name: a, namespace: NS}}";
+    world.plan(&(making("a", "1", "") + rest)).migrate("approve plan.yaml gate").exits(0);
+    world.migrate("apply plan.yaml --yes --target a").exits(0);
+    world.apply().exits(0);
+    assert_eq!(world.find("configmaps/a"), None);
+}
+
+const CHART: &str = r#"
+{{- $ca := genCA "ca" 1 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: tls}
+data: {crt: {{ $ca.Cert | b64enc }}, key: {{ $ca.Key | b64enc }} }
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: made, annotations: {sum: {{ $ca.Cert | sha256sum | quote }}, at: {{ now | unixEpoch | quote }} } }
+data: {seen: {{ SEEN | quote }} }
+"#;
+const LOOKUP: &str = r#"dig "data" "a" "" (lookup "v1" "ConfigMap" "NS" "source")"#;
+
+fn adoption(seen: &str, chart: &str) -> World {
+    let world = World::new();
+    world.send("POST", "configmaps", &json!({"metadata": {"name": "source"}, "data": {"a": "1"}}));
+    world.write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}");
+    world.write("chart/templates/all.yaml", &CHART.replace("SEEN", seen));
+    world.plan(&format!(
+        "{GATE}- {{id: adopt, needs: [gate], helmAdopt: {{release: c, namespace: NS, {chart}}}}}"
+    ));
+    world
+}
+
+#[test]
+fn a_chart_that_makes_up_a_certificate_passes_unchanged() {
+    for seen in ["1", LOOKUP] {
+        let world = adoption(seen, "chart: ./chart");
+        world.migrate("approve plan.yaml gate").exits(0);
+        world.migrate("plan plan.yaml --out saved.json").exits(0);
+        world.migrate("apply plan.yaml --yes --expect saved.json").exits(0);
+        assert_eq!(world.get("configmaps/made")["data"]["seen"], "1");
+        world.apply().exits(0).says("Nothing to do");
+    }
+}
+
+#[test]
+fn another_new_value_is_refused() {
+    let world = adoption(LOOKUP, "chart: ./chart");
+    refuses(
+        &world,
+        || {
+            world.edit("configmaps/source", &json!({"data": {"a": "2"}}));
+        },
+        3,
+        "`adopt` would write other values",
+    );
+}
+
+#[test]
+fn a_newer_unpinned_chart_is_refused() {
+    let files = tempfile::tempdir().unwrap();
+    let folder = files.path().to_owned();
+    let (repo, _server) = serve(move |request| {
+        let file = std::fs::read(folder.join(&request.uri().path()[1..]));
+        async move { Ok(reply(200, "application/octet-stream", &file.unwrap_or_default())) }
+    });
+    let world = adoption("1", &format!("chart: c, repo: '{repo}'"));
+    let publish = |version| {
+        let folder = files.path().display();
+        Outcome::of(
+            std::process::Command::new(world.helm_program())
+                .arg("package")
+                .arg(world.path("chart"))
+                .args(["--version", version, "-d"])
+                .arg(files.path()),
+        )
+        .exits(0);
+        world.helm(&format!("repo index {folder}")).exits(0);
+    };
+    publish("1.0.0");
+    refuses(&world, || publish("1.1.0"), 3, "has another version of the chart c");
 }

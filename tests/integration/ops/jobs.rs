@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::common::node::{self, IMAGE};
 use crate::common::outcome::{Outcome, each};
-use crate::common::rights::{RBAC, await_right, demote};
+use crate::common::rights::{self, await_right};
 use crate::common::snapshot::Snapshot;
-use crate::common::{World, making, on_both_helms};
+use crate::common::{World, making};
 use crate::features::objects::web;
 use crate::lab::eventually;
 
@@ -39,35 +39,13 @@ fn create(world: &World, objects: &[Value]) {
 
 /// Leaves the world's user the rendered roles alone, and gives the Job's command for its own files.
 fn become_job(world: &World) -> String {
-    let rendered = render(world, "");
-    let mut roles: Vec<Value> = each(&rendered["objects"])
-        .filter(|object| object["kind"].as_str().unwrap().contains("Role"))
-        .cloned()
-        .collect();
-    for binding in roles.iter_mut().filter(|role| role["subjects"].is_array()) {
-        binding["subjects"] = json!([{"kind": "User", "name": "NS"}]);
-    }
-    for role in &roles {
-        let scope =
-            role["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
-        let kind = role["kind"].as_str().unwrap().to_lowercase();
-        world.send("POST", &format!("{RBAC}{}/{kind}s", scope.unwrap_or_default()), role);
-    }
-    demote(world);
-    await_right(
-        world,
-        &json!({"verb": "create", "group": "coordination.k8s.io", "resource": "leases", "namespace": "NS"}),
-        true,
-    );
-    await_right(
-        world,
-        &json!({"verb": "get", "resource": "namespaces", "name": "kube-system"}),
-        true,
-    );
-
+    let rendered = rights::become_job(world, "plan.yaml");
+    let secret = world
+        .kubectl(&["create", "--dry-run=client", "-f", "job-secret.yaml", "-o", "json"])
+        .json();
     let pod = &of_kind(&rendered, "Job")["spec"]["template"]["spec"];
     for item in each(&pod["volumes"][0]["secret"]["items"]) {
-        let data = &of_kind(&rendered, "Secret")["data"][item["key"].as_str().unwrap()];
+        let data = &secret["data"][item["key"].as_str().unwrap()];
         let text =
             String::from_utf8(BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
         world.write(&format!("pod/plan/{}", item["path"].as_str().unwrap()), &text);
@@ -111,17 +89,109 @@ fn its_command_succeeds_and_rolls_back_with_only_the_rendered_rights() {
     await_right(&world, &json!({"verb": "get", "resource": "secrets", "namespace": "NS"}), false);
 }
 
-on_both_helms! {
-    fn an_adoption_needs_only_the_rendered_rights(helm) {
-        runs_and_rolls_back(&crate::features::helm::beacon(helm));
+#[test]
+fn an_approved_plan_needs_only_the_rendered_rights() {
+    let world = World::new();
+    world.plan(&("- {id: gate, approval: {}}\n".to_owned() + &making("a", "1", "needs: [gate]")));
+    world.migrate("approve plan.yaml gate").exits(0);
+    runs_and_rolls_back(&world);
+}
+
+#[test]
+fn it_may_bind_and_write_the_plans_roles_and_no_others() {
+    let world = World::new();
+    let object = |kind: &str, name: &str, fields: &str| {
+        format!(
+            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: {kind}, metadata: {{name: {name}}}, {fields}}}"
+        )
+    };
+    let binding = |kind, name| {
+        object(
+            "RoleBinding",
+            name,
+            &format!(
+                "roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: {name}}}, subjects: [{{kind: User, name: u}}]"
+            ),
+        )
+    };
+    let role =
+        object("Role", "own", "rules: [{apiGroups: [batch], resources: [jobs], verbs: [watch]}]");
+    let objects = [role, binding("Role", "own"), binding("ClusterRole", "view")].join(", ");
+    runs_and_rolls_back(
+        world.plan(&format!("- {{id: a, manifest: {{namespace: NS, objects: [{objects}]}}}}")),
+    );
+    for (verb, resource, name) in [
+        ("bind", "clusterroles", "cluster-admin"),
+        ("bind", "roles", "other"),
+        ("escalate", "roles", "own"),
+    ] {
+        let right = json!({"verb": verb, "group": "rbac.authorization.k8s.io", "resource": resource, "name": name, "namespace": "NS"});
+        await_right(&world, &right, false);
     }
 }
 
 #[test]
-fn a_drain_needs_only_the_rendered_rights() {
+fn it_prints_no_secret_and_the_plan_only_if_that_has_none() {
+    let world = World::new();
+    print(world.plan(&making("a", "1", "")), "").says("kind: ConfigMap").never_says("kind: Secret");
+    world.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "job.yaml"]);
+    world.write("run.sh", "psql postgres://u:hunter22@db").write("vars.yaml", "{}");
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: NS}, stringData: {a: hunter22}}";
+    for (steps, flags) in [
+        (format!("- {{id: a, manifest: {{objects: [{secret}]}}}}"), ""),
+        ("- {id: a, exec: {command: [sh, run.sh]}}".to_owned(), ""),
+        (making("a", "1", ""), "--var-file vars.yaml"),
+        (making("a", "1", ""), "-- --notify http://127.0.0.1:1/hunter22"),
+    ] {
+        let refused = world.plan(&steps).migrate(&format!("job plan.yaml {flags}")).exits(1);
+        assert_eq!(refused.says("pass `--secret-out FILE`").never_says("hunter22").stdout, "");
+        print(&world, &format!("--secret-out s.yaml {flags}"))
+            .never_says("kind: Secret")
+            .never_says("hunter22");
+        world.kubectl(&[
+            "create",
+            "--dry-run=server",
+            "--validate=strict",
+            "-f",
+            "job.yaml",
+            "-f",
+            "s.yaml",
+        ]);
+    }
+}
+
+#[test]
+fn it_says_when_its_claim_could_not_bind() {
+    let world = World::new();
+    print(world.plan(&making("a", "1", "")), "")
+        .says("would not bind")
+        .says("no default StorageClass");
+    print(&world, "--storage-class typo").says("no StorageClass `typo`");
+    for (name, provisioner) in [("NS-ebs", "kubernetes.io/aws-ebs"), ("NS-nfs", "example.test/nfs")]
+    {
+        let class = json!({"metadata": {"name": name}, "provisioner": provisioner});
+        world.send("POST", "/apis/storage.k8s.io/v1/storageclasses", &class);
+    }
+    print(&world, "--storage-class NS-ebs").says("needs the EBS CSI driver");
+    print(&world, "--storage-class NS-nfs").never_says("would not bind");
+}
+
+#[test]
+fn its_pod_avoids_a_node_that_it_drains_and_does_not_block_on_one() {
     let world = World::without_nodes();
-    world.add_node("a", &json!({})).run_service("web", 2, &json!({})).add_node("spare", &json!({}));
-    runs_and_rolls_back(world.plan("- {id: empty, drain: {nodes: [NS-a]}}"));
+    world
+        .add_node("a", &json!({}))
+        .add_node("spare", &json!({}))
+        .plan("- {id: empty, drain: {nodes: [NS-a]}}");
+    let mut objects = Vec::from_iter(each(&render(&world, "")["objects"]).cloned());
+    let pod = &mut objects.last_mut().unwrap()["spec"]["template"]["spec"];
+    let wish =
+        &pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
+    assert_eq!(wish["preference"]["matchFields"][0]["values"], json!([world.expand("NS-a")]));
+    pod["nodeName"] = world.expand("NS-a").into();
+    create(&world, &objects);
+    eventually(|| each(&world.get("pods")["items"]).next().map(drop).ok_or("no pod".to_owned()));
+    world.preview().exits(0).says("evict").says("migrate-test");
 }
 
 #[test]
@@ -130,7 +200,7 @@ fn a_cron_job_is_valid_retries_only_crashes_and_comes_with_its_iam_policy() {
     world
         .eks_plan(&(making("a", "1", "") + "vars: {password: x, note: y}"))
         .write("vars.yaml", "password: hunter22");
-    let flags = "--schedule @daily --var-file vars.yaml --var note=$(HOME) --role-arn arn:role -- --rollback-on-failure";
+    let flags = "--schedule @daily --secret-out s.yaml --var-file vars.yaml --var note=$(HOME) --role-arn arn:role -- --rollback-on-failure";
     print(&world, flags).says("eks:DescribeCluster").never_says("hunter22");
     world.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "job.yaml"]);
 

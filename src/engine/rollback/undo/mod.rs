@@ -24,6 +24,7 @@ use crate::engine::{Change, Decision, Effect, Hold, Registry, View, Wait};
 use crate::error::{Error, Result};
 use crate::model::finding::{CheckError, Checked, Finding, Subject};
 use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::support::secrets::vault::Vault;
 use identity::Identities;
 
 pub use feature::Undo;
@@ -61,6 +62,7 @@ pub async fn read_live(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Ob
 
 /// What one rollback has learnt so far. The preview has a separate `Undoer`.
 pub struct Undoer {
+    pub vault: Vault,
     registry: Registry,
     features: Vec<Box<dyn Undo>>,
     options: RollbackOptions,
@@ -84,6 +86,7 @@ impl Undoer {
             effects.entry(effect.target.clone()).or_default().push(effect);
         }
         Self {
+            vault: Vault::default(),
             registry,
             options,
             effects,
@@ -92,6 +95,10 @@ impl Undoer {
             kept: RefCell::default(),
             surveys: Surveys::default(),
         }
+    }
+
+    pub(super) fn with_vault(self, vault: &Vault) -> Self {
+        Self { vault: vault.clone(), ..self }
     }
 
     pub(super) fn features(&self) -> impl Iterator<Item = &dyn Undo> {

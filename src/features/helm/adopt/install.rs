@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::loss::Review;
 use super::predict::Prediction;
@@ -106,6 +106,7 @@ impl HelmAdopt {
         }
         let pending: Vec<_> = rounds.iter().flatten().flat_map(|it| it.effects.clone()).collect();
         let effects: Vec<_> = install.effects.iter().chain(&refused).collect();
+        let basis = if cx.view.is_preview() { trials.basis(&objects).await? } else { Value::Null };
         let review = Review::new(cx, self, (trials, &rendered), &effects, &pending);
         review.report(cx.shared.suggests_values, &mut decision).await?;
         let runs_hooks = self.hooks && rendered.hooks_run_pods && !review.adopted.is_empty();
@@ -125,6 +126,10 @@ impl HelmAdopt {
         }
         if !decision.has_work() {
             decision.changes = rounds.into_iter().next().unwrap_or_else(|| vec![install]);
+        }
+        if cx.view.is_preview() {
+            let basis = Some(Rc::new(basis));
+            decision.changes.iter_mut().for_each(|change| change.basis.clone_from(&basis));
         }
         // Ask for consent before the first write, so that no pause leaves pods without a workload.
         if !losses.is_empty() {

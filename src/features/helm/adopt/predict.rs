@@ -84,9 +84,11 @@ impl HelmAdopt {
         effects.extend(hooks.iter().map(|Placed { document, target, .. }| {
             Effect::new(target, None, Some(document.body_for(target).into()), MANAGER)
         }));
+        let chart = &install.what.chart;
+        let sources = vec![(format!("the chart {}", chart.name), chart.digest.clone())];
         let install =
             Change::new(Action::Install(Box::new(install)), effects).part_of(&self.release);
-        Ok(Prediction { install: Change { unverified, ..install }, refused })
+        Ok(Prediction { install: Change { unverified, sources, ..install }, refused })
     }
 
     async fn predict_object(

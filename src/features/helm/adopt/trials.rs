@@ -9,6 +9,9 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use crate::clients::helm::{Capabilities, Chart, Helm, Installation, Rendered, Volatile};
+use crate::engine::Placed;
+use crate::error::Result;
+use crate::model::object::diff::leaves;
 use crate::model::object::document::Document;
 use crate::support::digest::digest;
 
@@ -67,6 +70,25 @@ impl Trials<'_> {
         first.objects_and_hooks().any(|other| other.kind == document.kind && !has(&second, other))
     }
 
+    /// Returns what the objects' values follow from, besides the chart and its values.
+    pub async fn basis(&self, objects: &[Placed<'_>]) -> Result<Value> {
+        if !self.what.chart.may_look_up(&self.what.values)? {
+            let minor: Vec<_> = self.capabilities.kube_version.split('.').take(2).collect();
+            return Ok(json!(minor));
+        }
+        let volatile = self.volatile().await;
+        let steady = |Placed { document, target, .. }: &Placed<'_>| {
+            let mut body = document.body.clone();
+            for path in leaves(&document.body) {
+                if volatile.includes(target, &path) || path.get(&body).is_some_and(tells_the_time) {
+                    path.set(&mut body, Some(Value::Null));
+                }
+            }
+            body
+        };
+        Ok(objects.iter().map(steady).collect())
+    }
+
     /// Finds the fields that differ in each render: passwords, certificates and their checksums.
     pub async fn volatile(&self) -> Volatile {
         let again = self.render_chart(&self.what.chart, &self.what.values, 1);
@@ -75,4 +97,12 @@ impl Trials<'_> {
         };
         Volatile::between(&first, &second)
     }
+}
+
+/// Whether a value has the present date or Unix time. Two renders in one second would agree on it.
+fn tells_the_time(value: &Value) -> bool {
+    let (text, now) = (value.to_string(), jiff::Zoned::now());
+    let days = ["%F", "%Y%m%d"].map(|form| now.strftime(form).to_string());
+    days.iter().any(|day| text.contains(day))
+        || text.contains(&(now.timestamp().as_second() / 1000).to_string())
 }

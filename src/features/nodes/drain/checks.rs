@@ -16,6 +16,9 @@ use crate::model::object::Object;
 use crate::model::object::health::is_ready;
 use crate::support::text::some_of;
 
+/// The annotation in which a pod names the volumes whose content it can do without.
+const SPARE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
 pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Vec<Finding>> {
     let pods: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating()).collect();
     let workloads = Workloads::for_pods(drain.view, pods.iter().map(|pod| &pod.object)).await?;
@@ -52,7 +55,10 @@ pub fn losses(pod: &Pod, workloads: &Workloads) -> Vec<Finding> {
         let cause = "its `backoffLimit` leaves no retry, so an eviction fails the Job for good";
         found(DRAIN_BARE_POD, cause, "let the Job finish, or accept losing its work");
     }
-    let scratch = pod.volumes().filter(|volume| volume.empty_dir.is_some());
+    let spare = pod.annotation(SPARE_VOLUMES).unwrap_or_default();
+    let is_spare = |name: &str| spare.split(',').any(|it| it.trim() == name);
+    let scratch =
+        pod.volumes().filter(|volume| volume.empty_dir.is_some() && !is_spare(&volume.name));
     let scratch = some_of(scratch.map(|volume| &volume.name), 3);
     if !scratch.is_empty() {
         let cause = format!("an eviction deletes what is in its emptyDir {scratch}");

@@ -75,6 +75,10 @@ fn definitions_owners_dependents_and_status_come_back_and_can_be_taken_back() {
 struct Restoring;
 
 impl Commands for Restoring {
+    fn suits_a_job(&self) -> bool {
+        false
+    }
+
     fn preview(&self, world: &World) -> Outcome {
         world.migrate("restore state/backups --dry-run -o json")
     }

@@ -1,6 +1,11 @@
 //! The state directory, with and without `MIGRATE_STATE_PASSPHRASE`.
 
-use serde_json::json;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::common::rights::{RBAC, demote};
+use crate::common::{config_map, private_cluster};
 
 use super::{MARKER, PASSPHRASE, files_under, marked_files, watch_helm, with_passphrase};
 use crate::common::World;
@@ -8,7 +13,6 @@ use crate::common::outcome::{Outcome, each};
 use crate::common::proxy::Fate;
 use crate::engine::apply::create;
 
-const IN_CLEAR: &str = "saved in clear";
 const APPLY: &str = "apply plan.yaml --yes";
 
 /// A plan that brings the marker into a backup, the journal and a log.
@@ -36,39 +40,136 @@ fn only_file(world: &World, folder: &str) -> String {
     file.display().to_string()
 }
 
-#[test]
-fn without_a_passphrase_it_says_once_where_secrets_lie_in_clear() {
-    let world = rotation();
-    let applied =
-        world.apply().exits(0).says("in ./state, first in its backups/test/").says(PASSPHRASE);
-    assert_eq!(applied.stderr.matches(IN_CLEAR).count(), 1);
-    assert_eq!(marked_files(&world, "state").len(), 3, "the backup, the journal and the log");
-    world.plan(&create("a", "")).apply().exits(0).never_says(IN_CLEAR);
+/// Runs as someone whose home folder is empty.
+fn as_teammate(world: &World, args: &str) -> Outcome {
+    Outcome::of(world.migrate_command(args).env("HOME", world.path("teammate")))
+}
 
-    // A passphrase that is set later opens what was saved in clear.
-    sealed(&world, "rollback test --yes --run 1").exits(0).says("opens only with it");
+#[test]
+fn with_no_set_up_secrets_are_encrypted_and_a_teammate_rolls_back() {
+    let world = rotation();
+    let original = world.get("secrets/db")["data"].clone();
+    world.apply().exits(0).says("their key is now in secret/NS/eks-migrate-key and in");
+    assert_eq!(marked_files(&world, "."), ["dump"]);
+    let key = only_file(&world, ".config");
+    assert_eq!(std::fs::metadata(key).unwrap().permissions().mode() & 0o77, 0);
+    as_teammate(&world, &format!("decrypt {}", only_file(&world, "state/logs")))
+        .exits(0)
+        .says(MARKER);
+    as_teammate(&world, "rollback test --yes").exits(0);
+    assert_eq!(world.get("secrets/db")["data"], original);
+    assert_eq!(marked_files(&world, "."), ["dump"]);
+}
+
+#[test]
+fn a_passphrase_that_is_set_later_opens_what_the_key_sealed() {
+    let world = rotation();
+    world.apply().exits(0);
+    sealed(&world, "rollback test --yes").exits(0).says("opens only with it");
     assert_ne!(world.get("secrets/db")["data"]["password"], "bmV4dA==");
     world.migrate("history").exits(1).says("journal.db is encrypted");
 }
 
 #[test]
-fn what_lay_in_clear_is_gone_once_it_is_pruned() {
-    let world = World::new();
-    let rotate = |to: &str| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": to}});
-        world.plan(&format!("- {{id: rotate, manifest: {{namespace: NS, objects: [{secret}]}}}}"))
-    };
-    rotate("first").apply().exits(0);
-    rotate(MARKER).apply().exits(0);
-    rotate("second").apply().exits(0);
-    world.edit("secrets/db", &json!({"stringData": {"password": "theirs"}}));
-    world.rollback().exits(5);
-    assert_eq!(marked_files(&world, "state").len(), 2, "the journal and the leftovers");
-    for next in ["third", "fourth"] {
-        sealed(rotate(next), APPLY).exits(0);
+fn a_backup_is_restored_into_a_new_cluster() {
+    let world = rotation();
+    let original = world.get("secrets/db")["data"].clone();
+    world.apply().exits(0);
+    let cluster = private_cluster();
+    let new = World::on(&cluster);
+    cluster.admin.must("POST", "/api/v1/namespaces", &json!({"metadata": {"name": world.name}}));
+    let restore = format!(
+        "restore state/backups --yes --state-dir new --kubeconfig {}",
+        new.path("kubeconfig").display()
+    );
+    as_teammate(&world, &restore).exits(1).says("which is neither in");
+    world.migrate(&restore).exits(0);
+    assert_eq!(cluster.admin.get(&world.url("secrets/db")).unwrap()["data"], original);
+}
+
+#[test]
+fn a_lost_key_is_named_and_nothing_is_changed_and_all_else_is_readable() {
+    let world = rotation();
+    world.apply().exits(0);
+    world.send("DELETE", "secrets/eks-migrate-key", &Value::Null);
+    let before = (std::fs::read(world.path("state/journal.db")).unwrap(), world.audited_writes());
+    for command in [APPLY, "rollback test --yes", "restore state/backups --yes"] {
+        as_teammate(&world, command).exits(1).says("which is neither in").says("copy the file");
     }
-    sealed(&world, "prune --keep 1").exits(0);
+    for command in ["status", "status test", "history", "report"] {
+        as_teammate(&world, command).exits(0);
+    }
+    assert!(
+        before == (std::fs::read(world.path("state/journal.db")).unwrap(), world.audited_writes())
+    );
+    // The other copy is enough, and brings the lost one back.
+    world.rollback().exits(0);
+    assert!(world.find("secrets/eks-migrate-key").is_some());
+}
+
+#[test]
+fn a_key_with_no_lasting_place_blocks_before_the_first_write() {
+    let world = rotation();
+    let rules = json!([
+     {"apiGroups": ["*"], "resources": ["leases", "namespaces"], "verbs": ["*"]},
+     {"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["db"]},
+     {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]},
+    ]);
+    world.send(
+        "POST",
+        &format!("{RBAC}/clusterroles"),
+        &json!({"metadata": {"name": "NS"}, "rules": rules}),
+    );
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "NS"});
+    let binding = json!({"metadata": {"name": "NS-few"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
+    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
+    demote(&world);
+    Outcome::of(world.migrate_command(APPLY).env("CI", "true"))
+        .exits(1)
+        .says("blocker[state.key-unkept]");
+    assert_eq!(world.audited_writes(), [""; 0]);
+    world.apply().exits(0).says("so keep a copy");
+}
+
+#[test]
+fn a_backup_without_secrets_needs_no_key_and_one_with_some_hides_only_those() {
+    let world = World::new();
+    world.by_hand(
+        &[
+            config_map("plain", "{a: b}"),
+            config_map("mixed", &format!("{{DB_PASSWORD: {MARKER}}}")),
+        ]
+        .join("\n---\n"),
+    );
+    world.plan("- {id: save, backup: {resources: [cm], namespace: NS}}").apply().exits(0);
     assert_eq!(marked_files(&world, "state"), [""; 0]);
+    assert!(
+        std::fs::read_to_string(only_file(&world, "state/backups"))
+            .unwrap()
+            .contains("name: plain")
+    );
+    world.send("DELETE", "configmaps/mixed", &Value::Null);
+    as_teammate(&world, "restore state/backups --yes").exits(0);
+    assert_eq!(world.get("configmaps/mixed")["data"]["DB_PASSWORD"], MARKER);
+}
+
+#[test]
+fn the_aws_credential_process_does_not_inherit_the_passphrase() {
+    let world = World::new();
+    world.write(
+        "login.sh",
+        r#"env >seen; echo '{"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b"}'"#,
+    );
+    world
+        .write("aws-config", "[default]\ncredential_process = sh login.sh")
+        .eks_plan(&create("a", ""));
+    let mut command = world.migrate_command("plan plan.yaml");
+    command.env(PASSPHRASE, "correct horse").env("AWS_CONFIG_FILE", world.path("aws-config"));
+    Outcome::of(command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY"))
+        .exits(0);
+    let seen = std::fs::read_to_string(world.path("seen")).unwrap();
+    assert!(seen.contains("PATH=") && !seen.contains("horse"));
 }
 
 #[test]
@@ -83,7 +184,7 @@ fn a_gitignore_that_is_there_already_is_added_to() {
 fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
     let world = rotation();
     let original = world.get("secrets/db")["data"].clone();
-    sealed(&world, APPLY).exits(0).never_says(IN_CLEAR).says("PATH=").never_says("horse");
+    sealed(&world, APPLY).exits(0).says("PATH=").never_says("horse");
     for command in ["status", "history", "report", "prune", "plan plan.yaml --detailed-exitcode"] {
         sealed(&world, command).exits(0);
     }
@@ -103,7 +204,7 @@ fn with_a_passphrase_nothing_lies_in_clear_and_everything_works() {
     let whole = std::fs::read_to_string(only_file(&world, "state/backups")).unwrap();
     std::fs::write(world.path("half.yaml"), whole.lines().next().unwrap()).unwrap();
     assert_eq!(sealed(&world, "decrypt half.yaml").exits(1).says("is damaged").stdout, "");
-    for part in ["", whole.lines().last().unwrap(), &whole.replace("-v1:", "-v2:")] {
+    for part in ["", whole.lines().last().unwrap(), &whole.replace("-v1:", "-v9:")] {
         std::fs::write(world.path("half.yaml"), part).unwrap();
         assert_eq!(sealed(&world, "decrypt half.yaml").exits(1).says("help:").stdout, "");
     }
@@ -167,7 +268,7 @@ fn the_passphrase_reaches_a_job_by_name_and_other_programs_not_at_all() {
     let user = format!(r#""user":{}"#, json!({"exec": exec}));
     world.write("kubeconfig", &kubeconfig.replace(r#""user":{}"#, &user));
     let printed = sealed(&world, "job plan.yaml --helm ./helm -o json --passphrase-secret key");
-    let printed = printed.exits(0).never_says("horse").never_says("in clear").json();
+    let printed = printed.exits(0).never_says("horse").never_says("without --passphrase").json();
     let job = each(&printed["objects"]).find(|object| object["kind"] == "Job").unwrap();
     let source = json!({"secretKeyRef": {"name": "key", "key": "passphrase"}});
     let mut env = each(&job["spec"]["template"]["spec"]["containers"][0]["env"]);
@@ -176,5 +277,5 @@ fn the_passphrase_reaches_a_job_by_name_and_other_programs_not_at_all() {
     assert!(seen.starts_with("login") && seen.contains("HELM_DRIVER=") && !seen.contains("horse"));
 
     world.plan(&create("a", ""));
-    sealed(&world, "job plan.yaml").exits(0).says("in clear unless you pass --passphrase-secret");
+    sealed(&world, "job plan.yaml").exits(0).says("without --passphrase-secret");
 }

@@ -4,9 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use http_body_util::BodyExt;
-use serde_json::json;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use super::{is_marked, marked_files, watch_helm};
+use super::{MARKER, is_marked, marked_files, watch_helm};
 use crate::common::outcome::Outcome;
 use crate::common::{Helm, World, config_map, deployment, on_both_helms};
 use crate::lab::http::{reply, serve};
@@ -128,10 +129,7 @@ on_both_helms! {
         run("report", 0);
 
         // What is left in the temporary folder is among these too.
-        let mut marked = marked_files(&world, ".");
-        let saved = ["state/backups/", "state/journal.db", "state/leftovers/"];
-        marked.retain(|file| !saved.iter().any(|place| file.starts_with(place)));
-        assert_eq!(marked, ["plan.yaml", "secret.yaml", "values.yaml", "vars.yaml"]);
+        assert_eq!(marked_files(&world, "."),  ["plan.yaml", "secret.yaml", "values.yaml", "vars.yaml"]);
         assert_eq!(world.path("secret.yaml").metadata().unwrap().permissions().mode() & 0o77, 0);
         let notices = notices.lock().unwrap();
         assert!(!notices.is_empty() && !is_marked(&notices));
@@ -216,4 +214,156 @@ fn the_checksum_of_a_secret_is_hidden_in_a_rollback_too() {
     for outcome in [applied, world.migrate("report"), world.migrate("rollback test --dry-run -v")] {
         outcome.says("(hidden)").never_says(checksum).never_says("secret/web=");
     }
+}
+
+/// A ConfigMap, a Deployment and a custom resource, with a secret wherever one is usually left.
+/// No Secret and no variable gives them away.
+fn careless(version: &str) -> String {
+    let [a, b, c, d, e, f, g] = std::array::from_fn(|at| {
+        format!("zq7marker-of-{at}-{version}-{}", "zq7marker-long".repeat(at * 6))
+    });
+    let pem = format!("-----BEGIN PRIVATE KEY-----\n{f}\n-----END PRIVATE KEY-----\n");
+    let settings = json!({"DB_PASSWORD": a, "app.yaml": format!("tokenExpirySeconds: 6{version}\npassword: {g}\n"),
+   "url": format!("https://db/x?password={c}"), "dsn.txt": format!("postgres://u:{d}@db\n"), "pem": pem, "secretName": format!("tls-{version}")});
+    let mut web: Value = deployment("web", "web:1").parse().unwrap();
+    let container = &mut web["spec"]["template"]["spec"]["containers"][0];
+    container["args"] = json!([format!("--password={b}"), "--api-key", e]);
+    container["env"] = ["SECRET_KEY", "DB_PASS", "JWT_SECRET", "PRIVATE_KEY"]
+        .iter()
+        .map(|name| json!({"name": name, "value": format!("zq7marker-of-{name}-{version}")}))
+        .collect();
+    let metadata = json!({"name": "web", "namespace": "NS"});
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": settings});
+    let beacon = json!({"apiVersion": "example.test/v1", "kind": "Beacon", "metadata": {"name": "web", "namespace": "NS", "annotations": settings}});
+    format!("{map}\n---\n{web}\n---\n{beacon}")
+}
+
+#[test]
+fn a_secret_is_known_by_its_name_or_its_form_in_any_object() {
+    let world = World::new();
+    world.by_hand(&careless("1")).write("new.yaml", &careless("2")).plan(
+        "- {id: save, backup: {resources: [cm, deployments, beacons], namespace: NS}}
+- {id: write, needs: [save], manifest: {files: [new.yaml]}}
+- {id: gate, needs: [write], approval: {}}
+- {id: run, needs: [gate], exec: {command: [echo, '{{ vars.url }}'], undo: ['true']}}
+vars: {url: null}",
+    );
+    let plan = "plan.yaml --var url=postgres://u:zq7marker-of-a-flag@db";
+    let run = |args: &str, code| in_both_formats(&world, args, code);
+    run(&format!("plan {plan} --out saved.json"), 0)
+        .says("data.DB_PASSWORD: (hidden) -> (hidden)")
+        .says("password: (hidden:new)")
+        .says("tokenExpirySeconds: 62")
+        .says("tls-2");
+    unmarked(&world, &format!("plan {plan} -o markdown"), 0);
+    run(&format!("apply {plan} --yes"), 3).says("--var 'url=...'");
+    run(&format!("approve {plan} gate"), 0);
+    unmarked(&world, &format!("apply {plan} --yes"), 0).says("postgres://u:(hidden)@db");
+    unmarked(&world, &format!("job {plan} --secret-out s.yaml"), 1).says("the pod's arguments");
+    unmarked(&world, "report --out report.html", 0);
+    world.edit("configmaps/web", &json!({"data": {"DB_PASSWORD": "zq7marker-of-theirs"}}));
+    for command in [
+        "scan -n NS",
+        "status test",
+        "report",
+        "restore state/backups --dry-run",
+        "rollback test --dry-run",
+    ] {
+        run(command, 0);
+    }
+    run("rollback test --yes", 5);
+    assert_eq!(marked_files(&world, "."), ["by-hand.yaml", "new.yaml"]);
+    assert!(!is_marked(world.get("configmaps/eks-migrate-approvals").to_string().as_bytes()));
+}
+
+#[test]
+fn errors_from_the_server_and_about_a_plan_quote_no_secret() {
+    let world = World::new();
+    let pod = |value: &str| {
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "NS"},
+   "spec": {"containers": [{"name": "c", "image": "i", "env": [{"name": "DB_PASSWORD", "value": value}]}]}})
+    };
+    world.by_hand(&pod("zq7marker-of-the-old").to_string());
+    world.plan(&format!(
+        "- {{id: a, manifest: {{objects: [{}]}}}}",
+        pod(&"zq7marker-of-the-new".repeat(30))
+    ));
+    in_both_formats(&world, "plan plan.yaml", 1).says("the server refuses it");
+    for typo in ["nmae: s", "name: [s"] {
+        world.plan(&format!(r#"- {{id: a, patch: {{resource: "secret", {typo}, merge: {{data: {{k: {MARKER}}}}}}}}}"#));
+        in_both_formats(&world, "validate plan.yaml", 1).says("plan.yaml");
+    }
+}
+
+#[test]
+fn secrets_are_shown_on_request_and_on_a_terminal_only() {
+    let world = World::new();
+    let object = config_map("c", &format!("{{DB_PASSWORD: {MARKER}}}"));
+    world.plan(&format!("- {{id: a, manifest: {{objects: [{object}]}}}}"));
+    unmarked(&world, "plan plan.yaml --show-secrets", 1).says("terminal");
+    let on_terminal = |flags: &str| {
+        let line = format!(
+            "{} plan plan.yaml --out saved.json --lock-namespace NS {flags}",
+            env!("CARGO_BIN_EXE_migrate")
+        );
+        world
+            .shell(&format!("python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' {line}"))
+            .says("DB_PASSWORD")
+    };
+    on_terminal("").never_says(MARKER);
+    on_terminal("--show-secrets").says(MARKER);
+    assert_eq!(marked_files(&world, "."), ["plan.yaml"]);
+}
+
+fn sha256(value: &Value) -> String {
+    hex::encode(Sha256::digest(value.to_string()))
+}
+
+#[test]
+fn a_checksum_has_a_key_and_one_without_restarts_nothing() {
+    let world = World::new();
+    world.send("POST", "secrets", &json!({"metadata": {"name": "web"}, "data": {"a": "Yg=="}}));
+    world.by_hand(&deployment("web", "web:1").replace("configMapRef", "secretRef"));
+    let content = json!({"data": {"a": "Yg=="}});
+    let (guess, short) =
+        (sha256(&json!({"secret/web": content})), sha256(&content)[..8].to_owned());
+    let sources = json!({"eks-migrate/config-sources": format!("secret/web={short}"), "eks-migrate/config-baseline": guess});
+    let template = || world.get("deployments/web")["spec"]["template"].clone();
+    let is_guessable =
+        || [&guess, &short].iter().any(|it| world.get("deployments/web").to_string().contains(*it));
+    world.edit("deployments/web", &json!({"metadata": {"annotations": sources}}));
+    let before = template();
+    world
+        .plan("- {id: a, configRollout: {namespace: NS, workloads: [deployment/web]}}")
+        .apply()
+        .exits(0);
+    assert!(template() == before && !is_guessable());
+
+    let stamp = json!({"metadata": {"annotations": {"checksum/migrate": guess}}});
+    world
+        .edit(
+            "deployments/web",
+            &json!({"metadata": {"annotations": sources}, "spec": {"template": stamp}}),
+        )
+        .settle();
+    world.without_changes(|| world.apply().exits(0).says("config.checksum-unkeyed"));
+    world
+        .edit("secrets/web", &json!({"data": {"a": "Yw=="}}))
+        .apply()
+        .exits(0)
+        .says("a change in secret/web");
+    let stamped = &template()["metadata"]["annotations"]["checksum/migrate"];
+    assert_ne!(*stamped, sha256(&json!({"secret/web": {"data": {"a": "Yw=="}}})));
+
+    let teammate = || {
+        Outcome::of(
+            world
+                .migrate_command("plan plan.yaml --detailed-exitcode --state-dir s")
+                .env("HOME", world.path("h")),
+        )
+    };
+    teammate().exits(0);
+    world.send("DELETE", "secrets/eks-migrate-key", &Value::Null);
+    teammate().exits(1).says("blocker[config.key-unknown]");
 }

@@ -4,18 +4,22 @@ mod comparison;
 mod mode;
 mod writes;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::engine::{Compile, CompileContext, Context, Decision, Step};
+use crate::clients::aws::Grant;
+use crate::engine::{Compile, CompileContext, Context, Decision, GrantContext, Step};
 use crate::error::Result;
+use crate::features::access::aws::AccessEntry;
 use crate::features::access::aws::AuthMode;
 use crate::features::access::aws_auth::diagnose::diagnose;
 use crate::features::access::aws_auth::{AuthMap, location};
 use crate::features::access::entries::ExistingEntries;
+use crate::features::access::lockout::LockoutCheck;
 use crate::model::finding::Checked;
 use crate::support::text::count;
 use comparison::Comparison;
@@ -97,22 +101,43 @@ impl Step for AccessEntries {
         Duration::from_secs(30 * 60)
     }
 
-    fn iam_actions(&self) -> Vec<&'static str> {
-        vec![
+    fn calls_aws(&self) -> bool {
+        true
+    }
+
+    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        let eks = cx.eks;
+        let entries = cx
+            .effects
+            .iter()
+            .filter(|effect| effect.target == AccessEntry::of(&effect.target.name));
+        let principals: BTreeSet<_> = entries.map(|effect| &effect.target.name).collect();
+        let on_cluster =
+            ["eks:DescribeUpdate", "eks:ListUpdates", "eks:TagResource", "eks:UpdateClusterConfig"];
+        let on_entries = [
             "eks:AssociateAccessPolicy",
-            "eks:CreateAccessEntry",
             "eks:DeleteAccessEntry",
-            "eks:DescribeAccessEntry",
-            "eks:DescribeUpdate",
-            "eks:ListAccessEntries",
-            "eks:ListAssociatedAccessPolicies",
-            "eks:ListUpdates",
             "eks:TagResource",
             "eks:UpdateAccessEntry",
-            "eks:UpdateClusterConfig",
-            "iam:GetRole",
-            "iam:GetUser",
-            "sts:GetCallerIdentity",
-        ]
+        ];
+        // An entry's ARN has its principal's kind, account and name, and then an id of its own.
+        let entry =
+            |principal: &&String| {
+                let (account, resource) = principal.rsplit_once(':')?;
+                let (kind, name) = (resource.split('/').next()?, resource.rsplit('/').next()?);
+                Some(eks.part(
+                    "access-entry",
+                    &format!("{kind}/{}/{name}/*", account.rsplit(':').next()?),
+                ))
+            };
+        let creation =
+            Grant::on(&["eks:CreateAccessEntry"], principals.first().map(|_| eks.arn.clone()));
+        let mut grants = LockoutCheck::iam_grants(eks);
+        grants.extend([
+            Grant::on(&on_cluster, [eks.arn.clone()]),
+            Grant::on(&on_entries, principals.iter().filter_map(entry)),
+            creation.only_if("ArnEquals", "eks:principalArn", &principals),
+        ]);
+        Ok(grants)
     }
 }

@@ -5,8 +5,10 @@ mod spec;
 use async_trait::async_trait;
 use serde_json::json;
 
+use crate::clients::aws::Grant;
 use crate::clients::k8s::{Method, Query, Request, Right};
-use crate::engine::{Context, Decision, Step, View};
+use crate::engine::{Context, Decision, GrantContext, Step, View};
+use crate::error::Result;
 use crate::features::access::aws_auth::diagnose::{diagnose, misplaced};
 use crate::features::access::aws_auth::{AuthMap, ListName, Mapping, location};
 use crate::features::access::codes::AWSAUTH_WEAKENED;
@@ -64,18 +66,12 @@ impl Step for AwsAuth {
     }
 
     /// Lists actions only if the step removes entries. Adding entries works without AWS.
-    fn iam_actions(&self) -> Vec<&'static str> {
-        let actions = [
-            "sts:GetCallerIdentity",
-            "eks:DescribeAccessEntry",
-            "eks:DescribeNodegroup",
-            "eks:ListAccessEntries",
-            "eks:ListAssociatedAccessPolicies",
-            "eks:ListNodegroups",
-            "iam:GetRole",
-            "iam:GetUser",
-        ];
-        if self.unwanted.is_empty() { Vec::new() } else { actions.into() }
+    fn calls_aws(&self) -> bool {
+        !self.unwanted.is_empty()
+    }
+
+    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        Ok(if self.calls_aws() { LockoutCheck::iam_grants(cx.eks) } else { Vec::new() })
     }
 
     fn rights(&self) -> Vec<Right> {

@@ -17,8 +17,9 @@ use serde::Deserialize;
 
 use super::IngressSelection;
 use crate::clients::aws::AwsError;
+use crate::clients::aws::Grant;
 use crate::clients::k8s::Query;
-use crate::engine::{Compile, CompileContext, Context, Decision, Step, Verb, Wait};
+use crate::engine::{Compile, CompileContext, Context, Decision, GrantContext, Step, Verb, Wait};
 use crate::error::Result;
 use crate::features::ingress::alb::{self, AlbInventory, Controller};
 use crate::features::ingress::codes::INGRESS_UNCHECKED;
@@ -114,17 +115,24 @@ impl Step for Teardown {
         Ok(decision)
     }
 
-    fn iam_actions(&self) -> Vec<&'static str> {
-        vec![
-            "eks:DescribePodIdentityAssociation",
-            "eks:ListPodIdentityAssociations",
-            "elasticloadbalancing:DescribeLoadBalancerAttributes",
-            "elasticloadbalancing:DescribeLoadBalancers",
-            "elasticloadbalancing:DescribeTargetGroups",
-            "iam:GetOpenIDConnectProvider",
-            "iam:GetRole",
-            "tag:GetResources",
-        ]
+    fn calls_aws(&self) -> bool {
+        true
+    }
+
+    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        let eks = cx.eks;
+        let identities = ["eks:DescribePodIdentityAssociation", "eks:ListPodIdentityAssociations"];
+        let in_iam = ["oidc-provider/*", "role/*"].map(|it| eks.sibling("iam", it));
+        Ok(vec![
+            Grant::on(&identities, [eks.arn.clone(), eks.part("podidentityassociation", "*")]),
+            Grant::on(&["iam:GetOpenIDConnectProvider", "iam:GetRole"], in_iam),
+            Grant::reads(&[
+                "elasticloadbalancing:DescribeLoadBalancerAttributes",
+                "elasticloadbalancing:DescribeLoadBalancers",
+                "elasticloadbalancing:DescribeTargetGroups",
+                "tag:GetResources",
+            ]),
+        ])
     }
 }
 

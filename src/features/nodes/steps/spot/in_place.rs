@@ -7,8 +7,10 @@ use async_trait::async_trait;
 use super::replace::no_such_nodegroup;
 use super::types::{CurrentInstances, InstanceTypes};
 use crate::clients::aws::Aws;
+use crate::clients::aws::Grant;
 use crate::clients::k8s::Right;
-use crate::engine::{Context, Decision, Effect, Step};
+use crate::engine::{Context, Decision, Effect, GrantContext, Step};
+use crate::error::Result;
 use crate::features::nodes::aws::instance::Instance;
 use crate::features::nodes::aws::nodegroup::Nodegroup;
 use crate::features::nodes::aws::scaling_group::{
@@ -63,24 +65,12 @@ impl Step for InPlace {
         drain::DEFAULT_TIMEOUT
     }
 
-    fn iam_actions(&self) -> Vec<&'static str> {
-        let mut actions = vec![
-            "autoscaling:DescribeAutoScalingGroups",
-            "autoscaling:DescribeAutoScalingInstances",
-            "autoscaling:DescribeInstanceRefreshes",
-            "autoscaling:DescribeScalingActivities",
-            "autoscaling:SetInstanceProtection",
-            "autoscaling:TerminateInstanceInAutoScalingGroup",
-            "autoscaling:UpdateAutoScalingGroup",
-            // Auto Scaling checks these on the caller's behalf.
-            "ec2:CreateTags",
-            "ec2:RunInstances",
-            "iam:PassRole",
-        ];
-        if let Group::Nodegroup(_) = self.subject {
-            actions.extend(["eks:DescribeNodegroup", "eks:ListNodegroups"]);
-        }
-        actions
+    fn calls_aws(&self) -> bool {
+        true
+    }
+
+    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        super::grants::in_place(self, cx).await
     }
 }
 

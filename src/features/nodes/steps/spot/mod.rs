@@ -1,5 +1,6 @@
 //! `spotConversion`: on-demand nodes become Spot nodes, with every pod moved within its budget.
 
+mod grants;
 mod in_place;
 mod replace;
 mod role;

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 
 use super::role;
 use super::types::{CurrentInstances, InstanceTypes};
+use crate::clients::aws::Grant;
 use crate::clients::aws::{Aws, RUN_TAG};
 use crate::clients::k8s::Right;
-use crate::engine::{Change, Context, Decision, Hold, Key, Reversibility, Step};
+use crate::engine::{Change, Context, Decision, GrantContext, Hold, Key, Reversibility, Step};
+use crate::error::Result;
 use crate::features::nodes::aws::nodegroup::{Nodegroup, NodegroupStatus, REPLACES_TAG, Scaling};
 use crate::features::nodes::codes::{
     SPOT_ALREADY_SPOT, SPOT_GROUP_MISSING, SPOT_LAUNCH_TEMPLATE, SPOT_NAME_TAKEN, SPOT_NO_CAPACITY,
@@ -64,24 +66,12 @@ impl Step for Replace {
         drain::DEFAULT_TIMEOUT
     }
 
-    fn iam_actions(&self) -> Vec<&'static str> {
-        vec![
-            "autoscaling:DescribeAutoScalingGroups",
-            "eks:CreateNodegroup",
-            "eks:DeleteNodegroup",
-            "eks:DescribeNodegroup",
-            "eks:ListNodegroups",
-            "eks:TagResource",
-            "eks:UpdateNodegroupConfig",
-            // EKS checks these on the caller's behalf.
-            "ec2:CreateTags",
-            "ec2:DescribeLaunchTemplateVersions",
-            "ec2:DescribeSubnets",
-            "ec2:RunInstances",
-            "iam:GetRole",
-            "iam:ListAttachedRolePolicies",
-            "iam:PassRole",
-        ]
+    fn calls_aws(&self) -> bool {
+        true
+    }
+
+    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
+        super::grants::to_replace(self, cx).await
     }
 }
 

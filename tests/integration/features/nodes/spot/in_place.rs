@@ -123,3 +123,17 @@ fn a_managed_group_needs_accepting_and_gets_its_policy_again_after_eks_reverts_i
     assert_instances(&world, &["eks-new spot"; 2]);
     assert_eq!(group(&world, "eks-new", |it| it.template_version), 2);
 }
+
+#[test]
+fn a_jobs_policy_names_the_group_and_the_role_that_it_is_told() {
+    let (world, role) = (world(), "arn:aws:iam::111122223333:role/workers");
+    world.migrate("job plan.yaml").exits(1).says("`--node-role ARN`");
+    world.migrate("job plan.yaml --node-role arn:aws:iam::1:role/*").exits(1).says("of one role");
+    let allowed = |action| super::allowed(&world, &format!("--node-role {role}"), action);
+    assert_eq!(allowed("iam:PassRole"), [role]);
+    let [group] = allowed("autoscaling:UpdateAutoScalingGroup").try_into().unwrap();
+    assert!(
+        group.contains(":111122223333:autoScalingGroup:*:") && group.ends_with("workers"),
+        "{group}"
+    );
+}

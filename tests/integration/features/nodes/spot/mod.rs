@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::common::World;
 use crate::common::nodes::is_eviction;
+use crate::common::outcome::each;
 use crate::common::proxy::{Fate, Seen};
 use crate::lab::aws::capacity::Capacity;
 use crate::lab::aws::{ACCOUNT, Call};
@@ -106,4 +107,15 @@ fn contradictory_fields_are_refused_offline() {
         world.eks_plan(&format!("- {{id: spot, spotConversion: {{{fields}}}}}"));
         world.migrate("validate plan.yaml").exits(1).says(complaint);
     }
+}
+
+/// The resources on which the policy that `migrate job` renders allows an action.
+fn allowed(world: &World, flags: &str, action: &str) -> Vec<String> {
+    let rendered = world.migrate(&format!("job plan.yaml -o json {flags}")).exits(0).json();
+    let statements = each(&rendered["iamPolicy"]["Statement"])
+        .filter(|it| each(&it["Action"]).any(|it| it == action));
+    statements
+        .flat_map(|it| each(&it["Resource"]))
+        .map(|it| it.as_str().unwrap().to_owned())
+        .collect()
 }

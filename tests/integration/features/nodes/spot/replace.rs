@@ -223,3 +223,16 @@ fn a_launch_template_is_carried_over_without_what_it_excludes() {
     assert_eq!(new["launchTemplate"], json!({"id": "lt-1", "version": "4"}));
     assert!(new["version"].is_null() && new["diskSize"].is_null());
 }
+
+#[test]
+fn a_jobs_policy_names_the_two_groups_and_their_role() {
+    let world = world();
+    let allowed = |action| super::allowed(&world, "", action);
+    let arn = |name| format!("arn:aws:eks:eu-west-1:111122223333:nodegroup/lab/{name}/*");
+    assert_eq!(allowed("eks:UpdateNodegroupConfig"), [arn("NS-general"), arn("NS-general-spot")]);
+    assert_eq!(allowed("eks:DeleteNodegroup"), [arn("NS-general-spot")]);
+    assert_eq!(
+        json!(allowed("iam:PassRole")),
+        json!([described(&world, "NS-general")["nodeRole"]])
+    );
+}
