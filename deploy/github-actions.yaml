@@ -11,6 +11,7 @@ concurrency: migrate
 env:
   PLAN: plans/cluster.yaml
   MIGRATE_STATE_DIR: /var/lib/migrate/cluster
+  MIGRATE_KEY_DIR: /var/lib/migrate/keys
 jobs:
   plan:
     if: github.event_name == 'pull_request'
