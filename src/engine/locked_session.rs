@@ -46,7 +46,7 @@ impl<'a> LockedSession<'a> {
     ) -> Result<Self> {
         let state = &session.env.state;
         let upgrade = Upgrade::prepare(&state.journal(), &state.vault)?;
-        if session.keys.is_needed.get() || upgrade.as_ref().is_some_and(Upgrade::uses_key) {
+        if upgrade.as_ref().is_some_and(Upgrade::uses_key) {
             session.keep_keys().await?;
         }
         upgrade.map(Upgrade::run).transpose()?;
@@ -113,8 +113,10 @@ impl<'a> LockedSession<'a> {
         let run = cx.run.id;
         let step = cx.step.to_owned();
         let title = change.title();
-        if matches!(change.action, Action::Save(_) | Action::Run(_))
-            && self.session.uses_key(change)
+        // The key is kept before the run's first change, so that a failure to keep it harms nothing.
+        if self.session.keys.is_needed.get()
+            || (matches!(change.action, Action::Save(_) | Action::Run(_))
+                && self.session.uses_key(change))
         {
             self.session.keep_keys().await?;
         }

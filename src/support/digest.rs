@@ -1,5 +1,7 @@
 //! Stable names for values: digests, and file names that are safe.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -24,7 +26,9 @@ pub fn of_path(path: &Path) -> Result<String> {
             }
         }
     } else if path.is_file() {
-        hasher.update(std::fs::read(path).doing("read", path)?);
+        File::open(path)
+            .and_then(|mut file| io::copy(&mut file, &mut hasher))
+            .doing("read", path)?;
     }
     Ok(hex::encode(hasher.finalize()))
 }

@@ -1,7 +1,8 @@
 //! A stand-in for the kubelets. It reports on pods, and runs none.
 //!
 //! A pod becomes ready, unless its image has `broken` in its name. One that does not restart
-//! succeeds at once. Its `status.message` holds the ConfigMaps that it took its environment from.
+//! succeeds at once, unless its image has `busy-` in its name. Its `status.message` holds the
+//! ConfigMaps that it took its environment from.
 
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
@@ -97,7 +98,8 @@ async fn tend(client: &Client, pod: &Value) {
         let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
         let (phase, state) = match (
             container["image"].as_str().unwrap().contains("broken"),
-            spec["restartPolicy"] == "Always",
+            spec["restartPolicy"] == "Always"
+                || container["image"].as_str().unwrap().contains("busy-"),
         ) {
             (true, true) => ("Pending", json!({"waiting": {"reason": "ImagePullBackOff"}})),
             (true, false) => {

@@ -44,6 +44,8 @@ pub(super) struct Execution<'a> {
     pub runner: &'a Runner<'a>,
     pub locked: &'a LockedSession<'a>,
     pub preview: &'a StepPreview,
+    /// The UIDs of objects that the preview showed before they existed.
+    pub foreseen: &'a HashSet<&'a str>,
     pub options: &'a ApplyOptions,
 }
 
@@ -126,7 +128,7 @@ impl Execution<'_> {
             .with_max_delay(Duration::from_secs(60))
             .with_max_times(planned.retries as usize);
         let mut pauses = backoff.build();
-        let mut guard = PreviewGuard::of(self.preview);
+        let mut guard = PreviewGuard::of(self.preview, self.foreseen);
         loop {
             let result = self.converge(step, &mut guard).await;
             let (cause, pause) = match (&result, pauses.next()) {

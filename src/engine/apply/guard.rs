@@ -59,7 +59,7 @@ const RETRY_HINT: &str = "run the same command again to see how things stand now
 const MAX_ROUNDS: usize = 100;
 
 impl PreviewGuard {
-    pub fn of(preview: &StepPreview) -> Self {
+    pub fn of(preview: &StepPreview, foreseen: &HashSet<&str>) -> Self {
         let mut shown = Writes::new();
         let mut shown_values = HashMap::new();
         for change in preview.changes() {
@@ -82,13 +82,9 @@ impl PreviewGuard {
         }
         let mut shown_uids: HashMap<_, Vec<_>> = HashMap::new();
         for effect in preview.effects().filter(|it| it.after.is_none() && !it.is_consequence()) {
-            // Only a stored object has a resource version.
             let stored =
-                effect.before.iter().filter(|it| it["metadata"]["resourceVersion"].is_string());
-            shown_uids
-                .entry(effect.target.clone())
-                .or_default()
-                .extend(stored.map(|it| it.uid().to_owned()));
+                effect.before.iter().map(Object::uid).filter(|uid| !foreseen.contains(uid));
+            shown_uids.entry(effect.target.clone()).or_default().extend(stored.map(str::to_owned));
         }
         Self {
             shown,

@@ -115,13 +115,14 @@ impl Runner<'_> {
         locked.record_findings(run, None, &preview.findings).await?;
         session.emit(Event::RunStarted { run, resumed: self.resumes });
 
+        let foreseen = &Preview::foreseen_uids(&preview.steps);
         let outcome = RefCell::new(Outcome::new(run, Ending::Complete));
         walk(self.plan, &self.selected, session.env.parallelism, &locked.halt, async |position| {
             let Ok(at) = preview.steps.binary_search_by_key(&position, |step| step.position) else {
                 return false;
             };
             let execution =
-                Execution { runner: self, locked, preview: &preview.steps[at], options };
+                Execution { runner: self, locked, preview: &preview.steps[at], foreseen, options };
             let (result, needs_consent) = execution.run().await;
             let mut outcome = outcome.borrow_mut();
             let id = &steps[position].id;

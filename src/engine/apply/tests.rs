@@ -1,5 +1,7 @@
 //! The preview guard.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::guard::PreviewGuard;
@@ -24,7 +26,7 @@ fn edit(name: &str, key: &str) -> Change {
 
 fn guard(shown: &[Change]) -> PreviewGuard {
     let work = shown.iter().map(|change| Work::Change(Box::new(change.clone()))).collect();
-    PreviewGuard::of(&StepPreview { work, ..StepPreview::default() })
+    PreviewGuard::of(&StepPreview { work, ..StepPreview::default() }, &HashSet::new())
 }
 
 /// Makes the changes one after another, and returns the first refusal.

@@ -225,7 +225,11 @@ impl Runner<'_> {
     }
 
     /// Returns the IAM statements that running the plan or rolling it back needs.
-    pub async fn iam_grants(&self, preview: &Preview, node_roles: &[String]) -> Result<Vec<Grant>> {
+    pub async fn iam_grants(
+        &self,
+        preview: &Preview,
+        passed_roles: &[String],
+    ) -> Result<Vec<Grant>> {
         let Some(eks) = &self.session.cluster.eks else { return Ok(Vec::new()) };
         let mut grants = vec![Grant::on(&["eks:DescribeCluster"], [eks.arn.clone()])];
         for step in &preview.steps {
@@ -234,7 +238,7 @@ impl Runner<'_> {
                 view: &self.session.live,
                 eks,
                 effects: step.effects().collect(),
-                node_roles,
+                passed_roles,
             };
             grants.extend(body.iam_grants(&cx).await?);
         }

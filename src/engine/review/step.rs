@@ -7,24 +7,23 @@ use serde_json::{Value, json};
 use crate::clients::k8s::Method;
 use crate::engine::change::{Action, Change, Effect, Verb};
 use crate::engine::plan::PlanStep;
-use crate::engine::preview::StepPreview;
+use crate::engine::preview::{Preview, StepPreview};
 use crate::engine::runner::Runner;
 use crate::model::object::diff::FieldChange;
 use crate::model::object::secret::is_concealed;
-use crate::model::object::{FieldPath, Object, Resource, content_of};
+use crate::model::object::{FieldPath, Resource, content_of};
 use crate::support::secrets::mask;
 use crate::support::secrets::public_digest::PublicDigest;
 
 pub(in crate::engine) struct Reviewed<'a> {
     pub(super) runner: &'a Runner<'a>,
-    /// The UIDs that the preview has given to objects which do not exist yet.
+
     foreseen: HashSet<&'a str>,
 }
 
 impl<'a> Reviewed<'a> {
     pub fn new(runner: &'a Runner<'a>, steps: &'a [StepPreview]) -> Self {
-        let made = steps.iter().flat_map(StepPreview::effects).filter(|it| it.before.is_none());
-        Self { runner, foreseen: made.flat_map(|it| &it.after).map(Object::uid).collect() }
+        Self { runner, foreseen: Preview::foreseen_uids(steps) }
     }
 
     /// Returns what must stay the same for a saved preview of this step to be valid.

@@ -83,8 +83,8 @@ pub struct GrantContext<'a> {
     pub eks: &'a Eks,
     /// What its preview has shown.
     pub effects: Vec<&'a Effect>,
-    /// The roles of self-managed nodes, as the operator has given them.
-    pub node_roles: &'a [String],
+    /// The roles that the operator allows to be passed, where AWS does not say which are needed.
+    pub passed_roles: &'a [String],
 }
 
 /// A field that names another step. The field is called after that step's kind.

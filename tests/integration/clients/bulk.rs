@@ -22,7 +22,7 @@ fn world_with(data: &str) -> World {
     world
 }
 
-/// What `work` asks about ConfigMaps: listings, reads of one, dry runs and writes.
+/// What `work` asks about the plan's ConfigMaps: listings, reads of one, dry runs and writes.
 fn requests<T>(world: &World, work: impl FnOnce() -> T) -> [usize; 4] {
     let counts = Arc::new(Mutex::new([0; 4]));
     let shared = counts.clone();
@@ -31,7 +31,8 @@ fn requests<T>(world: &World, work: impl FnOnce() -> T) -> [usize; 4] {
             "GET" => usize::from(seen.url.contains("/configmaps/")),
             _ => 2 + usize::from(seen.write.is_some()),
         };
-        shared.lock().unwrap()[kind] += usize::from(seen.url.contains("/configmaps"));
+        let is_of_plan = seen.url.contains("/configmaps") && !seen.url.contains("-approvals");
+        shared.lock().unwrap()[kind] += usize::from(is_of_plan);
         Fate::Pass
     });
     work();

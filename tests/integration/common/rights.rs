@@ -43,7 +43,7 @@ pub fn become_job(world: &World, plan: &str) -> Value {
         .cloned()
     {
         if role["subjects"].is_array() {
-            role["subjects"] = json!([{"kind": "User", "name": "NS"}]);
+            role["subjects"] = json!([{"kind": "User", "name": world.name}]);
         }
         let scope =
             role["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));

@@ -189,6 +189,7 @@ fn its_pod_avoids_a_node_that_it_drains_and_does_not_block_on_one() {
         &pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
     assert_eq!(wish["preference"]["matchFields"][0]["values"], json!([world.expand("NS-a")]));
     pod["nodeName"] = world.expand("NS-a").into();
+    pod["containers"][0]["image"] = "busy-migrate".into();
     create(&world, &objects);
     eventually(|| each(&world.get("pods")["items"]).next().map(drop).ok_or("no pod".to_owned()));
     world.preview().exits(0).says("evict").says("migrate-test");
@@ -223,7 +224,7 @@ fn a_cron_job_is_valid_retries_only_crashes_and_comes_with_its_iam_policy() {
     );
 
     world
-        .migrate("job plan.yaml --var password=hunter22")
+        .migrate("job plan.yaml --secret-out s.yaml --var password=hunter22")
         .exits(1)
         .says("--var-file")
         .never_says("hunter22");

@@ -257,7 +257,7 @@ vars: {url: null}",
         .says("tokenExpirySeconds: 62")
         .says("tls-2");
     unmarked(&world, &format!("plan {plan} -o markdown"), 0);
-    run(&format!("apply {plan} --yes"), 3).says("--var 'url=...'");
+    run(&format!("apply {plan} --yes"), 3).says("--var url=...");
     run(&format!("approve {plan} gate"), 0);
     unmarked(&world, &format!("apply {plan} --yes"), 0).says("postgres://u:(hidden)@db");
     unmarked(&world, &format!("job {plan} --secret-out s.yaml"), 1).says("the pod's arguments");

@@ -42,7 +42,11 @@ fn step_names_cannot_leave_the_state_directory() {
     world.apply().exits(0);
     assert_eq!(
         files_under(&world.path("")).len(),
-        before + files_under(&world.path("state")).len()
+        before
+            + ["state", ".config"]
+                .map(|it| files_under(&world.path(it)).len())
+                .iter()
+                .sum::<usize>()
     );
     for folder in ["state/backups/test", "state/logs/test"] {
         assert_eq!(files_under(&world.path(folder)).len(), 7, "one for each key");

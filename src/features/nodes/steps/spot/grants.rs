@@ -59,7 +59,7 @@ pub async fn in_place(step: &InPlace, cx: &GrantContext<'_>) -> Result<Vec<Grant
         (Group::Nodegroup(name), _) | (_, Some(name)) => nodegroup(cx, name).await?,
         _ => None,
     };
-    let roles = managed.map_or_else(|| cx.node_roles.to_vec(), |it| vec![it.spec.node_role]);
+    let roles = managed.map_or_else(|| cx.passed_roles.to_vec(), |it| vec![it.spec.node_role]);
     if roles.is_empty() {
         return Err(Error::new(format!(
             "the Job must pass the role of the instances in {}, and only that; it is not known",

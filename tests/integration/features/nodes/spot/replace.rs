@@ -233,6 +233,9 @@ fn a_jobs_policy_names_the_two_groups_and_their_role() {
     assert_eq!(allowed("eks:DeleteNodegroup"), [arn("NS-general-spot")]);
     assert_eq!(
         json!(allowed("iam:PassRole")),
-        json!([described(&world, "NS-general")["nodeRole"]])
+        json!([described(&world, "NS-general")["nodeRole"]
+            .as_str()
+            .unwrap()
+            .replace(&world.name, "NS")])
     );
 }
