@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 
 use super::{Preview, StepPreview};
 use crate::clients::aws::Grant;
-use crate::clients::k8s::{self, Api, Right};
+use crate::clients::k8s::{self, Api, Method, Right};
 use crate::engine::GrantContext;
 use crate::engine::codes::{OBJECT_REFUSED, PERMISSION_MISSING, PERMISSION_UNDO_MISSING};
 use crate::engine::plan::Body;
@@ -50,8 +50,14 @@ fn rights_to_undo(effect: &Effect, registry: Registry) -> Vec<Right> {
         Verb::Delete if effect.is_transient() || is_lost() => &[],
         Verb::Delete => &["get", "create", "patch"],
     };
-    let more = registry.rules().flat_map(|rules| rules.undo_rights(effect));
-    verbs.iter().map(|verb| Right::on(verb, &effect.target)).chain(more).collect()
+    let mut more = Vec::from_iter(registry.rules().flat_map(|rules| rules.undo_rights(effect)));
+    let target = &effect.target;
+    // A custom resource that is made again gets its status back.
+    if verbs.contains(&"create") && !target.resource.is_built_in() {
+        more.push(Right::on("get", &target.resource.definition()));
+        more.extend(Right::to_send(Method::Status, target, true));
+    }
+    verbs.iter().map(|verb| Right::on(verb, target)).chain(more).collect()
 }
 
 /// Asks the server once about each right, and about single objects only where the kind is refused.

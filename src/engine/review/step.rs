@@ -137,10 +137,10 @@ fn written(change: &Change, effect: &Effect) -> Value {
     content
 }
 
-/// Empties each text that is one of the run's own marks.
+/// Empties each text that starts with one of the run's own marks.
 fn blank(value: &mut Value, marks: &[String]) {
     match value {
-        Value::String(text) if marks.contains(text) => text.clear(),
+        Value::String(text) if marks.iter().any(|mark| text.starts_with(mark)) => text.clear(),
         Value::Array(items) => items.iter_mut().for_each(|item| blank(item, marks)),
         Value::Object(fields) => fields.values_mut().for_each(|field| blank(field, marks)),
         _ => {}

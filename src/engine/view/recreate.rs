@@ -104,7 +104,7 @@ impl View {
             || overlay(&live["status"], &saved["status"]) == live["status"];
         if is_written
             || is_there
-            || !target.resource.group.contains('.')
+            || target.resource.is_built_in()
             || self.get(&target.resource.definition()).await?.is_none()
         {
             return Ok(None);

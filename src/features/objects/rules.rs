@@ -52,12 +52,19 @@ impl Rules for ObjectRules {
         losses::knows_finalizer(name)
     }
 
-    /// A rollback deletes an object that controllers build on only if it sees every claim.
+    /// A rollback deletes an object that controllers build on only if it sees every claim, and a
+    /// CRD only if it sees that there is none of its kind.
     fn undo_rights(&self, effect: &Effect) -> Vec<Right> {
         let ObjectRef { resource, namespace, .. } = &effect.target;
-        let is_needed = effect.before.is_none() && effect.is_lasting() && resource.is_built_on();
-        let claims = Resource::of::<PersistentVolumeClaim>();
-        Vec::from_iter(is_needed.then(|| Right::on_all("list", &claims, namespace.as_deref())))
+        let (None, Some(made), true) = (&effect.before, &effect.after, effect.is_lasting()) else {
+            return Vec::new();
+        };
+        let mut listed =
+            Vec::from_iter(resource.is_built_on().then(Resource::of::<PersistentVolumeClaim>));
+        if *resource == Resource::definitions() {
+            listed.extend(Resource::defined_by(made));
+        }
+        listed.iter().map(|kind| Right::on_all("list", kind, namespace.as_deref())).collect()
     }
 
     /// Finds the fields that a controller would set back.

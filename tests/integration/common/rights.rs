@@ -53,6 +53,19 @@ pub fn become_job(world: &World, plan: &str) -> Value {
             &format!("{RBAC}{}/{kind}s", scope.unwrap_or_default()),
             &role,
         );
+        // The world's proxy leads from aws-auth to a stand-in, so the rights have to follow.
+        if role["metadata"]["namespace"] == "kube-system" {
+            role["metadata"] = json!({"name": "migrate-stand-in.NS"});
+            if role["roleRef"].is_object() {
+                role["roleRef"]["name"] = "migrate-stand-in.NS".into();
+            }
+            let role = role.to_string().replace("\"aws-auth\"", "\"own-aws-auth\"");
+            world.send(
+                "POST",
+                &format!("{RBAC}/namespaces/NS/{kind}s"),
+                &serde_json::from_str(&role).unwrap(),
+            );
+        }
     }
     let unlimited = each(&rendered["iamPolicy"]["Statement"]).filter(|it| it["Resource"][0] == "*");
     for action in unlimited.flat_map(|statement| each(&statement["Action"])) {

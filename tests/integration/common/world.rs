@@ -319,16 +319,19 @@ impl World {
         in_aws.into_iter().chain(writes.filter(|write| !write.contains("dryRun=All"))).collect()
     }
 
-    /// Runs `work`, and asserts that it wrote nothing but the Lease.
+    /// Runs `work`, and asserts that it wrote nothing but the Lease and, under that, its journal's key.
     #[track_caller]
     pub fn without_changes<T>(&self, work: impl FnOnce() -> T) -> T {
-        let changes = || {
-            let mut writes = self.audited_writes();
-            writes.retain(|write| !write.contains("/leases"));
-            writes
-        };
-        let (known, result) = (changes(), work());
-        assert_eq!(changes(), known);
+        let (mut known, result) = (self.audited_writes(), work());
+        let mut new = self.audited_writes();
+        new.retain(|write| {
+            known.iter().position(|it| it == write).map(|at| known.remove(at)).is_none()
+        });
+        let is_locked = new.iter().any(|write| write.contains("/leases"));
+        new.retain(|write| {
+            !(write.contains("/leases") || is_locked && write.contains("/eks-migrate-key?"))
+        });
+        assert_eq!(new, [""; 0]);
         result
     }
 }

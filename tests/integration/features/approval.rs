@@ -123,7 +123,8 @@ fn an_edited_script_is_refused_wherever_the_command_names_it() {
         refuses(
             &world,
             || {
-                world.write(file, "test -e ran # Edited.");
+                let text = std::fs::read_to_string(world.path(file)).unwrap_or_default();
+                world.write(file, &format!("{text} # Edited."));
             },
             3,
             "`run` has another version of",

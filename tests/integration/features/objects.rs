@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::common::harness::Scenario;
-use crate::common::{World, config_map, deployment};
+use crate::common::harness::{Commands, Scenario};
+use crate::common::{World, config_map, deployment, rights};
 
 pub const GADGETS: &str = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
     metadata: {name: gadgets.NS.test}, spec: {group: NS.test, scope: Namespaced, \
@@ -89,7 +89,24 @@ fn a_namespace_a_crd_and_objects_of_both_in_one_plan() {
     let check = |world: &World| {
         assert_eq!(world.get("/apis/NS.test/v1/namespaces/NS-new/gadgets/g")["size"], 2)
     };
-    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove();
+    struct ByHand;
+    impl Commands for ByHand {
+        fn suits_a_job(&self) -> bool {
+            false
+        }
+    }
+    Scenario { setup: &setup, check: &check, keeps_uids: true }.prove_with(&[&ByHand]);
+
+    // To prove the namespace empty, a Job would have to be able to list every Secret there is.
+    let world = setup();
+    let printed = rights::become_job(&world, "plan.yaml").to_string();
+    assert!(!printed.contains(r#""resources":["*"]"#));
+    world.apply().exits(0);
+    check(&world);
+    world.rollback().exits(5).says("namespace/NS-new").says("to prove it empty");
+    assert!(world.find("/apis/NS.test/v1/namespaces/NS-new/gadgets/g").is_none());
+    rights::leave_job(&world);
+    world.rollback().exits(0);
 }
 
 #[test]

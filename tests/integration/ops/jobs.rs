@@ -179,19 +179,21 @@ fn it_says_when_its_claim_could_not_bind() {
 #[test]
 fn its_pod_avoids_a_node_that_it_drains_and_does_not_block_on_one() {
     let world = World::without_nodes();
-    world
-        .add_node("a", &json!({}))
-        .add_node("spare", &json!({}))
-        .plan("- {id: empty, drain: {nodes: [NS-a]}}");
+    world.add_node("a", &json!({})).plan("- {id: empty, drain: {nodes: [NS-a]}}");
     let mut objects = Vec::from_iter(each(&render(&world, "")["objects"]).cloned());
     let pod = &mut objects.last_mut().unwrap()["spec"]["template"]["spec"];
     let wish =
         &pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
     assert_eq!(wish["preference"]["matchFields"][0]["values"], json!([world.expand("NS-a")]));
-    pod["nodeName"] = world.expand("NS-a").into();
+
+    // No claim binds in the lab.
+    pod["volumes"][1] = json!({"name": "state", "downwardAPI": {}});
+    pod["nodeSelector"] = json!({"world": world.name});
     pod["containers"][0]["image"] = "busy-migrate".into();
     create(&world, &objects);
-    eventually(|| each(&world.get("pods")["items"]).next().map(drop).ok_or("no pod".to_owned()));
+    let is_placed = || world.get("pods")["items"][0]["spec"]["nodeName"].is_string();
+    eventually(|| is_placed().then_some(()).ok_or("no pod is on a node".to_owned()));
+    world.add_node("spare", &json!({}));
     world.preview().exits(0).says("evict").says("migrate-test");
 }
 
