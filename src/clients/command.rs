@@ -96,6 +96,10 @@ impl Launcher<'_> {
             command.argv.split_first().ok_or_else(|| Error::new("the command is empty"))?;
         let program =
             if program.contains('/') { command.folder.join(program) } else { program.into() };
+        // The command may print what it inherits.
+        for (name, value) in std::env::vars_os() {
+            mask::learn_from(&name.to_string_lossy(), &value.to_string_lossy().into());
+        }
         let mut process = tokio::process::Command::new(&program);
         process.args(arguments).current_dir(&command.folder);
         process.envs(&command.env).envs(self.environment.iter().cloned());
@@ -181,7 +185,9 @@ async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn
         let read = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await;
         let is_over = !read.is_ok_and(|read| read > 0);
         let is_cut = piece.len() as u64 == MAX_LINE_BYTES && !piece.ends_with(b"\n");
-        let line = masker.push(&String::from_utf8_lossy(&piece), is_cut);
+        // A colour code could part a secret from its name.
+        let plain = anstream::adapter::strip_str(&String::from_utf8_lossy(&piece)).to_string();
+        let line = masker.push(&plain, is_cut);
         if !line.raw.is_empty() {
             on_line(line);
         }

@@ -45,7 +45,7 @@ impl<'a> LockedSession<'a> {
         working_on: Option<(&RunHeader, bool)>,
     ) -> Result<Self> {
         let state = &session.env.state;
-        let upgrade = Upgrade::prepare(&state.journal(), &state.vault)?;
+        let upgrade = Upgrade::prepare(&state.journal(), &session.cluster.uid, &state.vault)?;
         if upgrade.as_ref().is_some_and(Upgrade::uses_key) {
             session.keep_keys().await?;
         }

@@ -71,6 +71,11 @@ pub struct StepReport {
     pub suggested_values: Option<CommentedValues>,
     /// A digest of all that decides what the step does.
     pub digest: PublicDigest,
+    /// A digest of the step as the plan has it.
+    pub definition: PublicDigest,
+    /// Whether the run that resumes has done it, and it has nothing left to do.
+    #[serde(skip)]
+    pub is_done: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -214,7 +219,7 @@ impl StepReport {
     pub(super) fn new(id: &str, kind: &str) -> Self {
         let id = id.to_owned();
         let kind = kind.to_owned();
-        let digest = PublicDigest::default();
+
         Self {
             id,
             kind,
@@ -224,7 +229,9 @@ impl StepReport {
             actions: Vec::new(),
             findings: Vec::new(),
             suggested_values: None,
-            digest,
+            digest: PublicDigest::default(),
+            definition: PublicDigest::default(),
+            is_done: false,
         }
     }
 
@@ -380,6 +387,8 @@ impl Runner<'_> {
                 }
             }
             step.digest = reviewed.digest(previewed);
+            step.definition = reviewed.definition_digest(&self.plan.steps[previewed.position]);
+            step.is_done = step.actions.is_empty() && self.has_done(&step.id);
             report.steps.push(step);
         }
         report.with_summary()

@@ -193,7 +193,7 @@ impl Session {
     pub fn check_lease_free(&self, lock: &StateLock) -> Result<()> {
         if self.begins_encrypting {
             let message = format!(
-                "{} is set: after the next change, {} opens only with it; what is there stays as it is",
+                "{} is set: after the next change, {} opens only with it",
                 passphrase::VARIABLE,
                 self.env.state.path().display()
             );

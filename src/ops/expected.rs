@@ -24,6 +24,8 @@ pub struct Expected {
 struct ExpectedStep {
     id: String,
     digest: String,
+    #[serde(default)]
+    definition: String,
 }
 
 /// Saves `document`, the preview as JSON. It refuses to overwrite any other kind of file.
@@ -45,6 +47,7 @@ impl Expected {
         let step = |step: &StepReport| ExpectedStep {
             id: step.id.clone(),
             digest: step.digest.text().to_owned(),
+            definition: step.definition.text().to_owned(),
         };
         Self {
             plan: report.plan.clone(),
@@ -60,21 +63,29 @@ impl Expected {
     }
 
     pub fn check(&self, report: &Report) -> Result<()> {
-        let then: BTreeMap<_, _> = self.steps.iter().map(|step| (&step.id, &step.digest)).collect();
-        let now: BTreeMap<_, _> =
-            report.steps.iter().map(|step| (&step.id, &step.digest)).collect();
-        let edited =
-            now.keys().filter(|id| !then.get(*id).is_some_and(|then| now[*id].matches(then)));
-        let differing: Vec<_> = edited
-            .chain(then.keys().filter(|id| !now.contains_key(*id)))
-            .map(|id| format!("`{id}`"))
-            .collect();
+        let mut saved: BTreeMap<_, _> = self.steps.iter().map(|step| (&step.id, step)).collect();
+        let (mut edited, mut differing) = (Vec::new(), Vec::new());
+        for step in &report.steps {
+            match saved.remove(&step.id) {
+                Some(then) if step.digest.matches(&then.digest) => {}
+                Some(then) if step.definition.matches(&then.definition) => {
+                    differing.extend((!step.is_done).then(|| format!("`{}`", step.id)));
+                }
+                _ => edited.push(format!("`{}`", step.id)),
+            }
+        }
+        edited.extend(saved.keys().map(|id| format!("`{id}`")));
         let difference = if self.plan != report.plan {
             format!("it is of the plan `{}`", self.plan)
         } else if self.cluster.uid != report.cluster.uid {
             format!("it is of another cluster, `{}`", self.cluster.context)
+        } else if !edited.is_empty() {
+            format!(
+                "the plan has changed for {}, in its fields, files, local chart, variables or `needs`",
+                some_of(edited, 5)
+            )
         } else if !differing.is_empty() {
-            format!("the plan or the cluster has changed for {}", some_of(differing, 5))
+            format!("the cluster, a script or a chart has changed for {}", some_of(differing, 5))
         } else {
             return Ok(());
         };

@@ -27,6 +27,7 @@ const WEBHOOK_DOWN: &str = "failed calling webhook";
 const SCHEMA_MISMATCH: &str = "failed to create typed";
 const OVER_QUOTA: &str = "exceeded quota";
 const NO_DRY_RUN: &str = "does not support dry run";
+const NOT_BASE64: &str = "illegal base64";
 const IMMUTABLE: [&str; 3] = ["immutable", "updates to statefulset spec", "may not change"];
 
 impl ApiError {
@@ -61,13 +62,15 @@ impl ApiError {
                 OVER_QUOTA,
                 IMMUTABLE[0],
                 "unknown field",
-                "illegal base64",
                 "cannot unmarshal",
             ];
             let reasons = causes.iter().map(|cause| text(&cause["reason"]));
             let parts: Vec<_> = (fields.iter().map(String::as_str))
                 .chain(reasons)
                 .chain(gist.into_iter().filter(|phrase| full.contains(phrase)))
+                .chain(full.contains(NOT_BASE64).then_some(
+                    "illegal base64 under `data`; plain text belongs under `stringData`",
+                ))
                 .collect();
             format!(
                 "{code} [{}]; the rest is withheld, as it may quote the Secret",
@@ -100,6 +103,7 @@ impl ApiError {
         let admission = self.message.contains("denied");
         (matches!(self.code, 400 | 413 | 422) && !admission && !self.lacks_dry_run())
             || self.message.contains(SCHEMA_MISMATCH)
+            || self.message.contains(NOT_BASE64)
     }
 
     pub fn is_immutable(&self) -> bool {

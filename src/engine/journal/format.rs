@@ -26,6 +26,10 @@ pub const TABLES: &str = "
     ) STRICT;
     CREATE INDEX entries_by_run ON entries (run, seq);";
 
+/// The runs of an upgraded journal whose secrets are still in clear. A new journal lacks this table.
+pub const CLEAR_RUNS: &str = "CREATE TABLE clear_runs (run INTEGER PRIMARY KEY) STRICT;
+    INSERT INTO clear_runs SELECT id FROM runs;";
+
 /// Returns a row's checksum. SQLite checks its own structures, but not the text in them.
 pub fn checksum(texts: &[&str]) -> i64 {
     let hasher = texts.iter().fold(Sha256::new(), |hasher, text| hasher.chain_update(text));

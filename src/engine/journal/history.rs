@@ -78,6 +78,16 @@ impl History {
         })
     }
 
+    /// Whether a step has changed something after `since`, and has not been done since that.
+    pub fn is_under_way(&self, step: &str, since: Timestamp) -> bool {
+        let done = self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last());
+        let first = done.map_or(0, |(seq, _)| *seq);
+        let mut changes = self.0.iter().flat_map(|run| run.changes.range(first..));
+        changes.any(|(_, it)| {
+            it.step == step && it.at > since && it.effects_in_place().next().is_some()
+        })
+    }
+
     /// Whether any of the chosen steps has changed the cluster after `since`, or been undone.
     pub fn changed_after(&self, since: Seq, chosen: impl Fn(&str) -> bool) -> bool {
         let mut changes = self.0.iter().flat_map(|run| run.changes.range(since..));

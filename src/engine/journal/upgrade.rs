@@ -1,16 +1,17 @@
 //! Brings a journal of format 2, which has its secrets in clear, to format 3.
 //!
-//! The format's number is raised last, so an upgrade that is cut off is simply done again.
+//! It takes one cluster's runs at a time, since each cluster keeps only its own key. They are marked
+//! as done last, so an upgrade that is cut off is simply done again.
 
 use std::path::Path;
 
 use rusqlite::{OpenFlags, params};
 use serde_json::Value;
 
-use super::Seq;
 use super::format::{self, checksum};
 use super::sealing::{self, Sealed};
 use super::store::Database;
+use super::{RunId, Seq};
 use crate::error::{Error, Result};
 use crate::model::object::config::secret_hashes;
 use crate::model::object::{items, text};
@@ -19,23 +20,41 @@ use crate::support::secrets::vault::Vault;
 
 pub struct Upgrade {
     db: Database,
+    runs: Vec<RunId>,
     /// The entries to rewrite, each with its time.
     entries: Vec<(Seq, String, Sealed)>,
 }
 
 impl Upgrade {
     /// Works out the new entries, and writes nothing. Returns `None` if the journal needs none.
-    pub fn prepare(path: &Path, vault: &Vault) -> Result<Option<Self>> {
+    pub fn prepare(path: &Path, cluster: &str, vault: &Vault) -> Result<Option<Self>> {
         if !path.exists() {
             return Ok(None);
         }
         let db = Database::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        if db.version()? == format::VERSION {
+        let is_old = db.version()? < format::VERSION;
+        let clear_runs = if is_old {
+            "SELECT id FROM runs"
+        } else if db.sql(|db| db.table_exists(None, "clear_runs"))? {
+            "SELECT run FROM clear_runs"
+        } else {
+            return Ok(None);
+        };
+        let query =
+            format!("SELECT id FROM runs WHERE cluster ->> 'uid' = ?1 AND id IN ({clear_runs})");
+        let runs: Vec<RunId> =
+            db.sql(|db| db.prepare(&query)?.query_map([cluster], |row| row.get(0))?.collect())?;
+        if runs.is_empty() && !is_old {
             return Ok(None);
         }
-        let query = "SELECT seq, at, record, checksum FROM entries ORDER BY seq";
-        let rows: Vec<(Seq, String, String, i64)> =
-            db.sql(|db| db.prepare(query)?.query_map([], |row| row.try_into())?.collect())?;
+        let mut rows: Vec<(Seq, String, String, i64)> = Vec::new();
+        for run in &runs {
+            let query = "SELECT seq, at, record, checksum FROM entries WHERE run = ?1";
+            let of_run: Vec<_> = db.sql(|db| {
+                db.prepare_cached(query)?.query_map([run], |row| row.try_into())?.collect()
+            })?;
+            rows.extend(of_run);
+        }
         // A damaged entry must not get a valid checksum, and an encrypted one is no JSON.
         let intact = rows.into_iter().filter(|(_, at, text, sum)| checksum(&[at, text]) == *sum);
         let clear: Vec<(Seq, String, Value)> = intact
@@ -50,7 +69,7 @@ impl Upgrade {
                 entries.push((seq, at, sealed));
             }
         }
-        Ok(Some(Self { db, entries }))
+        Ok(Some(Self { db, runs, entries }))
     }
 
     pub fn uses_key(&self) -> bool {
@@ -78,15 +97,70 @@ impl Upgrade {
             )
             .hint("close that program, then run the same command again"));
         }
-        self.db.sql(|db| db.pragma_update(None, "user_version", format::VERSION))
+        let is_old = self.db.version()? < format::VERSION;
+        self.db.sql(|db| {
+            let transaction = db.unchecked_transaction()?;
+            if is_old {
+                db.execute_batch(format::CLEAR_RUNS)?;
+                db.pragma_update(None, "user_version", format::VERSION)?;
+            }
+            for run in &self.runs {
+                db.execute("DELETE FROM clear_runs WHERE run = ?1", [run])?;
+            }
+            transaction.commit()
+        })
     }
 }
 
 fn learn_from(record: &Value) {
     let intent = &record["intent"];
     items(&intent["sensitive"]).iter().for_each(|value| mask::learn(text(value), Origin::Variable));
+    items(&intent["secrets"]).iter().for_each(|value| mask::learn(text(value), Origin::Seen));
     for state in items(&intent["effects"]).iter().flat_map(|it| [&it["before"], &it["after"]]) {
         mask::learn_from("", state);
         secret_hashes(state).iter().for_each(|hash| mask::learn(hash, Origin::Seen));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::support::secrets::key::Key;
+
+    #[test]
+    fn each_clusters_secrets_are_sealed_under_its_own_key() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal.db");
+        let db = rusqlite::Connection::open(&path).unwrap();
+        db.execute_batch(&format!("{} PRAGMA user_version = 2;", format::TABLES)).unwrap();
+        let record =
+            json!({"intent": {"effects": [{"before": {"kind": "Secret", "data": {"k": "b2xk"}}}]}})
+                .to_string();
+        for (id, uid) in [(1, "a"), (2, "b")] {
+            db.execute(
+                "INSERT INTO runs VALUES (?1, ?1, 'p', ?2, '', 0)",
+                params![id, json!({"uid": uid}).to_string()],
+            )
+            .unwrap();
+            db.execute(
+                "INSERT INTO entries VALUES (?1, ?1, '', ?2, ?3)",
+                params![id, record, checksum(&["", &record])],
+            )
+            .unwrap();
+        }
+        for (id, uid) in [(1, "a"), (2, "b")] {
+            let stored = || -> String {
+                db.query_row("SELECT record FROM entries WHERE run = ?1", [id], |row| row.get(0))
+                    .unwrap()
+            };
+            assert_eq!(stored(), record);
+            let key = Key::generate().unwrap();
+            let vault = Vault::default().with_keys(std::slice::from_ref(&key));
+            Upgrade::prepare(&path, uid, &vault).unwrap().unwrap().run().unwrap();
+            assert!(stored().contains(&key.id()) && !stored().contains("b2xk"));
+            assert!(Upgrade::prepare(&path, uid, &vault).unwrap().is_none());
+        }
     }
 }

@@ -60,15 +60,15 @@ impl Approvable {
 
     /// Says how the step differs from what was approved. One that `has_begun` has less left to write.
     fn difference(&self, approved: &Covered, has_begun: bool) -> Option<String> {
-        if !self.definition.matches(&approved.definition) {
-            return Some("has other fields, files, variables or `needs`".to_owned());
-        }
         let may_differ = has_begun || approved.is_partial;
         let is_edited = |(name, now): &&(String, PublicDigest)| {
             approved.sources.get(name).map_or(!may_differ, |then| !now.matches(then))
         };
         if let Some((name, _)) = self.sources.iter().find(is_edited) {
             return Some(format!("has another version of {name}"));
+        }
+        if !self.definition.matches(&approved.definition) {
+            return Some("has other fields, files, variables or `needs`".to_owned());
         }
         let is_approved = |it: &&Deletion| {
             let has = |uid| approved.deletions.contains(&it.identity(uid));
@@ -109,7 +109,7 @@ impl Reviewed<'_> {
         };
         let lasting = step.changes().filter(|it| !it.is_transient() && it.scope.is_none());
         Approvable {
-            definition: self.publish(&self.definition(planned), planned.holds_secret),
+            definition: self.definition_digest(planned),
             values: (!values.is_empty()).then(|| self.publish(&values.into(), is_secret)),
             is_partial: step.is_deferred(),
             sources,
@@ -251,8 +251,7 @@ impl Context<'_> {
             let Some(approved) = approval.covers.get(id) else {
                 return Some(format!("`{id}` was not a part of it"));
             };
-            let has_begun = history.last_done(id, self.fingerprint(id)).is_some()
-                || history.latest_effect_of(id).is_some_and(|(_, at, _)| at > approval.at);
+            let has_begun = history.is_under_way(id, approval.at);
             step.difference(approved, has_begun).map(|how| format!("`{id}` {how}"))
         };
         let steps = gated.get(self.step)?;

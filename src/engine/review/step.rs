@@ -17,13 +17,19 @@ use crate::support::secrets::public_digest::PublicDigest;
 
 pub(in crate::engine) struct Reviewed<'a> {
     pub(super) runner: &'a Runner<'a>,
-
     foreseen: HashSet<&'a str>,
+    /// The UIDs of the objects that this run has made so far.
+    made: HashSet<String>,
 }
 
 impl<'a> Reviewed<'a> {
     pub fn new(runner: &'a Runner<'a>, steps: &'a [StepPreview]) -> Self {
-        Self { runner, foreseen: Preview::foreseen_uids(steps) }
+        let history = runner.session.history.borrow();
+        let changes =
+            history.run(runner.shared.run.id).into_iter().flat_map(|run| run.changes.values());
+        let creations = changes.flat_map(|it| it.effects.values()).filter(|it| it.before.is_none());
+        let made = creations.filter_map(|it| Some(it.after.as_ref()?.uid().to_owned())).collect();
+        Self { runner, foreseen: Preview::foreseen_uids(steps), made }
     }
 
     /// Returns what must stay the same for a saved preview of this step to be valid.
@@ -31,7 +37,9 @@ impl<'a> Reviewed<'a> {
         let planned = &self.runner.plan.steps[step.position];
         let effect = |effect: &Effect| {
             let overwritten = effect.fields().into_iter().map(|it| json!([it.path, it.before]));
-            let deleted = self.deleted_uid(effect);
+            // A preview from before the run could not know the UID of what that has made.
+            let deleted =
+                self.deleted_uid(effect).map(|uid| if self.made.contains(uid) { "" } else { uid });
             json!([effect.target.to_string(), deleted, overwritten.collect::<Value>()])
         };
         let input = |change: &Change| match &change.scope {
@@ -52,6 +60,10 @@ impl<'a> Reviewed<'a> {
         };
         let input = json!([self.definition(planned), changes, self.new_values(step)]);
         self.publish(&input, planned.holds_secret || step.changes().any(is_secret))
+    }
+
+    pub fn definition_digest(&self, step: &PlanStep) -> PublicDigest {
+        self.publish(&self.definition(step), step.holds_secret)
     }
 
     /// Returns the step as the plan has it, with its place in the graph.
@@ -96,6 +108,15 @@ impl<'a> Reviewed<'a> {
     pub(super) fn publish(&self, input: &Value, is_secret: bool) -> PublicDigest {
         let is_secret = is_secret || mask::holds_secret("", input);
         PublicDigest::new(input, &self.runner.session.cluster.uid, is_secret)
+    }
+}
+
+impl Runner<'_> {
+    /// Whether this run has done a step, before it paused or was cut off.
+    pub(in crate::engine) fn has_done(&self, step: &str) -> bool {
+        let history = self.session.history.borrow();
+        let step = history.run(self.shared.run.id).and_then(|run| run.steps.get(step));
+        step.is_some_and(|step| !step.completions.is_empty())
     }
 }
 

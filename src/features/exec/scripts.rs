@@ -3,37 +3,83 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
+use globset::Glob;
+
 use crate::error::Result;
 use crate::support::digest;
+use crate::support::files::entries;
 
-/// Returns the words of a command that may be paths from the plan's folder. It looks into the
-/// arguments too, since one may be a line for a shell.
-pub fn named(argv: &[String]) -> BTreeSet<&str> {
-    let lines = argv.iter().flat_map(|argument| {
-        // What follows `>` is the command's own output.
-        let mut parts = argument.split('>').map(str::trim_start);
-        let first = parts.next();
-        first.into_iter().chain(parts.filter_map(|part| Some(part.split_once([' ', ';', '\n'])?.1)))
-    });
-    let words = lines
-        .flat_map(|line| line.split(|c: char| c.is_whitespace() || ";&|<()'\"`=@".contains(c)));
-    let has_name = |word: &&str| {
-        let path = Path::new(word);
-        path.is_relative() && matches!(path.components().next_back(), Some(Component::Normal(_)))
+/// Returns what may be paths in a command's arguments and variables, from the plan's `folder`. It
+/// looks into each too, since one may be a line for a shell.
+pub fn named<'a>(
+    folder: &Path,
+    argv: &'a [String],
+    variables: impl Iterator<Item = &'a String>,
+) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for (at, argument) in argv.iter().chain(variables).enumerate() {
+        // A bare program is looked for on PATH.
+        found.extend((at > 0 || argument.contains('/')).then(|| argument.clone()));
+        found.extend(words(argument));
+        found.extend(
+            ['"', '\'']
+                .iter()
+                .flat_map(|&quote| argument.split(quote).skip(1).step_by(2))
+                .map(str::to_owned),
+        );
+    }
+    let modules = argv.join(" ");
+    let modules = modules.split(" -m ").skip(1).filter_map(|rest| rest.split_whitespace().next());
+    found.extend(modules.map(|module| module.replace('.', "/") + ".py"));
+    found.iter().filter_map(|word| relative(folder, word)).collect()
+}
+
+/// Returns the words of a shell's line, but for its bare programs and what it writes to.
+fn words(line: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for command in line.split([';', '&', '|', '(', '`', '\n']) {
+        for (at, part) in command.split('>').enumerate() {
+            let words = part.split(|c: char| c.is_whitespace() || "<)'\"=@".contains(c));
+            let mut words = words.filter(|word| !word.is_empty()).peekable();
+            words.next_if(|first| at > 0 || !first.contains(['/', '.']));
+            found.extend(words.map(str::to_owned));
+        }
+    }
+    found
+}
+
+fn relative(folder: &Path, word: &str) -> Option<String> {
+    let word = ["$PWD/", "${PWD}/"].iter().find_map(|here| word.strip_prefix(here)).unwrap_or(word);
+    let path = Path::new(word).strip_prefix(folder).unwrap_or(Path::new(word));
+    let has_name = matches!(path.components().next_back(), Some(Component::Normal(_)));
+    // A lone `*` is more often SQL's than the shell's.
+    (path.is_relative() && has_name && word != "*").then(|| path.to_string_lossy().into_owned())
+}
+
+/// Returns the files and folders that these words stand for now.
+pub fn present(folder: &Path, words: &BTreeSet<String>) -> BTreeSet<String> {
+    let of_word = |word: &String| match word.find(['*', '?']) {
+        _ if folder.join(word).exists() => vec![word.clone()],
+        Some(wildcard) => matching(folder, word, wildcard).unwrap_or_default(),
+        None => Vec::new(),
     };
-    words.chain(argv.iter().map(String::as_str)).filter(has_name).collect()
+    words.iter().flat_map(of_word).collect()
 }
 
-/// Whether a word stands for a file or a folder. A bare word such as `test` may be a program.
-pub fn exists(folder: &Path, word: &str) -> bool {
-    let path = folder.join(word);
-    path.is_file() || (word.contains('/') && path.is_dir())
+/// Expands a glob as far as its first part with a wildcard. A folder that matches counts whole.
+fn matching(folder: &Path, glob: &str, wildcard: usize) -> Option<Vec<String>> {
+    let (parent, rest) = glob.split_at(glob[..wildcard].rfind('/').map_or(0, |at| at + 1));
+    let pattern = Glob::new(rest.split('/').next()?).ok()?.compile_matcher();
+    let entries = entries(&folder.join(parent)).ok()?;
+    let names = entries.iter().filter_map(|entry| entry.file_name()?.to_str());
+    let names = names.filter(|name| !name.starts_with('.') && pattern.is_match(name));
+    Some(names.map(|name| format!("{parent}{name}")).collect())
 }
 
-/// Returns the digest of each of these that exists now.
+/// Returns the digest of each file and folder that these words stand for now.
 pub fn digests(folder: &Path, words: &BTreeSet<String>) -> Result<Vec<(String, String)>> {
-    let present = words.iter().filter(|word| exists(folder, word));
-    present.map(|word| Ok((word.clone(), digest::of_path(&folder.join(word))?))).collect()
+    let digest = |path: String| digest::of_path(&folder.join(&path)).map(|digest| (path, digest));
+    present(folder, words).into_iter().map(digest).collect()
 }
 
 #[cfg(test)]
@@ -41,11 +87,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_are_found_inside_a_shell_line_but_not_its_output() {
-        let argv = ["sh", "-c", "cd .. && ./a.sh --in=b.sql >> log; . ../c /d >e", "f g"];
-        let argv = argv.map(str::to_owned);
-        let found = named(&argv);
-        assert!(["./a.sh", "b.sql", "../c", "f g"].iter().all(|word| found.contains(word)));
-        assert!(["log", "e", "..", ".", "/d"].iter().all(|word| !found.contains(word)));
+    fn paths_are_found_inside_a_shell_line_but_not_its_programs_or_its_output() {
+        let line =
+            "cd lib && ./a.sh --in=b.sql >> log; . ../c /d >e; test -e 'x y' $PWD/h; py -m p.q ..";
+        let argv = ["sh", "-c", line, "f g", "/plan/i"].map(str::to_owned);
+        let found = named(Path::new("/plan/."), &argv, ["j".to_owned()].iter());
+        for word in ["lib", "./a.sh", "b.sql", "../c", "f g", "x y", "h", "i", "j", "p/q.py"] {
+            assert!(found.contains(word), "{word}");
+        }
+        assert!(
+            ["sh", "test", "log", "e", "..", ".", "/d"].iter().all(|word| !found.contains(*word))
+        );
     }
 }

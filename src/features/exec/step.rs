@@ -91,10 +91,10 @@ impl Compile for Spec {
         };
         let commands = [&self.command].into_iter().chain(&self.unless).chain(&self.undo);
         let words: BTreeSet<_> =
-            commands.flat_map(|argv| scripts::named(argv)).map(str::to_owned).collect();
+            commands.flat_map(|argv| scripts::named(&folder, argv, self.env.values())).collect();
         // Register each script as a file of the plan, so that a Job gets it too.
-        for word in words.iter().filter(|word| scripts::exists(&folder, word)) {
-            cx.path(word);
+        for path in scripts::present(&folder, &words) {
+            cx.path(&path);
         }
         let mut inputs = vec![json!(self.command), json!(self.triggers)];
         inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));

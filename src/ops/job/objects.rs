@@ -66,6 +66,9 @@ pub fn all(
         let source = json!({"secretKeyRef": {"name": secret, "key": "passphrase"}});
         env.push(json!({"name": passphrase::VARIABLE, "valueFrom": source}));
     }
+    // The operator has given these to be printed, though a Secret may hold a registry's name too.
+    let given = [settings.image, settings.role_arn.unwrap_or_default()];
+    given.iter().flat_map(|it| it.split(['/', ':', '@'])).for_each(mask::learn_name);
     let common = json!({
         "name": name,
         // A ClusterRole has no namespace, and a plan of the same name may be in another one.

@@ -58,7 +58,7 @@ impl Requirements {
                 self.drained.insert(target.name.clone());
             }
         }
-        self.rules.absorb(rules, &passing);
+        self.rules.absorb(rules, &passing)?;
         for grant in runner.iam_grants(preview, node_roles).await? {
             if !grant.is_empty() && !self.grants.contains(&grant) {
                 self.grants.push(grant);

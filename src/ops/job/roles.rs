@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::clients::k8s::Right;
+use crate::error::{Error, Result};
 use crate::model::object::{items, text};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -48,14 +49,22 @@ impl Rules {
     }
 
     /// Adds `other`. A namespace that the plan makes or deletes cannot hold a Role, so its rules
-    /// apply to the whole cluster.
-    pub fn absorb(&mut self, other: Self, passing: &[&str]) {
+    /// apply to the whole cluster. That is refused for those that it takes to grant rights.
+    pub fn absorb(&mut self, other: Self, passing: &[&str]) -> Result<()> {
+        let binds = other.rights.iter().filter(|it| it.verb == "bind").map(|it| &it.namespace);
+        let mut granting = binds.chain(other.held.iter().map(|(namespace, _)| namespace)).flatten();
+        if let Some(namespace) = granting.find(|it| passing.contains(&it.as_str())) {
+            return Err(Error::new(format!(
+                "the plan makes or deletes the namespace {namespace} together with roles or bindings in it, so its Job could grant those rights in every namespace"
+            ))
+            .hint("make that namespace beforehand, or delete it afterwards, yourself"));
+        }
         let lasting =
             |namespace: Option<String>| namespace.filter(|it| !passing.contains(&it.as_str()));
         let rights = other.rights.into_iter();
         self.rights.extend(rights.map(|it| Right { namespace: lasting(it.namespace), ..it }));
-        self.held
-            .extend(other.held.into_iter().map(|(namespace, rule)| (lasting(namespace), rule)));
+        self.held.extend(other.held);
+        Ok(())
     }
 
     /// Returns one role for each namespace, and one with no namespace for the whole cluster.
@@ -105,21 +114,32 @@ mod tests {
         let rule = json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]});
         let version = format!("{RBAC}/v1");
         let view = json!({"kind": "ClusterRole", "name": "view"});
-        let mut rules = Rules::default();
-        rules.allow_writing(
-            Some("a"),
-            &json!({"apiVersion": version, "kind": "RoleBinding", "roleRef": view}),
-        );
-        rules.allow_writing(
-            Some("new"),
-            &json!({"apiVersion": version, "kind": "Role", "rules": [rule, rule]}),
-        );
+        let rules = || {
+            let mut rules = Rules::default();
+            rules.allow_writing(
+                Some("a"),
+                &json!({"apiVersion": version, "kind": "RoleBinding", "roleRef": view}),
+            );
+            rules.allow_writing(
+                Some("new"),
+                &json!({"apiVersion": version, "kind": "Role", "rules": [rule, rule]}),
+            );
+            rules
+        };
         let mut all = Rules::default();
-        all.absorb(rules, &["new"]);
+        for passing in ["a", "new"] {
+            assert!(
+                all.absorb(rules(), &[passing]).unwrap_err().message.contains("in every namespace")
+            );
+        }
+        all.absorb(rules(), &["other"]).unwrap();
         let bind = json!({"apiGroups": [RBAC], "resources": ["clusterroles"], "verbs": ["bind"], "resourceNames": ["view"]});
         assert_eq!(
             all.roles(),
-            [json!({"namespace": "", "rules": [rule]}), json!({"namespace": "a", "rules": [bind]})]
+            [
+                json!({"namespace": "a", "rules": [bind]}),
+                json!({"namespace": "new", "rules": [rule]})
+            ]
         );
     }
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::error::{Error, IoContext, Result};
+use crate::model::object::text;
 use crate::support::secrets::mask;
 use crate::support::yaml;
 
@@ -18,9 +19,12 @@ const HEADING: &str =
 pub fn write_secret_separately(mut objects: Vec<Value>, path: Option<&Path>) -> Result<Vec<Value>> {
     let is_secret = |object: &mut Value| object["kind"] == "Secret";
     let secret = objects.extract_if(.., is_secret).next();
-    if mask::json(&objects) != serde_json::json!(objects) {
-        return Err(Error::new("the Job or its roles would hold a secret")
-            .hint("keep its value out of flags, and out of the names of objects"));
+    if let Some(object) = objects.iter().find(|object| mask::json(object) != **object) {
+        return Err(Error::new(format!(
+            "the {} that it would print holds a secret",
+            text(&object["kind"])
+        ))
+        .hint("keep its value out of flags, and out of the names of objects"));
     }
     if let Some((path, secret)) = path.zip(secret) {
         save(path, &(HEADING.to_owned() + &yaml::to_string(&secret)?))?;

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::known::Known;
-use super::names::is_credential;
+use super::names::{decoded, is_credential, is_secret_group, is_secret_member};
 use super::patterns::{self, Spans, Style};
 
 /// A secret, and where it was.
@@ -49,6 +49,7 @@ impl Rewriter<'_> {
     fn fields(&mut self, name: &str, fields: &Map<String, Value>) -> Option<Map<String, Value>> {
         let is_secret = fields.get("kind").is_some_and(|kind| kind == "Secret");
         let variable = fields.get("name").and_then(Value::as_str).unwrap_or(name);
+        let is_group = is_secret_group(name);
         let mut copy = None;
         for (key, field) in fields {
             let new = match (key.as_str(), field) {
@@ -57,6 +58,10 @@ impl Rewriter<'_> {
                 ("managedFields", _) if self.known.is_none_or(Known::is_empty) => continue,
                 ("data", Value::Object(data)) if is_secret => self.data(data, Place::Data),
                 ("stringData", Value::Object(data)) => self.data(data, Place::StringData),
+                ("binaryData", Value::Object(files)) => self.files(files),
+                (_, Value::String(text)) if is_group && is_secret_member(key, text) => {
+                    Some(self.whole(key, text).into())
+                }
                 ("value", _) => self.value(variable, field),
                 _ => self.value(key, field),
             };
@@ -78,6 +83,22 @@ impl Rewriter<'_> {
         };
         let replaced = data.iter().map(|(name, value)| (name.clone(), replace(name, value)));
         (!data.is_empty()).then(|| replaced.collect())
+    }
+
+    /// Replaces each file, given in base64, that holds a secret.
+    fn files(&mut self, files: &Map<String, Value>) -> Option<Value> {
+        let mut copy = None;
+        for (name, file) in files {
+            let Some(encoded) = file.as_str() else { continue };
+            let new = match decoded(encoded).and_then(|text| self.string(name, &text)) {
+                Some(_) => Some(self.whole(name, encoded)),
+                None => self.string(name, encoded),
+            };
+            if let Some(new) = new {
+                copy.get_or_insert_with(|| files.clone())[name] = new.into();
+            }
+        }
+        copy.map(Value::from)
     }
 
     /// Reads a list as a command line too, in which a flag names the word after it.

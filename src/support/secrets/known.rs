@@ -143,11 +143,8 @@ impl Known {
         let start = before.trim_end_matches(in_name).len();
         let end = text.len() - text[span.end..].trim_start_matches(in_name).len();
         let name = text[start..end].trim_end_matches('.');
-        let path = text[..start].rsplit([' ', '"', '\n']).next().unwrap_or_default();
-        let is_in_reference = path.ends_with('/')
-            && !path.contains("//")
-            && found.chars().all(|c| in_name(c) && !c.is_uppercase());
-        self.names.contains(name) || is_in_reference || (is_word(found) && name != found)
+        let is_in_reference = text[..start].ends_with('/') || text[end..].starts_with('/');
+        self.names.contains(name) || (is_word(found) && (name != found || is_in_reference))
     }
 }
 

@@ -52,9 +52,11 @@ pub fn learn_from(name: &str, value: &Value) {
         let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
         let text = decoded.as_deref().unwrap_or(text);
         let is_in_secret = place != Place::Anywhere;
-        let is_public = text.starts_with("-----BEGIN CERTIFICATE") && !text.contains("PRIVATE");
+
         // A Secret's `username: postgres` or `ENV: production` would hide that word everywhere.
-        if !is_public && (!is_word(text.trim()) || (is_in_secret && is_secret_name(name))) {
+        if !is_public(name, text)
+            && (!is_word(text.trim()) || (is_in_secret && is_secret_name(name)))
+        {
             learn(text.trim_end_matches(['\r', '\n']), Origin::Seen);
         }
         if is_in_secret {
@@ -63,6 +65,14 @@ pub fn learn_from(name: &str, value: &Value) {
         String::new()
     };
     Rewriter { known: None, replacement }.value(name, value);
+}
+
+/// Whether a value is one that Secrets hold beside their secrets, and that readers need elsewhere.
+fn is_public(name: &str, text: &str) -> bool {
+    let is_named = |word| name.to_lowercase().contains(word) && !is_secret_name(name);
+    (text.starts_with("-----BEGIN CERTIFICATE") && !text.contains("PRIVATE"))
+        || (is_named("region") && text.len() < 20)
+        || (is_named("account") && text.len() == 12 && text.parse::<u64>().is_ok())
 }
 
 /// Notes the name of a cluster, a step or an object, which stays readable though a Secret holds it.
@@ -140,7 +150,11 @@ pub fn is_hidden(value: &Value) -> bool {
 /// Replaces each secret by a stand-in with a tag, or returns `None` if there is none. Equal secrets
 /// get equal tags, so a reader who has only the stand-ins still sees which have changed.
 pub fn tagged(value: &Value, tag: impl Fn(&str) -> String) -> Option<Value> {
-    rewrite("", value, |secret| format!("(hidden:{:.TAG$})", tag(secret)))
+    rewrite("", value, |secret| stand_in(&tag(secret)))
+}
+
+pub fn stand_in(tag: &str) -> String {
+    format!("(hidden:{tag:.TAG$})")
 }
 
 fn rewrite(name: &str, value: &Value, mut with: impl FnMut(&str) -> String) -> Option<Value> {

@@ -1,6 +1,8 @@
 //! Recognises secrets, hides them in what is shown, and encrypts them in what is stored.
 
+mod blocks;
 mod credential;
+mod forms;
 pub mod key;
 mod known;
 pub mod mask;

@@ -1,5 +1,7 @@
 //! Tells from the name of a key, a flag or a variable whether its value is a secret.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::support::text::split_words;
 
 /// Whether a name has any part that the names of secrets have. This is quick, and often wrong.
@@ -25,11 +27,34 @@ const NAMING: &str = "existing tls pull from ca cert certificate ssl password cr
 const QUALIFIERS: &str = "base b64 base64 data pem hash value old new prod production staging dev \
                           test admin root primary replica readonly ro rw";
 
+/// In a group of secrets, a key that ends in one of these words says where they are, or how to use them.
+const SETTINGS: &str = "name names namespace key ref kind type path file dir id user username provider \
+                        source region url host endpoint version mode class store backend secret policy";
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|it| it == word)
+}
+
+/// Whether a map of this name is one of secrets, as `passwords: {admin: x}` is.
+pub fn is_secret_group(name: &str) -> bool {
+    sounds_secret(name)
+        && match &split_words(name)[..] {
+            [.., kind, last] if last == "secrets" => !is_in(NAMING, kind) && kind != "external",
+            [.., last] => is_in("secrets passwords tokens credentials", last),
+            [] => false,
+        }
+}
+
+/// Whether this entry of such a map is a secret.
+pub fn is_secret_member(name: &str, value: &str) -> bool {
+    !split_words(name).last().is_some_and(|last| is_in(SETTINGS, last))
+        && is_credential("password", value)
+}
+
 pub fn is_secret_name(name: &str) -> bool {
     if !sounds_secret(name) {
         return false;
     }
-    let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
     let is_variable = !name.contains(char::is_lowercase);
     let words = split_words(name);
     let mut words: Vec<_> = words.iter().map(String::as_str).collect();
@@ -54,11 +79,33 @@ pub fn is_credential(name: &str, value: &str) -> bool {
             && value[1..].contains('/')
             && !value.contains(|c: char| c.is_uppercase() || "+=".contains(c))
     };
-    is_secret_name(name)
+    (is_secret_name(name) || is_secret_by_both(name, value))
         && !NO_SECRETS.contains(&value.trim())
         && !value.starts_with("arn:aws")
         && !is_reference(value)
         && !is_path()
+}
+
+/// Whether a name that says too little, such as `routing_key` or `auth`, has a value that says the rest.
+fn is_secret_by_both(name: &str, value: &str) -> bool {
+    if name == "auth" {
+        return decoded(value).is_some_and(|login| login.contains(':'));
+    }
+    let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
+    let is_random = || {
+        value.bytes().all(|it| it.is_ascii_alphanumeric())
+            && has(u8::is_ascii_digit)
+            && has(u8::is_ascii_alphabetic)
+    };
+    value.len() >= 32
+        && is_random()
+        && matches!(&split_words(name)[..], [.., kind, last] if last == "key" && (kind == "routing" || !is_in(PLAIN_KEYS, kind)))
+}
+
+/// Returns the text that this is the base64 of, if it is.
+pub fn decoded(value: &str) -> Option<String> {
+    let text = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
+    (!text.contains(|c: char| c.is_control() && !c.is_whitespace())).then_some(text)
 }
 
 /// Whether a value only refers to another, as `$(NAME)`, `${NAME}`, `$NAME` and `{{ ... }}` do.
@@ -67,7 +114,11 @@ pub fn is_reference(value: &str) -> bool {
         rest.starts_with(char::is_uppercase)
             && rest.trim_end().chars().all(|c| c.is_uppercase() || c.is_numeric() || c == '_')
     };
+    let has_default = value.split_once(":-").is_some_and(|(_, it)| !it.starts_with(['}', '$']));
+    let is_variable = |rest: &str| {
+        rest.starts_with('(') || (rest.starts_with('{') && !has_default) || is_name(rest)
+    };
     value.starts_with("{{")
         || value.starts_with('`')
-        || value.strip_prefix('$').is_some_and(|rest| rest.starts_with(['(', '{']) || is_name(rest))
+        || value.strip_prefix('$').is_some_and(is_variable)
 }

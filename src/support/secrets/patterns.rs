@@ -1,10 +1,15 @@
-//! Finds the secrets in a text by their form, or by the name that stands before them.
+//! Finds the secrets in a text, most of them by the name that stands before them.
 
 use std::ops::Range;
 
-use super::names::{is_credential, is_reference, is_secret_name, sounds_secret};
+use super::blocks::{Block, Holds};
+use super::forms;
+use super::names::{is_credential, is_secret_name, sounds_secret};
 
 pub type Spans = Vec<Range<usize>>;
+
+const NGINX_UPSTREAMS: [&str; 6] =
+    ["proxy_pass", "fastcgi_pass", "grpc_pass", "uwsgi_pass", "scgi_pass", "memcached_pass"];
 
 /// Who wrote a text, which decides how to read `name: words`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,8 +24,7 @@ pub enum Style {
 pub struct Scanner {
     style: Style,
     is_in_private_key: bool,
-    /// The indentation of a YAML key whose whole block is secret.
-    block: Option<usize>,
+    block: Option<Block>,
     /// Whether the latest `name:` was a secret's, so that the `value:` after it is one.
     is_named: bool,
     is_in_secret: bool,
@@ -54,18 +58,25 @@ impl Scanner {
 
     pub fn line(&mut self, line: &str) -> Spans {
         let line = line.trim_end();
-        let indent = line.len() - line.trim_start().len();
         if (self.is_in_private_key || line.contains("PRIVATE KEY"))
             && let Some(key) = self.private_key(line)
         {
             return self.values(&line[..key.start]).into_iter().chain([key]).collect();
         }
-        match self.block {
-            _ if line.is_empty() => return Spans::new(),
-            Some(opening) if indent > opening => return Vec::from_iter(Some(indent..line.len())),
-            _ => self.block = self.block_opened_by(line),
+        if line.is_empty() || self.style == Style::Message {
+            return self.values(line);
         }
-        if self.block.is_some() { Spans::new() } else { self.values(line) }
+        self.block = self.block.filter(|block| block.has(line));
+        if let Some(block) = self.block {
+            let secret = block.secret_in(line);
+            if secret.is_some() || block.holds == Holds::Text {
+                return Vec::from_iter(secret);
+            }
+        }
+        self.is_in_secret |= line.trim_start_matches([' ', '-']) == "kind: Secret";
+        let opened = Block::opened_by(line, self.is_in_secret, self.is_named);
+        self.block = opened.or(self.block);
+        if opened.is_some() { Spans::new() } else { self.values(line) }
     }
 
     fn private_key(&mut self, line: &str) -> Option<Range<usize>> {
@@ -76,31 +87,20 @@ impl Scanner {
         Some(start..end.unwrap_or(line.len()))
     }
 
-    /// Returns the indentation of a key that ends its line, if what it holds is secret.
-    fn block_opened_by(&mut self, line: &str) -> Option<usize> {
-        let entry = line.trim_start_matches([' ', '-']);
-        let (name, rest) = entry.split_once(':').filter(|_| self.style == Style::Content)?;
-        self.is_in_secret |= entry == "kind: Secret";
-        let is_secret = match rest.trim() {
-            "" => name == "stringData" || (name == "data" && self.is_in_secret),
-            "|" | "|-" | "|+" | ">" | ">-" | ">+" => {
-                is_secret_name(name) || (name == "value" && self.is_named)
-            }
-            _ => false,
-        };
-        is_secret.then_some(line.len() - entry.len())
-    }
-
     fn values(&mut self, line: &str) -> Spans {
         let mut found = Spans::new();
-        if !self.is_named && !line.contains('@') && !line.contains("-u") && !sounds_secret(line) {
-            return found;
-        }
-        for (at, _) in line.match_indices(['=', ':', ' ', '>']) {
-            if found.last().is_none_or(|last| at >= last.end) {
-                found.extend(login(line, at).or_else(|| self.named_value(line, at)));
+        let has_login = line.contains('@');
+        if self.is_named || has_login || line.contains("-u") || sounds_secret(line) {
+            for (at, _) in line.match_indices(['=', ':', ' ', '>', ',']) {
+                if found.last().is_none_or(|last| at >= last.end) {
+                    found.extend(forms::url_login(line, at).or_else(|| self.named_value(line, at)));
+                }
             }
         }
+        if has_login {
+            found.extend(forms::mysql_logins(line));
+        }
+        found.extend(forms::tokens(line));
         found
     }
 
@@ -110,7 +110,7 @@ impl Scanner {
         let lead = before.trim_end_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c));
         let name = &before[lead.len()..];
         let is_entry = matches!(name, "name" | "Name" | "value" | "Value");
-        if !is_entry && !matches!(name, "-u" | "--user") && !is_secret_name(name) {
+        if !is_entry && !matches!(name, "-u" | "--user") && !sounds_secret(name) {
             return None;
         }
         let span = self.value_after(Assignment { line, lead, name, at })?;
@@ -136,12 +136,16 @@ impl Scanner {
         self.style == Style::Message && ["VALUE", "NAME", "FILE"].contains(&value)
     }
 
-    /// Returns the value of `a=b`, `a: b`, `--a b`, `a b` or `<a>b</a>`, without its quotes.
+    /// Returns the value of `a=b`, `a: b`, `a => b`, `--a b`, `a b`, `('a', 'b')` or `<a>b</a>`,
+    /// without its quotes.
     fn value_after(
         &self,
         Assignment { line, lead, name, at }: Assignment<'_>,
     ) -> Option<Range<usize>> {
-        let rest = line[at + 1..].trim_start_matches(' ');
+        let separator = ["=>", ":-"].into_iter().find(|it| line[at..].starts_with(it));
+        let separator =
+            separator.filter(|it| *it == "=>" || lead.ends_with("${")).unwrap_or(&line[at..=at]);
+        let rest = line[at + separator.len()..].trim_start_matches(' ');
         let start = line.len() - rest.len();
         let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote));
         let is_content = self.style == Style::Content;
@@ -150,10 +154,20 @@ impl Scanner {
         let is_header = ["Bearer ", "Basic "].iter().any(|scheme| rest.starts_with(scheme));
         // `requirepass x` in a file, and `PASSWORD 'x'` in SQL.
         let is_directive = || {
-            let stands_alone = begins_line && !rest.contains(' ');
-            is_content && name.to_lowercase().contains("pass") && (stands_alone || quote.is_some())
+            let stands_alone = (begins_line || rest.ends_with(';')) && !rest.contains(' ');
+            let lower = name.to_lowercase();
+            // A plain word such as `token` may begin a sentence.
+            let is_setting =
+                name.contains(['_', '-']) || lower.contains("pass") || lower.contains("auth");
+            is_content
+                && is_setting
+                && !NGINX_UPSTREAMS.contains(&name)
+                && (stands_alone || quote.is_some())
         };
-        let ends = match &line[at..=at] {
+        let ends = match separator {
+            "=>" => " ,;",
+            ":-" => "}",
+            "," if quote.is_some() && (lead.ends_with("('") || lead.ends_with("(\"")) => "",
             ">" if lead.ends_with('<') && rest.contains("</") => "<",
             "=" if rest.starts_with('=') => return None,
             "=" | ":" if is_header => "\"'",
@@ -173,7 +187,7 @@ impl Scanner {
         };
         let Some(quote) = quote else {
             let length = rest.find(|c| ends.contains(c)).unwrap_or(rest.len());
-            let is_collection = rest.starts_with(['{', '[']) && &line[at..=at] == ":";
+            let is_collection = rest.starts_with(['{', '[']) && matches!(separator, ":" | "=>");
             return (!is_collection).then_some(start..start + length);
         };
         let inside = &rest[quote.len()..];
@@ -189,31 +203,4 @@ struct Assignment<'a> {
     lead: &'a str,
     name: &'a str,
     at: usize,
-}
-
-/// Finds the secret part of a login, if `at` is the colon of `scheme://` or of `user:pw@tcp(`.
-fn login(line: &str, at: usize) -> Option<Range<usize>> {
-    let after = line[at..].strip_prefix(':')?;
-    let Some(address) = after.strip_prefix("//") else {
-        let word = after.split([' ', '"']).next().filter(|_| line.contains("@tcp("))?;
-        let password = &word[..word.rfind("@tcp(")?];
-        return (!is_reference(password)).then(|| at + 1..at + 1 + password.len());
-    };
-    let start = line.len() - address.len();
-    let address = address.split([' ', '"']).next()?;
-    let authority = address.split('/').next()?;
-    // People leave a `/` in a password unescaped. After a port, it begins the path.
-    let login = match (authority.rfind('@'), authority.rsplit_once(':')) {
-        (Some(end), _) => &address[..end],
-        (None, Some((_, port))) if port.parse::<u16>().is_err() => &address[..address.find('@')?],
-        (None, _) => return None,
-    };
-    let skipped = match login.split_once(':') {
-        Some((user, _)) => user.len() + 1,
-        None if line[..at].ends_with("http") || line[..at].ends_with("https") => 0,
-        None => return None,
-    };
-    let secret = &login[skipped..];
-    let is_secret = !secret.is_empty() && !is_reference(secret) && !secret.starts_with("(hidden");
-    is_secret.then(|| start + skipped..start + login.len())
 }

@@ -116,7 +116,8 @@ impl Vault {
         ))
         .hint(format!(
             "use the cluster and --lock-namespace of the run, with `get` on that Secret; or copy the \
-             file {id} into that folder, from a machine that has run it"
+             file {id} there, inside its own folder, from a machine that has run it. If it is lost \
+             for good, another --state-dir starts afresh, with no rollback"
         ))
         .with_kind(ErrorKind::KeyMissing)
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::common::harness::{Commands, Scenario};
 use crate::common::outcome::Outcome;
-use crate::common::{World, making};
+use crate::common::{World, config_map, deployment, making};
 use crate::lab::http::{reply, serve};
 
 fn gated(world: &World, value: &str) {
@@ -113,6 +113,8 @@ fn an_edited_script_is_refused_wherever_the_command_names_it() {
         ("command: [sh, run.sh]", "run.sh"),
         ("command: [sh, -c, 'cat lib/a.sql | sh run.sh >>log']", "lib/a.sql"),
         ("command: [sh, run.sh, ./lib]", "lib/new.sql"),
+        ("command: [sh, -c, 'sh run.sh && cd lib && cat a.sql']", "lib/a.sql"),
+        ("command: [sh, -c, 'sh run.sh lib/*.sql']", "lib/new.sql"),
         ("command: [sh, run.sh], unless: [sh, check.sh]", "check.sh"),
     ] {
         let world = World::new();
@@ -280,4 +282,36 @@ fn a_newer_unpinned_chart_is_refused() {
     };
     publish("1.0.0");
     refuses(&world, || publish("1.1.0"), 3, "has another version of the chart c");
+}
+
+#[test]
+fn a_new_approval_binds_a_step_that_was_done_before() {
+    let world = World::new();
+    let config = |value: &str| json!({"data": {"a": value}});
+    world.by_hand(&config_map("web", "{a: '1'}")).by_hand(&deployment("web", "web")).settle();
+    world.plan(&format!("{GATE}- {{id: roll, needs: [gate], configRollout: {{namespace: NS, workloads: [deployment/web]}}}}"));
+    world.migrate("approve plan.yaml gate").exits(0);
+    world.apply().exits(0);
+    world.edit("configmaps/web", &config("2"));
+    world.migrate("approve plan.yaml gate").exits(0);
+    world.edit("configmaps/web", &config("3"));
+    world.without_changes(|| world.apply().exits(3).says("`roll` would write other values"));
+}
+
+#[test]
+fn a_saved_preview_still_holds_when_the_run_resumes_after_its_gate() {
+    let world = World::new();
+    let steps = "- {id: save, backup: {namespace: NS, resources: [cm]}}
+- {id: gate, needs: [before, save], approval: {}}
+- {id: drop, needs: [gate], delete: {resource: cm, name: before, namespace: NS}}\n";
+    let plan = |value| world.plan(&[&making("before", value, ""), steps].concat());
+    let apply = || world.migrate("apply plan.yaml --yes --expect saved.json");
+    plan("1").migrate("plan plan.yaml --out saved.json").exits(0);
+    apply().exits(3);
+    world.migrate("approve plan.yaml gate").exits(0);
+    plan("2");
+    apply().exits(1).says("the plan has changed for `before`");
+    plan("1");
+    apply().exits(0);
+    assert_eq!(world.find("configmaps/before"), None);
 }

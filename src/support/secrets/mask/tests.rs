@@ -81,16 +81,40 @@ fn credentials_are_hidden_wherever_they_stand() {
         "ALTER USER x PASSWORD 'ab3';",
         "curl -u me:ab3 -H 'X-Api-Key: ab3' x",
         "-----BEGIN RSA PRIVATE KEY-----\nab3",
+        "['password' => 'ab3', 'port' => 1]",
+        "define('DB_PASSWORD', 'ab3');",
+        "PASS=${X:-ab3}",
+        "login ${DB_PASSWORD:-ab3}",
+        "proxy_set_header Authorization \"Bearer ab3\";",
+        "proxy_set_header X-Api-Key ab3;",
+        "[OUTPUT]\n    Splunk_Token ab3",
+        "masterauth ab3",
+        "api_keys:\n- ab3",
+        "secret:\n  ab3",
+        "passwords:\n  user: x\n  admin: ab3",
+        "api_url: https://hooks.slack.com/services/T0/B0/ab3",
+        "routing_key: ab30123456789abcdef0123456789abc",
+        "clone with ghp_ab30123456789abcdef",
+        "mysql -h db -pab3 x",
+        "redis-cli -h db -a ab3 ping",
+        "CREATE USER x IDENTIFIED BY 'ab3';",
+        "apiVersion: v1\ndata:\n  p: ab3Yb3JkcQ==\n",
+        "{\n  \"data\": {\n    \"p\": \"ab3Yb3JkcQ==\",\n",
     ];
     for secret in variables.chain(texts.map(Value::from)).chain([
         json!({"AWS_SECRET_ACCESS_KEY": "/Kab3+x/y", "ADMIN_PASSWORD": "$2a$10$ab3"}),
         json!({"password": {"value": "$Ab3ab3"}, "apiKeys": ["ab3"], "token": "/ab3"}),
         json!(["--api-key=x ab3", "--requirepass", "ab3", "-u", "me:ab3"]),
         json!(["--header=Authorization: Bearer ab3"]),
+        json!({"credentials": {"admin": "ab3"}, "secrets": {"stripe": "ab3"}}),
         json!({"spec": {"objects": [{"stringData": {"k": "ab3"}}]}}),
     ]) {
         let hidden = value("", &secret);
         assert!(!hidden.to_string().contains("ab3"), "{hidden}");
+    }
+    for (name, text) in [("binaryData", "password=x"), ("auths", "me:x")] {
+        let hidden = value("", &json!({name: {"auth": BASE64_STANDARD.encode(text)}}));
+        assert_eq!(hidden[name]["auth"], HIDDEN);
     }
     assert_eq!(hide_content("Host=db;Password=x;Port=1\n"), "Host=db;Password=(hidden);Port=1\n");
     assert_eq!(hide_content("pass: |\n  x\nport: 1"), "pass: |\n  (hidden)\nport: 1");
@@ -108,6 +132,11 @@ fn settings_that_only_sound_like_credentials_are_none() {
         json!("the token is read from http://vault:8200/a@b\n"),
         json!("secret:\n  secretName: tls\npassword: {{ .Values.password }}\n"),
         json!("secret/db-password created\ntoken expired\nsecret \"db\" deleted"),
+        json!("proxy_pass http://backend:8080;\nfastcgi_pass php;\nPASS=${X:-}"),
+        json!("kind: Secret\ndata:\n  tls.key: <base64 encoded key>\n  a: {{ .Values.a }}"),
+        json!("data:\n  debug: true\n  level: info\nsecrets:\n- db\nsecret:\n  namespaces:\n  - a"),
+        json!({"credentials": {"name": "a", "key": "b", "existingSecret": "c"}, "auth": "none"}),
+        json!("mysql -p\"$PASSWORD\" -h db\nmysql -p db"),
         json!({"openAPIV3Schema": {"description": "Write it as password=x."}}),
     ] {
         assert_eq!(value("", &setting), setting);
@@ -137,12 +166,14 @@ fn a_message_loses_the_secrets_that_it_quotes_and_keeps_its_own_words() {
 
 #[test]
 fn a_value_of_a_secret_is_hidden_elsewhere_but_not_in_names() {
-    let data = json!({"k": "Q3-opaque-1", "password": "qpostgres", "ENV": "qproduction", "zone": "qeu-west-1"});
+    let data = json!({"k": "Q3-opaque-1", "password": "qpostgres", "ENV": "qproduction", "zone": "qeu-west-1",
+        "hook": "q1f86d081884c", "AWS_REGION": "qus-east-9", "ACCOUNT_ID": "111122229999"});
     learn_from("", &json!({"kind": "Secret", "stringData": data}));
     learn_name("qeu-west-1");
     assert_eq!(hide("xQ3-opaque-1x, qpostgres."), "x(hidden)x, (hidden).");
     assert_eq!(hide("\"Q3-opaque..."), "\"(hidden)...");
-    let names = "pod/db/qpostgres qpostgres-0 --context qproduction --region qeu-west-1";
+    assert_eq!(hide("/hooks/q1f86d081884c"), "/hooks/(hidden)");
+    let names = "qus-east-9 111122229999 pod/db/qpostgres qpostgres/db qpostgres-0 --context qproduction --region qeu-west-1";
     assert_eq!(hide(names), names);
 }
 
@@ -197,6 +228,14 @@ fn no_text_makes_masking_panic() {
         "(hidden:",
         ")",
         "@tcp(",
+        "=>",
+        "${",
+        ":-",
+        ",",
+        "('",
+        "data:",
+        "mysql -p",
+        "- ",
         "--",
         "/",
         "\t",
