@@ -186,8 +186,7 @@ async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn
         let is_over = !read.is_ok_and(|read| read > 0);
         let is_cut = piece.len() as u64 == MAX_LINE_BYTES && !piece.ends_with(b"\n");
         // A colour code could part a secret from its name.
-        let plain = anstream::adapter::strip_str(&String::from_utf8_lossy(&piece)).to_string();
-        let line = masker.push(&plain, is_cut);
+        let line = masker.push(&without_colors(&String::from_utf8_lossy(&piece)), is_cut);
         if !line.raw.is_empty() {
             on_line(line);
         }
@@ -197,6 +196,18 @@ async fn forward_lines(stream: Option<impl AsyncRead + Unpin>, on_line: &impl Fn
 
         piece.clear();
     }
+}
+
+/// Takes out the colour codes alone. Any other code is spelled out when it is shown.
+fn without_colors(line: &str) -> String {
+    let mut pieces = line.split("\u{1b}[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |plain, piece| {
+        match piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => plain + rest,
+            None => plain + "\u{1b}[" + piece,
+        }
+    })
 }
 
 #[cfg(test)]

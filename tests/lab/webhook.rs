@@ -40,11 +40,13 @@ pub fn stamping(namespace: &str) -> Value {
             );
         }
     });
+    // A world takes `NS` for its name, and the server skips line ends in base64.
+    let bundle = BASE64_STANDARD.encode(issued.cert.pem()).replace("NS", "N\nS");
     json!({"metadata": {"name": namespace}, "webhooks": [{
         "name": "stamp.example.test",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(issued.cert.pem())},
+        "clientConfig": {"url": url, "caBundle": bundle},
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["configmaps"]}],
     }]})

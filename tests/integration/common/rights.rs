@@ -31,6 +31,21 @@ pub fn promote(world: &World) {
     world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
 }
 
+/// Leaves the world's user only these rules, in the whole cluster.
+pub fn limit(world: &World, rules: &Value) {
+    world.send(
+        "POST",
+        &format!("{RBAC}/clusterroles"),
+        &json!({"metadata": {"name": "NS"}, "rules": rules}),
+    );
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "NS"});
+    let binding = json!({"metadata": {"name": "NS-limited"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
+    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
+    demote(world);
+    await_right(world, &json!({"verb": "get", "resource": "namespaces"}), true);
+}
+
 /// Leaves the world's user only the roles that `migrate job` renders for a plan. Returns all that
 /// it has printed.
 pub fn become_job(world: &World, plan: &str) -> Value {
@@ -44,6 +59,13 @@ pub fn become_job(world: &World, plan: &str) -> Value {
     {
         if role["subjects"].is_array() {
             role["subjects"] = json!([{"kind": "User", "name": world.name}]);
+        }
+        // Other worlds define kinds all the time, which a role for every kind has to keep up with.
+        let lists_all = |rule: &Value| rule["resources"] == json!(["podtemplates"]);
+        if let Some(rules) = role.get_mut("rules").and_then(Value::as_array_mut)
+            && rules.iter().any(lists_all)
+        {
+            rules.push(json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}));
         }
         let scope =
             role["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::rights::{RBAC, await_right, demote};
+use crate::common::rights::limit;
 use crate::common::{World, config_map, making};
 
 /// A world whose user has only these rules in its namespace, and what every command needs.
@@ -12,17 +12,7 @@ fn limited(rules: &[(&str, &[&str])]) -> World {
     let rule = |(resource, verbs): &(&str, &[&str])| json!({"apiGroups": ["*"], "resources": [resource], "verbs": verbs});
     let always: [(&str, &[&str]); 2] = [("namespaces", &["get"]), ("leases", &["*"])];
     let rules: Value = always.iter().chain(rules).map(rule).collect();
-    world.send(
-        "POST",
-        &format!("{RBAC}/clusterroles"),
-        &json!({"metadata": {"name": "NS"}, "rules": rules}),
-    );
-    let role =
-        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "NS"});
-    let binding = json!({"metadata": {"name": "NS-limited"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
-    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
-    demote(&world);
-    await_right(&world, &json!({"verb": "get", "resource": "namespaces"}), true);
+    limit(&world, &rules);
     world
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::common::rights::{RBAC, demote};
+use crate::common::rights::limit;
 use crate::common::{config_map, private_cluster};
 
 use super::{MARKER, PASSPHRASE, files_under, marked_files, watch_helm, with_passphrase};
@@ -115,16 +115,7 @@ fn a_key_with_no_lasting_place_blocks_before_the_first_write() {
      {"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"], "resourceNames": ["db"]},
      {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]},
     ]);
-    world.send(
-        "POST",
-        &format!("{RBAC}/clusterroles"),
-        &json!({"metadata": {"name": "NS"}, "rules": rules}),
-    );
-    let role =
-        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "NS"});
-    let binding = json!({"metadata": {"name": "NS-few"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
-    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
-    demote(&world);
+    limit(&world, &rules);
     Outcome::of(world.migrate_command(APPLY).env("CI", "true"))
         .exits(1)
         .says("blocker[state.key-unkept]");

@@ -297,6 +297,33 @@ fn errors_from_the_server_and_about_a_plan_quote_no_secret() {
 }
 
 #[test]
+fn a_command_gives_away_nothing_that_it_inherits_reads_or_colors() {
+    let world = World::new();
+    world.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": {"name": "other"}, "stringData": {"p": MARKER}}),
+    );
+    world.write("run.sh", &format!("kubectl -n NS get secret other -o yaml; echo using $GITHUB_TOKEN; printf '\\033[32mpassword\\033[0m=a{MARKER}'"));
+    world.plan("- {id: e, exec: {command: [sh, run.sh], undo: ['true']}}");
+    let mut apply = world.migrate_command("apply plan.yaml --yes");
+    let shown = Outcome::of(apply.env("GITHUB_TOKEN", format!("b{MARKER}"))).exits(0);
+    let shown = shown.says("p: (hidden)").says("using (hidden)").says("password=(hidden)");
+    assert!(!is_marked(shown.text().as_bytes()));
+    assert_eq!(marked_files(&world, "state"), [""; 0]);
+}
+
+#[test]
+fn plain_text_under_a_secrets_data_is_a_blocker_that_names_the_cause() {
+    let world = World::new();
+    let secret = format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: s, namespace: NS}}, data: {{a: '{MARKER}!'}}}}"
+    );
+    world.plan(&format!("- {{id: m, manifest: {{objects: [{secret}]}}}}"));
+    unmarked(&world, "plan plan.yaml", 1).says("blocker[object.invalid]").says("`stringData`");
+}
+
+#[test]
 fn secrets_are_shown_on_request_and_on_a_terminal_only() {
     let world = World::new();
     let object = config_map("c", &format!("{{DB_PASSWORD: {MARKER}}}"));
