@@ -6,10 +6,25 @@ use crate::support::text::split_words;
 
 /// Whether a name has any part that the names of secrets have. This is quick, and often wrong.
 pub fn sounds_secret(name: &str) -> bool {
-    const STEMS: [&str; 10] =
-        ["pass", "pw", "secret", "token", "key", "cred", "auth", "private", "dsn", "webhook"];
-    let name = name.to_ascii_lowercase();
-    STEMS.iter().any(|stem| name.contains(stem))
+    // This is asked of every word of every file, so it takes one pass and allocates nothing.
+    let name = name.as_bytes();
+    (0..name.len()).any(|at| {
+        let stems: &[&str] = match name[at].to_ascii_lowercase() {
+            b'a' => &["auth"],
+            b'c' => &["cred"],
+            b'd' => &["dsn"],
+            b'k' => &["key"],
+            b'p' => &["pass", "pw", "private"],
+            b's' => &["secret"],
+            b't' => &["token"],
+            b'w' => &["webhook"],
+            _ => &[],
+        };
+        let is_next = |stem: &&str| {
+            name[at..].get(..stem.len()).is_some_and(|it| it.eq_ignore_ascii_case(stem.as_bytes()))
+        };
+        stems.iter().any(is_next)
+    })
 }
 
 const ENDINGS: &str = "password passwords passwd passphrase passcode token secret apikey apikeys \
