@@ -96,8 +96,8 @@ impl Launcher<'_> {
             command.argv.split_first().ok_or_else(|| Error::new("the command is empty"))?;
         let program =
             if program.contains('/') { command.folder.join(program) } else { program.into() };
-        // The command may print what it inherits.
-        for (name, value) in std::env::vars_os() {
+        // The command may print what it inherits. `PWD` only sounds like a password.
+        for (name, value) in std::env::vars_os().filter(|(name, _)| name != "PWD") {
             mask::learn_from(&name.to_string_lossy(), &value.to_string_lossy().into());
         }
         let mut process = tokio::process::Command::new(&program);

@@ -52,8 +52,7 @@ fn relative(folder: &Path, word: &str) -> Option<String> {
     let word = ["$PWD/", "${PWD}/"].iter().find_map(|here| word.strip_prefix(here)).unwrap_or(word);
     let path = Path::new(word).strip_prefix(folder).unwrap_or(Path::new(word));
     let has_name = matches!(path.components().next_back(), Some(Component::Normal(_)));
-    // A lone `*` is more often SQL's than the shell's.
-    (path.is_relative() && has_name && word != "*").then(|| path.to_string_lossy().into_owned())
+    (path.is_relative() && has_name).then(|| path.to_string_lossy().into_owned())
 }
 
 /// Returns the files and folders that these words stand for now.
@@ -69,7 +68,9 @@ pub fn present(folder: &Path, words: &BTreeSet<String>) -> BTreeSet<String> {
 /// Expands a glob as far as its first part with a wildcard. A folder that matches counts whole.
 fn matching(folder: &Path, glob: &str, wildcard: usize) -> Option<Vec<String>> {
     let (parent, rest) = glob.split_at(glob[..wildcard].rfind('/').map_or(0, |at| at + 1));
-    let pattern = Glob::new(rest.split('/').next()?).ok()?.compile_matcher();
+    // A lone `*` is more often SQL's or a schedule's than the shell's.
+    let part = rest.split('/').next().filter(|part| !parent.is_empty() || *part != "*")?;
+    let pattern = Glob::new(part).ok()?.compile_matcher();
     let entries = entries(&folder.join(parent)).ok()?;
     let names = entries.iter().filter_map(|entry| entry.file_name()?.to_str());
     let names = names.filter(|name| !name.starts_with('.') && pattern.is_match(name));
@@ -98,5 +99,16 @@ mod tests {
         assert!(
             ["sh", "test", "log", "e", "..", ".", "/d"].iter().all(|word| !found.contains(*word))
         );
+    }
+
+    #[test]
+    fn a_glob_stands_for_what_it_matches_and_a_lone_star_for_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("lib")).unwrap();
+        for file in ["a.sql", "b.txt", "lib/c"] {
+            std::fs::write(folder.path().join(file), "").unwrap();
+        }
+        let words = ["*.sql", "lib/*", "*", "*/5", "none/*"].map(str::to_owned).into();
+        assert_eq!(Vec::from_iter(present(folder.path(), &words)), ["a.sql", "lib/c"]);
     }
 }

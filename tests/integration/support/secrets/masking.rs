@@ -304,11 +304,14 @@ fn a_command_gives_away_nothing_that_it_inherits_reads_or_colors() {
         "secrets",
         &json!({"metadata": {"name": "other"}, "stringData": {"p": MARKER}}),
     );
-    world.write("run.sh", &format!("kubectl -n NS get secret other -o yaml; echo using $GITHUB_TOKEN; printf '\\033[32mpassword\\033[0m=a{MARKER}'"));
+    world.write("run.sh", &format!("kubectl -n NS get secret other -o yaml; echo using $GITHUB_TOKEN in /Work/Plans; printf '\\033[32mpassword\\033[0m=a{MARKER}'"));
     world.plan("- {id: e, exec: {command: [sh, run.sh], undo: ['true']}}");
     let mut apply = world.migrate_command("apply plan.yaml --yes");
-    let shown = Outcome::of(apply.env("GITHUB_TOKEN", format!("b{MARKER}"))).exits(0);
-    let shown = shown.says("p: (hidden)").says("using (hidden)").says("password=(hidden)");
+    let shown =
+        Outcome::of(apply.env("GITHUB_TOKEN", format!("b{MARKER}")).env("PWD", "/Work/Plans"))
+            .exits(0);
+    let shown =
+        shown.says("p: (hidden)").says("using (hidden) in /Work/Plans").says("password=(hidden)");
     assert!(!is_marked(shown.text().as_bytes()));
     assert_eq!(marked_files(&world, "state"), [""; 0]);
 }
