@@ -219,7 +219,6 @@ impl StepReport {
     pub(super) fn new(id: &str, kind: &str) -> Self {
         let id = id.to_owned();
         let kind = kind.to_owned();
-
         Self {
             id,
             kind,
@@ -388,7 +387,9 @@ impl Runner<'_> {
             }
             step.digest = reviewed.digest(previewed);
             step.definition = reviewed.definition_digest(&self.plan.steps[previewed.position]);
-            step.is_done = step.actions.is_empty() && self.has_done(&step.id);
+            let history = self.session.history.borrow();
+            let has_done = history.run(self.shared.run.id).is_some_and(|it| it.has_done(&step.id));
+            step.is_done = has_done && step.actions.is_empty();
             report.steps.push(step);
         }
         report.with_summary()

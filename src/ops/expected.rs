@@ -24,6 +24,7 @@ pub struct Expected {
 struct ExpectedStep {
     id: String,
     digest: String,
+    /// A released preview lacks it, and `plan --out` must still know that as its own to overwrite.
     #[serde(default)]
     definition: String,
 }

@@ -108,6 +108,11 @@ impl Effect {
         self.purpose == Purpose::Transient
     }
 
+    /// Returns the UID of the object that it creates, if it creates one.
+    pub fn made_uid(&self) -> Option<&str> {
+        self.after.as_ref().filter(|_| self.before.is_none()).map(Object::uid)
+    }
+
     pub fn is_consequence(&self) -> bool {
         self.purpose == Purpose::Consequence
     }

@@ -51,9 +51,12 @@ impl History {
 
     /// Returns the entry at which a step was last done, if it has not been edited since.
     pub fn last_done(&self, step: &str, fingerprint: &str) -> Option<Seq> {
-        let (seq, then) =
-            self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last())?;
+        let (seq, then) = self.last_completion(step)?;
         (then == fingerprint).then_some(*seq)
+    }
+
+    fn last_completion(&self, step: &str) -> Option<&(Seq, String)> {
+        self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last())
     }
 
     pub fn effects_in_place(&self) -> impl Iterator<Item = &Effect> {
@@ -80,8 +83,7 @@ impl History {
 
     /// Whether a step has changed something after `since`, and has not been done since that.
     pub fn is_under_way(&self, step: &str, since: Timestamp) -> bool {
-        let done = self.0.iter().rev().find_map(|run| run.steps.get(step)?.completions.last());
-        let first = done.map_or(0, |(seq, _)| *seq);
+        let first = self.last_completion(step).map_or(0, |(seq, _)| *seq);
         let mut changes = self.0.iter().flat_map(|run| run.changes.range(first..));
         changes.any(|(_, it)| {
             it.step == step && it.at > since && it.effects_in_place().next().is_some()

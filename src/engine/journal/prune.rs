@@ -78,8 +78,7 @@ impl History {
                 && !run.changed_something()
                 && run.steps.values().all(|step| step.saved.is_empty())
         };
-        let is_repeated =
-            |step: &String| latest.steps.get(step).is_some_and(|step| !step.completions.is_empty());
+        let is_repeated = |step: &String| latest.has_done(step);
         (only_looked(earlier) && only_looked(latest) && earlier.steps.keys().all(is_repeated))
             .then_some(earlier)
     }

@@ -263,6 +263,10 @@ impl Run {
         self.is_mid_rollback() || (self.is_resumable() && self.has_changes_in_place())
     }
 
+    pub fn has_done(&self, step: &str) -> bool {
+        self.steps.get(step).is_some_and(|step| !step.completions.is_empty())
+    }
+
     /// Returns the effects of one step that are still in place, oldest first.
     pub fn effects_of<'a>(
         &'a self,

@@ -40,21 +40,16 @@ impl Upgrade {
         } else {
             return Ok(None);
         };
-        let query =
+        let due =
             format!("SELECT id FROM runs WHERE cluster ->> 'uid' = ?1 AND id IN ({clear_runs})");
         let runs: Vec<RunId> =
-            db.sql(|db| db.prepare(&query)?.query_map([cluster], |row| row.get(0))?.collect())?;
+            db.sql(|db| db.prepare(&due)?.query_map([cluster], |row| row.get(0))?.collect())?;
         if runs.is_empty() && !is_old {
             return Ok(None);
         }
-        let mut rows: Vec<(Seq, String, String, i64)> = Vec::new();
-        for run in &runs {
-            let query = "SELECT seq, at, record, checksum FROM entries WHERE run = ?1";
-            let of_run: Vec<_> = db.sql(|db| {
-                db.prepare_cached(query)?.query_map([run], |row| row.try_into())?.collect()
-            })?;
-            rows.extend(of_run);
-        }
+        let query = format!("SELECT seq, at, record, checksum FROM entries WHERE run IN ({due})");
+        let rows: Vec<(Seq, String, String, i64)> =
+            db.sql(|db| db.prepare(&query)?.query_map([cluster], |row| row.try_into())?.collect())?;
         // A damaged entry must not get a valid checksum, and an encrypted one is no JSON.
         let intact = rows.into_iter().filter(|(_, at, text, sum)| checksum(&[at, text]) == *sum);
         let clear: Vec<(Seq, String, Value)> = intact

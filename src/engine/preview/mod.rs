@@ -24,7 +24,7 @@ use crate::clients::k8s::RightsLog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Finding, Severity};
 use crate::model::object::health::Progress;
-use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::model::object::{FieldPath, ObjectRef};
 use crate::support::secrets::mask::{self, Origin};
 use crate::support::text::count;
 use permissions::{AccessChecker, UsedRights};
@@ -50,8 +50,7 @@ impl Preview {
 
     /// Returns the UIDs that the preview has given to objects which do not exist yet.
     pub(super) fn foreseen_uids(steps: &[StepPreview]) -> HashSet<&str> {
-        let made = steps.iter().flat_map(StepPreview::effects).filter(|it| it.before.is_none());
-        made.flat_map(|it| &it.after).map(Object::uid).collect()
+        steps.iter().flat_map(StepPreview::effects).filter_map(Effect::made_uid).collect()
     }
 
     pub fn into_clear(self) -> Result<ClearPreview> {

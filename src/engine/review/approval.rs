@@ -90,7 +90,7 @@ impl Reviewed<'_> {
         &self,
         planned: &PlanStep,
         step: &StepPreview,
-        own: &HashSet<String>,
+        own: &HashSet<&str>,
     ) -> Approvable {
         let values = self.new_values(step);
         let is_secret = planned.holds_secret || step.effects().any(overwrites_secret);
@@ -104,7 +104,7 @@ impl Reviewed<'_> {
             // What a controller has made comes and goes, and is judged with its owner.
             let is_derived =
                 effect.is_consequence() && effect.before.as_ref()?.controller().is_some();
-            let is_own = uid.is_empty() || own.contains(&uid);
+            let is_own = uid.is_empty() || own.contains(&*uid);
             (!is_derived).then(|| Deletion { object: effect.target.to_string(), uid, is_own })
         };
         let lasting = step.changes().filter(|it| !it.is_transient() && it.scope.is_none());
@@ -128,9 +128,7 @@ impl Runner<'_> {
     pub(in crate::engine) fn inform_gates(&self, steps: &[StepPreview]) {
         let reviewed = Reviewed::new(self, steps);
         let history = self.session.history.borrow();
-        let made = history.confirmed_effects().filter(|effect| effect.before.is_none());
-        let own: HashSet<_> =
-            made.flat_map(|effect| &effect.after).map(|it| it.uid().to_owned()).collect();
+        let own: HashSet<_> = history.confirmed_effects().filter_map(Effect::made_uid).collect();
         let unselected = StepPreview::default();
         let approvable = |position: usize| {
             let planned = &self.plan.steps[position];

@@ -27,9 +27,12 @@ impl<'a> Reviewed<'a> {
         let history = runner.session.history.borrow();
         let changes =
             history.run(runner.shared.run.id).into_iter().flat_map(|run| run.changes.values());
-        let creations = changes.flat_map(|it| it.effects.values()).filter(|it| it.before.is_none());
-        let made = creations.filter_map(|it| Some(it.after.as_ref()?.uid().to_owned())).collect();
-        Self { runner, foreseen: Preview::foreseen_uids(steps), made }
+        let made = changes.flat_map(|it| it.effects.values()).filter_map(Effect::made_uid);
+        Self {
+            runner,
+            foreseen: Preview::foreseen_uids(steps),
+            made: made.map(str::to_owned).collect(),
+        }
     }
 
     /// Returns what must stay the same for a saved preview of this step to be valid.
@@ -108,15 +111,6 @@ impl<'a> Reviewed<'a> {
     pub(super) fn publish(&self, input: &Value, is_secret: bool) -> PublicDigest {
         let is_secret = is_secret || mask::holds_secret("", input);
         PublicDigest::new(input, &self.runner.session.cluster.uid, is_secret)
-    }
-}
-
-impl Runner<'_> {
-    /// Whether this run has done a step, before it paused or was cut off.
-    pub(in crate::engine) fn has_done(&self, step: &str) -> bool {
-        let history = self.session.history.borrow();
-        let step = history.run(self.shared.run.id).and_then(|run| run.steps.get(step));
-        step.is_some_and(|step| !step.completions.is_empty())
     }
 }
 

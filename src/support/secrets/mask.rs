@@ -52,7 +52,6 @@ pub fn learn_from(name: &str, value: &Value) {
         let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
         let text = decoded.as_deref().unwrap_or(text);
         let is_in_secret = place != Place::Anywhere;
-
         // A Secret's `username: postgres` or `ENV: production` would hide that word everywhere.
         if !is_public(name, text)
             && (!is_word(text.trim()) || (is_in_secret && is_secret_name(name)))

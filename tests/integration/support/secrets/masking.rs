@@ -304,14 +304,16 @@ fn a_command_gives_away_nothing_that_it_inherits_reads_or_colors() {
         "secrets",
         &json!({"metadata": {"name": "other"}, "stringData": {"p": MARKER}}),
     );
-    world.write("run.sh", &format!("kubectl -n NS get secret other -o yaml; echo using $GITHUB_TOKEN in /Work/Plans; printf '\\033[32mpassword\\033[0m=a{MARKER}'"));
+    world.write("run.sh", &format!("kubectl -n NS get secret other -o yaml; echo using $GITHUB_TOKEN in /Volumes/Plans; printf '\\033[32mpassword\\033[0m=a{MARKER}'"));
     world.plan("- {id: e, exec: {command: [sh, run.sh], undo: ['true']}}");
     let mut apply = world.migrate_command("apply plan.yaml --yes");
     let shown =
-        Outcome::of(apply.env("GITHUB_TOKEN", format!("b{MARKER}")).env("PWD", "/Work/Plans"))
+        Outcome::of(apply.env("GITHUB_TOKEN", format!("b{MARKER}")).env("PWD", "/Volumes/Plans"))
             .exits(0);
-    let shown =
-        shown.says("p: (hidden)").says("using (hidden) in /Work/Plans").says("password=(hidden)");
+    let shown = shown
+        .says("p: (hidden)")
+        .says("using (hidden) in /Volumes/Plans")
+        .says("password=(hidden)");
     assert!(!is_marked(shown.text().as_bytes()));
     assert_eq!(marked_files(&world, "state"), [""; 0]);
 }
