@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use super::names::{
-    decoded, is_credential, is_reference, is_secret_group, is_secret_member, is_secret_name,
-};
+use super::names::{decoded, is_credential, is_secret_group, is_secret_member, is_secret_name};
 
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -65,9 +63,8 @@ impl Block {
             None => (None, entry.trim_start_matches("- ")),
         };
         let bare = value.trim_matches(['"', '\'', ',']);
-        let is_sample = bare.starts_with('<') && bare.ends_with('>') && !bare.contains("</");
         let is_secret = match (self.holds, name) {
-            _ if is_sample || is_reference(bare) => false,
+            (_, Some(_)) if is_placeholder(bare) => false,
             (Holds::Text, _) => return Some(line.len() - entry.len()..line.len()),
             _ if entry.starts_with('#') || value.starts_with(['|', '>']) => false,
             (Holds::Data, name) => name.is_some() && is_base64(bare),
@@ -76,6 +73,15 @@ impl Block {
         };
         is_secret.then(|| line.len() - value.len()..line.len())
     }
+}
+
+/// Whether a value is nothing but a template's expression, or words such as `<your key>`.
+fn is_placeholder(value: &str) -> bool {
+    let between = |start, end| value.strip_prefix(start)?.strip_suffix(end);
+    let is_words =
+        |text: &str| text.contains(' ') && text.chars().all(|c| c.is_alphanumeric() || c == ' ');
+    between("<", ">").is_some_and(is_words)
+        || between("{{", "}}").is_some_and(|it| !it.contains("}}"))
 }
 
 /// Whether a value is base64 beyond doubt. A short word may be that by chance, but not of a text.

@@ -143,7 +143,8 @@ impl Known {
         let start = before.trim_end_matches(in_name).len();
         let end = text.len() - text[span.end..].trim_start_matches(in_name).len();
         let name = text[start..end].trim_end_matches('.');
-        let is_in_reference = text[..start].ends_with('/') || text[end..].starts_with('/');
+        let is_in_reference = (text[..start].ends_with('/') || text[end..].starts_with('/'))
+            && !found.contains(char::is_uppercase);
         self.names.contains(name) || (is_word(found) && (name != found || is_in_reference))
     }
 }

@@ -91,6 +91,9 @@ fn credentials_are_hidden_wherever_they_stand() {
         "masterauth ab3",
         "api_keys:\n- ab3",
         "secret:\n  ab3",
+        "stringData:\n  a.xml: |\n    <Db login=\"ab3\"/>",
+        "stringData:\n  a: {{ .Values.a }} ab3",
+        "password: |\n  <ab3>",
         "passwords:\n  user: x\n  admin: ab3",
         "api_url: https://hooks.slack.com/services/T0/B0/ab3",
         "routing_key: ab30123456789abcdef0123456789abc",
@@ -173,6 +176,8 @@ fn a_value_of_a_secret_is_hidden_elsewhere_but_not_in_names() {
     assert_eq!(hide("xQ3-opaque-1x, qpostgres."), "x(hidden)x, (hidden).");
     assert_eq!(hide("\"Q3-opaque..."), "\"(hidden)...");
     assert_eq!(hide("/hooks/q1f86d081884c"), "/hooks/(hidden)");
+    learn("QhookWord", Origin::Seen);
+    assert_eq!(hide("/hooks/QhookWord"), "/hooks/(hidden)");
     let names = "qus-east-9 111122229999 pod/db/qpostgres qpostgres/db qpostgres-0 --context qproduction --region qeu-west-1";
     assert_eq!(hide(names), names);
 }
