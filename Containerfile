@@ -12,9 +12,9 @@ RUN CGO_ENABLED=0 go install -ldflags '-X helm.sh/helm/v4/internal/version.versi
     helm.sh/helm/v4/cmd/helm@v4.2.0
 
 FROM debian:bookworm-slim
-# A window's time zone comes from tzdata.
+# A window's time zone comes from tzdata, and a handover reads Git.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates tzdata \
+    && apt-get install --yes --no-install-recommends ca-certificates git openssh-client tzdata \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/migrate /usr/local/bin/
 COPY --from=helm /go/bin/helm /usr/local/bin/

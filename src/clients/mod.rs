@@ -1,7 +1,8 @@
-//! The clients for everything outside this process: Kubernetes, AWS, Helm and other programs.
+//! The clients for everything outside this process: Kubernetes, AWS, Helm, Git and other programs.
 
 pub mod aws;
 pub mod command;
+pub mod git;
 pub mod helm;
 pub mod k8s;
 pub mod process;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -33,17 +34,35 @@ pub enum AccountProblem {
 
 type Account = (Aws, EksCluster);
 
+/// How a cluster and its account are found.
+pub(super) struct Route<'a> {
+    pub connect: &'a ConnectOptions,
+    pub aws: &'a AwsOptions,
+    pub eks: Option<&'a str>,
+    pub in_cluster: bool,
+    pub ignores_kubeconfig: bool,
+}
+
 pub async fn connect(env: &Environment) -> Result<Connection> {
-    let account = match &env.eks {
-        Some(name) => Some(account(name, &env.aws).await),
+    let Environment { connect, aws, eks, in_cluster, ignores_kubeconfig, .. } = env;
+    let (in_cluster, ignores_kubeconfig) = (*in_cluster, *ignores_kubeconfig);
+    let route = Route { connect, aws, eks: eks.as_deref(), in_cluster, ignores_kubeconfig };
+    // The AWS SDK's futures are nested too deeply for the compiler to lay them out in their callers.
+    let connecting: LocalBoxFuture<'_, _> = Box::pin(connect_by(route));
+    connecting.await
+}
+
+pub(super) async fn connect_by(route: Route<'_>) -> Result<Connection> {
+    let account = match route.eks {
+        Some(name) => Some(account(name, route.aws).await),
         None => None,
     };
     let made = match &account {
-        _ if env.in_cluster => Some(in_cluster()?),
-        Some(found) if env.ignores_kubeconfig || env.connect.lacks_kubeconfig() => {
-            Some(from_eks(found.as_ref().map_err(Error::clone)?, &env.aws)?)
+        _ if route.in_cluster => Some(in_cluster()?),
+        Some(found) if route.ignores_kubeconfig || route.connect.lacks_kubeconfig() => {
+            Some(from_eks(found.as_ref().map_err(Error::clone)?, route.aws)?)
         }
-        None if env.ignores_kubeconfig => {
+        None if route.ignores_kubeconfig => {
             return Err(Error::new("with --no-kubeconfig, nothing names the cluster")
                 .hint("add `cluster.eks` to the plan, or pass --eks"));
         }
@@ -53,9 +72,9 @@ pub async fn connect(env: &Environment) -> Result<Connection> {
         Some(file) => ConnectOptions {
             kubeconfig: Some(file.path().into()),
             context: None,
-            ..env.connect.clone()
+            ..route.connect.clone()
         },
-        None => env.connect.clone(),
+        None => route.connect.clone(),
     };
     let (api, cluster, endpoint) = k8s::connect(&options).await?;
     let clients = Clients { api, aws: None };
@@ -66,7 +85,7 @@ pub async fn connect(env: &Environment) -> Result<Connection> {
         account_problem: None,
         files: Vec::from_iter(made),
     };
-    match account.zip(env.eks.clone()) {
+    match account.zip(route.eks.map(str::to_owned)) {
         Some((Ok(found), _)) => connection.attach(found),
         Some((Err(error), name)) => {
             connection.account_problem = Some(AccountProblem::Unreachable(name, error))

@@ -15,6 +15,7 @@ use super::codes::{
 use super::connect::{AccountProblem, Connection, command_environment, connect};
 use super::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
 use super::keys::ClusterKeys;
+use super::remote::Remotes;
 use super::{Effect, Event, Registry, View};
 use crate::clients::Clients;
 use crate::clients::aws::{self, AwsOptions};
@@ -152,7 +153,7 @@ impl Session {
         let history = history.into();
         let unrecorded = RefCell::default();
         let session = Self {
-            live: View::live(&clients, env.registry),
+            live: View::live(&clients, env.registry).reaching(Remotes::new(&env)),
             env,
             clients,
             account_problem,

@@ -10,7 +10,8 @@ use super::known::{Known, KnownComponents};
 use super::owner::Owner;
 use super::reader::Reader;
 use crate::model::object::config::{Use, pod_spec, used_by};
-use crate::model::object::{Object, ObjectRef, Resource, items};
+use crate::model::object::selection::template;
+use crate::model::object::{Object, ObjectRef, Resource, entries, items};
 
 /// The labels that name what a workload is part of, from the widest to the narrowest.
 const APP_LABELS: [&str; 5] =
@@ -22,6 +23,8 @@ pub struct WorkloadSummary {
     pub owner: Owner,
     /// The name of the application, from the workload's labels.
     pub app: Option<String>,
+    /// The labels that could pick it, best first: those that name applications, then its selector's.
+    pub labels: Vec<(String, String)>,
     pub uses: Vec<Use>,
     pub replicas: Option<usize>,
     /// Whether its pods set `nodeName`, and so bypass the scheduler.
@@ -71,10 +74,24 @@ impl WorkloadSummary {
             target: resource.reference(object),
             owner: Owner::of(object),
             app: APP_LABELS.into_iter().find_map(label),
+            labels: picking_labels(object),
             uses: used_by(object),
             replicas: serde_json::from_value(object["spec"]["replicas"].clone()).ok(),
             names_its_node: pod["nodeName"].is_string(),
             recognised,
         }
     }
+}
+
+fn picking_labels(workload: &Object) -> Vec<(String, String)> {
+    let maker = workload["spec"].get("jobTemplate").unwrap_or(workload);
+    let [own, pods] = [workload, template(maker)].map(|it| &it["metadata"]["labels"]);
+    let named =
+        APP_LABELS.into_iter().filter_map(|key| Some((key, own.get(key).or(pods.get(key))?)));
+    let selected =
+        entries(&workload["spec"]["selector"]["matchLabels"]).map(|(key, it)| (key.as_str(), it));
+    named
+        .chain(selected)
+        .filter_map(|(key, it)| Some((key.to_owned(), it.as_str()?.to_owned())))
+        .collect()
 }

@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 pub mod crds;
 pub mod demo;
+pub mod git;
 pub mod gitops;
 pub mod http;
 pub mod kubelet;

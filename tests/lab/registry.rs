@@ -1,5 +1,6 @@
 //! Serves a packaged chart on loopback, both as a chart repository and as an OCI registry.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -13,6 +14,16 @@ pub fn publish(chart: &str, versions: &[(&str, Vec<u8>)]) -> String {
 
 /// With the version of the program that each ships.
 pub fn publish_shipping(chart: &str, versions: &[(&str, &str, Vec<u8>)]) -> String {
+    publish_privately(chart, versions, None)
+}
+
+/// For those alone who give this `USER:PASSWORD`, if there is one.
+pub fn publish_privately(
+    chart: &str,
+    versions: &[(&str, &str, Vec<u8>)],
+    login: Option<&str>,
+) -> String {
+    let login = login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
     let digest = |bytes: &[u8]| format!("sha256:{}", hex::encode(Sha256::digest(bytes)));
     let blob = |kind: &str, bytes: &[u8]| json!({"mediaType": kind, "digest": digest(bytes), "size": bytes.len()});
     let (bytes, manifest_type) =
@@ -41,6 +52,11 @@ pub fn publish_shipping(chart: &str, versions: &[(&str, &str, Vec<u8>)]) -> Stri
     let index = json!({"apiVersion": "v1", "entries": {chart: entries}});
     files.push(("/index.yaml".to_owned(), bytes, index.to_string().into_bytes()));
     let answer = move |request: http::Request<_>| {
+        if login.as_ref().is_some_and(|login| {
+            request.headers().get("authorization").is_none_or(|it| it != login)
+        }) {
+            return std::future::ready(Ok(reply(401, bytes, b"")));
+        }
         let Some((_, kind, body)) = files.iter().find(|(path, ..)| path == request.uri().path())
         else {
             return std::future::ready(Ok(reply(404, bytes, b"")));

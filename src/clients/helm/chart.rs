@@ -109,6 +109,31 @@ impl Chart {
         Ok(self.files()?.iter().any(|(name, _)| may(name)))
     }
 
+    /// Returns a copy of a packed chart with each text rewritten, or `None` if none would change.
+    pub(super) fn rewritten(&self, rewrite: impl Fn(&str) -> String) -> Result<Option<Self>> {
+        let change = |(name, text): (String, String)| {
+            Some((name, rewrite(&text))).filter(|(_, new)| *new != text)
+        };
+        let changed: Vec<_> = self.files()?.into_iter().filter_map(change).collect();
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let copy = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
+        let archive = std::fs::File::open(&self.path).doing("read", &self.path)?;
+        let mut archive = tar::Archive::new(GzDecoder::new(archive));
+        archive.unpack(copy.path()).doing("unpack", &self.path)?;
+        let path = entries(copy.path())?.pop().unwrap_or_else(|| copy.path().to_owned());
+        let root = path.canonicalize().doing("read", &path)?;
+        for (name, text) in changed {
+            // An archive's names and links may point anywhere.
+            let file = path.join(name).canonicalize().ok().filter(|it| it.starts_with(&root));
+            file.map_or(Ok(()), |file| std::fs::write(&file, text).doing("write", &file))?;
+        }
+        let [name, version, app_version, digest] =
+            [&self.name, &self.version, &self.app_version, &self.digest].map(String::clone);
+        Ok(Some(Self { path, name, version, app_version, digest, _download: Some(copy) }))
+    }
+
     /// Returns each file's path within the chart, and its text. That is empty for a binary file.
     fn files(&self) -> Result<Vec<(String, String)>> {
         let mut files = Vec::new();
@@ -167,23 +192,35 @@ fn read_archive(path: &Path, files: &mut Vec<(String, String)>) -> std::io::Resu
 }
 
 impl Helm {
+    /// Downloads a chart. Helm uses the login from `helm repo add` only if given that name.
+    async fn pull(&self, source: &ChartSource, folder: &Path) -> Result<()> {
+        let ChartSource::Remote { chart, repo, .. } = source else { return Ok(()) };
+        let action = format!("fetch the chart {chart}");
+        let pull = async |chart: &str, flags: Vec<OsString>| {
+            let start = [OsString::from("pull"), "--destination".into(), folder.into()];
+            let args = start.into_iter().chain(flags).chain(["--".into(), chart.into()]);
+            self.read(&action, args, b"").await.map(drop)
+        };
+        let flags = || source.arguments().into_iter().skip(1);
+        let Err(error) = pull(chart, flags().map(OsString::from).collect()).await else {
+            return Ok(());
+        };
+        let Some(repo) = repo else { return Err(error) };
+        let Some(index) = self.added_index(repo).await? else { return Err(error) };
+        let flags = flags().filter(|flag| !flag.starts_with("--repo=")).map(OsString::from);
+        pull(&format!("{}/{chart}", index.name), flags.chain(index.flags()).collect()).await
+    }
+
     pub async fn fetch(&self, source: &ChartSource) -> Result<Chart> {
         self.recipe().await?;
         let (path, download) = match source {
             ChartSource::Local { path, .. } => (path.clone(), None),
             ChartSource::Remote { chart, .. } => {
                 let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
-                let mut args =
-                    vec![OsString::from("pull"), "--destination".into(), folder.path().into()];
-                args.extend(source.arguments().into_iter().skip(1).map(OsString::from));
-                args.extend(["--".into(), chart.into()]);
-                self.read(&format!("fetch the chart {chart}"), args, b"").await.map_err(
-                    |error| {
-                        error.hint(
-                            "check `chart`, `repo` and `version`; a local chart starts with `./`",
-                        )
-                    },
-                )?;
+                self.pull(source, folder.path()).await.map_err(|error| {
+                    error
+                        .hint("check `chart`, `repo` and `version`; a local chart starts with `./`")
+                })?;
                 let archive = entries(folder.path())?.pop();
                 (
                     archive

@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Helm;
 use crate::error::{Error, IoContext, Result};
+use crate::model::object::{items, text};
 
 #[derive(Deserialize)]
 pub struct ChartVersion {
@@ -15,26 +17,64 @@ pub struct ChartVersion {
     app_version: String,
 }
 
+/// A fresh copy of a repository's index. The user's own list and cache are not changed.
+pub(super) struct Index {
+    pub name: String,
+    /// Whether the repository is in the user's list, and not in one of our own.
+    is_added: bool,
+    folder: TempDir,
+}
+
+impl Index {
+    fn new(name: &str, is_added: bool) -> Result<Self> {
+        let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
+        Ok(Self { name: name.to_owned(), is_added, folder })
+    }
+
+    pub fn flags(&self) -> Vec<OsString> {
+        let mut flags = vec!["--repository-cache".into(), self.folder.path().into()];
+        if !self.is_added {
+            let list = self.folder.path().join("repositories.yaml");
+            flags.extend(["--repository-config".into(), list.into()]);
+        }
+        flags
+    }
+}
+
 impl Helm {
-    /// Lists a chart's released versions, newest first. The user's repository list is not changed.
+    async fn with_index(&self, index: &Index, repo: &str, words: &[&str]) -> Result<String> {
+        let args = index.flags().into_iter().chain(words.iter().map(OsString::from));
+        self.read(&format!("read the index of {repo}"), args, b"").await
+    }
+
+    /// Reads the index with the login that `helm repo add` has for this URL, if it has the URL.
+    pub(super) async fn added_index(&self, repo: &str) -> Result<Option<Index>> {
+        // Helm 3 fails if the list is empty.
+        let listed =
+            self.read("list its repositories", ["repo", "list", "--output=json"], b"").await;
+        let listed: Value = serde_json::from_str(&listed.unwrap_or_default()).unwrap_or_default();
+        let is_it =
+            |it: &&Value| text(&it["url"]).trim_end_matches('/') == repo.trim_end_matches('/');
+        let Some(added) = items(&listed).iter().find(is_it) else { return Ok(None) };
+        let index = Index::new(text(&added["name"]), true)?;
+        self.with_index(&index, repo, &["repo", "update", "--", &index.name]).await?;
+        Ok(Some(index))
+    }
+
+    /// Lists a chart's released versions, newest first.
     pub async fn versions(&self, repo: &str, chart: &str) -> Result<Vec<ChartVersion>> {
         self.recipe().await?;
-        let folder = TempDir::new().doing("make a folder in", &std::env::temp_dir())?;
-        let action = format!("read the index of {repo}");
-        let run = async |words: &[&str]| {
-            let own: [OsString; 4] = [
-                "--repository-config".into(),
-                folder.path().join("repositories.yaml").into(),
-                "--repository-cache".into(),
-                folder.path().into(),
-            ];
-            self.read(&action, own.into_iter().chain(words.iter().map(OsString::from)), b"").await
-        };
-        let name = format!("index/{chart}");
-        run(&["repo", "add", "--", "index", repo]).await?;
-        let found = run(&["search", "repo", "--versions", "--output=json", "--", &name]).await?;
+        let mut index = Index::new("index", false)?;
+        if let Err(error) =
+            self.with_index(&index, repo, &["repo", "add", "--", "index", repo]).await
+        {
+            index = self.added_index(repo).await?.ok_or(error)?;
+        }
+        let name = format!("{}/{chart}", index.name);
+        let search = ["search", "repo", "--versions", "--output=json", "--", &name];
+        let found = self.with_index(&index, repo, &search).await?;
         let mut listed: Vec<ChartVersion> = serde_json::from_str(&found)
-            .map_err(|cause| Error::new(format!("cannot {action}: {cause}")))?;
+            .map_err(|cause| Error::new(format!("cannot read the index of {repo}: {cause}")))?;
         listed.retain(|it| it.name == name);
         if listed.is_empty() {
             Err(Error::new(format!("{repo} has no chart `{chart}`")))

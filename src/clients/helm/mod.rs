@@ -8,6 +8,7 @@ mod index;
 pub mod recipe;
 pub mod release;
 mod render;
+mod revision;
 pub mod values;
 mod volatile;
 
@@ -31,7 +32,7 @@ pub use chart::{Chart, ChartSource};
 pub use index::version_that_ships;
 pub use recipe::Recipe;
 pub use release::{Contents, Release, ReleaseRecord};
-pub use render::{Capabilities, Part, Rendered, Repeat};
+pub use render::{Capabilities, HOOK, Part, Rendered, Repeat};
 pub use volatile::Volatile;
 
 /// The field manager that Helm 3 and Helm 4 both write under.

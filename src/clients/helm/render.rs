@@ -13,7 +13,7 @@ use crate::model::object::document::Document;
 use crate::model::object::{FieldPath, ObjectRef};
 use crate::support::yaml::{self, Duplicate, Node, Parsed};
 
-const HOOK: &str = "helm.sh/hook";
+pub const HOOK: &str = "helm.sh/hook";
 const SOURCE: &str = "---\n# Source: ";
 
 /// What to tell Helm about the cluster when it has to render offline.
@@ -34,6 +34,8 @@ pub struct Rendered {
     pub hooks_run_pods: bool,
     /// The hooks that an upgrade runs. Some are in `hooks` too.
     pub upgrade_hooks: Vec<Document>,
+    /// All other hooks, such as those of a test or a delete. A generated name is left unfinished.
+    pub other_hooks: Vec<Document>,
     pub repeats: Vec<Repeat>,
     /// The positions in `objects` of the objects that have each name.
     index: HashMap<String, Vec<usize>>,
@@ -179,16 +181,19 @@ impl Rendered {
         for part in parts {
             let parsed = part.parse()?;
             for (position, node) in parsed.documents.iter().enumerate() {
-                let value = node.to_manifest_value();
+                let mut value = node.to_manifest_value();
                 // Helm looks at a document's own annotation, and not at those of a list's items.
                 let events = value["metadata"]["annotations"][HOOK].as_str().map(str::to_lowercase);
                 let runs_at = |stage: &str| events.as_ref().is_some_and(|it| it.contains(stage));
                 let has_pods = value["kind"] == "Pod" || pod_spec(&value).is_object();
                 rendered.hooks_run_pods |= runs_at("-install") && has_pods;
-                if events.is_some() && value["metadata"].get("name").is_none() {
-                    if runs_at("-install") {
-                        rendered.nameless_hooks += 1;
-                    }
+                let is_nameless = events.is_some() && value["metadata"].get("name").is_none();
+                if is_nameless && runs_at("-install") {
+                    rendered.nameless_hooks += 1;
+                    continue;
+                } else if is_nameless {
+                    value["metadata"]["name"] = value["metadata"]["generateName"].clone();
+                    rendered.other_hooks.extend(Document::expand(value).unwrap_or_default());
                     continue;
                 }
                 let at_node = |error: Error| error.at(&parsed.source, node.span.clone());
@@ -204,14 +209,33 @@ impl Rendered {
                     if runs_at("-install") {
                         rendered.hooks.push(document);
                     } else if events.is_none() {
-                        let positions = rendered.index.entry(document.name.clone()).or_default();
-                        positions.push(rendered.objects.len());
-                        rendered.objects.push(document);
+                        rendered.add(document);
+                    } else if !runs_at("-upgrade") {
+                        rendered.other_hooks.push(document);
                     }
                 }
             }
         }
         Ok(rendered)
+    }
+
+    /// Takes manifests that Helm has no part in, so that none is a hook.
+    pub fn plain(documents: &[Document]) -> Self {
+        let mut rendered = Self::default();
+        documents.iter().for_each(|document| rendered.add(document.clone()));
+        rendered
+    }
+
+    /// Adds an ordinary object, whatever its annotations say.
+    pub fn add(&mut self, document: Document) {
+        self.index.entry(document.name.clone()).or_default().push(self.objects.len());
+        self.objects.push(document);
+    }
+
+    /// Returns each object and each hook that has a name, once.
+    pub fn everything(&self) -> impl Iterator<Item = &Document> {
+        let upgrade_hooks = self.upgrade_hooks.iter().filter(|hook| !self.hooks.contains(hook));
+        self.objects_and_hooks().chain(upgrade_hooks).chain(&self.other_hooks)
     }
 
     /// Returns everything that an install writes, CRDs aside.

@@ -8,6 +8,7 @@ use crate::clients::aws;
 use crate::clients::helm::recipe::RELEASE_NAME;
 use crate::clients::helm::release::RUN_LABEL;
 use crate::clients::helm::{Release, ReleaseRecord};
+use crate::engine::Remote;
 use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::merge::{Prefer, replay};
 use crate::model::object::ownership::{Ownership, owners};
@@ -47,6 +48,9 @@ pub struct Effect {
     pub release: Option<Release>,
     #[serde(flatten)]
     pub purpose: Purpose,
+    /// The cluster of the object that a delegated effect names, if that is not the run's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_cluster: Option<Box<Remote>>,
     /// In the preview of a creation, this is the object of the same name that the run deleted.
     #[serde(skip)]
     pub replaces: Option<Object>,
@@ -89,6 +93,7 @@ impl Effect {
             writer,
             release: None,
             purpose: Purpose::Ordinary,
+            agent_cluster: None,
             reader: None,
             warnings: Vec::new(),
             replaces: None,

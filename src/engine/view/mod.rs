@@ -25,11 +25,12 @@ use std::rc::Rc;
 use fixedbitset::FixedBitSet;
 
 use super::codes::CLUSTER_EKS_NEEDED;
+use super::remote::{Remote, RemoteView, Remotes};
 use super::{Action, Change, Effect, Key, Registry};
 use crate::clients::Clients;
 use crate::clients::aws::Aws;
 use crate::clients::k8s::{Page, Query, RightsLog};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Object, ObjectRef, Resource};
 use crate::support::input;
@@ -49,6 +50,7 @@ pub use wait::Wait;
 pub struct View {
     reader: Rc<dyn ClusterReader>,
     aws: Option<Rc<Aws>>,
+    remotes: Option<Rc<Remotes>>,
     registry: Registry,
     rights_log: Option<RightsLog>,
     /// The plan's forecast, and the steps in it that come before this one.
@@ -77,6 +79,7 @@ impl View {
         Self {
             reader,
             aws,
+            remotes: None,
             registry,
             rights_log: None,
             inherited: None,
@@ -88,6 +91,16 @@ impl View {
             upstream_changed: false,
             dry_run_cache: DryRunCache::None,
         }
+    }
+
+    pub(super) fn reaching(self, remotes: Remotes) -> Self {
+        Self { remotes: Some(Rc::new(remotes)), ..self }
+    }
+
+    /// Returns another cluster, to be read.
+    pub async fn remote(&self, remote: &Remote) -> Result<RemoteView> {
+        let remotes = self.remotes.as_ref();
+        remotes.ok_or_else(|| Error::new("only a plan reaches other clusters"))?.view(remote).await
     }
 
     pub(super) fn registry(&self) -> Registry {

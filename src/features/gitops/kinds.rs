@@ -5,6 +5,9 @@ use crate::model::object::{Object, Resource, items, text};
 /// The name of the `info` entry in a sync that a run requested. Its value is `RUN@TIME`.
 pub const REQUEST: &str = "eks-migrate/request";
 
+/// With this annotation, Argo CD leaves an Application alone, and adds no finalizer to it.
+pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
+
 pub fn applications() -> Resource {
     Resource::custom("argoproj.io/v1alpha1", "Application", "applications")
 }
@@ -25,9 +28,17 @@ pub fn helm_charts() -> Resource {
     Resource::custom("source.toolkit.fluxcd.io/v1", "HelmChart", "helmcharts")
 }
 
-/// Whether this kind is an "app": an Argo CD Application or a Flux HelmRelease.
+pub fn kustomizations() -> Resource {
+    Resource::custom("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "kustomizations")
+}
+
+pub fn git_repositories() -> Resource {
+    Resource::custom("source.toolkit.fluxcd.io/v1", "GitRepository", "gitrepositories")
+}
+
+/// Whether this kind is an "app": an Argo CD Application, or a Flux HelmRelease or Kustomization.
 pub fn is_app(resource: &Resource) -> bool {
-    *resource == applications() || *resource == helm_releases()
+    [applications(), helm_releases(), kustomizations()].contains(resource)
 }
 
 /// Returns the run that requested a sync operation, and when its attempt began.

@@ -1,8 +1,9 @@
-//! Hands a Helm release over to Argo CD or Flux.
+//! Hands a Helm release, or objects that have no chart, over to Argo CD or Flux.
 
 mod codes;
 mod handover;
-mod kinds;
+mod home;
+pub mod kinds;
 mod losses;
 mod rules;
 mod undo;

@@ -1,11 +1,14 @@
-//! Undoes a handover: deletes the Application or HelmRelease without deleting the workload, then
-//! reverts what the controller did.
+//! Undoes a handover: deletes the Application, HelmRelease or Kustomization without deleting the
+//! workload, then reverts what the controller did.
+
+use std::collections::HashSet;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::codes::ROLLBACK_GITOPS;
+use super::home::Home;
 use super::kinds;
 use crate::engine::{
     Change, Effect, Hold, Key, Phase, Undo, UndoDecision, UndoItem, Undoer, Verb, View, Wait,
@@ -14,7 +17,8 @@ use crate::error::Result;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::ownership::{Ownership, UNDO_MANAGER, owners};
 use crate::model::object::provenance::managing_tool;
-use crate::model::object::{Object, ObjectRef};
+use crate::model::object::secret::LAST_APPLIED;
+use crate::model::object::{FieldPath, Object, ObjectRef};
 
 /// If a requested sync has not started after this long, the controller is assumed to be down.
 const SYNC_START_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
@@ -51,13 +55,15 @@ impl Undo for HandoverUndo {
         creates_app(effect)
     }
 
-    /// Reports the Applications and HelmReleases behind `effects` that a rollback cannot remove.
+    /// Reports the apps behind `effects` that a rollback cannot remove.
     async fn blockers(&self, view: &View, effects: &[Effect]) -> Result<Vec<Finding>> {
-        let mut apps: Vec<_> = effects.iter().filter_map(|effect| effect.delegated_to()).collect();
-        apps.dedup();
+        let mut seen = HashSet::new();
+        let apps =
+            effects.iter().filter_map(|it| Some((it.delegated_to()?, it.agent_cluster.as_deref())));
         let mut findings = Vec::new();
-        for app in apps {
-            let Some(live) = view.get(app).await? else { continue };
+        for (app, hub) in apps.filter(|app| seen.insert(*app)) {
+            let home = Home::open(view, hub, &app.resource).await?;
+            let Some(live) = home.get(app).await? else { continue };
             let is_ours = |effect: &Effect| {
                 effect.verb() == Verb::Create
                     && effect.after.as_ref().is_some_and(|made| made.uid() == live.uid())
@@ -71,22 +77,39 @@ impl Undo for HandoverUndo {
                     "this run did not create it, and it would take the objects over again".into()
                 }
             };
-            let remedy = if app.resource == kinds::applications() {
-                "check that it has no finalizer, take it out of Git, and roll back again"
-            } else {
-                "set `suspend: true` in Git, only then take it out, and roll back again"
-            };
-            findings.push(Finding::new(ROLLBACK_GITOPS, app, cause, remedy));
+            let place = hub.map(|hub| format!("it is on the hub {hub}; ")).unwrap_or_default();
+            findings.push(Finding::new(
+                ROLLBACK_GITOPS,
+                app,
+                place + &cause,
+                safe_removal(app, &live),
+            ));
         }
         Ok(findings)
     }
+}
+
+/// Says how a person removes an app, and nothing with it.
+fn safe_removal(app: &ObjectRef, live: &Object) -> String {
+    if app.resource != kinds::applications() {
+        return "set `suspend: true` in Git, only then take it out, and roll back again".into();
+    }
+    if live.finalizers().next().is_none() {
+        return "take it out of Git, see that it is deleted with no finalizer, and roll back again"
+            .into();
+    }
+    format!(
+        "its finalizers would delete the workload or run uninstall hooks; commit it without them and with the annotation \
+         {}: \"true\", remove any that remain, only then take it out of Git, and roll back again",
+        kinds::SKIP_RECONCILE
+    )
 }
 
 pub fn creates_app(effect: &Effect) -> bool {
     effect.verb() == Verb::Create && kinds::is_app(&effect.target.resource)
 }
 
-/// Deletes an Application or a HelmRelease, and nothing with it.
+/// Deletes an app, and nothing with it.
 async fn delete_app(
     view: &View,
     target: &ObjectRef,
@@ -117,14 +140,18 @@ async fn delete_app(
 
 /// Returns the patch that is needed before the object can be deleted without its workload.
 fn patch_to_stop(target: &ObjectRef, live: &Object) -> Option<Value> {
-    if target.resource == kinds::helm_releases() {
+    if target.resource != kinds::applications() {
         return (live["spec"]["suspend"] != true).then(|| json!({"spec": {"suspend": true}}));
     }
     let is_active =
         live.finalizers().next().is_some() || !live["spec"]["syncPolicy"]["automated"].is_null();
-    is_active.then(
-        || json!({"metadata": {"finalizers": null}, "spec": {"syncPolicy": {"automated": null}}}),
-    )
+    let mut patch =
+        json!({"metadata": {"finalizers": null}, "spec": {"syncPolicy": {"automated": null}}});
+    // Argo CD puts the finalizers for delete hooks back, but it also has to end a running sync.
+    if !may_sync(live) {
+        FieldPath::annotation(kinds::SKIP_RECONCILE).set(&mut patch, Some("true".into()));
+    }
+    is_active.then_some(patch)
 }
 
 fn may_sync(application: &Object) -> bool {
@@ -164,8 +191,10 @@ fn with_real_values(effect: &Effect, predicted: &Object, live: &Object) -> Objec
         return predicted.with_content(live.content());
     }
     let mut content = predicted.content();
-    for path in effect.paths().iter().filter(|path| !path.is_order()) {
-        if owners(live, path).contains(&effect.writer.as_str()) {
+    // An Application that Git delivers may apply client-side, which adds this annotation.
+    let paths = effect.paths().into_iter().chain([FieldPath::annotation(LAST_APPLIED)]);
+    for path in paths.filter(|path| !path.is_order()) {
+        if owners(live, &path).contains(&effect.writer.as_str()) {
             path.copy(live, &mut content);
         }
     }

@@ -1,11 +1,12 @@
 //! Objects as they are written in manifests, before the cluster has said what their kind is.
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{FieldPath, Name, ObjectRef, content_of, items, secret, text};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Document {
     pub api_version: String,
     pub kind: String,

@@ -151,7 +151,12 @@ impl Ownership {
     ///
     /// kubectl's entries are removed whole, since they also claim defaults that a chart may set.
     /// `new_owner` gains no field, because its next apply would delete any that it does not render.
-    pub fn handed_to(mut self, new_owner: &str) -> Self {
+    pub fn handed_to(self, new_owner: &str) -> Self {
+        self.handed_on(new_owner, is_by_hand)
+    }
+
+    /// Does the same, and removes the entries of each `predecessor` whole.
+    pub fn handed_on(mut self, new_owner: &str, is_predecessor: impl Fn(&str) -> bool) -> Self {
         let inherited: FieldSet = (self.0.iter())
             .filter(|([name, ..], _)| name == new_owner)
             .flat_map(|(_, (fields, _))| fields.iter().cloned())
@@ -160,7 +165,31 @@ impl Ownership {
             if name == new_owner || subresource == "status" || is_controller(name) {
                 continue;
             }
-            fields.retain(|field| !is_by_hand(name) && !inherited.contains(field));
+            fields.retain(|field| !is_predecessor(name) && !inherited.contains(field));
+        }
+        self
+    }
+
+    /// Gives kubectl's fields to `keeper`, for a controller that would claim them and then delete
+    /// those that it does not set.
+    ///
+    /// An object with no owner gets one. At its first apply, the server would otherwise invent an
+    /// owner of everything, which such a controller takes for kubectl.
+    pub fn kept_from_kubectl(mut self, keeper: &str, api_version: &str) -> Self {
+        let is_kubectls = |[name, _, subresource, _]: &EntryId, _: &mut _| {
+            is_by_hand(name) && subresource.is_empty()
+        };
+        let taken = self.0.extract_if(.., is_kubectls);
+        let mut kept: Vec<_> =
+            taken.map(|([.., version], (fields, _))| (version, fields)).collect();
+        if kept.is_empty() && self.0.is_empty() {
+            let labels = vec!["f:metadata".to_owned(), "f:labels".to_owned()];
+            kept.push((api_version.to_owned(), FieldSet::from([labels])));
+        }
+        for (version, fields) in kept {
+            let entry = json!({"manager": keeper, "operation": "Update", "apiVersion": version, "fieldsType": "FieldsV1"});
+            let id = [keeper, "Update", "", &version].map(str::to_owned);
+            self.0.entry(id).or_insert((FieldSet::new(), entry)).0.extend(fields);
         }
         self
     }
@@ -315,6 +344,21 @@ mod tests {
         let object = owned(&[new_owner.clone(), ("kubectl-edit", both.clone()), ("script", both)]);
         let expected = owned(&[new_owner, ("script", json!({"f:extra": {}}))]);
         assert!(Ownership::of(&object).handed_to("helm") == Ownership::of(&expected));
+    }
+
+    #[test]
+    fn fields_are_kept_from_kubectl_once_and_an_ownerless_object_gets_an_owner() {
+        let kept = |ownership: Ownership| ownership.kept_from_kubectl("us", "v1");
+        let object = owned(&[
+            ("kubectl-edit", json!({"f:a": {}})),
+            (IMPLICIT_MANAGER, json!({"f:b": {}})),
+            ("script", json!({"f:c": {}})),
+        ]);
+        let once = kept(Ownership::of(&object));
+        assert_eq!(Vec::from_iter(once.managers()), ["script", "us"]);
+        assert_eq!(once.to_value()[1]["fieldsV1"], json!({"f:a": {}, "f:b": {}}));
+        assert!(kept(once.clone()) == once);
+        assert!(kept(Ownership::default()).has("us"));
     }
 
     #[test]

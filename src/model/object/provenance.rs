@@ -6,12 +6,16 @@ use super::ownership::Ownership;
 pub const ARGO_MANAGER: &str = "argocd-controller";
 pub const EKS_MANAGER: &str = "eks";
 pub const FLUX_MANAGER: &str = "helm-controller";
-pub const GITOPS_MANAGERS: [&str; 3] = [ARGO_MANAGER, FLUX_MANAGER, "kustomize-controller"];
+pub const KUSTOMIZE_MANAGER: &str = "kustomize-controller";
+pub const GITOPS_MANAGERS: [&str; 3] = [ARGO_MANAGER, FLUX_MANAGER, KUSTOMIZE_MANAGER];
 
 pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 pub const ARGO_INSTANCE: &str = "argocd.argoproj.io/instance";
+pub const ARGO_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 pub const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
 pub const KUSTOMIZATION_NAME: &str = "kustomize.toolkit.fluxcd.io/name";
+pub const KUSTOMIZATION_NAMESPACE: &str = "kustomize.toolkit.fluxcd.io/namespace";
+pub const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
 pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 /// EKS puts this on each node of a managed node group.
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";

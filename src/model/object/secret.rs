@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::Object;
 use super::ObjectRef;
+use super::provenance::ARGO_SECRET_TYPE;
 
 use super::{FieldPath, Resource, Segment, text};
 use crate::support::secrets::mask;
@@ -130,9 +131,17 @@ pub fn learn_from(target: &ObjectRef, content: &Value) {
 }
 
 pub fn learn_if_secret(object: &Object) {
-    if object["kind"] == "Secret" {
-        mask::learn_from("", object);
+    if object["kind"] != "Secret" {
+        return;
     }
+    // Argo CD keeps its clusters and repositories in Secrets, and messages have to name them.
+    let is_address_book = object.label(ARGO_SECRET_TYPE).is_some();
+    let mut secret = object.clone();
+    for key in ["name", "namespaces", "project", "server", "url"].iter().filter(|_| is_address_book)
+    {
+        secret = secret.with(&FieldPath::of(["data", key]), None);
+    }
+    mask::learn_from("", &secret);
 }
 
 pub fn learn_names(target: &ObjectRef) {

@@ -1,6 +1,7 @@
 //! Drafts plans for what a scan has found. What a scan cannot know becomes a required variable.
 
 mod adoption;
+mod gitops;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -19,6 +20,7 @@ use crate::model::object::ObjectRef;
 use crate::support::text::count;
 use crate::support::yaml;
 use adoption::Adoptable;
+use gitops::Controllers;
 
 const HEADING: &str = include_str!("../../../templates/draft-heading.yaml.tera");
 const ADOPT: &str = include_str!("../../../templates/draft-adopt.yaml.tera");
@@ -69,33 +71,33 @@ pub struct Drafter<'a> {
     pub progress: &'a dyn Fn(&str, bool),
 }
 
-/// Returns what is needed to draft a component's adoption, or why it gets no draft.
-fn subject(component: &Component) -> Result<Adoptable<'_>, String> {
+/// Returns what is needed to draft a component's adoption, if it has a chart, or why it gets no draft.
+fn subject(component: &Component) -> Result<Option<Adoptable<'_>>, String> {
     if component.owner != Tool::HandInstalled {
         return Err("another tool keeps it, as shown above".to_owned());
     }
     let Some(Recognised { known, main, instance, .. }) =
         component.members.first().and_then(|it| it.recognised.as_ref())
     else {
-        return Err("no chart is known for its image; name one with `--known FILE`".to_owned());
+        return Ok(None);
     };
     let main = main.as_ref().ok_or("only its helpers are running here, and not its main image")?;
     // A chart puts its release's name in selectors, and those cannot change.
     let name = instance.as_ref().unwrap_or(&component.name).clone();
-    Ok(Adoptable {
-        component,
-        known,
-        main,
-        release: Release { name, namespace: component.namespace.clone() },
-    })
+    let release = Release { name, namespace: component.namespace.clone() };
+    Ok(Some(Adoptable { component, known, main, release }))
 }
 
 pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undrafted>) {
     let mut drafts = Vec::new();
     let mut undrafted = Vec::new();
+    let controllers = Controllers::find(drafter.view).await;
     for it in &scan.components {
         let drafted = match subject(it) {
-            Ok(subject) => drafter.adoption(&subject).await.map_err(|error| (error.message, true)),
+            Ok(None) => controllers.draft(it).map_err(|cause| (cause, false)),
+            Ok(Some(subject)) => {
+                drafter.adoption(&subject).await.map_err(|error| (error.message, true))
+            }
             Err(cause) => Err((cause, false)),
         };
         match drafted {

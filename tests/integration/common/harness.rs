@@ -36,6 +36,11 @@ pub trait Commands: Sync {
         world.migrate(&format!("plan {} -o json", self.plan()))
     }
 
+    /// The steps of the previews that followed a pause, which the first one could not show.
+    fn steps_shown_later(&self, _world: &World) -> Vec<Value> {
+        Vec::new()
+    }
+
     fn assert_nothing_pending(&self, world: &World) {
         world.migrate(&format!("plan {} --detailed-exitcode", self.plan())).exits(0);
     }
@@ -240,7 +245,7 @@ fn roll_back(world: &World, changes: &[&dyn Commands]) {
 fn apply_as_shown(world: &World, change: &dyn Commands) -> Vec<Write> {
     let traces = || (world.audited_writes(), world.path("state").exists());
     let (before, earlier) = (Snapshot::of(world), traces());
-    let preview = change.preview(world).exits(0).json();
+    let mut preview = change.preview(world).exits(0).json();
     if change.suits_a_job() {
         rights::become_job(world, change.plan());
         let digests = |preview: &Value| {
@@ -259,6 +264,7 @@ fn apply_as_shown(world: &World, change: &dyn Commands) -> Vec<Write> {
     let writes = kills::record(world, || drop(change.apply(world).exits(0)));
     let audited = world.audited_writes().len() - earlier.0.len();
     assert_eq!(audited, world.proxy.writes(), "the audit log and the proxy disagree");
+    preview["steps"].as_array_mut().unwrap().extend(change.steps_shown_later(world));
     assert_as_shown(&preview, &before, &Snapshot::of(world));
 
     world.without_changes(|| change.assert_nothing_pending(world));
@@ -285,9 +291,16 @@ pub fn assert_as_shown(preview: &Value, before: &Snapshot, after: &Snapshot) {
     for object in objects {
         let name = object["object"].as_str().unwrap();
         // Snapshots leave these out, since they hold ports and their controllers' traces.
-        if ["application/", "helmchart/", "helmrelease/", "helmrepository/"]
-            .iter()
-            .any(|kind| name.starts_with(kind))
+        if [
+            "application/",
+            "gitrepository/",
+            "helmchart/",
+            "helmrelease/",
+            "helmrepository/",
+            "kustomization/",
+        ]
+        .iter()
+        .any(|kind| name.starts_with(kind))
         {
             continue;
         }

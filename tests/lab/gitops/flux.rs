@@ -1,18 +1,22 @@
 //! A stand-in for Flux's source and Helm controllers. Like the real ones, it:
 //!
 //! - looks for the release under Flux's default name and namespace, unless told otherwise;
-//! - upgrades what it finds with the HelmRelease's values alone, and else installs another;
+//! - upgrades what it finds with the HelmRelease's values alone, whenever they change, and
+//!   else installs another;
 //! - uninstalls the release when the HelmRelease is deleted, unless that is suspended;
 //! - makes a HelmChart, and leaves it behind.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use kube::client::Body;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::task::JoinHandle;
 
 use super::stand_in::{
-    StandIn, chart_arguments, has_finalizer, is_deleted, now, text, with_finalizers,
+    StandIn, chart_arguments, condition, documents, has_finalizer, is_deleted, items, now, text,
+    with_finalizers,
 };
 use super::{HELM_CHARTS, HELM_RELEASES, HELM_REPOSITORIES, Running};
 use crate::lab::Client;
@@ -89,7 +93,12 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
     if !has_finalizer(&object, FINALIZER) {
         return flux.patch(url, MANAGER, &with_finalizers(&object, &[FINALIZER])).map(drop);
     }
-    (!is_suspended && object["status"]["observedGeneration"] != *generation).then_some(())?;
+    let values = values(flux, spec)?.to_string();
+    let digest = format!("sha256:{}", hex::encode(Sha256::digest(&values)));
+    let status = &object["status"];
+    let is_new = status["observedGeneration"] != *generation
+        || status["lastAttemptedConfigDigest"] != digest;
+    (!is_suspended && is_new).then_some(())?;
 
     let chart = &spec["chart"]["spec"];
     let metadata =
@@ -115,9 +124,10 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
         text(&object["metadata"]["name"]),
         flux.namespace,
     );
-    let upgraded = flux.call("helm", &upgrade, &spec["values"].to_string());
+    let upgraded = flux.call("helm", &upgrade, &values);
 
-    let condition = |kind: &str, status: &str, reason: &str, message: &str| json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now(), "observedGeneration": generation});
+    let condition =
+        |kind, status, reason, message| condition(&object, kind, status, reason, message);
     let conditions = match &upgraded {
         Ok(_) => vec![condition("Ready", "True", "UpgradeSucceeded", "Helm upgrade succeeded")],
         Err(message) => vec![
@@ -137,9 +147,30 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
         "firstDeployed": now(),
         "lastDeployed": now(),
     });
-    let status =
-        json!({"observedGeneration": generation, "conditions": conditions, "history": [snapshot]});
+    let status = json!({"observedGeneration": generation, "conditions": conditions, "lastAttemptedConfigDigest": digest, "history": [snapshot]});
     flux.patch(&format!("{url}/status"), MANAGER, &json!({"status": status})).map(drop)
+}
+
+/// Returns the merged values, or `None` while a source of them is missing.
+fn values(flux: &StandIn, spec: &Value) -> Option<Value> {
+    let mut all = json!({});
+    for source in items(&spec["valuesFrom"]) {
+        let kind = text(&source["kind"]).to_lowercase();
+        let found = flux.get(&format!(
+            "/api/v1/namespaces/{}/{kind}s/{}",
+            flux.namespace,
+            text(&source["name"])
+        ))?;
+        let stored = text(&found["data"]["values.yaml"]);
+        let yaml = if kind == "secret" {
+            String::from_utf8(BASE64_STANDARD.decode(stored).ok()?).ok()?
+        } else {
+            stored.to_owned()
+        };
+        documents(&yaml).ok()?.iter().for_each(|layer| json_patch::merge(&mut all, layer));
+    }
+    spec.get("values").into_iter().for_each(|layer| json_patch::merge(&mut all, layer));
+    Some(all)
 }
 
 fn release_name(object: &Value) -> String {

@@ -5,11 +5,13 @@
 
 mod argocd;
 mod flux;
+mod kustomize;
 mod real;
 mod stand_in;
 
-use std::path::Path;
+use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::Cluster;
@@ -43,6 +45,15 @@ pub const HELM_REPOSITORIES: Crd = Crd {
 
 pub const HELM_CHARTS: Crd = Crd { kind: "HelmChart", plural: "helmcharts", ..HELM_REPOSITORIES };
 
+pub const GIT_REPOSITORIES: Crd =
+    Crd { kind: "GitRepository", plural: "gitrepositories", ..HELM_REPOSITORIES };
+pub const KUSTOMIZATIONS: Crd = Crd {
+    group: "kustomize.toolkit.fluxcd.io",
+    kind: "Kustomization",
+    plural: "kustomizations",
+    ..HELM_REPOSITORIES
+};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tool {
     ArgoCd,
@@ -52,10 +63,38 @@ pub enum Tool {
 /// A tool's controllers. They end when this is dropped.
 pub type Running = Box<dyn Send>;
 
+fn programs() -> Option<PathBuf> {
+    std::env::var_os("LAB_GITOPS").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+/// Registers `cluster` under `name` with the Argo CD in `namespace` of `hub`, and returns its server.
+pub fn register(hub: &Cluster, namespace: &str, cluster: &Cluster, name: &str) -> String {
+    let config = kube::config::Kubeconfig::read_from(&cluster.kubeconfig).unwrap();
+    let config = serde_json::to_value(config).unwrap();
+    let server = config["clusters"][0]["cluster"]["server"].as_str().unwrap();
+    let authority = std::fs::read(cluster.folder.join("certs/apiserver.crt")).unwrap();
+    let tls = json!({"caData": BASE64_STANDARD.encode(authority)});
+    let login = json!({"bearerToken": config["users"][0]["user"]["token"], "tlsClientConfig": tls});
+    let secret = json!({
+        "metadata": {"name": name, "labels": {"argocd.argoproj.io/secret-type": "cluster"}},
+        "stringData": {"name": name, "server": server, "config": login.to_string()},
+    });
+    hub.admin.must("POST", &format!("/api/v1/namespaces/{namespace}/secrets"), &secret);
+    server.to_owned()
+}
+
 impl Tool {
     /// Its kinds and its settings, with no controller yet.
     pub fn install(self, cluster: &Cluster, namespace: &str) {
         if self == Self::Flux {
+            for kind in [GIT_REPOSITORIES, KUSTOMIZATIONS] {
+                // Only the real controllers are sure to come with these schemas.
+                if programs().is_some() {
+                    kind.install(cluster)
+                } else {
+                    kind.install_from(cluster, None)
+                }
+            }
             HELM_RELEASES.install(cluster);
             return HELM_REPOSITORIES.install(cluster);
         }
@@ -88,13 +127,14 @@ impl Tool {
     }
 
     pub fn start(self, cluster: &Cluster, namespace: &str) -> Running {
-        let programs = std::env::var_os("LAB_GITOPS").filter(|folder| !folder.is_empty());
         let stand_in = || StandIn::new(cluster, namespace);
-        match (self, programs.as_ref().map(Path::new)) {
+        match (self, programs().as_deref()) {
             (Self::ArgoCd, None) => stand_in().run(&APPLICATIONS, argocd::reconcile),
             (Self::Flux, None) => {
                 HELM_CHARTS.install_from(cluster, None);
-                flux::start(stand_in())
+                let sources = stand_in().run(&GIT_REPOSITORIES, kustomize::fetch);
+                let folders = stand_in().run(&KUSTOMIZATIONS, kustomize::reconcile);
+                Box::new((flux::start(stand_in()), sources, folders))
             }
             (Self::ArgoCd, Some(programs)) => real::argocd(programs, cluster, namespace),
             (Self::Flux, Some(programs)) => real::flux(programs, cluster, namespace),

@@ -1,4 +1,4 @@
-//! The real controllers: `argocd`, `source-controller` and `helm-controller`, and a `redis-server`.
+//! The real controllers: `argocd`, the three of Flux, and a `redis-server`.
 
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -19,7 +19,10 @@ pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     let inside = |name: &str| folder.join(name).display().to_string();
     let helm = tool("cluster", "helm");
     let env = [
-        ("PATH", format!("{}:/usr/bin:/bin", helm.parent().unwrap().display())),
+        (
+            "PATH",
+            format!("{}:{}:/usr/bin:/bin", helm.parent().unwrap().display(), programs.display()),
+        ),
         ("HOME", inside("")),
         ("TMPDIR", inside("")),
         ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
@@ -30,6 +33,11 @@ pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
         ("ARGOCD_PLUGINSOCKFILEPATH", inside("")),
     ];
     let [redis, repo, metrics, more_metrics] = free_ports();
+    // From 3.5 on, it asks for clients' certificates unless this flag is empty.
+    let mut help = std::process::Command::new(programs.join("argocd"));
+    let help = help.arg("--help").env("ARGOCD_BINARY_NAME", "argocd-repo-server").output().unwrap();
+    let has_flag = String::from_utf8_lossy(&help.stdout).contains("--client-ca-path");
+    let no_clients = if has_flag { "--client-ca-path=" } else { "" };
     processes.spawn(Path::new("redis-server"), &format!("--bind 127.0.0.1 --port {redis}"));
     // The one program takes its role from the name that it is called by.
     let mut start = |role: &str, flags: String| {
@@ -43,7 +51,7 @@ pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     start(
         "argocd-repo-server",
         format!(
-            "--address 127.0.0.1 --port {repo} --metrics-address 127.0.0.1 --metrics-port {metrics} --disable-tls --client-ca-path="
+            "--address 127.0.0.1 --port {repo} --metrics-address 127.0.0.1 --metrics-port {metrics}   --disable-tls {no_clients}"
         ),
     );
     await_port(redis, &folder.join("redis-server.log"));
@@ -62,7 +70,6 @@ pub fn flux(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     for (kind, plural) in [
         ("Bucket", "buckets"),
         ("ExternalArtifact", "externalartifacts"),
-        ("GitRepository", "gitrepositories"),
         ("HelmChart", "helmcharts"),
         ("OCIRepository", "ocirepositories"),
     ] {
@@ -84,6 +91,7 @@ pub fn flux(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     );
     processes.spawn_with(&programs.join("source-controller"), &format!("{common} {storage}"), &env);
     processes.spawn_with(&programs.join("helm-controller"), common, &env);
+    processes.spawn_with(&programs.join("kustomize-controller"), common, &env);
     await_port(port, &processes.log("source-controller"));
     Box::new(processes)
 }

@@ -1,47 +1,91 @@
 //! Gets the GitOps objects to the cluster: directly, or through a file and Git.
 
-use serde_json::Value;
+use std::path::Path;
+
+use serde_json::{Value, json};
 
 use super::Handover;
 use crate::clients::k8s::{Method, Request};
 use crate::engine::{Action, Change, Context};
+use crate::error::Result;
 use crate::features::gitops::codes::{GITOPS_FILE_EXISTS, GITOPS_MISMATCH};
 use crate::model::finding::{Checked, Finding, Subject};
-use crate::model::object::ObjectRef;
+use crate::model::object::{ObjectRef, entries};
+use crate::support::text::some_of;
 use crate::support::yaml;
 
 impl Handover {
+    fn heading(&self) -> String {
+        format!("# Written by `migrate` for the handover to {}.", self.app)
+    }
+
+    pub(super) fn headed(&self, text: &str) -> String {
+        format!("{}\n{text}", self.heading())
+    }
+
+    /// Whether a file's text is from this handover, though it may have been edited since.
+    pub(super) fn has_written(&self, text: &str) -> bool {
+        text.starts_with(&self.heading())
+    }
+
+    /// Returns the text of the `writeTo` file.
+    pub(super) fn text_of(&self, objects: &[Value]) -> Result<String> {
+        let mut text = self.headed("# Once that is done, it is yours to edit.\n");
+        for object in objects {
+            text += &format!("---\n{}", manifest_text(object)?);
+        }
+        Ok(text)
+    }
+
     /// Writes `objects` to `writeTo`, unless they are there. It never overwrites a file of someone
     /// else or of another handover: Git would prune the object in that file, and its workload too.
     pub(super) fn export(&self, cx: &Context<'_>, objects: &[Value]) -> Checked<Option<Change>> {
         let Some(path) = &self.write_to else { return Ok(None) };
-        let heading = format!("# Written by `migrate` for the handover to {}.\n", self.app);
-        let mut text = format!("{heading}# Once that is done, it is yours to edit.\n");
-        for object in objects {
-            text += &format!("---\n{}", yaml::to_string(object)?);
-        }
+        let text = self.text_of(objects)?;
         match cx.view.export(path)? {
             Some(present) if present == text => Ok(None),
-            Some(present)
-                if !present.starts_with(heading.as_str()) && !present.trim().is_empty() =>
-            {
-                let cause = "this handover did not write it, and would overwrite it";
-                let remedy = "name a new file";
-                Err(Finding::new(GITOPS_FILE_EXISTS, Subject::name(path.display()), cause, remedy)
-                    .into())
+            Some(present) if !self.has_written(&present) && !present.trim().is_empty() => {
+                Err(not_ours(path).into())
             }
             _ => Ok(Some(Change::new(Action::Export(path.clone(), text), Vec::new()))),
         }
     }
 
-    pub(super) fn awaiting_git(&self) -> String {
-        let file = self.write_to.as_deref().map(|path| path.display().to_string());
-        format!(
-            "commit {}, and apply again once Git has delivered {}",
-            file.unwrap_or_default(),
-            self.app
-        )
+    /// Says what a person has to commit before the step can go on, if anything.
+    pub(super) fn awaiting_git(&self, is_folder_committed: bool) -> Option<String> {
+        let folder = self.git.as_ref().filter(|_| !is_folder_committed).map(|git| {
+            let (local, url) = (git.write_to.display(), &git.url);
+            format!("commit the files in {local} as {} of {url} at {}", git.path, git.revision)
+        });
+        let file = self.write_to.as_ref().filter(|_| !self.create);
+        let file = file.map(|path| format!("commit {}", path.display()));
+        let then = match (&file, &self.hub) {
+            (None, _) => "apply again once they are pushed".to_owned(),
+            (Some(_), None) => format!("apply again once Git has delivered {}", self.app),
+            (Some(_), Some(_)) => {
+                format!("apply again once Git has delivered {} to the hub", self.app)
+            }
+        };
+        let commits = Vec::from_iter(folder.into_iter().chain(file));
+        (!commits.is_empty()).then(|| format!("{}, and {then}", commits.join(", ")))
     }
+}
+
+pub(super) fn not_ours(path: &Path) -> Finding {
+    let cause = "this handover did not write it, and would overwrite it";
+    Finding::new(
+        GITOPS_FILE_EXISTS,
+        Subject::name(path.display()),
+        cause,
+        "name a new file or folder",
+    )
+}
+
+/// Writes an object as people do, with what it is at the top.
+pub(super) fn manifest_text(object: &Value) -> Result<String> {
+    let mut fields = Vec::from_iter(entries(object));
+    fields.sort_by_key(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
+    fields.into_iter().map(|(key, value)| yaml::to_string(&json!({key: value}))).collect()
 }
 
 pub(super) async fn propose_creation(
@@ -54,25 +98,23 @@ pub(super) async fn propose_creation(
     Ok(Change { secrets: secrets.to_vec(), ..cx.view.predict(request, None).await? })
 }
 
-/// Fails if an existing object differs in `fields`: it is for another release, or not as predicted.
+/// Fails if an existing object differs in `fields` of its spec, and so is for something else.
 pub(super) fn require_match(
     target: &ObjectRef,
     live: &Value,
     wanted: &Value,
     fields: &[&str],
 ) -> Result<(), Finding> {
-    let at = |object: &Value, field: &str| {
-        let value = object["spec"].pointer(&format!("/{}", field.replace('.', "/")));
-        value.filter(|value| value.as_object().is_none_or(|map| !map.is_empty())).cloned()
-    };
-    let differing: Vec<_> =
-        fields.iter().filter(|field| at(live, field) != at(wanted, field)).collect();
-    if differing.is_empty() {
-        return Ok(());
+    let pointer = |field: &str| format!("/spec/{}", field.replace('.', "/"));
+    let differs = |field: &&&str| live.pointer(&pointer(field)) != wanted.pointer(&pointer(field));
+    match Vec::from_iter(fields.iter().filter(differs).map(|field| format!("spec.{field}"))) {
+        differing if differing.is_empty() => Ok(()),
+        differing => Err(mismatch(target, &some_of(differing, 5))),
     }
-    let differing =
-        crate::support::text::some_of(differing.iter().map(|field| format!("spec.{field}")), 5);
-    let cause = format!("it exists, and differs from this handover in {differing}");
+}
+
+pub(super) fn mismatch(target: &ObjectRef, fields: &str) -> Finding {
+    let cause = format!("it exists, and differs from this handover in {fields}");
     let remedy = "choose another name, or make the two agree; if an earlier attempt made it, roll back first";
-    Err(Finding::new(GITOPS_MISMATCH, target, cause, remedy))
+    Finding::new(GITOPS_MISMATCH, target, cause, remedy)
 }

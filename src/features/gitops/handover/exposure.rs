@@ -1,45 +1,166 @@
-//! Finds secret values of a release that a GitOps object, and Git, would hold in clear text.
+//! Finds the secret values of a release, which neither Git nor a GitOps object should hold.
 
 use serde_json::Value;
 
+use super::rendering::{Renderer, Rendering};
 use crate::clients::helm::{Rendered, values};
-use crate::features::gitops::codes::GITOPS_SECRET_IN_CLEAR;
-use crate::model::finding::Finding;
+use crate::engine::Context;
+use crate::model::object::diff::diff;
 use crate::model::object::secret::spellings;
+use crate::model::object::{FieldPath, printed};
 use crate::support::secrets::mask;
 use crate::support::secrets::names::sounds_secret;
 
 /// Text that is shorter than this can appear inside a certificate or a file by chance.
 const MIN_DISTINCTIVE_LEN: usize = 8;
 
-/// Returns a finding for each exposed value, together with the value's text.
-pub(super) fn exposed(given: &Value, rendered: &Rendered) -> Vec<(Finding, String)> {
-    let documents = rendered.objects_and_hooks().chain(&rendered.upgrade_hooks);
-    let secrets: Vec<_> = documents
-        .filter(|document| document.kind == "Secret")
-        .flat_map(|secret| spellings(&secret.body).map(|content| (&secret.name, content)))
-        .collect();
-    let mut found = Vec::new();
-    for (key, value) in values::leaves(given) {
-        for text in scalars(value).into_iter().filter(|text| !text.is_empty()) {
-            let is_distinctive =
-                text.len() >= MIN_DISTINCTIVE_LEN || sounds_secret(key.last_name());
-            let holds =
-                |content: &String| *content == text || (is_distinctive && content.contains(&text));
-            let why = match secrets.iter().find(|(_, content)| holds(content)) {
-                Some((name, _)) => format!("ends up in the Secret {name}"),
-                None if mask::holds_variable(&text) => "holds a sensitive variable".to_owned(),
-                None => continue,
-            };
-            let cause = format!("it {why}, and would be written out in clear");
-            let remedy = "first upgrade the release to take it from a Secret that exists";
-            found.push((
-                Finding::new(GITOPS_SECRET_IN_CLEAR, format!("values#{key}"), cause, remedy),
-                text,
-            ));
+#[derive(Clone)]
+pub(super) struct SecretValue {
+    /// Its key in the values. A list is one value.
+    pub key: FieldPath,
+    pub texts: Vec<String>,
+    /// The words that follow "it" in a message.
+    pub why: String,
+    /// Whether more than one sign shows that it is a secret. A host's name may be in a Secret too.
+    pub is_certain: bool,
+}
+
+/// Rendered text that is secret.
+struct Sink {
+    place: String,
+    content: String,
+    /// The part of `content` that is not secret.
+    readable: String,
+}
+
+impl Rendering {
+    /// Returns the secrets among `given`, which are the values that were rendered.
+    pub(super) async fn secret_values(&self, cx: &Context<'_>, given: &Value) -> &[SecretValue] {
+        let find = async || {
+            let mut encoded = Vec::new();
+            if let Some(renderer) = &self.renderer {
+                let unseen = unseen(given, &self.rendered);
+                encoded = self.feeding_secrets(cx, renderer, given, &unseen).await;
+            }
+            judge(given, &self.rendered, &encoded)
+        };
+        self.secret_values.get_or_init(find).await
+    }
+
+    /// Finds the `keys` that reach a Secret hashed or encoded, by changing them and halving the set.
+    async fn feeding_secrets(
+        &self,
+        cx: &Context<'_>,
+        renderer: &Renderer,
+        given: &Value,
+        keys: &[FieldPath],
+    ) -> Vec<(FieldPath, String)> {
+        let mut found = Vec::new();
+        let mut pending = Vec::from_iter((!keys.is_empty()).then_some(keys));
+        while let Some(keys) = pending.pop() {
+            let mut changed = given.clone();
+            keys.iter().for_each(|key| key.set(&mut changed, key.get(given).map(altered)));
+            let secret = renderer.with(cx, &changed).await.map(|other| {
+                let differences = self.volatile.differences(&self.rendered, &other);
+                let in_data = differences.into_iter().find(|(document, field)| {
+                    document.kind == "Secret" && field.path.is_under(&["data"])
+                });
+                in_data.map(|(document, _)| document.name.clone())
+            });
+            match (secret, keys) {
+                // A value that the chart refuses once it is changed is one of a fixed set.
+                (Ok(None), _) | (Err(_), [_]) => {}
+                (Ok(Some(name)), [key]) => found.push((key.clone(), name)),
+                _ => pending.extend(<[_; 2]>::from(keys.split_at(keys.len() / 2))),
+            }
+        }
+        found
+    }
+}
+
+/// Returns the keys with a text that no object shows. There are none if no Secret is rendered.
+fn unseen(given: &Value, rendered: &Rendered) -> Vec<FieldPath> {
+    if rendered.everything().all(|document| document.kind != "Secret") {
+        return Vec::new();
+    }
+    let in_secrets = sinks(rendered).into_iter().map(|sink| sink.content);
+    let shown =
+        rendered.everything().flat_map(|document| scalars(&document.body)).chain(in_secrets);
+    let shown = Vec::from_iter(shown).join("\n");
+    let is_unseen = |text: &String| text.len() >= mask::SHORTEST && !shown.contains(text.trim());
+    let leaves = values::leaves(given).filter(|(_, value)| scalars(value).iter().any(is_unseen));
+    leaves.map(|(key, _)| key).collect()
+}
+
+/// Changes the first letter or digit of each long text, so that its form stays valid.
+fn altered(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(altered).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, it)| (key.clone(), altered(it))).collect()
+        }
+        Value::String(text) if text.len() >= mask::SHORTEST => {
+            let first = text.chars().find(char::is_ascii_alphanumeric).unwrap_or_default();
+            text.replacen(first, if first == 'a' { "b" } else { "a" }, 1).into()
+        }
+        other => other.clone(),
+    }
+}
+
+/// Returns the contents of Secrets, and the fields of other objects that hold a credential.
+fn sinks(rendered: &Rendered) -> Vec<Sink> {
+    let mut sinks = Vec::new();
+    for document in rendered.everything() {
+        let place = format!("the {} {}", document.kind, document.name);
+        if document.kind == "Secret" {
+            let sink = |content| Sink { place: place.clone(), content, readable: String::new() };
+            sinks.extend(spellings(&document.body).map(sink));
+        } else if document.kind != "CustomResourceDefinition" {
+            for field in diff(&document.body, &mask::value("", &document.body)) {
+                let [content, readable] = [field.before, field.after]
+                    .map(|value| scalars(&value.unwrap_or_default()).join("\n"));
+                sinks.push(Sink { place: format!("a credential in {place}"), content, readable });
+            }
         }
     }
-    found
+    sinks
+}
+
+/// `encoded` has the keys that are known to feed a Secret, each with that Secret's name.
+fn judge(given: &Value, rendered: &Rendered, encoded: &[(FieldPath, String)]) -> Vec<SecretValue> {
+    let sinks = sinks(rendered);
+    let masked = mask::value("", given);
+    let judge = |(key, value): (FieldPath, &Value)| {
+        let readable = key.get(&masked).map(scalars).unwrap_or_default();
+        let mut texts = scalars(value);
+        texts.retain(|text| !text.is_empty());
+        let hidden: Vec<_> =
+            texts.iter().filter(|text| !readable.contains(text)).cloned().collect();
+        let is_named = !hidden.is_empty() || sounds_secret(key.last_name());
+        let sink_of = |text: &String| {
+            let is_distinctive = text.len() >= MIN_DISTINCTIVE_LEN || is_named;
+            sinks.iter().find(|Sink { content, readable, .. }| {
+                (content == text || (is_distinctive && content.contains(text)))
+                    && !readable.contains(text)
+            })
+        };
+        let mut sunk =
+            texts.iter().filter_map(|text| Some((text.clone(), sink_of(text)?))).peekable();
+        let (why, texts, is_certain) = if mask::holds_variable(value) {
+            ("holds a sensitive variable".to_owned(), hidden, true)
+        } else if let Some((_, sink)) = sunk.peek() {
+            let why = format!("ends up in {}", sink.place);
+            (why, sunk.map(|(text, _)| text).collect(), is_named)
+        } else if let Some((_, secret)) = encoded.iter().find(|(known, _)| *known == key) {
+            (format!("ends up hashed or encoded in the Secret {secret}"), texts.clone(), is_named)
+        } else if hidden.is_empty() {
+            return None;
+        } else {
+            ("looks like a secret".to_owned(), hidden, false)
+        };
+        Some(SecretValue { key, texts, why, is_certain })
+    };
+    values::leaves(given).filter_map(judge).collect()
 }
 
 fn scalars(value: &Value) -> Vec<String> {
@@ -47,7 +168,7 @@ fn scalars(value: &Value) -> Vec<String> {
         Value::Array(items) => items.iter().flat_map(scalars).collect(),
         Value::Object(fields) => fields.values().flat_map(scalars).collect(),
         Value::Bool(_) | Value::Null => Vec::new(),
-        scalar => Vec::from_iter(crate::model::object::printed(scalar)),
+        scalar => Vec::from_iter(printed(scalar)),
     }
 }
 
@@ -57,26 +178,36 @@ mod tests {
 
     use super::*;
 
+    fn secrets(given: &Value, manifest: &str) -> Vec<(String, bool)> {
+        let rendered = Rendered::parse(&format!("---\n# Source: a\n{manifest}")).unwrap();
+        judge(given, &rendered, &[]).iter().map(|it| (it.key.to_string(), it.is_certain)).collect()
+    }
+
     #[test]
     fn a_short_value_counts_only_if_it_is_the_whole_secret_or_is_named_like_one() {
-        let manifest = "# Source: a\napiVersion: v1\nkind: Secret\nmetadata: {name: s}\n\
+        let manifest = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n\
                         stringData: {url: 'pg://app:hunter2@eu/main', pin: '4711', on: 'true'}";
         let given =
             json!({"region": "eu", "db": {"password": "hunter2"}, "codes": [4711], "on": true});
-        let found = exposed(&given, &Rendered::parse(&format!("---\n{manifest}")).unwrap());
-        let subjects: Vec<_> =
-            found.iter().map(|(finding, _)| finding.subject.to_string()).collect();
-        assert_eq!(subjects, ["values#codes", "values#db.password"]);
+        assert_eq!(
+            secrets(&given, manifest),
+            [("codes".into(), false), ("db.password".into(), true)]
+        );
+    }
+
+    #[test]
+    fn a_value_counts_if_it_feeds_a_credential_and_not_if_it_only_stands_beside_one() {
+        let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\n\
+                        data: {app.ini: \"host = db.example.test\\npassword = Zq8-into-a-file\\n\"}";
+        let given =
+            json!({"host": "db.example.test", "login": "Zq8-into-a-file", "existingSecret": "db"});
+        assert_eq!(secrets(&given, manifest), [("login".into(), false)]);
     }
 
     #[test]
     fn a_sensitive_variable_counts_wherever_the_chart_puts_it() {
         mask::learn("q5-in-a-value", mask::Origin::Variable);
-        let found =
-            exposed(&json!({"url": "pg://q5-in-a-value@db", "a": "b"}), &Rendered::default());
-        assert_eq!(
-            Vec::from_iter(found.iter().map(|(finding, _)| finding.subject.to_string())),
-            ["values#url"]
-        );
+        let given = json!({"url": "pg://q5-in-a-value@db", "a": "b"});
+        assert_eq!(secrets(&given, ""), [("url".into(), true)]);
     }
 }

@@ -1,26 +1,30 @@
-//! Predicts what the controller's first sync will do to the live objects, and verifies it.
+//! Predicts what the controller's first sync will do to the live objects.
 
-use super::deployed::{DeployedRelease, Rendering};
-use super::{Handover, Tool};
-use crate::clients::helm::Rendered;
+use std::collections::HashMap;
+
+use super::memo::attempt_key;
+use super::owners::{Inherits, disinherit};
+use super::rendering::{Input, Rendering};
+use super::{Found, Handover, Tool};
+use crate::clients::helm::{Recipe, Release, Rendered};
 use crate::clients::k8s::{self, Request};
-use crate::engine::{Action, Change, Context, Decision, Effect, Placed, Purpose, Wait, place};
+use crate::engine::{Action, Change, Context, Decision, Effect, Placed, place, replacing};
 use crate::error::Result;
 use crate::features::gitops::codes::{
     GITOPS_ALREADY_MANAGED, GITOPS_CHART_UNAVAILABLE, GITOPS_FIRST_SYNC, GITOPS_HOOK_REPLACES,
-    GITOPS_HOOK_RUNS, GITOPS_LEFT_OUT, GITOPS_LIVE_ONLY, GITOPS_NOT_TAKEN_OVER,
-    GITOPS_RANDOM_VALUE, GITOPS_RENDERS_OTHERWISE,
+    GITOPS_HOOK_RUNS, GITOPS_LEFT_OUT, GITOPS_LIVE_ONLY, GITOPS_RANDOM_VALUE,
+    GITOPS_RENDERS_OTHERWISE,
 };
-use crate::features::gitops::kinds;
 use crate::features::helm::extras;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::diff::FieldChange;
 use crate::model::object::document::Document;
-use crate::model::object::health::Condition;
-use crate::model::object::ownership::Ownership;
+use crate::model::object::merge::{Prefer, replay};
 use crate::model::object::provenance::managing_tool;
 use crate::model::object::{FieldPath, Object, ObjectRef, secret};
 use crate::support::text::{count, some_of};
+
+pub(super) const HOOK_REMEDY: &str = "check that it is safe to repeat; rollback does not undo it";
 
 /// Describes how a GitOps controller writes objects.
 pub(super) trait Syncer {
@@ -30,101 +34,245 @@ pub(super) trait Syncer {
     fn marks(&self) -> Vec<FieldPath>;
     /// Whether a live object has the controller's labels or annotations.
     fn tracks(&self, target: &ObjectRef, live: &Object) -> bool;
+    fn inherits(&self) -> Inherits;
 }
 
 pub(super) struct FirstSync<'a> {
     pub cx: &'a Context<'a>,
     pub handover: &'a Handover,
-    pub deployed: &'a DeployedRelease,
+    pub found: &'a Found,
+    pub input: &'a Input,
     pub rendering: &'a Rendering,
     pub syncer: &'a dyn Syncer,
 }
 
 impl FirstSync<'_> {
-    /// Reports what the sync would change, and returns the change that journals it.
-    pub async fn predict(&self, objects: &[Placed<'_>], decision: &mut Decision) -> Result<Change> {
-        let Self { cx, handover, rendering, .. } = self;
-        let tool = handover.tool.name();
+    /// Whether this attempt at the step is still to predict the sync of this input.
+    pub fn is_due(&self) -> bool {
+        let Self { cx, handover, input, .. } = self;
+        !cx.view.assumptions().any(|effect| effect.delegated_to().is_some())
+            && !handover.predicted.borrow().contains(&attempt_key(cx, input))
+    }
+
+    pub async fn place<'d>(
+        &self,
+        documents: impl IntoIterator<Item = &'d Document>,
+        decision: &mut Decision,
+    ) -> Result<Vec<Placed<'d>>> {
+        place(self.cx.view, Some(self.handover.namespace()), documents, decision).await
+    }
+
+    /// Reports what the sync would change, and proposes the writes that have to precede it. When
+    /// none is left, it returns the change that journals what the journal does not foresee yet.
+    pub async fn predict(
+        &self,
+        objects: &[Placed<'_>],
+        decision: &mut Decision,
+    ) -> Result<Option<Change>> {
+        let Self { cx, handover, rendering, syncer, .. } = self;
+        for change in k8s::each(objects, |placed| disinherit(cx, syncer.inherits(), placed)).await {
+            let change = decision.collect_finding(change)?;
+            decision.changes.extend(change.flatten());
+        }
+        // A preview asks again anyway. A run has to meet each blocker before its first write.
+        if decision.has_work() && cx.view.is_preview() {
+            return Ok(None);
+        }
         decision.findings.extend(self.prediction_caveat());
+        let present = &self.present()?;
         let mut effects = Vec::new();
-        for reviewed in k8s::each(objects, |placed| self.review(placed)).await {
+        for reviewed in k8s::each(objects, |placed| self.review(placed, present)).await {
             if let Some((effect, findings)) = decision.collect_finding(reviewed)? {
                 effects.push(effect);
                 decision.findings.extend(findings);
             }
         }
-        let listed = Rendered::parse(&self.deployed.contents.manifest)?.objects;
-        let left_out =
-            listed.iter().filter(|listed| !objects.iter().any(|placed| listed.is(&placed.target)));
+        effects.extend(self.left_out(objects, present, decision).await?);
+        if decision.has_work() {
+            return Ok(None);
+        }
+        handover.predicted.borrow_mut().insert(attempt_key(cx, self.input));
+        let expected = handover.expected(cx);
+        let known: HashMap<_, _> = expected.iter().map(|it| (&it.target, it.paths())).collect();
+        effects.retain(|effect| {
+            let covers =
+                |paths: &Vec<FieldPath>| effect.paths().iter().all(|it| paths.contains(it));
+            !known.get(&effect.target).is_some_and(covers)
+        });
+        let tool = handover.tool.name();
+        let title = format!("note what {tool} will do to {}", count(effects.len(), "object"));
+        let effects = effects.into_iter().map(|effect| handover.delegated(&handover.app, effect));
+        let change = Change::new(Action::Expect(title), effects.collect());
+        let unverified =
+            rendering.unavailable.as_ref().map(|_| "the chart could not be fetched".to_owned());
+        Ok((change.touches_cluster() || expected.is_empty())
+            .then_some(Change { unverified, ..change }))
+    }
+
+    /// Returns the component's objects as the release's record or the export has them.
+    fn present(&self) -> Result<Rendered> {
+        match self.found {
+            Found::Release(deployed) => Rendered::parse(&deployed.contents.manifest),
+            Found::Objects(export) => Ok(Rendered::plain(&export.documents)),
+        }
+    }
+
+    /// Reports the component's objects that the controller would not get, and returns their deletions.
+    async fn left_out(
+        &self,
+        objects: &[Placed<'_>],
+        present: &Rendered,
+        decision: &mut Decision,
+    ) -> Result<Vec<Effect>> {
+        let tool = self.handover.tool.name();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        objects.iter().for_each(|it| by_name.entry(&it.target.name).or_default().push(&it.target));
+        let is_left_out = |listed: &&Document| {
+            !by_name.get(&listed.name).into_iter().flatten().any(|it| listed.is(it))
+        };
+        let mut deletions = Vec::new();
         for Placed { target, live, .. } in
-            place(cx.view, Some(&handover.release.namespace), left_out, decision).await?
+            self.place(present.objects.iter().filter(is_left_out), decision).await?
         {
             let Some(live) = live else { continue };
-            let is_deleted = handover.tool == Tool::Flux;
+            if matches!(self.found, Found::Objects(_)) {
+                let cause =
+                    format!("it is part of the component, but {tool} would not get it from Git");
+                let finding = Finding::new(
+                    GITOPS_LEFT_OUT,
+                    &target,
+                    cause,
+                    "add it there, unless that is meant",
+                );
+                decision.findings.push(finding.into_warning());
+                continue;
+            }
+            let is_deleted = self.handover.tool == Tool::Flux;
             let outcome = if is_deleted { "be deleted" } else { "belong to no one" };
             let cause = format!(
                 "the release has it, but {tool} would not render it, so it would {outcome}"
             );
-            decision.findings.push(Finding::new(GITOPS_LEFT_OUT, &target, cause, PIN_REMEDY));
-            effects.extend(
-                is_deleted.then(|| Effect::new(&target, Some(live), None, handover.tool.manager())),
+            decision.findings.push(Finding::new(GITOPS_LEFT_OUT, &target, cause, self.remedy()));
+            deletions.extend(
+                is_deleted.then(|| Effect::new(&target, Some(live), None, self.handover.manager())),
             );
         }
-        let title = format!("note what {tool} will do to {}", count(effects.len(), "object"));
-        let change = Change::new(Action::Expect(title), handover.delegated(effects));
-        let unverified =
-            rendering.unavailable.as_ref().map(|_| "the chart could not be fetched".to_owned());
-        Ok(Change { unverified, ..change })
+        Ok(deletions)
+    }
+
+    fn remedy(&self) -> &'static str {
+        match (self.found, self.input) {
+            (Found::Release(deployed), Input::Chart(chart))
+                if chart.values == deployed.chart.values =>
+            {
+                "first upgrade the release with values that render what is live"
+            }
+            (Found::Release(_), _) => {
+                "these are not the release's values; make those for Git render what is live"
+            }
+            (Found::Objects(_), _) => "make its file say what is live",
+        }
     }
 
     fn prediction_caveat(&self) -> Option<Finding> {
-        let Rendering { unpredictable, unavailable, .. } = self.rendering;
-        let release = &self.handover.release;
+        let Rendering { lookups, unavailable, .. } = self.rendering;
+        let subject = self.handover.subject();
         if let Some(error) = unavailable {
             let cause = format!("{}; so the first sync cannot be predicted", error.message);
-            let remedy = "check `repo`, `chart` and `version`, and that Helm can log in from here";
-            return Some(Finding::new(GITOPS_CHART_UNAVAILABLE, release, cause, remedy));
+            let remedy = "check `repo`, `chart` and `version`; a private one needs `helm repo add` or `helm registry login`";
+            return Some(Finding::new(GITOPS_CHART_UNAVAILABLE, subject, cause, remedy));
         }
-        if unpredictable.is_empty() {
-            return None;
-        }
-        let reason = match self.handover.tool {
-            Tool::ArgoCd => "`lookup`, which finds nothing under Argo CD",
-            Tool::Flux => "the release's revision, which the handover raises",
-        };
-        let cause = format!("the chart uses {reason}, in {}", some_of(unpredictable, 3));
-        Some(Finding::new(GITOPS_RENDERS_OTHERWISE, release, cause, PIN_REMEDY))
+        let cause = format!(
+            "the chart uses `lookup`, which finds nothing under Argo CD, in {}",
+            some_of(lookups, 3)
+        );
+        let remedy = "pin in the values whatever depends on it";
+        (!lookups.is_empty())
+            .then(|| Finding::new(GITOPS_RENDERS_OTHERWISE, subject, cause, remedy))
     }
 
-    async fn review(&self, placed: &Placed<'_>) -> Checked<(Effect, Vec<Finding>)> {
-        let Placed { target, live, .. } = placed;
+    async fn review(
+        &self,
+        placed: &Placed<'_>,
+        present: &Rendered,
+    ) -> Checked<(Effect, Vec<Finding>)> {
+        let Placed { document, target, live } = placed;
+        let view = self.cx.view;
         let tool = self.handover.tool.name();
-        let request = self.syncer.request(placed);
-        let body = self.handover.release.stamp(placed.document.body_for(target));
-        let mut change = self.cx.view.predict(request, live.as_ref()).await?;
-        let effect = change.effects.swap_remove(0);
+        let earlier = present.object(target).filter(|earlier| earlier.body != document.body);
+        let effect = self.effect(placed, earlier).await?;
         let (Some(live), Some(predicted)) = (live, &effect.after) else {
             let cause = format!("it is not there now, and {tool} would create it");
-            return Ok((effect, vec![Finding::new(GITOPS_FIRST_SYNC, target, cause, PIN_REMEDY)]));
+            return Ok((
+                effect,
+                vec![Finding::new(GITOPS_FIRST_SYNC, target, cause, self.remedy())],
+            ));
         };
         let marks = self.syncer.marks();
         let changed = effect.fields().into_iter().filter(|field| !marks.contains(&field.path));
         let mut findings: Vec<_> = changed.map(|field| self.difference(&effect, &field)).collect();
-        if let Some((managing_tool, evidence)) =
-            managing_tool(live).filter(|_| !self.syncer.tracks(target, live))
+        findings.extend(self.other_keeper(target, live));
+        let remedy = match self.handover.release() {
+            Some(_) => "put them in the values",
+            // What the export leaves out is left out on purpose.
+            None if earlier.is_none() => return Ok((effect, findings)),
+            None => "put them in its file",
+        };
+        let body = self.stamped(document.body_for(target));
+        if view.is_preview()
+            && let Some(cause) = extras::live_only(view, target, [live, predicted], body).await
         {
-            let cause = format!("{} keeps it already, going by {evidence}", managing_tool.name());
-            let remedy = "take it out of there first, without pruning";
-            findings.push(Finding::new(GITOPS_ALREADY_MANAGED, target, cause, remedy));
-        }
-        if self.cx.view.is_preview()
-            && let Some(cause) =
-                extras::live_only(self.cx.view, target, [live, predicted], body).await
-        {
-            let remedy = "they survive the first sync, but Git will not know of them; put them in the values";
+            let remedy =
+                format!("they survive the first sync, but Git will not know of them; {remedy}");
             findings.push(Finding::new(GITOPS_LIVE_ONLY, target, cause, remedy));
         }
         Ok((effect, findings))
+    }
+
+    /// `earlier` is the object as the release has it, if that differs from its render.
+    async fn effect(&self, placed: &Placed<'_>, earlier: Option<&Document>) -> Checked<Effect> {
+        let Placed { document, target, live } = placed;
+        let view = self.cx.view;
+        let request = self.syncer.request(placed);
+        let effect = view.predict(request.clone(), live.as_ref()).await?.effects.swap_remove(0);
+        // A client-side upgrade also removes what the stored manifest has and the render lacks.
+        let is_three_way = self.handover.tool == Tool::Flux
+            && matches!(self.found, Found::Release(it) if it.contents.recipe == Recipe::ClientSide);
+        let (true, Some(earlier), Some(live), Some(patched)) =
+            (is_three_way, earlier, live, &effect.after)
+        else {
+            return Ok(effect);
+        };
+        let [from, to] = [earlier, document].map(|it| self.stamped(it.body_for(target)));
+        let merged = replay(&from, &to, &patched.content(), Prefer::Edit).value;
+        let upgrade = replacing(&request, live, merged);
+        Ok(view.predict(upgrade, Some(live)).await?.effects.swap_remove(0))
+    }
+
+    fn stamped(&self, body: serde_json::Value) -> serde_json::Value {
+        match self.handover.release() {
+            Some(release) => release.stamp(body),
+            None => body,
+        }
+    }
+
+    fn other_keeper(&self, target: &ObjectRef, live: &Object) -> Option<Finding> {
+        if self.syncer.tracks(target, live) && managing_tool(live).is_some() {
+            return None;
+        }
+        let release = Release::claiming(live).filter(|_| self.handover.release().is_none());
+        let (cause, remedy) = match (managing_tool(live), release) {
+            (Some((tool, evidence)), _) => (
+                format!("{} keeps it already, going by {evidence}", tool.name()),
+                "take it out of there first, without pruning",
+            ),
+            (None, Some(release)) => (
+                format!("it belongs to {release}"),
+                "hand that over with `release`, or narrow `objects.selector`",
+            ),
+            (None, None) => return None,
+        };
+        Some(Finding::new(GITOPS_ALREADY_MANAGED, target, cause, remedy))
     }
 
     fn difference(
@@ -152,7 +300,7 @@ impl FirstSync<'_> {
             "{before} -> {after}{}",
             if restarts { ", which restarts its pods" } else { "" }
         );
-        Finding::new(GITOPS_FIRST_SYNC, target.field(path), cause, PIN_REMEDY)
+        Finding::new(GITOPS_FIRST_SYNC, target.field(path), cause, self.remedy())
     }
 
     /// Reports the hooks that will run. A hook is deleted and created again each time it runs.
@@ -162,92 +310,24 @@ impl FirstSync<'_> {
         when: &str,
         decision: &mut Decision,
     ) -> Result<()> {
-        let nameless = self.rendering.rendered.nameless_hooks;
-        let release = &self.handover.release;
-        if nameless > 0 && self.handover.tool == Tool::ArgoCd {
-            let cause =
-                format!("{} with a generated name will run {when}", count(nameless, "hook"));
-            decision.findings.push(Finding::new(GITOPS_HOOK_RUNS, release, cause, HOOK_REMEDY));
-        }
-        for Placed { target, live, .. } in
-            place(self.cx.view, Some(&self.handover.release.namespace), hooks, decision).await?
-        {
+        for Placed { target, live, .. } in self.place(hooks, decision).await? {
             let is_disposable = ["Job", "Pod"].contains(&target.resource.kind.as_str());
             decision.findings.push(if live.is_some() && !is_disposable {
                 let cause = format!("it is a hook, so it would be deleted and made again {when}");
-                let remedy = "upgrade to a chart or to values in which it is an ordinary object";
+                let remedy = match self.found {
+                    Found::Release(_) => {
+                        "upgrade to a chart or to values in which it is an ordinary object"
+                    }
+                    Found::Objects(_) => {
+                        "remove its hook annotations, or the object if nothing needs it"
+                    }
+                };
                 Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy)
             } else {
-                Finding::new(
-                    GITOPS_HOOK_RUNS,
-                    target,
-                    format!("this hook will run {when}"),
-                    HOOK_REMEDY,
-                )
+                let cause = format!("this hook will run {when}");
+                Finding::new(GITOPS_HOOK_RUNS, target, cause, HOOK_REMEDY)
             });
         }
         Ok(())
-    }
-}
-
-const HOOK_REMEDY: &str = "check that it is safe to repeat; rollback does not undo it";
-const PIN_REMEDY: &str = "first upgrade the release with values that render what is live";
-
-impl Handover {
-    pub(super) fn delegated(&self, effects: Vec<Effect>) -> Vec<Effect> {
-        effects
-            .into_iter()
-            .map(|effect| Effect { purpose: Purpose::Delegated(self.app.clone()), ..effect })
-            .collect()
-    }
-
-    /// Returns the predictions that this run has journalled, except release records and HelmCharts.
-    pub(super) fn expected(&self, cx: &Context<'_>) -> Vec<Effect> {
-        let mut effects = cx.done_so_far();
-        effects.retain(|effect| {
-            let is_bookkeeping =
-                effect.is_release_record() || effect.target.resource == kinds::helm_charts();
-            effect.delegated_to() == Some(&self.app) && !is_bookkeeping
-        });
-        effects
-    }
-
-    /// Checks the sync without trusting the controller's status or health reports. Each object must
-    /// be managed by the controller and keep its UID. Only workloads that restarted are waited for.
-    pub(super) async fn verify(
-        &self,
-        cx: &Context<'_>,
-        syncer: &dyn Syncer,
-        decision: &mut Decision,
-    ) -> Result<()> {
-        let mut expected = self.expected(cx);
-        expected.retain(|effect| effect.after.is_some());
-        let lives = cx.view.get_all(expected.iter().map(|effect| &effect.target)).await;
-        for (Effect { target, before, .. }, live) in expected.iter().zip(lives) {
-            let cause = match live? {
-                None => "it is gone".to_owned(),
-                Some(live) if before.as_ref().is_some_and(|before| before.uid() != live.uid()) => {
-                    "it has been replaced by a new object".to_owned()
-                }
-                Some(live)
-                    if syncer.tracks(target, &live)
-                        && Ownership::of(&live).has(self.tool.manager()) =>
-                {
-                    continue;
-                }
-                Some(_) => {
-                    format!("{} reports success, but has not taken it over", self.tool.name())
-                }
-            };
-            let remedy = format!("see `kubectl describe {}`, or roll back", self.app.for_kubectl());
-            decision.findings.push(Finding::new(GITOPS_NOT_TAKEN_OVER, target, cause, remedy));
-        }
-        let restarted = expected.iter().filter(|effect| effect.restarts_pods());
-        decision
-            .wait_for(
-                cx.view,
-                restarted.map(|effect| Wait::new(&effect.target, Condition::Rollout)),
-            )
-            .await
     }
 }

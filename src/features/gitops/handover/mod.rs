@@ -1,43 +1,69 @@
-//! `argocdHandover` and `fluxHandover`: a Helm release passes to a GitOps controller.
+//! `argocdHandover` and `fluxHandover`: a component passes to a GitOps controller.
 //!
 //! Both steps predict the controller's first sync. They journal that prediction, with every
-//! object's prior state, before the controller learns of the release. So whatever the controller
+//! object's prior state, before the controller learns of the component. So whatever the controller
 //! does, at any time, can be undone.
 
 pub mod argocd;
 mod delivery;
 mod deployed;
+mod export;
 mod exposure;
 mod first_sync;
 pub mod flux;
+mod folder;
+mod memo;
+mod owners;
+mod rendering;
+mod spec;
+mod verify;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use crate::clients::git::Checkout;
 use crate::clients::helm::Release;
-use crate::engine::CompileContext;
-use crate::error::{Error, Result};
+use crate::engine::{Context, Effect, Purpose, Remote};
+use crate::features::gitops::kinds;
+use crate::model::finding::{Checked, Subject};
 use crate::model::object::ObjectRef;
-use crate::model::object::provenance::{ARGO_MANAGER, FLUX_MANAGER};
-use crate::support::text::url_has_login;
-use deployed::Rendering;
+use crate::model::object::provenance::{ARGO_MANAGER, FLUX_MANAGER, KUSTOMIZE_MANAGER};
+use deployed::{DeployedRelease, NamedRelease};
+use export::{Export, Selection};
+use folder::GitFolder;
+use memo::Memo;
+use rendering::Rendering;
 
 /// What the two steps have in common.
 struct Handover {
     tool: Tool,
-    release: Release,
-    repo: Option<String>,
-    chart: Option<String>,
-    version: Option<String>,
-    plain_http: bool,
-    /// The Argo CD Application or the Flux HelmRelease.
+    component: Component,
+    /// The Argo CD Application, or the Flux HelmRelease or Kustomization.
     app: ObjectRef,
+    /// The cluster that has `app`, if it is only to be read.
+    hub: Option<Remote>,
+    git: Option<GitFolder>,
     write_to: Option<PathBuf>,
     create: bool,
-    /// A cache of renders, keyed by a digest of the chart's origin and its values.
-    renderings: RefCell<HashMap<String, Rc<Rendering>>>,
+    renderings: Memo<Rendering>,
+    checkouts: Memo<Checkout>,
+    exports: Memo<Export>,
+    /// Digests of the attempts, each with its input, whose first sync has been predicted.
+    predicted: RefCell<HashSet<String>>,
+}
+
+/// What the plan asks to hand over.
+enum Component {
+    Release(NamedRelease),
+    Objects(Selection),
+}
+
+/// The component as the cluster has it now.
+enum Found {
+    Release(Box<DeployedRelease>),
+    Objects(Rc<Export>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,43 +79,68 @@ impl Tool {
             Self::Flux => "Flux",
         }
     }
-
-    fn manager(self) -> &'static str {
-        match self {
-            Self::ArgoCd => ARGO_MANAGER,
-            Self::Flux => FLUX_MANAGER,
-        }
-    }
 }
 
 impl Handover {
-    fn checked(self, cx: &CompileContext<'_>) -> Result<Self> {
-        if let Some(repo) = &self.repo {
-            if !repo.contains("://") {
-                return Err(cx.error(
-                    "repo",
-                    "`repo` is not a URL",
-                    "it starts with https:// or oci://",
-                ));
-            }
-            if url_has_login(repo) {
-                let hint = format!("give the login to {} in a Secret", self.tool.name());
-                return Err(Error::new("`repo` has credentials in its URL").hint(hint));
-            }
+    /// Returns the field manager that the controller writes under.
+    fn manager(&self) -> &'static str {
+        match (self.tool, &self.component) {
+            (Tool::ArgoCd, _) => ARGO_MANAGER,
+            (Tool::Flux, Component::Release(_)) => FLUX_MANAGER,
+            (Tool::Flux, Component::Objects(_)) => KUSTOMIZE_MANAGER,
         }
-        if self.version.as_deref().is_some_and(is_range) {
-            let message = "with a range of versions, each new chart would be deployed unseen";
-            return Err(cx.error("version", message, "name one version, or leave it out"));
-        }
-        if !self.create && self.write_to.is_none() {
-            let message = "with `create: false`, nothing would tell Git what to deliver";
-            return Err(cx.error("create", message, "add `writeTo: FILE`"));
-        }
-        Ok(self)
     }
-}
 
-fn is_range(version: &str) -> bool {
-    let numbers = version.split(['-', '+']).next().unwrap_or_default();
-    version.contains(|c| "<>=*^~|, ".contains(c)) || numbers.contains(['x', 'X'])
+    fn release(&self) -> Option<&Release> {
+        match &self.component {
+            Component::Release(named) => Some(&named.release),
+            Component::Objects(_) => None,
+        }
+    }
+
+    fn namespace(&self) -> &str {
+        match &self.component {
+            Component::Release(named) => &named.release.namespace,
+            Component::Objects(selection) => &selection.namespace,
+        }
+    }
+
+    /// Returns the subject of a finding about the whole component.
+    fn subject(&self) -> Subject {
+        match &self.component {
+            Component::Release(named) => (&named.release).into(),
+            Component::Objects(selection) => Subject::name(selection),
+        }
+    }
+
+    async fn find(&self, cx: &Context<'_>) -> Checked<Found> {
+        Ok(match &self.component {
+            Component::Release(named) => Found::Release(Box::new(named.deployed(cx).await?)),
+            Component::Objects(selection) => {
+                Found::Objects(self.exports.get(cx, &(), selection.export(cx.view)).await?)
+            }
+        })
+    }
+
+    /// Marks effects as those that a controller makes on the orders of `app`.
+    fn delegated(&self, app: &ObjectRef, effect: Effect) -> Effect {
+        let agent_cluster = self.hub.clone().map(Box::new);
+        Effect { purpose: Purpose::Delegated(app.clone()), agent_cluster, ..effect }
+    }
+
+    /// Returns the latest prediction that this run has journalled for each of the component's objects.
+    fn expected(&self, cx: &Context<'_>) -> Vec<Effect> {
+        let mut effects = cx.done_so_far();
+        let mut seen = HashSet::new();
+        effects.reverse();
+        effects.retain(|effect| {
+            let is_bookkeeping =
+                effect.is_release_record() || effect.target.resource == kinds::helm_charts();
+            effect.delegated_to() == Some(&self.app)
+                && !is_bookkeeping
+                && seen.insert(effect.target.clone())
+        });
+        effects.sort_by_cached_key(|effect| effect.target.to_string());
+        effects
+    }
 }

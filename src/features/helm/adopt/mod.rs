@@ -10,7 +10,7 @@
 //! | anyone else's | leave it alone |
 
 mod clearing;
-mod component;
+pub mod component;
 mod deployed;
 pub mod fit;
 mod install;

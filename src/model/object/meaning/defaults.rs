@@ -83,6 +83,68 @@ pub fn without_defaults(name: &str, value: &Value) -> Value {
     }
 }
 
+/// Returns a built-in object without what looks like a default. Some of that may be a setting,
+/// so only the server can confirm the result.
+pub fn as_written(mut content: Value) -> Value {
+    let mut defaults = of_kind(&content);
+    // People state this even if it is 1.
+    FieldPath::of(["spec", "replicas"]).set(&mut defaults, None);
+    if content["kind"] != "CustomResourceDefinition" {
+        strip("", &mut content);
+    }
+    take_out(&mut content, &defaults);
+    content
+}
+
+fn strip(name: &str, value: &mut Value) {
+    // A schema requires the first, and Argo CD reports a difference without the second.
+    const STATED: [&str; 2] = ["roleRef", "volumeClaimTemplates"];
+    const ADDED_EMPTY: [&str; 3] = ["metadata", "resources", "securityContext"];
+    let fields = match value {
+        Value::Array(items) => return items.iter_mut().for_each(|item| strip(name, item)),
+        Value::Object(fields) if !is_free_form(name) => fields,
+        _ => return,
+    };
+    let name = if name == "spec" && fields.contains_key("containers") { "pod" } else { name };
+    let derived = match name {
+        "pod" => json!({"serviceAccount": fields.get("serviceAccountName")}),
+        "containers" | "initContainers" => json!({"imagePullPolicy": pull_policy(fields)}),
+        "ports" => json!({"targetPort": fields.get("port")}),
+        "rules" => json!({"scope": "*"}),
+        "resourceFieldRef" => json!({"divisor": "0"}),
+        "volumeClaimTemplates" => {
+            json!({"spec": {"volumeMode": "Filesystem"}, "status": {"phase": "Pending"}})
+        }
+        _ => Value::Null,
+    };
+    fields.retain(|name, field| {
+        strip(name, field);
+        !field.is_null() && (*field != json!({}) || !ADDED_EMPTY.contains(&name.as_str()))
+    });
+    take_out(value, &derived);
+    if !STATED.contains(&name) {
+        take_out(value, &DEFAULTS[name]);
+    }
+}
+
+/// Reverses [`fill_in`].
+fn take_out(value: &mut Value, defaults: &Value) {
+    let Value::Object(fields) = value else { return };
+    fields.retain(|name, field| match defaults.get(name) {
+        Some(default) if field.is_object() => {
+            take_out(field, default);
+            *field != json!({})
+        }
+        default => default != Some(&*field),
+    });
+}
+
+fn pull_policy(container: &Map<String, Value>) -> &'static str {
+    let image = container.get("image").map_or("", text);
+    let floats = ["", "latest"].contains(&image_parts(image).1) && !image.contains('@');
+    if floats { "Always" } else { "IfNotPresent" }
+}
+
 /// Whether this is a map whose keys people choose, and in which an empty text is a value.
 fn is_free_form(name: &str) -> bool {
     ["data", "binaryData", "labels", "annotations", "matchLabels", "nodeSelector"].contains(&name)
@@ -142,9 +204,7 @@ fn fill_derived(name: &str, fields: &mut Map<String, Value>) {
             }
         }
         "containers" | "initContainers" => {
-            let image = fields.get("image").map_or("", text);
-            let floats = ["", "latest"].contains(&image_parts(image).1) && !image.contains('@');
-            let policy = if floats { "Always" } else { "IfNotPresent" };
+            let policy = pull_policy(fields);
             fields.entry("imagePullPolicy").or_insert(policy.into());
         }
         "resourceFieldRef" => fields.retain(|name, value| name != "divisor" || !is_unit(value)),

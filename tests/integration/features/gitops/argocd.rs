@@ -117,7 +117,7 @@ fn fields_that_kubectl_set_survive_and_its_annotation_comes_back() {
         "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {extra: mine}}",
     );
     let before = Snapshot::of(&site);
-    site.apply().exits(0).says("argocd.last-applied").says("gitops.live-only");
+    site.apply().exits(0).says("what kubectl set").says("gitops.live-only");
     assert_eq!(site.get("configmaps/settings")["data"], json!({"level": "info", "extra": "mine"}));
     site.assert_rolls_back_to(&before);
 }
@@ -172,4 +172,49 @@ fn under_label_tracking_a_namesake_elsewhere_blocks_and_a_rewritten_label_too() 
     // Other tests add and remove kinds meanwhile, and one that cannot be searched would block.
     site.hand_over("accept: ['argocd.collision:application/NS/NS']", "application: NS");
     site.running().apply().exits(0);
+}
+
+#[test]
+fn a_rollback_does_not_run_the_uninstall_hooks_that_a_plain_delete_runs() {
+    let hook = "{apiVersion: v1, kind: ConfigMap, metadata: {name: cleanup, annotations: {helm.sh/hook: pre-delete}}}";
+    let site = argocd(&[SETTINGS, hook], "").running();
+    let before = Snapshot::of(&site);
+    site.apply().exits(0).says("warning[argocd.delete-hook]").says("ConfigMap cleanup");
+    eventually(|| {
+        site.get(&site.agent())["metadata"].get("finalizers").map(drop).ok_or("no finalizer".into())
+    });
+    let parent = |id: Value| {
+        site.edit(
+            &site.agent(),
+            &json!({"metadata": {"annotations": {"argocd.argoproj.io/tracking-id": id}}}),
+        )
+    };
+    parent("root".into()).rollback().exits(5).says("uninstall hooks").says("skip-reconcile");
+    parent(Value::Null);
+    site.assert_rolls_back_to(&before);
+}
+
+#[test]
+fn the_managed_argo_cd_of_eks_needs_the_arn_as_its_destination() {
+    let site = argocd(&[SETTINGS], "");
+    site.send("DELETE", "configmaps/argocd-cm", &Value::Null);
+    site.preview().exits(1).says("blocker[argocd.destination]").says("ARN");
+
+    let arn = "arn:aws:eks:eu-west-1:111122223333:cluster/prod";
+    let metadata = json!({"name": "prod", "labels": {"argocd.argoproj.io/secret-type": "cluster"}});
+    site.send(
+        "POST",
+        "secrets",
+        &json!({"metadata": metadata, "stringData": {"name": "in-cluster", "server": arn}}),
+    );
+    site.hand_over("", &format!("destination: {{server: '{arn}'}}"))
+        .preview()
+        .exits(1)
+        .says("cluster.eks");
+    // `aws eks update-kubeconfig` names the context so.
+    site.write(
+        "kubeconfig",
+        &site.read("kubeconfig").replace(&format!("\"{}\"", site.name), &format!("\"{arn}\"")),
+    );
+    site.migrate("plan plan.yaml -v").exits(0).says(arn).never_says("warning[");
 }

@@ -4,7 +4,11 @@ mod argocd;
 mod checks;
 mod demo;
 mod flux;
+mod hub;
+mod no_chart;
+mod secrets;
 mod through_git;
+mod values_in_git;
 
 use serde_json::{Value, json};
 
@@ -13,17 +17,23 @@ use crate::common::outcome::each;
 use crate::common::snapshot::Snapshot;
 use crate::common::{Helm, World};
 use crate::features::helm::beacon;
-use crate::lab::gitops::{APPLICATIONS, HELM_RELEASES, Tool};
+use crate::lab::git::Repository;
+use crate::lab::gitops::{APPLICATIONS, GIT_REPOSITORIES, HELM_RELEASES, Tool};
 use crate::lab::{eventually, registry};
 
 const SETTINGS: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\n\
                         data: {level: {{ .Values.level | default \"info\" | quote }}}";
 
-/// A world whose namespace is also the home of a GitOps tool, with its chart in a repository.
+/// The folder in Git, and its copy in the world.
+const FOLDER: &str = "apps/beacon";
+
+/// A world whose namespace is also the home of a GitOps tool, with a repository for charts and one for Git.
+#[derive(Clone)]
 struct Site {
     world: World,
     tool: Tool,
     repo: String,
+    git: Repository,
 }
 
 impl std::ops::Deref for Site {
@@ -38,20 +48,35 @@ impl Site {
     /// Publishes the world's `chart/`. No controller runs yet.
     fn new(tool: Tool, world: World) -> Self {
         tool.install(&world.cluster, &world.name);
+        Self::published(tool, world)
+    }
+
+    /// Without the tool's kinds and settings.
+    fn published(tool: Tool, world: World) -> Self {
         world.helm("package ./chart").exits(0);
         let archive = std::fs::read(world.path("beacon-1.0.0.tgz")).unwrap();
-        Self { repo: registry::publish("beacon", &[("1.0.0", archive)]), world, tool }
+        let repo = registry::publish("beacon", &[("1.0.0", archive)]);
+        Self { repo, ..Self::without_chart(tool, world) }
+    }
+
+    fn without_chart(tool: Tool, world: World) -> Self {
+        let git = Repository::serve();
+        world.keep(git.clone());
+        Self { repo: String::new(), git, world, tool }
     }
 
     /// With the release `beacon` of these templates, and a plan to hand it over.
     fn released(tool: Tool, templates: &[&str], flags: &str) -> Self {
-        let world = World::new();
+        let site = Self::new(tool, Self::release(World::new(), templates, flags));
+        site.hand_over("", "");
+        site
+    }
+
+    fn release(world: World, templates: &[&str], flags: &str) -> World {
         world.write("chart/Chart.yaml", "{apiVersion: v2, name: beacon, version: 1.0.0}");
         world.write("chart/templates/all.yaml", &templates.join("\n---\n"));
         world.helm(&format!("install beacon ./chart {flags}")).exits(0);
-        let site = Self::new(tool, world);
-        site.hand_over("", "");
-        site
+        world
     }
 
     /// With the demo's objects installed by hand, and a plan to adopt them and hand them over.
@@ -75,11 +100,15 @@ impl Site {
     }
 
     fn step(&self, fields: &str) -> String {
+        self.step_for("release: beacon, namespace: NS", fields)
+    }
+
+    fn step_for(&self, component: &str, fields: &str) -> String {
         let (kind, home) = match self.tool {
             Tool::ArgoCd => ("argocdHandover", "argocdNamespace"),
             Tool::Flux => ("fluxHandover", "fluxNamespace"),
         };
-        format!("{kind}: {{release: beacon, namespace: NS, {home}: NS, {fields}}}")
+        format!("{kind}: {{{component}, {home}: NS, {fields}}}")
     }
 
     /// Writes a plan of the handover alone, with more fields for the step and for its kind.
@@ -87,6 +116,66 @@ impl Site {
         let kind = self.step(&format!("repo: '{}', {kind}", self.repo));
         self.plan(&format!("- {{id: hand-over, {kind}, {step}}}"));
         self
+    }
+
+    /// The step's `git` field.
+    fn git_field(&self) -> String {
+        format!("git: {{url: '{}', path: {FOLDER}, writeTo: {FOLDER}}}", self.git.url)
+    }
+
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    fn commit(&self) {
+        self.git.commit_folder(&self.path(FOLDER), FOLDER);
+    }
+
+    /// Leaves the plan's files in Git, and the cluster as it was.
+    fn committed(self) -> Self {
+        self.migrate("apply plan.yaml --yes --state-dir first").exits(3);
+        self.commit();
+        self.migrate("rollback plan.yaml --yes --state-dir first").exits(0);
+        self
+    }
+
+    /// Commits a change to one of the folder's files, and has the controller look, as a webhook would.
+    fn push(&self, file: &str, from: &str, to: &str) {
+        let file = format!("{FOLDER}/{file}");
+        let text = self.git.read(&file);
+        assert!(text.contains(from), "{text}");
+        self.git.commit(&file, &text.replace(from, to));
+        let (url, annotations) = match self.tool {
+            Tool::ArgoCd => (self.agent(), json!({"argocd.argoproj.io/refresh": "hard"})),
+            Tool::Flux => (
+                format!("{}/beacon", GIT_REPOSITORIES.url("NS")),
+                json!({"reconcile.fluxcd.io/requestedAt": jiff::Timestamp::now()}),
+            ),
+        };
+        if self.find(&url).is_some() {
+            self.edit(&url, &json!({"metadata": {"annotations": annotations}}));
+        }
+    }
+
+    fn await_value(&self, what: &str, pointer: &str, expected: Option<&Value>) {
+        eventually(|| {
+            let object = self.get(what);
+            (object.pointer(pointer) == expected).then_some(()).ok_or(object.to_string())
+        });
+    }
+
+    fn pods(&self) -> Vec<Value> {
+        each(&self.settle().get("pods")["items"])
+            .map(|pod| pod["metadata"]["uid"].clone())
+            .collect()
+    }
+
+    /// The field managers of an object's content.
+    fn owners(&self, what: &str) -> Vec<Value> {
+        let object = self.get(what);
+        let entries =
+            each(&object["metadata"]["managedFields"]).filter(|it| it["subresource"] != "status");
+        entries.map(|entry| entry["manager"].clone()).collect()
     }
 
     /// The URL of the Application or the HelmRelease.
@@ -164,8 +253,8 @@ on_both_tools! {
 
     fn a_release_of_helm_3_passes_with_no_restart(tool) {
         let site = Site::by_hand(tool, Helm::V3);
-        let pods = || Vec::from_iter(each(&site.get("pods")["items"]).map(|pod| pod["metadata"]["uid"].clone()));
-        let (before, running) = (Snapshot::of(&site), pods());
+
+        let (before, running) = (Snapshot::of(&site), site.pods());
         site.migrate("plan plan.yaml --out approved").exits(0).says("no restarts");
         site.migrate("apply plan.yaml --yes --expect approved").exits(0);
         site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
@@ -175,7 +264,7 @@ on_both_tools! {
         assert_eq!(revisions(&site), ["deployed"]);
         site.helm("upgrade beacon ./chart --dry-run=server").exits(0);
         site.assert_rolls_back_to(&before);
-        assert_eq!(pods(), running);
+        assert_eq!(site.pods(), running);
     }
 
     fn every_revision_comes_back_and_later_edits_block(tool) {
@@ -198,21 +287,6 @@ on_both_tools! {
         site.migrate("plan edit.yaml").exits(0).never_says("gitops.reverted");
         site.helm("rollback beacon 2").exits(0);
         assert_eq!(site.get("configmaps/settings")["data"]["level"], "warn");
-    }
-
-    fn a_value_that_ends_up_in_a_secret_blocks_and_is_never_shown(tool) {
-        let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\ndata: {password: {{ .Values.db.password | b64enc }}}";
-        let site = Site::released(tool, &[secret], "--set db.password=hunter2hunter2").running();
-        let quietly = |command: &str, code| site.migrate(command).exits(code).never_says("hunter2");
-        site.hand_over("", "writeTo: out.yaml");
-        quietly("plan plan.yaml -o json", 1);
-        quietly("apply plan.yaml --yes -v", 1).says("blocker[gitops.secret-in-clear]").says("values#db.password");
-        assert!(site.audited_writes().is_empty() && !site.path("out.yaml").exists());
-
-        site.hand_over("accept: [gitops.secret-in-clear]", "writeTo: out.yaml");
-        for command in ["apply plan.yaml --yes -v", "status", "rollback plan.yaml --dry-run -v", "rollback plan.yaml --yes -o json"] {
-            quietly(command, 0);
-        }
     }
 
     fn a_parent_that_would_put_it_back_stops_the_rollback(tool) {

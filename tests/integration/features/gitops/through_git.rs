@@ -64,8 +64,8 @@ on_both_tools! {
         let site = exported(tool);
         deliver(&site);
         let (spec, field) = match tool {
-            Tool::ArgoCd => (json!({"source": {"helm": {"releaseName": null}}}), "spec.source"),
-            Tool::Flux => (json!({"storageNamespace": null}), "spec.storageNamespace"),
+            Tool::ArgoCd => (json!({"source": {"helm": {"releaseName": "other"}}}), "releaseName"),
+            Tool::Flux => (json!({"storageNamespace": "other"}), "spec.storageNamespace"),
         };
         site.edit(&site.agent(), &json!({"spec": spec}));
         site.without_changes(|| site.apply().exits(1).says("gitops.mismatch").says(field));
@@ -95,5 +95,7 @@ fn other_values_are_noticed_even_after_flux_has_applied_them() {
         let status = site.get(&site.agent())["status"].take();
         (status["history"][0]["status"] == "deployed").then_some(()).ok_or(status.to_string())
     });
-    site.without_changes(|| site.apply().exits(1).says("gitops.mismatch").says("spec.values"));
+    site.without_changes(|| {
+        site.apply().exits(1).says("blocker[gitops.not-as-predicted]").says(r#""warn" -> "error""#)
+    });
 }

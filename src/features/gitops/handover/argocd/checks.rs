@@ -1,23 +1,22 @@
-//! Finds what would make Argo CD refuse the release, or harm this release or another one.
+//! Finds what would make Argo CD refuse the component, or harm this component or another one.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::ArgoCd;
-use super::project::{list_denying_kind, permits_namespace, permits_repo};
-use super::spec::repo_url;
-use super::tracking::{Tracking, TrackingMethod};
+use super::destination::registrations;
+use super::project::{append, inherit, list_denying_kind, permits_namespace, permits_repo};
+use super::settings::TrackingMethod;
+use super::{ArgoCd, Installation, Situation};
 use crate::engine::codes::OBJECT_MISSING;
-use crate::engine::{Context, Decision, Placed, is_automatic};
+use crate::engine::{Decision, Placed, is_automatic};
 use crate::error::Result;
 use crate::features::gitops::codes::{
-    ARGOCD_COLLISION, ARGOCD_EXCLUDED, ARGOCD_LABEL_REWRITTEN, ARGOCD_LAST_APPLIED, ARGOCD_PROJECT,
-    ARGOCD_SYNC_OPTION, ARGOCD_TRACKING_UNKNOWN,
+    ARGOCD_COLLISION, ARGOCD_EXCLUDED, ARGOCD_LABEL_REWRITTEN, ARGOCD_PROJECT, ARGOCD_SYNC_OPTION,
+    ARGOCD_TRACKING_UNKNOWN,
 };
-use crate::features::gitops::handover::deployed::DeployedRelease;
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::document::Document;
-use crate::model::object::secret::LAST_APPLIED;
-use crate::model::object::{FieldPath, ObjectRef, Selector, items, text};
+use crate::model::object::secret::decoded;
+use crate::model::object::{FieldPath, Object, ObjectRef, Selector, items, text};
 use crate::support::text::some_of;
 
 const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
@@ -25,16 +24,18 @@ const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 impl ArgoCd {
     pub(super) async fn check_project(
         &self,
-        cx: &Context<'_>,
-        deployed: &DeployedRelease,
+        now: &Situation<'_>,
+        sources: &[Value],
         objects: &[Placed<'_>],
         decision: &mut Decision,
     ) -> Checked<()> {
+        let Situation { cx, home, installation, .. } = now;
         let target = &self.project;
-        let Some(project) = cx.view.get(target).await? else {
+        let Some(own) = home.get(target).await? else {
             let remedy = "check `project` and `argocdNamespace`, or create it in an earlier step";
             return Err(Finding::new(OBJECT_MISSING, target, "it does not exist", remedy).into());
         };
+        let mut project = self.with_inherited(now, &own).await?;
         let mut refuses = |field: &str, cause: String, remedy: &str| {
             let finding = Finding::new(
                 ARGOCD_PROJECT,
@@ -47,9 +48,9 @@ impl ArgoCd {
             }
         };
         let edit = "allow it in the project, or choose another `project`";
-        let namespaces = objects.iter().filter_map(|placed| placed.target.namespace.as_ref());
-        for namespace in namespaces.chain([&self.handover.release.namespace]) {
-            if !permits_namespace(&project, namespace) {
+        let namespaces = objects.iter().filter_map(|placed| placed.target.namespace.as_deref());
+        for namespace in namespaces.chain([self.handover.namespace()]) {
+            if !permits_namespace(&project, &installation.cluster, namespace) {
                 refuses(
                     "destinations",
                     format!("the namespace {namespace} of this cluster is not allowed"),
@@ -62,46 +63,94 @@ impl ArgoCd {
                 refuses(&list, format!("{} are not allowed", target.resource), edit);
             }
         }
-        let url = repo_url(deployed);
-        let listed = items(&project["spec"]["sourceRepos"]);
-        let appended = [listed, &[url.into()]].concat();
-        if permits_repo(listed, url) {
+        let refused = |project: &Value| {
+            let urls = sources.iter().map(|source| source["repoURL"].clone());
+            Vec::from_iter(
+                urls.filter(|url| !permits_repo(items(&project["spec"]["sourceRepos"]), text(url))),
+            )
+        };
+        if refused(&project).is_empty() {
             return Ok(());
-        } else if !permits_repo(&appended, url) {
-            refuses("sourceRepos", format!("an entry with `!` denies {url}"), edit);
-        } else if !self.allow_repo {
-            refuses(
-                "sourceRepos",
-                format!("no entry matches {url}"),
-                "set `allowRepo: true` to append it",
-            );
-        } else {
-            let patch = json!({"spec": {"sourceRepos": appended}});
+        }
+        let scoped = home.list(&registrations("repository", target.namespace.as_deref())).await?;
+        let ours =
+            scoped.iter().flatten().filter(|it| decoded(&it["data"]["project"]) == target.name);
+        append(
+            &mut project,
+            "sourceRepos",
+            &Vec::from_iter(ours.map(|it| decoded(&it["data"]["url"]).into())),
+        );
+        let lacking = refused(&project);
+        let urls = some_of(lacking.iter().map(text), 3);
+        append(&mut project, "sourceRepos", &lacking);
+        if lacking.is_empty() {
+            return Ok(());
+        } else if !refused(&project).is_empty() {
+            refuses("sourceRepos", format!("an entry with `!` denies {urls}"), edit);
+        } else if self.allow_repo {
+            let patch = json!({"spec": {"sourceRepos": ([items(&own["spec"]["sourceRepos"]), &lacking].concat())}});
             decision
                 .changes
-                .extend(cx.view.propose_merge(target, &project, patch, cx.manager()).await?);
+                .extend(cx.view.propose_merge(target, &own, patch, cx.manager()).await?);
+        } else {
+            let unread = if scoped.is_none() {
+                ", and you may not list the repositories that are scoped to it"
+            } else {
+                ""
+            };
+            let remedy = if self.handover.hub.is_some() {
+                edit
+            } else {
+                "set `allowRepo: true` to append it"
+            };
+            refuses("sourceRepos", format!("no entry matches {urls}{unread}"), remedy);
         }
         Ok(())
     }
 
+    /// Returns a project with what its global projects allow, and this cluster if that is scoped to it.
+    async fn with_inherited(&self, now: &Situation<'_>, own: &Object) -> Result<Value> {
+        let Installation { settings, cluster } = now.installation;
+        let mut project = own.to_value();
+        for global in items(&settings.parsed("globalProjects").unwrap_or_default()) {
+            let selector = global.get("labelSelector").map(Selector::from_spec).unwrap_or_default();
+            let name = text(&global["projectName"]).to_owned();
+            if !name.is_empty() && selector.matches(own) {
+                let global = now.home.get(&ObjectRef { name, ..self.project.clone() }).await?;
+                global.iter().for_each(|global| inherit(&mut project, global));
+            }
+        }
+        if cluster.project == self.project.name {
+            // The registration's own limit to some namespaces is checked with the destination.
+            append(
+                &mut project,
+                "destinations",
+                &[json!({"server": cluster.server, "namespace": "*"})],
+            );
+        }
+        Ok(project)
+    }
+
     pub(super) fn check_objects(
         &self,
-        tracking: &Tracking<'_>,
+        now: &Situation<'_>,
         objects: &[Placed<'_>],
     ) -> Vec<Finding> {
-        let key = tracking.label_key();
+        let Installation { settings, cluster } = now.installation;
+        let key = settings.label_key();
+        let would = if settings.tracking_method().is_some() { "would" } else { "may" };
         let name = &self.handover.app.name;
         let mut findings = Vec::new();
         for Placed { document, target, live } in objects {
             let label = live.as_ref().and_then(|live| live.label(key));
-            if let Some(label) = label.filter(|label| tracking.sets_label() && label != name) {
+            if let Some(label) = label.filter(|label| settings.sets_label() && label != name) {
                 let cause =
-                    format!("Argo CD would change its label {key} from `{label}` to `{name}`");
+                    format!("Argo CD {would} change its label {key} from `{label}` to `{name}`");
                 let remedy =
                     format!("set `application: {label}`, or have Argo CD track by annotation");
                 findings.push(Finding::new(ARGOCD_LABEL_REWRITTEN, target, cause, remedy));
             }
-            if tracking.excludes(&target.resource) {
+            if settings.excludes(&target.resource, cluster) {
                 let cause = "`argocd-cm` has Argo CD ignore this kind, so no one would manage it";
                 findings.push(Finding::new(
                     ARGOCD_EXCLUDED,
@@ -135,18 +184,18 @@ impl ArgoCd {
     /// Finds unrelated objects with the tracking label, which Argo CD would treat as its own.
     pub(super) async fn check_collisions(
         &self,
-        cx: &Context<'_>,
-        tracking: &Tracking<'_>,
+        Situation { cx, installation, .. }: &Situation<'_>,
         objects: &[Placed<'_>],
         hooks: &[&Document],
     ) -> Result<Vec<Finding>> {
         let app = &self.handover.app;
-        let key = tracking.label_key();
-        let mut findings = Vec::from_iter(tracking.method.is_none().then(|| {
-            let cause = "neither `argocd-cm` nor a running controller says how Argo CD tracks objects; annotations are assumed";
+        let key = installation.settings.label_key();
+        let method = installation.settings.tracking_method();
+        let mut findings = Vec::from_iter(method.is_none().then(|| {
+            let cause = "neither `argocd-cm` nor a running controller says how Argo CD tracks objects; so it may track by label";
             Finding::new(ARGOCD_TRACKING_UNKNOWN, app, cause, "set `application.resourceTrackingMethod`")
         }));
-        if matches!(tracking.method, Some(TrackingMethod::Annotation | TrackingMethod::Both)) {
+        if matches!(method, Some(TrackingMethod::Annotation | TrackingMethod::Both)) {
             return Ok(findings);
         }
         let survey =
@@ -180,29 +229,4 @@ impl ArgoCd {
         }
         Ok(findings)
     }
-}
-
-/// Removes kubectl's last-applied annotation. Argo CD would read it as its own last apply, and
-/// delete the fields that the annotation has and the chart lacks.
-pub(super) async fn drop_last_applied(
-    cx: &Context<'_>,
-    objects: &[Placed<'_>],
-    decision: &mut Decision,
-) -> Checked<()> {
-    for Placed { target, live, .. } in objects {
-        let Some(live) = live.as_ref().filter(|live| live.annotation(LAST_APPLIED).is_some())
-        else {
-            continue;
-        };
-        let patch = json!({"metadata": {"annotations": {LAST_APPLIED: null}}});
-        decision.changes.extend(cx.view.propose_merge(target, live, patch, cx.manager()).await?);
-        let cause = "kubectl's last-applied annotation would have Argo CD drop fields, so it is removed first";
-        decision.findings.push(Finding::new(
-            ARGOCD_LAST_APPLIED,
-            target,
-            cause,
-            "there is nothing to do; a rollback brings it back",
-        ));
-    }
-    Ok(())
 }

@@ -1,211 +1,257 @@
-//! `argocdHandover`. The release record is deleted last, so while it exists there is more to do:
+//! `argocdHandover`. A release's record is deleted last, so while it exists there is more to do:
 //!
 //! 1. Check, clear the way, and journal the prediction.
-//! 2. Create the Application without automation, or wait for Git to.
-//! 3. Ask for a sync, and verify it.
-//! 4. Turn automation on.
-//! 5. Retire the record, so that a stray `helm uninstall` finds nothing.
+//! 2. Write the files for Git, and wait until it has them.
+//! 3. Create the Application without automation, or wait for Git to.
+//! 4. Ask for a sync, or have a person do so on a hub, and verify it.
+//! 5. Make Argo CD the only owner of its fields, and turn automation on.
+//! 6. Retire the record, so that a stray `helm uninstall` finds nothing.
 
+mod application;
 mod checks;
+mod destination;
+mod hooks;
+mod prepare;
 mod project;
+mod settings;
+mod sources;
 mod spec;
 mod sync;
 mod tracking;
 
 use async_trait::async_trait;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Handover;
-use super::delivery::{propose_creation, require_match};
+use super::delivery::propose_creation;
 use super::deployed::DeployedRelease;
-use super::exposure::exposed;
-use super::first_sync::FirstSync;
-use crate::engine::{Change, Context, Decision, Hold, Key, Step, place};
-use crate::features::gitops::codes::{ARGOCD_COMMIT_AUTOMATION, ARGOCD_DESTRUCTIVE};
-use crate::model::finding::{Checked, Finding};
-use crate::model::object::document::Document;
+
+use super::memo::Memo;
+use super::{Found, Handover};
+use crate::engine::codes::OBJECT_MISSING;
+use crate::engine::{Change, Context, Decision, Hold, Key, Step};
+use crate::features::gitops::codes::ARGOCD_COMMIT_AUTOMATION;
+use crate::features::gitops::home::Home;
+use crate::model::finding::{CheckError, Checked, Finding};
+use crate::model::object::provenance::managing_tool;
 use crate::model::object::{Object, ObjectRef};
+use application::{ignored_by, is_automated};
+use destination::{Cluster, Destination};
+use prepare::Prepared;
+use settings::Settings;
 use sync::SyncState;
 use tracking::Tracking;
 
 pub use spec::Spec;
 
-/// An Application that differs in any of these would not do what was predicted.
-const PREDICTED_FIELDS: [&str; 5] =
-    ["project", "source", "destination", "ignoreDifferences", "syncPolicy.syncOptions"];
-
 struct ArgoCd {
     handover: Handover,
     project: ObjectRef,
+    destination: Option<Destination>,
     allow_repo: bool,
     sync_wave: Option<i32>,
     self_heal: bool,
     ignored: Vec<spec::Ignored>,
+    installations: Memo<Installation>,
+}
+
+/// How this Argo CD is set up, and how it knows this cluster.
+struct Installation {
+    settings: Settings,
+    cluster: Cluster,
+}
+
+/// What one look at the cluster has found.
+struct Situation<'a> {
+    cx: &'a Context<'a>,
+    home: &'a Home<'a>,
+    found: &'a Found,
+    installation: &'a Installation,
+    tracking: Tracking<'a>,
+    /// The Application as this step writes it, without automation.
+    manual: Value,
+    live: Option<&'a Object>,
 }
 
 #[async_trait(?Send)]
 impl Step for ArgoCd {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
-        let handover @ Handover { app, release, .. } = &self.handover;
-        cx.view.require(&app.resource).await?;
-        let mut decision = Decision::done(format!("{app} manages what was {release}"));
-        let live = cx.view.get(app).await?;
-        let Some(deployed) = handover.deployed(cx).await? else {
-            let is_done = live.is_some_and(|live| {
-                live["spec"]["source"]["helm"]["releaseName"] == *release.name
-                    && live["spec"]["destination"]["namespace"] == *release.namespace
-            });
-            return if is_done { Ok(decision) } else { Err(handover.no_release().into()) };
-        };
-        handover.require_deployed(&deployed)?;
-        let manual = self.application(&deployed, false)?;
-        let tracking = Tracking::read(cx.view, self).await?;
-        let progress = match &live {
-            Some(live) => {
-                require_match(app, live, &manual, &PREDICTED_FIELDS)?;
-                decision.findings.extend(destructive_setting(app, live));
-                sync::progress(cx, app, live)?
-            }
-            None => SyncState::Due,
-        };
-        let mut secrets = Vec::new();
-        if matches!(progress, SyncState::Due) || handover.expected(cx).is_empty() {
-            secrets = self.prepare(cx, &deployed, &tracking, &mut decision).await?;
-            if decision.has_work() {
+        let handover @ Handover { app, .. } = &self.handover;
+        if handover.hub.is_none() {
+            cx.view.require(&app.resource).await.map_err(suggest_hub)?;
+        }
+        let home = &Home::open(cx.view, handover.hub.as_ref(), &app.resource).await?;
+        let live = home.get(app).await?;
+        let decision = Decision::done(format!("{app} manages what was {}", handover.subject()));
+        if live.is_some() && handover.release().is_none() && cx.was_done_before() {
+            return Ok(decision);
+        }
+        let found = &match handover.find(cx).await {
+            Err(CheckError::Finding(it))
+                if it.code == OBJECT_MISSING
+                    && live.as_ref().is_some_and(|it| self.has_release(it)) =>
+            {
                 return Ok(decision);
             }
-        }
-        let Some(live) = live else {
-            // Do the dry run even if Git will deliver the object, so that the server validates it.
-            let change = propose_creation(cx, app, &manual, &secrets).await?;
-            if handover.create {
-                return Ok(decision.with(change));
-            }
-            decision.changes.extend(handover.export(cx, &[manual])?);
-            decision.pause = Some(handover.awaiting_git());
-            return Ok(decision);
+            found => found?,
         };
+        if let Found::Release(deployed) = found {
+            deployed.require_deployed()?;
+        }
+        let installation = &*self.installations.get(cx, &(), self.installation(cx, home)).await?;
+        let manual = self.application(found, false)?;
+        let ignored = ignored_by(live.as_deref().unwrap_or(&manual));
+        let tracking = Tracking { handover, settings: &installation.settings, ignored };
+        let live = live.as_ref();
+        self.advance(&Situation { cx, home, found, installation, tracking, manual, live }, decision)
+            .await
+    }
+}
+
+impl ArgoCd {
+    async fn installation(&self, cx: &Context<'_>, home: &Home<'_>) -> Checked<Installation> {
+        let settings = Settings::read(home, self.project.namespace.as_deref()).await?;
+        let cluster = self.cluster(cx, home, &settings).await?;
+        Ok(Installation { settings: settings.for_cluster(&cluster), cluster })
+    }
+
+    async fn advance(&self, now: &Situation<'_>, mut decision: Decision) -> Checked<Decision> {
+        let Situation { cx, tracking, .. } = now;
+        let handover @ Handover { app, .. } = &self.handover;
+        let Some(live) = now.live else { return self.deliver(now, decision).await };
+        self.require_ours(now, live)?;
+        let is_unpredicted = handover.expected(cx).is_empty();
+        if let (Found::Objects(export), true) = (now.found, is_unpredicted)
+            && export.is_tracked(cx.view, tracking).await?
+        {
+            // The objects were handed over before this run, so Git decides what happens to them now.
+            return Ok(decision);
+        }
+        decision.findings.extend(self.check_application(live));
+        let progress = sync::progress(cx, handover, live)?;
+        if matches!(progress, SyncState::Due) || is_unpredicted {
+            let Prepared { revisions, .. } = self.prepare(now, &mut decision).await?;
+            match progress {
+                _ if decision.has_work() => {}
+                SyncState::Due if handover.hub.is_some() => {
+                    decision.pause = Some(sync::awaiting_person(app, live))
+                }
+                SyncState::Due => {
+                    decision.changes.extend(sync::request(cx, app, live, &revisions).await?)
+                }
+                _ => {}
+            }
+        }
         match progress {
-            SyncState::Due => decision.changes.extend(sync::request(cx, app, &live).await?),
+            _ if decision.has_work() => {}
+            SyncState::Due => {}
             SyncState::Underway(state) => {
                 let hint = format!(
                     "see `kubectl describe {}`, and check that Argo CD is running",
                     app.for_kubectl()
                 );
-                decision.holds(
-                    cx.view,
-                    Hold::new(Key::of("synced", app), format!("{app} to be synced"), state, hint),
-                );
+                let what = format!("{app} to be synced");
+                decision.holds(cx.view, Hold::new(Key::of("synced", app), what, state, hint));
             }
-            SyncState::Done => handover.verify(cx, &tracking, &mut decision).await?,
+            SyncState::Done => {
+                handover.verify(cx, tracking, &sync::applied(live), &mut decision).await?
+            }
         }
         if !decision.has_work() {
-            self.finish(cx, &deployed, &live, &mut decision).await?;
+            handover.hand_all_fields(cx, &mut decision).await?;
+        }
+        if !decision.has_work() {
+            self.automate(now, live, &mut decision).await?;
+        }
+        if let (Found::Release(deployed), false) = (now.found, decision.has_work()) {
+            decision.changes.extend(retire(cx, deployed).await?);
         }
         Ok(decision)
     }
-}
 
-impl ArgoCd {
-    /// Does the checks and writes that precede a sync. Returns the values that must not be shown.
-    async fn prepare(
-        &self,
-        cx: &Context<'_>,
-        deployed: &DeployedRelease,
-        tracking: &Tracking<'_>,
-        decision: &mut Decision,
-    ) -> Checked<Vec<String>> {
-        let handover = &self.handover;
-        let rendering = handover.rendering(cx, deployed).await?;
-        let rendered = &rendering.rendered;
-        let (exposures, secrets): (Vec<_>, Vec<_>) =
-            exposed(&deployed.contents.values, rendered).into_iter().unzip();
-        decision.findings.extend(exposures);
-        if cx.view.assumptions().any(|effect| effect.delegated_to().is_some()) {
-            return Ok(secrets);
+    /// Does what comes before the Application exists.
+    async fn deliver(&self, now: &Situation<'_>, mut decision: Decision) -> Checked<Decision> {
+        let Situation { cx, manual, .. } = now;
+        let handover @ Handover { app, .. } = &self.handover;
+        let export = decision.collect_finding(handover.export(cx, std::slice::from_ref(manual)))?;
+        let Prepared { secrets, folder, .. } = self.prepare(now, &mut decision).await?;
+        if decision.has_work() {
+            return Ok(decision);
         }
-        // Detect a conflicting `writeTo` file before anything is written.
-        decision.collect_finding(handover.export(cx, &[]))?;
-        let is_hook = |document: &&Document| {
-            document.body["metadata"]["annotations"]["argocd.argoproj.io/hook"].is_string()
-        };
-        let (mut hooks, documents): (Vec<_>, Vec<_>) = rendered.objects.iter().partition(is_hook);
-        // If the chart has any Argo CD hook, Argo CD ignores all Helm hooks.
-        if hooks.is_empty() {
-            hooks.extend(&rendered.hooks);
-            hooks.extend(
-                rendered.upgrade_hooks.iter().filter(|hook| !rendered.hooks.contains(hook)),
-            );
+        // Do the dry run even if Git will deliver the object, so that the server validates it.
+        let mut creation = None;
+        if handover.hub.is_none() {
+            creation = Some(propose_creation(cx, app, manual, &secrets).await?);
         }
-        let objects =
-            place(cx.view, Some(&handover.release.namespace), documents, decision).await?;
-        self.check_project(cx, deployed, &objects, decision).await?;
-        checks::drop_last_applied(cx, &objects, decision).await?;
-        decision.findings.extend(self.check_objects(tracking, &objects));
-        decision.findings.extend(self.check_collisions(cx, tracking, &objects, &hooks).await?);
-        let sync = FirstSync { cx, handover, deployed, rendering: &rendering, syncer: tracking };
-        sync.check_hooks(hooks, "at every sync", decision).await?;
-        let prediction = sync.predict(&objects, decision).await?;
-        if !decision.has_work() && handover.expected(cx).is_empty() {
-            decision.changes.push(prediction);
+        decision.pause = handover.awaiting_git(folder.as_ref().is_none_or(|it| it.is_committed));
+        decision.changes.extend(folder.into_iter().flat_map(|folder| folder.exports));
+        if !handover.create {
+            decision.changes.extend(export.flatten());
+        } else if decision.pause.is_none() {
+            decision.changes.extend(creation);
         }
-        Ok(secrets)
+        Ok(decision)
     }
 
-    async fn finish(
+    /// Turns automation on, or says where a person has to.
+    async fn automate(
         &self,
-        cx: &Context<'_>,
-        deployed: &DeployedRelease,
+        now: &Situation<'_>,
         live: &Object,
         decision: &mut Decision,
     ) -> Checked<()> {
-        let handover @ Handover { app, release, .. } = &self.handover;
-        let automated = self.application(deployed, true)?;
-        if handover.create {
-            let patch = json!({"spec": {"syncPolicy": automated["spec"]["syncPolicy"]}});
-            decision.changes.extend(cx.view.propose_merge(app, live, patch, cx.manager()).await?);
-        } else if !sync::is_automated(live) {
-            let cause = "the first sync is verified, so its file now turns automation on";
-            decision.findings.push(Finding::new(
-                ARGOCD_COMMIT_AUTOMATION,
-                app,
-                cause,
-                "commit the file again",
-            ));
-        }
-        decision.changes.extend(handover.export(cx, &[automated])?);
-        if decision.has_work() {
-            return Ok(());
-        }
-        // Delete the deployed revision last, so that a crash cannot make an older one the latest.
-        let records = if deployed.earlier.is_empty() {
-            std::slice::from_ref(&deployed.record)
-        } else {
-            &deployed.earlier
+        let Situation { cx, found, manual, .. } = now;
+        let handover @ Handover { app, .. } = &self.handover;
+        let automated = self.application(found, true)?;
+        let file =
+            handover.write_to.as_ref().map(|path| cx.view.export(path)).transpose()?.flatten();
+        let is_file_unedited = match &file {
+            Some(text) => [manual, &automated].into_iter().any(|it| {
+                handover.text_of(std::slice::from_ref(it)).is_ok_and(|ours| ours == *text)
+            }),
+            None => handover.create,
         };
-        for record in records {
-            let target = release.record(record.revision());
-            let change = cx.view.propose_delete(&target, &record.0, cx.manager()).await?;
-            let reason = "with it, a stray `helm uninstall` would delete the workload";
-            decision.changes.push(Change { reason: Some(reason.into()), ..change });
+        let is_generated = live.controller().is_some();
+        if handover.create && !is_generated && managing_tool(live).is_none() {
+            let patch = json!({"spec": {"syncPolicy": {"automated": automated["spec"]["syncPolicy"]["automated"]}}});
+            decision.changes.extend(cx.view.propose_merge(app, live, patch, cx.manager()).await?);
+        } else if !is_automated(live) {
+            let (cause, remedy) = if is_file_unedited && file.is_some() && !is_generated {
+                (
+                    "the first sync is verified, so its file now turns automation on",
+                    "commit the file again",
+                )
+            } else {
+                (
+                    "the first sync is verified, but later commits will not sync by themselves",
+                    "give it `syncPolicy.automated` with `prune: false`, wherever it comes from",
+                )
+            };
+            decision.findings.push(Finding::new(ARGOCD_COMMIT_AUTOMATION, app, cause, remedy));
+        }
+        if is_file_unedited {
+            decision.changes.extend(handover.export(cx, &[automated])?);
         }
         Ok(())
     }
 }
 
-/// Reports a destructive finalizer or pruning, which someone may have added in Git.
-fn destructive_setting(target: &ObjectRef, application: &Object) -> Option<Finding> {
-    let cause = if application.finalizers().any(|name| name.starts_with("resources-finalizer.")) {
-        "it has the finalizer that deletes the workload along with it"
-    } else if application["spec"]["syncPolicy"]["automated"]["prune"] == true {
-        "it prunes, so a mistake in the chart would delete live objects"
-    } else {
-        return None;
-    };
-    Some(Finding::new(
-        ARGOCD_DESTRUCTIVE,
-        target,
-        cause,
-        "take that out until the handover is done",
-    ))
+/// Deletes the deployed revision last, so that a crash cannot make an older one the latest.
+async fn retire(cx: &Context<'_>, deployed: &DeployedRelease) -> Checked<Vec<Change>> {
+    let DeployedRelease { release, record, earlier, .. } = deployed;
+    let mut changes = Vec::new();
+    for record in if earlier.is_empty() { std::slice::from_ref(record) } else { earlier } {
+        let target = release.record(record.revision());
+        let change = cx.view.propose_delete(&target, &record.0, cx.manager()).await?;
+        let reason = "with it, a stray `helm uninstall` would delete the workload";
+        changes.push(Change { reason: Some(reason.into()), ..change });
+    }
+    Ok(changes)
+}
+
+fn suggest_hub(mut error: CheckError) -> CheckError {
+    if let CheckError::Finding(finding) = &mut error {
+        finding.remedy =
+            "install Argo CD; if it runs in another cluster, add `hub` and `destination`".into();
+    }
+    error
 }

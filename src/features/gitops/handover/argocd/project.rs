@@ -3,10 +3,8 @@
 use globset::GlobBuilder;
 use serde_json::Value;
 
+use super::destination::Cluster;
 use crate::model::object::{ObjectRef, items, text};
-
-pub(super) const IN_CLUSTER: &str = "https://kubernetes.default.svc";
-const IN_CLUSTER_NAME: &str = "in-cluster";
 
 pub(super) fn glob(pattern: &str, value: &str) -> bool {
     matches(pattern, value, false)
@@ -43,11 +41,13 @@ pub(super) fn permits_repo(patterns: &[Value], url: &str) -> bool {
     results.iter().any(|(allows, _)| *allows) && !results.iter().any(|(_, denies)| *denies)
 }
 
-pub(super) fn permits_namespace(project: &Value, namespace: &str) -> bool {
+pub(super) fn permits_namespace(project: &Value, cluster: &Cluster, namespace: &str) -> bool {
     let mut is_permitted = false;
     for entry in items(&project["spec"]["destinations"]) {
-        let (by_name, name_denied) = match_pattern(text(&entry["name"]), IN_CLUSTER_NAME, false);
-        let (by_server, server_denied) = match_pattern(text(&entry["server"]), IN_CLUSTER, false);
+        let (by_name, name_denied) = match_pattern(text(&entry["name"]), &cluster.name, false);
+        let by_name = by_name && !cluster.name.is_empty();
+        let (by_server, server_denied) =
+            match_pattern(text(&entry["server"]), &cluster.server, false);
         let (inside, namespace_denied) = match_pattern(text(&entry["namespace"]), namespace, false);
         if (by_name || by_server) && inside {
             is_permitted = true;
@@ -56,6 +56,27 @@ pub(super) fn permits_namespace(project: &Value, namespace: &str) -> bool {
         }
     }
     is_permitted
+}
+
+/// Adds a global project's lists to a project's own.
+pub(super) fn inherit(project: &mut Value, global: &Value) {
+    for list in [
+        "sourceRepos",
+        "destinations",
+        "clusterResourceWhitelist",
+        "clusterResourceBlacklist",
+        "namespaceResourceWhitelist",
+        "namespaceResourceBlacklist",
+    ] {
+        append(project, list, items(&global["spec"][list]));
+    }
+}
+
+/// Appends to one of a project's lists. An absent list stays absent if there is nothing to add.
+pub(super) fn append(project: &mut Value, list: &str, more: &[Value]) {
+    if !more.is_empty() {
+        project["spec"][list] = [items(&project["spec"][list]), more].concat().into();
+    }
 }
 
 /// Returns the name of the project's list that forbids an object's kind, if any.
@@ -117,7 +138,7 @@ mod tests {
             (json!([{"server": "*", "namespace": "!db"}]), true),
         ] {
             let project = json!({"spec": {"destinations": destinations}});
-            assert_eq!(permits_namespace(&project, "web"), expected, "{project}");
+            assert_eq!(permits_namespace(&project, &Cluster::own(), "web"), expected, "{project}");
         }
     }
 

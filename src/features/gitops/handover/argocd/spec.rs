@@ -1,129 +1,132 @@
-//! The step's fields, and the Application that they describe.
+//! The step's fields.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::ArgoCd;
-use super::project::IN_CLUSTER;
-use crate::clients::helm::{Release, values};
-use crate::engine::{Compile, CompileContext, Step};
-use crate::error::Result;
-use crate::features::gitops::handover::deployed::DeployedRelease;
+use super::destination::Destination;
+use crate::engine::{Compile, CompileContext, Remote, Step};
+use crate::error::{IoContext, Result};
+use crate::features::gitops::handover::spec::{self, handover_spec};
 use crate::features::gitops::handover::{Handover, Tool};
 use crate::features::gitops::kinds;
 use crate::model::object::{Name, ObjectRef};
-use crate::support::{template, yaml};
 
-const TEMPLATE: &str = include_str!("argocd-application.yaml.tera");
+handover_spec! {
+    /// Makes a Helm release, or objects that have no chart, an Argo CD Application.
+    pub struct Spec {
+        /// The Application's name. The default is that of the release, or of the folder in Git.
+        application: Option<Name>,
+        /// Where Argo CD runs. The default is `argocd`.
+        argocd_namespace: Option<Name>,
+        /// The cluster that Argo CD runs in, if that is another. It is only read.
+        hub: Option<Hub>,
+        /// How Argo CD knows this cluster. The default is as the one that it runs in.
+        destination: Option<Destination>,
+        /// The default is `default`.
+        project: Option<Name>,
+        /// Append each repository to the project's `sourceRepos` if it is not allowed yet.
+        #[serde(default)]
+        allow_repo: bool,
+        sync_wave: Option<i32>,
+        /// Whether Argo CD reverts edits, once the first sync has been verified.
+        #[serde(default)]
+        self_heal: bool,
+        /// Fields that Argo CD is to leave as they are, such as generated secrets.
+        #[serde(default)]
+        ignore_differences: Vec<Ignored>,
+    }
+}
 
-/// Makes a Helm release an Argo CD Application.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Spec {
-    release: Name,
-    namespace: Name,
-    /// The chart repository's URL. The default is that of the plan's `helmAdopt`.
-    repo: Option<String>,
-    /// The default is the release's.
-    chart: Option<String>,
-    /// The default is the release's.
-    version: Option<String>,
-    /// Reach an OCI registry without TLS, for the preview.
-    #[serde(default)]
-    plain_http: bool,
-    /// The Application's name. The default is the release's.
-    application: Option<Name>,
-    /// Where Argo CD runs. The default is `argocd`.
-    argocd_namespace: Option<Name>,
-    /// The default is `default`.
-    project: Option<Name>,
-    /// Append the repository to the project's `sourceRepos` if it is not allowed yet.
-    #[serde(default)]
-    allow_repo: bool,
-    sync_wave: Option<i32>,
-    /// Whether Argo CD reverts edits, once the first sync has been verified.
-    #[serde(default)]
-    self_heal: bool,
-    /// Fields that Argo CD is to leave as they are, such as generated secrets.
-    #[serde(default)]
-    ignore_differences: Vec<Ignored>,
-    /// A file to save the Application in, for Git.
-    write_to: Option<String>,
-    /// With false, the step pauses until Git has delivered the Application.
-    create: Option<bool>,
+#[serde(deny_unknown_fields)]
+struct Hub {
+    /// A kubeconfig context.
+    context: Option<String>,
+    /// A kubeconfig file, relative to the plan. The default is the run's own.
+    kubeconfig: Option<String>,
+    /// An EKS cluster's name. Alone, it connects from the AWS login.
+    eks: Option<String>,
+    /// That cluster's region. The default is the run's own.
+    region: Option<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Ignored {
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    group: String,
-    kind: String,
+    pub group: String,
+    pub kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
+    pub name: Option<String>,
     pub json_pointers: Vec<String>,
 }
 
 impl Ignored {
     pub fn covers(&self, target: &ObjectRef) -> bool {
-        target.resource.is(&self.group, &[&self.kind])
+        let glob = super::project::glob;
+        glob(&self.group, &target.resource.group)
+            && glob(&self.kind, &target.resource.kind)
             && self.name.as_ref().is_none_or(|name| *name == target.name)
     }
 }
 
 impl Compile for Spec {
-    fn compile(self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
-        let home = Some(self.argocd_namespace.as_deref().unwrap_or("argocd"));
-        let handover = Handover {
-            tool: Tool::ArgoCd,
-            app: kinds::applications()
-                .named(home, self.application.as_ref().unwrap_or(&self.release)),
-            release: Release {
-                name: self.release.to_string(),
-                namespace: self.namespace.to_string(),
-            },
-            repo: self.repo,
-            chart: self.chart,
-            version: self.version,
-            plain_http: self.plain_http,
-            write_to: self.write_to.map(|file| cx.path(&file)),
-            create: self.create.unwrap_or(true),
-            renderings: Default::default(),
-        };
+    fn compile(mut self, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
+        if self.destination.as_ref().is_some_and(|it| it.server.is_some() == it.name.is_some()) {
+            let hint = "`argocd cluster list` shows both; give one of them";
+            return Err(cx.error("destination", "this needs either `server` or `name`", hint));
+        }
+        let hub = self.hub(cx)?;
+        let shared = self.take_shared();
+        let home = self.argocd_namespace.as_deref().unwrap_or("argocd");
+        let handover = shared.compile(cx, Tool::ArgoCd, home, self.application.as_ref())?;
         Ok(Box::new(ArgoCd {
-            handover: handover.checked(cx)?,
-            project: kinds::projects().named(home, self.project.as_deref().unwrap_or("default")),
+            handover: Handover { hub, ..handover },
+            project: kinds::projects()
+                .named(Some(home), self.project.as_deref().unwrap_or("default")),
+            destination: self.destination,
             allow_repo: self.allow_repo,
             sync_wave: self.sync_wave,
             self_heal: self.self_heal,
             ignored: self.ignore_differences,
+            installations: Default::default(),
         }))
     }
 }
 
-/// Returns the repository's URL as Argo CD writes it: without `oci://`.
-pub(super) fn repo_url(deployed: &DeployedRelease) -> &str {
-    deployed.repo.strip_prefix("oci://").unwrap_or(&deployed.repo)
-}
-
-impl ArgoCd {
-    pub(super) fn application(&self, deployed: &DeployedRelease, automated: bool) -> Result<Value> {
-        let given = &deployed.contents.values;
-        // A null removes one of the chart's defaults, and would itself be dropped by an apply.
-        let has_null = values::leaves(given).any(|(_, value)| value.is_null());
-        let own = json!({
-            "repo": repo_url(deployed),
-            "project": self.project.name,
-            "server": IN_CLUSTER,
-            "syncWave": self.sync_wave.map(|wave| wave.to_string()).unwrap_or_default(),
-            "valuesText": if has_null { yaml::to_string(given)? } else { String::new() },
-            "ignoreDifferences": self.ignored,
-            "automated": automated,
-            "selfHeal": self.self_heal,
-        });
-        let mut vars = deployed.vars(&self.handover);
-        json_patch::merge(&mut vars, &own);
-        Ok(template::built_in(TEMPLATE, &vars)?.pop().unwrap_or_default())
+impl Spec {
+    fn hub(&mut self, cx: &CompileContext<'_>) -> Result<Option<Remote>> {
+        let Some(Hub { context, kubeconfig, eks, region }) = self.hub.take() else {
+            return Ok(None);
+        };
+        let (field, message, hint) = if context.is_none() && kubeconfig.is_none() && eks.is_none() {
+            ("hub", "this names no cluster", "give `context`, `kubeconfig` or `eks`")
+        } else if self.create != Some(false) {
+            (
+                "hub",
+                "a hub is only read, so Git has to deliver the Application",
+                "add `create: false` and `writeTo: FILE`",
+            )
+        } else if self.destination.is_none() {
+            (
+                "hub",
+                "the Application would deploy to the hub itself",
+                "add `destination`, with the `server` or the `name` that the hub has for this cluster",
+            )
+        } else if self.allow_repo {
+            (
+                "allowRepo",
+                "a hub is only read, so its project cannot be changed",
+                "allow the repository there, and remove this",
+            )
+        } else {
+            // It is not one of the plan's files, which a Job would carry.
+            let file = kubeconfig.map(|file| cx.folder().join(file));
+            let kubeconfig =
+                file.map(|file| std::path::absolute(&file).doing("find", &file)).transpose()?;
+            return Ok(Some(Remote { context, kubeconfig, eks, region }));
+        };
+        Err(cx.error(field, message, hint))
     }
 }

@@ -1,0 +1,86 @@
+//! Secret values never reach Git.
+
+use serde_json::json;
+
+use super::{FOLDER, Site};
+use crate::common::snapshot::Snapshot;
+use crate::features::helm::loss::findings;
+use crate::lab::gitops::Tool;
+
+/// Each value reaches its place in another way. Only the last two are public.
+const CHART: [&str; 3] = [
+    r#"apiVersion: v1
+kind: Secret
+metadata: {name: login}
+data:
+  password: {{ .Values.db.password | b64enc }}
+  hash: {{ .Values.phrase | sha256sum | b64enc }}
+  nested: {{ printf "me:%s" .Values.pull | b64enc | b64enc }}"#,
+    "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {level: {{ .Values.level }} }",
+    r#"apiVersion: v1
+kind: PodTemplate
+metadata: {name: app}
+template: {spec: {containers: [{name: a, image: a, env: [{name: DB_PASS, value: {{ .Values.inEnv }} }]}]}}"#,
+];
+const VALUES: &str = "--set db.password=hunter2-direct,phrase=hunter2-hashed,pull=hunter2-nested,\
+                      inEnv=hunter2-in-env,level=warning,unused=for-later-use";
+
+#[test]
+fn under_argo_cd_they_block_and_a_certain_one_cannot_be_accepted_for_git() {
+    let site = Site::released(Tool::ArgoCd, &CHART, VALUES).running();
+    let quietly = |command: &str, code| site.migrate(command).exits(code).never_says("hunter2");
+    let keys = ["db.password", "inEnv", "phrase", "pull"];
+    assert_eq!(
+        findings(&site),
+        keys.map(|key| format!("blocker gitops.secret-in-clear values#{key}"))
+    );
+    for place in ["writeTo: out.yaml", &site.git_field()] {
+        site.hand_over("accept: [gitops.secret-in-clear]", place);
+        quietly("plan plan.yaml -o json", 1);
+        quietly("apply plan.yaml --yes -v", 1)
+            .says("blocker[gitops.secret-in-clear]")
+            .says("existingSecret");
+    }
+    assert!(
+        site.audited_writes().is_empty()
+            && !site.path("out.yaml").exists()
+            && !site.path(FOLDER).exists()
+    );
+
+    site.hand_over("accept: [gitops.secret-in-clear]", "");
+    for command in [
+        "apply plan.yaml --yes -v",
+        "status",
+        "rollback plan.yaml --dry-run -v",
+        "rollback plan.yaml --yes -o json",
+    ] {
+        quietly(command, 0);
+    }
+}
+
+#[test]
+fn flux_takes_them_from_a_secret() {
+    let site = Site::released(Tool::Flux, &CHART, VALUES).running();
+    let (before, login) = (Snapshot::of(&site), site.get("secrets/login"));
+    site.hand_over("", &format!("writeTo: out.yaml, {}", site.git_field()));
+    site.migrate("apply plan.yaml --yes -v")
+        .exits(3)
+        .says("flux.secret-values")
+        .never_says("hunter2");
+    let values = site.read(&format!("{FOLDER}/values.yaml"));
+    assert!(
+        values.contains("level: warning") && values.contains("unused: for-later-use"),
+        "{values}"
+    );
+    assert!(![values, site.read("out.yaml")].concat().contains("hunter2"));
+    site.commit();
+    site.migrate("apply plan.yaml --yes -v").exits(0).never_says("hunter2");
+    assert_eq!(site.get("secrets/login")["data"], login["data"]);
+    site.assert_rolls_back_to(&before);
+
+    site.hand_over("", "").apply().exits(0);
+    let spec = &site.get(&site.agent())["spec"];
+    assert_eq!(spec["valuesFrom"], json!([{"kind": "Secret", "name": "beacon-secret-values"}]));
+    assert!(!spec.to_string().contains("hunter2") && spec["values"]["level"] == "warning");
+    assert_eq!(site.get("secrets/login")["data"], login["data"]);
+}
