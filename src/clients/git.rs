@@ -1,5 +1,6 @@
 //! The real `git` program, with the user's own logins. It only reads.
 
+use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -35,6 +36,16 @@ pub enum Reference {
     Branch(String),
     Tag(String),
     Commit(String),
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Branch(name) => write!(f, "the branch {name}"),
+            Self::Tag(name) => write!(f, "the tag {name}"),
+            Self::Commit(hash) => write!(f, "the commit {hash}"),
+        }
+    }
 }
 
 /// One file or folder of a repository, as it is at one commit.

@@ -204,10 +204,10 @@ fn a_chart_that_fails_or_hangs_gives_the_cause_and_no_file() {
 }
 
 #[test]
-fn a_component_that_is_not_known_is_said_to_have_no_draft() {
+fn a_component_that_is_not_known_is_drafted_for_git() {
     let world = World::new();
     world.by_hand(BY_HAND);
-    world.migrate("scan -n NS --draft d").exits(0).says("No draft").says("--known");
+    world.migrate("scan -n NS --draft d").exits(0).says("d/gitops-relay.yaml").never_says("adopt-");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! - looks for the release under Flux's default name and namespace, unless told otherwise;
 //! - upgrades what it finds with the HelmRelease's values alone, whenever they change, and
 //!   else installs another;
+//! - applies the chart's crds folder at an upgrade too, unless told to skip it;
 //! - uninstalls the release when the HelmRelease is deleted, unless that is suspended;
 //! - makes a HelmChart, and leaves it behind.
 
@@ -112,6 +113,15 @@ fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
     let sources = HELM_REPOSITORIES.url(&flux.namespace);
     let source = flux.get(&format!("{sources}/{}", text(&chart["sourceRef"]["name"])))?;
     let source = chart_arguments(text(&source["spec"]["url"]), &chart["chart"], &chart["version"]);
+    if spec["upgrade"]["crds"] != "Skip" {
+        let definitions =
+            documents(&flux.call("helm", &format!("show crds {source}"), "").ok()?).ok()?;
+        flux.kubectl(
+            &format!("apply --server-side --force-conflicts --field-manager={MANAGER}"),
+            &definitions,
+        )
+        .ok()?;
+    }
     let release = format!("{name} -n {namespace}");
     let last = flux.call("helm", &format!("get metadata {release} -o json"), "");
     let last: Value = serde_json::from_str(&last.unwrap_or_default()).unwrap_or_default();

@@ -38,7 +38,7 @@ pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     let help = help.arg("--help").env("ARGOCD_BINARY_NAME", "argocd-repo-server").output().unwrap();
     let has_flag = String::from_utf8_lossy(&help.stdout).contains("--client-ca-path");
     let no_clients = if has_flag { "--client-ca-path=" } else { "" };
-    processes.spawn(Path::new("redis-server"), &format!("--bind 127.0.0.1 --port {redis}"));
+    processes.spawn(&programs.join("redis-server"), &format!("--bind 127.0.0.1 --port {redis}"));
     // The one program takes its role from the name that it is called by.
     let mut start = |role: &str, flags: String| {
         std::os::unix::fs::symlink(programs.join("argocd"), inside(role)).unwrap();

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::Handover;
+use super::folder::Folder;
 use crate::clients::k8s::{Method, Request};
 use crate::engine::{Action, Change, Context};
 use crate::error::Result;
@@ -52,22 +53,21 @@ impl Handover {
     }
 
     /// Says what a person has to commit before the step can go on, if anything.
-    pub(super) fn awaiting_git(&self, is_folder_committed: bool) -> Option<String> {
-        let folder = self.git.as_ref().filter(|_| !is_folder_committed).map(|git| {
-            let (local, url) = (git.write_to.display(), &git.url);
-            format!("commit the files in {local} as {} of {url} at {}", git.path, git.revision)
+    pub(super) fn awaiting_git(&self, folder: Option<&Folder>) -> Option<String> {
+        let uncommitted = self.git.as_ref().zip(folder).filter(|(_, folder)| !folder.is_committed);
+        let folder = uncommitted.map(|(git, folder)| {
+            let (local, reference) = (git.write_to.display(), &folder.checkout.reference);
+            format!(
+                "commit the files in {local}, so that {reference} of {} has them in {}",
+                git.url, git.path
+            )
         });
-        let file = self.write_to.as_ref().filter(|_| !self.create);
-        let file = file.map(|path| format!("commit {}", path.display()));
-        let then = match (&file, &self.hub) {
-            (None, _) => "apply again once they are pushed".to_owned(),
-            (Some(_), None) => format!("apply again once Git has delivered {}", self.app),
-            (Some(_), Some(_)) => {
-                format!("apply again once Git has delivered {} to the hub", self.app)
-            }
-        };
+        let file = self.write_to.as_ref().filter(|_| !self.create).map(|path| {
+            let place = if self.hub.is_some() { " to the hub" } else { "" };
+            format!("commit {}, so that Git delivers {}{place}", path.display(), self.app)
+        });
         let commits = Vec::from_iter(folder.into_iter().chain(file));
-        (!commits.is_empty()).then(|| format!("{}, and {then}", commits.join(", ")))
+        (!commits.is_empty()).then(|| format!("{}; then apply again", commits.join("; ")))
     }
 }
 

@@ -314,15 +314,8 @@ impl FirstSync<'_> {
             let is_disposable = ["Job", "Pod"].contains(&target.resource.kind.as_str());
             decision.findings.push(if live.is_some() && !is_disposable {
                 let cause = format!("it is a hook, so it would be deleted and made again {when}");
-                let remedy = match self.found {
-                    Found::Release(_) => {
-                        "upgrade to a chart or to values in which it is an ordinary object"
-                    }
-                    Found::Objects(_) => {
-                        "remove its hook annotations, or the object if nothing needs it"
-                    }
-                };
-                Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy)
+                let remedy = "accept if only hooks use it; otherwise first make it an ordinary object, since a rollback does not bring it back";
+Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy).in_group("hook-objects")
             } else {
                 let cause = format!("this hook will run {when}");
                 Finding::new(GITOPS_HOOK_RUNS, target, cause, HOOK_REMEDY)

@@ -111,6 +111,7 @@ fn strip(name: &str, value: &mut Value) {
         "containers" | "initContainers" => json!({"imagePullPolicy": pull_policy(fields)}),
         "ports" => json!({"targetPort": fields.get("port")}),
         "rules" => json!({"scope": "*"}),
+        "hostPath" => json!({"type": ""}),
         "resourceFieldRef" => json!({"divisor": "0"}),
         "volumeClaimTemplates" => {
             json!({"spec": {"volumeMode": "Filesystem"}, "status": {"phase": "Pending"}})

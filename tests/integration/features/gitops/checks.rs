@@ -57,8 +57,8 @@ fn install_hooks_run_again_under_argo_cd_alone() {
     assert_eq!(
         findings(Site { tool: Tool::ArgoCd, ..site }.hand_over("", "")),
         [
-            "blocker gitops.hook-replaces persistentvolumeclaim/NS/setup",
-            "blocker gitops.hook-replaces secret/NS/setup",
+            "blocker gitops.hook-replaces:hook-objects persistentvolumeclaim/NS/setup",
+            "blocker gitops.hook-replaces:hook-objects secret/NS/setup",
             "warning gitops.hook-runs pod/NS/setup",
         ]
     );

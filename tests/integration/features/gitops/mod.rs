@@ -246,6 +246,8 @@ on_both_tools! {
             } else {
                 assert_eq!(metadata["labels"]["helm.toolkit.fluxcd.io/name"], "beacon");
                 assert_eq!(revisions(world), ["superseded", "deployed"]);
+                let definition = world.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/beacons.example.test");
+                assert!(!definition.to_string().contains("helm-controller"), "Flux has applied the chart's CRD");
             }
         };
         Scenario { setup: &|| Site::by_hand(tool, Helm::V4).world, check: &check, keeps_uids: true }.prove();

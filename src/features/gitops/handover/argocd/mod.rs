@@ -182,7 +182,7 @@ impl ArgoCd {
         if handover.hub.is_none() {
             creation = Some(propose_creation(cx, app, manual, &secrets).await?);
         }
-        decision.pause = handover.awaiting_git(folder.as_ref().is_none_or(|it| it.is_committed));
+        decision.pause = handover.awaiting_git(folder.as_ref());
         decision.changes.extend(folder.into_iter().flat_map(|folder| folder.exports));
         if !handover.create {
             decision.changes.extend(export.flatten());

@@ -26,7 +26,7 @@ impl Flux {
             self.propose_secret(cx, &split, decision).await?;
         }
         let commit = folder.as_ref().map(|it| it.checkout.commit.clone()).unwrap_or_default();
-        decision.pause = handover.awaiting_git(folder.as_ref().is_none_or(|it| it.is_committed));
+        decision.pause = handover.awaiting_git(folder.as_ref());
         decision.changes.extend(folder.into_iter().flat_map(|folder| folder.exports));
         for FluxObject { target, body, .. } in &objects {
             let Some(live) = cx.view.get(target).await? else {
