@@ -181,6 +181,18 @@ fn the_manifests_are_what_a_person_would_commit() {
 }
 
 #[test]
+fn a_class_comes_along_only_if_the_selector_asks_for_its_label() {
+    let site = site(Tool::Flux);
+    let class = json!({"metadata": {"name": "NS", "labels": {"team": "NS"}}, "spec": {"controller": "example.test/web"}});
+    site.send("POST", "/apis/networking.k8s.io/v1/ingressclasses", &class);
+    let preview = |selector: &str| {
+        plan(&site, &format!("objects: {{namespace: NS, selector: '{selector}'}}"), "").preview()
+    };
+    preview("team=NS").says("ingressclass-NS.yaml");
+    preview("team!=other").says("deployment-web.yaml").never_says("ingressclass");
+}
+
+#[test]
 fn what_cannot_be_exported_is_named() {
     let site = site(Tool::Flux);
     assert_eq!(
