@@ -31,6 +31,9 @@ crate::model::finding::declare_codes! {
     ARGOCD_TRACKING_UNKNOWN Warning "argocd.tracking-unknown"
         "The tracking method is not set, and the version is not known, so both methods are checked."
         "Set it in `argocd-cm`.",
+    FLUX_COMMIT_RESUMED Warning "flux.commit-resumed"
+        "The sync is verified, and Git would suspend the Kustomization again."
+        "Commit it without `suspend: true`.",
     FLUX_DESTRUCTIVE Blocker "flux.destructive"
         "What Git delivered prunes, replaces objects, or uninstalls after a failure."
         "Take that out until the handover is done.",

@@ -172,6 +172,11 @@ async fn undo_delegated(
     match (&effect.before, &effect.after) {
         (Some(before), Some(predicted)) => {
             let live = live.filter(|live| undoer.is_same(before, live));
+            // Someone else's upgrade has superseded this revision, before the controller could.
+            let is_untouched = |live: &Object| !Ownership::of(live).has(&effect.writer);
+            if effect.is_release_record() && live.as_ref().is_some_and(is_untouched) {
+                return Ok(UndoDecision::Done);
+            }
             let after = live
                 .as_ref()
                 .map_or(predicted.clone(), |live| with_real_values(effect, predicted, live));

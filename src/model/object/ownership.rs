@@ -147,6 +147,17 @@ impl Ownership {
             .map(|([name, ..], _)| name.as_str())
     }
 
+    /// Whether `manager` has written some of `heir`'s fields without an apply. It then also owns the
+    /// defaults around them.
+    pub fn has_written_for(&self, manager: &str, heir: &str) -> bool {
+        let of_heir = || self.claims().filter(|([name, ..], _)| name == heir);
+        self.claims().any(|([name, operation, ..], fields)| {
+            name == manager
+                && operation == "Update"
+                && of_heir().any(|(_, inherited)| !fields.is_disjoint(inherited))
+        })
+    }
+
     /// Makes `new_owner` the only owner of its fields, so that its next apply meets no conflict.
     ///
     /// kubectl's entries are removed whole, since they also claim defaults that a chart may set.

@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::rendering::{Renderer, Rendering};
 use crate::clients::helm::{Rendered, values};
 use crate::engine::Context;
-use crate::model::object::diff::diff;
+use crate::model::object::diff::{FieldChange, diff};
+use crate::model::object::document::Document;
 use crate::model::object::secret::spellings;
 use crate::model::object::{FieldPath, printed};
 use crate::support::secrets::mask;
@@ -47,7 +48,7 @@ impl Rendering {
         self.secret_values.get_or_init(find).await
     }
 
-    /// Finds the `keys` that reach a Secret hashed or encoded, by changing them and halving the set.
+    /// Finds the `keys` that reach a sink hashed or encoded, by changing them and halving the set.
     async fn feeding_secrets(
         &self,
         cx: &Context<'_>,
@@ -62,15 +63,16 @@ impl Rendering {
             keys.iter().for_each(|key| key.set(&mut changed, key.get(given).map(altered)));
             let secret = renderer.with(cx, &changed).await.map(|other| {
                 let differences = self.volatile.differences(&self.rendered, &other);
-                let in_data = differences.into_iter().find(|(document, field)| {
-                    document.kind == "Secret" && field.path.is_under(&["data"])
+                let in_sink = differences.into_iter().find(|(document, field)| match &*document.kind {
+                    "Secret" => field.path.is_under(&["data"]),
+                    _ => credentials(document).iter().any(|it| it.path.overlaps(&field.path)),
                 });
-                in_data.map(|(document, _)| document.name.clone())
+                in_sink.map(|(document, _)| place(document))
             });
             match (secret, keys) {
                 // A value that the chart refuses once it is changed is one of a fixed set.
                 (Ok(None), _) | (Err(_), [_]) => {}
-                (Ok(Some(name)), [key]) => found.push((key.clone(), name)),
+                (Ok(Some(place)), [key]) => found.push((key.clone(), place)),
                 _ => pending.extend(<[_; 2]>::from(keys.split_at(keys.len() / 2))),
             }
         }
@@ -78,12 +80,13 @@ impl Rendering {
     }
 }
 
-/// Returns the keys with a text that no object shows. There are none if no Secret is rendered.
+/// Returns the keys with a text that no object shows. There are none if nothing secret is rendered.
 fn unseen(given: &Value, rendered: &Rendered) -> Vec<FieldPath> {
-    if rendered.everything().all(|document| document.kind != "Secret") {
+    let sinks = sinks(rendered);
+    if sinks.is_empty() {
         return Vec::new();
     }
-    let in_secrets = sinks(rendered).into_iter().map(|sink| sink.content);
+    let in_secrets = sinks.into_iter().map(|sink| sink.content);
     let shown =
         rendered.everything().flat_map(|document| scalars(&document.body)).chain(in_secrets);
     let shown = Vec::from_iter(shown).join("\n");
@@ -111,22 +114,33 @@ fn altered(value: &Value) -> Value {
 fn sinks(rendered: &Rendered) -> Vec<Sink> {
     let mut sinks = Vec::new();
     for document in rendered.everything() {
-        let place = format!("the {} {}", document.kind, document.name);
+        let sink = |content, readable| Sink { place: place(document), content, readable };
         if document.kind == "Secret" {
-            let sink = |content| Sink { place: place.clone(), content, readable: String::new() };
-            sinks.extend(spellings(&document.body).map(sink));
-        } else if document.kind != "CustomResourceDefinition" {
-            for field in diff(&document.body, &mask::value("", &document.body)) {
-                let [content, readable] = [field.before, field.after]
-                    .map(|value| scalars(&value.unwrap_or_default()).join("\n"));
-                sinks.push(Sink { place: format!("a credential in {place}"), content, readable });
-            }
+            sinks.extend(spellings(&document.body).map(|content| sink(content, String::new())));
+        }
+        for field in credentials(document) {
+            let [content, readable] = [field.before, field.after]
+                .map(|value| scalars(&value.unwrap_or_default()).join("\n"));
+            sinks.push(sink(content, readable));
         }
     }
     sinks
 }
 
-/// `encoded` has the keys that are known to feed a Secret, each with that Secret's name.
+/// Returns the fields outside Secrets that hold a credential, each in clear and masked.
+fn credentials(Document { kind, body, .. }: &Document) -> Vec<FieldChange> {
+    match kind.as_str() {
+        "Secret" | "CustomResourceDefinition" => Vec::new(),
+        _ => diff(body, &mask::value("", body)),
+    }
+}
+
+fn place(Document { kind, name, .. }: &Document) -> String {
+    let part = if kind == "Secret" { "" } else { "a credential in " };
+    format!("{part}the {kind} {name}")
+}
+
+/// `encoded` has the keys that are known to feed a sink, each with its place.
 fn judge(given: &Value, rendered: &Rendered, encoded: &[(FieldPath, String)]) -> Vec<SecretValue> {
     let sinks = sinks(rendered);
     let masked = mask::value("", given);
@@ -151,8 +165,8 @@ fn judge(given: &Value, rendered: &Rendered, encoded: &[(FieldPath, String)]) ->
         } else if let Some((_, sink)) = sunk.peek() {
             let why = format!("ends up in {}", sink.place);
             (why, sunk.map(|(text, _)| text).collect(), is_named)
-        } else if let Some((_, secret)) = encoded.iter().find(|(known, _)| *known == key) {
-            (format!("ends up hashed or encoded in the Secret {secret}"), texts.clone(), is_named)
+        } else if let Some((_, place)) = encoded.iter().find(|(known, _)| *known == key) {
+            (format!("ends up hashed or encoded in {place}"), texts.clone(), is_named)
         } else if hidden.is_empty() {
             return None;
         } else {

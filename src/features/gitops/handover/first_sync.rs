@@ -20,6 +20,7 @@ use crate::model::finding::{Checked, Finding};
 use crate::model::object::diff::FieldChange;
 use crate::model::object::document::Document;
 use crate::model::object::merge::{Prefer, replay};
+use crate::model::object::ownership::Ownership;
 use crate::model::object::provenance::managing_tool;
 use crate::model::object::{FieldPath, Object, ObjectRef, secret};
 use crate::support::text::{count, some_of};
@@ -63,10 +64,12 @@ impl FirstSync<'_> {
     }
 
     /// Reports what the sync would change, and proposes the writes that have to precede it. When
-    /// none is left, it returns the change that journals what the journal does not foresee yet.
+    /// none is left, it returns the change that journals what the journal does not foresee yet,
+    /// with the controller's own `bookkeeping`.
     pub async fn predict(
         &self,
         objects: &[Placed<'_>],
+        bookkeeping: Vec<Effect>,
         decision: &mut Decision,
     ) -> Result<Option<Change>> {
         let Self { cx, handover, rendering, syncer, .. } = self;
@@ -93,16 +96,12 @@ impl FirstSync<'_> {
         }
         handover.predicted.borrow_mut().insert(attempt_key(cx, self.input));
         let expected = handover.expected(cx);
-        let known: HashMap<_, _> = expected.iter().map(|it| (&it.target, it.paths())).collect();
-        effects.retain(|effect| {
-            let covers =
-                |paths: &Vec<FieldPath>| effect.paths().iter().all(|it| paths.contains(it));
-            !known.get(&effect.target).is_some_and(covers)
-        });
+        let known: HashMap<_, _> = expected.iter().map(|it| (&it.target, it)).collect();
+        effects.retain(|effect| !known.get(&effect.target).is_some_and(|it| foresees(it, effect)));
         let tool = handover.tool.name();
         let title = format!("note what {tool} will do to {}", count(effects.len(), "object"));
         let effects = effects.into_iter().map(|effect| handover.delegated(&handover.app, effect));
-        let change = Change::new(Action::Expect(title), effects.collect());
+        let change = Change::new(Action::Expect(title), effects.chain(bookkeeping).collect());
         let unverified =
             rendering.unavailable.as_ref().map(|_| "the chart could not be fetched".to_owned());
         Ok((change.touches_cluster() || expected.is_empty())
@@ -315,7 +314,7 @@ impl FirstSync<'_> {
             decision.findings.push(if live.is_some() && !is_disposable {
                 let cause = format!("it is a hook, so it would be deleted and made again {when}");
                 let remedy = "accept if only hooks use it; otherwise first make it an ordinary object, since a rollback does not bring it back";
-Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy).in_group("hook-objects")
+                Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy).in_group("hook-objects")
             } else {
                 let cause = format!("this hook will run {when}");
                 Finding::new(GITOPS_HOOK_RUNS, target, cause, HOOK_REMEDY)
@@ -323,4 +322,13 @@ Finding::new(GITOPS_HOOK_REPLACES, target, cause, remedy).in_group("hook-objects
         }
         Ok(())
     }
+}
+
+/// Whether a journalled prediction still holds. People may edit or replace an object during a pause.
+fn foresees(known: &Effect, now: &Effect) -> bool {
+    let identity = |object: &Object| (object.uid().to_owned(), object.content());
+    let is_synced = now.before.as_ref().is_some_and(|it| Ownership::of(it).has(&now.writer));
+    let paths = known.paths();
+    now.paths().iter().all(|path| paths.contains(path))
+        && (is_synced || known.before.as_ref().map(identity) == now.before.as_ref().map(identity))
 }

@@ -52,9 +52,11 @@ impl Handover {
         target: &ObjectRef,
         live: &Object,
     ) -> Option<Change> {
-        let is_predecessor =
-            |name: &str| name == helm::MANAGER || is_by_hand(name) || is_ours(name);
-        let owners = Ownership::of(live).handed_on(self.manager(), is_predecessor);
+        let (now, heir) = (Ownership::of(live), self.manager());
+        let is_predecessor = |name: &str| {
+            name == helm::MANAGER || is_by_hand(name) || is_ours(name) || now.has_written_for(name, heir)
+        };
+        let owners = now.clone().handed_on(heir, is_predecessor);
         let mut change = Change::ownership(target, live, &owners, cx.manager())?;
         change.reason = Some("so that what Git removes goes".into());
         Some(change)

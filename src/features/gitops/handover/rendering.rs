@@ -1,5 +1,6 @@
 //! What the controller is given, and the objects that it will make of that.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -68,6 +69,13 @@ impl Found {
             Self::Release(deployed) => Input::Chart(deployed.chart.clone()),
             Self::Objects(export) => Input::Manifests(export.documents.clone()),
         }
+    }
+
+    /// Whether `input` is the folder of some other component.
+    pub(super) fn shares_nothing_with(&self, input: &Input) -> bool {
+        let (Self::Objects(export), Input::Manifests(documents)) = (self, input) else { return false };
+        let own: HashSet<_> = export.documents.iter().map(|it| (&it.kind, &it.name)).collect();
+        documents.iter().all(|it| !own.contains(&(&it.kind, &it.name)))
     }
 }
 

@@ -7,7 +7,6 @@ use crate::common::World;
 use crate::common::harness::Scenario;
 use crate::common::snapshot::Snapshot;
 use crate::features::helm::loss::findings;
-
 use crate::lab::gitops::{KUSTOMIZATIONS, Tool};
 
 const SELECTED: &str = "objects: {namespace: NS, selector: app=web}";
@@ -103,6 +102,60 @@ on_both_tools! {
         site.push("deployment-web.yaml", "        livenessProbe:\n          httpGet:\n            port: 80\n", "");
         site.await_value("deployments/web", "/spec/template/spec/containers/0/livenessProbe", None);
         site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
+    }
+
+    fn what_another_program_has_installed_passes_whole(tool) {
+        let site = site(tool).running();
+        site.kubectl(&["delete", "deployment/web", "--cascade=foreground"]);
+        site.write("web.yaml", COMPONENT.split("---").nth(3).unwrap());
+        site.kubectl(&["create", "-f", "web.yaml", "--field-manager=eksctl"]);
+        site.kubectl(&["annotate", "deployment/web", "seen=yes", "--field-manager=audit"]);
+        site.apply().exits(3);
+        site.commit();
+        site.apply().exits(0);
+        site.push("deployment-web.yaml", "        livenessProbe:\n          httpGet:\n            port: 80\n", "");
+        site.await_value("deployments/web", "/spec/template/spec/containers/0/livenessProbe", None);
+    }
+
+    fn objects_may_be_edited_and_replaced_while_git_is_awaited(tool) {
+        let site = site(tool).running();
+        plan(&site, SELECTED, "create: false, writeTo: app.yaml").apply().exits(3);
+        site.commit();
+        site.kubectl(&["set", "env", "deployment/web", "LATE=yes"]);
+        site.kubectl(&["delete", "serviceaccount/web"]);
+        site.kubectl(&["create", "serviceaccount", "web"]);
+        site.edit("configmaps/web", &json!({"data": {"extra": null}}));
+        site.push("configmap-web.yaml", "  extra: gone-soon\n", "");
+        let (pods, before) = (site.pods(), site.get("deployments/web"));
+        site.kubectl(&["apply", "-f", "app.yaml"]);
+
+        let code = if tool == Tool::Flux { "flux.commit-resumed" } else { "argocd.commit-automation" };
+        site.apply().exits(0).says("warning[gitops.live-only]").says(code);
+        assert_eq!(site.pods(), pods);
+        assert_eq!(site.get("deployments/web")["spec"], before["spec"]);
+        assert!(!site.read("app.yaml").contains("suspend"));
+        site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
+
+        site.kubectl(&["delete", "-f", "app.yaml"]);
+        site.migrate("rollback plan.yaml --yes --keep serviceaccount/NS/web").exits(0);
+        assert_eq!(site.pods(), pods);
+        for field in ["labels", "spec"] {
+            let part = |it: &Value| [it[field].clone(), it["metadata"][field].clone()];
+            assert_eq!(part(&site.get("deployments/web")), part(&before));
+        }
+        assert!(site.owners("deployments/web").contains(&json!("kubectl-set")));
+    }
+
+    fn the_folder_of_another_component_is_not_taken_for_this_one(tool) {
+        let site = site(tool).running();
+        site.apply().exits(3);
+        site.commit();
+        site.apply().exits(0);
+        site.kubectl(&["label", "configmap/unrelated", "app=other"]);
+        let git = site.git_field().replace("apps/", "others/");
+        let step = site.step_for("objects: {namespace: NS, selector: app=other}", &git);
+        site.plan(&format!("- {{id: second, {step}}}"));
+        site.without_changes(|| site.apply().exits(1).says("gitops.mismatch"));
     }
 
     fn files_that_have_been_edited_are_judged_by_what_they_would_do(tool) {
@@ -227,7 +280,23 @@ fn what_cannot_be_exported_is_named() {
         ]
     );
     site.apply().exits(1).never_says("hunter2");
+
+    site.by_hand("{apiVersion: v1, kind: Secret, metadata: {name: db, labels: {app: web}}, stringData: {a: hunter2-in-a-map}}");
+    site.write("plan.yaml", &format!("{}accept: [gitops.secret-in-clear]", site.read("plan.yaml")));
+    site.apply().exits(1).says("blocker[gitops.secret-in-clear]");
     assert!(site.audited_writes().is_empty() && !site.path(FOLDER).exists());
+}
+
+#[test]
+fn a_label_that_argo_cd_would_set_does_not_pass_for_its_sync() {
+    let site = site(Tool::ArgoCd);
+    site.edit("configmaps/argocd-cm", &json!({"data": {"application.resourceTrackingMethod": "label"}}));
+    site.kubectl(&["label", "configmap/unrelated", "app.kubernetes.io/instance=beacon"]);
+    let objects = "objects: {namespace: NS, selector: app.kubernetes.io/instance=beacon}";
+    let site = plan(&site, objects, "create: false, writeTo: app.yaml").clone().committed().running();
+    site.kubectl(&["apply", "-f", "app.yaml"]);
+    site.apply().exits(0);
+    assert_eq!(site.owners("configmaps/unrelated"), ["argocd-controller"]);
 }
 
 #[test]

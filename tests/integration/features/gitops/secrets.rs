@@ -16,20 +16,20 @@ data:
   password: {{ .Values.db.password | b64enc }}
   hash: {{ .Values.phrase | sha256sum | b64enc }}
   nested: {{ printf "me:%s" .Values.pull | b64enc | b64enc }}"#,
-    "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {level: {{ .Values.level }} }",
+    "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {level: {{ .Values.level }}, API_TOKEN: {{ .Values.greeting | b64enc }} }",
     r#"apiVersion: v1
 kind: PodTemplate
 metadata: {name: app}
 template: {spec: {containers: [{name: a, image: a, env: [{name: DB_PASS, value: {{ .Values.inEnv }} }]}]}}"#,
 ];
 const VALUES: &str = "--set db.password=hunter2-direct,phrase=hunter2-hashed,pull=hunter2-nested,\
-                      inEnv=hunter2-in-env,level=warning,unused=for-later-use";
+                      inEnv=hunter2-in-env,greeting=hunter2-encoded,level=warning,unused=for-later-use";
 
 #[test]
 fn under_argo_cd_they_block_and_a_certain_one_cannot_be_accepted_for_git() {
     let site = Site::released(Tool::ArgoCd, &CHART, VALUES).running();
     let quietly = |command: &str, code| site.migrate(command).exits(code).never_says("hunter2");
-    let keys = ["db.password", "inEnv", "phrase", "pull"];
+    let keys = ["db.password", "greeting", "inEnv", "phrase", "pull"];
     assert_eq!(
         findings(&site),
         keys.map(|key| format!("blocker gitops.secret-in-clear values#{key}"))
@@ -56,6 +56,24 @@ fn under_argo_cd_they_block_and_a_certain_one_cannot_be_accepted_for_git() {
     ] {
         quietly(command, 0);
     }
+}
+
+#[test]
+fn an_application_that_is_there_already_does_not_let_them_into_the_file() {
+    let site = Site::released(Tool::ArgoCd, &CHART, VALUES);
+    site.hand_over("accept: [gitops.secret-in-clear], timeout: 2s", "").apply().exits(1).says("to be synced");
+    site.start_controller();
+    site.hand_over("accept: [gitops.secret-in-clear]", "writeTo: out.yaml");
+    site.apply()
+        .exits(1)
+        .says("blocker[gitops.secret-in-clear]");
+    assert!(!site.path("out.yaml").exists());
+}
+
+#[test]
+fn one_that_is_encoded_is_found_in_a_chart_that_has_no_secret() {
+    let site = Site::released(Tool::ArgoCd, &CHART[1..2], "--set level=warning,greeting=hunter2-encoded");
+    assert_eq!(findings(&site), ["blocker gitops.secret-in-clear values#greeting"]);
 }
 
 #[test]

@@ -86,6 +86,18 @@ on_both_tools! {
 }
 
 #[test]
+fn an_upgrade_while_the_commit_is_awaited_is_the_revision_that_rollback_returns_to() {
+    let site = site(Tool::Flux).running();
+    site.apply().exits(3);
+    site.helm("upgrade beacon ./chart --reuse-values").exits(0);
+    let before = Snapshot::of(&site);
+    site.commit();
+    site.apply().exits(0);
+    site.assert_rolls_back_to(&before);
+    assert_eq!(revisions(&site), ["superseded", "deployed"]);
+}
+
+#[test]
 fn flux_uses_a_source_that_it_has_and_waits_until_that_has_the_commit() {
     let site = site(Tool::Flux).running();
     let sources = GIT_REPOSITORIES.url("NS");

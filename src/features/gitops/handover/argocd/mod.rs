@@ -24,7 +24,6 @@ use serde_json::{Value, json};
 
 use super::delivery::propose_creation;
 use super::deployed::DeployedRelease;
-
 use super::memo::Memo;
 use super::{Found, Handover};
 use crate::engine::codes::OBJECT_MISSING;
@@ -121,7 +120,7 @@ impl ArgoCd {
         self.require_ours(now, live)?;
         let is_unpredicted = handover.expected(cx).is_empty();
         if let (Found::Objects(export), true) = (now.found, is_unpredicted)
-            && export.is_tracked(cx.view, tracking).await?
+            && export.is_tracked(cx.view, tracking, handover.manager()).await?
         {
             // The objects were handed over before this run, so Git decides what happens to them now.
             return Ok(decision);
@@ -229,6 +228,10 @@ impl ArgoCd {
             decision.findings.push(Finding::new(ARGOCD_COMMIT_AUTOMATION, app, cause, remedy));
         }
         if is_file_unedited {
+            // The Application may be older than the run, whose file then has not been checked.
+            if file.is_none() && handover.write_to.is_some() && handover.git.is_none() {
+                self.check_secrets(now, decision).await?;
+            }
             decision.changes.extend(handover.export(cx, &[automated])?);
         }
         Ok(())

@@ -5,6 +5,7 @@ use super::{ArgoCd, Situation, hooks};
 use crate::engine::Decision;
 use crate::features::gitops::codes::GITOPS_SECRET_IN_CLEAR;
 use crate::features::gitops::handover::Found;
+use crate::features::gitops::handover::delivery::mismatch;
 use crate::features::gitops::handover::exposure::SecretValue;
 use crate::features::gitops::handover::first_sync::FirstSync;
 use crate::features::gitops::handover::folder::{Folder, KUSTOMIZATION, VALUES};
@@ -34,10 +35,12 @@ impl ArgoCd {
         let input = match now.live {
             Some(live) => {
                 let read = decision.collect_finding(self.read_sources(cx, found, live).await)?;
-                read.map(|(input, revisions)| {
-                    prepared.revisions = revisions;
-                    input
-                })
+                let (input, revisions) = read.unzip();
+                prepared.revisions = revisions.unwrap_or_default();
+                if input.as_ref().is_some_and(|input| found.shares_nothing_with(input)) {
+                    return Err(mismatch(&handover.app, "the objects that it delivers").into());
+                }
+                input
             }
             None => self.planned(now, &mut prepared, decision).await?,
         };
@@ -47,16 +50,8 @@ impl ArgoCd {
         // What Git has already is not this step's to give away.
         let is_written =
             now.live.is_none() && prepared.folder.as_ref().is_none_or(|it| it.files.is_none());
-        match found {
-            Found::Release(deployed) if is_written => {
-                let secrets = rendering.secret_values(cx, &deployed.chart.values).await;
-                decision.findings.extend(secrets.iter().map(|secret| self.exposure(secret)));
-                prepared.secrets = secrets.iter().flat_map(|it| it.texts.clone()).collect();
-            }
-            Found::Objects(export) if is_written => {
-                decision.findings.extend(export.findings.clone())
-            }
-            _ => {}
+                if is_written {
+            prepared.secrets = self.check_secrets(now, decision).await?;
         }
         let sync = FirstSync { cx, handover, found, input, rendering, syncer: tracking };
         if !sync.is_due() {
@@ -71,9 +66,29 @@ impl ArgoCd {
         decision.findings.extend(self.check_collisions(now, &objects, &sorted.sync_hooks).await?);
         decision.findings.extend(sorted.findings(handover));
         sync.check_hooks(sorted.sync_hooks, "at every sync", decision).await?;
-        let prediction = sync.predict(&objects, decision).await?;
+        let prediction = sync.predict(&objects, Vec::new(), decision).await?;
         decision.changes.extend(prediction);
         Ok(prepared)
+    }
+
+    /// Reports what may not be written out of the component, and returns its secret values.
+    pub(super) async fn check_secrets(
+        &self,
+        Situation { cx, found, installation, .. }: &Situation<'_>,
+        decision: &mut Decision,
+    ) -> Checked<Vec<String>> {
+        let deployed = match found {
+            Found::Release(deployed) => deployed,
+            Found::Objects(export) => {
+                decision.findings.extend(export.findings.clone());
+                return Ok(Vec::new());
+            }
+        };
+        let kube_version = |server: &str| installation.settings.kube_version(server);
+        let rendering = self.handover.rendering(cx, (found, &found.input()), &kube_version).await?;
+        let secrets = rendering.secret_values(cx, &deployed.chart.values).await;
+        decision.findings.extend(secrets.iter().map(|secret| self.exposure(secret)));
+        Ok(secrets.iter().flat_map(|it| it.texts.clone()).collect())
     }
 
     /// Returns what the step's folder holds, if it has a folder and that has files.

@@ -3,10 +3,10 @@
 mod clean;
 mod members;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::delivery::manifest_text;
 use super::first_sync::Syncer;
@@ -16,12 +16,12 @@ use crate::engine::View;
 use crate::engine::codes::OBJECT_MISSING;
 use crate::error::Result;
 use crate::features::gitops::codes::{GITOPS_LEFT_OUT, GITOPS_SECRET_IN_CLEAR};
-
 use crate::model::finding::{Checked, Finding, Subject};
-
 use crate::model::object::diff::diff;
 use crate::model::object::document::Document;
-use crate::model::object::{Resource, Selector};
+use crate::model::object::ownership::Ownership;
+use crate::model::object::secret::spellings;
+use crate::model::object::{Object, Resource, Selector, text};
 use crate::support::secrets::mask;
 use crate::support::text::some_of;
 use members::Members;
@@ -80,7 +80,9 @@ impl Selection {
             let is_scaled = scaled.contains(&(target.resource.kind.clone(), target.name.clone()));
             clean::manifest(view, target, live, is_scaled)
         });
-        let mut documents = Vec::new();
+        let secrets = kept_out.iter().filter(|(target, _)| target.resource == Resource::secrets());
+let in_secrets: HashSet<_> = secrets.flat_map(|(_, secret)| spellings(secret)).collect();
+let mut documents = Vec::new();
         for ((target, _), manifest) in exported.iter().zip(manifests.await) {
             let manifest = manifest?;
             let masked = mask::value("", &manifest);
@@ -88,7 +90,11 @@ impl Selection {
             findings.extend(diff(&manifest, &masked).iter().filter(|_| !is_schema).map(|field| {
                 let cause = "it looks like a secret, and would be written for Git in clear";
                 let remedy = "first move it to a Secret, and have the workload read it from there";
-                Finding::new(GITOPS_SECRET_IN_CLEAR, target.field(&field.path), cause, remedy)
+                let finding = Finding::new(GITOPS_SECRET_IN_CLEAR, target.field(&field.path), cause, remedy);
+let value = field.before.as_ref().unwrap_or(&Value::Null);
+let is_certain = mask::holds_variable(value)
+  || in_secrets.contains(text(value));
+if is_certain { finding.into_final() } else { finding }
             }));
             documents.extend(Document::expand(manifest)?);
         }
@@ -103,11 +109,12 @@ fn belongs_in_git(resource: &Resource) -> bool {
 }
 
 impl Export {
-    /// Whether the controller has its marks on every object.
-    pub async fn is_tracked(&self, view: &View, syncer: &dyn Syncer) -> Checked<bool> {
+    /// Whether the controller has applied every object. A label of its kind may be there by chance.
+    pub async fn is_tracked(&self, view: &View, syncer: &dyn Syncer, manager: &str) -> Checked<bool> {
         for document in &self.documents {
             let target = view.locate(document, None).await?;
-            if !view.get(&target).await?.is_some_and(|live| syncer.tracks(&target, &live)) {
+            let is_applied = |live: Object| syncer.tracks(&target, &live) && Ownership::of(&live).has(manager);
+ if !view.get(&target).await?.is_some_and(is_applied) {
                 return Ok(false);
             }
         }

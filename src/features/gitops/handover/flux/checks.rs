@@ -4,13 +4,15 @@ use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::json;
 
 use super::Flux;
+use crate::clients::git::is_same_repository;
 use crate::clients::k8s::Query;
 use crate::engine::Context;
 use crate::error::Result;
 use crate::features::gitops::codes::{FLUX_DESTRUCTIVE, FLUX_SERVICE_ACCOUNT};
-use crate::features::gitops::handover::delivery::require_match;
+use crate::features::gitops::handover::delivery::{mismatch, require_match};
 use crate::features::gitops::home::Home;
-use crate::model::finding::Finding;
+use crate::features::gitops::kinds;
+use crate::model::finding::{Checked, Finding};
 use crate::model::object::config::pod_spec;
 use crate::model::object::provenance::KUSTOMIZE_MANAGER;
 use crate::model::object::{Object, ObjectRef, Resource, Selector, items, text};
@@ -39,6 +41,29 @@ impl Flux {
             &["releaseName", "targetNamespace", "storageNamespace"],
         )?;
         require_match(app, live, &wanted, &["kubeConfig"])
+    }
+
+    /// Returns the source of a Kustomization, if that has arrived. Fails if it applies another folder.
+    pub(super) async fn source_of(
+        &self,
+        cx: &Context<'_>,
+        live: &Object,
+    ) -> Checked<Option<(ObjectRef, Object)>> {
+        let handover = &self.handover;
+        let (Some(git), None) = (&handover.git, handover.release()) else { return Ok(None) };
+        let (spec, named) = (&live["spec"], &live["spec"]["sourceRef"]);
+        let folder = |path: &str| Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/");
+        if folder(text(&spec["path"])) != folder(&git.path) {
+            return Err(mismatch(&handover.app, "spec.path").into());
+        }
+        let namespace = named["namespace"].as_str().unwrap_or(self.home());
+        let target = kinds::git_repositories().named(Some(namespace), text(&named["name"]));
+        let source = cx.view.get(&target).await?;
+        let is_other = |source: &Object| !is_same_repository(text(&source["spec"]["url"]), &git.url);
+        if named["kind"] != *target.resource.kind || source.as_ref().is_some_and(is_other) {
+            return Err(mismatch(&handover.app, "spec.sourceRef").into());
+        }
+        Ok(source.map(|source| (target, source)))
     }
 
     /// Reports an account that is missing, or one that Flux would use without being told to.

@@ -50,7 +50,7 @@ impl Flux {
     }
 
     /// Waits until a source has the commit that was judged. An older one may hold other files.
-    fn await_commit(
+        pub(super) fn await_commit(
         &self,
         cx: &Context<'_>,
         (target, live): (&ObjectRef, &Object),
@@ -63,7 +63,9 @@ impl Flux {
             Some(state) => state,
             None => {
                 // It may as well be ahead, if someone has pushed since.
-                self.handover.checkouts.forget();
+                if self.fetched.replace(has.to_owned()) != has {
+                    self.handover.checkouts.forget();
+                }
                 format!("it has {has}, and the repository has {commit}")
             }
         };

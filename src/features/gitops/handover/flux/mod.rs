@@ -1,15 +1,18 @@
 //! `fluxHandover`: a HelmRelease that upgrades the release in place, or a Kustomization that applies
 //! the objects' own manifests.
 //!
-//! Flux acts as soon as its object exists. So what Git has delivered is judged by its result.
+//! Flux acts as soon as a HelmRelease exists. So one that Git has delivered is judged by its result.
 
 mod checks;
 mod delivery;
 mod objects;
 mod prepare;
 mod status;
+mod suspension;
 mod syncer;
 mod values;
+
+use std::cell::RefCell;
 
 use async_trait::async_trait;
 
@@ -39,6 +42,8 @@ struct Flux {
     handover: Handover,
     secret_ref: Option<Name>,
     account: Option<Name>,
+    /// The revision that Flux's source was last seen to have, if that was not the one judged.
+    fetched: RefCell<String>,
 }
 
 impl Compile for Spec {
@@ -53,7 +58,7 @@ impl Compile for Spec {
         Ok(Box::new(Flux {
             handover,
             secret_ref: self.secret_ref,
-            account: self.service_account_name,
+            account: self.service_account_name, fetched: RefCell::default(),
         }))
     }
 }
@@ -79,8 +84,13 @@ impl Step for Flux {
             return Ok(decision);
         }
         decision.findings.extend(checks::destructive_setting(app, &live));
-        if is_unpredicted {
-            self.prepare(cx, &handover.find(cx).await?, &mut decision).await?;
+        let source = self.source_of(cx, &live).await?;
+        let is_suspended = self.starts_suspended() && live["spec"]["suspend"] == true;
+        if is_unpredicted || is_suspended {
+            let prepared = self.prepare(cx, &handover.find(cx).await?, &mut decision).await?;
+            if is_suspended && !decision.has_work() {
+                self.resume(cx, (&live, source), &prepared, &mut decision).await?;
+            }
         }
         if decision.has_work() || status::holds(cx, app, &live, &mut decision)? {
             return Ok(decision);
@@ -91,6 +101,9 @@ impl Step for Flux {
         }
         if !decision.has_work() {
             handover.hand_all_fields(cx, &mut decision).await?;
+        }
+        if !decision.has_work() {
+            self.unsuspend_file(cx, &mut decision)?;
         }
         Ok(decision)
     }

@@ -71,7 +71,7 @@ impl Flux {
             "name": self.kustomization().name,
             "source": borrowed.map_or(own.as_str(), Object::name),
             "url": git.url,
-            "ref": reference,
+            "ref": reference, "suspend": self.starts_suspended(),
             "path": format!("./{}", git.file("")).trim_end_matches('/'),
             "secretRef": git.secret_ref.as_deref().unwrap_or_default(),
         });

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Flux;
 use super::objects::FluxObject;
 use super::values::SplitValues;
-use crate::engine::{Change, Context, Decision, Effect};
+use crate::engine::{Context, Decision, Effect};
 use crate::features::gitops::handover::Found;
 use crate::features::gitops::handover::delivery::mismatch;
 use crate::features::gitops::handover::deployed::DeployedRelease;
@@ -55,14 +55,15 @@ impl Flux {
         decision.findings.extend(self.check_account(cx).await?);
         let placed = sync.place(&rendering.rendered.objects, decision).await?;
         sync.check_hooks(&rendering.rendered.upgrade_hooks, "at the handover", decision).await?;
-        let mut prediction = sync.predict(&placed, decision).await?;
-        if let (Found::Release(deployed), Some(change)) = (found, prediction.as_mut()) {
-            if handover.expected(cx).is_empty() {
-                self.add_bookkeeping(cx, change, deployed).await?;
-            }
-            prediction = prediction.map(|change| change.part_of(&deployed.release));
-        }
-        decision.changes.extend(prediction);
+        let bookkeeping = match found {
+            Found::Release(deployed) => self.bookkeeping(cx, deployed).await?,
+            Found::Objects(_) => Vec::new(),
+        };
+        let prediction = sync.predict(&placed, bookkeeping, decision).await?;
+        decision.changes.extend(prediction.map(|change| match handover.release() {
+            Some(release) => change.part_of(release),
+            None => change,
+        }));
         Ok(prepared)
     }
 
@@ -106,15 +107,15 @@ impl Flux {
         Ok(decision.collect_finding(input)?)
     }
 
-    /// Adds Flux's own writes to the prediction. Its upgrade adds a revision and supersedes the
-    /// present one. It also makes a HelmChart, and a ConfigMap of the values in Git. Both stay when
-    /// what made them is suspended and deleted.
-    async fn add_bookkeeping(
+    /// Returns those of Flux's own writes that the journal lacks. Its upgrade adds a revision and
+    /// supersedes the present one. It also makes a HelmChart, and a ConfigMap of the values in Git.
+    /// Both stay when what made them is suspended and deleted.
+    async fn bookkeeping(
         &self,
         cx: &Context<'_>,
-        prediction: &mut Change,
+        
         DeployedRelease { release, record, .. }: &DeployedRelease,
-    ) -> Checked<()> {
+    ) -> Checked<Vec<Effect>> {
         let handover = &self.handover;
         let [superseded, next] = record.upgraded(release);
         let made = |target: &ObjectRef, manager: &str| {
@@ -139,17 +140,19 @@ impl Flux {
             Effect::new(&release.record(record.revision() + 1), None, Some(next), FLUX_MANAGER),
             made(&chart, FLUX_MANAGER),
         ];
-        prediction.effects.extend(effects.map(|effect| handover.delegated(&handover.app, effect)));
+        let mut effects = Vec::from(effects.map(|effect| handover.delegated(&handover.app, effect)));
         if handover.git.is_some() {
             let (values, kustomization) = (self.values_config_map(), self.kustomization());
             match cx.view.get(&values).await? {
-                None => prediction
-                    .effects
+                None => effects
                     .push(handover.delegated(&kustomization, made(&values, KUSTOMIZE_MANAGER))),
                 Some(live) if live.label(KUSTOMIZATION_NAME) == Some(&kustomization.name) => {}
                 Some(_) => return Err(mismatch(&values, "what delivers it").into()),
             }
         }
-        Ok(())
+        let known = cx.done_so_far();
+        let is_known = |new: &Effect| known.iter().any(|it| it.target == new.target && it.verb() == new.verb());
+        effects.retain(|effect| !is_known(effect));
+        Ok(effects)
     }
 }
