@@ -173,7 +173,10 @@ async fn undo_delegated(
         (Some(before), Some(predicted)) => {
             let live = live.filter(|live| undoer.is_same(before, live));
             // Someone else's upgrade has superseded this revision, before the controller could.
-            let is_untouched = |live: &Object| !Ownership::of(live).has(&effect.writer);
+            let is_untouched = |live: &Object| {
+                let owners = Ownership::of(live);
+                !owners.has(&effect.writer) && !owners.has(UNDO_MANAGER)
+            };
             if effect.is_release_record() && live.as_ref().is_some_and(is_untouched) {
                 return Ok(UndoDecision::Done);
             }

@@ -63,10 +63,11 @@ impl Rendering {
             keys.iter().for_each(|key| key.set(&mut changed, key.get(given).map(altered)));
             let secret = renderer.with(cx, &changed).await.map(|other| {
                 let differences = self.volatile.differences(&self.rendered, &other);
-                let in_sink = differences.into_iter().find(|(document, field)| match &*document.kind {
-                    "Secret" => field.path.is_under(&["data"]),
-                    _ => credentials(document).iter().any(|it| it.path.overlaps(&field.path)),
-                });
+                let in_sink =
+                    differences.into_iter().find(|(document, field)| match &*document.kind {
+                        "Secret" => field.path.is_under(&["data"]),
+                        _ => credentials(document).iter().any(|it| it.path.overlaps(&field.path)),
+                    });
                 in_sink.map(|(document, _)| place(document))
             });
             match (secret, keys) {

@@ -54,7 +54,10 @@ impl Handover {
     ) -> Option<Change> {
         let (now, heir) = (Ownership::of(live), self.manager());
         let is_predecessor = |name: &str| {
-            name == helm::MANAGER || is_by_hand(name) || is_ours(name) || now.has_written_for(name, heir)
+            name == helm::MANAGER
+                || is_by_hand(name)
+                || is_ours(name)
+                || now.has_written_for(name, heir)
         };
         let owners = now.clone().handed_on(heir, is_predecessor);
         let mut change = Change::ownership(target, live, &owners, cx.manager())?;

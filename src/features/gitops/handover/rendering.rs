@@ -73,7 +73,9 @@ impl Found {
 
     /// Whether `input` is the folder of some other component.
     pub(super) fn shares_nothing_with(&self, input: &Input) -> bool {
-        let (Self::Objects(export), Input::Manifests(documents)) = (self, input) else { return false };
+        let (Self::Objects(export), Input::Manifests(documents)) = (self, input) else {
+            return false;
+        };
         let own: HashSet<_> = export.documents.iter().map(|it| (&it.kind, &it.name)).collect();
         documents.iter().all(|it| !own.contains(&(&it.kind, &it.name)))
     }

@@ -290,10 +290,14 @@ fn what_cannot_be_exported_is_named() {
 #[test]
 fn a_label_that_argo_cd_would_set_does_not_pass_for_its_sync() {
     let site = site(Tool::ArgoCd);
-    site.edit("configmaps/argocd-cm", &json!({"data": {"application.resourceTrackingMethod": "label"}}));
+    site.edit(
+        "configmaps/argocd-cm",
+        &json!({"data": {"application.resourceTrackingMethod": "label"}}),
+    );
     site.kubectl(&["label", "configmap/unrelated", "app.kubernetes.io/instance=beacon"]);
     let objects = "objects: {namespace: NS, selector: app.kubernetes.io/instance=beacon}";
-    let site = plan(&site, objects, "create: false, writeTo: app.yaml").clone().committed().running();
+    let site =
+        plan(&site, objects, "create: false, writeTo: app.yaml").clone().committed().running();
     site.kubectl(&["apply", "-f", "app.yaml"]);
     site.apply().exits(0);
     assert_eq!(site.owners("configmaps/unrelated"), ["argocd-controller"]);

@@ -61,18 +61,20 @@ fn under_argo_cd_they_block_and_a_certain_one_cannot_be_accepted_for_git() {
 #[test]
 fn an_application_that_is_there_already_does_not_let_them_into_the_file() {
     let site = Site::released(Tool::ArgoCd, &CHART, VALUES);
-    site.hand_over("accept: [gitops.secret-in-clear], timeout: 2s", "").apply().exits(1).says("to be synced");
+    site.hand_over("accept: [gitops.secret-in-clear], timeout: 2s", "")
+        .apply()
+        .exits(1)
+        .says("to be synced");
     site.start_controller();
     site.hand_over("accept: [gitops.secret-in-clear]", "writeTo: out.yaml");
-    site.apply()
-        .exits(1)
-        .says("blocker[gitops.secret-in-clear]");
+    site.apply().exits(1).says("blocker[gitops.secret-in-clear]");
     assert!(!site.path("out.yaml").exists());
 }
 
 #[test]
 fn one_that_is_encoded_is_found_in_a_chart_that_has_no_secret() {
-    let site = Site::released(Tool::ArgoCd, &CHART[1..2], "--set level=warning,greeting=hunter2-encoded");
+    let site =
+        Site::released(Tool::ArgoCd, &CHART[1..2], "--set level=warning,greeting=hunter2-encoded");
     assert_eq!(findings(&site), ["blocker gitops.secret-in-clear values#greeting"]);
 }
 

@@ -50,7 +50,7 @@ impl ArgoCd {
         // What Git has already is not this step's to give away.
         let is_written =
             now.live.is_none() && prepared.folder.as_ref().is_none_or(|it| it.files.is_none());
-                if is_written {
+        if is_written {
             prepared.secrets = self.check_secrets(now, decision).await?;
         }
         let sync = FirstSync { cx, handover, found, input, rendering, syncer: tracking };

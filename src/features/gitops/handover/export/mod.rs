@@ -81,8 +81,8 @@ impl Selection {
             clean::manifest(view, target, live, is_scaled)
         });
         let secrets = kept_out.iter().filter(|(target, _)| target.resource == Resource::secrets());
-let in_secrets: HashSet<_> = secrets.flat_map(|(_, secret)| spellings(secret)).collect();
-let mut documents = Vec::new();
+        let in_secrets: HashSet<_> = secrets.flat_map(|(_, secret)| spellings(secret)).collect();
+        let mut documents = Vec::new();
         for ((target, _), manifest) in exported.iter().zip(manifests.await) {
             let manifest = manifest?;
             let masked = mask::value("", &manifest);
@@ -90,11 +90,11 @@ let mut documents = Vec::new();
             findings.extend(diff(&manifest, &masked).iter().filter(|_| !is_schema).map(|field| {
                 let cause = "it looks like a secret, and would be written for Git in clear";
                 let remedy = "first move it to a Secret, and have the workload read it from there";
-                let finding = Finding::new(GITOPS_SECRET_IN_CLEAR, target.field(&field.path), cause, remedy);
-let value = field.before.as_ref().unwrap_or(&Value::Null);
-let is_certain = mask::holds_variable(value)
-  || in_secrets.contains(text(value));
-if is_certain { finding.into_final() } else { finding }
+                let finding =
+                    Finding::new(GITOPS_SECRET_IN_CLEAR, target.field(&field.path), cause, remedy);
+                let value = field.before.as_ref().unwrap_or(&Value::Null);
+                let is_certain = mask::holds_variable(value) || in_secrets.contains(text(value));
+                if is_certain { finding.into_final() } else { finding }
             }));
             documents.extend(Document::expand(manifest)?);
         }
@@ -110,11 +110,17 @@ fn belongs_in_git(resource: &Resource) -> bool {
 
 impl Export {
     /// Whether the controller has applied every object. A label of its kind may be there by chance.
-    pub async fn is_tracked(&self, view: &View, syncer: &dyn Syncer, manager: &str) -> Checked<bool> {
+    pub async fn is_tracked(
+        &self,
+        view: &View,
+        syncer: &dyn Syncer,
+        manager: &str,
+    ) -> Checked<bool> {
         for document in &self.documents {
             let target = view.locate(document, None).await?;
-            let is_applied = |live: Object| syncer.tracks(&target, &live) && Ownership::of(&live).has(manager);
- if !view.get(&target).await?.is_some_and(is_applied) {
+            let is_applied =
+                |live: Object| syncer.tracks(&target, &live) && Ownership::of(&live).has(manager);
+            if !view.get(&target).await?.is_some_and(is_applied) {
                 return Ok(false);
             }
         }

@@ -52,14 +52,17 @@ impl Flux {
         let handover = &self.handover;
         let (Some(git), None) = (&handover.git, handover.release()) else { return Ok(None) };
         let (spec, named) = (&live["spec"], &live["spec"]["sourceRef"]);
-        let folder = |path: &str| Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/");
+        let folder = |path: &str| {
+            Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/")
+        };
         if folder(text(&spec["path"])) != folder(&git.path) {
             return Err(mismatch(&handover.app, "spec.path").into());
         }
         let namespace = named["namespace"].as_str().unwrap_or(self.home());
         let target = kinds::git_repositories().named(Some(namespace), text(&named["name"]));
         let source = cx.view.get(&target).await?;
-        let is_other = |source: &Object| !is_same_repository(text(&source["spec"]["url"]), &git.url);
+        let is_other =
+            |source: &Object| !is_same_repository(text(&source["spec"]["url"]), &git.url);
         if named["kind"] != *target.resource.kind || source.as_ref().is_some_and(is_other) {
             return Err(mismatch(&handover.app, "spec.sourceRef").into());
         }

@@ -50,7 +50,7 @@ impl Flux {
     }
 
     /// Waits until a source has the commit that was judged. An older one may hold other files.
-        pub(super) fn await_commit(
+    pub(super) fn await_commit(
         &self,
         cx: &Context<'_>,
         (target, live): (&ObjectRef, &Object),

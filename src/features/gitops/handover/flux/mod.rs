@@ -58,7 +58,8 @@ impl Compile for Spec {
         Ok(Box::new(Flux {
             handover,
             secret_ref: self.secret_ref,
-            account: self.service_account_name, fetched: RefCell::default(),
+            account: self.service_account_name,
+            fetched: RefCell::default(),
         }))
     }
 }

@@ -113,7 +113,7 @@ impl Flux {
     async fn bookkeeping(
         &self,
         cx: &Context<'_>,
-        
+
         DeployedRelease { release, record, .. }: &DeployedRelease,
     ) -> Checked<Vec<Effect>> {
         let handover = &self.handover;
@@ -140,7 +140,8 @@ impl Flux {
             Effect::new(&release.record(record.revision() + 1), None, Some(next), FLUX_MANAGER),
             made(&chart, FLUX_MANAGER),
         ];
-        let mut effects = Vec::from(effects.map(|effect| handover.delegated(&handover.app, effect)));
+        let mut effects =
+            Vec::from(effects.map(|effect| handover.delegated(&handover.app, effect)));
         if handover.git.is_some() {
             let (values, kustomization) = (self.values_config_map(), self.kustomization());
             match cx.view.get(&values).await? {
@@ -151,7 +152,9 @@ impl Flux {
             }
         }
         let known = cx.done_so_far();
-        let is_known = |new: &Effect| known.iter().any(|it| it.target == new.target && it.verb() == new.verb());
+        let is_known = |new: &Effect| {
+            known.iter().any(|it| it.target == new.target && it.verb() == new.verb())
+        };
         effects.retain(|effect| !is_known(effect));
         Ok(effects)
     }

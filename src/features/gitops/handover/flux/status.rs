@@ -20,7 +20,9 @@ impl Flux {
             return Ok(latest["name"] == *release.name && latest["status"] == "deployed");
         }
         let Found::Objects(export) = self.handover.find(cx).await? else { return Ok(false) };
-        export.is_tracked(cx.view, &FluxSyncer::new(&self.handover, None), self.handover.manager()).await
+        export
+            .is_tracked(cx.view, &FluxSyncer::new(&self.handover, None), self.handover.manager())
+            .await
     }
 
     /// Returns the objects of Flux's revision of the release, or those in its inventory.

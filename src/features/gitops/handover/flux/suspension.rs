@@ -42,8 +42,12 @@ impl Flux {
         let handover = &self.handover;
         let app = &handover.app;
         let edit = EDITS.iter().find(|field| !live["spec"][field].is_null());
-        decision.findings.extend(edit.map(|field| unpredictable(app, &format!("it has `{field}`"))));
-        let Some(((target, source), folder)) = source.zip(folder.as_ref().filter(|it| it.is_committed)) else {
+        decision
+            .findings
+            .extend(edit.map(|field| unpredictable(app, &format!("it has `{field}`"))));
+        let Some(((target, source), folder)) =
+            source.zip(folder.as_ref().filter(|it| it.is_committed))
+        else {
             decision.pause = handover.awaiting_git(folder.as_ref());
             return Ok(());
         };
