@@ -52,12 +52,18 @@ pub fn split_words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// Cuts the shared start off two long texts, so that a shortened form still shows the difference.
-pub fn around_difference(first: &str, second: &str) -> [String; 2] {
+/// Cuts the shared start off long texts, so that a shortened form still shows the difference.
+pub fn around_difference<const N: usize>(texts: [Option<String>; N]) -> [Option<String>; N] {
     const LEAD: usize = 40;
-    let shared = first.bytes().zip(second.bytes()).take_while(|(a, b)| a == b).count();
-    let start = if shared > 2 * LEAD { first.floor_char_boundary(shared - LEAD) } else { 0 };
-    [first, second].map(|text| format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..]))
+    let present = Vec::from_iter(texts.iter().flatten());
+    let Some((first, others)) = present.split_first() else { return texts };
+    let shared =
+        |other: &&String| first.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let Some(shared) = others.iter().map(shared).min().filter(|shared| *shared > 2 * LEAD) else {
+        return texts;
+    };
+    let start = first.floor_char_boundary(shared - LEAD);
+    texts.map(|text| text.map(|text| format!("...{}", &text[start..])))
 }
 
 /// Makes text safe to print: secrets are hidden, and control characters are escaped.

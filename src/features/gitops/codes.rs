@@ -32,7 +32,7 @@ crate::model::finding::declare_codes! {
         "The tracking method is not set, and the version is not known, so both methods are checked."
         "Set it in `argocd-cm`.",
     FLUX_COMMIT_RESUMED Warning "flux.commit-resumed"
-        "The sync is verified, and Git would suspend the Kustomization again."
+        "Git has the HelmRelease or Kustomization suspended, so later commits would not sync."
         "Commit it without `suspend: true`.",
     FLUX_DESTRUCTIVE Blocker "flux.destructive"
         "What Git delivered prunes, replaces objects, or uninstalls after a failure."
@@ -65,8 +65,8 @@ crate::model::finding::declare_codes! {
         "The controller would not get one of the component's objects."
         "Upgrade the release with values that render it, or keep it some other way.",
     GITOPS_LIVE_ONLY Warning "gitops.live-only"
-        "Live fields that the chart lacks will not be in Git."
-        "Put them in the values.",
+        "Some live fields will not be in Git."
+        "Put them in the values or the manifest.",
     GITOPS_MISMATCH Final "gitops.mismatch"
         "An Application, HelmRelease or source of this name exists, and is for something else."
         "Choose another name, or make them agree.",
@@ -96,5 +96,8 @@ crate::model::finding::declare_codes! {
         "Add that after the handover. If you accept, only the result of the sync is checked.",
     ROLLBACK_GITOPS Final "rollback.gitops"
         "Git or a parent app delivers the Application, HelmRelease or Kustomization, so the rollback does not start."
-        "Remove it there first, safely.",
+        "Disarm it as the message says, and only then remove it there; otherwise it may take the workload with it.",
+    ROLLBACK_GITOPS_STAYS Warning "rollback.gitops-stays"
+        "Fields have changed in ways that the handover did not predict, and the rollback leaves them."
+        "Set them back, if you want that too.",
 }

@@ -6,6 +6,7 @@ mod home;
 pub mod kinds;
 mod losses;
 mod rules;
+mod surprises;
 mod undo;
 
 use crate::engine::{Feature, Role, StepKind};

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::codes::ROLLBACK_GITOPS;
+use super::codes::{ROLLBACK_GITOPS, ROLLBACK_GITOPS_STAYS};
 use super::home::Home;
 use super::kinds;
+use super::surprises::surprises;
 use crate::engine::{
     Change, Effect, Hold, Key, Phase, Undo, UndoDecision, UndoItem, Undoer, Verb, View, Wait,
 };
@@ -19,6 +20,7 @@ use crate::model::object::ownership::{Ownership, UNDO_MANAGER, owners};
 use crate::model::object::provenance::managing_tool;
 use crate::model::object::secret::LAST_APPLIED;
 use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::support::text::some_of;
 
 /// If a requested sync has not started after this long, the controller is assumed to be down.
 const SYNC_START_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
@@ -92,7 +94,11 @@ impl Undo for HandoverUndo {
 /// Says how a person removes an app, and nothing with it.
 fn safe_removal(app: &ObjectRef, live: &Object) -> String {
     if app.resource != kinds::applications() {
-        return "set `suspend: true` in Git, only then take it out, and roll back again".into();
+        return if live["spec"]["suspend"] == true {
+"it is suspended, so take it out of Git now, and roll back again once it is gone"
+} else {
+"do not take it out of Git yet, or Flux may delete the workload; commit `suspend: true` alone, and roll back again to see that it has arrived"
+}.into();
     }
     if live.finalizers().next().is_none() {
         return "take it out of Git, see that it is deleted with no finalizer, and roll back again"
@@ -183,7 +189,11 @@ async fn undo_delegated(
             let after = live
                 .as_ref()
                 .map_or(predicted.clone(), |live| with_real_values(effect, predicted, live));
-            undoer.undo_update(view, item, (before, &after), live).await
+            let warning = live.as_ref().and_then(|live| unpredicted_fields(effect, live));
+            Ok(match undoer.undo_update(view, item, (before, &after), live).await? {
+                UndoDecision::Change(change, None) => UndoDecision::Change(change, warning),
+                other => other,
+            })
         }
         (Some(saved), None) => undoer.undo_deletion(view, item, saved, live).await,
         (None, _) => {
@@ -191,6 +201,18 @@ async fn undo_delegated(
             undoer.undo_creation(view, item, made).await
         }
     }
+}
+
+/// Warns of what the controller has changed beyond the prediction, since the undo leaves that.
+fn unpredicted_fields(effect: &Effect, live: &Object) -> Option<Finding> {
+    let fields = surprises(effect, live);
+    if fields.is_empty() || effect.is_release_record() || !Ownership::of(live).has(&effect.writer) {
+        return None;
+    }
+    let paths = some_of(fields.iter().map(|field| &field.path), 5);
+    let cause = format!("what has changed beyond the prediction stays: {paths}");
+    let remedy = "set that back if you want it undone too; a release's records do not know of it";
+    Some(Finding::new(ROLLBACK_GITOPS_STAYS, &effect.target, cause, remedy))
 }
 
 /// Returns the prediction, with the values that the controller really chose for its fields.

@@ -24,12 +24,13 @@ pub async fn with_only_defaults(
     Some(change.effects.pop()?.after?.content())
 }
 
-/// Describes the fields that `predicted` keeps from `live` though `body` lacks them, if any.
+/// Describes the fields that `predicted` keeps from `live` though `body` lacks them, if any. `source`
+/// says where the body is from.
 pub async fn live_only(
     view: &View,
     target: &ObjectRef,
     [live, predicted]: [&Object; 2],
-    body: Value,
+    (source, body): (&str, Value),
 ) -> Option<String> {
     let is_noted = |Difference { path, before, aspect, .. }: &Difference| {
         before.is_some()
@@ -53,11 +54,7 @@ pub async fn live_only(
     if fields.is_empty() {
         return None;
     }
-    Some(format!(
-        "the chart lacks {}: {}",
-        count(fields.len(), "live field"),
-        some_of(&fields, 100)
-    ))
+    Some(format!("{source} lacks {}: {}", count(fields.len(), "live field"), some_of(&fields, 100)))
 }
 
 /// Whether the server chose a live field or a program maintains it, so that no person set it.

@@ -9,6 +9,7 @@ use super::provenance::ARGO_SECRET_TYPE;
 
 use super::{FieldPath, Resource, Segment, text};
 use crate::support::secrets::mask;
+use crate::support::text::around_difference;
 
 pub use crate::support::secrets::mask::HIDDEN;
 
@@ -102,6 +103,8 @@ pub fn show<const N: usize>(
         Some(shown) => shown.map(|version| version.as_ref().map(Value::to_string)),
         None => versions.map(|version| version.map(|_| HIDDEN.to_owned())),
     };
+    let is_long = texts.iter().flatten().any(|text| text.len() > MAX_LENGTH);
+    let texts = if is_long { around_difference(texts) } else { texts };
     texts.map(|text| match text {
         None => "(none)".to_owned(),
         Some(json) if json.len() > MAX_LENGTH => {

@@ -59,6 +59,7 @@ pub fn reconcile(flux: &StandIn, url: &str, object: Value) -> Option<()> {
     let ready = match build().and_then(|objects| apply(flux, &object, objects)) {
         Ok(entries) => {
             status["inventory"] = json!({"entries": entries});
+            status["lastAppliedRevision"] = revision.into();
             condition(&object, "Ready", "True", "ReconciliationSucceeded", "Applied revision")
         }
         Err(message) => condition(&object, "Ready", "False", "ReconciliationFailed", &message),

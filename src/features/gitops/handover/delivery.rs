@@ -58,13 +58,16 @@ impl Handover {
         let folder = uncommitted.map(|(git, folder)| {
             let (local, reference) = (git.write_to.display(), &folder.checkout.reference);
             format!(
-                "commit the files in {local}, so that {reference} of {} has them in {}",
-                git.url, git.path
+                "commit the files in {local} and push them, so that {reference} of {} has them in {}", git.url, git.path
             )
         });
         let file = self.write_to.as_ref().filter(|_| !self.create).map(|path| {
             let place = if self.hub.is_some() { " to the hub" } else { "" };
-            format!("commit {}, so that Git delivers {}{place}", path.display(), self.app)
+            format!(
+                "commit {}, and wait until Git has delivered {}{place}",
+                path.display(),
+                self.app
+            )
         });
         let commits = Vec::from_iter(folder.into_iter().chain(file));
         (!commits.is_empty()).then(|| format!("{}; then apply again", commits.join("; ")))

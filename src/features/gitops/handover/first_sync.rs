@@ -167,9 +167,11 @@ impl FirstSync<'_> {
                 "first upgrade the release with values that render what is live"
             }
             (Found::Release(_), _) => {
-                "these are not the release's values; make those for Git render what is live"
+                "these are not the release's values; make those for Git render what is live, and push them"
             }
-            (Found::Objects(_), _) => "make its file say what is live",
+            (Found::Objects(_), _) => {
+                "make the files say what is live, and push them; or delete the folder, in Git too, to have it written afresh"
+            }
         }
     }
 
@@ -211,15 +213,16 @@ impl FirstSync<'_> {
         let changed = effect.fields().into_iter().filter(|field| !marks.contains(&field.path));
         let mut findings: Vec<_> = changed.map(|field| self.difference(&effect, &field)).collect();
         findings.extend(self.other_keeper(target, live));
-        let remedy = match self.handover.release() {
-            Some(_) => "put them in the values",
+        let (source, remedy) = match self.handover.release() {
+            Some(_) => ("the chart", "put them in the values"),
             // What the export leaves out is left out on purpose.
             None if earlier.is_none() => return Ok((effect, findings)),
-            None => "put them in its file",
+            None => ("its file", "put them there"),
         };
         let body = self.stamped(document.body_for(target));
         if view.is_preview()
-            && let Some(cause) = extras::live_only(view, target, [live, predicted], body).await
+            && let Some(cause) =
+                extras::live_only(view, target, [live, predicted], (source, body)).await
         {
             let remedy =
                 format!("they survive the first sync, but Git will not know of them; {remedy}");

@@ -117,7 +117,10 @@ impl Files {
         let path = if name.is_empty() { self.root.clone() } else { self.root.join(name) };
         let is_readable = stays_inside(name) && !path.is_dir();
         let Some(text) = is_readable.then(|| view.export(&path)).transpose()?.flatten() else {
-            return Err(self.unpredictable(name, "it is not a file there").into());
+            let remedy = "commit and push it, or correct its path".to_owned();
+            return Err(
+                Finding { remedy, ..self.unpredictable(name, "it is not a file there") }.into()
+            );
         };
         let parsed = yaml::parse_manifest(&Source::unquotable(&self.shown(name), &text))?;
         let documents = parsed.documents.iter().map(Node::to_manifest_value);

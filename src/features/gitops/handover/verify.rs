@@ -9,12 +9,12 @@ use crate::error::Result;
 use crate::features::gitops::codes::{
     GITOPS_LEFT_OUT, GITOPS_NOT_AS_PREDICTED, GITOPS_NOT_TAKEN_OVER,
 };
+use crate::features::gitops::surprises::surprises;
 use crate::model::finding::{Finding, Subject};
-use crate::model::object::diff::{FieldChange, diff};
+use crate::model::object::diff::FieldChange;
 use crate::model::object::health::Condition;
-use crate::model::object::ownership::{Ownership, is_controller, owners};
-use crate::model::object::secret::{self, LAST_APPLIED};
-use crate::model::object::{FieldPath, Object};
+use crate::model::object::ownership::Ownership;
+use crate::model::object::{ObjectRef, secret};
 
 /// An object that the controller says it has applied, by kind and name.
 pub(super) type Applied = (String, String);
@@ -68,7 +68,10 @@ impl Handover {
                 {
                     // Once the earlier owners are gone, nothing shows who has changed a field.
                     if self.hand_fields(cx, target, &live).is_some() {
-                        decision.findings.extend(self.surprises(effect, &live));
+                        let fields = surprises(effect, &live);
+                        decision
+                            .findings
+                            .extend(fields.iter().map(|it| not_as_predicted(target, it)));
                     }
                     continue;
                 }
@@ -88,35 +91,13 @@ impl Handover {
         let rollouts = restarted.map(|effect| Wait::new(&effect.target, Condition::Rollout));
         decision.wait_for(cx.view, rollouts).await
     }
+}
 
-    /// Finds the fields that the controller has set or removed against the prediction.
-    fn surprises(&self, effect: &Effect, live: &Object) -> Vec<Finding> {
-        let Some(predicted) = effect.after.as_ref().filter(|_| effect.before.is_some()) else {
-            return Vec::new();
-        };
-        // A predicted change may have another value, if the chart makes that up.
-        let mut foreseen = effect.paths();
-        foreseen.push(FieldPath::annotation(LAST_APPLIED));
-        let is_surprise = |FieldChange { path, after, .. }: &FieldChange| {
-            let is_its_work = match after {
-                Some(_) => owners(live, path) == [self.manager()],
-                None => owners(predicted, path)
-                    .iter()
-                    .all(|it| *it == self.manager() || !is_controller(it)),
-            };
-            is_its_work && !path.is_order() && !foreseen.iter().any(|known| known.overlaps(path))
-        };
-        let finding = |FieldChange { path, before, after }: FieldChange| {
-            let target = &effect.target;
-            let [before, after] =
-                secret::show(&target.resource, &path, [before.as_ref(), after.as_ref()]);
-            let cause = format!("{before} -> {after} with the sync, which was not predicted");
-            Finding::new(GITOPS_NOT_AS_PREDICTED, target.field(&path), cause, REMEDY)
-        };
-        diff(&predicted.content(), &live.content())
-            .into_iter()
-            .filter(is_surprise)
-            .map(finding)
-            .collect()
-    }
+fn not_as_predicted(
+    target: &ObjectRef,
+    FieldChange { path, before, after }: &FieldChange,
+) -> Finding {
+    let [before, after] = secret::show(&target.resource, path, [before.as_ref(), after.as_ref()]);
+    let cause = format!("{before} -> {after} with the sync, which was not predicted");
+    Finding::new(GITOPS_NOT_AS_PREDICTED, target.field(path), cause, REMEDY)
 }

@@ -92,7 +92,11 @@ fn flux_takes_them_from_a_secret() {
         values.contains("level: warning") && values.contains("unused: for-later-use"),
         "{values}"
     );
-    assert!(![values, site.read("out.yaml")].concat().contains("hunter2"));
+    assert!(![&*values, &site.read("out.yaml")].concat().contains("hunter2"));
+    let file = format!("{FOLDER}/values.yaml");
+    site.write(&file, &site.helm("get values beacon -o yaml").exits(0).stdout);
+    site.apply().exits(1).says("blocker[gitops.secret-in-clear]").never_says("hunter2");
+    site.write(&file, &values);
     site.commit();
     site.migrate("apply plan.yaml --yes -v").exits(0).never_says("hunter2");
     assert_eq!(site.get("secrets/login")["data"], login["data"]);

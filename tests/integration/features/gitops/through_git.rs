@@ -35,9 +35,11 @@ on_both_tools! {
         assert_eq!(revisions(&site).len(), if tool == Tool::Flux { 2 } else { 0 });
         site.without_changes(|| site.apply().exits(0).says("Nothing to do"));
 
-        site.without_changes(|| site.rollback().exits(5).says("rollback.gitops"));
+        let refused = site.without_changes(|| site.rollback().exits(5).says("rollback.gitops"));
         if tool == Tool::Flux {
+            refused.says("do not take it out of Git yet");
             site.edit(&site.agent(), &json!({"spec": {"suspend": true}}));
+            site.rollback().exits(5).says("it is suspended, so take it out of Git now");
         }
         site.kubectl(&["delete", "-f", "git/beacon.yaml"]);
         site.assert_rolls_back_to(&before);
@@ -98,4 +100,7 @@ fn other_values_are_noticed_even_after_flux_has_applied_them() {
     site.without_changes(|| {
         site.apply().exits(1).says("blocker[gitops.not-as-predicted]").says(r#""warn" -> "error""#)
     });
+    site.edit(&site.agent(), &json!({"spec": {"suspend": true}}));
+    site.kubectl(&["delete", "-f", "git/beacon.yaml"]);
+    site.rollback().exits(0).says("warning[rollback.gitops-stays]").says("data.level");
 }

@@ -98,6 +98,38 @@ fn an_upgrade_while_the_commit_is_awaited_is_the_revision_that_rollback_returns_
 }
 
 #[test]
+fn a_helm_release_from_git_does_nothing_until_its_values_are_checked() {
+    let long = "--same-as-before ".repeat(9).replace(' ', "_");
+    let site =
+        Site::released(Tool::Flux, &[DATA], &format!("--set data.flags={long}warn")).running();
+    let before = Snapshot::of(&site);
+    site.hand_over("", &format!("{}, create: false, writeTo: app.yaml", site.git_field()));
+    site.apply().exits(3);
+    let file = format!("{FOLDER}/values.yaml");
+    site.write(&file, &site.read(&file).replace("warn", "slip"));
+    site.commit();
+    site.kubectl(&["apply", "-f", "app.yaml"]);
+    let kustomization = format!("{}/beacon-values", KUSTOMIZATIONS.url("NS"));
+    site.await_value(&kustomization, "/status/observedGeneration", Some(&json!(1)));
+    site.apply().exits(1).says("blocker[gitops.first-sync]").says(r#"_warn" -> ..."#);
+    assert_eq!(revisions(&site), ["deployed"]);
+
+    site.push("values.yaml", "slip", "warn");
+    site.edit(&site.agent(), &json!({"spec": {"values": {"data": {"more": "1"}}}}));
+    site.apply().exits(1).says("blocker[gitops.unpredictable]").says("its `values` differs");
+    site.edit(&site.agent(), &json!({"spec": {"values": null}}));
+    site.apply().exits(0).says("warning[flux.commit-resumed]");
+    assert_eq!(site.get("configmaps/settings")["data"]["flags"], format!("{long}warn"));
+    assert_eq!(revisions(&site), ["superseded", "deployed"]);
+    assert!(!site.read("app.yaml").contains("suspend"));
+
+    site.edit(&site.agent(), &json!({"spec": {"suspend": true}}));
+    site.apply().exits(0).says("commits do not reach the cluster");
+    site.kubectl(&["delete", "-f", "app.yaml"]);
+    site.assert_rolls_back_to(&before);
+}
+
+#[test]
 fn flux_uses_a_source_that_it_has_and_waits_until_that_has_the_commit() {
     let site = site(Tool::Flux).running();
     let sources = GIT_REPOSITORIES.url("NS");

@@ -216,12 +216,12 @@ impl ArgoCd {
         } else if !is_automated(live) {
             let (cause, remedy) = if is_file_unedited && file.is_some() && !is_generated {
                 (
-                    "the first sync is verified, so its file now turns automation on",
+                    "once the first sync is verified, its file turns automation on",
                     "commit the file again",
                 )
             } else {
                 (
-                    "the first sync is verified, but later commits will not sync by themselves",
+                    "after the first sync, commits will not sync by themselves",
                     "give it `syncPolicy.automated` with `prune: false`, wherever it comes from",
                 )
             };

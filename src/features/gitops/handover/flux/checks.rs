@@ -43,14 +43,19 @@ impl Flux {
         require_match(app, live, &wanted, &["kubeConfig"])
     }
 
-    /// Returns the source of a Kustomization, if that has arrived. Fails if it applies another folder.
+    /// Returns what brings the folder to the app, if that has arrived: a Kustomization's source, or a
+    /// HelmRelease's Kustomization. Fails if a Kustomization applies another folder.
     pub(super) async fn source_of(
         &self,
         cx: &Context<'_>,
         live: &Object,
     ) -> Checked<Option<(ObjectRef, Object)>> {
         let handover = &self.handover;
-        let (Some(git), None) = (&handover.git, handover.release()) else { return Ok(None) };
+        let Some(git) = &handover.git else { return Ok(None) };
+        if handover.release().is_some() {
+            let target = self.kustomization();
+            return Ok(cx.view.get(&target).await?.map(|live| (target, live)));
+        }
         let (spec, named) = (&live["spec"], &live["spec"]["sourceRef"]);
         let folder = |path: &str| {
             Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/")

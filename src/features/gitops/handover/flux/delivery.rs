@@ -49,7 +49,7 @@ impl Flux {
         Ok(())
     }
 
-    /// Waits until a source has the commit that was judged. An older one may hold other files.
+    /// Waits until a source or a Kustomization has the commit that was judged. An older one may hold other files.
     pub(super) fn await_commit(
         &self,
         cx: &Context<'_>,
@@ -57,7 +57,9 @@ impl Flux {
         commit: &str,
         decision: &mut Decision,
     ) {
-        let has = text(&live["status"]["artifact"]["revision"]);
+        let status = &live["status"];
+        let has =
+            text(status.get("lastAppliedRevision").unwrap_or(&status["artifact"]["revision"]));
         let state = match status::unready_state(live) {
             _ if has.ends_with(commit) => return,
             Some(state) => state,

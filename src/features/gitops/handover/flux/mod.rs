@@ -1,7 +1,7 @@
 //! `fluxHandover`: a HelmRelease that upgrades the release in place, or a Kustomization that applies
 //! the objects' own manifests.
 //!
-//! Flux acts as soon as a HelmRelease exists. So one that Git has delivered is judged by its result.
+//! Flux acts as soon as its object exists. So one that arrives without suspension is judged by its result.
 
 mod checks;
 mod delivery;
@@ -80,14 +80,18 @@ impl Step for Flux {
         };
         self.require_ours(&live)?;
         let is_unpredicted = handover.expected(cx).is_empty();
+        let is_suspended = self.starts_suspended() && live["spec"]["suspend"] == true;
         if cx.was_done_before() || (is_unpredicted && self.has_taken_over(cx, &live).await?) {
             // The component has been handed over, so Git decides what happens to it now.
+            decision.findings.extend(is_suspended.then(|| suspension::still_suspended(app)));
             return Ok(decision);
         }
         decision.findings.extend(checks::destructive_setting(app, &live));
         let source = self.source_of(cx, &live).await?;
-        let is_suspended = self.starts_suspended() && live["spec"]["suspend"] == true;
-        if is_unpredicted || is_suspended {
+        if is_suspended && self.has_taken_over(cx, &live).await? {
+            // Its parent has suspended it again, before the sync was verified.
+            self.unsuspend(cx, &live, &mut decision).await?;
+        } else if is_unpredicted || is_suspended {
             let prepared = self.prepare(cx, &handover.find(cx).await?, &mut decision).await?;
             if is_suspended && !decision.has_work() {
                 self.resume(cx, (&live, source), &prepared, &mut decision).await?;

@@ -71,7 +71,8 @@ impl Flux {
             "name": self.kustomization().name,
             "source": borrowed.map_or(own.as_str(), Object::name),
             "url": git.url,
-            "ref": reference, "suspend": self.starts_suspended(),
+            "ref": reference,
+            "suspend": self.starts_suspended() && self.handover.release().is_none(),
             "path": format!("./{}", git.file("")).trim_end_matches('/'),
             "secretRef": git.secret_ref.as_deref().unwrap_or_default(),
         });
@@ -101,6 +102,7 @@ impl Flux {
             "oci": chart.repo.starts_with("oci://"),
             "ecr": is_ecr(&chart.repo),
             "plainHttp": chart.plain_http,
+            "suspend": self.starts_suspended(),
             "secretRef": self.secret_ref.as_deref().unwrap_or_default(),
             // Keep enough history that the first upgrade prunes no revision.
             "maxHistory": (deployed.earlier.len() + 2).max(10),

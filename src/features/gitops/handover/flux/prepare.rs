@@ -99,6 +99,7 @@ impl Flux {
             (Found::Objects(_), Some(files), _) => files.manifests(cx.view).map(Input::Manifests),
             (Found::Release(it), Some(files), Some(split)) => {
                 self.read_values(cx, files).map(|public| {
+                    decision.findings.extend(split.exposed_in(&public, folder.is_committed));
                     Input::Chart(ChartUse { values: split.with_public(public), ..it.chart.clone() })
                 })
             }
@@ -113,7 +114,6 @@ impl Flux {
     async fn bookkeeping(
         &self,
         cx: &Context<'_>,
-
         DeployedRelease { release, record, .. }: &DeployedRelease,
     ) -> Checked<Vec<Effect>> {
         let handover = &self.handover;

@@ -8,7 +8,7 @@ use crate::clients::helm::values;
 use crate::clients::k8s::{Method, Request};
 use crate::engine::{Change, Context, Decision};
 use crate::error::Result;
-use crate::features::gitops::codes::FLUX_SECRET_VALUES;
+use crate::features::gitops::codes::{FLUX_SECRET_VALUES, GITOPS_SECRET_IN_CLEAR};
 use crate::features::gitops::handover::delivery::mismatch;
 use crate::features::gitops::handover::exposure::SecretValue;
 use crate::features::gitops::handover::folder::{
@@ -42,6 +42,24 @@ impl SplitValues {
 
     pub fn has_secrets(&self) -> bool {
         !self.keys.is_empty()
+    }
+
+    /// Reports the secret values that someone has put into the file for Git.
+    pub fn exposed_in(&self, public: &Value, is_committed: bool) -> Vec<Finding> {
+        let exposed = self.keys.iter().filter(|key| key.get(public) == key.get(&self.secret));
+        let finding = |key| {
+            let cause = format!("it is secret, and {VALUES} has it in clear");
+            let finding = |remedy| {
+                Finding::new(GITOPS_SECRET_IN_CLEAR, format!("values#{key}"), cause, remedy)
+            };
+            if is_committed {
+                finding("Git has it now, so take it out of the file, and change the secret")
+                    .into_warning()
+            } else {
+                finding("take it out before you commit; Flux gets it from a Secret")
+            }
+        };
+        exposed.map(finding).collect()
     }
 
     /// Returns all values, if `public` takes the place of the public ones.

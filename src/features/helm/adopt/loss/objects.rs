@@ -171,7 +171,8 @@ async fn live_only(review: &Review<'_>, adopted: &Adopted<'_>) -> Option<Finding
     let Adopted { target, document, effect, predicted, .. } = adopted;
     let live = effect.before.as_ref()?;
     let body = review.step.release.stamp(document.body_for(target));
-    let cause = extras::live_only(review.view, target, [live, predicted], body).await?;
+    let cause =
+        extras::live_only(review.view, target, [live, predicted], ("the chart", body)).await?;
     let remedy = "they survive now, but a forced upgrade, `kubectl apply` or a GitOps sync can drop them; put them in the values";
     Some(Finding::new(HELM_LIVE_ONLY, *target, cause, remedy))
 }

@@ -17,7 +17,7 @@ use crate::model::object::meaning::{Aspect, Difference};
 use crate::model::object::ownership::owners;
 use crate::model::object::secret::{self, is_concealed};
 use crate::model::object::{FieldPath, Resource, Segment, items, text};
-use crate::support::text::{around_difference, some_of};
+use crate::support::text::some_of;
 
 /// The names of the groups of findings. Each group can be accepted as a whole.
 const REQUESTED: &str = "requested";
@@ -176,10 +176,7 @@ fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
                 show([Some(&only_in(before, after)), Some(&only_in(after, before))]);
             format!("loses {lost} and gains {gained}")
         }
-        (Some(Value::String(before)), Some(Value::String(after))) => {
-            let [before, after] = around_difference(before, after).map(Value::from);
-            show([Some(&before), Some(&after)]).join(" -> ")
-        }
+
         _ => show(versions).join(" -> "),
     };
     let owners = owners(&adopted.original, path).into_iter().take(1).filter(|_| before.is_some());
