@@ -82,6 +82,9 @@ pub async fn checkout(url: &str, revision: &str, path: &str) -> Result<Checkout>
     git(&["fetch", "--depth=1", "--filter=blob:none", "origin", &wanted], FETCH_TIMEOUT).await?;
     let commit = git(&["rev-parse", "FETCH_HEAD^{commit}"], LIST_TIMEOUT).await?.trim().to_owned();
     if !git(&["ls-tree", &commit, "--", path], LIST_TIMEOUT).await?.is_empty() {
+        // A checkout asks the server for one file at a time. Counting lines gets them all at once.
+        let count = ["diff-tree", "-r", "--root", "--shortstat", &commit, "--", path];
+        git(&count, FETCH_TIMEOUT).await?;
         // A link could lead to any file on this machine.
         git(&["-c", "core.symlinks=false", "checkout", &commit, "--", path], FETCH_TIMEOUT).await?;
     }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -16,6 +17,7 @@ use super::http::{reply, serve};
 pub struct Repository {
     pub url: String,
     root: Arc<TempDir>,
+    requests: Arc<AtomicUsize>,
 }
 
 /// Git, with none of this machine's settings.
@@ -34,14 +36,24 @@ impl Repository {
     pub fn serve() -> Self {
         let root = Arc::new(TempDir::new().unwrap());
         let served = root.path().to_owned();
-        let (address, _) = serve(move |request| answer(served.clone(), request));
-        let repository = Self { url: format!("{address}/fleet.git"), root };
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counter = requests.clone();
+        let (address, _) = serve(move |request| {
+            counter.fetch_add(1, Ordering::Relaxed);
+            answer(served.clone(), request)
+        });
+        let repository = Self { url: format!("{address}/fleet.git"), root, requests };
         std::fs::create_dir(repository.path("")).unwrap();
         repository.run(&["init", "--initial-branch=main"]);
         repository.run(&["config", "uploadpack.allowFilter", "true"]);
         repository.run(&["config", "uploadpack.allowAnySHA1InWant", "true"]);
         repository.commit("README.md", "The fleet.");
         repository
+    }
+
+    /// How many requests it has answered.
+    pub fn requests(&self) -> usize {
+        self.requests.load(Ordering::Relaxed)
     }
 
     fn path(&self, file: &str) -> PathBuf {

@@ -130,6 +130,22 @@ fn a_helm_release_from_git_does_nothing_until_its_values_are_checked() {
 }
 
 #[test]
+fn a_folder_with_more_files_takes_no_more_requests() {
+    let site = site(Tool::Flux).committed();
+    let requests = || {
+        let before = site.git.requests();
+        site.preview().exits(0);
+        site.git.requests() - before
+    };
+    let few = requests();
+    for n in 0..20 {
+        site.write(&format!("{FOLDER}/{n}.md"), &n.to_string());
+    }
+    site.commit();
+    assert_eq!(requests(), few);
+}
+
+#[test]
 fn flux_uses_a_source_that_it_has_and_waits_until_that_has_the_commit() {
     let site = site(Tool::Flux).running();
     let sources = GIT_REPOSITORIES.url("NS");
