@@ -15,10 +15,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::journal::RunId;
-
+use super::journal::{History, RunId};
 use super::view::DryRuns;
-use super::{Effect, Event, Session};
+use super::{Effect, Event, Purpose, Session};
 
 use crate::error::Result;
 use crate::support::text::duration;
@@ -52,14 +51,41 @@ pub struct Rollback<'a> {
     options: RollbackOptions,
     /// The runs to undo, newest first.
     targets: Vec<TargetRun>,
+    /// What other plans' rollbacks have brought back since.
+    restored_by_others: Vec<Effect>,
     /// The preview's dry runs. Only the first wave uses them, since it changes the cluster.
     dry_runs: DryRuns,
+}
+
+/// Returns the effects with which later runs of other plans have brought deleted objects back.
+fn restored_by_others(session: &Session, since: RunId) -> Result<Vec<Effect>> {
+    let Some(store) = session.env.state.store()? else { return Ok(Vec::new()) };
+    let mut restored = Vec::new();
+    for header in store.headers(None)? {
+        if header.id > since && !session.history.borrow().knows(&header.uid) {
+            let history = History(vec![store.load(header)?]);
+            let effects = history.confirmed_effects();
+            restored
+                .extend(effects.filter(|it| matches!(it.purpose, Purpose::Restore(_))).cloned());
+        }
+    }
+    Ok(restored)
 }
 
 impl<'a> Rollback<'a> {
     pub fn new(session: &'a Session, options: &RollbackOptions) -> Result<Self> {
         let targets = targets::choose(session, options)?;
-        Ok(Self { session, options: options.clone(), targets, dry_runs: DryRuns::default() })
+        let restored_by_others = match targets.last() {
+            Some(oldest) => restored_by_others(session, oldest.run.id)?,
+            None => Vec::new(),
+        };
+        Ok(Self {
+            session,
+            options: options.clone(),
+            targets,
+            restored_by_others,
+            dry_runs: DryRuns::default(),
+        })
     }
 
     /// Returns the latest run that still has changes in place.
@@ -107,6 +133,7 @@ impl<'a> Rollback<'a> {
             self.options.clone(),
         )
         .with_vault(&self.session.env.state.vault)
+        .with_restored(&self.restored_by_others)
     }
 
     fn timeout_or(&self, usual: Duration) -> Duration {

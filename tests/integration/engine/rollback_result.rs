@@ -75,6 +75,25 @@ fn an_object_that_another_plan_deleted_and_brought_back_is_still_ours() {
 }
 
 #[test]
+fn a_copy_that_another_plan_brought_back_is_reported_though_none_of_its_fields_is_ours() {
+    let world = World::new();
+    world.plan(&making("a", "1", "")).apply().exits(0);
+
+    world.kubectl(&[
+        "patch",
+        "cm/a",
+        "--type=json",
+        "-p",
+        r#"[{"op": "replace", "path": "/data", "value": {"theirs": "2"}}]"#,
+    ]);
+    world.write("b.yaml", &format!("version: 1\nname: b\nsteps:\n{}", deleting("b", "cm/a", "")));
+    world.migrate("apply b.yaml --yes").exits(0);
+    world.migrate("rollback b.yaml --yes").exits(0);
+    world.rollback().exits(5).says("the run created it, but it stays");
+    assert_eq!(world.get("configmaps/a")["data"], json!({"theirs": "2"}));
+}
+
+#[test]
 fn objects_are_found_under_the_version_that_is_served_now() {
     let world = World::new();
     let kind = |serves_v1| gadget_kind(&["size"], &[("v2", true), ("v1", serves_v1)]);

@@ -40,8 +40,8 @@ impl Identities {
         }
     }
 
-    /// Notes that `live` is the item's object, if another plan has deleted it and brought it back.
-    /// Such a copy has a UID that this journal never saw, and yet our writer owns fields in it.
+    /// Notes that `live` is the item's object, if a plan with another journal has deleted it and brought
+    /// it back. Such a copy has a UID that this journal never saw, and yet our writer owns fields in it.
     pub fn recognise(&self, item: &UndoItem, live: &Object) {
         let Effect { after: Some(made), writer, purpose: Purpose::Ordinary, .. } = &item.effect
         else {

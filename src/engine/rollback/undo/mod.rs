@@ -101,6 +101,11 @@ impl Undoer {
         Self { vault: vault.clone(), ..self }
     }
 
+    pub(super) fn with_restored(self, restored: &[Effect]) -> Self {
+        restored.iter().for_each(|effect| self.identities.note(effect));
+        self
+    }
+
     pub(super) fn features(&self) -> impl Iterator<Item = &dyn Undo> {
         self.features.iter().map(AsRef::as_ref)
     }
