@@ -93,12 +93,15 @@ impl Undo for HandoverUndo {
 
 /// Says how a person removes an app, and nothing with it.
 fn safe_removal(app: &ObjectRef, live: &Object) -> String {
-    if app.resource != kinds::applications() {
-        return if live["spec"]["suspend"] == true {
-"it is suspended, so take it out of Git now, and roll back again once it is gone"
-} else {
-"do not take it out of Git yet, or Flux may delete the workload; commit `suspend: true` alone, and roll back again to see that it has arrived"
-}.into();
+    let is_flux = app.resource != kinds::applications();
+    if is_flux && live["spec"]["suspend"] == true {
+        return "it is suspended, so take it out of Git now, and roll back again once it is gone"
+            .into();
+    }
+    if is_flux {
+        return "do not take it out of Git yet, or Flux may delete the workload; commit \
+                `suspend: true` alone, and roll back again to see that it has arrived"
+            .into();
     }
     if live.finalizers().next().is_none() {
         return "take it out of Git, see that it is deleted with no finalizer, and roll back again"
@@ -205,14 +208,14 @@ async fn undo_delegated(
 
 /// Warns of what the controller has changed beyond the prediction, since the undo leaves that.
 fn unpredicted_fields(effect: &Effect, live: &Object) -> Option<Finding> {
-    let fields = surprises(effect, live);
-    if fields.is_empty() || effect.is_release_record() || !Ownership::of(live).has(&effect.writer) {
+    if effect.is_release_record() || !Ownership::of(live).has(&effect.writer) {
         return None;
     }
+    let fields = surprises(effect, live);
     let paths = some_of(fields.iter().map(|field| &field.path), 5);
     let cause = format!("what has changed beyond the prediction stays: {paths}");
     let remedy = "set that back if you want it undone too; a release's records do not know of it";
-    Some(Finding::new(ROLLBACK_GITOPS_STAYS, &effect.target, cause, remedy))
+    (!fields.is_empty()).then(|| Finding::new(ROLLBACK_GITOPS_STAYS, &effect.target, cause, remedy))
 }
 
 /// Returns the prediction, with the values that the controller really chose for its fields.

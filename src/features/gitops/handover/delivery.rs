@@ -58,7 +58,8 @@ impl Handover {
         let folder = uncommitted.map(|(git, folder)| {
             let (local, reference) = (git.write_to.display(), &folder.checkout.reference);
             format!(
-                "commit the files in {local} and push them, so that {reference} of {} has them in {}", git.url, git.path
+                "commit the files in {local} and push them, so that {reference} of {} has them in {}",
+                git.url, git.path
             )
         });
         let file = self.write_to.as_ref().filter(|_| !self.create).map(|path| {

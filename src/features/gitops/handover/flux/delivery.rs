@@ -22,9 +22,7 @@ impl Flux {
         decision
             .changes
             .extend(handover.export(cx, &Vec::from_iter(own.map(|it| it.body.clone())))?);
-        if let Some(split) = values.filter(|split| split.has_secrets()) {
-            self.propose_secret(cx, &split, decision).await?;
-        }
+        self.propose_secret(cx, values.as_ref(), decision).await?;
         let commit = folder.as_ref().map(|it| it.checkout.commit.clone()).unwrap_or_default();
         decision.pause = handover.awaiting_git(folder.as_ref());
         decision.changes.extend(folder.into_iter().flat_map(|folder| folder.exports));

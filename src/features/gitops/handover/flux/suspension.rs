@@ -56,9 +56,7 @@ impl Flux {
             decision.pause = handover.awaiting_git(folder.as_ref());
             return Ok(());
         };
-        if let Some(split) = values.as_ref().filter(|split| split.has_secrets()) {
-            self.propose_secret(cx, split, decision).await?;
-        }
+        self.propose_secret(cx, values.as_ref(), decision).await?;
         self.await_commit(cx, (&target, &source), &folder.checkout.commit, decision);
         if !decision.has_work() {
             self.unsuspend(cx, live, decision).await?;

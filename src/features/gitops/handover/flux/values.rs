@@ -106,13 +106,14 @@ impl Flux {
         files.values(cx.view, VALUES)
     }
 
-    /// Proposes the Secret with the secret values. It is made here even if Git delivers the rest.
+    /// Proposes the Secret with the secret values, if any. It is made here even if Git delivers the rest.
     pub(super) async fn propose_secret(
         &self,
         cx: &Context<'_>,
-        split: &SplitValues,
+        values: Option<&SplitValues>,
         decision: &mut Decision,
     ) -> Checked<()> {
+        let Some(split) = values.filter(|split| split.has_secrets()) else { return Ok(()) };
         let target = &self.values_secret();
         let live = cx.view.get(target).await?;
         let data = json!({VALUES: BASE64_STANDARD.encode(yaml::to_string(&split.secret)?)});

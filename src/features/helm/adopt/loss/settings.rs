@@ -176,7 +176,6 @@ fn describe(adopted: &Adopted<'_>, difference: &Difference) -> String {
                 show([Some(&only_in(before, after)), Some(&only_in(after, before))]);
             format!("loses {lost} and gains {gained}")
         }
-
         _ => show(versions).join(" -> "),
     };
     let owners = owners(&adopted.original, path).into_iter().take(1).filter(|_| before.is_some());
