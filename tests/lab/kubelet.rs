@@ -64,7 +64,10 @@ pub fn remove(client: &Client, name: &str) -> usize {
 }
 
 async fn watch(client: &Client) {
-    let request = http::Request::get("/api/v1/pods?watch=1").body(Vec::new()).unwrap();
+    // With no version, the server waits for its cache to catch up with etcd. This etcd reports no
+    // progress, so that happens only when a pod changes, and pods that came earlier would never start.
+    let request = http::Request::get("/api/v1/pods?watch=1&resourceVersion=0");
+    let request = request.body(Vec::new()).unwrap();
     let Ok(events) = client.0.request_stream(request).await else { return };
     let mut lines = std::pin::pin!(events.lines());
     while let Some(Ok(line)) = lines.next().await {
