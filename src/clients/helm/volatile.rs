@@ -29,6 +29,10 @@ impl Volatile {
         )
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn includes(&self, target: &ObjectRef, path: &FieldPath) -> bool {
         let same =
             |(kind, name): &KindAndName| *kind == target.resource.kind && *name == target.name;

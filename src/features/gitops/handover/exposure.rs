@@ -1,5 +1,7 @@
 //! Finds the secret values of a release, which neither Git nor a GitOps object should hold.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::rendering::{Renderer, Rendering};
@@ -14,6 +16,9 @@ use crate::support::secrets::names::sounds_secret;
 
 /// Text that is shorter than this can appear inside a certificate or a file by chance.
 const MIN_DISTINCTIVE_LEN: usize = 8;
+
+/// What Helm's `bcrypt` and `htpasswd` render for a password of over 72 bytes.
+const BCRYPT_REFUSAL: &str = "failed to encrypt string with bcrypt";
 
 #[derive(Clone)]
 pub(super) struct SecretValue {
@@ -41,36 +46,65 @@ impl Rendering {
             let mut encoded = Vec::new();
             if let Some(renderer) = &self.renderer {
                 let unseen = unseen(given, &self.rendered);
-                encoded = self.feeding_secrets(cx, renderer, given, &unseen).await;
+                let probe = Probe { cx, renderer, given };
+                encoded = probe.search(&unseen, altered, |other| self.changed_sink(other)).await;
+                encoded.extend(self.salted(&probe, &unseen).await);
             }
             judge(given, &self.rendered, &encoded)
         };
         self.secret_values.get_or_init(find).await
     }
 
-    /// Finds the `keys` that reach a sink hashed or encoded, by changing them and halving the set.
-    async fn feeding_secrets(
+    /// Returns the place of a sink that is different in `other`, and not in every render.
+    fn changed_sink(&self, other: &Rendered) -> Option<String> {
+        let differences = self.volatile.differences(&self.rendered, other);
+        let in_sink = differences.into_iter().find(|(document, field)| match &*document.kind {
+            "Secret" => field.path.is_under(&["data"]),
+            _ => credentials(document).iter().any(|it| it.path.overlaps(&field.path)),
+        });
+        in_sink.map(|(document, _)| place(document))
+    }
+
+    /// Finds the `keys` that reach a sink with a random salt. That sink is different in every render,
+    /// but a very long value still shows there: bcrypt refuses it, and a cipher's text grows with it.
+    async fn salted(&self, probe: &Probe<'_>, keys: &[FieldPath]) -> Vec<(FieldPath, String)> {
+        if self.volatile.is_empty() {
+            return Vec::new();
+        }
+        let longest = sinks(&self.rendered).iter().map(|sink| sink.content.len()).max();
+        let padding = "a".repeat(2 * longest.unwrap_or_default() + 100);
+        let has_grown = |Sink { content, .. }: &Sink| {
+            content.contains(BCRYPT_REFUSAL) || content.len() >= padding.len()
+        };
+        let grown = |other: &Rendered| Some(sinks(other).into_iter().find(has_grown)?.place);
+        probe.search(keys, |text| format!("{text}{padding}"), grown).await
+    }
+}
+
+/// Renders a chart with some of its values changed, to see where they go.
+struct Probe<'a> {
+    cx: &'a Context<'a>,
+    renderer: &'a Renderer,
+    given: &'a Value,
+}
+
+impl Probe<'_> {
+    /// Finds each of `keys` whose `change` makes `shows` name a place, by halving the set.
+    async fn search(
         &self,
-        cx: &Context<'_>,
-        renderer: &Renderer,
-        given: &Value,
         keys: &[FieldPath],
+        change: impl Fn(&str) -> String,
+        shows: impl Fn(&Rendered) -> Option<String>,
     ) -> Vec<(FieldPath, String)> {
+        let Self { cx, renderer, given } = *self;
         let mut found = Vec::new();
         let mut pending = Vec::from_iter((!keys.is_empty()).then_some(keys));
         while let Some(keys) = pending.pop() {
             let mut changed = given.clone();
-            keys.iter().for_each(|key| key.set(&mut changed, key.get(given).map(altered)));
-            let secret = renderer.with(cx, &changed).await.map(|other| {
-                let differences = self.volatile.differences(&self.rendered, &other);
-                let in_sink =
-                    differences.into_iter().find(|(document, field)| match &*document.kind {
-                        "Secret" => field.path.is_under(&["data"]),
-                        _ => credentials(document).iter().any(|it| it.path.overlaps(&field.path)),
-                    });
-                in_sink.map(|(document, _)| place(document))
-            });
-            match (secret, keys) {
+            for key in keys {
+                key.set(&mut changed, key.get(given).map(|value| with_each_text(value, &change)));
+            }
+            match (renderer.with(cx, &changed).await.map(|other| shows(&other)), keys) {
                 // A value that the chart refuses once it is changed is one of a fixed set.
                 (Ok(None), _) | (Err(_), [_]) => {}
                 (Ok(Some(place)), [key]) => found.push((key.clone(), place)),
@@ -88,27 +122,44 @@ fn unseen(given: &Value, rendered: &Rendered) -> Vec<FieldPath> {
         return Vec::new();
     }
     let in_secrets = sinks.into_iter().map(|sink| sink.content);
-    let shown =
-        rendered.everything().flat_map(|document| scalars(&document.body)).chain(in_secrets);
-    let shown = Vec::from_iter(shown).join("\n");
-    let is_unseen = |text: &String| text.len() >= mask::SHORTEST && !shown.contains(text.trim());
-    let leaves = values::leaves(given).filter(|(_, value)| scalars(value).iter().any(is_unseen));
+    let whole: HashSet<_> =
+        rendered.everything().flat_map(|it| scalars(&it.body)).chain(in_secrets).collect();
+    let joined = Vec::from_iter(whole.iter().map(String::as_str)).join("\n");
+    let is_shown = |text: &String| match text.trim() {
+        "" => true,
+        short if short.len() < MIN_DISTINCTIVE_LEN => whole.contains(text),
+        long => joined.contains(long),
+    };
+    let leaves = values::leaves(given).filter(|(_, value)| !scalars(value).iter().all(is_shown));
     leaves.map(|(key, _)| key).collect()
 }
 
-/// Changes the first letter or digit of each long text, so that its form stays valid.
-fn altered(value: &Value) -> Value {
+/// Changes each text and number in a value. A number stays one if it can.
+fn with_each_text(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(altered).collect(),
+        Value::Array(items) => items.iter().map(|it| with_each_text(it, change)).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key.clone(), altered(it))).collect()
+            fields.iter().map(|(key, it)| (key.clone(), with_each_text(it, change))).collect()
         }
-        Value::String(text) if text.len() >= mask::SHORTEST => {
-            let first = text.chars().find(char::is_ascii_alphanumeric).unwrap_or_default();
-            text.replacen(first, if first == 'a' { "b" } else { "a" }, 1).into()
+        Value::String(text) if !text.is_empty() => change(text).into(),
+        Value::Number(number) => {
+            let text = change(&number.to_string());
+            text.parse().unwrap_or_else(|_| text.into())
         }
         other => other.clone(),
     }
+}
+
+/// Changes the first letter or digit to another, so that the text's form stays valid.
+fn altered(text: &str) -> String {
+    let first = text.chars().find(char::is_ascii_alphanumeric).or(text.chars().next());
+    let other = match first {
+        Some('1') => "2",
+        Some('0'..='9') => "1",
+        Some('a') => "b",
+        _ => "a",
+    };
+    text.replacen(first.unwrap_or_default(), other, 1)
 }
 
 /// Returns the contents of Secrets, and the fields of other objects that hold a credential.
@@ -167,7 +218,7 @@ fn judge(given: &Value, rendered: &Rendered, encoded: &[(FieldPath, String)]) ->
             let why = format!("ends up in {}", sink.place);
             (why, sunk.map(|(text, _)| text).collect(), is_named)
         } else if let Some((_, place)) = encoded.iter().find(|(known, _)| *known == key) {
-            (format!("ends up hashed or encoded in {place}"), texts.clone(), is_named)
+            (format!("goes into the making of {place}"), texts.clone(), is_named)
         } else if hidden.is_empty() {
             return None;
         } else {

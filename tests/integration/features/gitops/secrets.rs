@@ -79,6 +79,28 @@ fn one_that_is_encoded_is_found_in_a_chart_that_has_no_secret() {
 }
 
 #[test]
+fn one_that_is_short_or_salted_is_kept_out_of_git_too() {
+    let secret = r#"apiVersion: v1
+kind: Secret
+metadata: {name: login}
+stringData:
+  hash: {{ .Values.short | sha256sum }}
+  line: door={{ .Values.door }}
+  users: {{ htpasswd "me" .Values.salted | quote }}
+  twice: {{ .Values.number | toString | bcrypt | quote }}
+  sealed: {{ encryptAES "fixed" .Values.sealed | quote }}"#;
+    let values = "--set short=zq8,door=4711,salted=hunter2-salted,number=90210,sealed=hunter2-sealed,\
+                  level=info,greeting=,unused=for-later-use,idle=no";
+    let site = Site::released(Tool::Flux, &[secret, CHART[1]], values).running();
+    site.hand_over("accept: [gitops.random-value]", &site.git_field());
+    site.apply().exits(3).never_says("hunter2");
+    let written = site.read(&format!("{FOLDER}/values.yaml"));
+    let keys = written.lines().filter(|line| !line.starts_with('#'));
+    let keys = Vec::from_iter(keys.filter_map(|line| Some(line.split_once(':')?.0)));
+    assert_eq!(keys, ["greeting", "idle", "level", "unused"], "{written}");
+}
+
+#[test]
 fn flux_takes_them_from_a_secret() {
     let site = Site::released(Tool::Flux, &CHART, VALUES).running();
     let (before, login) = (Snapshot::of(&site), site.get("secrets/login"));
