@@ -9,6 +9,7 @@ mod components;
 pub mod draft;
 mod ingresses;
 mod known;
+mod leaks;
 mod namespaces;
 mod owner;
 mod pods;
@@ -59,7 +60,7 @@ impl Scan {
     pub async fn of(view: &View, namespace: Option<&str>, table: &KnownComponents) -> Self {
         let reader = &Reader::new(view, namespace);
         // Read the tags first, so that a load balancer made in between is not taken for a leak.
-        let tagged = account::ingress_groups(reader).await;
+        let tagged = leaks::ingress_groups(reader).await;
         let ingresses = ingresses::read(reader).await;
         let mut workloads = workloads::read(reader, table).await;
         let pod_groups = pods::read(reader).await;
@@ -69,7 +70,7 @@ impl Scan {
         findings.extend(access::check(reader, aws.as_ref()).await);
         if let Some(ingresses) = &ingresses {
             findings.extend(ingresses::check(reader, ingresses).await);
-            findings.extend(account::leaks(reader, tagged, ingresses).await);
+            findings.extend(leaks::check(reader, tagged, ingresses).await);
         }
         let ingresses = ingresses.unwrap_or_default();
         let is_stuck = |ingress: &&Object| {
