@@ -27,6 +27,50 @@ impl AwsError {
         Self { message: message.into(), ..Self::default() }
     }
 
+    pub(super) fn refused(
+        action: &'static str,
+        status: u16,
+        code: Option<&str>,
+        message: Option<&str>,
+    ) -> Self {
+        Self {
+            action,
+            code: code.map_or_else(|| status.to_string(), str::to_owned),
+            message: without_request(message.unwrap_or("it gave no reason")),
+            is_unconfirmed: status >= 500,
+            is_stale: false,
+        }
+    }
+
+    pub(super) fn unanswered(
+        action: &'static str,
+        error: &(dyn std::error::Error + 'static),
+    ) -> Self {
+        let causes = std::iter::successors(Some(error), |error| error.source());
+        let causes: Vec<_> = causes.map(ToString::to_string).collect();
+        let innermost = causes.last().cloned().unwrap_or_default();
+        if !causes.iter().any(|cause| cause.contains("credential") || cause.contains("identity")) {
+            return Self { action, is_unconfirmed: true, ..Self::local(innermost) };
+        }
+        // Where nothing is set up, the SDK lists each place that it has looked in.
+        let reason = innermost.lines().next().filter(|line| !line.contains("in chain"));
+        let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let message = format!("there is no usable AWS login{reason}");
+        Self { action, code: NO_LOGIN.to_owned(), ..Self::local(message) }
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        let codes = ["Throttling", "TooManyRequests", "RequestLimitExceeded"];
+        codes.iter().any(|code| self.code.starts_with(code))
+    }
+
+    /// Returns the action that was denied. A service checks some on the caller's behalf, such as
+    /// `iam:PassRole`, and only its message names those.
+    fn denied_action(&self) -> &str {
+        let named = self.message.split_once("to perform: ").map(|(_, rest)| rest);
+        named.and_then(|rest| rest.split_whitespace().next()).unwrap_or(self.action)
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code.contains("NotFound") || self.code == "NoSuchEntity"
     }
@@ -42,12 +86,12 @@ impl AwsError {
         } else if is(&["ExpiredToken", "RequestExpired"]) || self.message.contains("expired") {
             "the AWS login has expired; log in again, as with `aws sso login`".to_owned()
         } else if self.is_denied() {
-            format!("allow the IAM action {}, or use a --profile that has it", self.action)
+            format!("allow the IAM action {}, or use a --profile that has it", self.denied_action())
         } else if is(&[NO_LOGIN, "InvalidClientTokenId", "UnrecognizedClient"])
             || is(&["SignatureDoesNot", "InvalidSignature"])
         {
             "log in to AWS, as with `aws sso login`, or name a --profile".to_owned()
-        } else if is(&["Throttling", "TooManyRequests", "RequestLimitExceeded"]) {
+        } else if self.is_throttled() {
             "AWS is throttling this account; run the same command again later".to_owned()
         } else if self.code.is_empty() {
             "check the network and the region, and run the same command again".to_owned()
@@ -100,44 +144,12 @@ where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     fn for_action(self, action: &'static str) -> Result<T, AwsError> {
-        self.map_err(|error| {
-            if let SdkError::ServiceError(refusal) = &error {
-                let status = refusal.raw().status();
-                let code = error.code().map_or_else(|| status.to_string(), str::to_owned);
-                let message = without_request(error.message().unwrap_or("it gave no reason"));
-                return AwsError {
-                    action,
-                    code,
-                    message,
-                    is_unconfirmed: status.is_server_error(),
-                    is_stale: false,
-                };
+        self.map_err(|error| match &error {
+            SdkError::ServiceError(refusal) => {
+                let status = refusal.raw().status().as_u16();
+                AwsError::refused(action, status, error.code(), error.message())
             }
-            let first: &dyn std::error::Error = &error;
-            let causes = std::iter::successors(Some(first), |error| error.source());
-            let causes: Vec<_> = causes.map(ToString::to_string).collect();
-            let innermost = causes.last().cloned().unwrap_or_default();
-            if causes.iter().any(|cause| cause.contains("credential") || cause.contains("identity"))
-            {
-                // Where nothing is set up, the SDK lists each place that it has looked in.
-                let reason = innermost.lines().next().filter(|line| !line.contains("in chain"));
-                let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-                let message = format!("there is no usable AWS login{reason}");
-                return AwsError {
-                    action,
-                    code: NO_LOGIN.to_owned(),
-                    message,
-                    is_unconfirmed: false,
-                    is_stale: false,
-                };
-            }
-            AwsError {
-                action,
-                code: String::new(),
-                message: innermost,
-                is_unconfirmed: true,
-                is_stale: false,
-            }
+            _ => AwsError::unanswered(action, &error),
         })
     }
 }
@@ -146,6 +158,13 @@ where
 mod tests {
 
     use super::*;
+
+    #[test]
+    fn the_hint_names_the_action_that_aws_says_is_missing() {
+        let message = "User: x is not authorized to perform: iam:PassRole on resource: y";
+        let error = AwsError::refused("eks:Act", 403, Some("AccessDeniedException"), Some(message));
+        assert!(error.hint().unwrap().contains("action iam:PassRole,"));
+    }
 
     #[test]
     fn a_refusal_comes_with_the_next_move() {

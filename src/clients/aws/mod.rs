@@ -4,16 +4,20 @@
 //! and the rest in `status`. So it is previewed, journalled and undone like any other.
 
 mod cluster;
+mod ec2;
 mod error;
 mod grant;
+mod signing;
 mod token;
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_sts::config::Credentials;
 use serde_json::{Value, json};
 
 use super::k8s::Permit;
@@ -21,6 +25,7 @@ use crate::error::{Error, Result};
 use crate::model::object::{AWS_GROUP, Object, ObjectRef, Resource};
 
 pub use cluster::EksCluster;
+pub use ec2::Items;
 pub use error::{AwsError, IamContext};
 pub use grant::Grant;
 
@@ -29,6 +34,8 @@ pub const RUN_TAG: &str = "eks-migrate/run";
 
 /// Throttling, 5xx and lost connections are retried by the SDK, with backoff.
 const ATTEMPTS: u32 = 9;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// Something in AWS that a feature reads and writes as an object.
 #[async_trait(?Send)]
@@ -86,6 +93,8 @@ pub struct Aws {
     pub config: SdkConfig,
     pub eks: aws_sdk_eks::Client,
     pub auto_scaling: aws_sdk_autoscaling::Client,
+    /// The latest credentials for requests that no SDK client signs.
+    credentials: RefCell<Option<Credentials>>,
     kinds: Vec<&'static dyn AwsKind>,
 }
 
@@ -95,8 +104,8 @@ impl Aws {
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(options.request_timeout);
         let retries = RetryConfig::standard()
             .with_max_attempts(ATTEMPTS)
-            .with_initial_backoff(Duration::from_millis(100))
-            .with_max_backoff(Duration::from_secs(8));
+            .with_initial_backoff(FIRST_PAUSE)
+            .with_max_backoff(LONGEST_PAUSE);
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .timeout_config(timeouts.build())
             .retry_config(retries);
@@ -119,6 +128,7 @@ impl Aws {
             config,
             eks,
             auto_scaling,
+            credentials: RefCell::default(),
             kinds: options.kinds.clone(),
         })
     }

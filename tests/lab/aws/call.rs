@@ -91,7 +91,9 @@ impl Call {
 
     pub fn is_write(&self) -> bool {
         self.head.method != "GET"
-            && !["Describe", "List", "Get"].iter().any(|verb| self.action().starts_with(verb))
+            && !["Describe", "List", "Get", "Simulate"]
+                .iter()
+                .any(|verb| self.action().starts_with(verb))
     }
 
     pub fn is_creation(&self) -> bool {
