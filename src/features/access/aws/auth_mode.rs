@@ -1,7 +1,9 @@
 //! The cluster's authentication mode. It only moves forward, one stage per (slow) EKS update.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use aws_sdk_eks::types::{Update, UpdateAccessConfigRequest, UpdateStatus};
@@ -100,26 +102,44 @@ pub async fn auth_mode(aws: &Aws) -> Result<AuthMode, AwsError> {
 
 /// Returns why the latest switch to this mode failed, if it did.
 pub async fn failed_switch(aws: &Aws, mode: AuthMode) -> Result<Option<String>, AwsError> {
-    let has_failed = |update: &Update| {
-        matches!(update.status, Some(UpdateStatus::Failed | UpdateStatus::Cancelled))
-    };
     Ok(latest_switch(aws, mode).await?.filter(has_failed).map(|update| {
         let reason = update.errors().iter().find_map(|error| error.error_message());
         reason.unwrap_or("EKS gave no reason").to_owned()
     }))
 }
 
+fn has_failed(update: &Update) -> bool {
+    matches!(update.status, Some(UpdateStatus::Failed | UpdateStatus::Cancelled))
+}
+
 async fn latest_switch(aws: &Aws, mode: AuthMode) -> Result<Option<Update>, AwsError> {
     let pages = aws.eks.list_updates().name(&aws.cluster).into_paginator();
     let ids = pages.items().send().try_collect().await.for_action("eks:ListUpdates")?;
-    let describe = |id| aws.eks.describe_update().name(&aws.cluster).update_id(id).send();
     let mut updates = Vec::new();
-    for reply in k8s::each(ids, describe).await {
-        updates.extend(reply.for_action("eks:DescribeUpdate")?.update);
+    for update in k8s::each(ids, |id| describe_update(aws, id)).await {
+        updates.extend(update?);
     }
     let is_switch = |update: &Update| {
         let mut values = update.params().iter().filter_map(|param| param.value());
         values.any(|value| value.trim_matches('"') == mode.name())
     };
     Ok(updates.into_iter().filter(is_switch).max_by_key(|update| update.created_at))
+}
+
+/// Describes an update, but only once if it has ended. EKS lists all that a cluster ever had.
+async fn describe_update(aws: &Aws, id: String) -> Result<Option<Update>, AwsError> {
+    static ENDED: Mutex<BTreeMap<[String; 2], Update>> = Mutex::new(BTreeMap::new());
+    let key = [aws.cluster.clone(), id.clone()];
+    if let Some(update) = ENDED.lock().ok().and_then(|ended| ended.get(&key).cloned()) {
+        return Ok(Some(update));
+    }
+    let reply = aws.eks.describe_update().name(&aws.cluster).update_id(id).send().await;
+    let update = reply.for_action("eks:DescribeUpdate")?.update;
+    if let Some(update) = &update
+        && (update.status == Some(UpdateStatus::Successful) || has_failed(update))
+        && let Ok(mut ended) = ENDED.lock()
+    {
+        ended.insert(key, update.clone());
+    }
+    Ok(update)
 }
