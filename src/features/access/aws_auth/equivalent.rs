@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::mapping::SESSION_NODE;
 use super::{ListName, MASTERS, Mapping, NodeKind};
 
 const RESERVED: [&str; 5] = ["system:", "eks:", "aws:", "amazon:", "iam:"];
+const NAMED_BY_SESSION: &str = "two types of entry name a node after its session: HYBRID_LINUX for hybrid nodes, and EC2 for instances with InstanceIdNodeName";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Equivalent {
@@ -24,16 +26,20 @@ impl Equivalent {
             return Err("an access entry is for one principal, never for an account".to_owned());
         }
         if let Some(kind) = mapping.node_kind() {
-            let is_standard = kind.identity() == (&mapping.username, mapping.group_set());
-            let why = "a node's entry has a fixed username and groups, and these differ";
-            return is_standard
-                .then(|| Self { node: Some(kind), ..Self::default() })
-                .ok_or(why.into());
+            let (username, groups) = kind.identity();
+            let has_groups = groups == mapping.group_set();
+            return if has_groups && mapping.username == username {
+                Ok(Self { node: Some(kind), ..Self::default() })
+            } else if has_groups && kind == NodeKind::Linux && mapping.username == SESSION_NODE {
+                Err(NAMED_BY_SESSION.to_owned())
+            } else {
+                Err("a node's entry has a fixed username and groups, and these differ".to_owned())
+            };
         }
         // An administrator can lose a username or group safely. Others may have rights through it.
         let is_admin = mapping.has(MASTERS);
         let (groups, refused): (BTreeSet<_>, BTreeSet<_>) = (mapping.groups.iter().cloned())
-            .partition(|group| !group.starts_with("system:") && !group.contains("{{"));
+            .partition(|group| !is_reserved(group) && !group.contains("{{"));
         let username = Some(mapping.username.clone()).filter(|name| !name.is_empty());
         match (refused.first(), username.as_deref().and_then(username_fault)) {
             (Some(group), _) if !is_admin => Err(format!("an entry cannot have the group {group}")),
@@ -48,18 +54,17 @@ impl Equivalent {
     }
 
     pub fn entry_type(&self) -> &'static str {
-        match self.node {
-            None => "STANDARD",
-            Some(NodeKind::Linux) => "EC2_LINUX",
-            Some(NodeKind::Windows) => "EC2_WINDOWS",
-            Some(NodeKind::Fargate) => "FARGATE_LINUX",
-        }
+        self.node.map_or("STANDARD", NodeKind::entry_type)
     }
+}
+
+fn is_reserved(name: &str) -> bool {
+    RESERVED.iter().any(|prefix| name.starts_with(prefix))
 }
 
 pub fn username_fault(username: &str) -> Option<String> {
     let rest = username.replace("{{SessionName}}", "").replace("{{SessionNameRaw}}", "");
-    let rule = if RESERVED.iter().any(|prefix| username.starts_with(prefix)) {
+    let rule = if is_reserved(username) {
         "its prefix is reserved"
     } else if rest.contains("{{") {
         "only the session's name can be filled in"
@@ -92,6 +97,8 @@ mod tests {
             (node, &["system:nodes"][..]),
             (node, &["system:nodes", "system:bootstrappers", MASTERS]),
             ("dev", &["system:basic-user"]),
+            ("dev", &["amazon:dev"]),
+            ("dev", &["iam:dev"]),
             ("dev", &["team-{{AccountID}}"]),
             ("{{SessionName}}", &["dev"]),
             ("dev:{{AccountID}}", &["dev"]),

@@ -9,6 +9,7 @@ use crate::model::finding::Subject;
 use crate::model::object::{FieldPath, Segment};
 
 pub const MASTERS: &str = "system:masters";
+pub const SESSION_NODE: &str = "system:node:{{SessionName}}";
 const NODES: &str = "system:nodes";
 const WINDOWS: &str = "eks:kube-proxy-windows";
 
@@ -61,12 +62,18 @@ pub enum NodeKind {
 }
 
 impl NodeKind {
+    pub const ALL: [Self; 3] = [Self::Linux, Self::Windows, Self::Fargate];
+
+    pub fn entry_type(self) -> &'static str {
+        ["EC2_LINUX", "EC2_WINDOWS", "FARGATE_LINUX"][self as usize]
+    }
+
     /// Returns the username and groups that EKS gives such a node.
     pub fn identity(self) -> (&'static str, BTreeSet<&'static str>) {
         let (username, own_group) = match self {
             Self::Linux => ("system:node:{{EC2PrivateDNSName}}", None),
             Self::Windows => ("system:node:{{EC2PrivateDNSName}}", Some(WINDOWS)),
-            Self::Fargate => ("system:node:{{SessionName}}", Some("system:node-proxier")),
+            Self::Fargate => (SESSION_NODE, Some("system:node-proxier")),
         };
         (username, ["system:bootstrappers", NODES].into_iter().chain(own_group).collect())
     }
