@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde_json::{Value, json};
 
@@ -126,10 +126,16 @@ impl Api {
         Ok(reply["status"]["allowed"] == true)
     }
 
+    /// Returns who the server takes us for.
+    pub async fn user(&self) -> Result<UserInfo, ApiError> {
+        let mut reply = self.review(Resource::of::<SelfSubjectReview>(), Value::Null).await?;
+        let user = reply.pointer_mut("/status/userInfo").map(Value::take);
+        Ok(user.and_then(|user| serde_json::from_value(user).ok()).unwrap_or_default())
+    }
+
     /// Returns our user name as the server sees it, if the server says.
     pub async fn whoami(&self) -> Option<String> {
-        let reply = self.review(Resource::of::<SelfSubjectReview>(), Value::Null).await.ok()?;
-        reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+        self.user().await.ok()?.username
     }
 
     /// Sends a self-subject review. It goes as a dry run, since it stores nothing.

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
+use k8s_openapi::api::authentication::v1::UserInfo;
 
 use super::codes::CLUSTER_EKS_NEEDED;
 use super::remote::{Remote, RemoteView, Remotes};
@@ -167,6 +168,11 @@ impl View {
         let cause = "it calls AWS";
         let remedy = "name the cluster in the plan: `cluster: {eks: NAME}`";
         Ok(self.aws().ok_or_else(|| Finding::new(CLUSTER_EKS_NEEDED, step, cause, remedy))?)
+    }
+
+    /// Returns who the cluster takes this run for.
+    pub async fn user(&self) -> Result<UserInfo> {
+        self.reader.user().await
     }
 
     pub fn clock_skew(&self) -> i64 {

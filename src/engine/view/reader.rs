@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use k8s_openapi::api::authentication::v1::UserInfo;
 
 use crate::clients::Clients;
 use crate::clients::k8s::{Accepted, Catalog, Page, Query, Request, RightsLog, WriteError};
@@ -27,6 +28,10 @@ pub trait ClusterReader {
         request: &Request,
         current: Option<&Object>,
     ) -> Result<Accepted, WriteError>;
+    /// Returns who the cluster takes this run for.
+    async fn user(&self) -> Result<UserInfo> {
+        Ok(UserInfo::default())
+    }
     /// Returns the seconds by which the cluster's clock is ahead of this machine's.
     fn clock_skew(&self) -> i64 {
         0
@@ -76,6 +81,10 @@ impl ClusterReader for Clients {
         current: Option<&Object>,
     ) -> Result<Accepted, WriteError> {
         self.api.dry_run(request, current).await
+    }
+
+    async fn user(&self) -> Result<UserInfo> {
+        Ok(self.api.user().await?)
     }
 
     fn clock_skew(&self) -> i64 {
