@@ -2,10 +2,10 @@
 
 crate::model::finding::declare_codes! {
     ACCESS_CALLER Blocker "access.caller"
-        "In mode `API` the identity that runs `migrate` would have no access entry."
+        "In mode `API` the identity that `migrate` signs in to the cluster as would have no access entry, or is not known."
         "Map it in aws-auth first, or give it an entry.",
     ACCESS_ENTRY_DIFFERS Blocker "access.entry-differs"
-        "A principal has an access entry already, which is not what aws-auth says. It is never overwritten."
+        "A principal has an access entry that is not what aws-auth says, or EKS would give it one at the first switch. It is never overwritten."
         "Correct one of the two, or accept the entry as it is.",
     ACCESS_ENTRY_STALE Warning "access.entry-stale"
         "An access entry is older than its IAM principal, so it was made for a namesake and lets no one in."
@@ -26,11 +26,11 @@ crate::model::finding::declare_codes! {
         "An ARN in the plan has a path or names a session, so the form that matches is used."
         "Write that form in the plan.",
     AWSAUTH_CALLER Blocker "awsauth.caller"
-        "The change removes or weakens the mapping of the identity that runs `migrate`."
+        "The change removes or weakens the mapping of the identity that `migrate` signs in to the cluster as."
         "Run it as another administrator.",
     AWSAUTH_CALLER_UNKNOWN Blocker "awsauth.caller-unknown"
-        "A mapping is removed or weakened, and without `cluster.eks` there is no telling whether it is your own."
-        "Set `cluster.eks`.",
+        "A mapping is removed or weakened, and there is no telling whether it is your own."
+        "Make `kubectl auth whoami` work. If it shows no ARN, set `cluster.eks`.",
     AWSAUTH_DUPLICATE Warning "awsauth.duplicate"
         "Another entry for the same ARN overrides this one."
         "Keep one entry, with all the groups.",
@@ -47,8 +47,8 @@ crate::model::finding::declare_codes! {
         "An entry has no ARN, or one that no caller can have."
         "Map the form that works, or remove it.",
     AWSAUTH_NODE_ROLE Blocker "awsauth.node-role"
-        "The change removes or weakens a node role that nodes may be using."
-        "Drain and remove those nodes first.",
+        "The change removes or weakens a node role that nodes may be using, or that a group without nodes may need."
+        "Remove those nodes and their group first.",
     AWSAUTH_NOT_EDITABLE Final "awsauth.not-editable"
         "The edited list would not read back as intended, as when entries share a YAML anchor."
         "Write it as a plain list.",

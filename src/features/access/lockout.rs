@@ -4,13 +4,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::aws::AdminPolicy;
-use super::aws_auth::{AuthMap, MASTERS, Mapping, Principal};
+use super::aws_auth::{AuthMap, MASTERS, Mapping};
 use super::bridge::bindings;
+use super::caller;
 use super::codes::{AWSAUTH_CALLER, AWSAUTH_CALLER_UNKNOWN, AWSAUTH_LAST_ADMIN, AWSAUTH_NODE_ROLE};
 use super::entries::ExistingEntries;
 use super::node_roles::relying_on;
-use crate::clients::aws::Grant;
-use crate::clients::k8s::Eks;
 use crate::clients::k8s::{self, Query, Right};
 use crate::engine::View;
 use crate::model::finding::{Code, Finding};
@@ -34,28 +33,6 @@ fn lockout(mapping: &Mapping, code: Code, cause: String, remedy: &str) -> Lockou
 }
 
 impl<'a> LockoutCheck<'a> {
-    /// Returns the IAM statements to read who has access, and by which means.
-    pub fn iam_grants(eks: &Eks) -> Vec<Grant> {
-        let reads = [
-            "eks:DescribeAccessEntry",
-            "eks:DescribeNodegroup",
-            "eks:ListAccessEntries",
-            "eks:ListAssociatedAccessPolicies",
-            "eks:ListNodegroups",
-        ];
-        vec![
-            Grant::on(
-                &reads,
-                [eks.arn.clone(), eks.part("access-entry", "*"), eks.part("nodegroup", "*")],
-            ),
-            Grant::on(
-                &["iam:GetRole", "iam:GetUser"],
-                ["role/*", "user/*"].map(|it| eks.sibling("iam", it)),
-            ),
-            Grant::reads(&["sts:GetCallerIdentity"]),
-        ]
-    }
-
     pub async fn new(view: &'a View, before: &'a AuthMap, after: &'a AuthMap) -> Self {
         let loss = |old: &'a Mapping| Some((old, old.loss(after.lookup(&old.arn))?));
         let losses: Vec<_> = before.effective().filter_map(loss).collect();
@@ -89,8 +66,7 @@ impl<'a> LockoutCheck<'a> {
                 let users = some_of(users, 3);
                 let cause =
                     format!("the node role {arn} would lose {loss}, and {users} may be using it");
-                let remedy =
-                    "drain and remove its nodes first; accept this only if none has that role";
+                let remedy = "remove its nodes and whatever starts them first; accept this only if none has that role";
                 lockouts.push(lockout(mapping, AWSAUTH_NODE_ROLE, cause, remedy));
             }
         }
@@ -99,13 +75,12 @@ impl<'a> LockoutCheck<'a> {
 
     /// Checks the caller's mapping. If the caller is unknown, `Err` has all that may be theirs.
     pub async fn caller(&self) -> Result<Vec<Lockout>, Vec<Lockout>> {
-        let caller = match self.view.aws() {
-            _ if self.losses.is_empty() => return Ok(Vec::new()),
-            Some(aws) => aws.caller().await.map_err(|error| error.to_string()),
-            None => Err("the plan names no EKS cluster".to_owned()),
-        };
-        match caller.and_then(|arn| arn.parse::<Principal>().map_err(str::to_owned)) {
-            Ok(caller) => {
+        if self.losses.is_empty() {
+            return Ok(Vec::new());
+        }
+        match caller::identify(self.view).await {
+            Ok(None) => Ok(Vec::new()),
+            Ok(Some(caller)) => {
                 // An account's entry lets in those of its principals that have none of their own.
                 let has_own = self.after.lookup(&caller.to_string()).is_some()
                     || self.entries.find(&caller.to_string()).is_some();
@@ -126,9 +101,7 @@ impl<'a> LockoutCheck<'a> {
                 let finding = |(mapping, loss): &(&Mapping, String)| {
                     let cause =
                         format!("{} would lose {loss}, and it may be you: {why}", mapping.arn);
-                    let remedy =
-                        "set `cluster.eks` and log in to AWS, so that STS can say who you are";
-                    lockout(mapping, AWSAUTH_CALLER_UNKNOWN, cause, remedy)
+                    lockout(mapping, AWSAUTH_CALLER_UNKNOWN, cause, caller::IDENTIFY)
                 };
                 Err(people.map(finding).collect())
             }

@@ -3,8 +3,10 @@
 pub mod aws;
 pub mod aws_auth;
 mod bridge;
+mod caller;
 mod codes;
 pub mod entries;
+mod grants;
 mod lockout;
 pub mod node_roles;
 mod rules;

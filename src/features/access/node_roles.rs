@@ -1,16 +1,19 @@
 //! Finds the nodes that use a role. A Node does not name its role, so when unsure it counts.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
 
-use super::aws::managed_node_roles;
+use super::aws::{ManagedRole, fargate_roles, instance_profiles, nodegroup_roles};
 use super::aws_auth::{Mapping, NodeKind, Principal};
+use crate::clients::aws::{Aws, AwsError};
 use crate::clients::k8s::Query;
 use crate::engine::View;
 use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource, items, text};
 
-/// Names the node groups and nodes that may sign in with `mapping`. If the mapping is known to date
-/// from `added`, a node that has been ready since before then does not need it.
+/// Names what may sign in with `mapping`, now or when it next starts a node. If the mapping is known
+/// to date from `added`, what has done without it since before then does not need it.
 pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>) -> Vec<String> {
     let (Some(kind), Ok(role)) = (mapping.node_kind(), mapping.arn.parse::<Principal>()) else {
         return Vec::new();
@@ -18,29 +21,45 @@ pub async fn relying_on(view: &View, mapping: &Mapping, added: Option<Timestamp>
     let Ok(nodes) = view.list(&Query::new(&Resource::nodes(), None)).await else {
         return vec!["nodes that could not be listed".to_owned()];
     };
-    let groups = match view.aws() {
-        Some(aws) => match managed_node_roles(aws).await {
-            Ok(groups) => groups,
-            // A group that is scaled to zero has no Node, so listing nodes would miss it.
-            Err(error) if added.is_none() && kind != NodeKind::Fargate => {
-                return vec![format!("node groups that could not be listed ({error})")];
-            }
-            Err(_) => Vec::new(),
-        },
-        None => Vec::new(),
+    let nodes_outside = |groups: &[ManagedRole]| {
+        let users = nodes.iter().filter(|node| may_use(node, kind, groups, added));
+        Vec::from_iter(users.map(|node| format!("node/{}", node.name())))
     };
-    let managed = groups.iter().filter(|(_, arn)| role.is(arn));
-    let unknown = nodes.iter().filter(|node| may_use(node, kind, &groups, added));
-    (managed.map(|(name, _)| format!("the node group {name}")))
-        .chain(unknown.map(|node| format!("node/{}", node.name())))
-        .collect()
+    // A group that is scaled to zero has no Node, so only AWS can rule it out.
+    let unseen = |why: &dyn Display| {
+        let groups = added.is_none().then(|| format!("groups without nodes ({why})"));
+        groups.into_iter().chain(nodes_outside(&[])).collect()
+    };
+    let Some(aws) = view.aws() else { return unseen(&"only `cluster.eks` shows them") };
+    let users = async {
+        let mut groups = nodegroup_roles(aws).await?;
+        if kind == NodeKind::Fargate {
+            groups.extend(fargate_roles(aws).await?);
+        }
+        let managed = groups.iter().filter(|group| role.is(&group.arn)).map(ToString::to_string);
+        let users = Vec::from_iter(managed.chain(nodes_outside(&groups)));
+        if users.is_empty() { launchers(aws, &role, added).await } else { Ok(users) }
+    };
+    users.await.unwrap_or_else(|error| unseen(&error))
+}
+
+/// Names the role's instance profiles. A self-managed group and Karpenter both need one.
+async fn launchers(
+    aws: &Aws,
+    role: &Principal,
+    added: Option<Timestamp>,
+) -> Result<Vec<String>, AwsError> {
+    let mut profiles = instance_profiles(aws, &role.name).await?;
+    profiles.retain(|(_, created)| added.is_none_or(|added| *created >= added.as_second()));
+    let launcher = |(name, _)| format!("whatever starts nodes with the instance profile {name}");
+    Ok(profiles.into_iter().map(launcher).collect())
 }
 
 /// Whether the node may use the role. A node of one of `groups` is judged by its group instead.
 fn may_use(
     node: &Object,
     kind: NodeKind,
-    groups: &[(String, String)],
+    groups: &[ManagedRole],
     added: Option<Timestamp>,
 ) -> bool {
     let is_fargate = node.label("eks.amazonaws.com/compute-type") == Some("fargate");
@@ -49,7 +68,7 @@ fn may_use(
         .find(|condition| condition["type"] == "Ready" && condition["status"] == "True")
         .and_then(|ready| text(&ready["lastTransitionTime"]).parse::<Timestamp>().ok());
     is_fargate == (kind == NodeKind::Fargate)
-        && !groups.iter().any(|(name, _)| Some(name.as_str()) == group)
+        && !groups.iter().any(|managed| Some(managed.owner.as_str()) == group)
         && ready_since.zip(added).is_none_or(|(ready, added)| ready >= added)
 }
 
@@ -72,6 +91,7 @@ mod tests {
         assert!(uses(&fargate, NodeKind::Fargate, "") && !uses(&fargate, NodeKind::Linux, ""));
         assert!(uses(&managed, NodeKind::Linux, "2026-01-01T00:00:00Z"));
         assert!(!uses(&managed, NodeKind::Linux, "2026-01-03T00:00:00Z"));
-        assert!(!may_use(&managed, NodeKind::Linux, &[("a".into(), "role".into())], None));
+        let group = ManagedRole { owner: "a".into(), arn: "role".into(), kind: NodeKind::Linux };
+        assert!(!may_use(&managed, NodeKind::Linux, &[group], None));
     }
 }

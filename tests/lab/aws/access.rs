@@ -5,10 +5,12 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
+use super::capacity::Capacity;
 use super::{ACCOUNT, Account, CLUSTER, Call, Reply, Service, xml_values};
 
 pub const ADMIN_POLICY: &str = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy";
 const MODES: [&str; 3] = ["CONFIG_MAP", "API_AND_CONFIG_MAP", "API"];
+const RESERVED: [&str; 5] = ["system:", "eks:", "aws:", "amazon:", "iam:"];
 /// How often an update is described as in progress.
 const POLLS: usize = 3;
 
@@ -19,12 +21,12 @@ pub struct Access(pub Mutex<State>);
 pub struct State {
     /// By principal. Each has its policies in `policies`.
     pub entries: BTreeMap<String, Value>,
-    /// The entries that EKS makes at the first switch, for the creator and for managed nodes.
-    pub own_entries: Vec<Value>,
+    /// The pod execution role of each Fargate profile, by the profile's name.
+    pub fargate_profiles: BTreeMap<String, String>,
     /// Why updates fail, if they are to.
     pub failure: Option<&'static str>,
     /// Each with the number of times that it has been described.
-    updates: Vec<(Value, usize)>,
+    pub updates: Vec<(Value, usize)>,
 }
 
 type Refusal = (u16, &'static str, &'static str);
@@ -47,6 +49,30 @@ fn now() -> f64 {
 
 fn names(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// The name that EKS gives an entry which has none of its own.
+fn default_username(arn: &str, kind: &Value) -> String {
+    match (kind.as_str().unwrap_or("STANDARD"), arn.split_once(":role/")) {
+        ("EC2_LINUX" | "EC2_WINDOWS", _) => "system:node:{{EC2PrivateDNSName}}".to_owned(),
+        ("STANDARD", None) => arn.to_owned(),
+        ("STANDARD", Some((account, role))) => {
+            let (account, name) = (account.replace(":iam:", ":sts:"), role.rsplit('/').next());
+            format!("{account}:assumed-role/{}/{{{{SessionName}}}}", name.unwrap())
+        }
+        _ => "system:node:{{SessionName}}".to_owned(),
+    }
+}
+
+/// Each managed node group's role and the type of its entry. EKS takes a custom image for Linux.
+fn node_roles(account: &Account) -> Vec<(String, &'static str)> {
+    let Some(capacity) = account.service::<Capacity>() else { return Vec::new() };
+    let role = |group: &Value| {
+        let is_windows = group["amiType"].as_str().is_some_and(|it| it.starts_with("WINDOWS"));
+        let kind = if is_windows { "EC2_WINDOWS" } else { "EC2_LINUX" };
+        (group["nodeRole"].as_str().unwrap().to_owned(), kind)
+    };
+    capacity.lock().nodegroups.values().map(|group| role(&group.described)).collect()
 }
 
 impl Access {
@@ -79,6 +105,8 @@ impl Service for Access {
     fn answer(&self, account: &Account, call: &Call) -> Option<Reply> {
         let route = call.route("eks");
         let [method, "clusters", CLUSTER, rest @ ..] = &route[..] else { return None };
+        // These are read first, so that no one holds both stand-ins' locks.
+        let roles = if let ["updates", _] = rest { node_roles(account) } else { Vec::new() };
         let mut state = self.0.lock().unwrap();
         let result = match (*method, rest) {
             (_, ["access-entries", ..]) if mode(account) == MODES[0] => Err((
@@ -90,11 +118,23 @@ impl Service for Access {
             ("POST", ["access-entries"]) => state.create(account, call.json()),
             (_, ["access-entries", arn, rest @ ..]) => state.entry(method, arn, rest, &call.json()),
             ("POST", ["update-config"]) => state.switch(account, &call.json()),
-            ("GET", ["updates"]) if call.field("nodegroupName").is_empty() => {
+            ("GET", ["updates"]) if call.fields.keys().all(|field| !field.ends_with("Name")) => {
                 let ids: Vec<_> = state.updates.iter().map(|(update, _)| &update["id"]).collect();
                 Ok(json!({"updateIds": ids}))
             }
-            ("GET", ["updates", id]) => Ok(state.poll(account, id)?),
+            ("GET", ["updates", id]) => Ok(state.poll(account, id, roles)?),
+            ("GET", ["node-groups"]) if account.service::<Capacity>().is_none() => {
+                Ok(json!({"nodegroups": []}))
+            }
+            ("GET", ["fargate-profiles"]) => {
+                Ok(json!({"fargateProfileNames": Vec::from_iter(state.fargate_profiles.keys())}))
+            }
+            ("GET", ["fargate-profiles", name]) => {
+                let role = state.fargate_profiles.get(*name)?;
+                Ok(
+                    json!({"fargateProfile": {"fargateProfileName": name, "podExecutionRoleArn": role}}),
+                )
+            }
             _ => return None,
         };
         Some(match result {
@@ -111,7 +151,7 @@ impl State {
         let is_node = fields["type"].as_str().is_some_and(|kind| kind != "STANDARD");
         let mut entry = json!({
             "type": "STANDARD",
-            "username": arn,
+            "username": default_username(arn, &fields["type"]),
             "kubernetesGroups": Vec::from_iter(is_node.then_some("system:nodes")),
             "createdAt": now(),
             "policies": [],
@@ -160,7 +200,8 @@ impl State {
             ("POST", []) => {
                 check_names(&entry["type"], body)?;
                 entry["kubernetesGroups"] = body["kubernetesGroups"].clone();
-                entry["username"] = body["username"].as_str().unwrap_or(arn).into();
+                entry["username"] = (body.get("username").cloned())
+                    .unwrap_or_else(|| default_username(arn, &entry["type"]).into());
                 Ok(json!({"accessEntry": entry}))
             }
             ("DELETE", []) => self.entries.remove(arn).map(|_| json!({})).ok_or(missing),
@@ -195,10 +236,15 @@ impl State {
         Ok(json!({"update": update}))
     }
 
-    fn poll(&mut self, account: &Account, id: &str) -> Option<Value> {
+    fn poll(
+        &mut self,
+        account: &Account,
+        id: &str,
+        mut roles: Vec<(String, &str)>,
+    ) -> Option<Value> {
         let (update, polls) = self.updates.iter_mut().find(|(update, _)| update["id"] == id)?;
         *polls += 1;
-        if *polls != POLLS + 1 {
+        if *polls <= POLLS || update["status"] != "InProgress" {
             return Some(json!({"update": update}));
         }
         update["status"] = if self.failure.is_some() { "Failed" } else { "Successful" }.into();
@@ -206,7 +252,13 @@ impl State {
         let reply = json!({"update": update});
         if self.failure.is_none() {
             set_mode(account, update["params"][0]["value"].as_str()?.trim_matches('"'));
-            std::mem::take(&mut self.own_entries).iter().for_each(|entry| drop(self.insert(entry)));
+        }
+        // The first switch gives these roles a node's entry, whatever aws-auth says of them.
+        if self.failure.is_none() && mode(account) == MODES[1] {
+            roles.extend(self.fargate_profiles.values().map(|it| (it.clone(), "FARGATE_LINUX")));
+            for (role, kind) in roles {
+                self.insert(&json!({"principalArn": role, "type": kind}));
+            }
         }
         Some(reply)
     }
@@ -215,12 +267,12 @@ impl State {
 fn check_names(kind: &Value, fields: &Value) -> Result<(), Refusal> {
     let username = fields["username"].as_str().unwrap_or_default();
     let is_node = kind.as_str().is_some_and(|kind| kind != "STANDARD");
-    let is_reserved = |prefix: &&str| username.starts_with(prefix);
+    let is_reserved = |name: &str| RESERVED.iter().any(|prefix| name.starts_with(prefix));
     if is_node && (!username.is_empty() || fields["kubernetesGroups"].is_array()) {
         Err(invalid("An entry of this type takes no username or groups."))
-    } else if names(&fields["kubernetesGroups"]).any(|group| group.starts_with("system:")) {
-        Err(invalid("The kubernetes group name cannot start with system:"))
-    } else if ["system:", "eks:", "aws:", "amazon:", "iam:"].iter().any(is_reserved)
+    } else if names(&fields["kubernetesGroups"]).any(is_reserved) {
+        Err(invalid("The kubernetes group name starts with a reserved prefix."))
+    } else if is_reserved(username)
         || username.find("{{Session").is_some_and(|at| !username[..at].contains(':'))
     {
         Err(invalid("The username is invalid."))

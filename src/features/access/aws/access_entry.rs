@@ -25,6 +25,10 @@ impl AccessEntry {
         items(&entry["spec"]["kubernetesGroups"]).iter().map(text).collect()
     }
 
+    pub fn is_for_nodes(entry: &Object) -> bool {
+        entry["spec"]["type"] != "STANDARD"
+    }
+
     /// Whether the entry is for a deleted principal of the same name, and so lets no one in.
     pub fn predates(entry: &Object, principal: &IamPrincipal) -> bool {
         entry["status"]["createdAt"].as_i64().is_some_and(|created| created < principal.created)

@@ -1,7 +1,6 @@
-//! Lookups of IAM roles and users, and of the roles that managed nodes run as.
+//! Lookups of IAM roles and users, and of the instance profiles that give a role to EC2.
 
 use crate::clients::aws::{Aws, AwsError, IamContext};
-use crate::clients::k8s;
 
 pub struct IamPrincipal {
     /// The full ARN, including the IAM path.
@@ -22,15 +21,10 @@ pub async fn iam_user(aws: &Aws, name: &str) -> Result<Option<IamPrincipal>, Aws
     Ok(user.map(|user| IamPrincipal { arn: user.arn, created: user.create_date.secs() }))
 }
 
-/// Returns the name and the role ARN of each managed node group.
-pub async fn managed_node_roles(aws: &Aws) -> Result<Vec<(String, String)>, AwsError> {
-    let names = aws.nodegroup_names().await?;
-    let describe =
-        |name| aws.eks.describe_nodegroup().cluster_name(&aws.cluster).nodegroup_name(name).send();
-    let mut roles = Vec::new();
-    for reply in k8s::each(names, describe).await {
-        let group = reply.found("eks:DescribeNodegroup")?.and_then(|reply| reply.nodegroup);
-        roles.extend(group.and_then(|group| group.nodegroup_name.zip(group.node_role)));
-    }
-    Ok(roles)
+/// Returns the name and creation time of each instance profile that has this role.
+pub async fn instance_profiles(aws: &Aws, role: &str) -> Result<Vec<(String, i64)>, AwsError> {
+    let call = aws_sdk_iam::Client::new(&aws.config).list_instance_profiles_for_role();
+    let listed = call.role_name(role).into_paginator().items().send().try_collect().await;
+    let profiles = listed.found("iam:ListInstanceProfilesForRole")?.into_iter().flatten();
+    Ok(profiles.map(|it| (it.instance_profile_name, it.create_date.secs())).collect())
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::aws_auth::{OPS, node};
+use super::managed_roles::{LINUX, add_nodegroup};
 use crate::common::World;
 use crate::common::aws_auth::arns;
 use crate::common::harness::Scenario;
@@ -13,12 +14,12 @@ use crate::common::proxy::{Fate, Seen};
 use crate::lab::aws::access::{ADMIN_POLICY, Access, mode, set_mode};
 use crate::lab::aws::{CLUSTER, Call};
 
-const BOTH: &str = "API_AND_CONFIG_MAP";
+pub(super) const BOTH: &str = "API_AND_CONFIG_MAP";
 const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
-const DEV: &str = "- {rolearn: R/dev, username: 'dev:{{SessionName}}', groups: [dev]}\n";
+pub(super) const DEV: &str = "- {rolearn: R/dev, username: 'dev:{{SessionName}}', groups: [dev]}\n";
 
 /// A cluster in `mode` with this `mapRoles`, and an IAM with these roles, each with its path.
-fn cluster(mode: &str, roles: &str, in_iam: &[&str]) -> World {
+pub(super) fn cluster(mode: &str, roles: &str, in_iam: &[&str]) -> World {
     let world = World::new();
     world.aws_auth("mapRoles", roles).aws().add(Access::default());
     set_mode(world.aws(), mode);
@@ -32,21 +33,21 @@ fn cluster(mode: &str, roles: &str, in_iam: &[&str]) -> World {
     world
 }
 
-fn moving_to(mode: &str) -> String {
+pub(super) fn moving_to(mode: &str) -> String {
     format!("- id: move\n  accessEntries: {{mode: {mode}, settle: 0s}}")
 }
 
 /// The plan's name decides the bridge's, and there is only one cluster for all worlds.
-fn plan(world: &World, steps: &str) {
+pub(super) fn plan(world: &World, steps: &str) {
     let header = format!("version: 1\nname: NS\ncluster: {{eks: {CLUSTER}}}");
     world.write("plan.yaml", &format!("{header}\nsteps:\n{}\n", arns(steps)));
 }
 
-fn eks(world: &World) -> Arc<Access> {
+pub(super) fn eks(world: &World) -> Arc<Access> {
     world.aws().service().unwrap()
 }
 
-fn add_entry(world: &World, fields: &Value) {
+pub(super) fn add_entry(world: &World, fields: &Value) {
     eks(world).0.lock().unwrap().insert(&serde_json::from_str(&arns(&fields.to_string())).unwrap());
 }
 
@@ -55,7 +56,7 @@ fn admin_policy() -> Value {
 }
 
 /// Each entry on a line: its principal, its type or else its groups, and whether it is an admin.
-fn entries(world: &World) -> Vec<String> {
+pub(super) fn entries(world: &World) -> Vec<String> {
     let line = |(arn, entry): (&String, &Value)| {
         let what = if entry["type"] == "STANDARD" { "kubernetesGroups" } else { "type" };
         let admin = if entry["policies"] == admin_policy() { " admin" } else { "" };
@@ -70,7 +71,7 @@ fn bridges(world: &World) -> Vec<Value> {
     each(&world.get(BINDINGS)["items"]).filter(is_ours).cloned().collect()
 }
 
-fn consenting(world: &World) -> Outcome {
+pub(super) fn consenting(world: &World) -> Outcome {
     world.migrate("apply plan.yaml --yes --allow-irreversible move")
 }
 
@@ -271,8 +272,7 @@ fn modes_wait_for_consent_and_for_eks_which_makes_entries_of_its_own() {
     eks(&world).0.lock().unwrap().failure = Some("no capacity");
     consenting(&world).exits(1).says("failed: no capacity");
     eks(&world).0.lock().unwrap().failure = None;
-    let managed = json!({"principalArn": arns("R/nodes"), "type": "EC2_LINUX"});
-    eks(&world).0.lock().unwrap().own_entries = vec![managed];
+    add_nodegroup(&world, "nodes", LINUX);
     consenting(&world).exits(1).says("blocked by access.caller");
     assert_eq!(mode(world.aws()), BOTH);
 
@@ -348,4 +348,77 @@ fn a_stale_entry_is_no_reason_to_drop_the_callers_mapping() {
     );
     plan(&world, "- {id: drop, awsAuth: {remove: [R/ops]}}");
     world.preview().exits(1).says("blocker[awsauth.caller]");
+}
+
+#[test]
+fn groups_with_a_reserved_prefix_are_never_sent() {
+    let roles = "- {rolearn: R/ops, groups: [system:masters, 'aws:ops', ops]}
+- {rolearn: R/dev, groups: ['eks:dev']}";
+    let world = cluster(BOTH, roles, &["ops", "dev"]);
+    world.apply().exits(0).says("access.no-equivalent").says("the group eks:dev");
+    assert_eq!(entries(&world), ["ops [ops] admin"]);
+    // EKS has chosen the username, which is neither a difference nor someone's edit.
+    world.without_changes(|| world.apply().exits(0).never_says("access.entry-differs"));
+    world.rollback().exits(0);
+    assert_eq!(entries(&world), [""; 0]);
+}
+
+#[test]
+fn an_entry_that_overrides_a_mapping_with_no_equivalent_is_reported() {
+    let world = cluster(BOTH, "- {rolearn: R/dev, groups: [a, 'system:monitoring']}", &["dev"]);
+    add_entry(&world, &json!({"principalArn": "R/dev", "kubernetesGroups": ["a"]}));
+    let outcome = world.preview().exits(1).says("blocker[access.entry-differs]");
+    outcome.says("without the group system:monitoring");
+}
+
+#[test]
+fn a_role_for_hybrid_nodes_is_covered_by_either_type_that_fits_it() {
+    let roles = OPS.to_owned() + &node("hybrid").replace("EC2PrivateDNSName", "SessionName");
+    let world = cluster(BOTH, &roles, &["ops", "hybrid"]);
+    plan(&world, &moving_to("API"));
+    world
+        .preview()
+        .exits(1)
+        .says("access.uncovered")
+        .says("HYBRID_LINUX")
+        .says("InstanceIdNodeName");
+    for (kind, code) in [("HYBRID_LINUX", 0), ("EC2", 0), ("EC2_LINUX", 1)] {
+        add_entry(&world, &json!({"principalArn": "R/hybrid", "type": kind}));
+        world.preview().exits(code);
+    }
+}
+
+#[test]
+fn the_policy_passes_only_the_roles_that_get_a_nodes_entry() {
+    let world = moving();
+    let rendered = world.migrate("job plan.yaml -o json").exits(0).json();
+    let passing = each(&rendered["iamPolicy"]["Statement"])
+        .filter(|statement| each(&statement["Action"]).any(|action| action == "iam:PassRole"));
+    let roles = Vec::from_iter(passing.flat_map(|statement| each(&statement["Resource"])));
+    assert_eq!(roles, [&arns("R/eks/nodes")]);
+
+    world.aws().add(|call: &Call| {
+        let message = "User is not authorized to perform: iam:PassRole";
+        (call.json()["type"] == "EC2_LINUX")
+            .then(|| call.refuse(403, "AccessDeniedException", message))
+    });
+    world.apply().exits(1).says("allow the IAM action iam:PassRole");
+}
+
+#[test]
+fn waiting_for_a_switch_asks_about_nothing_else() {
+    let world = cluster("CONFIG_MAP", DEV, &["dev"]);
+    let old = json!({"id": "old", "type": "VersionUpdate", "status": "Successful"});
+    eks(&world).0.lock().unwrap().updates.push((old, 0));
+    let (access, lookups) = (eks(&world), Arc::new(Mutex::new(0)));
+    let counted = lookups.clone();
+    world.aws().add(move |call: &Call| {
+        let state = access.0.lock().unwrap();
+        let is_switching = state.updates.iter().any(|(it, _)| it["status"] == "InProgress");
+        *counted.lock().unwrap() += usize::from(is_switching && call.service == "iam");
+        None
+    });
+    consenting(&world).exits(0);
+    let descriptions = eks(&world).0.lock().unwrap().updates[0].1;
+    assert_eq!((descriptions, *lookups.lock().unwrap()), (1, 0));
 }

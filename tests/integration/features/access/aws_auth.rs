@@ -17,7 +17,7 @@ pub fn node(name: &str) -> String {
 pub const OPS: &str = "- {rolearn: R/ops, username: ops, groups: [system:masters]}\n";
 const CI: &str = "mapRoles: [{rolearn: R/ci, username: 'ci:{{SessionName}}', groups: [deploy]}]";
 
-fn step(fields: &str) -> String {
+pub(super) fn step(fields: &str) -> String {
     arns(&format!("- id: auth\n  awsAuth: {{{fields}}}"))
 }
 

@@ -2,3 +2,5 @@
 
 pub mod access_entries;
 pub mod aws_auth;
+mod caller;
+mod managed_roles;

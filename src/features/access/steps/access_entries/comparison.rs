@@ -1,23 +1,23 @@
 //! Compares each mapping with IAM and the existing entries, to find what to create or report.
 
+use super::lookup::{Identity, MappingLookup, look_up};
+use super::{mode, overrides};
 use crate::clients::aws::{Aws, RUN_TAG};
 use crate::clients::k8s;
 use crate::engine::View;
 use crate::error::{Error, Result};
 use crate::features::access::aws::{
-    ADMIN_POLICY, AccessEntry, AdminPolicy, AuthMode, IamPrincipal, iam_role, iam_user,
+    AccessEntry, AuthMode, ManagedRole, fargate_roles, nodegroup_roles,
 };
-use crate::features::access::aws_auth::{
-    Equivalent, Mapping, Principal, PrincipalKind, username_fault,
-};
-use crate::features::access::bridge;
+use crate::features::access::aws_auth::{Equivalent, Mapping, Principal, username_fault};
 use crate::features::access::codes::{
-    ACCESS_CALLER, ACCESS_ENTRY_DIFFERS, ACCESS_ENTRY_STALE, ACCESS_NO_EQUIVALENT,
-    ACCESS_NOT_MIGRATED, ACCESS_UNCOVERED, ACCESS_USERNAME_CHANGED,
+    ACCESS_CALLER, ACCESS_ENTRY_STALE, ACCESS_NO_EQUIVALENT, ACCESS_NOT_MIGRATED, ACCESS_UNCOVERED,
+    ACCESS_USERNAME_CHANGED,
 };
 use crate::features::access::entries::ExistingEntries;
+use crate::features::access::{bridge, caller};
 use crate::model::finding::Finding;
-use crate::model::object::{Object, ObjectRef, text};
+use crate::model::object::{Object, ObjectRef};
 
 /// An entry that is still to be created, or one that still uses the temporary admin binding.
 pub struct EntryMove {
@@ -36,22 +36,6 @@ pub struct Comparison {
     pub covered: usize,
 }
 
-/// What IAM knows of a mapping's principal.
-enum Identity {
-    Found(IamPrincipal),
-    Missing(String),
-    /// The principal may exist, but this tool cannot create an entry for it.
-    Unsupported(&'static str),
-}
-
-/// One mapping, and all that was looked up for it.
-struct MappingLookup<'a> {
-    mapping: &'a Mapping,
-    identity: Identity,
-    entry: Option<Object>,
-    has_policy: bool,
-}
-
 impl Comparison {
     pub async fn take<'a>(
         view: &View,
@@ -61,37 +45,63 @@ impl Comparison {
         goal: AuthMode,
     ) -> Result<Self> {
         let arn = aws.caller().await?;
-        let caller: Principal = arn
+        let login: Principal = arn
             .parse()
             .map_err(|why| Error::new(format!("STS says that you are {arn}, and {why}")))?;
+        let is_switch_ahead = mode::is_first_switch_ahead(view, entries.mode).await?;
+        let mut managed = Vec::new();
+        if is_switch_ahead {
+            managed.extend(nodegroup_roles(aws).await?);
+            managed.extend(fargate_roles(aws).await?);
+        }
         let mut comparison = Self::default();
         for lookup_result in
-            k8s::each(mappings, |mapping| look_up(view, aws, entries, &caller, mapping)).await
+            k8s::each(mappings, |mapping| look_up(view, aws, entries, &login, mapping)).await
         {
-            comparison.judge(lookup_result?, goal);
+            comparison.judge(lookup_result?, &managed, goal);
         }
-        let is_moving = comparison.moves.iter().any(|each| caller.is(&each.target.name));
-        if goal == AuthMode::Api && !is_moving && entries.find(&arn).is_none() {
-            // The first switch gives the cluster's creator an entry, but EKS does not name them.
-            let may_get_entry = entries.mode == AuthMode::ConfigMap
-                || view.is_foreseen(&AuthMode::Both.stage())
-                || view
-                    .get(&AuthMode::Both.stage())
-                    .await?
-                    .is_some_and(|it| AuthMode::is_pending(&it));
-            comparison.findings.push(caller_uncovered(&caller, may_get_entry));
+        if goal == AuthMode::Api {
+            let finding = comparison.check_caller(view, entries, is_switch_ahead).await;
+            comparison.findings.extend(finding);
         }
         Ok(comparison)
     }
 
+    /// Reports a caller whom mode `API` would shut out.
+    async fn check_caller(
+        &self,
+        view: &View,
+        entries: &ExistingEntries,
+        is_switch_ahead: bool,
+    ) -> Option<Finding> {
+        let caller = match caller::identify(view).await {
+            Ok(caller) => caller?,
+            Err(why) => {
+                let cause = format!("there is no telling whether you have an access entry: {why}");
+                return Some(Finding::new(ACCESS_CALLER, "caller", cause, caller::IDENTIFY));
+            }
+        };
+        let is_covered = self.moves.iter().any(|each| caller.is(&each.target.name))
+            || entries.find(&caller.to_string()).is_some();
+        // The first switch gives the cluster's creator an entry, but EKS does not name them.
+        (!is_covered).then(|| caller_uncovered(&caller, is_switch_ahead))
+    }
+
+    /// `managed` has the roles to which EKS is still to give an entry.
     fn judge(
         &mut self,
         MappingLookup { mapping, identity, entry, has_policy }: MappingLookup<'_>,
+        managed: &[ManagedRole],
         goal: AuthMode,
     ) {
         self.mappings += 1;
         let wanted = Equivalent::of(mapping);
         let subject = mapping.subject();
+        let principal = mapping.arn.parse::<Principal>();
+        let is_own = |role: &&ManagedRole| principal.as_ref().is_ok_and(|it| it.is(&role.arn));
+        let managed: Vec<_> = managed.iter().filter(is_own).collect();
+        // If groups of two kinds share the role, its entry may be of either.
+        let overridden = managed.iter().find_map(|role| overrides::by_switch(mapping, role));
         match (identity, entry, wanted) {
             (Identity::Missing(why), ..) => {
                 let cause = format!("it lets no one in, so it gets no access entry: {why}");
@@ -119,10 +129,16 @@ impl Comparison {
                 let target = AccessEntry::of(entry.name());
                 self.moves.push(EntryMove { target, wanted, entry: Some(entry), has_policy });
             }
-            (_, Some(entry), wanted) => {
+            (_, Some(entry), _) => {
                 self.covered += 1;
-                self.findings
-                    .extend(wanted.ok().and_then(|wanted| differs(&entry, has_policy, &wanted)));
+                self.findings.extend(overrides::by_entry(mapping, &entry, has_policy));
+            }
+            // An equivalent entry is planned below instead, in case EKS does not make it after all.
+            (_, None, wanted)
+                if overridden.is_some() || (wanted.is_err() && !managed.is_empty()) =>
+            {
+                self.covered += 1;
+                self.findings.extend(overridden);
             }
             (Identity::Found(principal), None, Ok(wanted)) => {
                 if wanted.is_admin
@@ -144,85 +160,9 @@ impl Comparison {
     }
 }
 
-async fn look_up<'a>(
-    view: &View,
-    aws: &Aws,
-    entries: &ExistingEntries,
-    caller: &Principal,
-    mapping: &'a Mapping,
-) -> Result<MappingLookup<'a>> {
-    let identity = identify(aws, caller, mapping).await?;
-    let arn = match &identity {
-        Identity::Found(principal) => Some(principal.arn.as_str()),
-        _ => None,
-    };
-    let mut entry = None;
-    let mut has_policy = false;
-    if let Some(arn) = entries.find(&mapping.arn).or(arn) {
-        entry = view.get(&AccessEntry::of(arn)).await?;
-        has_policy = entry.is_some() && view.get(&AdminPolicy::of(arn)).await?.is_some();
-    }
-    Ok(MappingLookup { mapping, identity, entry, has_policy })
-}
-
-/// Looks the principal up in IAM. An entry needs a role's path, which aws-auth leaves out.
-async fn identify(aws: &Aws, caller: &Principal, mapping: &Mapping) -> Result<Identity> {
-    let found = match mapping.arn.parse::<Principal>() {
-        Ok(principal) if principal.account != caller.account => {
-            return Ok(Identity::Unsupported(
-                "it is in another account, where its true ARN cannot be looked up",
-            ));
-        }
-        Ok(Principal { kind: PrincipalKind::Role, name, .. }) => iam_role(aws, &name).await?,
-        Ok(Principal { kind: PrincipalKind::User, name, .. }) => iam_user(aws, &name).await?,
-        _ => return Ok(Identity::Unsupported("it is neither an IAM role nor an IAM user")),
-    };
-    Ok(match found {
-        None => Identity::Missing(format!("{} is not in IAM", mapping.arn)),
-        Some(found) if found.arn.contains(":role/aws-service-role/") => {
-            Identity::Unsupported("EKS makes no entry for a service-linked role")
-        }
-        Some(found) if found.arn.parse::<Principal>().is_ok_and(|it| it.is(&mapping.arn)) => {
-            Identity::Found(found)
-        }
-        Some(found) => Identity::Missing(format!("the principal of that name is {}", found.arn)),
-    })
-}
-
 fn is_on_bridge(entry: &Object) -> bool {
     entry["spec"]["tags"][RUN_TAG].is_string()
         && AccessEntry::groups(entry).into_iter().any(bridge::is_group)
-}
-
-fn differs(entry: &Object, has_policy: bool, wanted: &Equivalent) -> Option<Finding> {
-    let spec = &entry["spec"];
-    let mut policies = AccessEntry::policies(entry);
-    policies.retain(|policy| *policy != ADMIN_POLICY);
-    policies.extend(has_policy.then_some(ADMIN_POLICY));
-    let mut groups = AccessEntry::groups(entry);
-    groups.sort_unstable();
-    let username = text(&spec["username"]);
-    let aspects = [
-        ("type", vec![text(&spec["type"])], vec![wanted.entry_type()]),
-        ("groups", groups, wanted.groups.iter().map(String::as_str).collect()),
-        ("policies", policies, Vec::from_iter(wanted.is_admin.then_some(ADMIN_POLICY))),
-        ("username", vec![username], vec![wanted.username.as_deref().unwrap_or(username)]),
-    ];
-    // For a node's entry, EKS fills in everything except the type.
-    let compared = aspects.iter().take(if wanted.node.is_some() { 1 } else { aspects.len() });
-    let different: Vec<_> = compared.filter(|(_, has, wants)| has != wants).collect();
-    let is_only_a_name = wanted.is_admin && different.first()?.0 == "username";
-    let list = |names: &[&str]| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-    let words: Vec<_> = (different.iter())
-        .map(|(aspect, has, wants)| {
-            format!("{aspect} {} where aws-auth means {}", list(has), list(wants))
-        })
-        .collect();
-    let cause = format!("it exists already and overrides aws-auth, with {}", words.join("; "));
-    let remedy =
-        "it is never overwritten: correct the entry or the mapping, or accept the entry as it is";
-    let finding = Finding::new(ACCESS_ENTRY_DIFFERS, AccessEntry::of(entry.name()), cause, remedy);
-    (!words.is_empty()).then(|| if is_only_a_name { finding.into_warning() } else { finding })
 }
 
 fn stays(mapping: &Mapping, why: &str, goal: AuthMode) -> Finding {

@@ -1,10 +1,11 @@
 //! `accessEntries`: creates an access entry for each aws-auth mapping, and switches the mode.
 
 mod comparison;
+mod lookup;
 mod mode;
+mod overrides;
 mod writes;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,12 +15,11 @@ use serde::Deserialize;
 use crate::clients::aws::Grant;
 use crate::engine::{Compile, CompileContext, Context, Decision, GrantContext, Step};
 use crate::error::Result;
-use crate::features::access::aws::AccessEntry;
 use crate::features::access::aws::AuthMode;
 use crate::features::access::aws_auth::diagnose::diagnose;
 use crate::features::access::aws_auth::{AuthMap, location};
 use crate::features::access::entries::ExistingEntries;
-use crate::features::access::lockout::LockoutCheck;
+use crate::features::access::grants;
 use crate::model::finding::Checked;
 use crate::support::text::count;
 use comparison::Comparison;
@@ -60,6 +60,10 @@ impl Step for AccessEntries {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let aws = cx.view.require_aws(cx.step)?;
         let view = cx.view.actual();
+        // A switch is polled for minutes, and the comparison takes several calls for each mapping.
+        if let Some(hold) = mode::under_way(&view, self.mode).await? {
+            return Ok(Decision { hold: Some(hold), ..Decision::default() });
+        }
         let entries = ExistingEntries::read(&view).await?;
         if entries.mode == AuthMode::Api {
             // aws-auth grants nothing any more, so there is nothing left to carry over.
@@ -106,38 +110,6 @@ impl Step for AccessEntries {
     }
 
     async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
-        let eks = cx.eks;
-        let entries = cx
-            .effects
-            .iter()
-            .filter(|effect| effect.target == AccessEntry::of(&effect.target.name));
-        let principals: BTreeSet<_> = entries.map(|effect| &effect.target.name).collect();
-        let on_cluster =
-            ["eks:DescribeUpdate", "eks:ListUpdates", "eks:TagResource", "eks:UpdateClusterConfig"];
-        let on_entries = [
-            "eks:AssociateAccessPolicy",
-            "eks:DeleteAccessEntry",
-            "eks:TagResource",
-            "eks:UpdateAccessEntry",
-        ];
-        // An entry's ARN has its principal's kind, account and name, and then an id of its own.
-        let entry =
-            |principal: &&String| {
-                let (account, resource) = principal.rsplit_once(':')?;
-                let (kind, name) = (resource.split('/').next()?, resource.rsplit('/').next()?);
-                Some(eks.part(
-                    "access-entry",
-                    &format!("{kind}/{}/{name}/*", account.rsplit(':').next()?),
-                ))
-            };
-        let creation =
-            Grant::on(&["eks:CreateAccessEntry"], principals.first().map(|_| eks.arn.clone()));
-        let mut grants = LockoutCheck::iam_grants(eks);
-        grants.extend([
-            Grant::on(&on_cluster, [eks.arn.clone()]),
-            Grant::on(&on_entries, principals.iter().filter_map(entry)),
-            creation.only_if("ArnEquals", "eks:principalArn", &principals),
-        ]);
-        Ok(grants)
+        Ok(grants::to_move(cx))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::writes::was_just_sent;
 use crate::clients::aws::Aws;
-use crate::engine::{Change, Context, Decision, Hold, Key, Reversibility};
+use crate::engine::{Change, Context, Decision, Hold, Key, Reversibility, View};
 use crate::error::{Error, Result};
 use crate::features::access::aws::{AuthMode, failed_switch};
 
@@ -30,14 +30,36 @@ pub async fn switch_to(
             }
         }
     }
+    Ok(!decision.holds(cx.view, in_progress(mode)))
+}
+
+/// Returns the hold for a switch that EKS is busy with, unless a preview has shown it already.
+pub async fn under_way(view: &View, goal: AuthMode) -> Result<Option<Hold>> {
+    for mode in [AuthMode::Both, AuthMode::Api].into_iter().filter(|mode| *mode <= goal) {
+        if let Some(hold) = view.unless_over(in_progress(mode))
+            && is_pending(view, mode).await?
+        {
+            return Ok(Some(hold));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether EKS has yet to make the entries that come with the first switch.
+pub async fn is_first_switch_ahead(view: &View, mode: AuthMode) -> Result<bool> {
+    Ok(mode == AuthMode::ConfigMap
+        || view.is_foreseen(&AuthMode::Both.stage())
+        || is_pending(view, AuthMode::Both).await?)
+}
+
+async fn is_pending(view: &View, mode: AuthMode) -> Result<bool> {
+    Ok(view.get(&mode.stage()).await?.as_ref().is_some_and(AuthMode::is_pending))
+}
+
+fn in_progress(mode: AuthMode) -> Hold {
     let hint = "the update goes on in EKS; run the same command again";
-    let hold = Hold::new(
-        Key::of("switch", &mode.stage()),
-        format!("mode {mode}"),
-        "the update is in progress",
-        hint,
-    );
-    Ok(!decision.holds(cx.view, hold))
+    let key = Key::of("switch", &mode.stage());
+    Hold::new(key, format!("mode {mode}"), "the update is in progress", hint)
 }
 
 fn loss(mode: AuthMode) -> String {

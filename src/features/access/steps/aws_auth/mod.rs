@@ -12,9 +12,9 @@ use crate::error::Result;
 use crate::features::access::aws_auth::diagnose::{diagnose, misplaced};
 use crate::features::access::aws_auth::{AuthMap, ListName, Mapping, location};
 use crate::features::access::codes::AWSAUTH_WEAKENED;
-use crate::features::access::entries;
 use crate::features::access::lockout::LockoutCheck;
 use crate::features::access::rules::empty_config_map;
+use crate::features::access::{entries, grants};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::FieldPath;
 use crate::support::text::count;
@@ -65,13 +65,13 @@ impl Step for AwsAuth {
         Ok(decision)
     }
 
-    /// Lists actions only if the step removes entries. Adding entries works without AWS.
+    /// Adding entries works without AWS, though it is checked better with it.
     fn calls_aws(&self) -> bool {
         !self.unwanted.is_empty()
     }
 
     async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
-        Ok(if self.calls_aws() { LockoutCheck::iam_grants(cx.eks) } else { Vec::new() })
+        Ok(grants::to_check_lockouts(cx.eks))
     }
 
     fn rights(&self) -> Vec<Right> {
