@@ -6,7 +6,8 @@
 use async_trait::async_trait;
 
 use super::{Change, EditReader, Effect, PreviewedPlan, Registry, Reversibility, Scene, View};
-use crate::clients::k8s::Right;
+use crate::clients::aws::Grant;
+use crate::clients::k8s::{Eks, Right};
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::model::object::ObjectRef;
@@ -42,6 +43,17 @@ pub trait Rules {
 
     /// Lists the rights that the feature's own undo of an effect needs, beyond the usual ones.
     fn undo_rights(&self, _effect: &Effect) -> Vec<Right> {
+        Vec::new()
+    }
+
+    /// Lists the rights with which a Job checks a write to this object, or its undo, where a
+    /// preview may not come to use them.
+    fn rights_to_check(&self, _target: &ObjectRef) -> Vec<Right> {
+        Vec::new()
+    }
+
+    /// Lists the IAM statements with which a write to this object, or its undo, is checked.
+    fn grants_to_check(&self, _eks: &Eks, _target: &ObjectRef) -> Vec<Grant> {
         Vec::new()
     }
 

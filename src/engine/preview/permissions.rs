@@ -1,6 +1,6 @@
 //! The rights that a plan and its rollback need, and which of them this user lacks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tokio::sync::Mutex;
 
@@ -10,10 +10,10 @@ use crate::clients::k8s::{self, Api, Method, Right};
 use crate::engine::GrantContext;
 use crate::engine::codes::{OBJECT_REFUSED, PERMISSION_MISSING, PERMISSION_UNDO_MISSING};
 use crate::engine::plan::Body;
-use crate::engine::{Action, Change, Effect, Registry, Role, Runner, Verb};
+use crate::engine::{Action, Change, Effect, Registry, Role, Rules, Runner, Verb};
 use crate::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
-use crate::model::object::Resource;
+use crate::model::object::{ObjectRef, Resource};
 
 type Rights = BTreeSet<Right>;
 
@@ -97,6 +97,20 @@ impl StepPreview {
         used.map(|(right, _)| right.clone())
             .chain(self.changes().flat_map(rights_to_make))
             .collect()
+    }
+
+    /// Asks the rules about each object that the step writes, or would if it were not done already.
+    fn ask_rules<T>(
+        &self,
+        registry: Registry,
+        ask: impl Fn(&dyn Rules, &ObjectRef) -> Vec<T>,
+    ) -> Vec<T> {
+        let claimed = self.claims.iter().map(|(target, _)| target);
+        let mut seen = HashSet::new();
+        let targets = self.effects().map(|effect| &effect.target).chain(claimed);
+        let targets = targets.filter(|target| seen.insert(*target));
+        let ask = &ask;
+        targets.flat_map(|target| registry.rules().flat_map(move |it| ask(it, target))).collect()
     }
 
     /// Returns the rights to undo the step, including writes that a later run may have to make.
@@ -226,6 +240,8 @@ impl Runner<'_> {
                 own.into_iter().map(|right| if is_found(&right) { right.unnamed() } else { right }),
             );
             rights.extend(body.rights());
+            rights
+                .extend(step.ask_rules(self.session.env.registry, |it, to| it.rights_to_check(to)));
         }
         rights
     }
@@ -247,6 +263,9 @@ impl Runner<'_> {
                 passed_roles,
             };
             grants.extend(body.iam_grants(&cx).await?);
+            grants.extend(
+                step.ask_rules(self.session.env.registry, |it, to| it.grants_to_check(eks, to)),
+            );
         }
         Ok(grants)
     }

@@ -7,6 +7,7 @@ mod caller;
 mod codes;
 pub mod entries;
 mod grants;
+mod hazards;
 mod lockout;
 pub mod node_roles;
 mod rules;

@@ -1,12 +1,19 @@
-//! Treats the entries inside aws-auth's strings as the fields that an effect changes.
+//! Checks every write to aws-auth, and treats the entries inside its strings as the changed fields.
 //!
 //! EKS writes to the same strings, and may create the ConfigMap at any moment. So a creation only
 //! adds the first entries, and a write is recognised by its values, not by its field manager.
 
+use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::aws_auth::{self, changes};
-use crate::engine::{CustomEdit, EditReader, Effect, Rules};
+use super::lockout::LockoutCheck;
+use super::{grants, hazards};
+use crate::clients::aws::Grant;
+use crate::clients::k8s::{Eks, Right};
+use crate::engine::{Change, CustomEdit, EditReader, Effect, Rules, View};
+use crate::error::Result;
+use crate::model::finding::Finding;
 use crate::model::object::diff::{FieldChange, is_identity};
 use crate::model::object::merge::Prefer;
 use crate::model::object::{FieldPath, Object, ObjectRef};
@@ -20,10 +27,29 @@ pub struct EntryEdit {
 
 pub struct AccessRules;
 
+#[async_trait(?Send)]
 impl Rules for AccessRules {
     fn edit_reader(&self, target: &ObjectRef) -> Option<EditReader> {
         let read: EditReader = |effect| Some(Box::new(EntryEdit::of(effect)?));
         (*target == aws_auth::location()).then_some(read)
+    }
+
+    fn rights_to_check(&self, target: &ObjectRef) -> Vec<Right> {
+        if *target == aws_auth::location() { LockoutCheck::rights().into() } else { Vec::new() }
+    }
+
+    fn grants_to_check(&self, eks: &Eks, target: &ObjectRef) -> Vec<Grant> {
+        if *target == aws_auth::location() { grants::to_check_lockouts(eks) } else { Vec::new() }
+    }
+
+    async fn check_changes(&self, view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+        let target = aws_auth::location();
+        let effects = changes.iter().flat_map(|change| &change.effects);
+        let mut findings = Vec::new();
+        for effect in effects.filter(|effect| effect.target == target) {
+            findings.extend(hazards::of(&view.actual(), effect).await);
+        }
+        Ok(findings)
     }
 }
 

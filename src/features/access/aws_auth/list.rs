@@ -74,12 +74,26 @@ impl List {
         Self::read(key, config_map.map_or("", |object| text(&object["data"][key.name()])))
     }
 
-    pub(super) fn empty(key: ListName) -> Self {
+    /// Returns what still counts of a broken key, as a value of the wrong type spoils only its entry.
+    pub(super) fn in_force(key: ListName, config_map: &Value) -> Self {
+        let text = text(&config_map["data"][key.name()]);
+        Self::parse(key, text, |_| Ok((None, Value::Null))).unwrap_or_else(|_| Self::empty(key))
+    }
+
+    fn empty(key: ListName) -> Self {
         let layout = Some(Layout::Blank);
         Self { key, text: String::new(), entries: Vec::new(), positions: HashMap::new(), layout }
     }
 
     pub fn read(key: ListName, text: &str) -> Result<Self, Unreadable> {
+        Self::parse(key, text, Err)
+    }
+
+    fn parse(
+        key: ListName,
+        text: &str,
+        on_faulty_entry: fn(Fault) -> EntryRead,
+    ) -> Result<Self, Unreadable> {
         let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line = |offset| breaks.partition_point(|at| *at < offset) + 1;
         let unreadable = |(offset, cause)| Unreadable { key, line: line(offset), cause };
@@ -88,7 +102,8 @@ impl List {
         let layout = Layout::of(text, root.as_ref());
         let mut entries = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
-            let (mapping, value) = read_entry(key, node).map_err(unreadable)?;
+            let (mapping, value) =
+                read_entry(key, node).or_else(on_faulty_entry).map_err(unreadable)?;
             let written = layout.as_ref().and_then(|layout| layout.block_text(text, index));
             let block = written.unwrap_or_else(|| block_item(&value));
             entries.push(Entry { mapping, value, line: line(node.span.start), block });
@@ -151,6 +166,8 @@ impl List {
 
 /// An offset in the text, and what is wrong there.
 type Fault = (usize, String);
+/// An entry's mapping, if it has an ARN, and its whole value.
+type EntryRead = Result<(Option<Mapping>, Value), Fault>;
 
 /// Parses the list. Returns `None` for any of the ways to write an empty one.
 fn root_of(text: &str) -> Result<Option<Node>, Fault> {
@@ -216,7 +233,7 @@ fn broken_key(text: &str, entry: &Node) -> Option<usize> {
     .map(|span| span.start)
 }
 
-fn read_entry(key: ListName, node: &Node) -> Result<(Option<Mapping>, Value), Fault> {
+fn read_entry(key: ListName, node: &Node) -> EntryRead {
     let fault = |node: &Node, cause: &str| Err((node.span.start, cause.to_owned()));
     let mut mapping = Mapping { key, arn: String::new(), username: String::new(), groups: vec![] };
     let mut value = node.to_manifest_value();

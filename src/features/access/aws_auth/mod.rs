@@ -39,11 +39,9 @@ impl AuthMap {
         }
     }
 
-    /// Parses the lists, taking a broken key as empty. Use it to check an edit, never to make one.
+    /// Parses the lists, without what is broken. Use it to check an edit, never to make one.
     pub fn in_force(config_map: &Value) -> Self {
-        let list =
-            |key: ListName| List::of(key, Some(config_map)).unwrap_or_else(|_| List::empty(key));
-        Self(ListName::ALL.map(list))
+        Self(ListName::ALL.map(|key| List::in_force(key, config_map)))
     }
 
     pub fn list(&self, key: ListName) -> &List {

@@ -7,6 +7,7 @@ use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_IN_USE};
 use crate::engine::{UndoDecision, UndoItem, Undoer, View};
 use crate::features::access::aws_auth::changes::{entry_at, replay};
 use crate::features::access::aws_auth::{AuthMap, List, ListName, location};
+use crate::features::access::hazards::states;
 use crate::features::access::lockout::LockoutCheck;
 use crate::features::access::rules::{EntryEdit, empty_config_map};
 use crate::model::finding::{Checked, Finding};
@@ -62,7 +63,7 @@ pub(super) async fn undo(
     let now = live.content();
     let take_back =
         |skipped: &[FieldPath]| replay([&edit.after, &edit.before, &now], Prefer::Current, skipped);
-    let mut left = lockouts(view, edit, written_at(item), [&now, &take_back(&skipped).value]).await;
+    let mut left = lockouts(view, item, [&now, &take_back(&skipped).value]).await;
     skipped.extend(left.iter().map(|(path, _)| path.clone()));
     let restored = take_back(&skipped);
 
@@ -101,6 +102,23 @@ pub(super) async fn undo(
     Ok(if left.is_empty() { UndoDecision::Done } else { UndoDecision::Left(left) })
 }
 
+/// Undoes a write that cannot be taken back entry by entry, such as Helm's, or leaves all of it.
+pub(super) async fn undo_whole(
+    undoer: &Undoer,
+    view: &View,
+    item: &UndoItem,
+    live: Option<Object>,
+) -> Checked<UndoDecision> {
+    let decision = undoer.default_undo(view, item, live).await?;
+    let UndoDecision::Change(change, _) = &decision else { return Ok(decision) };
+    let mut left = Left::new();
+    for effect in change.effects.iter().filter(|effect| effect.target == location()) {
+        let lockouts = lockouts(view, item, states(effect)).await;
+        left.extend(lockouts.into_iter().map(|(_, finding)| (FieldPath::default(), finding)));
+    }
+    Ok(if left.is_empty() { decision } else { UndoDecision::Left(left) })
+}
+
 /// Returns when the run wrote to aws-auth, by the API server's clock.
 fn written_at(item: &UndoItem) -> Option<Timestamp> {
     let managers = items(&item.effect.after.as_ref()?["metadata"]["managedFields"]);
@@ -109,13 +127,10 @@ fn written_at(item: &UndoItem) -> Option<Timestamp> {
 }
 
 /// Finds the entries that must stay, because going from `now` to `then` would lock someone out.
-async fn lockouts(
-    view: &View,
-    edit: &EntryEdit,
-    written: Option<Timestamp>,
-    [now, then]: [&Value; 2],
-) -> Left {
-    let [original, now, then] = [&edit.before, now, then].map(AuthMap::in_force);
+async fn lockouts(view: &View, item: &UndoItem, [now, then]: [&Value; 2]) -> Left {
+    let [original, _] = states(&item.effect);
+    let [original, now, then] = [original, now, then].map(AuthMap::in_force);
+    let written = written_at(item);
     let check = LockoutCheck::new(view, &now, &then).await;
     let mut lockouts =
         check.nodes(|mapping| written.filter(|_| original.lookup(&mapping.arn).is_none())).await;

@@ -43,7 +43,7 @@ impl Undo for AccessUndo {
         }
         match aws_auth::edit_of(undoer, item, live.as_ref()) {
             Some((edit, live)) => aws_auth::undo(undoer, view, item, &edit, live).await,
-            None => undoer.default_undo(view, item, live).await,
+            None => aws_auth::undo_whole(undoer, view, item, live).await,
         }
     }
 

@@ -269,7 +269,8 @@ fn another_kind_of_step_is_shown_and_undone_by_entry_too() {
 fn undo_merges_into_a_config_map_made_anew_and_keeps_a_repair() {
     let world = World::new();
     let target = "resource: cm, name: aws-auth, namespace: kube-system";
-    world.aws_auth("mapRoles", OPS).plan(&format!("- {{id: a, delete: {{{target}}}}}"));
+    let accept = "accept: [awsauth.caller-unknown, awsauth.last-admin]";
+    world.aws_auth("mapRoles", OPS).plan(&format!("- {{id: a, delete: {{{target}}}, {accept}}}"));
     world.apply().exits(0);
     eks_adds(&world, "nodes");
     world.rollback().exits(0);

@@ -1,20 +1,16 @@
-//! `awsAuth`: merges entries into kube-system/aws-auth, and checks that no one is locked out.
+//! `awsAuth`: merges entries into kube-system/aws-auth. The feature's rules check for lockouts.
 
 mod spec;
 
 use async_trait::async_trait;
 use serde_json::json;
 
-use crate::clients::aws::Grant;
 use crate::clients::k8s::{Method, Query, Request, Right};
-use crate::engine::{Context, Decision, GrantContext, Step, View};
-use crate::error::Result;
+use crate::engine::{Context, Decision, Step, View};
 use crate::features::access::aws_auth::diagnose::{diagnose, misplaced};
 use crate::features::access::aws_auth::{AuthMap, ListName, Mapping, location};
-use crate::features::access::codes::AWSAUTH_WEAKENED;
-use crate::features::access::lockout::LockoutCheck;
+use crate::features::access::entries;
 use crate::features::access::rules::empty_config_map;
-use crate::features::access::{entries, grants};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::FieldPath;
 use crate::support::text::count;
@@ -54,14 +50,13 @@ impl Step for AwsAuth {
         if !is_changed {
             return Ok(decision);
         }
-        decision.findings.extend(weakenings(&before, &after));
-        decision.findings.extend(lockouts(&view, &before, &after).await);
         decision.findings.extend(entries::overridden(&view, &self.wanted).await);
         let request = match live {
             Some(_) => Request::new(Method::Merge, &target, patch, cx.manager()),
             None => Request::new(Method::Post, &target, content, cx.manager()),
         };
-        decision.changes.extend(view.propose(request, live.as_ref()).await?);
+        let change = decision.collect_finding(view.propose(request, live.as_ref()).await)?;
+        decision.changes.extend(change.flatten());
         Ok(decision)
     }
 
@@ -70,14 +65,8 @@ impl Step for AwsAuth {
         !self.unwanted.is_empty()
     }
 
-    async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
-        Ok(grants::to_check_lockouts(cx.eks))
-    }
-
     fn rights(&self) -> Vec<Right> {
-        let writes =
-            ["create", "patch", "update", "delete"].map(|verb| Right::on(verb, &location()));
-        writes.into_iter().chain(LockoutCheck::rights()).collect()
+        ["create", "patch", "update", "delete"].map(|verb| Right::on(verb, &location())).into()
     }
 
     fn lints(&self) -> &[Finding] {
@@ -118,24 +107,6 @@ impl AwsAuth {
             _ => format!("aws-auth has the step's {mapped}, and none of the entries to remove"),
         }
     }
-}
-
-/// Finds the mappings that lose a group or username, as an entry is always replaced whole.
-fn weakenings(before: &AuthMap, after: &AuthMap) -> Vec<Finding> {
-    let finding = |old: &Mapping| {
-        let loss = old.loss(Some(after.lookup(&old.arn)?))?;
-        let cause = format!("{} is mapped already, and would lose {loss}", old.arn);
-        let remedy = "an entry is replaced whole: repeat in the plan what it should keep";
-        Some(Finding::new(AWSAUTH_WEAKENED, old.subject(), cause, remedy))
-    };
-    before.effective().filter_map(finding).collect()
-}
-
-async fn lockouts(view: &View, before: &AuthMap, after: &AuthMap) -> impl Iterator<Item = Finding> {
-    let check = LockoutCheck::new(view, before, after).await;
-    let (Ok(caller) | Err(caller)) = check.caller().await;
-    let lockouts = [check.nodes(|_| None).await, caller, check.last_administrators().await];
-    lockouts.into_iter().flatten().map(|(_, finding)| finding)
 }
 
 /// Finds aws-auth in other namespaces. This is only advice, so a failed listing is ignored.
