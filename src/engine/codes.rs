@@ -41,6 +41,12 @@ crate::model::finding::declare_codes! {
         "The object is being deleted."
         "Wait `for: deleted` first."
         deferred_if |_, earlier| earlier.await_controllers(),
+    PERMISSION_IAM_MISSING Blocker "permission.iam-missing"
+        "IAM's simulator denies an action that the step or its rollback needs."
+        "Allow it, or accept it if the simulator is wrong.",
+    PERMISSION_IAM_UNCHECKED Warning "permission.iam-unchecked"
+        "The caller may not simulate its own IAM policy, so no action was checked."
+        "Allow `iam:SimulatePrincipalPolicy`, or compare with what `migrate job` prints.",
     PERMISSION_MISSING Final "permission.missing"
         "The plan needs a right that this user lacks."
         "Grant it. `migrate job` renders the roles."

@@ -54,7 +54,7 @@ pub use runner::Runner;
 pub use session::{Environment, Session};
 pub use step::{
     Compile, CompileContext, Context, Decision, GrantContext, Hold, Placed, Role, Step, StepKind,
-    StepReference, place,
+    StepReference, Turn, place,
 };
 pub use verdict::Scene;
 pub use view::{

@@ -82,6 +82,7 @@ impl<'a> Runner<'a> {
             environment: session.environment.clone(),
             suggests_values: false,
             foreseen_backups: RefCell::default(),
+            turns: Default::default(),
         };
         let positions = plan
             .steps

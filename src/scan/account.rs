@@ -10,8 +10,9 @@ use super::workloads::WorkloadSummary;
 use crate::clients::aws::Aws;
 use crate::clients::k8s;
 use crate::features::access::aws::{AuthMode, auth_mode};
-use crate::features::nodes::aws::nodegroup::Nodegroup;
+use crate::features::nodes::aws::nodegroup::{Nodegroup, ON_DEMAND};
 use crate::features::nodes::drain::{belongs_to_its_node, why_not_on_spot};
+use crate::features::nodes::{minor_version, successor_of_al2};
 use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource};
 
@@ -23,6 +24,37 @@ pub struct AwsSummary {
     pub authentication_mode: Option<&'static str>,
     /// The managed groups that have on-demand nodes. `None` if that was not checked.
     pub on_demand_groups: Option<Vec<SpotCandidate>>,
+    /// `None` if that was not checked.
+    pub outdated_groups: Option<Vec<OutdatedGroup>>,
+}
+
+/// A node group that is on Amazon Linux 2, or behind the control plane.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OutdatedGroup {
+    pub name: String,
+    pub ami_type: String,
+    pub version: String,
+    /// The image to move to, if it is on Amazon Linux 2.
+    pub new_ami_type: Option<&'static str>,
+    /// The control plane's version, if it is behind that.
+    pub new_version: Option<String>,
+}
+
+impl OutdatedGroup {
+    fn of(Nodegroup { name, spec, .. }: &Nodegroup, control_plane: &str) -> Option<Self> {
+        let (ami_type, version) = spec.ami_type.clone().zip(spec.version.clone())?;
+        let new_ami_type = successor_of_al2(&ami_type);
+        let is_behind = minor_version(&version)? < minor_version(control_plane)?;
+        let new_version = is_behind.then(|| control_plane.to_owned());
+        (new_ami_type.is_some() || is_behind).then(|| Self {
+            name: name.clone(),
+            ami_type,
+            version,
+            new_ami_type,
+            new_version,
+        })
+    }
 }
 
 /// A node group that could move to Spot.
@@ -43,18 +75,19 @@ pub async fn read(
 ) -> Option<AwsSummary> {
     let aws = reader.view.aws()?;
     let mode = reader.attempt("the authentication mode", auth_mode(aws).await);
-    Some(AwsSummary {
+    let mut summary = AwsSummary {
         authentication_mode: mode.map(AuthMode::name),
-        on_demand_groups: candidates(reader, aws, workloads, pod_groups).await,
-    })
+        on_demand_groups: None,
+        outdated_groups: None,
+    };
+    if let Some(groups) = groups(reader, aws).await {
+        summary.outdated_groups = outdated(reader, aws, &groups).await;
+        summary.on_demand_groups = Some(candidates(reader, groups, workloads, pod_groups).await);
+    }
+    Some(summary)
 }
 
-async fn candidates(
-    reader: &Reader<'_>,
-    aws: &Aws,
-    workloads: &[WorkloadSummary],
-    pod_groups: &PodGroups,
-) -> Option<Vec<SpotCandidate>> {
+async fn groups(reader: &Reader<'_>, aws: &Aws) -> Option<Vec<Nodegroup>> {
     if reader.namespace.is_some() {
         reader.leave_out(GROUPS);
         return None;
@@ -62,9 +95,27 @@ async fn candidates(
     let names = reader.attempt(GROUPS, aws.nodegroup_names().await)?;
     let described = k8s::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
     let described = reader.attempt(GROUPS, described.into_iter().collect::<Result<Vec<_>, _>>())?;
-    let mut groups: Vec<_> = described.iter().flatten().map(Nodegroup::from).collect();
-    groups
-        .retain(|group| group.spec.capacity_type == "ON_DEMAND" && group.spec.scaling.desired > 0);
+    Some(described.iter().flatten().map(Nodegroup::from).collect())
+}
+
+async fn outdated(
+    reader: &Reader<'_>,
+    aws: &Aws,
+    groups: &[Nodegroup],
+) -> Option<Vec<OutdatedGroup>> {
+    let control_plane = reader.attempt(GROUPS, aws.describe_cluster().await)?.version?;
+    let is_replaced = |old: &Nodegroup| groups.iter().any(|new| new.replaces() == Some(&old.name));
+    let present = groups.iter().filter(|group| !is_replaced(group));
+    Some(present.filter_map(|group| OutdatedGroup::of(group, &control_plane)).collect())
+}
+
+async fn candidates(
+    reader: &Reader<'_>,
+    mut groups: Vec<Nodegroup>,
+    workloads: &[WorkloadSummary],
+    pod_groups: &PodGroups,
+) -> Vec<SpotCandidate> {
+    groups.retain(|group| group.spec.capacity_type == ON_DEMAND && group.spec.scaling.desired > 0);
     let mut pins = if groups.is_empty() || pod_groups.are_unknown {
         None
     } else {
@@ -76,7 +127,7 @@ async fn candidates(
         nodes: spec.scaling.desired,
         instance_types: spec.instance_types,
     };
-    Some(groups.into_iter().map(candidate).collect())
+    groups.into_iter().map(candidate).collect()
 }
 
 /// Finds why pods could not move to Spot, by node group and then by workload.

@@ -30,7 +30,7 @@ use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef};
 use reader::Reader;
 
-pub use account::{AwsSummary, SpotCandidate};
+pub use account::{AwsSummary, OutdatedGroup, SpotCandidate};
 pub use components::Component;
 pub use known::KnownComponents;
 pub use owner::Tool;
@@ -112,11 +112,16 @@ impl Scan {
     pub fn has_drafts(&self) -> bool {
         self.adoptable().next().is_some()
             || self.spot_candidates().next().is_some()
+            || self.outdated_groups().next().is_some()
             || !(self.stale_workloads.is_empty() && self.old_class_ingresses.is_empty())
     }
 
     fn adoptable(&self) -> impl Iterator<Item = &Component> {
         self.components.iter().filter(|it| it.owner == Tool::HandInstalled && it.chart.is_some())
+    }
+
+    fn outdated_groups(&self) -> impl Iterator<Item = &OutdatedGroup> {
+        self.aws.iter().flat_map(|aws| aws.outdated_groups.iter().flatten())
     }
 
     fn spot_candidates(&self) -> impl Iterator<Item = &SpotCandidate> {

@@ -15,6 +15,7 @@ use crate::engine::journal::{RunId, StateDir};
 use crate::engine::plan::Overrides;
 use crate::error::{Error, Result};
 use crate::features::REGISTRY;
+use crate::model::finding::Acceptance;
 use crate::support::input::Inputs;
 use crate::support::secrets::vault::Vault;
 use crate::support::timeout::parse_duration;
@@ -352,6 +353,9 @@ pub struct RollbackArgs {
     /// Record that something which has to be left may stay, so that the rollback can complete
     #[arg(long, value_name = "SUBJECT")]
     pub keep: Vec<String>,
+    /// Accept a finding of a drain that moves pods back, as a step's `accept` does
+    #[arg(long, value_name = "FINDING")]
+    pub accept: Vec<Acceptance>,
     /// Let the undo of this step destroy something, such as a volume or a load balancer
     #[arg(long, value_name = "STEP")]
     pub allow_irreversible: Vec<String>,

@@ -57,6 +57,7 @@ pub async fn on_one(
         && let Some(id) = conclusion.run
     {
         let rollback = RollbackArgs {
+            accept: Vec::new(),
             plan: args.plan.plan.clone(),
             yes: true,
             dry_run: false,

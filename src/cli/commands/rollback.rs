@@ -13,6 +13,7 @@ use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::{Report, RollbackOptions};
 use crate::error::{Error, Result};
+use crate::features::REGISTRY;
 use crate::ops::rollback::RolledBack;
 use crate::ops::{self, Operator};
 use crate::support::text::{shell_word, suggest};
@@ -27,6 +28,7 @@ pub async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<Exit> {
 pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusion> {
     let (name, choice) = identify(&args.plan, &args.vars)?;
     check_known(args, &name)?;
+    args.accept.iter().try_for_each(|entry| entry.check(REGISTRY.codes()))?;
     let stop = signals::pause_on_signal(terminal)?;
     let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
     let options = RollbackOptions {
@@ -34,6 +36,7 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
         step: args.step.clone(),
         timeout: args.timeout,
         keep: args.keep.clone(),
+        accept: args.accept.clone(),
         allow_irreversible: args.allow_irreversible.clone(),
     };
     let prompt = Prompt { args, terminal };

@@ -109,7 +109,7 @@ fn more(page: &mut Page, indent: usize, hidden: usize) {
 }
 
 fn aws(page: &mut Page, account: &AwsSummary, verbose: bool) {
-    let AwsSummary { authentication_mode, on_demand_groups } = account;
+    let AwsSummary { authentication_mode, on_demand_groups, outdated_groups } = account;
     if authentication_mode.is_some() || on_demand_groups.is_some() {
         page.blank().line(0, &[(BOLD, "In AWS")]);
     }
@@ -120,6 +120,17 @@ fn aws(page: &mut Page, account: &AwsSummary, verbose: bool) {
             "."
         };
         page.wrapped(2, &format!("The authentication mode is {mode}{advice}"));
+    }
+    for group in outdated_groups.iter().flatten() {
+        let image = group
+            .new_ami_type
+            .map(|_| "Amazon Linux 2, for which EKS makes no more images".to_owned());
+        let version = group
+            .new_version
+            .as_ref()
+            .map(|new| format!("Kubernetes {}, behind the control plane's {new}", group.version));
+        let faults = Vec::from_iter(image.into_iter().chain(version)).join(", and ");
+        page.wrapped(2, &format!("nodegroup/{} runs {faults}.", group.name));
     }
     if on_demand_groups.as_ref().is_some_and(Vec::is_empty) {
         page.wrapped(2, "No managed node group has on-demand nodes.");

@@ -9,8 +9,8 @@ use crate::clients::k8s::Eks;
 #[serde(rename_all = "PascalCase")]
 pub struct Grant {
     effect: &'static str,
-    action: Vec<&'static str>,
-    resource: Vec<String>,
+    pub(super) action: Vec<&'static str>,
+    pub(super) resource: Vec<String>,
     #[serde(skip_serializing_if = "Value::is_null")]
     condition: Value,
 }
@@ -28,6 +28,13 @@ impl Grant {
 
     pub fn only_if(self, operator: &str, key: &str, value: impl Serialize) -> Self {
         Self { condition: json!({operator: {key: value}}), ..self }
+    }
+
+    /// Returns a key and a value that meet its condition, if it has one.
+    pub(super) fn context(&self) -> Option<(&str, &str)> {
+        let (key, value) =
+            self.condition.as_object()?.values().next()?.as_object()?.iter().next()?;
+        Some((key, value.as_str().or(value[0].as_str())?))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,6 +8,7 @@ mod ec2;
 mod error;
 mod grant;
 mod signing;
+mod simulate;
 mod token;
 
 use std::cell::RefCell;

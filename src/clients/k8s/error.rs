@@ -132,11 +132,18 @@ impl ApiError {
         self.message.contains(NO_DRY_RUN)
     }
 
-    /// Whether a disruption budget or a webhook refuses an eviction for now. That may last hours.
+    /// Whether a webhook says "not now", as opposed to "never".
+    pub fn is_put_off_by_webhook(&self) -> bool {
+        matches!(self.code, 429 | 500) && self.message.contains("denied the request")
+    }
+
+    /// Whether an eviction is refused for now. That may last hours.
     pub fn is_eviction_blocked(&self) -> bool {
         let says = |words| self.message.contains(words);
         match self.code {
-            429 => says("disruption budget") || says("denied the request"),
+            _ if self.is_put_off_by_webhook() => true,
+            403 => self.action.contains("evict") && says("because it is being terminated"),
+            429 => says("disruption budget"),
             500 => says("more than one PodDisruptionBudget"),
             _ => false,
         }

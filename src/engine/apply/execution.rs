@@ -199,6 +199,7 @@ impl Execution<'_> {
                 }
                 continue;
             }
+            drop(decision.turn);
             let waited = match (decision.hold, decision.pause) {
                 _ if !decision.waits.is_empty() => {
                     self.locked.wait(&planned.id, &view, decision.waits, deadline).await?

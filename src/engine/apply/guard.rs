@@ -50,8 +50,8 @@ pub(super) struct PreviewGuard {
     is_partial: bool,
     scopes: HashSet<Key>,
     written: Writes,
-    /// The effects made within a scope, where several objects in turn may have the same name.
-    scoped_effects: HashSet<String>,
+    /// Each object's latest effect within a scope. Several objects in turn may have the same name.
+    scoped_effects: HashMap<ObjectRef, String>,
     rounds: usize,
 }
 
@@ -93,7 +93,7 @@ impl PreviewGuard {
             is_partial: preview.is_deferred(),
             scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
             written: Writes::new(),
-            scoped_effects: HashSet::new(),
+            scoped_effects: HashMap::new(),
             rounds: 0,
         }
     }
@@ -114,7 +114,7 @@ impl PreviewGuard {
         let (scoped, changes): (Vec<_>, Vec<_>) =
             changes.iter().partition(|change| self.is_in_scope(change));
         for effect in scoped.iter().flat_map(|change| &change.effects) {
-            if self.scoped_effects.contains(&effect_signature(effect)) {
+            if self.scoped_effects.get(&effect.target) == Some(&effect_signature(effect)) {
                 return Err(reverted(effect, &effect.paths().pop().unwrap_or_default()));
             }
         }
@@ -217,8 +217,10 @@ impl PreviewGuard {
             }
             add(&mut self.written, effect);
             add(&mut predicted, effect);
-            if change.scope.is_some() {
-                self.scoped_effects.insert(effect_signature(effect));
+            // An eviction that a webhook has put off leaves its pod, and may be sent again.
+            let is_put_off = effect.after.is_none() && actual.iter().all(|it| it.after.is_some());
+            if change.scope.is_some() && !is_put_off {
+                self.scoped_effects.insert(effect.target.clone(), effect_signature(effect));
             }
         }
         let surprises = actual.iter().flat_map(|effect| {

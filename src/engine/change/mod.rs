@@ -119,6 +119,10 @@ impl Change {
         Self { scope: Some(scope.clone()), ..self }
     }
 
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
     pub fn part_of(mut self, release: &Release) -> Self {
         for effect in &mut self.effects {
             effect.release = Some(release.clone());

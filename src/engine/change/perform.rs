@@ -8,7 +8,7 @@ use super::{Action, Change};
 use crate::clients::Clients;
 use crate::clients::command::{self, Command, Launcher};
 use crate::clients::helm::Helm;
-use crate::clients::k8s::{Permit, Request};
+use crate::clients::k8s::{Method, Permit, Request, WriteError};
 use crate::engine::backup_file::Save;
 use crate::error::{Error, Result};
 use crate::support::files::write_atomically;
@@ -118,6 +118,13 @@ impl Performer<'_> {
                     };
                 }
                 return Ok(performed);
+            }
+            // The webhook's operator may now move the pod itself, so the request is journalled.
+            Err(WriteError::Failed(error))
+                if request.method == Method::Evict && error.is_put_off_by_webhook() =>
+            {
+                let outcomes = vec![WriteOutcome::Landed { index: 0, after: before.cloned() }];
+                return Ok(Performed { outcomes, ..Performed::default() });
             }
             Err(failure) => failure,
         };

@@ -9,7 +9,7 @@ use crate::clients::k8s::Cluster;
 use crate::engine::backup_file::Save;
 use crate::engine::change::settle::WriteOutcome;
 use crate::engine::{Effect, Purpose, Reversibility};
-use crate::model::finding::Subject;
+use crate::model::finding::{Acceptance, Subject};
 use crate::model::object::{FieldPath, text};
 
 #[derive(Clone, Debug)]
@@ -95,6 +95,8 @@ pub struct Run {
     pub rollback_steps: Option<Vec<String>>,
     /// What its rollbacks have had to leave, at any time.
     pub left_subjects: Vec<Subject>,
+    /// The findings that its plan has accepted, each limited to its subject.
+    pub accepted: Vec<Acceptance>,
     applied: bool,
 }
 
@@ -110,6 +112,7 @@ impl Run {
             changes: BTreeMap::new(),
             rollback_steps: None,
             left_subjects: Vec::new(),
+            accepted: Vec::new(),
             applied: false,
         }
     }
@@ -146,6 +149,11 @@ impl Run {
                 if matches!(self.state, RunState::Rollback { .. }) {
                     self.left_subjects
                         .extend(findings.iter().map(|it| Subject::from(text(&it["subject"]))));
+                } else {
+                    let accepted = findings.iter().filter(|it| it["accepted"] == true);
+                    self.accepted.extend(
+                        accepted.map(|it| Acceptance::of(text(&it["code"]), text(&it["subject"]))),
+                    );
                 }
             }
             Record::Saved { step, save, objects } => {

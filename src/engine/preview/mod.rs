@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod deferral;
+mod iam;
 mod permissions;
 mod whole_plan;
 
@@ -186,6 +187,10 @@ impl Runner<'_> {
         {
             findings.extend(self.check_lease_rights(&access).await);
             findings.extend(self.check_key(&steps).await);
+            findings.extend(self.check_iam(&mut steps).await?.map(|mut unchecked| {
+                unchecked.apply_accept(&self.plan.header.accept);
+                unchecked
+            }));
         }
         Ok(Preview { findings, steps })
     }

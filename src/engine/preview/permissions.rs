@@ -260,7 +260,7 @@ impl Runner<'_> {
                 view: &self.session.live,
                 eks,
                 effects: step.effects().collect(),
-                passed_roles,
+                passed_roles: Some(passed_roles),
             };
             grants.extend(body.iam_grants(&cx).await?);
             grants.extend(

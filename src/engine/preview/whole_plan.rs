@@ -62,7 +62,9 @@ impl Runner<'_> {
         }
         for (position, mut finding) in findings {
             finding.apply_accept(&self.plan.steps[position].accept);
-            if let Ok(at) = steps.binary_search_by_key(&position, |step| step.position) {
+            if let Ok(at) = steps.binary_search_by_key(&position, |step| step.position)
+                && steps[at].findings.iter().all(|known| known.identity() != finding.identity())
+            {
                 steps[at].findings.push(finding);
             }
         }

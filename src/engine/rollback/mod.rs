@@ -20,6 +20,7 @@ use super::view::DryRuns;
 use super::{Effect, Event, Purpose, Session};
 
 use crate::error::Result;
+use crate::model::finding::Acceptance;
 use crate::support::text::duration;
 use targets::TargetRun;
 
@@ -42,6 +43,8 @@ pub struct RollbackOptions {
     pub timeout: Option<Duration>,
     /// Subjects that may stay as they are, if the rollback has to leave them.
     pub keep: Vec<String>,
+    /// What the drains of the rollback may do, beyond what the plan has accepted for its own.
+    pub accept: Vec<Acceptance>,
     /// The steps whose undo may destroy something.
     pub allow_irreversible: Vec<String>,
 }

@@ -4,12 +4,15 @@ use std::any::Any;
 use std::cell::{Ref, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
-use super::Step;
+use super::{Step, Turn};
 use crate::clients::helm::{Helm, Installation, Rendered};
 use crate::clients::k8s::approval::Approval;
 use crate::engine::backup_file::Save;
@@ -63,6 +66,7 @@ pub struct Shared<'a> {
     /// Whether Helm values are asked for even where nothing blocks.
     pub suggests_values: bool,
     pub foreseen_backups: RefCell<HashMap<String, ForeseenBackup>>,
+    pub turns: Arc<Mutex<()>>,
 }
 
 impl Shared<'_> {
@@ -118,6 +122,23 @@ impl Context<'_> {
         real.filter(|effect| !effect.is_unconfirmed)
             .chain(self.view.assumptions().cloned())
             .collect()
+    }
+
+    /// Returns the chosen effects of all of this run's steps, oldest first.
+    pub fn effects_of_run(&self, chosen: impl Fn(&Effect) -> bool) -> Vec<Effect> {
+        self.read_run(|run| {
+            let in_place = run.changes.values().flat_map(|change| change.effects_in_place());
+            in_place.map(|(_, effect)| effect).filter(|effect| chosen(effect)).cloned().collect()
+        })
+    }
+
+    /// Waits until no other step is between its look at the cluster and its changes. It is for
+    /// changes that are safe one at a time, and not together. A preview needs no turn.
+    pub async fn take_turn(&self) -> Option<Turn> {
+        if self.view.is_preview() {
+            return None;
+        }
+        Some(Rc::new(self.shared.turns.clone().lock_owned().await))
     }
 
     /// Whether this run has changed more than an object's metadata, or will before this step.

@@ -1,5 +1,9 @@
 //! What should happen next, as a step or an undo sees it.
 
+use std::rc::Rc;
+
+use tokio::sync::OwnedMutexGuard;
+
 use crate::clients::helm::values::CommentedValues;
 use crate::engine::{Change, Key, View, Wait};
 use crate::error::Result;
@@ -29,6 +33,9 @@ impl Hold {
     }
 }
 
+/// While a step holds this, no other step that asks for a turn gets one.
+pub type Turn = Rc<OwnedMutexGuard<()>>;
+
 /// Changes come first, then waits, a hold or a pause. With none of them, the step is done.
 #[derive(Default)]
 pub struct Decision {
@@ -45,6 +52,8 @@ pub struct Decision {
     pub suggested_values: Option<CommentedValues>,
     /// A description of the state once the step is done.
     pub summary: String,
+    /// The engine keeps this until it has made the changes, and never through a wait.
+    pub turn: Option<Turn>,
 }
 
 impl Decision {

@@ -23,7 +23,7 @@ use crate::support::timeout::Timeout;
 
 pub use compile_context::CompileContext;
 pub use context::{Context, ReadOnlyHistory, Shared};
-pub use decision::{Decision, Hold};
+pub use decision::{Decision, Hold, Turn};
 pub use placed::{Placed, place};
 
 #[async_trait(?Send)]
@@ -84,7 +84,8 @@ pub struct GrantContext<'a> {
     /// What its preview has shown.
     pub effects: Vec<&'a Effect>,
     /// The roles that the operator allows to be passed, where AWS does not say which are needed.
-    pub passed_roles: &'a [String],
+    /// A preview has none, and leaves those roles out.
+    pub passed_roles: Option<&'a [String]>,
 }
 
 /// A field that names another step. The field is called after that step's kind.

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::clients::k8s::Query;
 use crate::engine::codes::{POD_REFUSED, ROLLBACK_CHANGED};
-use crate::engine::{Decision, Hold, Key, Undoer, View};
+use crate::engine::{Decision, Effect, Hold, Key, Undoer, View};
 use crate::error::{ErrorKind, Result};
-use crate::features::nodes::drain::{eviction, try_eviction};
+use crate::features::nodes::drain::{eviction, request_to_stay, why_not_yet};
 use crate::model::finding::Finding;
 use crate::model::object::config::{Reading, Use, as_workload, used_by};
 use crate::model::object::health::is_ready;
@@ -56,6 +56,7 @@ pub async fn replace_next(
     undoer: &Undoer,
     view: &View,
     interludes: &[Interlude],
+    refusals: &[Effect],
 ) -> Result<Decision> {
     let mut by_source: HashMap<_, Vec<_>> = HashMap::new();
     interludes.iter().for_each(|it| by_source.entry(&it.source).or_default().push(it));
@@ -93,7 +94,7 @@ pub async fn replace_next(
                     "restart it by hand when it suits, and roll back again",
                 ));
             } else if view.is_preview() || !decision.has_work() {
-                replace(view, pod, &pods, interlude, &mut decision).await?;
+                replace(view, pod, &pods, interlude, refusals, &mut decision).await?;
             }
         }
     }
@@ -101,13 +102,11 @@ pub async fn replace_next(
 }
 
 fn why_not_to_evict(pod: &Object) -> Option<&'static str> {
-    let is_protected = pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
-        || pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
     let is_local =
         |volume: &Value| volume["emptyDir"].is_object() || volume["ephemeral"].is_object();
     if pod.controller().is_none() {
         Some("has no controller to replace it")
-    } else if is_protected {
+    } else if request_to_stay(pod).is_some() {
         Some("asks not to be evicted")
     } else {
         items(&pod["spec"]["volumes"])
@@ -122,10 +121,11 @@ async fn replace(
     pod: &Object,
     pods: &[Object],
     interlude: &Interlude,
+    refusals: &[Effect],
     decision: &mut Decision,
 ) -> Result<()> {
     let target = Resource::pods().reference(pod);
-    let change = eviction(pod.clone(), UNDO_MANAGER);
+    let change = eviction(pod, UNDO_MANAGER);
     if let Some(refusal) = view
         .check_new_pods(std::slice::from_ref(&change))
         .await?
@@ -149,7 +149,8 @@ async fn replace(
     } else if is_ready(pod) && !is_at_full_strength(view, pod, pods).await? {
         Some("another pod of its workload is not ready".to_owned())
     } else {
-        let Some(tried) = decision.collect_finding(try_eviction(view, pod, UNDO_MANAGER).await)?
+        let Some(tried) =
+            decision.collect_finding(why_not_yet(view, pod, UNDO_MANAGER, refusals).await)?
         else {
             return Ok(());
         };

@@ -13,6 +13,7 @@ use crate::engine::codes::ROLLBACK_CHANGED;
 use crate::engine::journal::{Ending, History, RunState};
 use crate::engine::{Decision, Effect, Undo, UndoItem, Undoer, Verb, View};
 use crate::error::Result;
+use crate::features::nodes::drain::refused_pod;
 use crate::model::finding::Finding;
 use crate::model::object::config::SOURCE_HASHES;
 use crate::model::object::diff::FieldChange;
@@ -25,6 +26,8 @@ pub struct ConfigUndo {
     written: HashMap<ObjectRef, Vec<(Timestamp, Effect)>>,
     /// What unfinished rollbacks have done to configuration and to pod templates, oldest first.
     undone: RefCell<Vec<(Timestamp, Effect)>>,
+    /// This command's evictions that a webhook has refused.
+    refusals: RefCell<Vec<Effect>>,
 }
 
 impl ConfigUndo {
@@ -47,7 +50,7 @@ impl ConfigUndo {
             }
         }
         undone.sort_by_key(|(at, _)| *at);
-        Self { written, undone: undone.into() }
+        Self { written, undone: undone.into(), refusals: RefCell::default() }
     }
 
     /// Returns the times during which configuration had the values that are now taken back.
@@ -99,6 +102,7 @@ fn matters(effect: &Effect) -> bool {
 #[async_trait(?Send)]
 impl Undo for ConfigUndo {
     fn note(&self, effect: &Effect) {
+        self.refusals.borrow_mut().extend(refused_pod(effect).map(|_| effect.clone()));
         self.undone
             .borrow_mut()
             .extend(matters(effect).then(|| (Timestamp::now(), effect.clone())));
@@ -142,6 +146,7 @@ impl Undo for ConfigUndo {
     }
 
     async fn finish(&self, undoer: &Undoer, view: &View) -> Result<Decision> {
-        replace_next(undoer, view, &self.interludes()).await
+        let refusals = self.refusals.borrow().clone();
+        replace_next(undoer, view, &self.interludes(), &refusals).await
     }
 }

@@ -1,4 +1,4 @@
-//! Drains nodes, and moves their capacity to Spot.
+//! Drains nodes, and replaces the machines behind them.
 
 pub mod aws;
 mod codes;
@@ -11,9 +11,12 @@ mod undo;
 
 use crate::engine::{Feature, Role, StepKind};
 
+pub use steps::replace::{minor_version, successor_of_al2};
+
 pub const FEATURE: Feature = Feature {
     steps: &[
         StepKind::of::<steps::drain::Spec>("drain", Role::Other),
+        StepKind::of::<steps::replace::Spec>("nodegroupReplace", Role::Other),
         StepKind::of::<steps::spot::Spec>("spotConversion", Role::Other),
     ],
     aws: &[

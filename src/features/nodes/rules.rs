@@ -3,8 +3,10 @@
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{NodeSpec, Taint};
 
-use crate::engine::{Effect, Reversibility, Rules, Scene, Verb};
+use super::drain::together;
+use crate::engine::{Effect, PreviewedPlan, Reversibility, Rules, Scene, Verb};
 use crate::error::Result;
+use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object, Resource};
 
 pub struct NodeRules;
@@ -18,6 +20,10 @@ impl Rules for NodeRules {
         }
         let cost = "Karpenter replaces the nodes that no longer match, and again after a rollback";
         Ok(makes_nodes_drift(effect).then(|| Reversibility::Compensable(cost.to_owned())))
+    }
+
+    async fn check_plan(&self, plan: &PreviewedPlan<'_>) -> Result<Vec<(usize, Finding)>> {
+        together::check(plan).await
     }
 
     async fn loss(&self, _: &Scene<'_>, effect: &Effect) -> Result<Option<String>> {

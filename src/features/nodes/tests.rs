@@ -33,6 +33,36 @@ fn cluster(replicas: usize, pod: &Value) -> Harness {
     Harness::new(REGISTRY, &json!(objects).to_string())
 }
 
+fn mounting(host_path: Value, is_read_only: bool) -> Value {
+    let mount = json!({"name": "host", "mountPath": "/host", "readOnly": is_read_only});
+    json!({"volumes": [{"name": "host", "hostPath": host_path}], "containers": [{"name": "app", "volumeMounts": [mount]}]})
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+#[tokio::test]
+async fn volumes_that_hold_nothing_of_value_give_no_finding() {
+    let mut declared = annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
+    declared["spec"] = json!({"volumes": [{"name": "scratch", "emptyDir": {}}]});
+    let read_only = mounting(json!({"path": "/etc/ssl"}), true);
+    let socket = mounting(json!({"path": "/run/agent.sock", "type": "Socket"}), false);
+    for pod in [declared, json!({"spec": read_only}), json!({"spec": socket})] {
+        assert_eq!(cluster(2, &pod).findings(DRAIN).await.0, "", "{pod}");
+    }
+}
+
+#[tokio::test]
+async fn one_line_accepts_one_kind_of_volume_and_no_other() {
+    let mut spec = mounting(json!({"path": "/data"}), false);
+    spec["volumes"].as_array_mut().unwrap().push(json!({"name": "scratch", "emptyDir": {}}));
+    let plan = "- {id: empty, accept: ['drain.local-data:empty-dir'], drain: {nodes: [old]}}";
+    let found = cluster(2, &json!({"spec": spec})).findings(plan).await;
+    let blockers: Vec<_> = found.0.lines().filter(|line| line.starts_with("blocker")).collect();
+    assert!(matches!(blockers[..], [line] if line.contains("hostPath")), "{}", found.0);
+}
+
 #[tokio::test]
 async fn pods_that_can_move_give_no_finding() {
     let cluster = cluster(2, &json!({}));
@@ -48,6 +78,22 @@ async fn each_way_to_lose_a_pod_or_its_work_blocks() {
         (1, json!({}), "single-replica] statefulset/app/web"),
         (1, json!({"metadata": {"ownerReferences": null}}), "bare-pod] pod/app/web-0"),
         (2, spec(json!({"volumes": [{"name": "scratch", "emptyDir": {}}]})), "local-data]"),
+        (2, spec(json!({"volumes": [{"name": "scratch", "ephemeral": {}}]})), "local-data]"),
+        (2, spec(mounting(json!({"path": "/data"}), false)), "local-data]"),
+        (2, annotated("karpenter.sh/do-not-disrupt", "true"), "do-not-disrupt]"),
+        (
+            2,
+            annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+            "do-not-disrupt]",
+        ),
+        (2, spec(json!({"restartPolicy": "Never"})), "bare-pod] statefulset/app/web"),
+        (
+            2,
+            spec(
+                json!({"containers": [{"name": "app", "ports": [{"containerPort": 80, "hostPort": 80}]}]}),
+            ),
+            "fits-nowhere]",
+        ),
         (2, spec(json!({"tolerations": [{"operator": "Exists"}]})), "tolerates-cordon]"),
         (2, spec(json!({"nodeSelector": {"host": "old"}})), "fits-nowhere]"),
         (

@@ -2,6 +2,7 @@
 //! capacity is drained, and only then is it removed.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,23 +10,58 @@ use async_trait::async_trait;
 use super::aws::instance::Instance;
 use super::aws::nodegroup::{Nodegroup, Scaling};
 use super::aws::scaling_group::{ScalingGroup, ScalingGroupSpec};
-use super::codes::{DRAIN_LOCAL_DATA, DRAIN_SINGLE_REPLICA, DRAIN_TOLERATES_CORDON};
-use super::drain::{self, Drain, NodePool, Roll, is_eviction, scaling_group};
-use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_IN_USE};
+
+use super::drain::machines::scaling_group;
+use super::drain::{self, Drain, DrainContext, NodePool, Roll, evicted_pod, surge};
+use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_FAILED, ROLLBACK_IN_USE};
 use crate::engine::journal::History;
 use crate::engine::{Change, Decision, Effect, Undo, UndoDecision, UndoItem, Undoer, Verb, View};
-use crate::model::finding::{Checked, Finding};
+use crate::model::finding::{Acceptance, Checked, Finding};
 use crate::model::object::ownership::UNDO_MANAGER;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
+use crate::support::text::shell_word;
 
-/// Holds the evictions and Auto Scaling writes so far, oldest first, so that a drain can resume.
-pub struct CapacityUndo(RefCell<Vec<Effect>>);
+#[derive(Default)]
+pub struct CapacityUndo {
+    /// What the drains have done so far, oldest first, so that one can resume.
+    done: RefCell<Vec<Effect>>,
+    /// The findings that the runs have accepted. The way back costs the same workloads the same.
+    accepted: Vec<Acceptance>,
+    /// Whether a run has surged a Deployment, so that the way back does too.
+    may_surge: bool,
+    /// The objects that this rollback's drains have been about to change.
+    proposed: RefCell<HashSet<ObjectRef>>,
+    /// The groups that this very command has deleted.
+    deleted: RefCell<HashSet<ObjectRef>>,
+}
 
 impl CapacityUndo {
     pub fn new(history: &History) -> Self {
-        let undo = Self(RefCell::default());
-        history.confirmed_effects().for_each(|effect| undo.note(effect));
+        let mut undo = Self::default();
+        for run in history.0.iter().filter(|run| run.has_changes_in_place()) {
+            let moves = run.changes.values().filter(|it| it.effects.values().any(moves_capacity));
+            let steps: HashSet<_> = moves.map(|change| &change.step).collect();
+            undo.accepted.extend(run.accepted.iter().filter(|_| !steps.is_empty()).cloned());
+            for change in run.changes.values().filter(|change| steps.contains(&change.step)) {
+                let confirmed = change.effects.values().filter(|effect| !effect.is_unconfirmed);
+                undo.may_surge |= confirmed.clone().any(surge::is_surge);
+                undo.done.get_mut().extend(confirmed.filter(|_| change.undoing).cloned());
+            }
+        }
         undo
+    }
+
+    fn context<'a>(&self, undoer: &Undoer, view: &'a View) -> DrainContext<'a> {
+        let done = self.done.borrow().clone();
+        DrainContext {
+            view,
+            manager: UNDO_MANAGER,
+            accept: [&self.accepted, undoer.accepted()].concat(),
+            surge: self.may_surge,
+            evictions: done.iter().filter(|it| evicted_pod(it).is_some()).cloned().collect(),
+            done,
+            turn: None,
+        }
     }
 }
 
@@ -52,25 +88,33 @@ impl Undo for CapacityUndo {
                 live => undoer.default_undo(view, item, live).await,
             };
         }
-        let done = self.0.borrow().clone();
-        match (before, after) {
+        let cx = self.context(undoer, view);
+        let decision = match (before, after) {
             (Some(before), Some(after)) if ScalingGroup::is_at(target) => {
-                restore_purchasing(view, [before, after].map(ScalingGroup::from), &done).await
+                restore_purchasing(cx, [before, after].map(ScalingGroup::from)).await?
             }
             (Some(before), Some(after)) => {
-                restore_size(view, [before, after].map(Nodegroup::from)).await
+                restore_size(view, [before, after].map(Nodegroup::from)).await?
             }
-            (None, Some(made)) => delete_spot(view, made, done).await,
-            (_, None) => Ok(UndoDecision::Done),
+            (None, Some(made)) => {
+                let was_deleted = self.deleted.borrow().contains(target);
+                delete_new(cx, made, was_deleted).await?
+            }
+            (_, None) => UndoDecision::Done,
+        };
+        if let UndoDecision::Work(work) = &decision {
+            let effects = work.changes.iter().flat_map(|change| &change.effects);
+            self.proposed.borrow_mut().extend(effects.map(|effect| effect.target.clone()));
         }
+        Ok(decision)
     }
 
     fn note(&self, effect: &Effect) {
-        if is_eviction(effect)
-            || Instance::is_at(&effect.target)
-            || ScalingGroup::is_at(&effect.target)
-        {
-            self.0.borrow_mut().push(effect.clone());
+        if self.proposed.borrow().contains(&effect.target) {
+            self.done.borrow_mut().push(effect.clone());
+        }
+        if Nodegroup::is_at(&effect.target) && effect.verb() == Verb::Delete {
+            self.deleted.borrow_mut().insert(effect.target.clone());
         }
     }
 
@@ -97,7 +141,7 @@ fn is_on_one_machine(effect: &Effect) -> bool {
 }
 
 async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<UndoDecision> {
-    // If the group is gone, the undo of the Spot group reports that, and keeps the Spot group.
+    // If the group is gone, the undo of the new group reports that, and keeps the new group.
     let pool = NodePool::named(view, &before.name).await?;
     let Some(pool) = pool.filter(|pool| !pool.group.is_being_deleted()) else {
         return Ok(UndoDecision::Done);
@@ -106,7 +150,14 @@ async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<U
         return Ok(UndoDecision::Hold(hold));
     }
     let [before, after, now] = [&before, &after, &pool.group].map(|group| group.spec.scaling);
-    Ok(pool.resized(restored(before, after, now)).map_or(UndoDecision::Done, UndoDecision::change))
+    let size = restored(before, after, Scaling { desired: pool.desired, ..now });
+    // What an autoscaler has asked for is not sent again, in case it has asked for more since.
+    let desired = if size.desired == pool.desired && now.desired >= size.min {
+        now.desired
+    } else {
+        size.desired
+    };
+    Ok(pool.resized(Scaling { desired, ..size }).map_or(UndoDecision::Done, UndoDecision::change))
 }
 
 /// Returns the size to restore. Limits that someone has set since are kept. An autoscaler may have
@@ -119,53 +170,68 @@ fn restored(before: Scaling, after: Scaling, now: Scaling) -> Scaling {
     Scaling { min, desired, max: max.max(desired) }
 }
 
-/// Deletes a Spot group, once the group that it replaced has taken its pods back.
-async fn delete_spot(view: &View, made: &Object, mut done: Vec<Effect>) -> Checked<UndoDecision> {
-    let spot = NodePool::named(view, made.name()).await?;
-    let Some(spot) =
-        spot.filter(|spot| crate::clients::aws::was_created_as(made, &spot.group.object()))
+/// Deletes a new group, once the group that it replaced has taken its pods back.
+async fn delete_new(
+    mut cx: DrainContext<'_>,
+    made: &Object,
+    was_deleted: bool,
+) -> Checked<UndoDecision> {
+    let view = cx.view;
+    let new = NodePool::named(view, made.name()).await?;
+    let Some(new) =
+        new.filter(|new| crate::clients::aws::was_created_as(made, &new.group.object()))
     else {
         return Ok(UndoDecision::Done);
     };
-    let target = spot.group.target();
+    let target = new.group.target();
     let mut decision = Decision::default();
-    if spot.group.is_being_deleted() {
-        decision.holds(view, spot.until_deleted());
-        return Ok(to_undo_decision(&target, decision));
+    if new.group.is_being_deleted() {
+        decision.holds(view, new.until_deleted());
+        return Ok(to_undo_decision(&cx, &target, decision));
+    } else if new.group.has_failed_to_go() && was_deleted {
+        let remedy = "remove what holds it, and roll back again";
+        return Ok(UndoDecision::left(Finding::new(
+            ROLLBACK_FAILED,
+            target,
+            new.group.condition(),
+            remedy,
+        )));
     }
     let old_name = Nodegroup::from(made).replaces().unwrap_or_default().to_owned();
     let old = NodePool::named(view, &old_name).await?;
-    let Some(old) = old.filter(|old| !old.group.is_being_deleted()) else {
+    let Some(old) =
+        old.filter(|old| !old.group.is_being_deleted() && !old.group.has_failed_to_go())
+    else {
         let cause = format!("it stays, because the group `{old_name}` that it replaced is deleted");
-        let remedy = "create an on-demand group, drain this one, and delete it by hand";
+        let remedy = "replace this group in its turn, with a `nodegroupReplace` step";
         return Ok(UndoDecision::left(Finding::new(ROLLBACK_IN_USE, target, cause, remedy)));
     };
-    let hint = "the Spot nodes stay until they are; roll back again to go on waiting";
-    let until_ready = if spot.nodes.is_empty() { None } else { old.until_ready(hint) };
-    if until_ready.into_iter().chain(spot.until_updated()).any(|hold| decision.holds(view, hold)) {
-        return Ok(to_undo_decision(&target, decision));
+    let hint = "the new nodes stay until they are; roll back again to go on waiting";
+    let until_ready = if new.nodes.is_empty() { None } else { old.until_ready(hint) };
+    if until_ready.into_iter().chain(new.until_updated()).any(|hold| decision.holds(view, hold)) {
+        return Ok(to_undo_decision(&cx, &target, decision));
     }
-    done.retain(|effect| spot.nodes.iter().any(|node| is_from(effect, node)));
-    let scope = spot.scope();
-    let expected = old.expected_nodes(&spot);
-    let drain = Drain { view, manager: UNDO_MANAGER, scope, done: &done, at_once: 1, expected };
-    decision = drain.decide(&spot.nodes).await?;
-    if !decision.has_work() {
-        decision.changes.push(Change::aws(&target, Some(spot.group.object()), None));
+    cx.done.retain(|effect| {
+        evicted_pod(effect)
+            .is_none_or(|pod| new.nodes.iter().any(|node| drain::node_of(pod) == node.name()))
+    });
+    let expected = old.expected_nodes(view, &new).await?;
+    decision =
+        Drain { cx: &cx, scope: new.scope(), at_once: 1, expected }.decide(&new.nodes).await?;
+    if !decision.has_work()
+        && !new.until_all_joined().is_some_and(|hold| decision.holds(view, hold))
+    {
+        decision.changes.push(Change::aws(&target, Some(new.group.object()), None));
     }
-    Ok(to_undo_decision(&target, decision))
-}
-
-fn is_from(eviction: &Effect, node: &Object) -> bool {
-    eviction.before.as_ref().is_some_and(|pod| pod["spec"]["nodeName"] == node.name())
+    Ok(to_undo_decision(&cx, &target, decision))
 }
 
 /// Restores the earlier purchase options, and replaces the instances launched under the new ones.
 async fn restore_purchasing(
-    view: &View,
+    mut cx: DrainContext<'_>,
     [before, after]: [ScalingGroup; 2],
-    done: &[Effect],
 ) -> Checked<UndoDecision> {
+    let view = cx.view;
     let target = before.target();
     let left = |cause| {
         let remedy = "compare it with the saved copy";
@@ -186,39 +252,40 @@ async fn restore_purchasing(
         ..before.spec.clone()
     };
     if group.spec != wanted {
-        return Ok(to_undo_decision(&target, roll.reconfigure(wanted, is_new)));
+        return Ok(to_undo_decision(&cx, &target, roll.reconfigure(wanted, is_new)));
     }
     // The journalled write that restored the options lists the instances of that moment.
-    let restoring = done.iter().rfind(|effect| effect.target == target);
-    let then = restoring.and_then(|effect| effect.before.as_ref()).map(ScalingGroup::from);
-    let then = then.filter(|then| then.spec.spot_terms() != wanted.spot_terms());
-    let outgoing = then.iter().flat_map(ScalingGroup::in_service).filter(|it| is_new(it));
-    let outgoing: Vec<_> = outgoing.map(|instance| instance.id.as_str()).collect();
-    Ok(to_undo_decision(&target, roll.replace(&outgoing, UNDO_MANAGER, done).await?))
+    let restoring = cx.done.iter().rposition(|effect| effect.target == target);
+    cx.done.drain(..restoring.unwrap_or(cx.done.len()));
+    let then = cx.done.first().and_then(|effect| effect.before.as_ref()).map(ScalingGroup::from);
+    let Some(then) = then.filter(|then| then.spec.spot_terms() != wanted.spot_terms()) else {
+        return Ok(UndoDecision::Done);
+    };
+    let outgoing: Vec<_> =
+        then.in_service().filter(|it| is_new(it)).map(|it| it.id.as_str()).collect();
+    let decision = roll.replace(&cx, &then, &outgoing).await?;
+    Ok(to_undo_decision(&cx, &target, decision))
 }
 
-/// Converts a drain's decision for a rollback, which has no `accept`. What only costs a restart
-/// becomes a warning. What would hang, or lose a pod for good, leaves the capacity in place.
-fn to_undo_decision(target: &ObjectRef, mut decision: Decision) -> UndoDecision {
-    let is_tolerable = |finding: &Finding| {
-        let tolerable = [DRAIN_LOCAL_DATA, DRAIN_SINGLE_REPLICA, DRAIN_TOLERATES_CORDON];
-        !finding.blocks() || tolerable.contains(&finding.code)
+/// Converts a drain's decision for a rollback. A blocker that nobody has accepted leaves the
+/// capacity in place.
+fn to_undo_decision(
+    cx: &DrainContext<'_>,
+    target: &ObjectRef,
+    mut decision: Decision,
+) -> UndoDecision {
+    decision.findings.iter_mut().for_each(|finding| finding.apply_accept(&cx.accept));
+    let left = |Finding { subject, cause, accept, .. }| {
+        let cause = format!("the new nodes of {target} stay because of this: {cause}");
+        let or_accept = accept.map(|entry| format!(", or add `--accept {}`", shell_word(&entry)));
+        let remedy =
+            format!("remove the cause and roll back again{}", or_accept.unwrap_or_default());
+        (FieldPath::default(), Finding::new(ROLLBACK_IN_USE, subject, cause, remedy))
     };
-    let (warnings, blockers): (Vec<_>, Vec<_>) =
-        decision.findings.drain(..).partition(is_tolerable);
+    let blockers: Vec<_> = decision.findings.extract_if(.., |it| it.blocks()).map(left).collect();
     if !blockers.is_empty() {
-        let left = |Finding { subject, cause, .. }| {
-            let cause = format!("the Spot nodes of {target} stay because of this: {cause}");
-            let remedy = "remove the cause, and roll back again";
-            (FieldPath::default(), Finding::new(ROLLBACK_IN_USE, subject, cause, remedy))
-        };
-        return UndoDecision::Left(blockers.into_iter().map(left).collect());
+        return UndoDecision::Left(blockers);
     }
-    let remedy = "the rollback goes on regardless";
-    decision.findings = warnings
-        .into_iter()
-        .map(|it| Finding { remedy: remedy.into(), ..it.into_warning() })
-        .collect();
     if decision.has_work() { UndoDecision::Work(Box::new(decision)) } else { UndoDecision::Done }
 }
 

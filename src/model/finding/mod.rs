@@ -74,8 +74,8 @@ impl Finding {
     }
 
     /// Returns a key that stays the same when a step reports this finding again in other words.
-    pub fn identity(&self) -> (&'static str, Subject) {
-        (self.code.name, self.subject.clone())
+    pub fn identity(&self) -> (&'static str, Option<&'static str>, Subject) {
+        (self.code.name, self.group, self.subject.clone())
     }
 
     pub fn blocks(&self) -> bool {
@@ -104,6 +104,10 @@ pub struct Acceptance {
 }
 
 impl Acceptance {
+    pub fn of(code: &str, subject: &str) -> Self {
+        Self { code: code.to_owned(), subject: Some(subject.to_owned()) }
+    }
+
     /// Fails unless it names one of the `known` codes that can be accepted.
     pub fn check(&self, known: impl Iterator<Item = Code> + Clone) -> Result<(), Error> {
         let name = &self.code;

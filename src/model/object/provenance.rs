@@ -19,6 +19,8 @@ pub const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
 pub const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 /// EKS puts this on each node of a managed node group.
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
+/// The label and the tag in which eksctl keeps the name of a node group.
+pub const EKSCTL_NODEGROUP: &str = "alpha.eksctl.io/nodegroup-name";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ManagingTool {

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod gitops;
+mod nodes;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use tera::{Kwargs, State, Tera};
 
 use super::workloads::Recognised;
-use super::{Component, Scan, SpotCandidate, Tool};
+use super::{Component, Scan, Tool};
 use crate::clients::helm::values::CommentedValues;
 use crate::clients::helm::{Helm, Release};
 use crate::clients::k8s::Cluster;
@@ -26,7 +27,6 @@ const HEADING: &str = include_str!("../../../templates/draft-heading.yaml.tera")
 const ADOPT: &str = include_str!("../../../templates/draft-adopt.yaml.tera");
 const INGRESS_CLASS: &str = include_str!("../../../templates/draft-ingress-class.yaml.tera");
 const ROLL_CONFIG: &str = include_str!("../../../templates/draft-roll-config.yaml.tera");
-const SPOT: &str = include_str!("../../../templates/draft-spot.yaml.tera");
 
 pub struct Draft {
     /// The plan's name, which is also its file's name without `.yaml`.
@@ -111,7 +111,8 @@ pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undraft
     }
     drafts.extend(roll_config(&scan.stale_workloads));
     drafts.extend(ingress_class(&scan.old_class_ingresses));
-    drafts.extend(scan.spot_candidates().map(spot));
+    drafts.extend(scan.outdated_groups().map(nodes::replacement));
+    drafts.extend(scan.spot_candidates().map(nodes::spot));
     let mut taken = HashSet::new();
     for draft in &mut drafts {
         draft.name = unique(&draft.name, &mut taken);
@@ -230,22 +231,6 @@ fn ingress_class(ingresses: &[ObjectRef]) -> Option<Draft> {
     (!steps.is_empty()).then(|| {
         Draft::new("ingress-class".into(), purpose, (INGRESS_CLASS, json!({"steps": steps})))
     })
-}
-
-fn spot(group: &SpotCandidate) -> Draft {
-    let SpotCandidate { name, instance_types, pinned, .. } = group;
-    let purpose = format!("Replace the node group {name} with a Spot group");
-    let mut draft = Draft::new(format!("spot-{name}"), purpose, (SPOT, json!({"group": name})));
-    let about = match instance_types.join(",") {
-        now if now.is_empty() => "several types of one size, with commas between them".to_owned(),
-        now => format!("several types of the size of {now}, with commas between them"),
-    };
-    draft.vars.push(Var::new("instanceTypes", about, None));
-    let pinned = pinned.iter().flatten();
-    draft
-        .notes
-        .extend(pinned.map(|(workload, why)| format!("{workload} could not follow: {why}.")));
-    draft
 }
 
 #[cfg(test)]

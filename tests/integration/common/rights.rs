@@ -46,11 +46,10 @@ pub fn limit(world: &World, rules: &Value) {
     await_right(world, &json!({"verb": "get", "resource": "namespaces"}), true);
 }
 
-/// Leaves the world's user only the roles that `migrate job` renders for a plan. Returns all that
-/// it has printed.
+/// Leaves the world's user only the roles and the IAM policy that `migrate job` renders for a plan.
+/// Returns all that it has printed.
 pub fn become_job(world: &World, plan: &str) -> Value {
-    let flags =
-        "--namespace NS -o json --secret-out job-secret.yaml --node-role arn:aws:iam::1:role/n";
+    let flags = "--namespace NS -o json --secret-out job-secret.yaml --node-role arn:aws:iam::111122223333:role/workers";
     let rendered =
         Outcome::of(&mut world.migrate_command(&format!("job {plan} {flags}"))).exits(0).json();
     for mut role in each(&rendered["objects"])
@@ -96,6 +95,7 @@ pub fn become_job(world: &World, plan: &str) -> Value {
             "{action} is allowed on everything"
         );
     }
+    *world.aws().policy.lock().unwrap() = Some(rendered["iamPolicy"].clone());
     demote(world);
     await_right(
         world,
@@ -112,6 +112,14 @@ pub fn become_job(world: &World, plan: &str) -> Value {
 
 /// Makes the user an administrator again.
 pub fn leave_job(world: &World) {
+    *world.aws().policy.lock().unwrap() = None;
+    let mut denied = std::mem::take(&mut *world.aws().denied.lock().unwrap());
+    // A preview asks whether it may simulate its own role, and goes on if it may not.
+    denied.retain(|it| {
+        !it.ends_with(":role/ops")
+            || !["iam:GetRole", "iam:Simulate"].iter().any(|action| it.starts_with(action))
+    });
+    assert_eq!(denied, [""; 0], "the printed policy lacks these");
     promote(world);
     await_right(world, &json!({"verb": "*", "group": "*", "resource": "*"}), true);
 }

@@ -116,9 +116,11 @@ impl Call {
         if self.field("Action").is_empty() {
             return Reply { status, ..Reply::json(&json!({"__type": code, "message": message})) };
         }
-        let body = format!(
-            "<ErrorResponse><Error><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>"
-        );
+        let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+        let body = match &*self.service {
+            "ec2" => format!("<Response><Errors>{error}</Errors></Response>"),
+            _ => format!("<ErrorResponse>{error}</ErrorResponse>"),
+        };
         Reply { status, content_type: "text/xml".to_owned(), body }
     }
 }

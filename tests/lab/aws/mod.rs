@@ -3,6 +3,8 @@
 pub mod access;
 mod call;
 pub mod capacity;
+mod iam;
+mod model;
 mod moto;
 pub mod playground;
 
@@ -11,6 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+
+use model::Model;
 
 pub use call::{Call, Reply, xml_values};
 
@@ -41,6 +45,10 @@ pub struct Account {
     pub caller: Mutex<String>,
     /// What DescribeCluster answers.
     pub cluster: Mutex<Value>,
+    /// The caller's IAM policy. With none, it may do anything.
+    pub policy: Mutex<Option<Value>>,
+    /// Each action that the policy has refused, with its resource.
+    pub denied: Mutex<Vec<String>>,
     /// Every write that has arrived.
     pub writes: Mutex<Vec<String>>,
     /// Every call that has made something, whoever sent it.
@@ -66,6 +74,8 @@ impl Account {
         Self {
             caller: format!("arn:aws:sts::{ACCOUNT}:assumed-role/ops/operator").into(),
             cluster: cluster.into(),
+            policy: Mutex::default(),
+            denied: Mutex::default(),
             writes: Mutex::default(),
             creations: Mutex::default(),
             services: Mutex::default(),
@@ -122,12 +132,43 @@ impl Account {
         if call.is_write() {
             self.writes.lock().unwrap().push(call.to_string());
         }
+        if let Some(refusal) = self.refusal(call) {
+            return refusal;
+        }
         let is_repeat = self.service::<access::Access>().is_some_and(|it| it.has_policy_of(call));
         let services = self.services.lock().unwrap().clone();
         let answer = services.iter().find_map(|service| service.answer(self, call));
         let answer = answer.or_else(|| self.basics(call));
         let answer = answer.unwrap_or_else(|| moto::pass(&self.moto_id, call));
         if is_repeat { answer } else { self.noting(call, answer) }
+    }
+
+    /// Refuses what AWS's model of the API, or the caller's policy, does not allow.
+    fn refusal(&self, call: &Call) -> Option<Reply> {
+        // A real controller has a role of its own, and an SDK that was made from the model.
+        let agent = call.head.headers.get("user-agent").and_then(|it| it.to_str().ok());
+        if agent.is_some_and(|agent| agent.contains("aws-sdk-go")) {
+            return None;
+        }
+        let model = Model::of(&call.service);
+        let Some(operation) = model.operation(call) else {
+            return Some(call.refuse(400, "UnknownOperationException", &call.to_string()));
+        };
+        if let Err(fault) = model.check_request(&operation, call) {
+            return Some(call.refuse(400, "ValidationException", &fault));
+        }
+        let policy = self.policy.lock().unwrap().clone()?;
+        let need =
+            iam::needs(self, &operation, call).into_iter().find(|need| !need.is_met_by(&policy))?;
+        let what = format!("{} on resource: {}", need.action, need.resource);
+        let message =
+            format!("User: {} is not authorized to perform: {what}", self.caller.lock().unwrap());
+        self.denied.lock().unwrap().push(what);
+        Some(call.refuse(
+            403,
+            if call.service == "ec2" { "UnauthorizedOperation" } else { "AccessDeniedException" },
+            &message,
+        ))
     }
 
     fn basics(&self, call: &Call) -> Option<Reply> {
@@ -140,6 +181,9 @@ impl Account {
                 "ResourceNotFoundException",
                 &format!("No cluster found for name: {name}."),
             ),
+            _ if call.action() == "SimulatePrincipalPolicy" => {
+                iam::simulate(self.policy.lock().unwrap().as_ref(), call)
+            }
             _ if call.action() == "GetCallerIdentity" => call.result(&format!(
                 "<Arn>{}</Arn><Account>{ACCOUNT}</Account>",
                 self.caller.lock().unwrap()

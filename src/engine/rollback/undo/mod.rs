@@ -22,7 +22,7 @@ use crate::engine::journal::History;
 use crate::engine::verdict::Surveys;
 use crate::engine::{Change, Decision, Effect, Hold, Registry, View, Wait};
 use crate::error::{Error, Result};
-use crate::model::finding::{CheckError, Checked, Finding, Subject};
+use crate::model::finding::{Acceptance, CheckError, Checked, Finding, Subject};
 use crate::model::object::{FieldPath, Object, ObjectRef};
 use crate::support::secrets::vault::Vault;
 use identity::Identities;
@@ -130,6 +130,11 @@ impl Undoer {
     /// Whether it would be unsafe to go on while this item is left.
     pub(super) fn stops_rollback(&self, item: &UndoItem) -> bool {
         item.replaced.is_some() || self.features().any(|it| it.stops_rollback(&item.effect))
+    }
+
+    /// Returns the entries of `--accept`.
+    pub fn accepted(&self) -> &[Acceptance] {
+        &self.options.accept
     }
 
     /// Whether the operator wants this to stay as it is.

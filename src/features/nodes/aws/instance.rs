@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::lag::until_shown;
 use super::shape;
 use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext};
 use crate::model::object::{Object, ObjectRef, Resource, text};
@@ -16,6 +17,8 @@ pub struct Instance {
     /// `Pending`, `InService`, `Terminating:Wait` and so on.
     pub state: String,
     pub is_protected: bool,
+    #[serde(default)]
+    pub zone: String,
 }
 
 impl Instance {
@@ -27,10 +30,14 @@ impl Instance {
         Instances.resource().named(None, &self.id)
     }
 
+    pub fn is_going(&self) -> bool {
+        self.state.starts_with("Terminat")
+    }
+
     pub fn object(&self) -> Object {
         let spec = json!({"group": self.group, "protectedFromScaleIn": self.is_protected});
-        let is_going = self.state.starts_with("Terminat");
-        shape::object(&self.target(), &spec, &json!({"state": self.state}), is_going)
+        let status = json!({"state": self.state, "zone": self.zone});
+        shape::object(&self.target(), &spec, &status, self.is_going())
     }
 }
 
@@ -41,6 +48,7 @@ impl From<&Object> for Instance {
             group: text(&object["spec"]["group"]).to_owned(),
             state: text(&object["status"]["state"]).to_owned(),
             is_protected: object["spec"]["protectedFromScaleIn"] == true,
+            zone: text(&object["status"]["zone"]).to_owned(),
         }
     }
 }
@@ -63,6 +71,7 @@ impl AwsKind for Instances {
                 group: found.auto_scaling_group_name.unwrap_or_default(),
                 state: found.lifecycle_state.unwrap_or_default(),
                 is_protected: found.protected_from_scale_in.unwrap_or_default(),
+                zone: found.availability_zone.unwrap_or_default(),
             };
             instance.object()
         }))
@@ -79,10 +88,18 @@ impl AwsKind for Instances {
             let call = aws.auto_scaling.terminate_instance_in_auto_scaling_group();
             let call = call.instance_id(&target.name).should_decrement_desired_capacity(false);
             let reply = call.send().await;
-            return reply.for_action("autoscaling:TerminateInstanceInAutoScalingGroup").map(drop);
+            reply.for_action("autoscaling:TerminateInstanceInAutoScalingGroup")?;
+            until_shown(aws, target, |live| live.is_none_or(Object::is_terminating)).await;
+            return Ok(());
         };
         let call = aws.auto_scaling.set_instance_protection().auto_scaling_group_name(group);
         let reply = call.instance_ids(id).protected_from_scale_in(is_protected).send().await;
-        reply.for_action("autoscaling:SetInstanceProtection").map(drop)
+        reply.for_action("autoscaling:SetInstanceProtection").map_err(|refusal| {
+            // An autoscaler may have ended the instance since it was read.
+            AwsError { is_stale: refusal.code == "ValidationError", ..refusal }
+        })?;
+        let shows = |live: &Object| Instance::from(live).is_protected == is_protected;
+        until_shown(aws, target, |live| live.is_none_or(shows)).await;
+        Ok(())
     }
 }

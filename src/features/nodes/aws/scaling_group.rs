@@ -5,6 +5,7 @@ use aws_sdk_autoscaling::types as sdk;
 use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
+use super::lag::until_shown;
 use super::shape::{self, Template};
 use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext};
 use crate::model::object::{Object, ObjectRef, Resource};
@@ -45,6 +46,10 @@ pub struct ScalingGroupStatus {
     pub nodegroup: Option<String>,
     /// A setting that the spec cannot hold, and that a write would therefore lose.
     pub unsupported: Option<String>,
+    /// The names of its suspended processes.
+    pub suspended: Vec<String>,
+    pub has_warm_pool: bool,
+    pub spot_max_price: Option<String>,
 }
 
 impl ScalingGroupSpec {
@@ -103,13 +108,15 @@ pub async fn running_refresh(aws: &Aws, group: &str) -> Result<Option<String>, A
     Ok(running.and_then(|refresh| refresh.instance_refresh_id.clone()))
 }
 
-/// Returns why the group's latest scaling activity failed, if it did.
+/// Returns why the group's latest launch failed, if it did.
 pub async fn launch_failure(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
     let call = aws.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
-    let reply = call.max_records(1).send().await;
+    let reply = call.max_records(20).send().await;
     let reply = reply.for_action("autoscaling:DescribeScalingActivities")?;
     let failed = Some(&sdk::ScalingActivityStatusCode::Failed);
-    let latest = reply.activities().first().filter(|it| it.status_code() == failed);
+    let is_launch =
+        |it: &&sdk::Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
+    let latest = reply.activities().iter().find(is_launch).filter(|it| it.status_code() == failed);
     Ok(latest.and_then(|activity| activity.status_message.clone()))
 }
 
@@ -133,7 +140,7 @@ impl AwsKind for ScalingGroups {
         &self,
         aws: &Aws,
         target: &ObjectRef,
-        _: Option<&Object>,
+        before: Option<&Object>,
         after: Option<&Object>,
     ) -> Result<(), AwsError> {
         let after = after.ok_or_else(|| AwsError::local(format!("{target} is never deleted")))?;
@@ -151,7 +158,12 @@ impl AwsKind for ScalingGroups {
             Some(mix) => call.mixed_instances_policy(policy(template, mix)),
             None => call.launch_template(template),
         };
-        call.send().await.for_action("autoscaling:UpdateAutoScalingGroup").map(drop)
+        call.send().await.for_action("autoscaling:UpdateAutoScalingGroup")?;
+        until_shown(aws, target, |live| {
+            live.is_none_or(|live| before.is_none_or(|it| it["spec"] != live["spec"]))
+        })
+        .await;
+        Ok(())
     }
 }
 
@@ -184,9 +196,13 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
             .set_instance_type(it.instance_type.clone())
             .build()
     };
+    let terms = policy.and_then(|policy| policy.instances_distribution());
     let unsupported = match template {
         None => {
             Some("it has a launch configuration, and a mix of instances needs a launch template")
+        }
+        Some(_) if terms.is_some_and(|it| !it.distribution_segments().is_empty()) => {
+            Some("it has distribution segments, which a change of its purchase options removes")
         }
         Some(_) if overrides.iter().all(is_plain) => None,
         Some(_) => Some("its overrides have weights, requirements or templates of their own"),
@@ -206,7 +222,7 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
             id: template.and_then(|template| template.launch_template_id.clone()),
             version: template.and_then(|template| template.version.clone()),
         },
-        mixed_instances: policy.and_then(|policy| policy.instances_distribution()).map(mix),
+        mixed_instances: terms.map(mix),
         capacity_rebalance: group.capacity_rebalance.unwrap_or_default(),
     };
     let instance = |it: &sdk::Instance| Instance {
@@ -214,6 +230,7 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
         group: name.to_owned(),
         state: it.lifecycle_state().map(ToString::to_string).unwrap_or_default(),
         is_protected: it.protected_from_scale_in.unwrap_or_default(),
+        zone: it.availability_zone.clone().unwrap_or_default(),
     };
     let mut instances: Vec<_> = group.instances().iter().map(instance).collect();
     instances.sort_by(|a, b| a.id.cmp(&b.id));
@@ -223,6 +240,13 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
         instances,
         nodegroup: owner.and_then(|tag| tag.value.clone()),
         unsupported: unsupported.map(str::to_owned),
+        suspended: group
+            .suspended_processes()
+            .iter()
+            .filter_map(|it| it.process_name.clone())
+            .collect(),
+        has_warm_pool: group.warm_pool_configuration().is_some(),
+        spot_max_price: terms.and_then(|it| it.spot_max_price.clone()).filter(|it| !it.is_empty()),
     };
     ScalingGroup { name: name.to_owned(), spec, status }
 }

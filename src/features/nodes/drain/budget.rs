@@ -15,7 +15,8 @@ use crate::features::nodes::codes::{
     DRAIN_BUDGET_EXHAUSTED, DRAIN_BUDGET_NEVER, DRAIN_BUDGET_OVERLAP,
 };
 use crate::model::finding::Finding;
-use crate::model::object::{Object, ObjectRef, Resource, Selector, selection};
+use crate::model::object::health::{find_condition, is_ready};
+use crate::model::object::{Object, ObjectRef, Resource, Selector, selection, text};
 use crate::support::text::some_of;
 
 pub struct Budget {
@@ -61,18 +62,46 @@ impl Budget {
                     some_of(covering, 3)
                 );
                 Finding::new(DRAIN_BUDGET_OVERLAP, name, cause, "narrow or delete all but one")
+                    .in_group("several")
             });
         };
         if let Some(setting) = budget.forbids_all(replicas.unwrap_or(1)) {
             let cause = format!("{setting}, so no pod of {name} can ever be evicted");
             let remedy = "add a replica, or relax the budget";
-            return Some(Finding::new(DRAIN_BUDGET_NEVER, budget.target(), cause, remedy));
+            return Some(
+                Finding::new(DRAIN_BUDGET_NEVER, budget.target(), cause, remedy)
+                    .in_group("too-strict"),
+            );
+        }
+        let uncounted = find_condition(&budget.object, "DisruptionAllowed");
+        if let Some(condition) = uncounted.filter(|it| it["reason"] == "SyncFailed") {
+            let cause = format!(
+                "Kubernetes cannot count its pods, and so evicts none: {}",
+                text(&condition["message"])
+            );
+            let remedy = "give it a `minAvailable` that is a whole number";
+            return Some(
+                Finding::new(DRAIN_BUDGET_NEVER, budget.target(), cause, remedy)
+                    .in_group("uncounted"),
+            );
         }
         budget.is_exhausted().then(|| {
             let cause = format!("it allows no eviction now: {}", budget.state());
             let remedy = "the drain waits for it; repair the pods that are not ready";
             Finding::new(DRAIN_BUDGET_EXHAUSTED, budget.target(), cause, remedy)
         })
+    }
+
+    /// Whether Kubernetes evicts this pod whatever its budget allows, since it serves nobody.
+    pub fn exempt(budgets: &[Self], pod: &Object) -> bool {
+        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let spares_unready = |budget: &Self| {
+            let [healthy, needed] = budget.health();
+            budget.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
+                || (needed > 0 && healthy >= needed)
+        };
+        pod["status"]["phase"] == "Pending"
+            || (!is_ready(pod) && matches!(covering[..], [budget] if spares_unready(budget)))
     }
 
     /// Whether it covers the pod. An empty selector covers all, and an absent one covers none.
@@ -94,9 +123,13 @@ impl Budget {
             && unsigned(self.status.expected_pods) > 0
     }
 
+    /// Returns how many of its pods are healthy, and how many must be.
+    fn health(&self) -> [usize; 2] {
+        [self.status.current_healthy, self.status.desired_healthy].map(unsigned)
+    }
+
     pub fn state(&self) -> String {
-        let [healthy, needed] =
-            [self.status.current_healthy, self.status.desired_healthy].map(unsigned);
+        let [healthy, needed] = self.health();
         format!("it has {healthy} healthy and must keep {needed}")
     }
 

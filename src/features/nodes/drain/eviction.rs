@@ -1,31 +1,66 @@
-//! Evictions as changes, and dry runs of them.
+//! Evictions as changes, and when one may be sent.
+
+use jiff::{SignedDuration, Timestamp};
 
 use crate::clients::k8s::{Request, WriteError};
 use crate::engine::{Action, Change, Effect, Purpose, Reversibility, View, rejection};
 use crate::model::finding::Checked;
-use crate::model::object::{Object, Resource};
+use crate::model::object::{FieldPath, Object, Resource, text};
 
-/// Tries the eviction in a dry run, and returns why it is not allowed now, if it is not.
-pub async fn try_eviction(view: &View, pod: &Object, manager: &str) -> Checked<Option<String>> {
+/// How soon an eviction that a webhook has refused is sent again, if its dry run passes and if not.
+const RESEND_AFTER: [SignedDuration; 2] =
+    [SignedDuration::from_secs(5), SignedDuration::from_secs(60)];
+
+/// The field of the pod's status in which the journal keeps the time of the request.
+const SENT_AT: &str = "evictionSentAt";
+
+/// Returns why the eviction should not be sent now, if it should not. `done` has the earlier ones.
+///
+/// Some operators refuse every eviction through a webhook, and then move the pod themselves. A dry
+/// run does not tell them to, so the real request is sent in spite of their refusal.
+pub async fn why_not_yet(
+    view: &View,
+    pod: &Object,
+    manager: &str,
+    done: &[Effect],
+) -> Checked<Option<String>> {
+    let unless_sent_within = |pause: SignedDuration, state: String| {
+        let earlier = done.iter().rev().filter_map(refused_pod).find(|it| it.uid() == pod.uid());
+        let sent = earlier.and_then(|it| text(&it["status"][SENT_AT]).parse::<Timestamp>().ok());
+        sent.filter(|sent| Timestamp::now().duration_since(*sent).abs() < pause).map(|_| state)
+    };
+    let allowed = || unless_sent_within(RESEND_AFTER[0], "a webhook has just refused it".into());
     let request = Request::eviction(pod, manager);
-    match view.try_write(&request, pod).await {
-        Ok(_) => Ok(None),
-        Err(WriteError::Stale { .. }) => Ok(Some("it has just changed".to_owned())),
-        Err(WriteError::Failed(error)) if error.is_eviction_blocked() => Ok(Some(error.message)),
-        Err(WriteError::Failed(error)) if error.lacks_dry_run() => Ok(None),
-        Err(WriteError::Failed(error)) => Err(rejection(&request.target, error)),
-    }
+    Ok(match view.try_write(&request, pod).await {
+        Ok(_) => allowed(),
+        Err(WriteError::Stale { .. }) => Some("it has just changed".to_owned()),
+        Err(WriteError::Failed(error)) if error.lacks_dry_run() => allowed(),
+        Err(WriteError::Failed(error)) if error.is_put_off_by_webhook() => {
+            unless_sent_within(RESEND_AFTER[1], error.message)
+        }
+        Err(WriteError::Failed(error)) if error.is_eviction_blocked() => Some(error.message),
+        Err(WriteError::Failed(error)) => return Err(rejection(&request.target, error)),
+    })
 }
 
 /// Returns the change that evicts a pod. It has no undo, as the controller makes another pod.
-pub fn eviction(pod: Object, manager: &str) -> Change {
-    let request = Request::eviction(&pod, manager);
+pub fn eviction(pod: &Object, manager: &str) -> Change {
+    let request = Request::eviction(pod, manager);
+    let now = Timestamp::now().to_string();
+    let pod = pod.with(&FieldPath::of(["status", SENT_AT]), Some(now.into()));
     let cost = "evicted pods are replaced, and do not move back";
     let effect = Effect::new(&request.target, Some(pod), None, manager);
     let change = Change::new(Action::Write(request), vec![effect]).with_purpose(Purpose::NoUndo);
     Change { reversibility: Reversibility::Compensable(cost.into()), ..change }
 }
 
-pub fn is_eviction(effect: &Effect) -> bool {
-    effect.has_no_undo() && effect.after.is_none() && effect.target.resource == Resource::pods()
+/// Returns the pod that this effect has evicted, or has asked a webhook's operator to move.
+pub fn evicted_pod(effect: &Effect) -> Option<&Object> {
+    let is_eviction = effect.has_no_undo() && effect.target.resource == Resource::pods();
+    effect.before.as_ref().filter(|_| is_eviction)
+}
+
+/// Returns the pod that this effect has asked for, if a webhook refused the eviction.
+pub fn refused_pod(effect: &Effect) -> Option<&Object> {
+    evicted_pod(effect).filter(|_| effect.after.is_some())
 }

@@ -5,19 +5,21 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::{
-    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec,
+    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, PodSpec,
 };
 
 use super::placement::{Node, PodOnNode, why_excluded};
 use super::pods::{self, Pod, node_of};
+use super::ports::HostPorts;
 use super::requests::ResourceAmounts;
+use super::spread::Spread;
 use super::workload::{Workload, Workloads};
-use super::{Drain, ExpectedNode, is_cordoned};
+use super::{ExpectedNode, is_cordoned};
 use crate::clients::k8s::Query;
 use crate::engine::View;
 use crate::error::Result;
 use crate::features::nodes::codes::{DRAIN_FITS_NOWHERE, DRAIN_NO_ROOM};
-use crate::model::finding::{Code, Finding};
+use crate::model::finding::Finding;
 use crate::model::object::health::is_ready;
 use crate::model::object::{Object, Resource};
 use crate::support::text::some_of;
@@ -25,72 +27,94 @@ use crate::support::text::some_of;
 struct FreeCapacity<'a> {
     node: &'a Node,
     free: ResourceAmounts,
+    taken_ports: HostPorts,
 }
 
 impl<'a> FreeCapacity<'a> {
     fn new<'p>(node: &'a Node, pods: impl Iterator<Item = &'p Object>) -> Result<Self> {
-        let mut free = node.allocatable.clone();
+        let free = node.allocatable.clone();
+        let mut room = Self { node, free, taken_ports: HostPorts::default() };
         for pod in pods {
-            free.take(&ResourceAmounts::requested_by(&pod.spec()?));
+            room.take(&Needs::of(&pod.spec()?));
         }
-        Ok(Self { node, free })
+        Ok(room)
+    }
+
+    fn take(&mut self, needs: &Needs) {
+        self.free.take(&needs.amounts);
+        self.taken_ports.add(&needs.ports);
     }
 }
 
+struct Needs {
+    amounts: ResourceAmounts,
+    ports: HostPorts,
+}
+
+impl Needs {
+    fn of(spec: &PodSpec) -> Self {
+        Self { amounts: ResourceAmounts::requested_by(spec), ports: HostPorts::of(spec) }
+    }
+}
+
+/// Places the `leaving` pods on the open nodes other than `drained`, and on the `expected` ones.
 pub async fn check(
-    drain: &Drain<'_>,
+    view: &View,
     drained: &[Object],
+    expected: &[ExpectedNode],
     leaving: &[&Pod],
     workloads: &Workloads,
 ) -> Result<Vec<Finding>> {
     let mut moving: Vec<_> = (leaving.iter().filter(|pod| pod.controller_reference().is_some()))
-        .map(|pod| (*pod, ResourceAmounts::requested_by(&pod.spec)))
+        .map(|pod| (*pod, Needs::of(&pod.spec)))
         .collect();
     if moving.is_empty() {
         return Ok(Vec::new());
     }
-    moving.sort_by_key(|(_, wanted)| Reverse(wanted.size()));
+    moving.sort_by_key(|(_, needs)| Reverse(needs.amounts.size()));
 
     let drained: HashSet<_> = drained.iter().map(Object::name).collect();
-    let mut nodes = drain.view.list(&Query::new(&Resource::nodes(), None)).await?;
-    nodes.retain(|node| !drained.contains(node.name()));
-    let everything = drain.view.list(&Query::new(&Resource::pods(), None)).await?;
+    let present = nodes(view, &drained).await?;
+    let coming =
+        expected.iter().map(|it| Node::new(it.node.clone())).collect::<Result<Vec<_>>>()?;
+    let all_nodes: Vec<_> = present.iter().chain(&coming).collect();
+    let everything = view.list(&Query::new(&Resource::pods(), None)).await?;
     let mut by_node: HashMap<&str, Vec<&Object>> = HashMap::new();
     for pod in everything.iter().filter(|pod| !pods::has_finished(pod) && !pod.is_terminating()) {
         by_node.entry(node_of(pod)).or_default().push(pod);
     }
     let pods_on = |node: &str| by_node.get(node).into_iter().flatten().copied();
-    let mut placed: Vec<PodOnNode<'_>> =
-        nodes.iter().flat_map(|node| pods_on(node.name()).map(move |pod| (pod, node))).collect();
-    let present = schedulable(&nodes)?;
-    let expected =
-        drain.expected.iter().map(|it| Node::new(it.node.clone())).collect::<Result<Vec<_>>>()?;
+    let mut placed: Vec<PodOnNode<'_>> = (present.iter().map(|node| &node.object))
+        .filter(|node| !drained.contains(node.name()))
+        .flat_map(|node| pods_on(node.name()).map(move |pod| (pod, node)))
+        .collect();
     let mut rooms = Vec::new();
-    for node in &present {
+    for node in present.iter().filter(|node| !node.is_closed) {
         rooms.push(FreeCapacity::new(node, pods_on(node.object.name()))?);
     }
-    for (node, ExpectedNode { like, .. }) in expected.iter().zip(&drain.expected) {
-        rooms.push(FreeCapacity::new(
-            node,
-            pods_on(like).filter(|pod| pods::belongs_to_its_node(pod)),
-        )?);
+    for (node, ExpectedNode { like, .. }) in coming.iter().zip(expected) {
+        let daemons = pods_on(like).filter(|pod| pods::belongs_to_its_node(pod));
+        rooms.push(FreeCapacity::new(node, daemons)?);
     }
+    let homes: HashMap<_, _> = present.iter().map(|it| (it.object.name(), &it.object)).collect();
     let mut findings = Vec::new();
-    for (pod, wanted) in moving {
-        let volumes = volumes_of(drain.view, pod).await?;
+    for (at, (pod, needs)) in moving.iter().enumerate() {
+        let volumes = volumes_of(view, pod).await?;
+        // Pods move one at a time, so the later ones still count where they are.
+        let waiting = moving[at + 1..].iter();
+        let waiting = waiting.filter_map(|(it, _)| Some((&it.object, *homes.get(node_of(it))?)));
+        let spread = Spread::of(pod, &all_nodes, placed.iter().copied().chain(waiting));
         let is_pinned = workloads.of(pod).is_some_and(Workload::is_pinned);
         let why_excluded = |node: &Node| {
             if is_pinned {
-                Some(format!("its nodeName is {}", node_of(pod)))
-            } else {
-                why_excluded(pod, &volumes, node, &placed)
+                return Some(format!("its nodeName is {}", node_of(pod)));
             }
+            why_excluded(pod, &volumes, node, &placed)
+                .or_else(|| spread.iter().find_map(|it| it.why_excluded(&node.object)))
         };
-        match choose(&mut rooms, &wanted, why_excluded) {
+        match choose(&mut rooms, needs, why_excluded) {
             Ok(node) => placed.push((pod, node)),
-            Err((code, cause, remedy)) => {
-                findings.push(Finding::new(code, workloads.name_of(pod), cause, remedy));
-            }
+            Err(misfit) => findings.push(misfit.finding(workloads.name_of(pod))),
         }
     }
     Ok(findings)
@@ -105,8 +129,9 @@ pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
             && pod.controller_reference().is_some()
             && !pods::tolerates_cordon(pod)
     });
-    let workloads = Workloads::for_pods(view, moving.iter().map(|pod| &pod.object)).await?;
-    let open = schedulable(&view.list(&Query::new(&Resource::nodes(), None)).await?)?;
+    let workloads = Workloads::for_pods(view, moving.iter().map(|pod| &pod.object), false).await?;
+    let mut open = self::nodes(view, &HashSet::new()).await?;
+    open.retain(|node| !node.is_closed);
     let mut findings = Vec::new();
     for pod in &moving {
         let home = node_of(pod);
@@ -118,51 +143,72 @@ pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
             let cause = format!("only {home} suits its pod, and that is replaced once it is empty");
             let remedy = "add a second node that suits it, such as one in its volume's zone";
             let name = workloads.name_of(pod);
-            findings.push(Finding::new(DRAIN_FITS_NOWHERE, name, cause, remedy));
+            findings
+                .push(Finding::new(DRAIN_FITS_NOWHERE, name, cause, remedy).in_group("own-node"));
         }
     }
     Ok(findings)
 }
 
-fn schedulable(nodes: &[Object]) -> Result<Vec<Node>> {
-    nodes
-        .iter()
-        .filter(|node| is_ready(node) && !is_cordoned(node))
-        .cloned()
-        .map(Node::new)
-        .collect()
+/// Lists the cluster's nodes. Those that are `drained` count as closed already.
+async fn nodes(view: &View, drained: &HashSet<&str>) -> Result<Vec<Node>> {
+    let read = |object: Object| {
+        let is_closed =
+            !is_ready(&object) || is_cordoned(&object) || drained.contains(object.name());
+        let mut node = Node::new(object)?;
+        node.is_closed = is_closed;
+        Ok(node)
+    };
+    view.list(&Query::new(&Resource::nodes(), None)).await?.into_iter().map(read).collect()
 }
 
-/// Takes `wanted` from the suitable node with the most room, or says why no node will do.
+/// Why no node will do: what the suitable ones lack, and what rules out the others.
+#[derive(Default)]
+struct Misfit {
+    shortages: BTreeSet<String>,
+    reasons: BTreeSet<String>,
+}
+
+impl Misfit {
+    fn finding(self, workload: String) -> Finding {
+        let Self { shortages, reasons } = self;
+        if !shortages.is_empty() {
+            let cause =
+                format!("the nodes that suit its pods would run out of {}", some_of(shortages, 3));
+            let remedy = "add capacity, or accept this if an autoscaler will";
+            return Finding::new(DRAIN_NO_ROOM, workload, cause, remedy).in_group("requests");
+        }
+        let cause = if reasons.is_empty() {
+            "no ready node would be left for its pods".to_owned()
+        } else {
+            format!("no remaining node suits its pods: {}", some_of(reasons, 3))
+        };
+        let remedy = "add a node that suits it, or loosen what rules them out";
+        Finding::new(DRAIN_FITS_NOWHERE, workload, cause, remedy).in_group("constraints")
+    }
+}
+
+/// Takes what a pod needs from the suitable node with the most room.
 fn choose<'a>(
     rooms: &mut [FreeCapacity<'a>],
-    wanted: &ResourceAmounts,
+    needs: &Needs,
     why_excluded: impl Fn(&Node) -> Option<String>,
-) -> Result<&'a Object, (Code, String, &'static str)> {
-    let mut reasons = BTreeSet::new();
-    let mut shortages = BTreeSet::new();
+) -> Result<&'a Object, Misfit> {
+    let mut misfit = Misfit::default();
     rooms.sort_by_key(|room| Reverse(room.free.size()));
     for room in rooms {
-        if let Some(reason) = why_excluded(room.node) {
-            reasons.insert(reason);
-        } else if let Some(resource) = room.free.short_of(wanted) {
-            shortages.insert(resource);
+        let clash = || room.taken_ports.clash(&needs.ports);
+        let clash = || clash().map(|port| format!("its host port {port} is taken"));
+        if let Some(reason) = why_excluded(room.node).or_else(clash) {
+            misfit.reasons.insert(reason);
+        } else if let Some(resource) = room.free.short_of(&needs.amounts) {
+            misfit.shortages.insert(resource.to_owned());
         } else {
-            room.free.take(wanted);
+            room.take(needs);
             return Ok(&room.node.object);
         }
     }
-    if !shortages.is_empty() {
-        let cause =
-            format!("the nodes that suit its pods would run out of {}", some_of(shortages, 3));
-        return Err((DRAIN_NO_ROOM, cause, "add capacity, or accept this if an autoscaler will"));
-    }
-    let cause = if reasons.is_empty() {
-        "no ready node would be left for its pods".to_owned()
-    } else {
-        format!("no remaining node suits its pods: {}", some_of(reasons, 3))
-    };
-    Err((DRAIN_FITS_NOWHERE, cause, "add a node that suits it, or loosen what rules them out"))
+    Err(misfit)
 }
 
 /// Returns the PersistentVolumes that the pod's replacement will have to attach.

@@ -20,6 +20,8 @@ pub struct Node {
     pub object: Object,
     taints: Vec<Taint>,
     pub allocatable: ResourceAmounts,
+    /// Whether it takes no new pods, or is about to take none.
+    pub is_closed: bool,
 }
 
 impl Node {
@@ -27,7 +29,7 @@ impl Node {
         let taints = object.spec::<NodeSpec>()?.taints.unwrap_or_default();
         let allocatable =
             ResourceAmounts::read(object.status::<NodeStatus>()?.allocatable.as_ref());
-        Ok(Self { object, taints, allocatable })
+        Ok(Self { object, taints, allocatable, is_closed: false })
     }
 }
 
@@ -38,28 +40,14 @@ pub type PodOnNode<'a> = (&'a Object, &'a Object);
 pub fn why_excluded(
     pod: &Pod,
     volumes: &[PersistentVolume],
-    Node { object: node, taints, .. }: &Node,
+    candidate: &Node,
     neighbours: &[PodOnNode<'_>],
 ) -> Option<String> {
-    let mut selector = pod.spec.node_selector.iter().flatten();
-    if let Some((key, value)) = selector.find(|(key, value)| node.label(key) != Some(value)) {
-        return Some(format!("its nodeSelector wants {key}={value}"));
+    let node = &candidate.object;
+    if let Some(why) = why_unselected(pod, node).or_else(|| why_repelled(pod, candidate)) {
+        return Some(why);
     }
     let affinity = pod.spec.affinity.as_ref();
-    let required = affinity.and_then(|it| {
-        it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
-    });
-    if !admits(required, node) {
-        return Some("its node affinity is not met".to_owned());
-    }
-    let repels = |taint: &&Taint| {
-        taint.effect != "PreferNoSchedule"
-            && !CONDITION_TAINTS.contains(&taint.key.as_str())
-            && !tolerates(pod, taint)
-    };
-    if let Some(taint) = taints.iter().find(repels) {
-        return Some(format!("it does not tolerate the taint {}", taint.key));
-    }
     let cannot_attach = |volume: &&PersistentVolume| {
         !admits(
             volume.spec.as_ref().and_then(|it| it.node_affinity.as_ref()?.required.as_ref()),
@@ -88,6 +76,27 @@ pub fn why_excluded(
         it.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
     });
     together.into_iter().flatten().any(is_far).then(|| "its pod affinity is not met".to_owned())
+}
+
+pub fn why_unselected(pod: &Pod, node: &Object) -> Option<String> {
+    let mut selector = pod.spec.node_selector.iter().flatten();
+    if let Some((key, value)) = selector.find(|(key, value)| node.label(key) != Some(value)) {
+        return Some(format!("its nodeSelector wants {key}={value}"));
+    }
+    let required = pod.spec.affinity.as_ref().and_then(|it| {
+        it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+    });
+    (!admits(required, node)).then(|| "its node affinity is not met".to_owned())
+}
+
+pub fn why_repelled(pod: &Pod, node: &Node) -> Option<String> {
+    let repels = |taint: &&Taint| {
+        taint.effect != "PreferNoSchedule"
+            && !CONDITION_TAINTS.contains(&taint.key.as_str())
+            && !tolerates(pod, taint)
+    };
+    let taint = node.taints.iter().find(repels)?;
+    Some(format!("it does not tolerate the taint {}", taint.key))
 }
 
 pub fn tolerates(pod: &Pod, taint: &Taint) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Deref;
 
-use k8s_openapi::api::core::v1::{PodSpec, Taint, Volume};
+use k8s_openapi::api::core::v1::{Container, PodSpec, Taint, Volume};
 use serde_json::json;
 
 use super::placement::tolerates;
@@ -21,6 +21,10 @@ pub struct Pod {
 impl Pod {
     pub fn new(object: Object) -> Result<Self> {
         Ok(Self { spec: object.spec()?, object })
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.containers.iter().chain(self.spec.init_containers.iter().flatten())
     }
 
     pub fn volumes(&self) -> impl Iterator<Item = &Volume> {

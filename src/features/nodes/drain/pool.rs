@@ -1,34 +1,40 @@
-//! A managed node group together with its nodes.
+//! A managed node group together with its instances and their nodes.
+
+use std::collections::HashSet;
 
 use super::ExpectedNode;
+use super::expected_node::like;
+use super::machines::{instance_of, scaling_group};
 use super::placement::{Node, why_excluded};
 use super::pods::Pod;
-use super::roll::{instance_of, scaling_group};
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Hold, Key, View};
 use crate::error::Result;
-use crate::features::nodes::aws::nodegroup::{Nodegroup, Scaling};
+use crate::features::nodes::aws::instance::Instance;
+use crate::features::nodes::aws::launch_template;
+use crate::features::nodes::aws::nodegroup::{Nodegroup, SPOT, Scaling};
+use crate::features::nodes::aws::scaling_group::ScalingGroup;
 use crate::model::object::health::is_ready;
-use crate::model::object::provenance::NODEGROUP_LABEL;
-use crate::model::object::{Object, Resource, Selector};
+use crate::model::object::provenance::{EKSCTL_NODEGROUP, NODEGROUP_LABEL};
+use crate::model::object::{Object, Resource};
 
 const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
 
 /// Returns why a pod could not run on a copy of its node in a Spot group of another name.
 pub fn why_not_on_spot(pod: &Object, node: &Object) -> Result<Option<String>> {
-    let labels = [(NODEGROUP_LABEL, ""), (CAPACITY_LABEL, "SPOT")];
-    let Some(spot_node) = ExpectedNode::like(std::slice::from_ref(node), 1, &[], &labels).pop()
-    else {
-        return Ok(None);
-    };
-    Ok(why_excluded(&Pod::new(pod.clone())?, &[], &Node::new(spot_node.node)?, &[]))
+    let labels = [(NODEGROUP_LABEL, ""), (EKSCTL_NODEGROUP, ""), (CAPACITY_LABEL, SPOT)];
+    let spot_node = Node::new(like(node, "coming", &labels).into())?;
+    Ok(why_excluded(&Pod::new(pod.clone())?, &[], &spot_node, &[]))
 }
 
 pub struct NodePool {
     pub group: Nodegroup,
+    /// The Auto Scaling group that EKS has made for it.
+    pub generated: Option<ScalingGroup>,
+    /// The nodes of its instances. Their labels do not count, since user data may set any.
     pub nodes: Vec<Object>,
-    /// The number of ready nodes, without those that AWS is terminating, which stay Ready a while.
-    ready: usize,
+    /// How many nodes it should have. EKS learns late of what an autoscaler asks of Auto Scaling.
+    pub desired: i32,
 }
 
 impl NodePool {
@@ -39,26 +45,49 @@ impl NodePool {
             Some(name) => scaling_group(view, name).await?,
             None => None,
         };
-        let members = Selector::equals([(NODEGROUP_LABEL, name)]);
-        let nodes = view.list(&Query::new(&Resource::nodes(), None).selecting(members)).await?;
-        let lasts = |node: &Object| {
-            generated.iter().flat_map(|it| it.in_service()).any(|it| it.id == instance_of(node))
-        };
-        let ready = nodes.iter().filter(|node| is_ready(node) && lasts(node)).count();
-        Ok(Some(Self { group, nodes, ready }))
+        let instances = generated.iter().flat_map(|it| &it.status.instances);
+        let ids: HashSet<_> = instances.map(|instance| instance.id.as_str()).collect();
+        let mut nodes = view.list(&Query::new(&Resource::nodes(), None)).await?;
+        nodes.retain(|node| ids.contains(instance_of(node)));
+        let asked = generated.as_ref().filter(|_| !view.is_foreseen(&group.target()));
+        let asked = asked.and_then(|it| i32::try_from(it.status.desired).ok());
+        let desired = group.spec.scaling.desired.max(asked.unwrap_or(0));
+        Ok(Some(Self { group, generated, nodes, desired }))
+    }
+
+    /// Returns the instances that AWS is not terminating.
+    pub fn lasting(&self) -> impl Iterator<Item = &Instance> {
+        let instances = self.generated.iter().flat_map(|it| &it.status.instances);
+        instances.filter(|instance| !instance.is_going())
+    }
+
+    /// Counts the ready nodes, without those that AWS is terminating, which stay Ready a while.
+    pub fn ready(&self) -> usize {
+        let in_service = self.generated.iter().flat_map(ScalingGroup::in_service);
+        let ids: HashSet<_> = in_service.map(|instance| instance.id.as_str()).collect();
+        self.nodes.iter().filter(|node| is_ready(node) && ids.contains(instance_of(node))).count()
     }
 
     fn missing_nodes(&self) -> usize {
-        usize::try_from(self.group.spec.scaling.desired).unwrap_or(0).saturating_sub(self.ready)
+        usize::try_from(self.desired).unwrap_or(0).saturating_sub(self.ready())
     }
 
     /// Returns a hold while nodes are missing. AWS calls a group active even if none ever joins.
     pub fn until_ready(&self, hint: &str) -> Option<Hold> {
-        let ready = self.ready;
-        let desired = self.group.spec.scaling.desired;
-        let state = format!("{ready} of {desired} are; {}", self.group.condition());
+        let state = format!("{} of {} are; {}", self.ready(), self.desired, self.group.condition());
         let what = format!("the nodes of {} to be ready", self.group.target());
         (self.missing_nodes() > 0).then(|| self.hold("nodes-ready", what, state, hint))
+    }
+
+    /// Returns a hold while an instance may yet become a node, and take pods just before it is
+    /// ended. Where EKS has given up waiting and none has joined, none will.
+    pub fn until_all_joined(&self) -> Option<Hold> {
+        let joined: HashSet<_> = self.nodes.iter().map(instance_of).collect();
+        let may_join = !joined.is_empty() || self.group.status.state == "CREATING";
+        let late = self.lasting().find(|it| may_join && !joined.contains(it.id.as_str()))?;
+        let what = format!("every instance of {} to be a drained node", self.group.target());
+        let hint = "if it never joins, terminate it and lower the group's size; the same command carries on";
+        Some(self.hold("joined", what, format!("{} is no node yet", late.id), hint))
     }
 
     /// Returns a hold during an update: EKS runs only one, and may still show the old size.
@@ -74,14 +103,25 @@ impl NodePool {
         self.hold("deleted", what, self.group.condition(), "the same command goes on waiting")
     }
 
-    /// Returns the nodes that the group still lacks, assuming that they are like those of `other`.
-    pub fn expected_nodes(&self, other: &Self) -> Vec<ExpectedNode> {
+    /// Returns the nodes that the group still lacks, in the zones of those of `other`.
+    pub async fn expected_nodes(&self, view: &View, other: &Self) -> Result<Vec<ExpectedNode>> {
+        let Some(aws) = view.aws().filter(|_| view.is_preview() && self.missing_nodes() > 0) else {
+            return Ok(Vec::new());
+        };
         let spec = &self.group.spec;
-        let labels = [(NODEGROUP_LABEL, &*self.group.name), (CAPACITY_LABEL, &spec.capacity_type)];
-        ExpectedNode::like(&other.nodes, self.missing_nodes(), &spec.instance_types, &labels)
+        let mut types = spec.instance_types.clone();
+        if let Some(template) = spec.launch_template.as_ref().filter(|_| types.is_empty()) {
+            types.extend(
+                launch_template::settings(aws, template).await?.and_then(|it| it.instance_type),
+            );
+        }
+        let own = [(NODEGROUP_LABEL, &*self.group.name), (CAPACITY_LABEL, &spec.capacity_type)];
+        let labels = spec.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let labels: Vec<_> = labels.chain(own).collect();
+        ExpectedNode::many(view, &other.nodes, self.missing_nodes(), &types, &labels).await
     }
 
-    fn hold(&self, name: &'static str, what: String, state: String, hint: &str) -> Hold {
+    pub fn hold(&self, name: &'static str, what: String, state: String, hint: &str) -> Hold {
         Hold::new(Key::of(name, &self.group.target()), what, state, hint)
     }
 

@@ -21,23 +21,25 @@ impl ResourceAmounts {
         )
     }
 
-    /// Adds up a pod's requests. Init containers run one at a time, but sidecars keep running.
+    /// Adds up a pod's requests. Init containers run one at a time, beside the sidecars before them.
     pub fn requested_by(spec: &PodSpec) -> Self {
         let requests = |resources: &Option<ResourceRequirements>| {
             Self::read(resources.as_ref().and_then(|it| it.requests.as_ref()))
         };
-        let (sidecars, setup): (Vec<_>, Vec<_>) = spec
-            .init_containers
-            .iter()
-            .flatten()
-            .partition(|it| it.restart_policy.as_deref() == Some("Always"));
         let mut total = Self(BTreeMap::from([("pods".to_owned(), 1000)]));
-        for container in spec.containers.iter().chain(sidecars) {
+        let mut peak = requests(&spec.resources);
+        for container in spec.init_containers.iter().flatten() {
+            let mut running = total.clone();
+            running.merge(&requests(&container.resources), |sum, more| sum + more);
+            peak.merge(&running, i128::max);
+            if container.restart_policy.as_deref() == Some("Always") {
+                total = running;
+            }
+        }
+        for container in &spec.containers {
             total.merge(&requests(&container.resources), |sum, more| sum + more);
         }
-        for resources in setup.into_iter().map(|it| &it.resources).chain([&spec.resources]) {
-            total.merge(&requests(resources), i128::max);
-        }
+        total.merge(&peak, i128::max);
         total.merge(&Self::read(spec.overhead.as_ref()), |sum, more| sum + more);
         total
     }
@@ -79,11 +81,13 @@ mod tests {
         let asking = |cpu: &str, restart: &str| json!({"restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});
         let cpu = |init: Value| {
             let spec =
-                json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": [init]});
+                json!({"containers": [asking("1", ""), asking("1", "")], "initContainers": init});
             ResourceAmounts::requested_by(&serde_json::from_value(spec).unwrap()).of("cpu")
         };
-        assert_eq!(cpu(asking("1", "")), 2000);
-        assert_eq!(cpu(asking("3", "")), 3000);
-        assert_eq!(cpu(asking("3", "Always")), 5000);
+        assert_eq!(cpu(json!([asking("1", "")])), 2000);
+        assert_eq!(cpu(json!([asking("3", "")])), 3000);
+        assert_eq!(cpu(json!([asking("3", "Always")])), 5000);
+        assert_eq!(cpu(json!([asking("3", ""), asking("1", "Always")])), 3000);
+        assert_eq!(cpu(json!([asking("1", "Always"), asking("3", "")])), 4000);
     }
 }

@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-use super::{Drain, ExpectedNode, fit, is_cordoned};
+use super::machines::{self, instance_of};
+use super::{Drain, DrainContext, ExpectedNode, fit, is_cordoned};
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Reversibility, View};
 use crate::error::Result;
@@ -13,27 +14,8 @@ use crate::features::nodes::aws::instance::Instance;
 use crate::features::nodes::aws::scaling_group::{ScalingGroup, ScalingGroupSpec, launch_failure};
 use crate::model::finding::Checked;
 use crate::model::object::health::is_ready;
-use crate::model::object::{Object, Resource, text};
+use crate::model::object::{Object, Resource};
 use crate::support::text::count;
-
-/// Reads a group, including the changes that a preview has made to its instances.
-pub async fn scaling_group(view: &View, name: &str) -> Result<Option<ScalingGroup>> {
-    let Some(group) = view.get(&ScalingGroup::named(name)).await? else { return Ok(None) };
-    let mut group = ScalingGroup::from(&group);
-    for instance in std::mem::take(&mut group.status.instances) {
-        group.status.instances.extend(if view.is_foreseen(&instance.target()) {
-            view.get(&instance.target()).await?.as_ref().map(Instance::from)
-        } else {
-            Some(instance)
-        });
-    }
-    Ok(Some(group))
-}
-
-/// Returns the node's instance id, which is the end of `aws:///eu-west-1a/i-0123`.
-pub fn instance_of(node: &Object) -> &str {
-    text(&node["spec"]["providerID"]).rsplit('/').next().unwrap_or_default()
-}
 
 pub struct Roll<'a> {
     view: &'a View,
@@ -83,7 +65,7 @@ impl<'a> Roll<'a> {
                     return decision;
                 }
             }
-            decision.changes = self.protect(true, needs_guard);
+            decision.changes = machines::protect(self.group, &self.scope(), needs_guard);
         }
         if decision.changes.is_empty() {
             let after = ScalingGroup { spec, ..self.group.clone() }.object();
@@ -92,66 +74,114 @@ impl<'a> Roll<'a> {
         decision
     }
 
-    pub fn protect(&self, is_protected: bool, chosen: impl Fn(&Instance) -> bool) -> Vec<Change> {
-        let change = |instance: &Instance| {
-            let after = Instance { is_protected, ..instance.clone() }.object();
-            Change::aws(&instance.target(), Some(instance.object()), Some(after))
-                .within(&self.scope())
-        };
-        let due =
-            self.group.in_service().filter(|it| it.is_protected != is_protected && chosen(it));
-        due.map(change).collect()
-    }
-
-    /// Decides what to do next to replace the `outgoing` instances and get back to full size.
+    /// Decides what to do next to replace the `outgoing` instances, and to lift the protection
+    /// from the others at the end. `start` is the group as it was when its options changed.
     pub async fn replace(
         &self,
+        cx: &DrainContext<'_>,
+        start: &ScalingGroup,
         outgoing: &[&str],
-        manager: &str,
-        done: &[Effect],
     ) -> Checked<Decision> {
         let mut decision = Decision::default();
-        if outgoing.is_empty() {
-            return Ok(decision);
-        }
         // AWS may list an instance as in service for a moment after it was told to terminate it.
-        let is_ended = |it: &Instance| {
-            done.iter().any(|change| change.has_no_undo() && change.target.name == it.id)
-        };
-        let (mut due, others): (Vec<_>, Vec<_>) = (self.group.in_service())
-            .filter(|instance| !is_ended(instance))
-            .partition(|instance| outgoing.contains(&instance.id.as_str()));
+        let is_termination = |it: &&Effect| it.has_no_undo() && Instance::is_at(&it.target);
+        let ended: Vec<_> =
+            cx.done.iter().filter(is_termination).map(|it| &it.target.name).collect();
+        let is_due =
+            |it: &Instance| outgoing.contains(&it.id.as_str()) || self.was_cordoned(it, &cx.done);
+        let (mut due, others): (Vec<_>, Vec<_>) = self
+            .group
+            .in_service()
+            .filter(|it| !ended.contains(&&it.id))
+            .partition(|it| is_due(it));
         let left = format!("{} to replace", count(due.len(), "instance"));
-        let serving = others.iter().filter(|it| self.node_of(it).is_some_and(is_ready)).count();
+        let is_serving = |it: &&&Instance| self.node_of(it).is_some_and(is_ready);
+        let serving = others.iter().filter(is_serving).count();
         let lacking = self.group.status.desired.saturating_sub(serving + due.len());
-        if lacking > 0 && decision.holds(self.view, self.until_full_size(lacking, &left).await?) {
+
+        let is_new = |it: &&Instance| start.status.instances.iter().all(|old| old.id != it.id);
+        let newcomers: Vec<_> = others.iter().copied().filter(is_new).collect();
+        if due.is_empty()
+            && lacking == 0
+            && !outgoing.is_empty()
+            && others.len() > self.group.status.desired
+        {
+            due.extend(surplus(&newcomers, &others));
+        }
+        if !due.is_empty() {
+            // To even out its zones, AWS would end the newcomers, which have just taken the pods.
+            decision.changes = machines::protect(self.group, &self.scope(), |it| {
+                is_new(&it) && !ended.contains(&&it.id)
+            });
+        }
+        let is_whole = outgoing.is_empty() || lacking == 0;
+        if decision.has_work()
+            || (!is_whole && decision.holds(self.view, self.until_full_size(lacking, &left).await?))
+        {
             return Ok(decision);
         }
-        due.sort_by_key(|instance| !self.node_of(instance).is_some_and(is_cordoned));
-        if !self.view.is_preview() {
-            due.truncate(1);
+        let is_short = lacking == 0
+            && serving + due.len() < start.status.desired
+            && newcomers.iter().filter(is_serving).count() < ended.len();
+        let shrunk = match self.view.aws().filter(|_| is_short && !due.is_empty()) {
+            Some(aws) => Some(
+                machines::shrunk(aws, self.group, self.group.target(), start.status.desired)
+                    .await?,
+            ),
+            None => None,
+        };
+        decision = self.drain_next(cx, due, lacking).await?;
+        if let Some(hold) = &mut decision.hold {
+            hold.state += &format!("; {left}");
         }
-        let nodes: Vec<_> = due.iter().filter_map(|it| self.node_of(it)).cloned().collect();
+        if !decision.has_work() {
+            decision.changes = machines::lift_protection(self.group, &self.scope(), &cx.done);
+        }
+        decision.findings.extend(shrunk);
+        Ok(decision)
+    }
+
+    fn was_cordoned(&self, instance: &Instance, done: &[Effect]) -> bool {
+        let node = self.node_of(instance).filter(|node| is_cordoned(node));
+        node.is_some_and(|node| {
+            done.iter().any(|it| it.target == Resource::nodes().reference(node))
+        })
+    }
+
+    /// Drains the node of one of the `due` instances, and then terminates that instance.
+    async fn drain_next(
+        &self,
+        cx: &DrainContext<'_>,
+        mut due: Vec<&Instance>,
+        lacking: usize,
+    ) -> Checked<Decision> {
+        due.sort_by_key(|instance| !self.node_of(instance).is_some_and(is_cordoned));
         // A preview drains all nodes at once, with the room that exists while the last is drained.
+        let coming = if self.view.is_preview() {
+            (lacking + due.len()).saturating_sub(1)
+        } else {
+            due.truncate(1);
+            0
+        };
+        let nodes: Vec<_> = due.iter().filter_map(|it| self.node_of(it)).cloned().collect();
         let types =
             self.group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
-        let expected =
-            ExpectedNode::like(&nodes, (lacking + due.len()).saturating_sub(1), types, &[]);
-        let drain =
-            Drain { view: self.view, manager, scope: self.scope(), done, at_once: 1, expected };
-        decision = drain.decide(&nodes).await?;
+        let expected = ExpectedNode::many(self.view, &nodes, coming, types, &[]).await?;
+        let drain = Drain { cx, scope: self.scope(), at_once: 1, expected };
+        let mut decision = drain.decide(&nodes).await?;
         let is_whole = lacking == 0
             && nodes.len() == due.len()
             && nodes.iter().all(|node| is_ready(node) && !is_cordoned(node));
         if self.view.is_preview() && is_whole {
             for finding in fit::stranded(self.view, &nodes).await? {
-                if decision.findings.iter().all(|it| it.identity() != finding.identity()) {
+                if decision
+                    .findings
+                    .iter()
+                    .all(|it| (it.code, &it.subject) != (finding.code, &finding.subject))
+                {
                     decision.findings.push(finding);
                 }
             }
-        }
-        if let Some(hold) = &mut decision.hold {
-            hold.state += &format!("; {left}");
         }
         if !decision.has_work() {
             decision.changes.extend(due.iter().map(|instance| self.termination(instance)));
@@ -181,4 +211,13 @@ impl<'a> Roll<'a> {
             ..change.with_purpose(Purpose::NoUndo).within(&self.scope())
         }
     }
+}
+
+/// Picks the newcomer to drain from a group that is above its size. AWS would end one undrained as
+/// soon as it is no longer protected, in the zone that has the most.
+fn surplus<'a>(newcomers: &[&'a Instance], all: &[&Instance]) -> Option<&'a Instance> {
+    newcomers
+        .iter()
+        .copied()
+        .max_by_key(|it| all.iter().filter(|other| other.zone == it.zone).count())
 }

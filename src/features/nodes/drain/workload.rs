@@ -2,28 +2,34 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::batch::v1::{JobSpec, JobStatus, PodFailurePolicyRule};
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::job::Job;
+use super::surge;
 use crate::clients::k8s::{self, Query};
 use crate::engine::View;
 use crate::error::Result;
-use crate::model::object::{Object, Resource, Selector, text};
+use crate::model::object::health::{find_condition, is_ready};
+use crate::model::object::{Object, ObjectRef, Resource, Selector, text};
 
 pub struct Workload {
     /// A name such as `deployment/web/shop`. Findings use it, because it outlasts the pod.
     pub name: String,
-    /// Whether the pod's Job would fail for good if it were evicted.
-    pub is_on_last_try: bool,
-    object: Object,
+    /// The pod's own Job, even where the workload is a CronJob.
+    pub job: Option<Job>,
+    /// This is only looked into for a workload of one pod, in a drain that may surge.
+    pub why_no_surge: Option<String>,
+    pub object: Object,
 }
 
 impl Workload {
-    async fn of(view: &View, pod: &Object) -> Result<Option<Self>> {
+    async fn of(view: &View, pod: &Object, may_surge: bool) -> Result<Option<Self>> {
         let place = Resource::pods().reference(pod);
         let Some(mut reference) = pod.controller_reference().cloned() else { return Ok(None) };
         let Some(mut object) = view.owner(&place, &reference).await? else { return Ok(None) };
-        let is_on_last_try = reference["kind"] == "Job" && has_no_retry(&object)?;
+        let is_job = reference["kind"] == "Job" && reference["apiVersion"] == "batch/v1";
+        let job = is_job.then(|| Job::new(&object)).transpose()?;
         if let Some(above) = object.controller_reference().cloned()
             && (reference["kind"] == "ReplicaSet" || above["kind"] == "CronJob")
             && let Some(parent) = view.owner(&place, &above).await?
@@ -33,7 +39,15 @@ impl Workload {
         }
         let kind = text(&reference["kind"]).to_lowercase();
         let name = format!("{kind}/{}/{}", pod.namespace().unwrap_or_default(), object.name());
-        Ok(Some(Self { name, is_on_last_try, object }))
+        let mut why_no_surge = None;
+        if may_surge && object["spec"]["replicas"] == 1 {
+            why_no_surge = surge::why_not(view, &object, pod).await?;
+        }
+        Ok(Some(Self { name, job, why_no_surge, object }))
+    }
+
+    pub fn is_at(&self, target: &ObjectRef) -> bool {
+        self.name == target.to_string()
     }
 
     pub fn replicas(&self) -> Option<usize> {
@@ -50,16 +64,30 @@ impl Workload {
         let selector = &self.object["spec"]["selector"];
         let query = Query::new(&Resource::pods(), self.object.namespace());
         let mut pods = view.list(&query.selecting(Selector::from_spec(selector))).await?;
-        // A ReplicaSet's name is its owner's name and a hash.
-        let prefix = format!("{}-", self.object.name());
-        let is_ours = |owner: &Value| {
-            let suffix = text(&owner["name"]).strip_prefix(&prefix);
-            owner["uid"] == self.object.uid()
-                || (owner["kind"] == "ReplicaSet" && suffix.is_some_and(|hash| !hash.contains('-')))
-        };
-        pods.retain(|pod| !pod.is_terminating() && pod.controller_reference().is_some_and(is_ours));
+        pods.retain(|pod| !pod.is_terminating() && has_made(&self.object, pod));
         Ok(pods)
     }
+
+    /// Whether one of its pods has been ready for its `minReadySeconds`.
+    pub fn is_available(&self, view: &View, pod: &Object) -> bool {
+        let least = self.object["spec"]["minReadySeconds"].as_i64().unwrap_or_default();
+        let since = find_condition(pod, "Ready").map(|ready| text(&ready["lastTransitionTime"]));
+        let since = since.and_then(|since| since.parse::<Timestamp>().ok());
+        let now = Timestamp::now().as_second() + view.clock_skew();
+        is_ready(pod) && (least == 0 || since.is_some_and(|since| since.as_second() + least < now))
+    }
+}
+
+/// Whether the pod is the workload's, directly or through a ReplicaSet.
+pub fn has_made(workload: &Object, pod: &Object) -> bool {
+    // A ReplicaSet's name is its owner's name and a hash.
+    let is_its = |owner: &Value| {
+        let hash = text(&owner["name"]).strip_prefix(workload.name());
+        let hash = hash.and_then(|rest| rest.strip_prefix('-'));
+        owner["uid"] == workload.uid()
+            || (owner["kind"] == "ReplicaSet" && hash.is_some_and(|hash| !hash.contains('-')))
+    };
+    pod.namespace() == workload.namespace() && pod.controller_reference().is_some_and(is_its)
 }
 
 /// The workloads of some pods, by the UID of each pod's controller.
@@ -69,10 +97,11 @@ impl Workloads {
     pub async fn for_pods<'a>(
         view: &View,
         pods: impl IntoIterator<Item = &'a Object>,
+        may_surge: bool,
     ) -> Result<Self> {
         let samples: HashMap<_, _> =
             pods.into_iter().filter_map(|pod| Some((controller_uid(pod)?, pod))).collect();
-        let found = k8s::each(samples.values(), |pod| Workload::of(view, pod)).await;
+        let found = k8s::each(samples.values(), |pod| Workload::of(view, pod, may_surge)).await;
         let mut workloads = HashMap::new();
         for (uid, workload) in samples.keys().zip(found) {
             workloads.extend(workload?.map(|workload| ((*uid).to_owned(), workload)));
@@ -93,36 +122,4 @@ impl Workloads {
 
 fn controller_uid(pod: &Object) -> Option<&str> {
     pod.controller_reference()?["uid"].as_str()
-}
-
-/// Whether an eviction would fail the Job. It counts as a failure unless the policy ignores it.
-fn has_no_retry(job: &Object) -> Result<bool> {
-    let spec: JobSpec = job.spec()?;
-    let forgives = |rule: &PodFailurePolicyRule| {
-        rule.action == "Ignore"
-            && rule.on_pod_conditions.iter().flatten().any(|it| it.type_ == "DisruptionTarget")
-    };
-    let failed = job.status::<JobStatus>()?.failed.unwrap_or_default();
-    Ok(spec.backoff_limit.is_some_and(|limit| failed >= limit)
-        && !spec.pod_failure_policy.is_some_and(|policy| policy.rules.iter().any(forgives)))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_eviction_uses_up_a_retry_unless_the_job_ignores_it() {
-        let fails = |limit: u64, failed: u64, rules: Value| {
-            let spec = json!({"backoffLimit": limit, "podFailurePolicy": {"rules": rules}});
-            has_no_retry(&Object::from(json!({"spec": spec, "status": {"failed": failed}})))
-                .unwrap()
-        };
-        assert!(fails(0, 0, Value::Null) && fails(2, 2, Value::Null));
-        assert!(!fails(2, 1, Value::Null));
-        let rule = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
-        assert!(!fails(0, 0, json!([rule])));
-    }
 }

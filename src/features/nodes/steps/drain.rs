@@ -12,7 +12,7 @@ use crate::engine::codes::OBJECT_MISSING;
 use crate::engine::{Compile, CompileContext, Context, Decision, Effect, Key, Step};
 use crate::error::Result;
 use crate::features::nodes::codes::DRAIN_NO_NODES;
-use crate::features::nodes::drain::{self, Drain};
+use crate::features::nodes::drain::{self, Drain, DrainContext};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Name, Object, Resource, Selector};
 use crate::support::text::suggest;
@@ -28,6 +28,9 @@ pub struct Spec {
     selector: Option<Selector>,
     /// How many nodes lose pods at the same time. The default is one.
     nodes_at_once: Option<NonZeroUsize>,
+    /// Give a Deployment of one pod a second before that pod is evicted.
+    #[serde(default)]
+    surge: bool,
 }
 
 impl Compile for Spec {
@@ -43,24 +46,25 @@ impl Compile for Spec {
 #[async_trait(?Send)]
 impl Step for Spec {
     fn rights(&self) -> Vec<Right> {
-        crate::features::nodes::drain::rights()
+        drain::rights(self.surge)
     }
 
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        let context = DrainContext::of_step(cx, self.surge).await;
         let query = Query::new(&Resource::nodes(), None).selecting(self.selector.clone());
         let mut nodes = cx.view.list(&query).await?;
-        let done = cx.done_so_far();
-        let absent = if cx.was_done_before() { Vec::new() } else { self.absent(&nodes, &done) };
+
+        let absent =
+            if cx.was_done_before() { Vec::new() } else { self.absent(&nodes, &context.done) };
         nodes.retain(|node| {
             let is_meant = self.selector.is_some() || self.names().any(|name| name == node.name());
             // A later step has changed the node since, and may have let pods back on.
             is_meant && !cx.view.is_rewound(&Resource::nodes().reference(node))
         });
         let drain = Drain {
-            view: cx.view,
-            manager: cx.manager(),
+            cx: &context,
             scope: Key::new("drained-nodes"),
-            done: &done,
+
             at_once: self.nodes_at_once.map_or(1, NonZeroUsize::get),
             expected: Vec::new(),
         };

@@ -1,4 +1,6 @@
-//! Drains and moves to Spot.
+//! Drains, and the steps that replace machines.
 
+mod cloud;
 pub mod drain;
+mod replace;
 pub mod spot;

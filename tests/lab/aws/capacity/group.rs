@@ -1,24 +1,48 @@
 //! An Auto Scaling group, and the life of its instances.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde_json::{Value, json};
 
 use super::{Cloud, SLOWNESS};
+use crate::lab::aws::{ACCOUNT, REGION};
 use crate::lab::kubelet;
 
-#[derive(Default)]
+const ZONES: [char; 2] = ['a', 'b'];
+
+#[derive(Clone, Default)]
 pub struct Group {
+    pub min: usize,
     pub desired: usize,
+    pub max: usize,
     pub template_version: usize,
     pub mix: Option<Mix>,
     pub rebalances: bool,
+    /// The role of its instances.
+    pub role: String,
     /// The status of each instance refresh.
     pub refreshes: Vec<&'static str>,
     pub nodegroup: Option<String>,
-    /// What its nodes have beyond the usual: labels and taints.
+    /// What its nodes have beyond the usual: labels, taints and room.
     pub node: Value,
+    /// Whether its user data keeps its instances from becoming nodes.
+    pub is_unbootable: bool,
     pub instances: Vec<Instance>,
+    /// For how many looks its launches have been failing.
+    pub failures: usize,
+    pub extras: Extras,
+}
+
+/// What people add to a group.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub target_groups: Vec<String>,
+    pub tags: BTreeMap<String, String>,
+    pub hooks: Vec<&'static str>,
+    pub schedules: Vec<&'static str>,
+    pub suspended: Vec<&'static str>,
+    pub has_warm_pool: bool,
 }
 
 #[derive(Clone, Default)]
@@ -27,12 +51,16 @@ pub struct Mix {
     pub base: usize,
     pub percentage: usize,
     pub spot_allocation: String,
+    pub max_price: Option<&'static str>,
+    pub has_segments: bool,
 }
 
+#[derive(Clone)]
 pub struct Instance {
     pub id: String,
     pub state: &'static str,
     pub is_protected: bool,
+    pub zone: char,
     is_spot: bool,
     /// Looks since its state last changed.
     age: usize,
@@ -43,8 +71,12 @@ impl Instance {
         (self.state, self.age) = ("Terminating", 0);
     }
 
-    fn lasts(&self) -> bool {
+    pub fn lasts(&self) -> bool {
         self.state != "Terminating"
+    }
+
+    pub fn has_booted(&self) -> bool {
+        self.state == "InService" && self.age >= SLOWNESS
     }
 }
 
@@ -57,11 +89,19 @@ impl fmt::Display for Instance {
 
 impl Group {
     pub fn on_demand(desired: usize) -> Self {
-        Self { desired, template_version: 1, node: json!({}), ..Self::default() }
+        let role = format!("arn:aws:iam::{ACCOUNT}:role/workers");
+        Self {
+            desired,
+            max: desired + 2,
+            template_version: 1,
+            role,
+            node: json!({}),
+            ..Self::default()
+        }
     }
 
-    fn count(&self, is_spot: bool) -> usize {
-        self.instances.iter().filter(|it| it.lasts() && it.is_spot == is_spot).count()
+    pub fn count(&self, is_such: impl Fn(&Instance) -> bool) -> usize {
+        self.instances.iter().filter(|it| it.lasts() && is_such(it)).count()
     }
 
     fn wanted(&self, is_spot: bool) -> usize {
@@ -72,43 +112,72 @@ impl Group {
         if is_spot { self.desired - on_demand } else { on_demand }
     }
 
-    pub fn is_short_of_spot(&self) -> bool {
-        self.count(true) + self.count(false) < self.desired
-            && self.count(false) >= self.wanted(false)
-    }
-
     pub(super) fn tick(&mut self, cloud: &mut Cloud) {
         for instance in &mut self.instances {
             instance.age += 1;
             match (instance.state, instance.age == SLOWNESS) {
                 ("Pending", true) => (instance.state, instance.age) = ("InService", 0),
-                ("InService", true) if !cloud.faults.none_joins => {
-                    cloud.join(&instance.id, &self.node)
+                ("InService", true) if !cloud.faults.none_joins && !self.is_unbootable => {
+                    cloud.join(instance, &self.node)
                 }
                 ("Terminating", true) => cloud.leave(&instance.id),
                 _ => {}
             }
         }
         self.instances.retain(|instance| instance.lasts() || instance.age < SLOWNESS);
+        if self.count(|_| true) > self.desired {
+            self.scale_in();
+        } else if !self.extras.suspended.contains(&"Launch") {
+            self.launch(cloud);
+        }
+    }
 
-        let running = self.count(true) + self.count(false);
-        let is_spot = self.is_short_of_spot();
-        if running < self.desired && !(is_spot && cloud.faults.no_spot) {
-            cloud.launches += 1;
-            let id = format!("i-{}-{:02}", cloud.world, cloud.launches);
-            self.instances.push(Instance {
-                id,
-                state: "Pending",
-                is_protected: false,
-                is_spot,
-                age: 0,
-            });
-        } else if running >= self.desired {
-            let excess = [false, true].map(|is_spot| self.count(is_spot) > self.wanted(is_spot));
-            let is_doomed = |it: &&mut Instance| {
-                it.lasts() && !it.is_protected && excess[usize::from(it.is_spot)]
-            };
-            self.instances.iter_mut().find(is_doomed).into_iter().for_each(Instance::terminate);
+    /// Fills a gap. A whole group gets one more, to replace one of the wrong market or zone.
+    fn launch(&mut self, cloud: &mut Cloud) {
+        let is_short =
+            |is_spot: &bool| self.count(|it| it.is_spot == *is_spot) < self.wanted(*is_spot);
+        let in_zone = |zone: char| self.count(|it| it.zone == zone);
+        let emptiest = ZONES.into_iter().min_by_key(|zone| in_zone(*zone)).unwrap();
+        let is_uneven = ZONES.into_iter().any(|zone| in_zone(zone) > in_zone(emptiest) + 1);
+        let lacking = [false, true].into_iter().find(is_short);
+        let Some(is_spot) = lacking.or(is_uneven.then(|| self.wanted(true) > 0)) else { return };
+        let zone = cloud.faults.spot_only_in.filter(|_| is_spot).unwrap_or(emptiest);
+        if is_spot && (cloud.faults.spot_left == Some(0) || (lacking.is_none() && zone != emptiest))
+        {
+            self.failures += 1;
+            return;
+        }
+        cloud.faults.spot_left = cloud.faults.spot_left.map(|left| left - usize::from(is_spot));
+        (cloud.launches, self.failures) = (cloud.launches + 1, 0);
+        let id = format!("i-{}-{:02}", cloud.world, cloud.launches);
+        self.instances.push(Instance {
+            id,
+            state: "Pending",
+            is_protected: false,
+            zone,
+            is_spot,
+            age: 0,
+        });
+    }
+
+    /// Ends the oldest unprotected instance of a market, or of a zone, that has too many.
+    fn scale_in(&mut self) {
+        let is_extra = |it: &Instance| {
+            self.count(|other| other.is_spot == it.is_spot) > self.wanted(it.is_spot)
+        };
+        let is_crowded = |it: &Instance| {
+            it.has_booted()
+                && 2 * self.count(|other| other.zone == it.zone) > self.count(|_| true) + 1
+        };
+        let open =
+            || self.instances.iter().enumerate().filter(|(_, it)| it.lasts() && !it.is_protected);
+        let fullest_first = |(at, it): &(usize, &Instance)| {
+            (std::cmp::Reverse(self.count(|other| other.zone == it.zone)), *at)
+        };
+        let doomed =
+            open().filter(|(_, it)| is_extra(it) || is_crowded(it)).min_by_key(fullest_first);
+        if let Some((at, _)) = doomed {
+            self.instances[at].terminate();
         }
     }
 
@@ -129,14 +198,16 @@ impl Group {
 }
 
 impl Cloud {
-    fn join(&self, id: &str, extra: &Value) {
+    fn join(&self, Instance { id, zone, .. }: &Instance, extra: &Value) {
         let labels = json!({
             "world": self.world,
             "instance": id,
             "kubernetes.io/arch": "amd64",
             "node.kubernetes.io/instance-type": "m5.large",
+            "topology.kubernetes.io/zone": format!("{REGION}{zone}"),
         });
-        let mut node = json!({"metadata": {"name": id, "labels": labels}, "spec": {"providerID": format!("aws:///eu-west-1a/{id}")}});
+        let spec = json!({"providerID": format!("aws:///{REGION}{zone}/{id}")});
+        let mut node = json!({"metadata": {"name": id, "labels": labels}, "spec": spec});
         json_patch::merge(&mut node, extra);
         kubelet::register(&self.client, node);
     }

@@ -2,23 +2,31 @@
 
 use serde_json::{Value, json};
 
-use super::{Cloud, Group, Mix, NO_SPOT, SLOWNESS};
+use super::{Cloud, Group, NO_SPOT, SLOWNESS};
 use crate::lab::aws::{Call, Reply};
 
 const AWS_AUTH: &str = "/api/v1/namespaces/kube-system/configmaps/aws-auth";
 
+/// How many looks EKS takes to learn of a size that was set in Auto Scaling.
+const SYNC: usize = 10 * SLOWNESS;
+
+#[derive(Clone)]
 pub struct Nodegroup {
     /// What DescribeNodegroup answers.
     pub described: Value,
-    /// The size that an update is on its way to. It does not show until then.
-    pending: Option<Value>,
-    /// The token of the latest update. EKS answers a retry that has it as it did the first call.
-    token: Option<Value>,
+    /// Each update's request, and what DescribeUpdate answers.
+    pub updates: Vec<(Value, Value)>,
     /// Looks since its status last changed.
     age: usize,
+    /// Looks since its desired size has differed from its Auto Scaling group's.
+    behind: usize,
 }
 
 impl Nodegroup {
+    pub(super) fn new(described: Value) -> Self {
+        Self { described, updates: Vec::new(), age: 0, behind: 0 }
+    }
+
     pub fn group_name(&self) -> String {
         self.described["resources"]["autoScalingGroups"][0]["name"].as_str().unwrap().to_owned()
     }
@@ -27,70 +35,98 @@ impl Nodegroup {
         (self.described["status"], self.age) = (status.into(), 0);
     }
 
+    pub fn fails(&mut self, status: &str, code: &str, message: &str) {
+        self.described["health"] = json!({"issues": [{"code": code, "message": message}]});
+        self.becomes(status);
+    }
+
     /// With the fields that a preview shows of it.
     pub(super) fn as_shown(&self) -> Value {
-        let mut spec = self.described.as_object().unwrap().clone();
-        spec.retain(|field, _| {
-            !["nodegroupName", "status", "resources", "health", "clientRequestToken"]
-                .contains(&field.as_str())
+        let size = &self.described["scalingConfig"];
+        let mut spec = self.described.clone();
+        let renamed = json!({
+            "scalingConfig": null,
+            "scaling": {"min": size["minSize"], "desired": size["desiredSize"], "max": size["maxSize"]},
+            "nodeRepair": self.described["nodeRepairConfig"]["enabled"],
+            "tags": {"eks-migrate/run": null},
         });
-        let size = spec.remove("scalingConfig").unwrap();
-        let mut spec = Value::from(spec);
-        spec["scaling"] =
-            json!({"min": size["minSize"], "desired": size["desiredSize"], "max": size["maxSize"]});
-        spec["tags"].as_object_mut().unwrap().remove("eks-migrate/run");
+        json_patch::merge(&mut spec, &renamed);
+        json_patch::merge(&mut spec, &self.described["updateConfig"]);
         json!({"spec": spec})
+    }
+
+    /// EKS answers a retry that has the token of an update as it did the first call.
+    fn update(&mut self, call: &Call) -> Reply {
+        let request = call.json();
+        let is_retry = |(first, _): &&(Value, Value)| {
+            first["clientRequestToken"] == request["clientRequestToken"]
+        };
+        if let Some((_, update)) = self.updates.iter().find(is_retry) {
+            return Reply::json(&json!({"update": update}));
+        } else if self.described["status"] != "ACTIVE" {
+            return call.refuse(409, "ResourceInUseException", "The node group is not ACTIVE.");
+        }
+        let mut size = self.described["scalingConfig"].clone();
+        json_patch::merge(&mut size, &request["scalingConfig"]);
+        if !["minSize", "desiredSize", "maxSize"].map(|it| size[it].as_u64()).is_sorted() {
+            return call.refuse(400, "InvalidParameterException", "The sizes are invalid.");
+        }
+        let id = format!("config-{}", self.updates.len());
+        let update =
+            json!({"id": id, "type": "ConfigUpdate", "status": "InProgress", "errors": []});
+        self.updates.push((request, update.clone()));
+        self.becomes("UPDATING");
+        Reply::json(&json!({"update": update}))
+    }
+
+    fn end_update(&mut self, group: &mut Group, failure: Option<&str>) {
+        let (request, update) = self.updates.last_mut().unwrap();
+        update["status"] = if failure.is_some() { "Failed" } else { "Successful" }.into();
+        update["errors"] = failure
+            .iter()
+            .map(|why| json!({"errorCode": "Unknown", "errorMessage": why}))
+            .collect();
+        if failure.is_none() {
+            json_patch::merge(&mut self.described["scalingConfig"], &request["scalingConfig"]);
+            group.resize(&request["scalingConfig"]);
+        }
+        self.becomes("ACTIVE");
+    }
+}
+
+impl Group {
+    /// Sets the sizes that are given. A lower maximum lowers the desired size too.
+    pub(super) fn resize(&mut self, size: &Value) {
+        let given = |name: &str| size[name].as_u64().map(|it| it as usize);
+        self.min = given("minSize").unwrap_or(self.min);
+        self.max = given("maxSize").unwrap_or(self.max);
+        self.desired = given("desiredSize").unwrap_or(self.desired).clamp(self.min, self.max);
     }
 }
 
 impl Cloud {
-    /// Takes the body of a CreateNodegroup request.
-    pub fn add_nodegroup(&mut self, mut request: Value) {
-        let name = request["nodegroupName"].as_str().unwrap().to_owned();
-        let mut labels = request["labels"].clone();
-        labels["eks.amazonaws.com/nodegroup"] = name.as_str().into();
-        labels["eks.amazonaws.com/capacityType"] = request["capacityType"].clone();
-        let taint =
-            |it: &Value| json!({"key": it["key"], "value": it["value"], "effect": "NoSchedule"});
-        let taints: Value = request["taints"].as_array().into_iter().flatten().map(taint).collect();
-        let group = Group {
-            mix: (request["capacityType"] == "SPOT").then(Mix::default),
-            nodegroup: Some(name.clone()),
-            node: json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}),
-            ..Group::on_demand(desired(&request["scalingConfig"]))
-        };
-        request["resources"] = json!({"autoScalingGroups": [{"name": format!("eks-{name}")}]});
-        request["status"] = "CREATING".into();
-        self.groups.insert(format!("eks-{name}"), group);
-        self.nodegroups
-            .insert(name, Nodegroup { described: request, pending: None, token: None, age: 0 });
-    }
-
-    pub(super) fn answer_eks(&mut self, call: &Call) -> Reply {
-        let in_use = |message| call.refuse(409, "ResourceInUseException", message);
+    pub(super) fn answer_eks(&mut self, call: &Call, control_plane: &str) -> Reply {
         let route = call.route("eks");
-        let Some(name) = route.get(4) else {
-            return if call.is_write() { self.create(call) } else { self.list(call) };
+        let name = match route[3..] {
+            ["node-groups"] if call.is_write() => return self.create(call, control_plane),
+            ["node-groups"] => return self.list(call),
+            ["updates", ..] => call.field("nodegroupName"),
+            _ => route[4],
         };
-        let Some(nodegroup) = self.nodegroups.get_mut(*name) else {
+        let Some(nodegroup) = self.nodegroups.get_mut(name) else {
             return call.refuse(404, "ResourceNotFoundException", "No node group found.");
         };
         match (route[0], nodegroup.described["status"].as_str().unwrap()) {
+            ("GET", _) if route[3] == "updates" => {
+                let (_, update) =
+                    nodegroup.updates.iter().find(|(_, it)| it["id"] == route[4]).unwrap();
+                return Reply::json(&json!({"update": update}));
+            }
             ("GET", _) | ("DELETE", "DELETING") => {}
-            ("POST", _) if nodegroup.token.as_ref() == Some(&call.json()["clientRequestToken"]) => {
+            ("POST", _) => return nodegroup.update(call),
+            (_, "UPDATING") => {
+                return call.refuse(409, "ResourceInUseException", "It is being updated.");
             }
-            ("POST", "ACTIVE") => {
-                let size = call.json()["scalingConfig"].take();
-                let [min, desired, max] =
-                    ["minSize", "desiredSize", "maxSize"].map(|it| size[it].as_u64());
-                if min > desired || desired > max || max < Some(1) {
-                    return call.refuse(400, "InvalidParameterException", "The sizes are invalid.");
-                }
-                nodegroup.pending = Some(size);
-                nodegroup.token = call.json().get("clientRequestToken").cloned();
-                nodegroup.becomes("UPDATING");
-            }
-            ("POST", _) | (_, "UPDATING") => return in_use("The node group is not ACTIVE."),
             _ => nodegroup.becomes("DELETING"),
         }
         Reply::json(&json!({"nodegroup": nodegroup.described}))
@@ -103,42 +139,49 @@ impl Cloud {
         Reply::json(&json!({"nodegroups": names, "nextToken": next}))
     }
 
-    fn create(&mut self, call: &Call) -> Reply {
-        let request = call.json();
-        let has = |field: &str| !request[field].is_null();
-        if self.nodegroups.contains_key(request["nodegroupName"].as_str().unwrap()) {
+    fn create(&mut self, call: &Call, control_plane: &str) -> Reply {
+        let mut request = call.json();
+        let name = request["nodegroupName"].as_str().unwrap().to_owned();
+        if self.nodegroups.contains_key(&name) {
             return call.refuse(409, "ResourceInUseException", "NodeGroup already exists.");
+        } else if let Some(message) = self.refusal(&request, control_plane) {
+            return call.refuse(400, "InvalidParameterException", message);
         }
-        let mut tags = request["tags"].as_object().into_iter().flatten();
-        if (has("launchTemplate") && (has("diskSize") || has("remoteAccess")))
-            || request["amiType"] == "CUSTOM"
-            || tags.any(|(key, _)| key.starts_with("aws:"))
-        {
-            return call.refuse(400, "InvalidParameterException", "The request is contradictory.");
-        }
+        request["version"] = control_plane.into();
         self.add_nodegroup(request);
-        Reply::json(&json!({}))
+        Reply::json(&json!({"nodegroup": self.nodegroups[&name].described}))
     }
 
     pub(super) fn tick_nodegroups(&mut self) {
         for nodegroup in self.nodegroups.values_mut() {
             nodegroup.age += 1;
             let group = self.groups.get_mut(&nodegroup.group_name()).unwrap();
+            let desired = &mut nodegroup.described["scalingConfig"]["desiredSize"];
+            nodegroup.behind = if *desired == group.desired { 0 } else { nodegroup.behind + 1 };
+            if nodegroup.behind == SYNC && !self.faults.never_syncs {
+                *desired = group.desired.into();
+            }
             match nodegroup.described["status"].as_str().unwrap() {
                 _ if nodegroup.age != SLOWNESS => {}
-                "CREATING" if self.faults.no_spot && group.is_short_of_spot() => {
-                    let issue = json!({"code": "AsgInstanceLaunchFailures", "message": NO_SPOT});
-                    nodegroup.described["health"] = json!({"issues": [issue]});
-                    nodegroup.becomes("CREATE_FAILED");
+                "CREATING" if group.failures > 0 && group.instances.is_empty() => {
+                    nodegroup.fails("CREATE_FAILED", "AsgInstanceLaunchFailures", NO_SPOT);
+                }
+                "CREATING" if group.is_unbootable => {
+                    nodegroup.fails(
+                        "CREATE_FAILED",
+                        "NodeCreationFailure",
+                        "Instances failed to join.",
+                    );
                 }
                 // Before any of its nodes is ready.
                 "CREATING" => nodegroup.becomes("ACTIVE"),
-                "UPDATING" => {
-                    nodegroup.described["scalingConfig"] = nodegroup.pending.take().unwrap();
-                    group.desired = desired(&nodegroup.described["scalingConfig"]);
-                    nodegroup.becomes("ACTIVE");
+                "UPDATING" => nodegroup.end_update(group, self.faults.update_failure),
+                "DELETING" => {
+                    (group.min, group.desired) = (0, 0);
+                    if let Some(why) = self.faults.delete_failure {
+                        nodegroup.fails("DELETE_FAILED", "Ec2SecurityGroupDeletionFailure", why);
+                    }
                 }
-                "DELETING" => group.desired = 0,
                 _ => {}
             }
         }
@@ -173,8 +216,4 @@ impl Cloud {
             );
         }
     }
-}
-
-fn desired(size: &Value) -> usize {
-    serde_json::from_value(size["desiredSize"].clone()).unwrap()
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::replace::no_such_nodegroup;
-use super::types::{CurrentInstances, InstanceTypes};
-use crate::clients::aws::Aws;
-use crate::clients::aws::Grant;
+use super::checks;
+use crate::clients::aws::{Aws, Grant};
 use crate::clients::k8s::Right;
-use crate::engine::{Context, Decision, Effect, GrantContext, Step};
+use crate::engine::{Context, Decision, GrantContext, Step};
 use crate::error::Result;
-use crate::features::nodes::aws::instance::Instance;
+use crate::features::nodes::steps::grants;
+use crate::features::nodes::steps::instance_types::Launch;
+use crate::features::nodes::steps::replace::no_such_nodegroup;
+
 use crate::features::nodes::aws::nodegroup::Nodegroup;
 use crate::features::nodes::aws::scaling_group::{
     MixedInstances, ScalingGroup, ScalingGroupSpec, running_refresh,
@@ -20,7 +21,8 @@ use crate::features::nodes::codes::{
     SPOT_AWS_REPLACES, SPOT_GROUP_MISSING, SPOT_LAUNCH_TEMPLATE, SPOT_MANAGED_GROUP,
     SPOT_NOT_A_NODE, SPOT_REFRESH_RUNNING,
 };
-use crate::features::nodes::drain::{self, Roll, scaling_group};
+use crate::features::nodes::drain::machines::scaling_group;
+use crate::features::nodes::drain::{self, ARCHITECTURE_LABEL, DrainContext, Roll};
 use crate::model::finding::{Checked, Finding};
 use crate::support::text::shell_word;
 
@@ -32,7 +34,8 @@ pub enum Group {
 
 pub struct InPlace {
     pub subject: Group,
-    pub types: InstanceTypes,
+    pub types: Vec<String>,
+    pub surge: bool,
     pub on_demand_base_capacity: i32,
     pub on_demand_percentage: i32,
 }
@@ -40,7 +43,7 @@ pub struct InPlace {
 #[async_trait(?Send)]
 impl Step for InPlace {
     fn rights(&self) -> Vec<Right> {
-        crate::features::nodes::drain::rights()
+        drain::rights(self.surge)
     }
 
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
@@ -49,15 +52,19 @@ impl Step for InPlace {
         let roll = Roll::of(cx.view, &group).await?;
         let wanted = self.wanted(&group.spec);
         let mut decision = if group.spec == wanted {
-            replace_instances(cx, &roll).await?
+            self.replace_instances(cx, &roll).await?
         } else {
-            let findings = self.check(&roll, &wanted);
+            let findings = self.check(cx, aws, &roll, &wanted).await?;
             Decision { findings, ..roll.reconfigure(wanted, |_| true) }
         };
         if !decision.changes.is_empty() {
             decision.findings.extend(refresh(aws, &group).await?);
+            decision.findings.extend(checks::suspended(&group));
         }
-        decision.summary = format!("{} launches Spot instances", group.target());
+        decision.summary = format!(
+            "{} launches Spot instances. If Terraform, eksctl or CloudFormation keeps it, give it the same mixed-instances policy and capacity rebalancing there, with any instance refresh off, or the next run takes them away.",
+            group.target()
+        );
         Ok(decision)
     }
 
@@ -70,7 +77,7 @@ impl Step for InPlace {
     }
 
     async fn iam_grants(&self, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
-        super::grants::in_place(self, cx).await
+        grants::in_place(self, cx).await
     }
 }
 
@@ -99,8 +106,7 @@ impl InPlace {
             Finding::new(SPOT_GROUP_MISSING, ScalingGroup::named(&name), cause, "check the name")
         })?;
         if let Some(setting) = &group.status.unsupported {
-            let remedy =
-                "give it a launch template, with plain instance types as its only overrides";
+            let remedy = "give it a launch template, plain instance types as its only overrides, and no segments";
             return Err(Finding::new(SPOT_LAUNCH_TEMPLATE, group.target(), setting, remedy).into());
         }
         Ok(group)
@@ -110,7 +116,7 @@ impl InPlace {
     fn wanted(&self, live: &ScalingGroupSpec) -> ScalingGroupSpec {
         let order = live.mixed_instances.as_ref().and_then(|mix| mix.on_demand_allocation.clone());
         let mix = MixedInstances {
-            instance_types: self.types.0.clone(),
+            instance_types: self.types.clone(),
             on_demand_base_capacity: self.on_demand_base_capacity,
             on_demand_percentage: self.on_demand_percentage,
             on_demand_allocation: order.or_else(|| Some("prioritized".to_owned())),
@@ -120,13 +126,20 @@ impl InPlace {
         ScalingGroupSpec { mixed_instances: Some(mix), capacity_rebalance: true, ..live.clone() }
     }
 
-    fn check(&self, roll: &Roll<'_>, wanted: &ScalingGroupSpec) -> Vec<Finding> {
+    async fn check(
+        &self,
+        cx: &Context<'_>,
+        aws: &Aws,
+        roll: &Roll<'_>,
+        wanted: &ScalingGroupSpec,
+    ) -> Checked<Vec<Finding>> {
         let group = roll.group;
         let target = roll.group.target();
-        let nodes: Vec<_> = group.in_service().filter_map(|it| roll.node_of(it)).cloned().collect();
-        let types = group.spec.mixed_instances.as_ref().map_or(&[][..], |mix| &mix.instance_types);
+        let boots = group.in_service().find_map(|it| roll.node_of(it)?.label(ARCHITECTURE_LABEL));
+        let is_spot = wanted.spot_terms().is_some();
         let mut findings =
-            self.types.check(&target, &CurrentInstances { ami_type: None, types, nodes: &nodes });
+            Launch { group: &target, types: &self.types, boots, is_spot }.check(aws).await?;
+        findings.extend(checks::settings(group));
         let managed = match &self.subject {
             Group::Nodegroup(name) => Some(name),
             Group::ScalingGroup(_) => group.status.nodegroup.as_ref(),
@@ -136,8 +149,11 @@ impl InPlace {
             let remedy = "use `strategy: replace`, or accept this and apply on a schedule";
             Finding::new(SPOT_MANAGED_GROUP, Nodegroup::named(name), cause, remedy)
         }));
+        if managed.is_none() && is_spot && !group.spec.capacity_rebalance {
+            findings.extend(checks::termination_handler(cx.view, group).await?);
+        }
         if wanted.spot_terms() == group.spec.spot_terms() {
-            return findings;
+            return Ok(findings);
         }
         let cause = "once purchase options change, AWS replaces instances by itself and drains none; only their protection from scale-in holds that back";
         let remedy = "leave that protection on until the run, or its rollback, has ended";
@@ -148,32 +164,20 @@ impl InPlace {
             let remedy = "check the group's name, or wait for the instance to join";
             findings.push(Finding::new(SPOT_NOT_A_NODE, non_node.target(), cause, remedy));
         }
-        findings
+        Ok(findings)
     }
-}
 
-/// Replaces the instances from before this run changed the purchase options, then lifts the
-/// protection from those that stay.
-async fn replace_instances(cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
-    let done = cx.done_so_far();
-    let group = roll.group;
-    let states = done.iter().rev().filter(|effect| effect.target == group.target());
-    let mut states = states.filter_map(|effect| effect.before.as_ref()).map(ScalingGroup::from);
-    let earlier = states.find(|earlier| earlier.spec.spot_terms() != group.spec.spot_terms());
-    let outgoing =
-        earlier.as_ref().map(|earlier| outgoing(earlier, &group.spec)).unwrap_or_default();
-    let mut decision = roll.replace(&outgoing, cx.manager(), &done).await?;
-    if !decision.has_work() {
-        let protected = |effect: &&Effect| {
-            effect.after.as_ref().is_some_and(|it| Instance::from(it).is_protected)
-        };
-        let is_ours = |instance: &Instance| {
-            !outgoing.contains(&instance.id.as_str())
-                && done.iter().filter(protected).any(|effect| effect.target == instance.target())
-        };
-        decision.changes = roll.protect(false, is_ours);
+    /// Replaces the instances from before this run changed the purchase options.
+    async fn replace_instances(&self, cx: &Context<'_>, roll: &Roll<'_>) -> Checked<Decision> {
+        let context = DrainContext::of_step(cx, self.surge).await;
+        let group = roll.group;
+        let states = context.done.iter().rev().filter(|effect| effect.target == group.target());
+        let mut states = states.filter_map(|effect| effect.before.as_ref()).map(ScalingGroup::from);
+        match states.find(|earlier| earlier.spec.spot_terms() != group.spec.spot_terms()) {
+            Some(start) => roll.replace(&context, &start, &outgoing(&start, &group.spec)).await,
+            None => roll.replace(&context, group, &[]).await,
+        }
     }
-    Ok(decision)
 }
 
 /// Returns the instances to replace. Auto Scaling does not say how an instance was bought, so some

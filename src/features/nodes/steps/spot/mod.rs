@@ -1,22 +1,20 @@
 //! `spotConversion`: on-demand nodes become Spot nodes, with every pod moved within its budget.
 
-mod grants;
-mod in_place;
-mod replace;
-mod role;
-mod types;
+mod checks;
+pub mod in_place;
 
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::instance_types;
+use super::replace::{self, Replace, Wanted};
 use crate::engine::{Compile, CompileContext, Step};
 use crate::error::Result;
+use crate::features::nodes::aws::nodegroup::SPOT;
 use crate::model::object::Name;
 use in_place::{Group, InPlace};
-use replace::Replace;
-use types::InstanceTypes;
 
 /// Moves a node group or an Auto Scaling group to Spot instances.
 #[derive(Deserialize, JsonSchema)]
@@ -43,6 +41,9 @@ pub struct Spec {
     /// For `inPlace`: the percentage of the others that stay on-demand. The default is none.
     #[serde(default)]
     on_demand_percentage: u16,
+    /// Give a Deployment of one pod a second before that pod is evicted.
+    #[serde(default)]
+    surge: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,19 +95,23 @@ impl Spec {
     fn replacing(&self, old: &str, cx: &CompileContext<'_>) -> Result<Box<dyn Step>> {
         let hint = "a managed group is all Spot or all on-demand; keep a second group for the base";
         refuse(cx, &["onDemandBaseCapacity", "onDemandPercentage"], "inPlace", hint)?;
-        let new =
-            self.new_nodegroup.as_deref().map_or_else(|| format!("{old}-spot"), str::to_owned);
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-        if new == old || new.len() > 63 || !new.chars().all(is_legal) {
-            let hint = "give `newNodegroup` a name of its own: up to 63 letters, digits, - and _";
-            return Err(cx.error("newNodegroup", format!("the new group cannot be `{new}`"), hint));
-        }
+        let wanted = Wanted {
+            capacity_type: Some(SPOT.to_owned()),
+            instance_types: Some(instance_types::compile(
+                &self.instance_types,
+                replace::MAX_TYPES,
+                cx,
+            )?),
+            template_version: replace::template_version(self.launch_template_version.clone(), cx)?,
+            ..Wanted::default()
+        };
         Ok(Box::new(Replace {
             old: old.to_owned(),
-            new,
-            types: InstanceTypes::compile(&self.instance_types, 20, cx)?,
-            template_version: self.launch_template_version.clone(),
+            new: replace::new_name(old, self.new_nodegroup.as_deref(), "spot", cx)?,
+            wanted,
             delete_old: self.delete_old,
+            surge: self.surge,
+            is_spot_conversion: true,
         }))
     }
 
@@ -119,7 +124,8 @@ impl Spec {
         }
         Ok(Box::new(InPlace {
             subject,
-            types: InstanceTypes::compile(&self.instance_types, 40, cx)?,
+            types: instance_types::compile(&self.instance_types, 40, cx)?,
+            surge: self.surge,
             on_demand_base_capacity: self.on_demand_base_capacity.into(),
             on_demand_percentage: self.on_demand_percentage.into(),
         }))

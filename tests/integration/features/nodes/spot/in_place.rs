@@ -2,14 +2,16 @@
 
 use super::*;
 use crate::common::harness::Scenario;
-use crate::lab::aws::capacity::{Group, NO_SPOT};
+use crate::lab::aws::capacity::{Group, Mix, NO_SPOT};
 
 const BEFORE: [&str; 3] = ["workers on-demand"; 3];
 const AFTER: [&str; 3] = ["workers on-demand", "workers spot", "workers spot"];
 
 fn plan<'a>(world: &'a World, step: &str) -> &'a World {
     let fields = format!("autoScalingGroup: workers, onDemandBaseCapacity: 1, {TYPES}");
-    world.eks_plan(&format!("- {{id: spot, {step} spotConversion: {{{fields}}}}}"))
+    world.eks_plan(&format!(
+        "- {{id: spot, accept: [spot.no-termination-handler], {step} spotConversion: {{{fields}}}}}"
+    ))
 }
 
 fn world() -> World {
@@ -24,10 +26,6 @@ fn world_of(instances: usize) -> World {
     run_web(&world);
     plan(&world, "");
     world
-}
-
-fn group<T>(world: &World, name: &str, work: impl FnOnce(&mut Group) -> T) -> T {
-    work(cloud(world).lock().groups.get_mut(&world.expand(name)).unwrap())
 }
 
 #[test]
@@ -63,7 +61,7 @@ fn a_service_stays_within_its_budget_through_kills_throttling_and_rollback() {
 #[test]
 fn without_spot_capacity_it_stops_after_one_instance_with_the_reason() {
     let world = world();
-    cloud(&world).lock().faults.no_spot = true;
+    cloud(&world).lock().faults.spot_left = Some(0);
     kill_after(&world, "apply", calls("TerminateInstanceInAutoScalingGroup"));
     cloud(&world).lock().settle();
     let outcome = plan(&world, "timeout: 1s,").migrate("apply plan.yaml --yes -o json");
@@ -136,4 +134,69 @@ fn a_jobs_policy_names_the_group_and_the_role_that_it_is_told() {
         group.contains(":111122223333:autoScalingGroup:*:") && group.ends_with("workers"),
         "{group}"
     );
+}
+
+#[test]
+fn no_second_node_is_ended_once_the_autoscaler_has_given_up_on_the_first_ones_successor() {
+    let world = world();
+    {
+        let cloud = cloud(&world);
+        let faults = &mut cloud.lock().faults;
+        (faults.has_autoscaler, faults.spot_left) = (true, Some(0));
+    }
+    let fewest = world.fewest_ready("web", || {
+        world.migrate("apply plan.yaml --yes -o json").exits(1).says("nodes.shrunk").says(NO_SPOT);
+        assert_instances(&world, &["workers on-demand protected"; 2]);
+        world.rollback().exits(0);
+    });
+    assert_eq!(fewest, 3);
+    assert_instances(&world, &BEFORE[..2]);
+}
+
+#[test]
+fn newcomers_outlast_the_evening_out_of_zones_and_a_lone_pod_surges_each_time_it_moves() {
+    let world = world_of(4);
+    cloud(&world).lock().faults.spot_only_in = Some('a');
+    world.run_service("alone", 1, &json!({}));
+    let fields = format!("autoScalingGroup: workers, surge: true, {TYPES}");
+    world.eks_plan(&format!(
+        "- {{id: spot, accept: [spot.no-termination-handler], spotConversion: {{{fields}}}}}"
+    ));
+    assert_eq!(world.fewest_ready("alone", || drop(world.apply().exits(0))), 1);
+    assert_instances(&world, &["workers spot"; 4]);
+    assert_eq!(cloud(&world).lock().launches, 8, "a newcomer was ended");
+    assert_eq!(world.get("deployments/alone")["spec"]["replicas"], 1);
+}
+
+#[test]
+fn settings_that_would_defeat_it_block() {
+    let world = world();
+    let blocked = |change: &dyn Fn(&mut Group), words: &str| {
+        let before = group(&world, "workers", |it| it.clone());
+        group(&world, "workers", change);
+        world.migrate("apply plan.yaml --yes -o json").exits(1).says(words);
+        group(&world, "workers", |it| *it = before);
+        assert_eq!(aws_writes(&world), [""; 0]);
+    };
+    let on_demand = Mix { percentage: 100, ..Mix::default() };
+    blocked(
+        &|it| it.extras.suspended = vec!["AlarmNotification", "Launch"],
+        "has Launch suspended",
+    );
+    blocked(&|it| it.extras.has_warm_pool = true, "spot.warm-pool");
+    blocked(
+        &|it| it.mix = Some(Mix { max_price: Some("0.01"), ..on_demand.clone() }),
+        "spot.max-price",
+    );
+    blocked(
+        &|it| it.mix = Some(Mix { has_segments: true, ..on_demand.clone() }),
+        "distribution segments",
+    );
+
+    world.eks_plan(&format!(
+        "- {{id: spot, spotConversion: {{autoScalingGroup: workers, {TYPES}}}}}"
+    ));
+    blocked(&|_| (), "spot.no-termination-handler");
+    let handler = json!([{"name": "app", "image": "aws-ec2/aws-node-termination-handler:v1"}]);
+    world.run_service("handler", 2, &json!({"containers": handler})).preview().exits(0);
 }

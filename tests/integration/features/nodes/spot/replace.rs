@@ -3,7 +3,7 @@
 use super::*;
 use crate::common::harness::Scenario;
 use crate::common::nodes::pod_spec;
-use crate::lab::aws::capacity::{Group, NO_SPOT};
+use crate::lab::aws::capacity::{Group, NO_SPOT, Template};
 
 const BEFORE: [&str; 2] = ["eks-NS-general on-demand"; 2];
 const AFTER: [&str; 2] = ["eks-NS-general-spot spot"; 2];
@@ -21,14 +21,6 @@ fn world() -> World {
     run_web(&world);
     plan(&world, "", TYPES);
     world
-}
-
-fn described(world: &World, name: &str) -> Value {
-    cloud(world).lock().nodegroups[&world.expand(name)].described.clone()
-}
-
-fn aws_writes(world: &World) -> Vec<String> {
-    world.aws().writes.lock().unwrap().clone()
 }
 
 #[test]
@@ -108,7 +100,7 @@ fn without_ready_spot_nodes_the_old_group_is_untouched() {
     plan(&world, "timeout: 1s,", TYPES).apply().exits(1).says("0 of 2 are; AWS reports it ACTIVE");
     world.rollback().exits(0);
 
-    cloud(&world).lock().faults.no_spot = true;
+    cloud(&world).lock().faults.spot_left = Some(0);
     plan(&world, "", TYPES)
         .apply()
         .exits(1)
@@ -214,14 +206,26 @@ fn what_cannot_work_blocks_before_anything_is_created() {
 #[test]
 fn a_launch_template_is_carried_over_without_what_it_excludes() {
     let world = empty_world();
+    let image = Template { image: Some("ami-0a"), ..Template::default() };
+    for (version, template) in [
+        (3, Template { instance_type: Some("m5.large"), ..image.clone() }),
+        (4, image),
+        (5, Template { image: Some("ami-gone"), ..Template::default() }),
+    ] {
+        cloud(&world).lock().add_template("lt-1", version, template);
+    }
     let template = json!({"id": "lt-1", "name": "nodes", "version": "3"});
     let custom = json!({"launchTemplate": template, "amiType": "CUSTOM", "instanceTypes": null, "tags": {"aws:cloudformation:stack-name": "x"}});
     add_nodegroup(&world, "general", &custom);
     plan(&world, "", TYPES).apply().exits(1).says("names the instance type");
+    plan(&world, "", &format!("launchTemplateVersion: 5, {TYPES}"))
+        .apply()
+        .exits(1)
+        .says("ami-gone");
     plan(&world, "", &format!("launchTemplateVersion: 4, {TYPES}")).apply().exits(0);
     let new = described(&world, "NS-general-spot");
     assert_eq!(new["launchTemplate"], json!({"id": "lt-1", "version": "4"}));
-    assert!(new["version"].is_null() && new["diskSize"].is_null());
+    assert!(new["amiType"] == "CUSTOM" && new["diskSize"].is_null());
 }
 
 #[test]

@@ -1,12 +1,12 @@
-//! The IAM statements of a conversion. Each write is limited to the groups that it names.
+//! The IAM statements of the steps that replace machines. Each write is limited to the groups that it names.
 
-use super::in_place::{Group, InPlace};
 use super::replace::Replace;
+use super::spot::in_place::{Group, InPlace};
 use crate::clients::aws::Grant;
 use crate::engine::GrantContext;
 use crate::error::{Error, Result};
 use crate::features::nodes::aws::nodegroup::Nodegroup;
-use crate::features::nodes::drain::scaling_group;
+use crate::features::nodes::drain::machines::scaling_group;
 
 pub async fn to_replace(step: &Replace, cx: &GrantContext<'_>) -> Result<Vec<Grant>> {
     let eks = cx.eks;
@@ -17,14 +17,35 @@ pub async fn to_replace(step: &Replace, cx: &GrantContext<'_>) -> Result<Vec<Gra
         Grant::on(&["eks:CreateNodegroup"], [eks.arn.clone()]),
         Grant::on(&["eks:TagResource"], [eks.arn.clone(), new.clone()]),
         Grant::on(&["eks:DeleteNodegroup"], deleted),
-        Grant::on(&["eks:UpdateNodegroupConfig"], [old, new]),
+        Grant::on(&["eks:DescribeUpdate", "eks:UpdateNodegroupConfig"], [old, new]),
         Grant::reads(&[
             "autoscaling:DescribeAutoScalingGroups",
+            "autoscaling:DescribeAutoScalingInstances",
+            "autoscaling:DescribeLifecycleHooks",
+            "autoscaling:DescribeScalingActivities",
+            "autoscaling:DescribeScheduledActions",
+            "autoscaling:DescribeTrafficSources",
+            "ec2:DescribeImages",
+            "ec2:DescribeInstanceTypes",
             "ec2:DescribeLaunchTemplateVersions",
+        ]),
+        // EKS reads these on the caller's behalf.
+        Grant::reads(&[
+            "ec2:DescribeKeyPairs",
+            "ec2:DescribeLaunchTemplates",
+            "ec2:DescribeRouteTables",
+            "ec2:DescribeSecurityGroups",
             "ec2:DescribeSubnets",
+            "ec2:DescribeVpcs",
         ]),
     ]);
-    let live = nodegroup(cx, &step.old).await?.or(nodegroup(cx, &step.new).await?);
+    let old = nodegroup(cx, &step.old).await?;
+    let generated = old.iter().filter_map(|it| it.status.auto_scaling_group.as_deref());
+    grants.push(Grant::on(
+        &["autoscaling:SetInstanceProtection"],
+        generated.map(|it| group_arn(cx, it)),
+    ));
+    let live = old.or(nodegroup(cx, &step.new).await?);
     if let Some(Nodegroup { spec, .. }) = live {
         // EKS reads these roles on the caller's behalf.
         let linked = eks.sibling("iam", "role/*AWSServiceRoleForAmazonEKSNodegroup");
@@ -45,6 +66,7 @@ pub async fn in_place(step: &InPlace, cx: &GrantContext<'_>) -> Result<Vec<Grant
         "autoscaling:DescribeAutoScalingInstances",
         "autoscaling:DescribeInstanceRefreshes",
         "autoscaling:DescribeScalingActivities",
+        "ec2:DescribeInstanceTypes",
     ])];
     let name = match &step.subject {
         Group::ScalingGroup(name) => Some(name.clone()),
@@ -59,24 +81,28 @@ pub async fn in_place(step: &InPlace, cx: &GrantContext<'_>) -> Result<Vec<Grant
         (Group::Nodegroup(name), _) | (_, Some(name)) => nodegroup(cx, name).await?,
         _ => None,
     };
-    let roles = managed.map_or_else(|| cx.passed_roles.to_vec(), |it| vec![it.spec.node_role]);
-    if roles.is_empty() {
+    let roles = managed
+        .map_or_else(|| cx.passed_roles.unwrap_or_default().to_vec(), |it| vec![it.spec.node_role]);
+    if roles.is_empty() && cx.passed_roles.is_some() {
         return Err(Error::new(format!(
             "the Job must pass the role of the instances in {}, and only that; it is not known",
             group.target()
         ))
         .hint("name the role of their instance profile with `--node-role ARN`"));
     }
-    let arn =
-        cx.eks.sibling("autoscaling", &format!("autoScalingGroup:*:autoScalingGroupName/{name}"));
+
     let writes = [
         "autoscaling:SetInstanceProtection",
         "autoscaling:TerminateInstanceInAutoScalingGroup",
         "autoscaling:UpdateAutoScalingGroup",
     ];
-    grants.push(Grant::on(&writes, [arn]));
+    grants.push(Grant::on(&writes, [group_arn(cx, &name)]));
     grants.extend(to_launch(cx, group.spec.launch_template.id, roles));
     Ok(grants)
+}
+
+fn group_arn(cx: &GrantContext<'_>, name: &str) -> String {
+    cx.eks.sibling("autoscaling", &format!("autoScalingGroup:*:autoScalingGroupName/{name}"))
 }
 
 async fn nodegroup(cx: &GrantContext<'_>, name: &str) -> Result<Option<Nodegroup>> {

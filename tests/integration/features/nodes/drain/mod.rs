@@ -1,5 +1,9 @@
 //! `drain`, under the real scheduler, eviction API and disruption controller.
 
+mod reluctant;
+mod surge;
+mod together;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -172,7 +176,9 @@ fn what_would_hang_or_hurt_blocks_before_any_cordon() {
 
     let preview = world.migrate("plan plan.yaml -o json").exits(1).json();
     let findings = each(&preview["steps"][0]["findings"]);
-    let mut found: Vec<_> = findings.map(|finding| finding["accept"].as_str().unwrap()).collect();
+    let mut found: Vec<_> = findings
+        .map(|it| format!("{}:{}", it["code"].as_str().unwrap(), it["subject"].as_str().unwrap()))
+        .collect();
     found.sort_unstable();
     let expected = [
         "drain.bare-pod:pod/NS/bare",

@@ -15,12 +15,12 @@ use crate::support::text::some_of;
 pub async fn delete(
     cx: &Context<'_>,
     old: &Nodegroup,
-    spot: &Nodegroup,
+    new: &Nodegroup,
     decision: &mut Decision,
 ) -> Checked<()> {
     let mut saved = old.clone();
     saved.status.role_was_mapped = Some(is_mapped(cx.view, &old.spec.node_role).await?);
-    decision.findings.extend(shared_role(cx, old, spot).await?);
+    decision.findings.extend(shared_role(cx, old, new).await?);
     let loss = format!("{}: without it, a rollback has nowhere to move the pods", old.target());
     decision.changes.push(Change {
         reversibility: Reversibility::Irreversible(loss),
@@ -33,7 +33,7 @@ pub async fn delete(
 async fn shared_role(
     cx: &Context<'_>,
     old: &Nodegroup,
-    spot: &Nodegroup,
+    new: &Nodegroup,
 ) -> Checked<Option<Finding>> {
     let mut nodes = cx.view.list(&Query::new(&Resource::nodes(), None)).await?;
     // Fargate and Auto Mode nodes have roles of their own kind.
@@ -49,7 +49,7 @@ async fn shared_role(
     for name in cx.view.require_aws(cx.step)?.nodegroup_names().await? {
         let group = cx.view.get(&Nodegroup::named(&name)).await?.as_ref().map(Nodegroup::from);
         let keeps_it = |it: &Nodegroup| it.spec.node_role == *role && !it.is_being_deleted();
-        if name != old.name && name != spot.name && group.as_ref().is_some_and(keeps_it) {
+        if name != old.name && name != new.name && group.as_ref().is_some_and(keeps_it) {
             return Ok(None);
         }
     }
@@ -58,10 +58,10 @@ async fn shared_role(
         let remedy = "give the self-managed nodes a role of their own, if they do not have one";
         Finding::new(SPOT_SHARED_ROLE, old.target(), cause, remedy)
     };
-    Ok(Some(if spot.spec.node_role == *role {
+    Ok(Some(if new.spec.node_role == *role {
         finding(format!(
             "{role} will stay mapped only while `{}` exists, and {nodes} may use it",
-            spot.name
+            new.name
         ))
         .into_warning()
     } else {
@@ -69,9 +69,9 @@ async fn shared_role(
     }))
 }
 
-/// Reports a role that the Spot group needs, if EKS unmapped it when the run deleted the old group.
-pub async fn check_unmapped(cx: &Context<'_>, spot: &Nodegroup) -> Result<Option<Finding>> {
-    let role = &spot.spec.node_role;
+/// Reports a role that the new group needs, if EKS unmapped it when the run deleted the old group.
+pub async fn check_unmapped(cx: &Context<'_>, new: &Nodegroup) -> Result<Option<Finding>> {
+    let role = &new.spec.node_role;
     let done = cx.done_so_far();
     let groups = done.iter().filter(|effect| Nodegroup::is_at(&effect.target));
     let mut groups = groups.filter_map(|effect| effect.before.as_ref()).map(Nodegroup::from);
