@@ -17,7 +17,17 @@ use crate::model::object::secret;
 use crate::model::object::{Object, ObjectRef};
 use crate::support::secrets::mask;
 
-const MAX_LOG_BYTES: usize = 4096;
+/// How much of the end of a log is read. Where both limits apply, the newest lines are cut off.
+#[derive(Clone, Copy)]
+pub struct LogTail {
+    pub lines: usize,
+    pub bytes: usize,
+}
+
+impl LogTail {
+    /// This much can be shown to a person.
+    pub const SHORT: Self = Self { lines: 20, bytes: 4096 };
+}
 
 #[derive(Clone)]
 pub struct Api {
@@ -117,7 +127,12 @@ impl Api {
     }
 
     /// Returns the last lines of a container's log.
-    pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String, ApiError> {
+    pub async fn logs(
+        &self,
+        pod: &ObjectRef,
+        container: &str,
+        tail: LogTail,
+    ) -> Result<String, ApiError> {
         let call =
             Call::new(format!("read the logs of {pod}"), http::Method::GET, pod.url() + "/log");
         let call = Call {
@@ -125,12 +140,12 @@ impl Api {
             urgent: true,
             ..call
                 .param("container", container)
-                .param("tailLines", "20")
-                .param("limitBytes", &MAX_LOG_BYTES.to_string())
+                .param("tailLines", &tail.lines.to_string())
+                .param("limitBytes", &tail.bytes.to_string())
         };
         let reply = self.transport.send(call, None).await?;
         let mut log = crate::model::object::text(&reply);
-        if log.len() >= MAX_LOG_BYTES {
+        if log.len() >= tail.bytes {
             // The server has cut the last word off, and a part of a secret would not be known.
             log = log.trim_end_matches(|c: char| !c.is_whitespace());
         }

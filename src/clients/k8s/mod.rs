@@ -16,7 +16,7 @@ mod request;
 mod rights;
 mod transport;
 
-pub use api::{Accepted, Api, WriteError};
+pub use api::{Accepted, Api, LogTail, WriteError};
 pub use bulk::WORTH_LISTING;
 pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
 pub use discovery::{Catalog, Served};

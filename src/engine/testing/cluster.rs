@@ -17,7 +17,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use crate::clients::k8s::{
-    Accepted, Api, Catalog, Page, Query, Request, RightsLog, Served, WriteError,
+    Accepted, Api, Catalog, LogTail, Page, Query, Request, RightsLog, Served, WriteError,
 };
 use crate::engine::view::{ClusterReader, composed_object};
 use crate::error::Result;
@@ -181,7 +181,7 @@ impl ClusterReader for FakeCluster {
         Ok("v1.33.0".to_owned())
     }
 
-    async fn logs(&self, _: &ObjectRef, _: &str) -> Result<String> {
+    async fn logs(&self, _: &ObjectRef, _: &str, _: LogTail) -> Result<String> {
         Ok(String::new())
     }
 

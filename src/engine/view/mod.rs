@@ -30,7 +30,7 @@ use super::remote::{Remote, RemoteView, Remotes};
 use super::{Action, Change, Effect, Key, Registry};
 use crate::clients::Clients;
 use crate::clients::aws::Aws;
-use crate::clients::k8s::{Page, Query, RightsLog};
+use crate::clients::k8s::{LogTail, Page, Query, RightsLog};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Object, ObjectRef, Resource};
@@ -243,8 +243,8 @@ impl View {
         Ok(kept)
     }
 
-    pub async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {
-        self.reader.logs(pod, container).await
+    pub async fn logs(&self, pod: &ObjectRef, container: &str, tail: LogTail) -> Result<String> {
+        self.reader.logs(pod, container, tail).await
     }
 
     /// Whether a query finds anything. It fails as a listing would, but reads only one object.

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use k8s_openapi::api::authentication::v1::UserInfo;
 
 use crate::clients::Clients;
-use crate::clients::k8s::{Accepted, Catalog, Page, Query, Request, RightsLog, WriteError};
+use crate::clients::k8s::{
+    Accepted, Catalog, LogTail, Page, Query, Request, RightsLog, WriteError,
+};
 use crate::error::Result;
 use crate::model::object::{Object, ObjectRef};
 
@@ -22,7 +24,7 @@ pub trait ClusterReader {
         is_enough: &dyn for<'c> Fn(&'c Catalog) -> bool,
     ) -> Result<Arc<Catalog>>;
     async fn server_version(&self) -> Result<String>;
-    async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String>;
+    async fn logs(&self, pod: &ObjectRef, container: &str, tail: LogTail) -> Result<String>;
     async fn dry_run(
         &self,
         request: &Request,
@@ -71,8 +73,8 @@ impl ClusterReader for Clients {
         Ok(self.api.server_version().await?)
     }
 
-    async fn logs(&self, pod: &ObjectRef, container: &str) -> Result<String> {
-        Ok(self.api.logs(pod, container).await?)
+    async fn logs(&self, pod: &ObjectRef, container: &str, tail: LogTail) -> Result<String> {
+        Ok(self.api.logs(pod, container, tail).await?)
     }
 
     async fn dry_run(

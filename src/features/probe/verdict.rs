@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::codes::{PROBE_FAILED, PROBE_NEVER_RAN};
 use super::pod::CONTAINER;
-use crate::clients::k8s::Query;
+use crate::clients::k8s::{LogTail, Query};
 use crate::engine::View;
 use crate::model::finding::Finding;
 use crate::model::object::health::{container_state, not_ready_reason};
@@ -95,7 +95,10 @@ pub async fn output(view: &View, target: &ObjectRef, pod: &Object) -> String {
         return message.to_owned();
     }
     if state["terminated"].is_object() || state["running"].is_object() {
-        return view.logs(target, CONTAINER).await.unwrap_or_else(|error| format!("({error})"));
+        return view
+            .logs(target, CONTAINER, LogTail::SHORT)
+            .await
+            .unwrap_or_else(|error| format!("({error})"));
     }
     let events = view
         .list(&Query::new(&Resource::events(), target.namespace.as_deref()))

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::clients::k8s::Query;
+use crate::clients::k8s::{LogTail, Query};
 use crate::engine::View;
 use crate::error::Result;
 use crate::features::ingress::alb::Controller;
@@ -31,7 +31,7 @@ fn summarise(event: &Object) -> String {
     format!("{}: {}", text(&event["reason"]), text(&event["message"]))
 }
 
-/// Returns the controller's latest result for an Ingress, if that is a failure.
+/// Returns the controller's latest result for a member of a group, if that is a failure.
 pub async fn current_failure(view: &View, ingress: &Object) -> Option<String> {
     let events = events(view, ingress.namespace(), |about| about["uid"] == ingress.uid()).await;
     let is_failure = |event: &&Object| text(&event["reason"]).starts_with("Failed");
@@ -59,7 +59,10 @@ pub async fn controller_errors(view: &View, controller: &Controller) -> Result<V
             || state["waiting"]["reason"] == "CrashLoopBackOff"
     };
     if let Some(pod) = pods.iter().find(has_run) {
-        let log = view.logs(&Resource::pods().reference(pod), container).await.unwrap_or_default();
+        let log = view
+            .logs(&Resource::pods().reference(pod), container, LogTail::SHORT)
+            .await
+            .unwrap_or_default();
         let errors: Vec<_> = log.lines().filter_map(logged_error).collect();
         lines.extend(
             errors[errors.len().saturating_sub(MAX_LINES)..]
