@@ -9,8 +9,8 @@ use crate::features::ingress::alb::{self, AlbInventory, CLASS_ANNOTATION, Contro
 use crate::features::ingress::codes::{
     INGRESS_CREDENTIALS, INGRESS_OLD_CLASS, INGRESS_STUCK, INGRESS_UNCHECKED,
 };
-use crate::features::ingress::lookup::alb_params;
-use crate::features::ingress::steps::teardown::why_stuck;
+use crate::features::ingress::lookup::{alb_namespaces, alb_params};
+use crate::features::ingress::steps::teardown::{ControllerLogs, why_stuck};
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object, ObjectRef};
 use crate::support::text::{age, some_of};
@@ -38,6 +38,7 @@ fn summarise(ingress: Object) -> Option<Object> {
 pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let inventory = OnceCell::new();
+    let mut logs = ControllerLogs::default();
     for ingress in ingresses {
         let Some(since) = ingress.deleted_at() else {
             findings.extend(old_class(ingress));
@@ -48,7 +49,7 @@ pub async fn check(reader: &Reader<'_>, ingresses: &[Object]) -> Vec<Finding> {
             && let Some((inventory, knows_classes)) =
                 inventory.get_or_init(|| read_alb_inventory(reader, ingresses)).await
         {
-            let found = why_stuck(reader.view, inventory, *knows_classes, ingress).await;
+            let found = why_stuck(reader.view, inventory, *knows_classes, &mut logs, ingress).await;
             causes = reader.attempt(CAUSES, found);
         }
         findings.extend(stuck(reader, ingress, since, causes));
@@ -74,10 +75,15 @@ async fn read_alb_inventory(
         Some(classes) => reader.attempt(purpose, alb_params(reader.view, classes).await),
         None => None,
     };
-    let knows_classes = params.is_some();
+    let namespaces = match &params {
+        Some(params) => reader.attempt(purpose, alb_namespaces(reader.view, params).await),
+        None => None,
+    };
+    let knows_classes = namespaces.is_some();
+    let namespaces = namespaces.unwrap_or_default();
     let classes = classes.unwrap_or_default();
     let params = params.unwrap_or_default();
-    Some((AlbInventory { controllers, classes, params, ingresses }, knows_classes))
+    Some((AlbInventory { controllers, classes, params, namespaces, ingresses }, knows_classes))
 }
 
 /// Reports a stuck Ingress. `causes` is set if the controller holds it and could be diagnosed.

@@ -17,6 +17,7 @@ pub mod registry;
 mod tether;
 pub mod webhook;
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -36,6 +37,20 @@ pub fn tool(prefix: &str, name: &str) -> PathBuf {
         Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools").join(prefix).join("bin").join(name);
     assert!(path.exists(), "{} is missing; run scripts/setup, or use scripts/test", path.display());
     path
+}
+
+fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
+/// Guards the start of a program whose `listener` no flag keeps to loopback.
+fn assert_loopback_only(listener: &str) {
+    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
+    assert!(
+        devices.lines().skip(2).all(|line| line.trim_start().starts_with("lo:")),
+        "{listener} listens on every address; scripts/test gives it a network of its own"
+    );
 }
 
 /// Polls until `check` passes. The limit only turns a hang into a failure with its last reason.

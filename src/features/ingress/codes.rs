@@ -45,6 +45,9 @@ crate::model::finding::declare_codes! {
     INGRESS_OLD_CLASS Warning "ingress.old-class"
         "`scan` found an Ingress that names its class by annotation."
         "Use `ingressClass`.",
+    INGRESS_PROTECTION_UNKNOWN Blocker "ingress.protection-unknown"
+        "A load balancer would be deleted, and its deletion protection in AWS, which the controller overrides, could not be looked at."
+        "Use `ingressTeardown` with `cluster.eks`, and grant the permission that is named.",
     INGRESS_REPLACES_ALB Blocker "ingress.replaces-alb"
         "The new class would change the group or the scheme, which replaces the load balancer."
         "Use a class whose parameters match the Ingress.",
@@ -53,7 +56,7 @@ crate::model::finding::declare_codes! {
         "Make it need an `ingressTeardown` of those Ingresses."
         deferred_if |finding, earlier| earlier.remove(&finding.subject),
     INGRESS_STUCK Warning "ingress.stuck"
-        "`scan` found an Ingress that is terminating, and is not let go."
+        "An Ingress is terminating, and is not let go."
         "Fix the cause that is named. Do not strip the finalizer.",
     INGRESS_TEARDOWN_ORDER Final "ingress.teardown-order"
         "Two steps that may run in either order tear down members of one group, so neither can tell whether the load balancer goes."

@@ -4,7 +4,7 @@ use super::alb::{self, AlbInventory, Controller};
 use crate::clients::k8s::{self, ApiError, Method, Query, Request, WriteError};
 use crate::engine::View;
 use crate::error::Result;
-use crate::model::object::{Object, ObjectRef};
+use crate::model::object::{Object, ObjectRef, Resource};
 
 /// Reads the inventory from all namespaces, because a group can span them.
 pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
@@ -15,7 +15,16 @@ pub async fn read_inventory(view: &View) -> Result<AlbInventory> {
         all(alb::ingresses())
     )?;
     let params = alb_params(view, &classes).await?;
-    Ok(AlbInventory::new(&deployments, classes, params, ingresses))
+    let namespaces = alb_namespaces(view, &params).await?;
+    Ok(AlbInventory::new(&deployments, classes, params, namespaces, ingresses))
+}
+
+/// Lists the namespaces, if any of these IngressClassParams selects among them.
+pub async fn alb_namespaces(view: &View, params: &[Object]) -> Result<Vec<Object>> {
+    if params.iter().all(|params| alb::namespace_selector(params).is_none()) {
+        return Ok(Vec::new());
+    }
+    view.list(&Query::new(&Resource::namespaces(), None)).await
 }
 
 /// Reads the IngressClassParams that the controller's classes name.

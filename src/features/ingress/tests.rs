@@ -34,7 +34,7 @@ fn cluster(ingresses: &[&str]) -> Harness {
 
 #[tokio::test]
 async fn a_class_that_is_anothers_or_missing() {
-    let web = cluster(&["web"]);
+    let web = cluster(&["api", "web"]);
     web.findings(TEARDOWN).await.never_says("blocker[");
     web.cluster.put("- {kind: Ingress, metadata: {name: web, annotations: {kubernetes.io/ingress.class: nginx}}}");
     web.findings(TEARDOWN).await.says("blocker[ingress.class-mismatch]").says("`nginx`");

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::networking::v1::IngressSpec;
 use serde_json::Value;
 
-use super::alb;
+use super::alb::{self, frontend};
 use super::codes::INGRESS_NEW_ADDRESS;
 use crate::clients::k8s::Query;
 use crate::engine::{Undo, Undoer, View};
@@ -49,14 +49,19 @@ impl Undo for IngressUndo {
             return Ok(None);
         }
         FieldPath::of(["metadata", "finalizers"]).set(content, None);
-        let address = alb::address(saved);
-        let keeps_it = |other: &Object| {
-            address.is_some() && alb::address(other) == address && !other.is_terminating()
+        let mut others = view.list(&Query::new(&alb::ingresses(), None)).await?;
+        others.retain(|other| !other.is_terminating());
+        // One that asks for no frontend NLB may show its address for a moment after it has gone.
+        let keeps = |other: &Object, address: &str| {
+            alb::address(other) == Some(address)
+                || (frontend::is_wanted_by(other) && frontend::address(other) == Some(address))
         };
-        if view.list(&Query::new(&alb::ingresses(), None)).await?.iter().any(keeps_it) {
-            return Ok(None);
-        }
-        let old = address.unwrap_or("the old one");
+        let lost = alb::addresses(saved).filter(|it| !others.iter().any(|other| keeps(other, it)));
+        let old = match Vec::from_iter(lost)[..] {
+            [] if alb::address(saved).is_some() => return Ok(None),
+            [] => "the old one".to_owned(),
+            ref lost => lost.join(" or "),
+        };
         let cause = format!("a new load balancer has a new address, and {old} does not come back");
         let remedy = format!(
             "point DNS records at the one that `kubectl get {}` will show",

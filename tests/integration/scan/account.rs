@@ -2,53 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{only_reading, problems, scan};
+use super::scan;
 use crate::common::World;
-use crate::lab::alb::create;
 use crate::lab::aws::capacity::Capacity;
-use crate::lab::aws::{ACCOUNT, Call, xml_values};
-
-fn add_balancer(world: &World, name: &str, group: &str) {
-    let subnets = xml_values(&world.aws().moto("ec2", "DescribeSubnets", &[]), "subnetId");
-    let fields =
-        [("Name", name), ("Subnets.member.1", &subnets[0]), ("Subnets.member.2", &subnets[1])];
-    create(world.aws(), "CreateLoadBalancer", &world.expand(group), "LoadBalancer", &fields)
-        .unwrap();
-}
-
-#[test]
-fn a_balancer_whose_ingress_is_gone_is_found_and_those_in_use_are_not() {
-    let world = World::new();
-    world.aws().add(Capacity::new(&world.cluster.admin, &world.name));
-    for (name, annotations) in [
-        ("own", Value::Null),
-        ("member", json!({"alb.ingress.kubernetes.io/group.name": "NS-shared"})),
-    ] {
-        let spec = json!({"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}});
-        let ingress = json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec});
-        world.send("POST", "/apis/networking.k8s.io/v1/namespaces/NS/ingresses", &ingress);
-    }
-    for (name, group) in [("a", "NS/own"), ("b", "NS-shared"), ("c", "NS/gone"), ("d", "NS-empty")]
-    {
-        add_balancer(&world, name, group);
-    }
-    let mut everywhere = problems(&only_reading(&world, || scan(&world, "--eks lab")));
-    everywhere.retain(|problem| problem.starts_with("ingress.leaked"));
-    assert_eq!(
-        everywhere,
-        ["ingress.leaked ingress-group/NS-empty", "ingress.leaked ingress/NS/gone"]
-    );
-    (world.migrate("scan --eks lab -n NS").exits(0))
-        .says("this Ingress is gone; left in AWS: load balancer c")
-        .says("aws elbv2 delete-load-balancer")
-        .never_says("ingress-group/");
-
-    // Against another cluster's Ingresses, all of them would look leaked.
-    world.aws().cluster.lock().unwrap()["endpoint"] = "https://other.test".into();
-    (world.migrate("scan --eks lab -n NS --detailed-exitcode").exits(2))
-        .says("`lab` is another cluster")
-        .never_says("ingress.leaked");
-}
+use crate::lab::aws::{ACCOUNT, Call};
 
 #[test]
 fn on_demand_groups_come_with_what_pins_pods_to_them_and_a_draft() {

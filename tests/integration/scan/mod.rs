@@ -3,6 +3,7 @@
 mod account;
 mod drafts;
 mod fitting;
+mod leaks;
 mod legacy;
 mod owners;
 mod problems;

@@ -1,19 +1,15 @@
 //! The real controllers: `argocd`, the three of Flux, and a `redis-server`.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 
 use super::{HELM_REPOSITORIES, Running};
 use crate::lab::crds::Crd;
 use crate::lab::tether::Tether;
-use crate::lab::{Cluster, eventually, tool};
+use crate::lab::{Cluster, assert_loopback_only, eventually, free_ports, tool};
 
 pub fn argocd(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
-    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
-    assert!(
-        devices.lines().skip(2).all(|line| line.trim_start().starts_with("lo:")),
-        "Argo CD serves its metrics on every address; scripts/test gives it a network of its own"
-    );
+    assert_loopback_only("Argo CD's server of metrics");
     let mut processes = Tether::new();
     let folder = processes.folder.clone();
     let inside = |name: &str| folder.join(name).display().to_string();
@@ -94,11 +90,6 @@ pub fn flux(programs: &Path, cluster: &Cluster, namespace: &str) -> Running {
     processes.spawn_with(&programs.join("kustomize-controller"), common, &env);
     await_port(port, &processes.log("source-controller"));
     Box::new(processes)
-}
-
-fn free_ports<const N: usize>() -> [u16; N] {
-    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    listeners.map(|listener| listener.local_addr().unwrap().port())
 }
 
 fn await_port(port: u16, log: &Path) {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::class_name;
 use crate::model::object::{Object, ObjectRef, Resource, container, items, text};
+use crate::support::text::shell_word;
 
 const NAMES: [&str; 2] = ["aws-load-balancer-controller", "aws-alb-ingress-controller"];
 
@@ -37,8 +38,18 @@ impl Controller {
         text(&self.container["name"])
     }
 
-    pub fn flag(&self, name: &str) -> Option<&str> {
+    fn flag(&self, name: &str) -> Option<&str> {
         container::flag(&self.container, name)
+    }
+
+    /// Returns the name that it puts in its tags, unless only the kubelet can tell.
+    pub fn cluster_name(&self) -> Option<&str> {
+        let flag = self.flag("cluster-name")?;
+        let name = match flag.strip_prefix("$(").and_then(|rest| rest.strip_suffix(')')) {
+            Some(variable) => container::variable(&self.container, variable)?,
+            None => flag,
+        };
+        (!name.contains("$(")).then_some(name)
     }
 
     pub fn class(&self) -> &str {
@@ -72,6 +83,12 @@ impl Controller {
         (class_name(ingress).is_some_and(|class| self.takes(class)), self.watches(ingress))
     }
 
+    /// Returns the command that shows the logs of all its pods, since any may be the leader.
+    pub fn logs_command(&self) -> String {
+        let namespace = self.target.namespace.as_deref().unwrap_or_default();
+        format!("kubectl logs deploy/{} -n {namespace} --all-pods", shell_word(&self.target.name))
+    }
+
     pub fn service_account(&self) -> ObjectRef {
         let name = self.deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str();
         Resource::service_accounts()
@@ -98,5 +115,15 @@ mod tests {
         let deployment = json!({"spec": {"template": {"spec": {"containers": [{}, container]}}}});
         let controller = Controller::recognise(&deployment.into()).unwrap();
         assert_eq!((controller.class(), controller.watched_namespace()), ("b", None));
+    }
+
+    #[test]
+    fn the_clusters_name_may_come_from_a_variable_that_the_spec_gives() {
+        let env = json!([{"name": "PLAIN", "value": "green"}, {"name": "FAR", "valueFrom": {}}]);
+        for (flag, name) in [("$(PLAIN)", Some("green")), ("$(FAR)", None), ("a-$(PLAIN)", None)] {
+            let container = json!({"name": NAMES[0], "args": ["--cluster-name", flag], "env": env});
+            let deployment = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+            assert_eq!(Controller::recognise(&deployment.into()).unwrap().cluster_name(), name);
+        }
     }
 }

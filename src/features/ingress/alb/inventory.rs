@@ -6,7 +6,7 @@ use super::{
     AUTO_MODE, CLASS_ANNOTATION, CONTROLLER, Controller, class_params, finalizer_groups,
     has_finalizer, own_group, setting,
 };
-use crate::model::object::Object;
+use crate::model::object::{Object, Selector};
 use crate::support::text::some_of;
 
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
@@ -16,6 +16,8 @@ pub struct AlbInventory {
     pub controllers: Vec<Controller>,
     pub classes: Vec<Object>,
     pub params: Vec<Object>,
+    /// These are read only if some parameters select namespaces.
+    pub namespaces: Vec<Object>,
     pub ingresses: Vec<Object>,
 }
 
@@ -34,10 +36,11 @@ impl AlbInventory {
         deployments: &[Object],
         classes: Vec<Object>,
         params: Vec<Object>,
+        namespaces: Vec<Object>,
         ingresses: Vec<Object>,
     ) -> Self {
         let controllers = deployments.iter().filter_map(Controller::recognise).collect();
-        Self { controllers, classes, params, ingresses }
+        Self { controllers, classes, params, namespaces, ingresses }
     }
 
     pub fn controller_for(&self, ingress: &Object) -> Option<&Controller> {
@@ -118,6 +121,16 @@ impl AlbInventory {
         if let Class::Served(params) = self.class_of(ingress) { params } else { None }
     }
 
+    /// Says why the parameters of the Ingress's class do not admit its namespace, if they do not.
+    pub fn why_barred(&self, ingress: &Object) -> Option<String> {
+        let params = self.params_of(ingress)?;
+        let selector = namespace_selector(params)?;
+        let own = self.namespaces.iter().find(|it| Some(it.name()) == ingress.namespace());
+        let params = class_params().reference(params);
+        (!own.is_some_and(|namespace| selector.matches(namespace)))
+            .then(|| format!("{params} is only for namespaces with {selector}"))
+    }
+
     /// Returns the group that the Ingress asks to be in, if the controller serves it.
     pub fn group_of(&self, ingress: &Object) -> Option<String> {
         let Class::Served(params) = self.class_of(ingress) else { return None };
@@ -130,11 +143,13 @@ impl AlbInventory {
     }
 
     /// Returns the Ingresses that keep a group's load balancer from being deleted. One with an
-    /// invalid class counts, because it stops the controller.
-    pub fn members(&self, group: &str) -> Vec<&Object> {
-        let is_member = |ingress: &&Object| match self.class_of(ingress) {
+    /// invalid class, or one that bars it, counts if it has joined, because it stops the controller.
+    pub fn members<'a>(&'a self, group: &str) -> Vec<&'a Object> {
+        let has_joined = |ingress| finalizer_groups(ingress).iter().any(|held| held == group);
+        let is_member = |ingress: &&'a Object| match self.class_of(ingress) {
             _ if ingress.is_terminating() => false,
-            Class::Invalid(_) => finalizer_groups(ingress).iter().any(|held| held == group),
+            Class::Invalid(_) => has_joined(ingress),
+            _ if self.why_barred(ingress).is_some() => has_joined(ingress),
             _ => {
                 self.group_of(ingress).as_deref() == Some(group)
                     && self
@@ -172,9 +187,18 @@ impl AlbInventory {
         let mut others = members.into_iter().filter(|member| member.uid() != ingress.uid());
         self.own_scheme(ingress)
             .or_else(|| others.find_map(|member| self.own_scheme(member)))
-            .or_else(|| Some(self.controller_for(ingress)?.default_scheme()))
-            .unwrap_or("internal")
+            .unwrap_or_else(|| self.default_scheme(ingress))
     }
+
+    pub fn default_scheme(&self, ingress: &Object) -> &str {
+        self.controller_for(ingress).map_or("internal", Controller::default_scheme)
+    }
+}
+
+/// Returns the namespaces to which an IngressClassParams limits its class, if it does.
+pub fn namespace_selector(params: &Object) -> Option<Selector> {
+    let spec = &params["spec"]["namespaceSelector"];
+    spec.is_object().then(|| Selector::from_spec(spec))
 }
 
 pub fn is_default(class: &Object) -> bool {

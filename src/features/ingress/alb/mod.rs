@@ -1,6 +1,7 @@
 //! How the AWS Load Balancer Controller reads Ingresses.
 
 mod controller;
+pub mod frontend;
 mod inventory;
 
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass, IngressClassSpec};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use crate::model::object::{Object, Resource, items, text};
 
 pub use controller::Controller;
-pub use inventory::{AlbInventory, Class, is_default};
+pub use inventory::{AlbInventory, Class, is_default, namespace_selector};
 
 /// The `spec.controller` of its IngressClasses, and of those of EKS Auto Mode.
 pub const CONTROLLER: &str = "ingress.k8s.aws/alb";
@@ -87,8 +88,15 @@ pub fn setting<'a>(ingress: &'a Object, name: &str) -> Option<&'a str> {
     ingress.annotation(&format!("alb.ingress.kubernetes.io/{name}"))
 }
 
+/// Returns the DNS names of all its load balancers.
+pub fn addresses(ingress: &Object) -> impl Iterator<Item = &str> {
+    let entries = items(&ingress["status"]["loadBalancer"]["ingress"]).iter();
+    entries.filter_map(|entry| entry["hostname"].as_str())
+}
+
+/// Returns the DNS name of its ALB.
 pub fn address(ingress: &Object) -> Option<&str> {
-    ingress["status"]["loadBalancer"]["ingress"][0]["hostname"].as_str()
+    addresses(ingress).next()
 }
 
 /// Returns whether the Ingress's annotation turns deletion protection on, if it sets it at all.

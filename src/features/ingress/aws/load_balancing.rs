@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use aws_sdk_elasticloadbalancingv2::Client;
 use aws_sdk_resourcegroupstagging::types::{ResourceTagMapping, TagFilter};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::clients::aws::{Aws, AwsError, IamContext};
+use crate::clients::aws::{Aws, AwsError, IamContext, Items};
 use crate::features::ingress::alb::PROTECTION;
 use crate::support::text::shell_word;
 
@@ -40,6 +41,11 @@ impl AlbResource {
         };
         let role = tag(tagged, "ingress.k8s.aws/resource").unwrap_or_default();
         Some(Self { kind, arn: arn.to_owned(), role: role.to_owned() })
+    }
+
+    /// Whether it is the frontend NLB, or one of that one's target groups.
+    pub fn is_frontend(&self) -> bool {
+        self.role.starts_with("FrontendNlb")
     }
 
     fn name(&self) -> &str {
@@ -93,9 +99,9 @@ fn tag<'a>(tagged: &'a ResourceTagMapping, key: &str) -> Option<&'a str> {
     tagged.tags().iter().find(|tag| tag.key() == key).map(|tag| tag.value())
 }
 
-/// Lists the Ingress groups that have tagged AWS resources for this cluster.
-pub async fn tagged_groups(aws: &Aws) -> Result<BTreeSet<String>, AwsError> {
-    let tagged = tagged_resources(aws, &aws.cluster, None).await?;
+/// Lists the Ingress groups that have tagged AWS resources for a controller's `--cluster-name`.
+pub async fn tagged_groups(aws: &Aws, cluster: &str) -> Result<BTreeSet<String>, AwsError> {
+    let tagged = tagged_resources(aws, cluster, None).await?;
     Ok(tagged.iter().filter_map(|each| tag(each, GROUP_TAG)).map(str::to_owned).collect())
 }
 
@@ -128,13 +134,12 @@ pub async fn group_parts(
     known: &[AlbResource],
 ) -> Result<Vec<AlbResource>, AwsError> {
     let tagged = tagged_resources(aws, cluster, Some(group)).await?;
-    let untagged = known.iter().filter(|part| part.kind != AlbResourceKind::SecurityGroup).cloned();
     let mut candidates: Vec<_> =
-        tagged.iter().filter_map(AlbResource::of).chain(untagged).collect();
+        tagged.iter().filter_map(AlbResource::of).chain(known.iter().cloned()).collect();
     candidates.sort();
     candidates.dedup_by(|a, b| a.arn == b.arn);
 
-    // The tag index lags behind deletions, so ask the service itself where that is possible.
+    // The index of tags can list what was deleted hours ago, so each service is asked too.
     let elb = Client::new(&aws.config);
     let mut parts = Vec::new();
     for part in candidates {
@@ -147,11 +152,23 @@ pub async fn group_parts(
                 let reply = elb.describe_target_groups().target_group_arns(&part.arn).send();
                 reply.await.found("elasticloadbalancing:DescribeTargetGroups")?.is_some()
             }
-            AlbResourceKind::SecurityGroup => true,
+            AlbResourceKind::SecurityGroup => has_security_group(aws, part.name()).await?,
         };
         parts.extend(exists.then_some(part));
     }
     Ok(parts)
+}
+
+async fn has_security_group(aws: &Aws, id: &str) -> Result<bool, AwsError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Reply {
+        security_group_info: Items<IgnoredAny>,
+    }
+    match aws.ec2::<Reply>("ec2:DescribeSecurityGroups", &[("GroupId.1", id)]).await {
+        Err(error) if error.is_not_found() => Ok(false),
+        reply => Ok(!reply?.security_group_info.item.is_empty()),
+    }
 }
 
 pub async fn is_deletion_protected(aws: &Aws, balancer: &AlbResource) -> Result<bool, AwsError> {

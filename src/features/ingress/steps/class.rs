@@ -15,7 +15,7 @@ use crate::features::ingress::codes::{INGRESS_CLASS_MISMATCH, INGRESS_REPLACES_A
 use crate::features::ingress::lookup::read_inventory;
 use crate::features::ingress::losses::replacement;
 use crate::model::finding::{CheckError, Checked, Finding};
-use crate::model::object::{FieldPath, Name, Object, Resource, Selector};
+use crate::model::object::{FieldPath, Name, Object, Selector};
 use crate::support::text::count;
 
 /// Has Ingresses of the AWS Load Balancer Controller name an IngressClass, which it makes if need be.
@@ -152,7 +152,12 @@ async fn propose(
     {
         return Err(finding.into_final().into());
     }
-    check_admitted(cx, then, moved).await?;
+    if let Some(cause) = then.why_barred(moved) {
+        let remedy = "label the namespace, or choose another `class`";
+        return Err(Finding::new(INGRESS_CLASS_MISMATCH, target, cause, remedy)
+            .into_final()
+            .into());
+    }
     let replacement = replacement([then, after], ingress, moved);
     decision.findings.extend(replacement.as_ref().map(|cause| {
         let remedy = "use a class whose IngressClassParams agree with the Ingress, or have none";
@@ -188,20 +193,4 @@ async fn propose(
         };
         change
     }))
-}
-
-/// Fails if the class's parameters limit it to other namespaces.
-async fn check_admitted(cx: &Context<'_>, inventory: &AlbInventory, moved: &Object) -> Checked<()> {
-    let is_limited = |params: &&Object| params["spec"]["namespaceSelector"].is_object();
-    let Some(params) = inventory.params_of(moved).filter(is_limited) else { return Ok(()) };
-    let selector = Selector::from_spec(&params["spec"]["namespaceSelector"]);
-    let namespace = Resource::namespaces().named(None, moved.namespace().unwrap_or_default());
-    if cx.view.get(&namespace).await?.is_some_and(|namespace| selector.matches(&namespace)) {
-        return Ok(());
-    }
-    let cause =
-        format!("{} is only for namespaces with {selector}", alb::class_params().reference(params));
-    let target = alb::ingresses().reference(moved);
-    let remedy = "label the namespace, or choose another `class`";
-    Err(Finding::new(INGRESS_CLASS_MISMATCH, target, cause, remedy).into_final().into())
 }

@@ -57,7 +57,7 @@ fn class_finding(inventory: &AlbInventory, ingress: &Object, if_foreign: &str) -
             Some(Finding::new(INGRESS_CLASS_MISMATCH, target, cause, if_foreign))
         }
         Class::Invalid(cause) => {
-            let remedy = "put the class right in an earlier step; until then the controller's webhook refuses every update of this Ingress";
+            let remedy = "put the class right in an earlier step; with no IngressClass, the controller's webhook refuses every update of this Ingress";
             Some(Finding::new(INGRESS_CLASS_MISSING, target, cause, remedy))
         }
     }

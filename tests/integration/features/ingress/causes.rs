@@ -1,17 +1,7 @@
 //! Each reason for which a delete would hang is found before the delete.
 
 use super::*;
-use crate::common::proxy::Fate;
-use crate::lab::aws::{ACCOUNT, Call, REGION};
-
-const PROTECTED: &str = "deletion_protection.enabled=true";
-const ATTRIBUTES: &str = "alb.ingress.kubernetes.io/load-balancer-attributes";
-
-#[track_caller]
-fn refused(world: &World, code: &str) -> Outcome {
-    let outcome = world.without_changes(|| apply_with_consent(world));
-    outcome.exits(1).says(&format!("blocker[ingress.{code}]"))
-}
+use crate::lab::aws::{ACCOUNT, REGION};
 
 fn add_event(world: &World, about: &Value, kind: &str, reason: &str, minute: u8) {
     let involved = json!({"namespace": "NS", "name": about["metadata"]["name"], "uid": about["metadata"]["uid"]});
@@ -136,54 +126,6 @@ fn a_pod_identity_role_that_eks_cannot_assume() {
 }
 
 #[test]
-fn deletion_protection_by_annotation_even_for_one_member_of_a_group() {
-    let world = with_controller(OWN_NAMESPACE);
-    add_ingress(&world, "api", &annotated(GROUP, "NS"));
-    add_ingress(
-        &world,
-        "web",
-        &json!({"metadata": {"annotations": {GROUP: "NS", ATTRIBUTES: PROTECTED}}}),
-    );
-    refused(world.eks_plan(&teardown("name: web")), "deletion-protection").says("never removes");
-    let merge = annotated(ATTRIBUTES, "deletion_protection.enabled=false");
-    let lift = format!(
-        "- {{id: lift, patch: {{resource: ingress, name: web, namespace: NS, merge: {merge}}}}}"
-    );
-    world.eks_plan(&format!(
-        "{lift}\n{}",
-        teardown("name: web").replace("id: down", "id: down, needs: [lift]")
-    ));
-    world.apply().exits(0);
-}
-
-#[test]
-fn deletion_protection_by_class_parameters() {
-    let world = with_controller(OWN_NAMESPACE);
-    add_class(
-        &world,
-        "NS",
-        &json!({"loadBalancerAttributes": [{"key": "deletion_protection.enabled", "value": "true"}]}),
-    );
-    add_ingress(&world, "web", &by_class_name());
-    refused(world.eks_plan(&teardown("name: web")), "deletion-protection")
-        .says("ingressclassparams/NS");
-}
-
-#[test]
-fn deletion_protection_in_aws_alone() {
-    let world = web();
-    let on = [
-        ("LoadBalancerArn", &*balancers(&world)[0]),
-        ("Attributes.member.1.Key", "deletion_protection.enabled"),
-        ("Attributes.member.1.Value", "true"),
-    ];
-    world.aws().moto(ELB, "ModifyLoadBalancerAttributes", &on);
-    refused(&world, "deletion-protection")
-        .says("protection in AWS")
-        .says("modify-load-balancer-attributes");
-}
-
-#[test]
 fn an_ingress_without_its_finalizer_would_leak() {
     let world = web();
     scale_controller(&world, 0);
@@ -191,31 +133,6 @@ fn an_ingress_without_its_finalizer_would_leak() {
     refused(&world, "leaked").says("no finalizer");
     world.send("DELETE", &at("web"), &Value::Null);
     refused(&world, "leaked").says("delete-load-balancer");
-}
-
-#[test]
-fn what_could_not_be_looked_at_is_never_called_clean() {
-    let world = web();
-    world
-        .plan(&teardown("name: web"))
-        .preview()
-        .exits(0)
-        .says("warning[ingress.unchecked]")
-        .says("irreversible");
-    world.aws().add(|call: &Call| {
-        (call.action() == "GetResources").then(|| call.refuse(400, "AccessDeniedException", "no"))
-    });
-    world.eks_plan(&teardown("name: web"));
-    apply_with_consent(&world).exits(0).says("tag:GetResources").says("AWS was not checked");
-}
-
-#[test]
-fn tags_that_never_found_the_load_balancer_do_not_prove_it_gone() {
-    let world = web();
-    let mut pod = controller_pod(IMAGE, OWN_NAMESPACE);
-    pod["spec"]["containers"][0]["args"][0] = "--cluster-name=renamed".into();
-    world.edit("deployments/lbc", &json!({"spec": {"template": pod}})).settle();
-    apply_with_consent(&world).exits(0).says("had its tags").never_says("nothing is left");
 }
 
 #[test]

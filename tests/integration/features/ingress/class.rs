@@ -51,6 +51,33 @@ fn a_class_that_would_replace_the_load_balancer_blocks() {
 }
 
 #[test]
+fn the_controller_replaces_the_load_balancer_when_the_preview_says_so_and_only_then() {
+    let world = web();
+    let reconciled = || {
+        let events = world.get("events?fieldSelector=reason=SuccessfullyReconciled");
+        each(&events["items"]).map(|event| event["count"].as_u64().unwrap_or(1)).sum::<u64>()
+    };
+    for (class, params, is_replaced) in [
+        ("NS-same", json!({"scheme": "internal"}), false),
+        ("NS-public", json!({"scheme": "internet-facing"}), true),
+        ("NS-group", json!({"scheme": "internet-facing", "group": {"name": "NS"}}), true),
+    ] {
+        add_class(&world, class, &params);
+        let (old, rounds) = (address(&world, &at("web")), reconciled());
+        world.plan(&format!(
+            "- {{id: down, accept: [ingress.replaces-alb], ingressClass: {{namespace: NS, name: web, class: {class}}}}}"
+        ));
+        assert_eq!(world.preview().exits(0).text().contains("irreversible"), is_replaced);
+        apply_with_consent(&world).exits(0);
+        until("the controller did as foreseen", || {
+            reconciled() > rounds
+                && (address(&world, &at("web")) != old) == is_replaced
+                && in_aws(&world) == [1, 1, 1]
+        });
+    }
+}
+
+#[test]
 fn a_group_that_loses_its_scheme_only_when_all_have_moved_blocks() {
     let world = with_controller(OWN_NAMESPACE);
     add_class(&world, "NS", &json!({"scheme": "internet-facing"}));

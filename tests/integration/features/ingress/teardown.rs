@@ -1,11 +1,8 @@
 //! Teardowns that go ahead: to the end, to the last resort, and back.
 
-use std::sync::atomic::Ordering;
-
 use super::*;
 use crate::common::harness::Scenario;
-use crate::common::proxy::Fate;
-use crate::lab::alb::create;
+use crate::lab::alb::{Tags, create};
 
 fn after(first: &str, id: &str, second: &str) -> String {
     format!("{first}\n{}", second.replacen(", ", &format!(", needs: [{id}], "), 1))
@@ -17,12 +14,6 @@ fn group_of_two() -> World {
         add_ingress(&world, name, &annotated(GROUP, "NS"));
     }
     world
-}
-
-/// Stops a run for good just after its delete has landed.
-fn kill_after_delete(world: &World) {
-    world.proxy.once(|seen| seen.writes("/ingresses/web"), || Fate::KillAfter);
-    assert_eq!(apply_with_consent(world).code, None);
 }
 
 #[test]
@@ -53,8 +44,8 @@ fn losing_the_load_balancer_needs_consent_and_undo_gives_a_new_address() {
 
 #[test]
 fn a_group_across_namespaces_keeps_its_load_balancer() {
-    let world = with_controller("--watch-namespace=");
-    world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS-new"}}));
+    let world = with_controller(ALL_NAMESPACES);
+    add_namespace(&world, "NS-new");
     add_ingress(&world, "front", &annotated(GROUP, "NS"));
     add_ingress(
         &world,
@@ -128,8 +119,7 @@ fn a_resumed_run_still_confirms_what_was_recorded() {
     let stray = create(
         world.aws(),
         "CreateTargetGroup",
-        &world.name,
-        "old",
+        Tags { cluster: "lab", group: &world.name, role: "old" },
         &[("Name", "stray"), ("TargetType", "lambda")],
     );
     let stray = &xml_values(&stray.unwrap(), "TargetGroupArn")[0];
@@ -141,7 +131,7 @@ fn a_resumed_run_still_confirms_what_was_recorded() {
         &[("ResourceArns.member.1", stray), ("TagKeys.member.1", "ingress.k8s.aws/stack")],
     );
 
-    world.eks_plan(&teardown("name: web").replace("id: down", "id: down, timeout: 1s"));
+    world.eks_plan(&teardown_with("timeout: 1s"));
     world
         .apply()
         .exits(1)
@@ -160,7 +150,7 @@ fn the_last_resort_takes_only_its_own_finalizer_and_lists_what_is_left() {
     eventually(|| {
         Some(()).filter(|()| in_aws(&world) == [0, 0, 1]).ok_or("AWS has more".to_owned())
     });
-    world.eks_plan(&teardown("name: web").replace("id: down", "id: down, timeout: 1s"));
+    world.eks_plan(&teardown_with("timeout: 1s"));
     world.without_changes(|| world.apply().exits(1).says("timed out waiting for the controller"));
 
     world.eks_plan(&teardown("name: web, removeFinalizer: true, removeFinalizerAfter: 1s"));

@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::TeardownContext;
 use super::footprint::Footprint;
-use super::{TeardownContext, evidence};
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Wait};
 use crate::error::Result;
 use crate::features::ingress::alb;
-use crate::features::ingress::codes::INGRESS_LAST_RESORT;
+use crate::features::ingress::codes::{INGRESS_LAST_RESORT, INGRESS_STUCK};
 use crate::features::objects::codes::DELETE_NOTHING;
 use crate::model::finding::Finding;
 use crate::model::object::Object;
@@ -52,51 +52,47 @@ impl TeardownContext<'_> {
         Ok(())
     }
 
-    /// Returns the Ingress and its footprints if it waits for the controller, or in a preview will.
-    fn still_held<'s>(&'s self, saved: &'s Object) -> Option<(&'s Object, Vec<Footprint>)> {
+    /// Returns the Ingress if it waits for the controller, or in a preview will.
+    fn still_held<'s>(&'s self, saved: &'s Object) -> Option<&'s Object> {
         let live = self.inventory.ingresses.iter().find(|live| live.uid() == saved.uid());
         let own = |effect: &&Effect| {
             effect.before.as_ref().is_some_and(|before| before.uid() == saved.uid())
         };
         let foreseen =
             self.cx.view.assumptions().filter(own).last().filter(|effect| !effect.has_no_undo());
-        let ingress =
-            live.or(foreseen.map(|_| saved)).filter(|ingress| alb::has_finalizer(ingress))?;
-        Some((ingress, Footprint::recorded(saved)))
+        live.or(foreseen.map(|_| saved)).filter(|ingress| alb::has_finalizer(ingress))
     }
 
-    async fn await_release(
-        &self,
-        held: &[(&Object, Vec<Footprint>)],
-        decision: &mut Decision,
-    ) -> Result<()> {
+    async fn await_release(&self, held: &[&Object], decision: &mut Decision) -> Result<()> {
         let TeardownContext { cx, .. } = self;
-        let is_real = |(ingress, _): &(&Object, _)| self.inventory.ingresses.contains(ingress);
-        let stuck: Vec<_> = held.iter().filter(|held| is_real(held)).cloned().collect();
+        let stuck: Vec<_> =
+            held.iter().copied().filter(|it| self.inventory.ingresses.contains(it)).collect();
         let mut state = "it has not removed its finalizer".to_owned();
-        let mut hint = "run the same command again to diagnose it and wait on; `removeFinalizer: true` is the last resort".to_owned();
+        let controller = held.first().and_then(|ingress| self.inventory.controller_for(ingress));
+        let look = controller.map(|it| format!("see `{}`, and ", it.logs_command()));
+        let mut hint = format!(
+            "{}run the same command again to diagnose it and wait on; `removeFinalizer: true` is the last resort",
+            look.unwrap_or_default()
+        );
         if cx.view.is_preview() {
             decision.findings.extend(self.diagnose(&stuck).await?);
         } else if since(cx.started) > DIAGNOSE_AFTER.min(cx.timeout / 2) {
             // The delete has been sent, so a blocker can now only explain the wait.
-            if let Some(finding) = self.diagnose(&stuck).await?.into_iter().find(Finding::blocks) {
+            let findings = self.diagnose(&stuck).await?;
+            let logged = || findings.iter().find(|finding| finding.code == INGRESS_STUCK);
+            if let Some(finding) = findings.iter().find(|it| it.blocks()).or_else(logged) {
                 state = format!("{}: {}", finding.subject, finding.cause);
-                hint = finding.remedy;
-            } else if let Some(failure) = evidence::current_failure(cx.view, held[0].0).await {
-                state = failure;
+                hint.clone_from(&finding.remedy);
             }
         }
-        let what = format!(
-            "the controller to release {}",
-            names(held.iter().map(|(ingress, _)| *ingress))
-        );
+        let what = format!("the controller to release {}", names(held.iter().copied()));
         if !self.is_out_of_time()
             && decision.holds(cx.view, Hold::new(Key::new("released"), what, state, hint))
         {
             return Ok(());
         }
         let Some(grace_period) = self.grace_period() else { return Ok(()) };
-        for (ingress, _) in held {
+        for ingress in held {
             let target = alb::ingresses().reference(ingress);
             let change = Change::merge(&target, ingress, alb::release_patch(ingress), cx.manager());
             let reason = format!(

@@ -1,6 +1,7 @@
 //! The delete itself: what it will cost, and the record that goes into the journal with it.
 
 use super::footprint::Footprint;
+use super::protection::Overrides;
 use super::{TeardownContext, unchecked};
 use crate::engine::{Decision, Reversibility};
 use crate::error::Result;
@@ -20,10 +21,14 @@ impl TeardownContext<'_> {
         let cx = self.cx;
         let mut findings = Vec::new();
         let mut all = Vec::new();
+        let mut overrides = Overrides::new(cx.view, [self.inventory, self.remaining]);
         for &ingress in ingresses {
-            all.push((ingress, self.footprints(ingress, &mut findings).await?));
+            let footprints = self.footprints(ingress, &mut findings).await?;
+            overrides.check(ingress, &footprints).await?;
+            all.push((ingress, footprints));
         }
-        findings.extend(self.diagnose(&all).await?);
+        findings.extend(self.diagnose(ingresses).await?);
+        findings.extend(overrides.into_findings());
         for (ingress, footprints) in all {
             let target = alb::ingresses().reference(ingress);
             findings.extend(footprints.iter().flat_map(|each| self.consequences(ingress, each)));
@@ -64,7 +69,7 @@ impl TeardownContext<'_> {
             let why = "it has no finalizer, so the controller will not clean up after it";
             findings.extend(self.leak(footprint, why));
         }
-        let has_no_balancer = footprint.parts.is_some() && footprint.balancer().is_none();
+        let has_no_balancer = footprint.parts.is_some() && footprint.balancers().next().is_none();
         if has_no_balancer && let Some(address) = alb::address(ingress) {
             let cause = format!(
                 "its address is {address}, but no load balancer is tagged as that of {}",

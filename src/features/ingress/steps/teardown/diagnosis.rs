@@ -1,31 +1,29 @@
 //! Finds why the controller would keep its finalizer. This runs first, as a delete is final.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use super::footprint::Footprint;
-use super::{TeardownContext, credentials, evidence, protection, unchecked};
+use super::log::ControllerLogs;
+use super::protection::Overrides;
+use super::{TeardownContext, credentials, evidence, group, protection, unchecked};
 use crate::engine::View;
 use crate::error::Result;
-use crate::features::ingress::alb::{self, AlbInventory, Class, Controller};
+use crate::features::ingress::alb::{self, AlbInventory, Controller};
 use crate::features::ingress::codes::{
     INGRESS_CLASS_MISMATCH, INGRESS_CONTROLLER_ABSENT, INGRESS_CONTROLLER_UNREADY,
-    INGRESS_GROUP_BROKEN, INGRESS_STUCK, INGRESS_UNWATCHED, INGRESS_WEBHOOK,
+    INGRESS_UNWATCHED, INGRESS_WEBHOOK,
 };
 use crate::features::ingress::lookup::refusal_to_release;
 use crate::features::ingress::steps::class_finding;
 use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef};
-use crate::support::text::some_of;
 
 impl TeardownContext<'_> {
-    pub(super) async fn diagnose(
-        &self,
-        ingresses: &[(&Object, Vec<Footprint>)],
-    ) -> Result<Vec<Finding>> {
+    pub(super) async fn diagnose(&self, ingresses: &[&Object]) -> Result<Vec<Finding>> {
         let view = self.cx.view;
         let mut findings = Vec::new();
         let mut examined = HashSet::new();
-        for (ingress, footprints) in ingresses {
+        let mut logs = ControllerLogs::default();
+        for ingress in ingresses {
             let remedy =
                 "correct the class; for an Ingress of another controller, use a `delete` step";
             let class = class_finding(self.inventory, ingress, remedy);
@@ -43,17 +41,13 @@ impl TeardownContext<'_> {
                 )
                 .await?,
             );
-            for footprint in footprints {
-                causes.extend(broken_members(view, self.remaining, &footprint.group).await?);
-                protection::check(
-                    view,
-                    [self.inventory, self.remaining],
-                    ingress,
-                    (&footprint.group, footprint.balancer()),
-                    &mut findings,
-                )
-                .await?;
+            causes.extend(group::obstacles(view, self.remaining, ingress).await);
+            let protected = protection::by_annotation(ingress);
+            // Where the cause is known, the log would only repeat it.
+            if protected.is_none() && !causes.iter().any(Finding::blocks) {
+                causes.extend(logs.why_held(view, self.inventory, ingress).await);
             }
+            findings.extend(protected);
             // `removeFinalizer` exists for exactly these cases, so they become warnings.
             let is_excused = self.step.last_resort.is_some();
             findings.extend(
@@ -75,6 +69,7 @@ pub async fn why_delete_hangs(
 ) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut examined = HashSet::new();
+    let mut overrides = Overrides::new(view, [inventory, remaining]);
     for ingress in ingresses {
         findings.extend(class_finding(inventory, ingress, "correct the class"));
         findings.extend(
@@ -86,13 +81,12 @@ pub async fn why_delete_hangs(
             )
             .await?,
         );
-        for group in alb::finalizer_groups(ingress) {
-            findings.extend(broken_members(view, remaining, &group).await?);
-            protection::check(view, [inventory, remaining], ingress, (&group, None), &mut findings)
-                .await?;
-        }
+        findings.extend(group::obstacles(view, remaining, ingress).await);
+        findings.extend(protection::by_annotation(ingress));
+        overrides.check(ingress, &[]).await?;
         findings.extend(refusal(view, ingress, manager, false).await?);
     }
+    findings.extend(overrides.into_findings());
     Ok(findings)
 }
 
@@ -140,6 +134,7 @@ pub async fn why_stuck(
     view: &View,
     inventory: &AlbInventory,
     knows_classes: bool,
+    logs: &mut ControllerLogs,
     ingress: &Object,
 ) -> Result<Vec<Finding>> {
     let mut findings = controller_problems(
@@ -152,15 +147,11 @@ pub async fn why_stuck(
     findings.extend(protection::by_annotation(ingress));
     if knows_classes {
         findings.extend(class_finding(inventory, ingress, "correct the class"));
-        for group in alb::finalizer_groups(ingress) {
-            findings.extend(broken_members(view, inventory, &group).await?);
-        }
+        findings.extend(group::obstacles(view, inventory, ingress).await);
     }
-    findings.extend(evidence::current_failure(view, ingress).await.map(|failure| {
-        let cause = format!("the controller's last event on it is {failure}");
-        let target = alb::ingresses().reference(ingress);
-        Finding::new(INGRESS_STUCK, target, cause, "fix what the event names")
-    }));
+    if !findings.iter().any(Finding::blocks) {
+        findings.extend(logs.why_held(view, inventory, ingress).await);
+    }
     Ok(findings)
 }
 
@@ -217,48 +208,4 @@ async fn unready(view: &View, controller: &Controller) -> Result<Option<Finding>
         (cause, format!("repair it in an earlier step; see `kubectl describe {name}`"))
     };
     Ok(Some(Finding::new(INGRESS_CONTROLLER_UNREADY, &controller.target, cause, remedy)))
-}
-
-/// Finds a group's failing members. The controller releases one only if all the others deploy.
-async fn broken_members(
-    view: &View,
-    inventory: &AlbInventory,
-    group: &str,
-) -> Result<Vec<Finding>> {
-    let members = inventory.members(group);
-    let schemes: BTreeSet<_> =
-        members.iter().filter_map(|member| inventory.own_scheme(member)).collect();
-    let mut problems = Vec::new();
-    for &member in &members {
-        let order = alb::setting(member, "group.order");
-        let is_legal =
-            |order: &&str| order.parse::<i32>().is_ok_and(|order| (-1000..=1000).contains(&order));
-        let problem = match (inventory.class_of(member), order.filter(|order| !is_legal(order))) {
-            (Class::Invalid(cause), _) => Some(cause),
-            (_, Some(order)) => {
-                Some(format!("its group.order, `{order}`, is not from -1000 to 1000"))
-            }
-            _ if schemes.len() > 1 && inventory.own_scheme(member).is_some() => {
-                Some(format!("the members ask for different schemes: {}", some_of(&schemes, 2)))
-            }
-            _ => evidence::current_failure(view, member).await,
-        };
-        problems.extend(problem.map(|problem| (member, problem)));
-    }
-    let is_stuck = |other: &&Object| {
-        other.is_terminating()
-            && alb::finalizer_groups(other).iter().any(|held| held == group)
-            && alb::annotated_protection(other) == Some(true)
-    };
-    let stuck = inventory.ingresses.iter().filter(is_stuck);
-    problems
-        .extend(stuck.map(|other| (other, "it is terminating with deletion protection on".into())));
-    let finding = |(member, problem)| {
-        let cause = format!(
-            "the controller releases no member of the group `{group}` while this one fails: {problem}"
-        );
-        let remedy = "repair it in an earlier step, or tear it down in the same one";
-        Finding::new(INGRESS_GROUP_BROKEN, alb::ingresses().reference(member), cause, remedy)
-    };
-    Ok(problems.into_iter().map(finding).collect())
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{TeardownContext, if_allowed, unchecked};
 use crate::error::Result;
-use crate::features::ingress::alb;
+use crate::features::ingress::alb::{self, Controller, frontend};
 use crate::features::ingress::aws::{AlbResource, AlbResourceKind, group_parts, removal_advice};
 use crate::features::ingress::codes::INGRESS_LEAKED;
 use crate::model::finding::Finding;
@@ -41,11 +41,12 @@ impl Footprint {
         format!("ingress/{}", self.ingress)
     }
 
-    pub fn balancer(&self) -> Option<&AlbResource> {
-        self.parts.iter().flatten().find(|part| part.kind == AlbResourceKind::LoadBalancer)
+    pub fn balancers(&self) -> impl Iterator<Item = &AlbResource> {
+        self.parts.iter().flatten().filter(|part| part.kind == AlbResourceKind::LoadBalancer)
     }
 
-    /// Returns what must go: everything if no member stays, or else the Ingress's target groups.
+    /// Returns what must go: everything if no member stays, or else the Ingress's target groups,
+    /// and a frontend NLB that no other member asks for.
     pub fn to_delete(&self, staying: &[&Object]) -> Vec<&AlbResource> {
         let names =
             |part: &AlbResource, ingress: &str| part.role.starts_with(&format!("{ingress}-"));
@@ -55,7 +56,11 @@ impl Footprint {
         let is_own = |part: &AlbResource| {
             names(part, &self.ingress) && !others.iter().any(|other| names(part, other))
         };
-        self.parts.iter().flatten().filter(|part| staying.is_empty() || is_own(part)).collect()
+        let keeps_frontend = staying.iter().any(|member| frontend::is_wanted_by(member));
+        let goes = |part: &&AlbResource| {
+            staying.is_empty() || is_own(part) || (part.is_frontend() && !keeps_frontend)
+        };
+        self.parts.iter().flatten().filter(goes).collect()
     }
 }
 
@@ -70,10 +75,7 @@ impl TeardownContext<'_> {
             groups
                 .push(self.inventory.group_of(ingress).unwrap_or_else(|| alb::own_group(ingress)));
         }
-        let cluster =
-            self.inventory.controller_for(ingress).and_then(|each| each.flag("cluster-name"));
-        // The kubelet expands `$(NAME)`, so the tags have a different value.
-        let cluster = cluster.filter(|name| !name.contains("$("));
+        let cluster = self.inventory.controller_for(ingress).and_then(Controller::cluster_name);
         let mut footprints = Vec::new();
         for group in groups {
             let ingress = alb::own_group(ingress);
@@ -99,7 +101,7 @@ impl TeardownContext<'_> {
                 if_allowed(lookup, known.subject(), "what it has in AWS", findings)?
             }
             None => {
-                let cause = "AWS is not consulted: the controller's role, deletion protection there, and what is left afterwards are not checked";
+                let cause = "AWS is not consulted: the controller's role and what is left afterwards are not checked";
                 let remedy = "name the cluster in the plan: `cluster: {eks: NAME}`";
                 findings.push(unchecked(self.step.selection.subject(), "aws", cause, remedy));
                 None

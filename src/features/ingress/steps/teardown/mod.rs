@@ -6,6 +6,8 @@ mod deletion;
 mod diagnosis;
 mod evidence;
 mod footprint;
+mod group;
+mod log;
 mod protection;
 mod trust;
 
@@ -31,6 +33,7 @@ use crate::support::timeout::Timeout;
 
 pub use diagnosis::{why_delete_hangs, why_service_hangs, why_stuck};
 pub use footprint::Footprint;
+pub use log::ControllerLogs;
 
 /// Deletes Ingresses of the AWS Load Balancer Controller, and confirms that AWS is clean.
 #[derive(Deserialize, JsonSchema)]
@@ -127,6 +130,7 @@ impl Step for Teardown {
             Grant::on(&identities, [eks.arn.clone(), eks.part("podidentityassociation", "*")]),
             Grant::on(&["iam:GetOpenIDConnectProvider", "iam:GetRole"], in_iam),
             Grant::reads(&[
+                "ec2:DescribeSecurityGroups",
                 "elasticloadbalancing:DescribeLoadBalancerAttributes",
                 "elasticloadbalancing:DescribeLoadBalancers",
                 "elasticloadbalancing:DescribeTargetGroups",
