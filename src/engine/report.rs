@@ -355,6 +355,16 @@ impl Runner<'_> {
         busy.filter_map(command).collect()
     }
 
+    /// Returns what people have to change elsewhere after the previewed run.
+    pub fn reminders(&self, preview: &Preview) -> Vec<String> {
+        let busy = preview.steps.iter().filter(|step| self.resumes || !step.work.is_empty());
+        let reminder = |step: &StepPreview| match &self.plan.steps[step.position].body {
+            Body::Run(step) => step.reminder(),
+            Body::Skipped(_) => None,
+        };
+        busy.filter_map(reminder).collect()
+    }
+
     pub fn report(&self, preview: &Preview) -> Report {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.description.clone_from(&self.plan.header.description);

@@ -57,6 +57,11 @@ pub trait Rules {
         Vec::new()
     }
 
+    /// Lists the IAM statements for checks that depend on what the object holds.
+    fn grants_for_effect(&self, _eks: &Eks, _effect: &Effect) -> Vec<Grant> {
+        Vec::new()
+    }
+
     /// Finds the dangers in the changes that a step is about to make.
     async fn check_changes(&self, _view: &View, _changes: &[Change]) -> Result<Vec<Finding>> {
         Ok(Vec::new())

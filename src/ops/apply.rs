@@ -23,6 +23,7 @@ pub enum Applied {
         /// This is `None` if there was nothing to do.
         outcome: Option<Box<Outcome>>,
         upgrade_commands: Vec<String>,
+        reminders: Vec<String>,
     },
 }
 
@@ -56,6 +57,7 @@ impl Apply<'_> {
             Some(Ok((preview, _))) => Applied::Ran {
                 outcome: runner.apply(&preview, &lock, self.options).await?.map(Box::new),
                 upgrade_commands: runner.upgrade_commands(&preview),
+                reminders: runner.reminders(&preview),
             },
         };
         Ok((applied, session.cluster.context.clone()))

@@ -108,7 +108,12 @@ fn commands(
         "migrate approve {}",
         if run.cluster.in_cluster { "PLAN".to_owned() } else { place(vars) }
     );
-    NextCommands { resume, undo: format!("migrate rollback {undo}"), approve, upgrades: Vec::new() }
+    NextCommands {
+        resume,
+        undo: format!("migrate rollback {undo}"),
+        approve,
+        ..NextCommands::default()
+    }
 }
 
 /// Takes the locks, previews the plan, asks for confirmation and runs it.
@@ -132,12 +137,13 @@ pub async fn execute(
             let exit = ending::outside_window(terminal, &opening);
             Conclusion::new(exit, RunResult::NotStarted, format!("the window opens on {opening}"))
         }
-        Applied::Ran { outcome, upgrade_commands } => {
+        Applied::Ran { outcome, upgrade_commands, reminders } => {
             let paused = outcome.iter().flat_map(|outcome| &outcome.needs_consent);
             for step in args.allow_irreversible.iter().chain(paused) {
                 commands.resume += &format!(" --allow-irreversible {}", shell_word(step));
             }
             commands.upgrades = upgrade_commands;
+            commands.reminders = reminders;
             let exit = ending::of_apply(terminal, plan, outcome.as_deref(), &commands);
             Conclusion::of(exit, outcome.as_deref())
         }

@@ -41,6 +41,6 @@ pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
             .map(|entry| format!(" --accept {}", crate::support::text::shell_word(entry))),
     );
     let undo = format!("migrate rollback {}", place(name.as_ref()));
-    let commands = NextCommands { resume, undo, approve: String::new(), upgrades: Vec::new() };
+    let commands = NextCommands { resume, undo, ..NextCommands::default() };
     Ok(execute(&plan, &args.run, &[], None, commands, terminal).await?.exit)
 }

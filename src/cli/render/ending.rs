@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 const MAX_KEEPS: usize = 8;
 
 /// The commands that are suggested at the end of a run.
+#[derive(Default)]
 pub struct NextCommands {
     pub resume: String,
     pub undo: String,
@@ -25,6 +26,8 @@ pub struct NextCommands {
     pub approve: String,
     /// One upgrade command for each release that the run has installed.
     pub upgrades: Vec<String>,
+    /// What people have to change elsewhere.
+    pub reminders: Vec<String>,
 }
 
 pub fn not_started(terminal: &Terminal) -> Exit {
@@ -44,7 +47,7 @@ pub fn of_apply(
     terminal: &Terminal,
     plan: &Plan,
     outcome: Option<&Outcome>,
-    NextCommands { resume, undo, approve, upgrades }: &NextCommands,
+    NextCommands { resume, undo, approve, upgrades, reminders }: &NextCommands,
 ) -> Exit {
     let mut page = Page::default();
     let Some(outcome @ Outcome { run, ending, .. }) = outcome else {
@@ -101,6 +104,9 @@ pub fn of_apply(
     }
     approval_commands(&mut page, plan, outcome, approve);
     if exit == Exit::Done {
+        for reminder in reminders {
+            page.wrapped(0, reminder);
+        }
         for upgrade in upgrades {
             page.line(2, &[(PLAIN, "To upgrade:   "), (BOLD, upgrade)]);
         }

@@ -266,6 +266,9 @@ impl Runner<'_> {
             grants.extend(
                 step.ask_rules(self.session.env.registry, |it, to| it.grants_to_check(eks, to)),
             );
+            for rules in self.session.env.registry.rules() {
+                grants.extend(step.effects().flat_map(|it| rules.grants_for_effect(eks, it)));
+            }
         }
         Ok(grants)
     }

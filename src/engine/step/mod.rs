@@ -46,6 +46,11 @@ pub trait Step: Any {
         None
     }
 
+    /// Says what people have to change elsewhere, once the step has made its changes.
+    fn reminder(&self) -> Option<String> {
+        None
+    }
+
     /// Whether it calls AWS, if the plan names an EKS cluster.
     fn calls_aws(&self) -> bool {
         false
