@@ -1,6 +1,7 @@
 //! What `migrate` can do. Each folder holds one feature's steps, undo, AWS calls, findings and rules.
 
 pub mod access;
+pub mod addons;
 pub mod approval;
 pub mod backup;
 pub mod config_rollout;
@@ -24,6 +25,7 @@ pub const REGISTRY: Registry = Registry(&[
     exec::FEATURE,
     approval::FEATURE,
     probe::FEATURE,
+    addons::FEATURE,
     helm::FEATURE,
     gitops::FEATURE,
     access::FEATURE,

@@ -11,6 +11,7 @@ use crate::clients::k8s::Right;
 use crate::engine::{Action, Change, Effect, PreviewedPlan, Rules, View};
 use crate::engine::{Scene, Verb};
 use crate::error::Result;
+use crate::features::addons::keeper::Keeper;
 use crate::model::finding::{Finding, Subject};
 use crate::model::object::diff::FieldChange;
 use crate::model::object::ownership::{is_ours, owners};
@@ -35,8 +36,12 @@ impl Rules for GitOpsRules {
         Vec::from_iter(creates_app(effect).then(|| Right::on("patch", &effect.target)))
     }
 
-    async fn check_changes(&self, _: &View, changes: &[Change]) -> Result<Vec<Finding>> {
-        Ok(changes.iter().filter_map(|change| kept_in_git(change.effects.first()?)).collect())
+    async fn check_changes(&self, view: &View, changes: &[Change]) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for effect in changes.iter().filter_map(|change| change.effects.first()) {
+            findings.extend(kept_in_git(view, effect).await);
+        }
+        Ok(findings)
     }
 
     /// Reports two steps that export to one file. In any order, one would overwrite the other.
@@ -59,7 +64,7 @@ impl Rules for GitOpsRules {
     }
 }
 
-fn kept_in_git(effect: &Effect) -> Option<Finding> {
+async fn kept_in_git(view: &View, effect: &Effect) -> Option<Finding> {
     // Adoptions and handovers report this with their own blockers.
     let is_judged = effect.release.is_some() || effect.delegated_to().is_some();
     if is_judged || effect.has_no_undo() || effect.only_moves_ownership() {
@@ -72,8 +77,11 @@ fn kept_in_git(effect: &Effect) -> Option<Finding> {
     let manages = format!("{} manages it, going by {evidence}", tool.name());
     let remedy = match tool {
         ManagingTool::EksAddOn if !is_reverted => return None,
-        ManagingTool::EksAddOn => "change the add-on's configuration values instead",
-        ManagingTool::ArgoCd | ManagingTool::Flux => "make the same change in Git",
+        ManagingTool::EksAddOn => {
+            let release = Keeper::of(view, &[before]).await.remedy()?;
+            format!("change the add-on's configuration values instead, or {release}")
+        }
+        ManagingTool::ArgoCd | ManagingTool::Flux => "make the same change in Git".to_owned(),
     };
     let finding = |outcome| {
         Finding::new(GITOPS_REVERTED, &effect.target, format!("{manages}, and {outcome}"), remedy)

@@ -21,7 +21,7 @@ crate::model::finding::declare_codes! {
         "Merge the two.",
     HELM_EKS_ADD_ON Blocker "helm.eks-add-on"
         "An EKS add-on keeps the object."
-        "`aws eks delete-addon --preserve`, then accept.",
+        "Put an `addonRelease` before the step. If the add-on is released already, name `cluster.eks`.",
     HELM_FRESH_INSTALL Warning "helm.fresh-install"
         "None of the chart's objects exists."
         "Check `release` and `namespace`.",

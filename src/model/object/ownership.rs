@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::provenance::EKS_MANAGER;
 use super::{FieldPath, Object, Segment, items, text};
 
 /// The owner that the server invents for an object that had none when it was first applied to.
@@ -161,9 +162,10 @@ impl Ownership {
     /// Makes `new_owner` the only owner of its fields, so that its next apply meets no conflict.
     ///
     /// kubectl's entries are removed whole, since they also claim defaults that a chart may set.
+    /// So is EKS's, or the object would still look like an add-on's.
     /// `new_owner` gains no field, because its next apply would delete any that it does not render.
     pub fn handed_to(self, new_owner: &str) -> Self {
-        self.handed_on(new_owner, is_by_hand)
+        self.handed_on(new_owner, |manager| is_by_hand(manager) || manager == EKS_MANAGER)
     }
 
     /// Does the same, and removes the entries of each `predecessor` whole.

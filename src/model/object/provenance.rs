@@ -62,3 +62,8 @@ pub fn managing_tool(object: &Object) -> Option<(ManagingTool, String)> {
     ];
     evidence.into_iter().find_map(|(managing_tool, evidence)| Some((managing_tool, evidence?)))
 }
+
+/// Whether EKS has installed an object. That does not show whether an add-on still keeps it.
+pub fn has_eks_marks(object: &Object) -> bool {
+    managing_tool(object).is_some_and(|(tool, _)| tool == ManagingTool::EksAddOn)
+}

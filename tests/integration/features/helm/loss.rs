@@ -212,7 +212,7 @@ fn objects_of_an_add_on_or_a_gitops_tool_block() {
     assert_eq!(
         findings(&world)[..3],
         [
-            "blocker helm.eks-add-on configmap/NS/beacon",
+            "blocker helm.eks-add-on:objects configmap/NS/beacon",
             "blocker helm.gitops-owned beacon/NS/main",
             "blocker helm.gitops-owned service/NS/beacon",
         ]

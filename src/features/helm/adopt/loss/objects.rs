@@ -8,6 +8,7 @@ use crate::clients::helm::recipe::KEEP;
 use crate::clients::k8s;
 use crate::engine::View;
 use crate::error::Result;
+use crate::features::addons::keeper::Keeper;
 use crate::features::helm::adopt::replace::REPLACE;
 use crate::features::helm::codes::{
     HELM_CRD_IN_RELEASE, HELM_DUPLICATE_CONTAINER, HELM_EKS_ADD_ON, HELM_FRESH_INSTALL,
@@ -16,7 +17,7 @@ use crate::features::helm::codes::{
 use crate::features::helm::extras;
 use crate::model::finding::Finding;
 use crate::model::object::container::image_parts;
-use crate::model::object::provenance::{ManagingTool, managing_tool};
+use crate::model::object::provenance::{ManagingTool, has_eks_marks, managing_tool};
 use crate::model::object::{FieldPath, Object, Resource, Segment, items, text};
 use crate::support::text::some_of;
 
@@ -38,6 +39,7 @@ pub(in crate::features::helm::adopt) async fn taken_from(
 
 pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
+    let from_eks = how_to_take_from_eks(review).await;
     for adopted @ Adopted { target, original, .. } in &review.adopted {
         if let Some(other) = taken_from(review.view, original, &review.step.release).await? {
             let remedy = "take it out of that release first, or out of this chart";
@@ -58,24 +60,28 @@ pub(super) async fn blockers(review: &Review<'_>) -> Result<Vec<Finding>> {
                 "{} keeps it, going by {evidence}, and would revert or delete it",
                 managing_tool.name()
             );
-            findings.push(match managing_tool {
-                ManagingTool::EksAddOn => Finding::new(
-                    HELM_EKS_ADD_ON,
-                    *target,
-                    cause,
-                    "first run `aws eks delete-addon --preserve`, then accept this",
-                ),
-                _ => Finding::new(
+            findings.extend(match managing_tool {
+                ManagingTool::EksAddOn => (from_eks.as_ref()).map(|remedy| {
+                    Finding::new(HELM_EKS_ADD_ON, *target, cause, remedy).in_group("objects")
+                }),
+                _ => Some(Finding::new(
                     HELM_GITOPS_OWNED,
                     *target,
                     cause,
                     "first take it out of that tool, without pruning, then accept this",
-                ),
+                )),
             });
         }
         findings.extend(duplicated_containers(adopted));
     }
     Ok(findings)
+}
+
+/// Returns `None` unless an add-on may still keep the chart's objects.
+async fn how_to_take_from_eks(review: &Review<'_>) -> Option<String> {
+    let originals = review.adopted.iter().map(|adopted| &adopted.original);
+    let marked: Vec<_> = originals.filter(|it| has_eks_marks(it)).collect();
+    if marked.is_empty() { None } else { Keeper::of(review.view, &marked).await.remedy() }
 }
 
 /// Reports containers that would run twice: they merge by name, and the chart uses another name.
