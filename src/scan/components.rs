@@ -28,6 +28,13 @@ pub struct Component {
     pub(super) members: Vec<WorkloadSummary>,
 }
 
+impl Component {
+    /// Whether it has a known chart, and an owner that a plan can take it from.
+    pub(super) fn is_adoptable(&self) -> bool {
+        matches!(self.owner, Tool::HandInstalled | Tool::EksAddOn) && self.chart.is_some()
+    }
+}
+
 #[derive(Serialize)]
 pub struct ChartInfo {
     pub name: String,

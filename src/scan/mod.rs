@@ -117,7 +117,7 @@ impl Scan {
     }
 
     fn adoptable(&self) -> impl Iterator<Item = &Component> {
-        self.components.iter().filter(|it| it.owner == Tool::HandInstalled && it.chart.is_some())
+        self.components.iter().filter(|it| it.is_adoptable())
     }
 
     fn outdated_groups(&self) -> impl Iterator<Item = &OutdatedGroup> {

@@ -72,8 +72,11 @@ pub struct Drafter<'a> {
 }
 
 /// Returns what is needed to draft a component's adoption, if it has a chart, or why it gets no draft.
-fn subject(component: &Component) -> Result<Option<Adoptable<'_>>, String> {
-    if component.owner != Tool::HandInstalled {
+async fn subject<'a>(
+    view: &View,
+    component: &'a Component,
+) -> Result<Option<Adoptable<'a>>, String> {
+    if component.owner != Tool::HandInstalled && !component.is_adoptable() {
         return Err("another tool keeps it, as shown above".to_owned());
     }
     let Some(Recognised { known, main, instance, .. }) =
@@ -85,7 +88,8 @@ fn subject(component: &Component) -> Result<Option<Adoptable<'_>>, String> {
     // A chart puts its release's name in selectors, and those cannot change.
     let name = instance.as_ref().unwrap_or(&component.name).clone();
     let release = Release { name, namespace: component.namespace.clone() };
-    Ok(Some(Adoptable { component, known, main, release }))
+    let addon = adoption::addon_of(view, component).await?;
+    Ok(Some(Adoptable { component, known, main, release, addon }))
 }
 
 pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undrafted>) {
@@ -93,7 +97,7 @@ pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undraft
     let mut undrafted = Vec::new();
     let controllers = Controllers::find(drafter.view).await;
     for it in &scan.components {
-        let drafted = match subject(it) {
+        let drafted = match subject(drafter.view, it).await {
             Ok(None) => controllers.draft(it).map_err(|cause| (cause, false)),
             Ok(Some(subject)) => {
                 drafter.adoption(&subject).await.map_err(|error| (error.message, true))
