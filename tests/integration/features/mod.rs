@@ -1,6 +1,7 @@
 //! Each feature, through the real binary.
 
 pub mod access;
+pub mod addons;
 pub mod approval;
 pub mod backup;
 pub mod config_rollout;

@@ -1,6 +1,7 @@
 //! An AWS account on loopback. A front plays what moto lacks, and passes the rest on to it.
 
 pub mod access;
+pub mod addons;
 mod call;
 pub mod capacity;
 mod iam;

@@ -1,5 +1,6 @@
 //! An AWS account beside the lab's cluster, for the demo and for trying plans by hand.
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -8,6 +9,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::access::Access;
+use super::addons::Addons;
 use super::capacity::{Capacity, Group};
 use super::{ACCOUNT, Account, Call};
 use crate::lab::{Cluster, alb, http};
@@ -23,6 +25,7 @@ impl Playground {
         let account =
             Arc::new(Account::new(config["clusters"][0]["cluster"]["server"].as_str().unwrap()));
         let controller = furnish(&account, cluster);
+        install_addons(&account, cluster);
         let (url, _) = http::serve(move |request| {
             let account = account.clone();
             async move {
@@ -38,6 +41,20 @@ impl Playground {
 
     pub fn admit(&self, program: &mut Command) {
         program.envs(Account::environment(&self.url));
+    }
+}
+
+/// Installs the add-on `coredns`, or one for each `NAME.yaml` in the folder that `LAB_ADDONS` names.
+fn install_addons(account: &Account, cluster: &Cluster) {
+    let addons = account.add(Addons::on(cluster));
+    let files = match std::env::var_os("LAB_ADDONS") {
+        Some(folder) => std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect(),
+        None => vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("plans/legacy/coredns.yaml")],
+    };
+    for file in files {
+        let name = file.file_stem().unwrap().to_str().unwrap();
+        addons.offer(name, &std::fs::read_to_string(&file).unwrap());
+        addons.install(json!({"addonName": name}));
     }
 }
 
