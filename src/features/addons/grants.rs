@@ -3,15 +3,14 @@
 use super::addon::AddonSpec;
 use crate::clients::aws::Grant;
 use crate::clients::k8s::Eks;
-use crate::engine::{GrantContext, Rules};
+use crate::engine::{Effect, Rules};
 use crate::model::object::provenance::has_eks_marks;
 
 pub struct KeeperRules;
 
 impl Rules for KeeperRules {
-    fn iam_grants(&self, cx: &GrantContext<'_>) -> Vec<Grant> {
-        let mut changed = cx.effects.iter().filter_map(|effect| effect.before.as_ref());
-        if changed.any(has_eks_marks) { to_look_up(cx.eks) } else { Vec::new() }
+    fn grants_for_effect(&self, eks: &Eks, effect: &Effect) -> Vec<Grant> {
+        if effect.before.as_ref().is_some_and(has_eks_marks) { to_look_up(eks) } else { Vec::new() }
     }
 }
 

@@ -114,10 +114,7 @@ async fn create(view: &View, step: &str, saved: &Addon) -> Checked<UndoDecision>
         Finding::new(ADDON_IDENTITY_UNOWNED, &target, cause, remedy)
     });
     let reason = "EKS takes the objects back, and fields that people have edited keep their values";
-    let change = Change {
-        reason: Some(reason.to_owned()),
-        ..Change::aws(&target, None, Some(addon.object()))
-    };
+    let change = Change::aws(&target, None, Some(addon.object())).because(reason);
     Ok(UndoDecision::Change(Box::new(change), note))
 }
 
