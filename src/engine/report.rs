@@ -110,6 +110,9 @@ pub struct ActionReport {
     pub unverified: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether it is one of a set that is approved as a whole, such as the nodes of a drain.
+    #[serde(skip)]
+    pub is_in_set: bool,
 }
 
 #[derive(Serialize)]
@@ -256,6 +259,7 @@ impl StepReport {
             undo,
             unverified: None,
             reason: None,
+            is_in_set: false,
         });
     }
 
@@ -288,6 +292,7 @@ impl StepReport {
             undo: change.reversibility.clone(),
             unverified: change.unverified.clone(),
             reason: change.reason.clone(),
+            is_in_set: change.scope.is_some(),
         });
     }
 }
@@ -358,9 +363,13 @@ impl Runner<'_> {
     /// Returns what people have to change elsewhere after the previewed run.
     pub fn reminders(&self, preview: &Preview) -> Vec<String> {
         let busy = preview.steps.iter().filter(|step| self.resumes || !step.work.is_empty());
-        let reminder = |step: &StepPreview| match &self.plan.steps[step.position].body {
-            Body::Run(step) => step.reminder(),
-            Body::Skipped(_) => None,
+        let history = self.session.history.borrow();
+        let eks_name = self.session.cluster.eks.as_ref().map_or("", |eks| &eks.name);
+        let reminder = |step: &StepPreview| {
+            let planned = &self.plan.steps[step.position];
+            let Body::Run(body) = &planned.body else { return None };
+            let made = history.run(self.shared.run.id)?.effects_of(&planned.id);
+            body.reminder(eks_name, &Vec::from_iter(made.map(|(_, effect)| effect)))
         };
         busy.filter_map(reminder).collect()
     }

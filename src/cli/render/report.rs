@@ -62,7 +62,10 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
     let mut bookkeeping = (bookkeeping > 0)
         .then(|| format!("set the field owners of {}", count(bookkeeping, "object")));
     let comes_in_bulk = |kind| [ActionKind::Eviction, ActionKind::Relabel].contains(&kind);
-    for alike in step.actions.chunk_by(|a, b| a.kind == b.kind && comes_in_bulk(a.kind)) {
+    for alike in step
+        .actions
+        .chunk_by(|a, b| a.kind == b.kind && (comes_in_bulk(a.kind) || is_same_edit(a, b)))
+    {
         let each = &alike[0];
         if each.kind == ActionKind::Eviction {
             evictions(page, alike, verbose);
@@ -84,7 +87,7 @@ fn step(page: &mut Page, step: &StepReport, verbose: bool, is_rollback: bool) {
             continue;
         }
         if !is_bookkeeping(&each) {
-            action(page, each, verbose);
+            same_edits(page, alike, verbose);
         } else if let Some(line) = bookkeeping.take_if(|_| !is_rollback) {
             page.line(2, &[(CYAN, "> "), (PLAIN, &line)]);
         }
@@ -145,6 +148,31 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
     }
     if let Some(reason) = &action.unverified {
         page.labelled(6, (DIM, "not fully verified: "), reason);
+    }
+}
+
+/// Whether two actions set the same fields of two members of a set.
+fn is_same_edit(a: &ActionReport, b: &ActionReport) -> bool {
+    let edit = |action: &ActionReport| {
+        let fields = action.objects.iter().flat_map(|object| &object.fields);
+        Vec::from_iter(
+            fields.map(|field| (field.path.clone(), field.before.clone(), field.after.clone())),
+        )
+    };
+    a.kind == ActionKind::Write
+        && a.is_in_set
+        && b.is_in_set
+        && a.reason == b.reason
+        && edit(a) == edit(b)
+}
+
+fn same_edits(page: &mut Page, actions: &[ActionReport], verbose: bool) {
+    let shown = if verbose { actions.len() } else { 1 };
+    actions.iter().take(shown).for_each(|each| action(page, each, verbose));
+    let others = actions[shown..].iter().flat_map(|action| action.objects.first());
+    let others = some_of(others.map(|object| &object.object), MAX_EVICTIONS);
+    if !others.is_empty() {
+        page.labelled(6, (DIM, "the same for: "), &others);
     }
 }
 

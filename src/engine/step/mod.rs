@@ -46,8 +46,8 @@ pub trait Step: Any {
         None
     }
 
-    /// Says what people have to change elsewhere, once the step has made its changes.
-    fn reminder(&self) -> Option<String> {
+    /// Says what people have to change elsewhere, once the step has had these effects.
+    fn reminder(&self, _eks_name: &str, _effects: &[&Effect]) -> Option<String> {
         None
     }
 

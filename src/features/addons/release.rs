@@ -12,7 +12,8 @@ use super::codes::{ADDON_BEING_DELETED, ADDON_IDENTITY_LOST, ADDON_UNKNOWN};
 use super::{grants, workloads};
 use crate::clients::aws::{Aws, Grant};
 use crate::engine::{
-    Change, Compile, CompileContext, Context, Decision, GrantContext, Reversibility, Step, View,
+    Change, Compile, CompileContext, Context, Decision, Effect, GrantContext, Reversibility, Step,
+    View,
 };
 use crate::error::{Error, Result};
 use crate::model::finding::{Checked, Finding};
@@ -89,7 +90,7 @@ impl Step for AddonRelease {
         Ok(decision.with(propose(cx.view, aws, addon, &installed).await?))
     }
 
-    fn reminder(&self) -> Option<String> {
+    fn reminder(&self, _: &str, _: &[&Effect]) -> Option<String> {
         Some(format!(
             "If Terraform (aws_eks_addon), eksctl (addons) or CloudFormation declares the add-on {}, \
              take it out there now, and keep its IAM role. Their next run could create it again, over your changes.",

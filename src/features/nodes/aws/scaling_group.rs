@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types as sdk;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
@@ -48,6 +49,7 @@ pub struct ScalingGroupStatus {
     pub unsupported: Option<String>,
     /// The names of its suspended processes.
     pub suspended: Vec<String>,
+    pub zones: Vec<String>,
     pub has_warm_pool: bool,
     pub spot_max_price: Option<String>,
 }
@@ -84,6 +86,17 @@ impl ScalingGroup {
         shape::object(&self.target(), &self.spec, &self.status, false)
     }
 
+    pub fn count_in(&self, zone: &str) -> usize {
+        self.in_service().filter(|instance| instance.zone == zone).count()
+    }
+
+    /// Whether AWS is going to even out its zones, by launching in one and terminating in another.
+    pub fn is_due_to_rebalance(&self) -> bool {
+        let counts = || self.status.zones.iter().map(|zone| self.count_in(zone));
+        counts().max() > counts().min().map(|fewest| fewest + 1)
+            && self.status.suspended.iter().all(|it| it != "AZRebalance" && it != "Launch")
+    }
+
     pub fn in_service(&self) -> impl Iterator<Item = &Instance> {
         self.status.instances.iter().filter(|instance| instance.state == "InService")
     }
@@ -108,16 +121,34 @@ pub async fn running_refresh(aws: &Aws, group: &str) -> Result<Option<String>, A
     Ok(running.and_then(|refresh| refresh.instance_refresh_id.clone()))
 }
 
-/// Returns why the group's latest launch failed, if it did.
-pub async fn launch_failure(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
+/// Returns the group's recent scaling activities, newest first.
+async fn activities(aws: &Aws, group: &str) -> Result<Vec<sdk::Activity>, AwsError> {
     let call = aws.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
     let reply = call.max_records(20).send().await;
-    let reply = reply.for_action("autoscaling:DescribeScalingActivities")?;
-    let failed = Some(&sdk::ScalingActivityStatusCode::Failed);
+    Ok(reply.for_action("autoscaling:DescribeScalingActivities")?.activities.unwrap_or_default())
+}
+
+fn failed_launch(activities: &[sdk::Activity]) -> Option<&sdk::Activity> {
     let is_launch =
         |it: &&sdk::Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
-    let latest = reply.activities().iter().find(is_launch).filter(|it| it.status_code() == failed);
-    Ok(latest.and_then(|activity| activity.status_message.clone()))
+    let latest = activities.iter().find(is_launch);
+    latest.filter(|it| it.status_code() == Some(&sdk::ScalingActivityStatusCode::Failed))
+}
+
+/// Returns why the group's latest launch failed, if it did.
+pub async fn launch_failure(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
+    Ok(failed_launch(&activities(aws, group).await?).and_then(|it| it.status_message.clone()))
+}
+
+/// Whether a launch that is due may still come: the last has not failed, and AWS has not been idle
+/// for so long that it evidently means to do nothing.
+pub async fn is_about_to_launch(aws: &Aws, group: &str) -> Result<bool, AwsError> {
+    const PATIENCE_SECONDS: i64 = 10 * 60;
+    let activities = activities(aws, group).await?;
+    let latest = activities.first().and_then(|it| it.end_time().or(it.start_time()));
+    let is_recent =
+        latest.is_some_and(|at| Timestamp::now().as_second() - at.secs() < PATIENCE_SECONDS);
+    Ok(is_recent && failed_launch(&activities).is_none())
 }
 
 pub struct ScalingGroups;
@@ -245,6 +276,7 @@ fn described(name: &str, group: &sdk::AutoScalingGroup) -> ScalingGroup {
             .iter()
             .filter_map(|it| it.process_name.clone())
             .collect(),
+        zones: group.availability_zones().to_vec(),
         has_warm_pool: group.warm_pool_configuration().is_some(),
         spot_max_price: terms.and_then(|it| it.spot_max_price.clone()).filter(|it| !it.is_empty()),
     };

@@ -11,7 +11,9 @@ use crate::clients::k8s::Query;
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Reversibility, View};
 use crate::error::Result;
 use crate::features::nodes::aws::instance::Instance;
-use crate::features::nodes::aws::scaling_group::{ScalingGroup, ScalingGroupSpec, launch_failure};
+use crate::features::nodes::aws::scaling_group::{
+    ScalingGroup, ScalingGroupSpec, is_about_to_launch, launch_failure,
+};
 use crate::model::finding::Checked;
 use crate::model::object::health::is_ready;
 use crate::model::object::{Object, Resource};
@@ -101,12 +103,14 @@ impl<'a> Roll<'a> {
 
         let is_new = |it: &&Instance| start.status.instances.iter().all(|old| old.id != it.id);
         let newcomers: Vec<_> = others.iter().copied().filter(is_new).collect();
-        if due.is_empty()
-            && lacking == 0
-            && !outgoing.is_empty()
-            && others.len() > self.group.status.desired
-        {
-            due.extend(surplus(&newcomers, &others));
+        // A group that AWS keeps above its size whatever is ended would never be done.
+        if due.is_empty() && lacking == 0 && ended.len() <= 2 * start.status.instances.len() {
+            if let Some(hold) = self.until_settled(&newcomers).await?
+                && decision.holds(self.view, hold)
+            {
+                return Ok(decision);
+            }
+            due.extend(self.surplus(&others, is_new));
         }
         if !due.is_empty() {
             // To even out its zones, AWS would end the newcomers, which have just taken the pods.
@@ -135,10 +139,48 @@ impl<'a> Roll<'a> {
             hold.state += &format!("; {left}");
         }
         if !decision.has_work() {
-            decision.changes = machines::lift_protection(self.group, &self.scope(), &cx.done);
+            decision.changes = self.lift_protection(&cx.done);
         }
         decision.findings.extend(shrunk);
         Ok(decision)
+    }
+
+    pub fn lift_protection(&self, done: &[Effect]) -> Vec<Change> {
+        machines::lift_protection(self.group, &self.scope(), done)
+    }
+
+    /// Returns a hold while AWS may still add an instance. It would then end another, undrained, as
+    /// soon as that is no longer protected.
+    async fn until_settled(&self, newcomers: &[&Instance]) -> Result<Option<Hold>> {
+        let Some(aws) = self.view.aws().filter(|_| !self.view.is_preview()) else {
+            return Ok(None);
+        };
+        let starting =
+            self.group.status.instances.iter().find(|it| it.state.starts_with("Pending"));
+        let joining = newcomers.iter().copied().find(|it| !self.node_of(it).is_some_and(is_ready));
+        let state = match starting.or(joining) {
+            Some(instance) => format!("{} is no ready node yet", instance.id),
+            None if self.group.is_due_to_rebalance()
+                && is_about_to_launch(aws, &self.group.name).await? =>
+            {
+                "AWS has yet to even out its zones".to_owned()
+            }
+            None => return Ok(None),
+        };
+        let (target, hint) =
+            (self.group.target(), "its instances stay protected; the same command carries on");
+        Ok(Some(Hold::new(Key::of("settled", &target), format!("{target} to settle"), state, hint)))
+    }
+
+    /// Picks the instance that AWS would end in a group above its size: one in the fullest zone.
+    fn surplus<'i>(
+        &self,
+        serving: &[&'i Instance],
+        is_new: impl Fn(&&Instance) -> bool,
+    ) -> Option<&'i Instance> {
+        let fullest =
+            serving.iter().copied().max_by_key(|it| (self.group.count_in(&it.zone), is_new(it)));
+        fullest.filter(|_| serving.len() > self.group.status.desired)
     }
 
     fn was_cordoned(&self, instance: &Instance, done: &[Effect]) -> bool {
@@ -211,13 +253,4 @@ impl<'a> Roll<'a> {
             ..change.with_purpose(Purpose::NoUndo).within(&self.scope())
         }
     }
-}
-
-/// Picks the newcomer to drain from a group that is above its size. AWS would end one undrained as
-/// soon as it is no longer protected, in the zone that has the most.
-fn surplus<'a>(newcomers: &[&'a Instance], all: &[&Instance]) -> Option<&'a Instance> {
-    newcomers
-        .iter()
-        .copied()
-        .max_by_key(|it| all.iter().filter(|other| other.zone == it.zone).count())
 }

@@ -1,5 +1,6 @@
 //! The Auto Scaling API. Lists come one item to a page.
 
+use super::group::ZONES;
 use super::{Cloud, Group, Mix, NO_SPOT};
 use crate::lab::aws::{Call, REGION, Reply};
 
@@ -67,7 +68,9 @@ impl Cloud {
             }
             ("DescribeScalingActivities", _) => {
                 let activity = |what: &str, status: &str| {
-                    element("Description", what) + &element("StatusCode", status)
+                    element("Description", what)
+                        + &element("StatusCode", status)
+                        + &element("StartTime", jiff::Timestamp::now())
                 };
                 let failure = activity("Launching a new EC2 instance.", "Failed")
                     + &element("StatusMessage", NO_SPOT);
@@ -183,6 +186,7 @@ impl Group {
             list("Instances", (0..self.instances.len()).map(|at| self.instance_xml(at))),
             list("Tags", tags.map(tag)),
             element("MinSize", self.min) + &element("MaxSize", self.max),
+            list("AvailabilityZones", ZONES.map(|zone| format!("{REGION}{zone}"))),
             list("TargetGroupARNs", self.extras.target_groups.clone()),
             list(
                 "SuspendedProcesses",

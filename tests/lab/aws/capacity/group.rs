@@ -9,7 +9,7 @@ use super::{Cloud, SLOWNESS};
 use crate::lab::aws::{ACCOUNT, REGION};
 use crate::lab::kubelet;
 
-const ZONES: [char; 2] = ['a', 'b'];
+pub const ZONES: [char; 2] = ['a', 'b'];
 
 #[derive(Clone, Default)]
 pub struct Group {

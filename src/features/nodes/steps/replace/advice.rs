@@ -1,15 +1,14 @@
 //! Says what to change in the tool that keeps the old group, so that its next run undoes nothing.
 
 use super::Replace;
-use crate::features::nodes::aws::nodegroup::{Nodegroup, NodegroupSpec, SPOT};
+use crate::features::nodes::aws::nodegroup::NodegroupSpec;
 use crate::model::object::provenance::EKSCTL_NODEGROUP;
 
-pub fn summary(step: &Replace, cluster: &str, new: &Nodegroup, is_old_gone: bool) -> String {
+/// The old group and the new have the same role, template and maker, so `spec` may be of either.
+pub fn reminder(step: &Replace, cluster: &str, spec: &NodegroupSpec) -> String {
     let Replace { old, new: name, .. } = step;
-    let state = if new.spec.capacity_type == SPOT { "runs on Spot" } else { "has taken over" };
-    let fate = if is_old_gone { "is deleted" } else { "is at zero" };
-    let shared = shared_parts(&new.spec);
-    let advice = if new.spec.labels.contains_key(EKSCTL_NODEGROUP) {
+    let shared = shared_parts(spec);
+    if spec.labels.contains_key(EKSCTL_NODEGROUP) {
         format!(
             "In eksctl's config file, take `{old}` out of `managedNodeGroups`. Do not run `eksctl delete nodegroup` on it, or delete its CloudFormation stack: the stack may own {shared}, which `{name}` uses."
         )
@@ -18,8 +17,7 @@ pub fn summary(step: &Replace, cluster: &str, new: &Nodegroup, is_old_gone: bool
             "If Terraform keeps `{old}`, its next apply brings it back, and removing the block destroys {shared}, which `{name}` uses. So keep the block, and set {} in it, with no name prefix. Then run `terraform state rm ADDRESS` and `terraform import ADDRESS {cluster}:{name}` for its `aws_eks_node_group`, and see that `terraform plan` replaces nothing.",
             settings(step)
         )
-    };
-    format!("{} {state}, and `{old}` {fate}. {advice}", new.target())
+    }
 }
 
 fn shared_parts(spec: &NodegroupSpec) -> String {

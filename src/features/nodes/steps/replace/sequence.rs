@@ -10,7 +10,7 @@ use crate::clients::aws::{Aws, Grant};
 use crate::clients::k8s::Right;
 use crate::engine::{Change, Context, Decision, Effect, GrantContext, Reversibility, Step, Verb};
 use crate::error::Result;
-use crate::features::nodes::aws::nodegroup::{Nodegroup, REPLACES_TAG, Scaling};
+use crate::features::nodes::aws::nodegroup::{Nodegroup, REPLACES_TAG, SPOT, Scaling};
 use crate::features::nodes::codes::{
     NODES_DEGRADED, NODES_DELETE_FAILED, NODES_SETTINGS_DIFFER, SPOT_GROUP_MISSING,
     SPOT_NAME_TAKEN, SPOT_NO_CAPACITY, SPOT_TYPES_DIFFER,
@@ -46,8 +46,17 @@ impl Step for Replace {
             None => decision.findings.extend(role::check_unmapped(cx, &new.group).await?),
         }
         decision.findings.extend(self.other_types(&new.group));
-        decision.summary = advice::summary(self, &aws.cluster, &new.group, old.is_none());
+        let state =
+            if new.group.spec.capacity_type == SPOT { "runs on Spot" } else { "has taken over" };
+        let fate = if old.is_none() { "is deleted" } else { "is at zero" };
+        decision.summary = format!("{} {state}, and `{}` {fate}", new.group.target(), self.old);
         Ok(decision)
+    }
+
+    fn reminder(&self, eks_name: &str, effects: &[&Effect]) -> Option<String> {
+        let effect = effects.iter().find(|effect| Nodegroup::is_at(&effect.target))?;
+        let group = Nodegroup::from(effect.after.as_ref().or(effect.before.as_ref())?);
+        Some(advice::reminder(self, eks_name, &group.spec))
     }
 
     fn default_timeout(&self) -> Duration {

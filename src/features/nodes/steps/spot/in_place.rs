@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::checks;
 use crate::clients::aws::{Aws, Grant};
 use crate::clients::k8s::Right;
-use crate::engine::{Context, Decision, GrantContext, Step};
+use crate::engine::{Context, Decision, Effect, GrantContext, Step};
 use crate::error::Result;
 use crate::features::nodes::steps::grants;
 use crate::features::nodes::steps::instance_types::Launch;
@@ -61,11 +61,15 @@ impl Step for InPlace {
             decision.findings.extend(refresh(aws, &group).await?);
             decision.findings.extend(checks::suspended(&group));
         }
-        decision.summary = format!(
-            "{} launches Spot instances. If Terraform, eksctl or CloudFormation keeps it, give it the same mixed-instances policy and capacity rebalancing there, with any instance refresh off, or the next run takes them away.",
-            group.target()
-        );
+        decision.summary = format!("{} launches Spot instances", group.target());
         Ok(decision)
+    }
+
+    fn reminder(&self, _: &str, effects: &[&Effect]) -> Option<String> {
+        let group = &effects.iter().find(|effect| ScalingGroup::is_at(&effect.target))?.target;
+        Some(format!(
+            "If Terraform, eksctl or CloudFormation keeps {group}, its next run takes Spot away again. Give it the same mixed-instances policy and capacity rebalancing there, with any instance refresh turned off."
+        ))
     }
 
     fn default_timeout(&self) -> Duration {
@@ -175,7 +179,9 @@ impl InPlace {
         let mut states = states.filter_map(|effect| effect.before.as_ref()).map(ScalingGroup::from);
         match states.find(|earlier| earlier.spec.spot_terms() != group.spec.spot_terms()) {
             Some(start) => roll.replace(&context, &start, &outgoing(&start, &group.spec)).await,
-            None => roll.replace(&context, group, &[]).await,
+            None => {
+                Ok(Decision { changes: roll.lift_protection(&context.done), ..Decision::default() })
+            }
         }
     }
 }

@@ -13,20 +13,20 @@ fn world_with_job() -> (World, String) {
     let spec = json!({"backoffLimit": 0, "template": {"spec": pod_spec(&running)}});
     world.send("POST", JOBS, &json!({"metadata": {"name": "report"}, "spec": spec}));
     let pod = eventually(|| {
-        let pod = world.get("pods?labelSelector=job-name%3Dreport")["items"][0].take();
+        let pod = world.get("pods?labelSelector=job-name%3Dreport")["items"][0].clone();
         let name = pod["metadata"]["name"].as_str().filter(|_| pod["status"]["phase"] == "Running");
         name.map(str::to_owned).ok_or(pod.to_string())
     });
     (world, pod)
 }
 
-/// Runs `event` once the drain has looked at the pods of the node `a` often, to no avail.
+/// Runs `event` once the drain has looked at the pods of its nodes often, to no avail.
 fn while_it_waits(world: &World, event: impl Fn(&World) + Send + Sync + 'static) {
     let (other, looks) = (world.clone(), AtomicUsize::new(0));
     world.proxy.rule(move |seen: &Seen| {
-        let is_look = seen.url.contains("nodeName") && seen.url.contains("-a");
+        let is_look = seen.url.contains("nodeName");
         let is_idle = is_look && other.nodes_of("web") == ["NS-spare"; 3];
-        if is_idle && looks.fetch_add(1, Ordering::SeqCst) == 3 {
+        if is_idle && looks.fetch_add(1, Ordering::SeqCst) == 8 {
             event(&other);
         }
         Fate::Pass
@@ -114,7 +114,7 @@ fn a_pod_that_is_not_ready_leaves_if_its_budget_always_allows_that() {
 #[test]
 fn a_replacement_counts_only_after_its_min_ready_seconds() {
     let world = world();
-    world.edit("deployments/web", &json!({"spec": {"minReadySeconds": 3600}}));
+    world.edit("deployments/web", &json!({"spec": {"minReadySeconds": 500}}));
     for pod in each(&world.get("pods")["items"]) {
         let long_ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
         let path = format!("pods/{}/status", pod["metadata"]["name"].as_str().unwrap());
@@ -158,6 +158,12 @@ fn the_scheduler_agrees_that_a_cordoned_node_counts_in_a_topology_spread() {
         });
         world.add_node("a", &old()).add_node("spare", &json!({}));
         world.run_service("web", 2, &json!({"topologySpreadConstraints": [spread]})).plan(PLAN);
+        // The controller that would mirror the cordon in a taint does not run here.
+        let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+        world.edit(
+            "/api/v1/nodes/NS-a",
+            &json!({"spec": {"unschedulable": true, "taints": [taint]}}),
+        );
         if fits {
             world.apply().exits(0);
             continue;

@@ -83,7 +83,7 @@ fn keeps_every_promise() {
 #[test]
 fn what_is_left_out_is_copied_and_the_end_says_what_to_change_in_terraform() {
     let world = made_by_terraform();
-    let outcome = world.migrate("apply plan.yaml --yes -o json").exits(0);
+    let outcome = world.apply().exits(0);
     outcome
         .says("terraform import ADDRESS lab:NS-general-new")
         .says("the role NS-nodes and the launch template lt-0a");
@@ -103,10 +103,7 @@ fn what_is_left_out_is_copied_and_the_end_says_what_to_change_in_terraform() {
 
 #[test]
 fn the_end_warns_against_eksctls_own_deletion() {
-    made_by_eksctl()
-        .migrate("apply plan.yaml --yes -o json")
-        .exits(0)
-        .says("Do not run `eksctl delete nodegroup`");
+    made_by_eksctl().apply().exits(0).says("Do not run `eksctl delete nodegroup`");
 }
 
 #[test]

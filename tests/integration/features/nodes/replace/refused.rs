@@ -132,7 +132,10 @@ fn the_check_for_room_goes_by_the_real_size_of_the_new_type() {
 fn a_missing_iam_action_blocks_where_the_caller_may_simulate_and_is_said_to_be_unknown_elsewhere() {
     let world = made_by_eksctl();
     let mut policy = world.migrate("job plan.yaml -o json").exits(0).json()["iamPolicy"].take();
-    let hold_to = |policy: &Value| *world.aws().policy.lock().unwrap() = Some(policy.clone());
+    let hold_to = |policy: &Value| {
+        *world.aws().policy.lock().unwrap() =
+            Some(world.expand(&policy.to_string()).parse().unwrap())
+    };
     hold_to(&policy);
     world.preview().exits(0).says("permission.iam-unchecked");
 

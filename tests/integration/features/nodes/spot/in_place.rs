@@ -75,7 +75,9 @@ fn without_spot_capacity_it_stops_after_one_instance_with_the_reason() {
 fn a_pod_that_only_its_own_node_suits_blocks_before_the_policy_is_set() {
     let world = world();
     world.run_service("db", 2, &json!({"nodeSelector": {"instance": "i-NS-02"}}));
-    world.without_changes(|| world.apply().exits(1).says("drain.fits-nowhere:deployment/NS/db"));
+    world.without_changes(|| {
+        world.apply().exits(1).says("drain.fits-nowhere").says("deployment/NS/db")
+    });
 }
 
 #[test]

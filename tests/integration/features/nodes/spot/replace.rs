@@ -195,7 +195,8 @@ fn what_cannot_work_blocks_before_anything_is_created() {
     ] {
         let tolerant = json!([{"key": "team", "operator": "Exists"}]);
         world.run_service(name, 2, &json!({"nodeSelector": selector, "tolerations": tolerant}));
-        blocked(TYPES, &format!("drain.fits-nowhere:deployment/NS/{name}"))
+        blocked(TYPES, "drain.fits-nowhere")
+            .says(&format!("deployment/NS/{name}"))
             .never_says("deployment/NS/web");
     }
     world.eks_plan(&format!("- {{id: spot, spotConversion: {{nodegroup: NS-thiers, {TYPES}}}}}"));
