@@ -110,7 +110,7 @@ pub struct ActionReport {
     pub unverified: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Whether it is one of a set that is approved as a whole, such as the nodes of a drain.
+    /// Whether it is one of a set that is approved as a whole.
     #[serde(skip)]
     pub is_in_set: bool,
 }

@@ -100,7 +100,7 @@ impl Call {
         self.action().starts_with("Create")
             || matches!(
                 self.route("eks")[..],
-                ["POST", .., "node-groups" | "access-entries" | "access-policies"]
+                ["POST", .., "node-groups" | "access-entries" | "access-policies" | "addons"]
             )
     }
 
