@@ -45,7 +45,7 @@ crate::model::finding::declare_codes! {
         "IAM's simulator denies an action that the step or its rollback needs."
         "Allow it, or accept it if the simulator is wrong.",
     PERMISSION_IAM_UNCHECKED Warning "permission.iam-unchecked"
-        "The caller may not simulate its own IAM policy, so no action was checked."
+        "IAM's simulator could not be asked about the actions, or could not tell."
         "Allow `iam:SimulatePrincipalPolicy`, or compare with what `migrate job` prints.",
     PERMISSION_MISSING Final "permission.missing"
         "The plan needs a right that this user lacks."

@@ -5,20 +5,31 @@ use aws_sdk_iam::types as sdk;
 use super::{Aws, AwsError, Grant, IamContext};
 use crate::clients::k8s;
 
-/// An action that is denied, and a resource that it is denied on.
-pub type Denial = (String, String);
+#[derive(Default)]
+pub struct Simulation {
+    /// Each action that is denied, with a resource that it is denied on.
+    pub denials: Vec<(String, String)>,
+    /// Whether a service control policy hid a verdict. The simulator misreads their conditions.
+    pub is_partial: bool,
+}
 
 impl Aws {
-    pub async fn denied(&self, grants: &[Grant]) -> Result<Vec<Denial>, AwsError> {
+    pub async fn simulate(&self, grants: &[Grant]) -> Result<Simulation, AwsError> {
         let iam = aws_sdk_iam::Client::new(&self.config);
-        let Some(principal) = self.principal(&iam).await? else { return Ok(Vec::new()) };
+        let Some((principal, (first, others))) =
+            self.principal(&iam).await?.zip(grants.split_first())
+        else {
+            return Ok(Simulation::default());
+        };
+        let ask = |grant| simulate(&iam, &principal, &self.region, grant);
         // If the caller may not simulate, one call shows that.
-        let Some((first, others)) = grants.split_first() else { return Ok(Vec::new()) };
-        let mut denials = simulate(&iam, &principal, first).await?;
-        for denied in k8s::each(others, |grant| simulate(&iam, &principal, grant)).await {
-            denials.extend(denied?);
+        let mut whole = ask(first).await?;
+        for part in k8s::each(others, ask).await {
+            let part = part?;
+            whole.denials.extend(part.denials);
+            whole.is_partial |= part.is_partial;
         }
-        Ok(denials)
+        Ok(whole)
     }
 
     /// Returns the user or the role that has the caller's policies. The root user has none.
@@ -38,27 +49,33 @@ impl Aws {
 async fn simulate(
     iam: &aws_sdk_iam::Client,
     principal: &str,
+    region: &str,
     grant: &Grant,
-) -> Result<Vec<Denial>, AwsError> {
-    let context = grant.context().map(|(key, value)| {
-        sdk::ContextEntry::builder()
-            .context_key_name(key)
-            .context_key_values(value)
-            .context_key_type(sdk::ContextKeyTypeEnum::String)
-            .build()
-    });
+) -> Result<Simulation, AwsError> {
+    let context =
+        grant.context().into_iter().chain([("aws:RequestedRegion", region)]).map(|(key, value)| {
+            sdk::ContextEntry::builder()
+                .context_key_name(key)
+                .context_key_values(value)
+                .context_key_type(sdk::ContextKeyTypeEnum::String)
+                .build()
+        });
     let call = (iam.simulate_principal_policy().policy_source_arn(principal))
         .set_action_names(Some(grant.action.iter().map(|&action| action.to_owned()).collect()))
         .set_resource_arns(Some(grant.resource.clone()))
-        .set_context_entries(context.map(|entry| vec![entry]));
+        .set_context_entries(Some(context.collect()));
     let results = call.into_paginator().items().send().try_collect().await;
-    let results = results.for_action("iam:SimulatePrincipalPolicy")?;
+    let mut results = results.for_action("iam:SimulatePrincipalPolicy")?;
+    let is_hidden = |it: &mut sdk::EvaluationResult| {
+        it.organizations_decision_detail().is_some_and(|it| !it.allowed_by_organizations)
+    };
+    let is_partial = results.extract_if(.., is_hidden).count() > 0;
     let denial = |action: &&str| {
         let of_action = results.iter().filter(|result| result.eval_action_name == *action);
         denied_resource(&of_action.flat_map(verdicts).collect::<Vec<_>>())
             .map(|it| ((*action).to_owned(), it))
     };
-    Ok(grant.action.iter().filter_map(denial).collect())
+    Ok(Simulation { denials: grant.action.iter().filter_map(denial).collect(), is_partial })
 }
 
 /// A resource, the decision on it, and whether that rests on a condition which was not given.

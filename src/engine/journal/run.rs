@@ -70,6 +70,8 @@ pub struct StepHistory {
     pub completions: Vec<(Seq, String)>,
     /// Backup files, with the number of objects in each.
     pub saved: Vec<(Save, usize)>,
+    /// The findings that the plan has accepted for it, each limited to its subject and its cause.
+    pub accepted: Vec<Acceptance>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,8 +97,7 @@ pub struct Run {
     pub rollback_steps: Option<Vec<String>>,
     /// What its rollbacks have had to leave, at any time.
     pub left_subjects: Vec<Subject>,
-    /// The findings that its plan has accepted, each limited to its subject.
-    pub accepted: Vec<Acceptance>,
+
     applied: bool,
 }
 
@@ -112,7 +113,7 @@ impl Run {
             changes: BTreeMap::new(),
             rollback_steps: None,
             left_subjects: Vec::new(),
-            accepted: Vec::new(),
+
             applied: false,
         }
     }
@@ -145,15 +146,19 @@ impl Run {
                 }
                 step.outcome = Some(outcome);
             }
-            Record::Found { findings, .. } => {
+            Record::Found { step, findings } => {
                 if matches!(self.state, RunState::Rollback { .. }) {
                     self.left_subjects
                         .extend(findings.iter().map(|it| Subject::from(text(&it["subject"]))));
-                } else {
+                } else if let Some(step) = step.and_then(|step| self.steps.get_mut(&step)) {
                     let accepted = findings.iter().filter(|it| it["accepted"] == true);
-                    self.accepted.extend(
-                        accepted.map(|it| Acceptance::of(text(&it["code"]), text(&it["subject"]))),
-                    );
+                    step.accepted.extend(accepted.map(|it| {
+                        Acceptance::of(
+                            text(&it["code"]),
+                            it["group"].as_str(),
+                            text(&it["subject"]),
+                        )
+                    }));
                 }
             }
             Record::Saved { step, save, objects } => {

@@ -14,6 +14,13 @@ impl Runner<'_> {
         let Some((aws, eks)) = view.aws().zip(self.session.cluster.eks.as_ref()) else {
             return Ok(None);
         };
+        let unchecked = |why: &str, remedy| {
+            let cause = format!("a missing IAM action would stop the run midway, and {why}");
+            let mut finding = Finding::new(PERMISSION_IAM_UNCHECKED, &eks.name, cause, remedy);
+            finding.apply_accept(&self.plan.header.accept);
+            finding
+        };
+        let mut is_partial = false;
         for step in steps.iter_mut().filter(|step| step.changes().next().is_some()) {
             let planned = &self.plan.steps[step.position];
             let Body::Run(body) = &planned.body else { continue };
@@ -24,22 +31,15 @@ impl Runner<'_> {
                 GrantContext { view, eks, effects: step.effects().collect(), passed_roles: None };
             let mut grants = body.iam_grants(&cx).await?;
             grants.retain(|grant| !grant.is_empty());
-            let denials = match aws.denied(&grants).await {
-                Ok(denials) => denials,
+            let simulation = match aws.simulate(&grants).await {
+                Ok(simulation) => simulation,
                 Err(error) => {
-                    let cause = format!(
-                        "a missing IAM action would stop the run midway, and none could be checked: {error}"
-                    );
                     let remedy = "allow yourself iam:SimulatePrincipalPolicy, or compare your policy with the one that `migrate job PLAN` prints";
-                    return Ok(Some(Finding::new(
-                        PERMISSION_IAM_UNCHECKED,
-                        &eks.name,
-                        cause,
-                        remedy,
-                    )));
+                    return Ok(Some(unchecked(&format!("none could be checked: {error}"), remedy)));
                 }
             };
-            for (action, resource) in denials {
+            is_partial |= simulation.is_partial;
+            for (action, resource) in simulation.denials {
                 let cause = format!(
                     "IAM's simulator denies it on {resource}, and the step or its rollback needs it"
                 );
@@ -50,6 +50,8 @@ impl Runner<'_> {
                 step.findings.push(finding);
             }
         }
-        Ok(None)
+        let why = "a service control policy hides the simulator's verdict on some";
+        let remedy = "compare that policy, and yours, with the one that `migrate job PLAN` prints";
+        Ok(is_partial.then(|| unchecked(why, remedy)))
     }
 }

@@ -187,10 +187,7 @@ impl Runner<'_> {
         {
             findings.extend(self.check_lease_rights(&access).await);
             findings.extend(self.check_key(&steps).await);
-            findings.extend(self.check_iam(&mut steps).await?.map(|mut unchecked| {
-                unchecked.apply_accept(&self.plan.header.accept);
-                unchecked
-            }));
+            findings.extend(self.check_iam(&mut steps).await?);
         }
         Ok(Preview { findings, steps })
     }

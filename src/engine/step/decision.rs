@@ -73,6 +73,12 @@ impl Decision {
         self
     }
 
+    /// Goes on to the next stage's decision, and keeps what this one has found.
+    pub fn then(mut self, next: Self) -> Self {
+        self.findings.extend(next.findings);
+        Self { findings: self.findings, ..next }
+    }
+
     /// Adds a hold and returns true, unless this is a preview that has already shown it.
     pub fn holds(&mut self, view: &View, hold: Hold) -> bool {
         self.hold = view.unless_over(hold);

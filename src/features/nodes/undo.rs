@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::aws::attachment::{Attachment, TRAFFIC_SOURCE};
 use super::aws::instance::Instance;
 use super::aws::nodegroup::{Nodegroup, Scaling};
 use super::aws::scaling_group::{ScalingGroup, ScalingGroupSpec};
+use super::codes::NODES_ATTACHMENT;
 
 use super::drain::machines::scaling_group;
-use super::drain::{self, Drain, DrainContext, NodePool, Roll, evicted_pod, surge};
+use super::drain::{self, DrainContext, NodePool, Roll, Takeover, evicted_pod, surge};
 use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_FAILED, ROLLBACK_IN_USE};
 use crate::engine::journal::History;
 use crate::engine::{Change, Decision, Effect, Undo, UndoDecision, UndoItem, Undoer, Verb, View};
-use crate::model::finding::{Acceptance, Checked, Finding};
+use crate::model::finding::{Acceptance, Checked, Finding, Severity};
 use crate::model::object::ownership::UNDO_MANAGER;
 use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
 use crate::support::text::shell_word;
@@ -41,7 +43,8 @@ impl CapacityUndo {
         for run in history.0.iter().filter(|run| run.has_changes_in_place()) {
             let moves = run.changes.values().filter(|it| it.effects.values().any(moves_capacity));
             let steps: HashSet<_> = moves.map(|change| &change.step).collect();
-            undo.accepted.extend(run.accepted.iter().filter(|_| !steps.is_empty()).cloned());
+            let histories = steps.iter().filter_map(|step| run.steps.get(*step));
+            undo.accepted.extend(histories.flat_map(|step| &step.accepted).cloned());
             for change in run.changes.values().filter(|change| steps.contains(&change.step)) {
                 let confirmed = change.effects.values().filter(|effect| !effect.is_unconfirmed);
                 undo.may_surge |= confirmed.clone().any(surge::is_surge);
@@ -206,24 +209,55 @@ async fn delete_new(
         let remedy = "replace this group in its turn, with a `nodegroupReplace` step";
         return Ok(UndoDecision::left(Finding::new(ROLLBACK_IN_USE, target, cause, remedy)));
     };
-    let hint = "the new nodes stay until they are; roll back again to go on waiting";
-    let until_ready = if new.nodes.is_empty() { None } else { old.until_ready(hint) };
-    if until_ready.into_iter().chain(new.until_updated()).any(|hold| decision.holds(view, hold)) {
-        return Ok(to_undo_decision(&cx, &target, decision));
-    }
     cx.done.retain(|effect| {
         evicted_pod(effect)
             .is_none_or(|pod| new.nodes.iter().any(|node| drain::node_of(pod) == node.name()))
     });
-    let expected = old.expected_nodes(view, &new).await?;
-    decision =
-        Drain { cx: &cx, scope: new.scope(), at_once: 1, expected }.decide(&new.nodes).await?;
-    if !decision.has_work()
-        && !new.until_all_joined().is_some_and(|hold| decision.holds(view, hold))
-    {
+    let takeover = Takeover { aws: view.require_aws(made.name())?, from: &new, to: &old };
+    if !new.nodes.is_empty() {
+        decision = prepare(&cx, &takeover, Nodegroup::from(made).spec.scaling.desired).await?;
+    }
+    if !decision.has_work() && !new.until_updated().is_some_and(|hold| decision.holds(view, hold)) {
+        decision = decision.then(takeover.drain(&cx).await?);
+    }
+    if !decision.has_work() {
+        decision = decision.then(takeover.release(view, &cx.done).await?);
+    }
+    if !decision.has_work() {
         decision.changes.push(Change::aws(&target, Some(new.group.object()), None));
     }
     Ok(to_undo_decision(&cx, &target, decision))
+}
+
+/// Makes the old group fit to take the pods back. It had `size` nodes when the run began.
+async fn prepare(cx: &DrainContext<'_>, takeover: &Takeover<'_>, size: i32) -> Checked<Decision> {
+    let old = takeover.to;
+    let mut decision = Decision::default();
+    // An autoscaler removes nodes as they are emptied, so the size that the run took away is less.
+    let now = old.group.spec.scaling;
+    let desired = size.min(now.max);
+    let may_grow =
+        old.desired < desired && cx.done.iter().all(|it| it.target != old.group.target());
+    if old.until_updated().is_some_and(|hold| decision.holds(cx.view, hold)) {
+        return Ok(decision);
+    } else if let Some(grow) = old.resized(Scaling { desired, ..now }).filter(|_| may_grow) {
+        return Ok(decision.with(grow.because("it had as many nodes before the run")));
+    }
+    let hint = "the new nodes stay until they are; roll back again to go on waiting";
+    if old.until_ready(hint).is_some_and(|hold| decision.holds(cx.view, hold)) {
+        return Ok(decision);
+    }
+    let missing = takeover.missing_attachments().await?;
+    let lost = |it: &Attachment| {
+        let cause = format!(
+            "it is not attached to {}, and would be left with no instance",
+            old.group.target()
+        );
+        let finding = Finding::new(NODES_ATTACHMENT, it.to_string(), cause, "").in_group(it.kind);
+        Finding { severity: Severity::Blocker, ..finding }
+    };
+    decision.findings.extend(missing.iter().filter(|it| it.kind == TRAFFIC_SOURCE).map(lost));
+    Ok(decision)
 }
 
 /// Restores the earlier purchase options, and replaces the instances launched under the new ones.

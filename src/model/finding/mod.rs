@@ -101,11 +101,18 @@ impl Finding {
 pub struct Acceptance {
     code: String,
     subject: Option<String>,
+    /// The only group that it covers, where it stands for a finding that was accepted earlier.
+    #[serde(skip)]
+    group: Option<String>,
 }
 
 impl Acceptance {
-    pub fn of(code: &str, subject: &str) -> Self {
-        Self { code: code.to_owned(), subject: Some(subject.to_owned()) }
+    pub fn of(code: &str, group: Option<&str>, subject: &str) -> Self {
+        Self {
+            code: code.to_owned(),
+            subject: Some(subject.to_owned()),
+            group: group.map(str::to_owned),
+        }
     }
 
     /// Fails unless it names one of the `known` codes that can be accepted.
@@ -127,6 +134,7 @@ impl Acceptance {
 
     fn covers(&self, finding: &Finding) -> bool {
         self.code == finding.code.name
+            && self.group.as_deref().is_none_or(|group| Some(group) == finding.group)
             && self.subject.as_ref().is_none_or(|subject| {
                 Some(subject.as_str()) == finding.group || finding.subject.matches(subject)
             })
@@ -138,7 +146,7 @@ impl FromStr for Acceptance {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, subject) = text.split_once(':').map_or((text, None), |(n, s)| (n, Some(s)));
-        Ok(Self { code: name.to_owned(), subject: subject.map(str::to_owned) })
+        Ok(Self { code: name.to_owned(), subject: subject.map(str::to_owned), group: None })
     }
 }
 
@@ -190,5 +198,8 @@ mod tests {
             assert!(!covers(&format!("helm.setting-lost:{subject}")), "{subject}");
         }
         assert!(!covers("field.reconciled"));
+        let earlier = |group| Acceptance::of("helm.setting-lost", Some(group), "configmap/a/b.c");
+        let finding = finding.in_group("one");
+        assert!(earlier("one").covers(&finding) && !earlier("other").covers(&finding));
     }
 }

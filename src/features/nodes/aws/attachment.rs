@@ -11,6 +11,9 @@ use crate::support::text::shell_word;
 const OWN_HOOKS: [&str; 2] = ["Launch-LC-Hook", "Terminate-LC-Hook"];
 const OWN_TAG_PREFIXES: [&str; 3] = ["aws:", "eks:", "kubernetes.io/cluster/"];
 
+/// The kind of a load balancer or a target group.
+pub const TRAFFIC_SOURCE: &str = "traffic-source";
+
 pub struct Attachment {
     pub kind: &'static str,
     pub name: String,
@@ -53,7 +56,7 @@ pub async fn of(aws: &Aws, group: &str, heir: &str) -> Result<Vec<Attachment>, A
     for it in traffic_sources(aws, group).await? {
         let source = format!("Identifier={},Type={}", word(it.identifier()), word(it.r#type()));
         let command = format!("attach-traffic-sources {on_heir} --traffic-sources {source}");
-        add("traffic-source", it.identifier(), command);
+        add(TRAFFIC_SOURCE, it.identifier(), command);
     }
 
     let call = aws.auto_scaling.describe_auto_scaling_groups().auto_scaling_group_names(group);

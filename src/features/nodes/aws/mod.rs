@@ -1,5 +1,6 @@
 //! Node groups, Auto Scaling groups, their instances, and what EC2 knows of those.
 
+pub mod activity;
 pub mod attachment;
 pub mod instance;
 pub mod instance_type;

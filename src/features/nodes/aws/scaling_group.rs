@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types as sdk;
-use jiff::Timestamp;
+
 use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
@@ -119,36 +119,6 @@ pub async fn running_refresh(aws: &Aws, group: &str) -> Result<Option<String>, A
     let mut refreshes = pages.iter().flat_map(|page| page.instance_refreshes());
     let running = refreshes.find(|it| it.status().is_some_and(|it| RUNNING.contains(&it.as_str())));
     Ok(running.and_then(|refresh| refresh.instance_refresh_id.clone()))
-}
-
-/// Returns the group's recent scaling activities, newest first.
-async fn activities(aws: &Aws, group: &str) -> Result<Vec<sdk::Activity>, AwsError> {
-    let call = aws.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
-    let reply = call.max_records(20).send().await;
-    Ok(reply.for_action("autoscaling:DescribeScalingActivities")?.activities.unwrap_or_default())
-}
-
-fn failed_launch(activities: &[sdk::Activity]) -> Option<&sdk::Activity> {
-    let is_launch =
-        |it: &&sdk::Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
-    let latest = activities.iter().find(is_launch);
-    latest.filter(|it| it.status_code() == Some(&sdk::ScalingActivityStatusCode::Failed))
-}
-
-/// Returns why the group's latest launch failed, if it did.
-pub async fn launch_failure(aws: &Aws, group: &str) -> Result<Option<String>, AwsError> {
-    Ok(failed_launch(&activities(aws, group).await?).and_then(|it| it.status_message.clone()))
-}
-
-/// Whether a launch that is due may still come: the last has not failed, and AWS has not been idle
-/// for so long that it evidently means to do nothing.
-pub async fn is_about_to_launch(aws: &Aws, group: &str) -> Result<bool, AwsError> {
-    const PATIENCE_SECONDS: i64 = 10 * 60;
-    let activities = activities(aws, group).await?;
-    let latest = activities.first().and_then(|it| it.end_time().or(it.start_time()));
-    let is_recent =
-        latest.is_some_and(|at| Timestamp::now().as_second() - at.secs() < PATIENCE_SECONDS);
-    Ok(is_recent && failed_launch(&activities).is_none())
 }
 
 pub struct ScalingGroups;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::budget::Budget;
 use super::pods::{self, Pod};
 use super::workload::{Workload, Workloads};
-use super::{Drain, fit, losses, surge};
+use super::{Drain, fit, losses};
 use crate::error::Result;
 use crate::features::nodes::codes::{DRAIN_BUDGET_EXHAUSTED, DRAIN_TOLERATES_CORDON};
 use crate::model::finding::Finding;
@@ -24,9 +24,9 @@ pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Ve
     let budgets = Budget::for_pods(cx.view, &leaving).await?;
     let has_begun = !cx.evictions.is_empty() || drain.evictions().next().is_some();
     for pod in &leaving {
-        findings.extend(losses::of(cx, pod, &workloads));
+        findings.extend(losses::of(pod, &workloads));
         let workload = workloads.of(pod);
-        let surges = workload.is_some_and(|workload| surge::is_planned(cx, workload));
+        let surges = workload.is_some_and(|workload| workload.will_surge);
         let replicas = if surges { Some(2) } else { workload.and_then(Workload::replicas) };
         let problem = Budget::problem(&budgets, pod, &workloads.name_of(pod), replicas);
         // The run's own evictions use up a budget, and a surge makes room in one.

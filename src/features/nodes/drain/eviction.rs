@@ -7,9 +7,10 @@ use crate::engine::{Action, Change, Effect, Purpose, Reversibility, View, reject
 use crate::model::finding::Checked;
 use crate::model::object::{FieldPath, Object, Resource, text};
 
-/// How soon an eviction that a webhook has refused is sent again, if its dry run passes and if not.
-const RESEND_AFTER: [SignedDuration; 2] =
-    [SignedDuration::from_secs(5), SignedDuration::from_secs(60)];
+/// How soon an eviction that a webhook has refused is sent again.
+const RESEND_AFTER: SignedDuration = SignedDuration::from_secs(60);
+/// The same, if it was refused only once and its dry run now passes.
+const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(5);
 
 /// The field of the pod's status in which the journal keeps the time of the request.
 const SENT_AT: &str = "evictionSentAt";
@@ -24,19 +25,22 @@ pub async fn why_not_yet(
     manager: &str,
     done: &[Effect],
 ) -> Checked<Option<String>> {
+    let earlier: Vec<_> =
+        done.iter().filter_map(refused_pod).filter(|it| it.uid() == pod.uid()).collect();
     let unless_sent_within = |pause: SignedDuration, state: String| {
-        let earlier = done.iter().rev().filter_map(refused_pod).find(|it| it.uid() == pod.uid());
-        let sent = earlier.and_then(|it| text(&it["status"][SENT_AT]).parse::<Timestamp>().ok());
+        let sent =
+            earlier.last().and_then(|it| text(&it["status"][SENT_AT]).parse::<Timestamp>().ok());
         sent.filter(|sent| Timestamp::now().duration_since(*sent).abs() < pause).map(|_| state)
     };
-    let allowed = || unless_sent_within(RESEND_AFTER[0], "a webhook has just refused it".into());
+    let pause = if earlier.len() > 1 { RESEND_AFTER } else { RETRY_AFTER };
+    let allowed = || unless_sent_within(pause, "a webhook has just refused it".into());
     let request = Request::eviction(pod, manager);
     Ok(match view.try_write(&request, pod).await {
         Ok(_) => allowed(),
         Err(WriteError::Stale { .. }) => Some("it has just changed".to_owned()),
         Err(WriteError::Failed(error)) if error.lacks_dry_run() => allowed(),
         Err(WriteError::Failed(error)) if error.is_put_off_by_webhook() => {
-            unless_sent_within(RESEND_AFTER[1], error.message)
+            unless_sent_within(RESEND_AFTER, error.message)
         }
         Err(WriteError::Failed(error)) if error.is_eviction_blocked() => Some(error.message),
         Err(WriteError::Failed(error)) => return Err(rejection(&request.target, error)),

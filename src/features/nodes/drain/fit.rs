@@ -100,6 +100,10 @@ pub async fn check(
     let mut findings = Vec::new();
     for (at, (pod, needs)) in moving.iter().enumerate() {
         let volumes = volumes_of(view, pod).await?;
+        // A pod that surges stays where it is until its successor is ready.
+        let surges = workloads.of(pod).is_some_and(|workload| workload.will_surge);
+        let home = homes.get(node_of(pod)).filter(|_| surges);
+        placed.extend(home.map(|home| (&pod.object, *home)));
         // Pods move one at a time, so the later ones still count where they are.
         let waiting = moving[at + 1..].iter();
         let waiting = waiting.filter_map(|(it, _)| Some((&it.object, *homes.get(node_of(it))?)));
@@ -112,7 +116,9 @@ pub async fn check(
             why_excluded(pod, &volumes, node, &placed)
                 .or_else(|| spread.iter().find_map(|it| it.why_excluded(&node.object)))
         };
-        match choose(&mut rooms, needs, why_excluded) {
+        let chosen = choose(&mut rooms, needs, why_excluded);
+        placed.pop_if(|_| home.is_some());
+        match chosen {
             Ok(node) => placed.push((pod, node)),
             Err(misfit) => findings.push(misfit.finding(workloads.name_of(pod))),
         }

@@ -29,12 +29,17 @@ impl Job {
     }
 
     pub fn after_eviction(&self, pod: &Object) -> AfterEviction {
-        let is_on_disruption = |rule: &&PodFailurePolicyRule| {
-            rule.on_pod_conditions.iter().flatten().any(|it| it.type_ == "DisruptionTarget")
+        // The first rule that matches decides. A container that is stopped exits with one of these.
+        let matches = |rule: &&PodFailurePolicyRule| {
+            let by_exit = rule.on_exit_codes.as_ref().is_some_and(|exit| {
+                [137, 143].iter().any(|code| exit.values.contains(code) == (exit.operator == "In"))
+            });
+            (by_exit && rule.action != "Ignore")
+                || rule.on_pod_conditions.iter().flatten().any(|it| it.type_ == "DisruptionTarget")
         };
         let mut rules = self.spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
         let of_index = pod.annotation(INDEX_FAILURES).and_then(|it| it.parse().ok()).unwrap_or(0);
-        match rules.find(is_on_disruption).map(|rule| rule.action.as_str()) {
+        match rules.find(matches).map(|rule| rule.action.as_str()) {
             Some("Ignore") => AfterEviction::Expected,
             Some("FailJob" | "FailIndex") => {
                 AfterEviction::Failed("its `podFailurePolicy` allows no disruption")
@@ -83,5 +88,14 @@ mod tests {
             assert!(matches!(after(spec), AfterEviction::Failed(_)));
         }
         assert_eq!(after(on_disruption("Ignore", 0)), AfterEviction::Expected);
+        let after_exit_rule = |operator: &str| {
+            let mut spec = on_disruption("Ignore", 9);
+            let rule =
+                json!({"action": "FailJob", "onExitCodes": {"operator": operator, "values": [1]}});
+            spec["podFailurePolicy"]["rules"].as_array_mut().unwrap().insert(0, rule);
+            after(spec)
+        };
+        assert_eq!(after_exit_rule("In"), AfterEviction::Expected);
+        assert!(matches!(after_exit_rule("NotIn"), AfterEviction::Failed(_)));
     }
 }

@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::core::v1::Volume;
 
+use super::DrainContext;
 use super::job::AfterEviction;
 use super::pods::{self, Pod};
 use super::workload::{Workload, Workloads};
-use super::{DrainContext, surge};
 use crate::features::nodes::codes::{
     DRAIN_BARE_POD, DRAIN_DO_NOT_DISRUPT, DRAIN_LOCAL_DATA, DRAIN_RUNNING_JOB, DRAIN_SINGLE_REPLICA,
 };
@@ -49,9 +49,9 @@ pub fn is_left_to_finish(cx: &DrainContext<'_>, pod: &Pod, workloads: &Workloads
 }
 
 /// Reports what evicting this pod would cost. Each cause is a group, so one line accepts it.
-pub fn of(cx: &DrainContext<'_>, pod: &Pod, workloads: &Workloads) -> Vec<Finding> {
+pub fn of(pod: &Pod, workloads: &Workloads) -> Vec<Finding> {
     let workload = workloads.of(pod);
-    let losses = [lost_work(pod, workload), unwanted_eviction(pod), gap(cx, pod, workload)];
+    let losses = [lost_work(pod, workload), unwanted_eviction(pod), gap(pod, workload)];
     let finding = |Loss { code, group, cause, remedy }| {
         Finding::new(code, workloads.name_of(pod), cause, remedy).in_group(group)
     };
@@ -97,9 +97,9 @@ fn unwanted_eviction(pod: &Pod) -> Option<Loss> {
     })
 }
 
-fn gap(cx: &DrainContext<'_>, pod: &Pod, workload: Option<&Workload>) -> Option<Loss> {
+fn gap(pod: &Pod, workload: Option<&Workload>) -> Option<Loss> {
     let alone = workload.filter(|it| it.replicas() == Some(1))?;
-    if !pods::is_service(pod) || !is_ready(pod) || surge::is_planned(cx, alone) {
+    if !pods::is_service(pod) || !is_ready(pod) || alone.will_surge {
         return None;
     }
     let cause = "it has one replica, so it is down until the replacement is ready";

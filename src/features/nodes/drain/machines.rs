@@ -3,8 +3,9 @@
 use crate::clients::aws::Aws;
 use crate::engine::{Change, Effect, Key, View};
 use crate::error::Result;
+use crate::features::nodes::aws::activity::Activities;
 use crate::features::nodes::aws::instance::Instance;
-use crate::features::nodes::aws::scaling_group::{ScalingGroup, launch_failure};
+use crate::features::nodes::aws::scaling_group::ScalingGroup;
 use crate::features::nodes::codes::NODES_SHRUNK;
 use crate::model::finding::Finding;
 use crate::model::object::{Object, ObjectRef, text};
@@ -62,7 +63,9 @@ pub async fn shrunk(
         "its desired size has fallen from {size} to {}, and the new nodes have not all come",
         group.status.desired
     );
-    cause.extend(launch_failure(aws, &group.name).await?.map(|why| format!("; {why}")));
+    cause.extend(
+        Activities::of(aws, &group.name).await?.launch_failure().map(|why| format!("; {why}")),
+    );
     let remedy = "raise the size again once instances can be had, or roll back";
     Ok(Finding::new(NODES_SHRUNK, subject, cause, remedy))
 }

@@ -5,6 +5,7 @@
 //! drains of a run take turns, and each minds the evictions of the others.
 
 mod budget;
+mod census;
 mod checks;
 mod context;
 mod eviction;
@@ -22,6 +23,7 @@ mod roll;
 mod round;
 mod spread;
 pub mod surge;
+mod takeover;
 pub mod together;
 mod workload;
 
@@ -53,6 +55,7 @@ pub use losses::request_to_stay;
 pub use pods::{belongs_to_its_node, has_finished, node_of};
 pub use pool::{NodePool, why_not_on_spot};
 pub use roll::Roll;
+pub use takeover::Takeover;
 
 /// How long work on nodes may take, unless the operator says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -143,9 +146,7 @@ impl Drain<'_> {
             let serving =
                 pods.iter().filter(|pod| is_ready(pod)).filter_map(|pod| workloads.of(pod));
             let mut seen = HashSet::new();
-            for alone in
-                serving.filter(|it| surge::is_planned(self.cx, it) && seen.insert(&it.name))
-            {
+            for alone in serving.filter(|it| it.will_surge && seen.insert(&it.name)) {
                 let surge = decision.collect_finding(self.surge(alone).await)?;
                 decision.changes.extend(surge.flatten());
             }

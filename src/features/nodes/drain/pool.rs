@@ -7,9 +7,11 @@ use super::expected_node::like;
 use super::machines::{instance_of, scaling_group};
 use super::placement::{Node, why_excluded};
 use super::pods::Pod;
+use crate::clients::aws::Aws;
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Hold, Key, View};
 use crate::error::Result;
+use crate::features::nodes::aws::activity::Activities;
 use crate::features::nodes::aws::instance::Instance;
 use crate::features::nodes::aws::launch_template;
 use crate::features::nodes::aws::nodegroup::{Nodegroup, SPOT, Scaling};
@@ -55,6 +57,10 @@ impl NodePool {
         Ok(Some(Self { group, generated, nodes, desired }))
     }
 
+    pub fn generated_name(&self) -> Option<&str> {
+        self.group.status.auto_scaling_group.as_deref()
+    }
+
     /// Returns the instances that AWS is not terminating.
     pub fn lasting(&self) -> impl Iterator<Item = &Instance> {
         let instances = self.generated.iter().flat_map(|it| &it.status.instances);
@@ -80,14 +86,18 @@ impl NodePool {
     }
 
     /// Returns a hold while an instance may yet become a node, and take pods just before it is
-    /// ended. Where EKS has given up waiting and none has joined, none will.
-    pub fn until_all_joined(&self) -> Option<Hold> {
+    /// ended. Where none has joined long after its launch, none will.
+    pub async fn until_all_joined(&self, aws: &Aws) -> Result<Option<Hold>> {
         let joined: HashSet<_> = self.nodes.iter().map(instance_of).collect();
-        let may_join = !joined.is_empty() || self.group.status.state == "CREATING";
-        let late = self.lasting().find(|it| may_join && !joined.contains(it.id.as_str()))?;
+        let Some(late) = self.lasting().find(|it| !joined.contains(it.id.as_str())) else {
+            return Ok(None);
+        };
+        if joined.is_empty() && !Activities::of(aws, &late.group).await?.are_recent() {
+            return Ok(None);
+        }
         let what = format!("every instance of {} to be a drained node", self.group.target());
         let hint = "if it never joins, terminate it and lower the group's size; the same command carries on";
-        Some(self.hold("joined", what, format!("{} is no node yet", late.id), hint))
+        Ok(Some(self.hold("joined", what, format!("{} is no node yet", late.id), hint)))
     }
 
     /// Returns a hold during an update: EKS runs only one, and may still show the old size.

@@ -5,15 +5,15 @@
 
 use std::collections::HashMap;
 
+use super::census::Census;
 use super::machines::{self, instance_of};
 use super::{Drain, DrainContext, ExpectedNode, fit, is_cordoned};
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Decision, Effect, Hold, Key, Purpose, Reversibility, View};
 use crate::error::Result;
+use crate::features::nodes::aws::activity::Activities;
 use crate::features::nodes::aws::instance::Instance;
-use crate::features::nodes::aws::scaling_group::{
-    ScalingGroup, ScalingGroupSpec, is_about_to_launch, launch_failure,
-};
+use crate::features::nodes::aws::scaling_group::{ScalingGroup, ScalingGroupSpec};
 use crate::model::finding::Checked;
 use crate::model::object::health::is_ready;
 use crate::model::object::{Object, Resource};
@@ -84,64 +84,45 @@ impl<'a> Roll<'a> {
         start: &ScalingGroup,
         outgoing: &[&str],
     ) -> Checked<Decision> {
-        let mut decision = Decision::default();
-        // AWS may list an instance as in service for a moment after it was told to terminate it.
-        let is_termination = |it: &&Effect| it.has_no_undo() && Instance::is_at(&it.target);
-        let ended: Vec<_> =
-            cx.done.iter().filter(is_termination).map(|it| &it.target.name).collect();
-        let is_due =
-            |it: &Instance| outgoing.contains(&it.id.as_str()) || self.was_cordoned(it, &cx.done);
-        let (mut due, others): (Vec<_>, Vec<_>) = self
-            .group
-            .in_service()
-            .filter(|it| !ended.contains(&&it.id))
-            .partition(|it| is_due(it));
+        let census = Census::of(self, start, outgoing, &cx.done);
+        let mut due = census.due.clone();
         let left = format!("{} to replace", count(due.len(), "instance"));
-        let is_serving = |it: &&&Instance| self.node_of(it).is_some_and(is_ready);
-        let serving = others.iter().filter(is_serving).count();
-        let lacking = self.group.status.desired.saturating_sub(serving + due.len());
-
-        let is_new = |it: &&Instance| start.status.instances.iter().all(|old| old.id != it.id);
-        let newcomers: Vec<_> = others.iter().copied().filter(is_new).collect();
-        // A group that AWS keeps above its size whatever is ended would never be done.
-        if due.is_empty() && lacking == 0 && ended.len() <= 2 * start.status.instances.len() {
-            if let Some(hold) = self.until_settled(&newcomers).await?
-                && decision.holds(self.view, hold)
+        let mut decision = Decision::default();
+        if census.is_settling() {
+            if self
+                .until_settled(&census)
+                .await?
+                .is_some_and(|hold| decision.holds(self.view, hold))
             {
                 return Ok(decision);
             }
-            due.extend(self.surplus(&others, is_new));
+            due.extend(census.surplus());
         }
         if !due.is_empty() {
             // To even out its zones, AWS would end the newcomers, which have just taken the pods.
-            decision.changes = machines::protect(self.group, &self.scope(), |it| {
-                is_new(&it) && !ended.contains(&&it.id)
-            });
+            decision.changes =
+                machines::protect(self.group, &self.scope(), |it| census.is_newcomer(it));
         }
-        let is_whole = outgoing.is_empty() || lacking == 0;
+        let lacking = if outgoing.is_empty() { 0 } else { census.lacking() };
         if decision.has_work()
-            || (!is_whole && decision.holds(self.view, self.until_full_size(lacking, &left).await?))
+            || (lacking > 0
+                && decision.holds(self.view, self.until_full_size(lacking, &left).await?))
         {
             return Ok(decision);
         }
-        let is_short = lacking == 0
-            && serving + due.len() < start.status.desired
-            && newcomers.iter().filter(is_serving).count() < ended.len();
-        let shrunk = match self.view.aws().filter(|_| is_short && !due.is_empty()) {
-            Some(aws) => Some(
+        if let Some(aws) = self.view.aws().filter(|_| census.has_shrunk()) {
+            decision.findings.push(
                 machines::shrunk(aws, self.group, self.group.target(), start.status.desired)
                     .await?,
-            ),
-            None => None,
-        };
-        decision = self.drain_next(cx, due, lacking).await?;
+            );
+        }
+        let mut decision = decision.then(self.drain_next(cx, due, lacking).await?);
         if let Some(hold) = &mut decision.hold {
             hold.state += &format!("; {left}");
         }
         if !decision.has_work() {
             decision.changes = self.lift_protection(&cx.done);
         }
-        decision.findings.extend(shrunk);
         Ok(decision)
     }
 
@@ -151,18 +132,17 @@ impl<'a> Roll<'a> {
 
     /// Returns a hold while AWS may still add an instance. It would then end another, undrained, as
     /// soon as that is no longer protected.
-    async fn until_settled(&self, newcomers: &[&Instance]) -> Result<Option<Hold>> {
+    async fn until_settled(&self, census: &Census<'_>) -> Result<Option<Hold>> {
         let Some(aws) = self.view.aws().filter(|_| !self.view.is_preview()) else {
             return Ok(None);
         };
-        let starting =
-            self.group.status.instances.iter().find(|it| it.state.starts_with("Pending"));
-        let joining = newcomers.iter().copied().find(|it| !self.node_of(it).is_some_and(is_ready));
-        let state = match starting.or(joining) {
+        let state = match census.starting() {
             Some(instance) => format!("{} is no ready node yet", instance.id),
-            None if self.group.is_due_to_rebalance()
-                && is_about_to_launch(aws, &self.group.name).await? =>
-            {
+            None if self.group.is_due_to_rebalance() => {
+                let activities = Activities::of(aws, &self.group.name).await?;
+                if !activities.are_recent() || activities.launch_failure().is_some() {
+                    return Ok(None);
+                }
                 "AWS has yet to even out its zones".to_owned()
             }
             None => return Ok(None),
@@ -170,24 +150,6 @@ impl<'a> Roll<'a> {
         let (target, hint) =
             (self.group.target(), "its instances stay protected; the same command carries on");
         Ok(Some(Hold::new(Key::of("settled", &target), format!("{target} to settle"), state, hint)))
-    }
-
-    /// Picks the instance that AWS would end in a group above its size: one in the fullest zone.
-    fn surplus<'i>(
-        &self,
-        serving: &[&'i Instance],
-        is_new: impl Fn(&&Instance) -> bool,
-    ) -> Option<&'i Instance> {
-        let fullest =
-            serving.iter().copied().max_by_key(|it| (self.group.count_in(&it.zone), is_new(it)));
-        fullest.filter(|_| serving.len() > self.group.status.desired)
-    }
-
-    fn was_cordoned(&self, instance: &Instance, done: &[Effect]) -> bool {
-        let node = self.node_of(instance).filter(|node| is_cordoned(node));
-        node.is_some_and(|node| {
-            done.iter().any(|it| it.target == Resource::nodes().reference(node))
-        })
     }
 
     /// Drains the node of one of the `due` instances, and then terminates that instance.
@@ -234,8 +196,12 @@ impl<'a> Roll<'a> {
     async fn until_full_size(&self, lacking: usize, left: &str) -> Result<Hold> {
         let mut state = format!("it lacks {}; {left}", count(lacking, "ready node"));
         if let Some(aws) = self.view.aws() {
-            state
-                .extend(launch_failure(aws, &self.group.name).await?.map(|why| format!("; {why}")));
+            state.extend(
+                Activities::of(aws, &self.group.name)
+                    .await?
+                    .launch_failure()
+                    .map(|why| format!("; {why}")),
+            );
         }
         let what = format!("{} to be at full strength", self.group.target());
         let hint = "no other instance is touched until it is; the same command carries on";

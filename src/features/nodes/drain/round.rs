@@ -35,8 +35,9 @@ impl<'a> Round<'a> {
         let (finishing, moving) = self.drain.set_jobs_apart(self.pods).await?;
         let nodes = BTreeSet::from_iter(moving.iter().map(|pod| node_of(pod)));
         let current: Vec<_> = nodes.into_iter().take(self.drain.at_once).collect();
+        // A pod that is not ready serves nobody, and its workload may need it replaced to get on.
         let (stopping, running): (Vec<_>, Vec<_>) = (moving.into_iter())
-            .filter(|pod| current.contains(&node_of(pod)))
+            .filter(|pod| current.contains(&node_of(pod)) || is_ailing(pod))
             .partition(|pod| pod.is_terminating());
         self.evict(&running, decision).await?;
         let stopping = stopping.first().map(|pod| {
@@ -57,15 +58,17 @@ impl<'a> Round<'a> {
         let view = self.drain.cx.view;
         // Only the last round can be unfinished, and it evicted from the most recent nodes.
         let mut nodes = HashSet::new();
-        let recent = self.drain.evictions().take_while(|pod| {
+        let serving = self.drain.evictions().filter(|pod| pods::ready_before(pod) > 0);
+        let recent = serving.take_while(|pod| {
             nodes.insert(node_of(pod));
             nodes.len() <= self.drain.at_once
         });
-        let recent: Vec<_> = recent.filter(|pod| pods::ready_before(pod) > 0).collect();
+        let recent: Vec<_> = recent.collect();
         let workloads = Workloads::for_pods(view, recent.iter().copied(), false).await?;
         let mut seen = HashSet::new();
         for pod in recent {
             if let Some(workload) = workloads.of(pod).filter(|it| seen.insert(&it.name))
+                && !self.pods.iter().any(|it| is_ailing(it) && has_made(&workload.object, it))
                 && let Some(hold) = self.until_replaced(workload, &workload.pods(view).await?, pod)
             {
                 return Ok(Some(hold));
@@ -96,7 +99,12 @@ impl<'a> Round<'a> {
         let cx = self.drain.cx;
         let name = &workload.name;
         let others: Vec<_> = pods.iter().filter(|other| other.uid() != pod.uid()).collect();
-        let mut evicted = cx.evictions.iter().rev().filter_map(evicted_pod);
+        let mut evicted = cx
+            .evictions
+            .iter()
+            .rev()
+            .filter_map(evicted_pod)
+            .filter(|it| pods::ready_before(it) > 0);
         if let Some(latest) = evicted.find(|evicted| has_made(&workload.object, evicted)) {
             // A webhook has refused that eviction, and its operator may stop the pod at any time.
             if others.iter().any(|other| other.uid() == latest.uid()) {
@@ -110,7 +118,7 @@ impl<'a> Round<'a> {
                 return Some(hold);
             }
         }
-        let is_last = is_ready(pod) && !others.iter().any(|it| workload.is_available(cx.view, it));
+        let is_last = !others.iter().any(|it| workload.is_available(cx.view, it));
         (is_last && workload.replicas() > Some(1)).then(|| {
             let state = format!("{} is its only one{}", pod.name(), why_unavailable(&others));
             self.hold(format!("{name} to have a second ready pod"), &state, "repair its other pods")
@@ -136,8 +144,10 @@ impl<'a> Round<'a> {
                 continue;
             }
             let mut ready = 0;
-            if let Some(workload) = workloads.of(pod).filter(|_| pods::is_service(pod)) {
-                if surge::is_planned(cx, workload) && is_ready(pod) {
+            if let Some(workload) =
+                workloads.of(pod).filter(|_| pods::is_service(pod) && is_ready(pod))
+            {
+                if workload.will_surge {
                     decision.changes.extend(self.drain.surge(workload).await?);
                     disturbed.insert(name);
                     continue;
@@ -157,7 +167,7 @@ impl<'a> Round<'a> {
                 continue;
             }
             // A pod may have arrived between the checks and the cordon.
-            decision.findings.extend(losses::of(cx, pod, &workloads));
+            decision.findings.extend(losses::of(pod, &workloads));
             decision.changes.push(self.drain.eviction(pod, ready));
             disturbed.insert(name);
             if let Some(budget) = budget {
@@ -192,6 +202,10 @@ impl<'a> Round<'a> {
             format!("{remedy}, and {RESUME}"),
         )
     }
+}
+
+fn is_ailing(pod: &Pod) -> bool {
+    pods::is_service(pod) && !is_ready(pod) && !pod.is_terminating()
 }
 
 /// Returns the end of a sentence that says why these pods do not count yet.

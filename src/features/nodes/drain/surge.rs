@@ -62,11 +62,6 @@ pub async fn why_not(view: &View, workload: &Object, pod: &Object) -> Result<Opt
     Ok(is_autoscaled.then(|| "its autoscaler would set the count back".to_owned()))
 }
 
-/// Whether the workload has one pod, and gets a second before that is evicted.
-pub fn is_planned(cx: &DrainContext<'_>, workload: &Workload) -> bool {
-    cx.surge && workload.replicas() == Some(1) && workload.why_no_surge.is_none()
-}
-
 /// Whether the workload has a second pod only because of this drain.
 pub fn is_under_way(cx: &DrainContext<'_>, workload: &Workload) -> bool {
     let latest = cx.done.iter().rev().filter(|it| scales(it)).find(|it| workload.is_at(&it.target));

@@ -18,7 +18,9 @@ pub struct Workload {
     pub name: String,
     /// The pod's own Job, even where the workload is a CronJob.
     pub job: Option<Job>,
-    /// This is only looked into for a workload of one pod, in a drain that may surge.
+    /// Whether it has one pod, and gets a second before that is evicted.
+    pub will_surge: bool,
+    /// Why it does not, if it has one pod and the drain may surge.
     pub why_no_surge: Option<String>,
     pub object: Object,
 }
@@ -39,11 +41,15 @@ impl Workload {
         }
         let kind = text(&reference["kind"]).to_lowercase();
         let name = format!("{kind}/{}/{}", pod.namespace().unwrap_or_default(), object.name());
-        let mut why_no_surge = None;
-        if may_surge && object["spec"]["replicas"] == 1 {
-            why_no_surge = surge::why_not(view, &object, pod).await?;
-        }
-        Ok(Some(Self { name, job, why_no_surge, object }))
+        let is_asked = may_surge && object["spec"]["replicas"] == 1;
+        let why_no_surge = if is_asked { surge::why_not(view, &object, pod).await? } else { None };
+        Ok(Some(Self {
+            name,
+            job,
+            will_surge: is_asked && why_no_surge.is_none(),
+            why_no_surge,
+            object,
+        }))
     }
 
     pub fn is_at(&self, target: &ObjectRef) -> bool {

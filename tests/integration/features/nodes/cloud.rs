@@ -94,7 +94,16 @@ pub fn described(world: &World, name: &str) -> Value {
 }
 
 pub fn group<T>(world: &World, name: &str, work: impl FnOnce(&mut Group) -> T) -> T {
-    work(cloud(world).lock().groups.get_mut(&world.expand(name)).unwrap())
+    let (cloud, name) = (cloud(world), world.expand(name));
+    let mut cloud = cloud.lock();
+    work(
+        cloud
+            .groups
+            .iter_mut()
+            .find(|(known, _)| known.trim_end_matches("-0a1b") == name)
+            .unwrap()
+            .1,
+    )
 }
 
 pub fn aws_writes(world: &World) -> Vec<String> {

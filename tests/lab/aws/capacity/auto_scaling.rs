@@ -67,10 +67,14 @@ impl Cloud {
                 )
             }
             ("DescribeScalingActivities", _) => {
+                let is_busy =
+                    group.is_uneven() || group.instances.iter().any(|it| !it.has_booted());
+                let start =
+                    jiff::Timestamp::now() - jiff::SignedDuration::from_hours(i64::from(!is_busy));
                 let activity = |what: &str, status: &str| {
                     element("Description", what)
                         + &element("StatusCode", status)
-                        + &element("StartTime", jiff::Timestamp::now())
+                        + &element("StartTime", start)
                 };
                 let failure = activity("Launching a new EC2 instance.", "Failed")
                     + &element("StatusMessage", NO_SPOT);

@@ -67,7 +67,7 @@ impl Cloud {
             "status": "CREATING",
             "capacityType": "ON_DEMAND",
             "amiType": if template.image.is_some() { "CUSTOM" } else { "AL2023_x86_64_STANDARD" },
-            "resources": {"autoScalingGroups": [{"name": format!("eks-{name}")}]},
+            "resources": {"autoScalingGroups": [{"name": format!("eks-{name}-0a1b")}]},
             "health": {"issues": []},
         });
         let defaults = json!({
@@ -98,7 +98,7 @@ impl Cloud {
             ]
             .map(|(key, value)| (key, value.to_owned())),
         );
-        self.groups.insert(format!("eks-{name}"), group);
+        self.groups.insert(format!("eks-{name}-0a1b"), group);
         self.nodegroups.insert(name, Nodegroup::new(described));
     }
 }

@@ -112,6 +112,11 @@ impl Group {
         if is_spot { self.desired - on_demand } else { on_demand }
     }
 
+    pub fn is_uneven(&self) -> bool {
+        let [a, b] = ZONES.map(|zone| self.count(|it| it.zone == zone));
+        a.abs_diff(b) > 1
+    }
+
     pub(super) fn tick(&mut self, cloud: &mut Cloud) {
         for instance in &mut self.instances {
             instance.age += 1;
@@ -138,9 +143,11 @@ impl Group {
             |is_spot: &bool| self.count(|it| it.is_spot == *is_spot) < self.wanted(*is_spot);
         let in_zone = |zone: char| self.count(|it| it.zone == zone);
         let emptiest = ZONES.into_iter().min_by_key(|zone| in_zone(*zone)).unwrap();
-        let is_uneven = ZONES.into_iter().any(|zone| in_zone(zone) > in_zone(emptiest) + 1);
+
         let lacking = [false, true].into_iter().find(is_short);
-        let Some(is_spot) = lacking.or(is_uneven.then(|| self.wanted(true) > 0)) else { return };
+        let Some(is_spot) = lacking.or(self.is_uneven().then(|| self.wanted(true) > 0)) else {
+            return;
+        };
         let zone = cloud.faults.spot_only_in.filter(|_| is_spot).unwrap_or(emptiest);
         if is_spot && (cloud.faults.spot_left == Some(0) || (lacking.is_none() && zone != emptiest))
         {

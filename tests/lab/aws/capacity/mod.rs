@@ -148,7 +148,10 @@ impl Cloud {
     /// Each instance as `group market`, with `protected` if it is.
     pub fn instances(&self) -> Vec<String> {
         let each = self.groups.iter().flat_map(|(name, group)| {
-            group.instances.iter().map(move |instance| format!("{name} {instance}"))
+            group
+                .instances
+                .iter()
+                .map(move |instance| format!("{} {instance}", name.trim_end_matches("-0a1b")))
         });
         let mut all: Vec<_> = each.map(|line| line.replace(&self.world, "NS")).collect();
         all.sort();

@@ -1,8 +1,9 @@
 //! `nodegroupReplace`: a new managed group takes over from an old one, whose settings cannot change.
 
 mod advice;
-mod attachments;
+
 mod image;
+mod pause;
 mod role;
 mod sequence;
 mod successor;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::successor::Successor;
-use super::{Replace, advice, attachments, role};
+use super::{Replace, advice, pause, role};
 use crate::clients::aws::{Aws, Grant};
 use crate::clients::k8s::Right;
 use crate::engine::{Change, Context, Decision, Effect, GrantContext, Reversibility, Step, Verb};
@@ -15,7 +15,7 @@ use crate::features::nodes::codes::{
     NODES_DEGRADED, NODES_DELETE_FAILED, NODES_SETTINGS_DIFFER, SPOT_GROUP_MISSING,
     SPOT_NAME_TAKEN, SPOT_NO_CAPACITY, SPOT_TYPES_DIFFER,
 };
-use crate::features::nodes::drain::{self, Drain, DrainContext, NodePool, is_cordoned, machines};
+use crate::features::nodes::drain::{self, DrainContext, NodePool, Takeover, machines};
 use crate::features::nodes::steps::grants;
 use crate::model::finding::{CheckError, Checked, Finding};
 use crate::support::text::{count, some_of, suggest};
@@ -168,94 +168,39 @@ impl Replace {
         {
             return Ok(decision);
         }
-        let mut findings = Vec::new();
-        let has_begun = !old.nodes.is_empty() && old.nodes.iter().all(is_cordoned);
+        let takeover = Takeover { aws, from: old, to: new };
+        let has_begun = cx.done_so_far().iter().any(|effect| effect.target != new.group.target());
         if is_in_use && !has_begun {
-            decision = attachments::check(cx, aws, [old, new]).await?;
+            decision = pause::for_attachments(cx, &takeover).await?;
             decision.findings.extend(self.other_settings(&new.group));
             decision.findings.extend(shrunk(cx, aws, new).await?);
-            if decision.has_work() {
-                return Ok(decision);
-            }
-            findings = decision.findings;
         }
-        decision = self.empty(cx, old, new).await?;
         if !decision.has_work() {
-            self.retire(cx, aws, [old, new], &mut decision).await?;
+            decision =
+                decision.then(takeover.drain(&DrainContext::of_step(cx, self.surge).await).await?);
         }
-        decision.findings.append(&mut findings);
+        if !decision.has_work() {
+            decision.turn = None;
+            decision = decision.then(scale_to_zero(cx, &takeover).await?);
+        }
+        if !decision.has_work() {
+            self.retire(cx, [old, new], &mut decision).await?;
+        }
         Ok(decision)
     }
 
-    /// Drains the old group. First its instances are protected and its size is capped, in that
-    /// order: should an autoscaler grow it at that moment, AWS then finds only newcomers to end.
-    async fn empty(&self, cx: &Context<'_>, old: &NodePool, new: &NodePool) -> Checked<Decision> {
-        let scope = old.scope();
-        let expected = new.expected_nodes(cx.view, old).await?;
-        let context = DrainContext::of_step(cx, self.surge).await;
-        let drain = Drain { cx: &context, scope: scope.clone(), at_once: 1, expected };
-        let decision = drain.decide(&old.nodes).await?;
-        if !decision.has_work() {
-            return Ok(decision);
-        }
-        let protections =
-            old.generated.iter().flat_map(|it| machines::protect(it, &scope, |_| true));
-        let mut first: Vec<_> =
-            protections.map(|it| it.because("so that AWS ends none of them undrained")).collect();
-        let size = old.group.spec.scaling;
-        let running = i32::try_from(old.lasting().count()).unwrap_or(i32::MAX);
-        let cap =
-            old.resized(Scaling { max: old.desired.max(running).max(1).min(size.max), ..size });
-        if first.is_empty() {
-            first.extend(
-                cap.map(|it| it.within(&scope).because("so that evicted pods cannot make it grow")),
-            );
-        }
-        Ok(if first.is_empty() {
-            decision
-        } else {
-            Decision { changes: first, turn: None, ..decision }
-        })
-    }
-
-    /// Takes away the old group's machines, once its nodes are empty.
+    /// Waits for the old group's nodes to go, and deletes it if the step says so.
     async fn retire(
         &self,
         cx: &Context<'_>,
-        aws: &Aws,
         [old, new]: [&NodePool; 2],
         decision: &mut Decision,
     ) -> Checked<()> {
-        let scope = old.scope();
-        decision.turn = None;
-        // A group that EKS has failed to delete takes no update, and has been scaled to zero.
-        let zero = old.resized(NO_NODES).filter(|_| !old.group.has_failed_to_go());
-        if zero.is_some() {
-            let holds = old
-                .until_all_joined()
-                .into_iter()
-                .chain(attachments::until_serving(aws, [old, new]).await?);
-            if holds.into_iter().any(|hold| decision.holds(cx.view, hold)) {
-                return Ok(());
-            }
-        }
-        let done = cx.done_so_far();
-        decision.changes.extend(
-            old.generated.iter().flat_map(|it| machines::lift_protection(it, &scope, &done)),
-        );
-        if decision.changes.is_empty() {
-            decision
-                .changes
-                .extend(zero.map(|it| it.within(&scope).because("once its nodes are empty")));
-        }
         let what = format!("the nodes of {} to go", old.group.target());
         let state = format!("{} left", count(old.nodes.len(), "node"));
         let hint = "look for scale-in protection or a lifecycle hook; the same command carries on";
         let until_gone = old.hold("nodes-gone", what, state, hint);
-        if decision.has_work()
-            || (!old.nodes.is_empty() && decision.holds(cx.view, until_gone))
-            || !self.delete_old
-        {
+        if (!old.nodes.is_empty() && decision.holds(cx.view, until_gone)) || !self.delete_old {
             return Ok(());
         }
         let is_deletion = |(at, effect): &(_, Effect)| {
@@ -275,6 +220,24 @@ impl Replace {
         }
         role::delete(cx, &old.group, &new.group, decision).await
     }
+}
+
+/// Takes away the old group's machines, once its nodes are empty.
+async fn scale_to_zero(cx: &Context<'_>, takeover: &Takeover<'_>) -> Result<Decision> {
+    let old = takeover.from;
+    // A group that EKS has failed to delete takes no update, and has been scaled to zero.
+    let Some(zero) = old.resized(NO_NODES).filter(|_| !old.group.has_failed_to_go()) else {
+        return takeover.release(cx.view, &cx.done_so_far()).await;
+    };
+    // Something may have been attached while the pods moved.
+    let mut decision = pause::for_attachments(cx, takeover).await?;
+    if !decision.has_work() {
+        decision = decision.then(takeover.release(cx.view, &cx.done_so_far()).await?);
+    }
+    if !decision.has_work() {
+        decision.changes.push(zero.within(&old.scope()).because("once its nodes are empty"));
+    }
+    Ok(decision)
 }
 
 /// Reports a new group that is whole only because something has lowered its size since it was made.

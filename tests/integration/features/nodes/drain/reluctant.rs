@@ -178,3 +178,25 @@ fn the_scheduler_agrees_that_a_cordoned_node_counts_in_a_topology_spread() {
         });
     }
 }
+
+#[test]
+fn a_pod_that_fails_meanwhile_is_replaced_and_not_waited_for() {
+    let world = world();
+    world.at_first_eviction(|world| {
+        let pods = world.get("pods");
+        let last = each(&pods["items"]).max_by_key(|pod| {
+            [&pod["spec"]["nodeName"], &pod["metadata"]["name"]].map(Value::to_string)
+        });
+        let path = format!("pods/{}/status", last.unwrap()["metadata"]["name"].as_str().unwrap());
+        world.send(
+            "PATCH",
+            &path,
+            &json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+        );
+    });
+    world
+        .plan("- {id: empty, timeout: 2m, drain: {selector: 'world=NS,pool=old'}}")
+        .apply()
+        .exits(0);
+    assert_eq!(world.settle().nodes_of("web"), ["NS-spare"; 3]);
+}

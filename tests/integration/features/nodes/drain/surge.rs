@@ -76,3 +76,15 @@ fn what_cannot_have_a_second_pod_blocks_with_the_reason() {
         .settle();
     blocked("its strategy");
 }
+
+#[test]
+fn the_second_pod_has_to_fit_beside_the_first() {
+    let world = World::without_nodes();
+    let in_east = json!({"metadata": {"labels": {"zone": "east"}}});
+    let apart = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "zone"});
+    let apart =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
+    world.add_node("a", &in_east).run_service("web", 1, &json!({"affinity": apart}));
+    world.add_node("spare", &in_east).plan(SURGING);
+    world.without_changes(|| world.apply().exits(1).says("anti-affinity"));
+}

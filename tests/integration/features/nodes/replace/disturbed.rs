@@ -43,6 +43,8 @@ fn sizes_come_from_auto_scaling_and_only_what_changes_is_sent() {
     assert_instances(&world, &["eks-NS-general-new on-demand"; 3]);
     let (cap, _) = cloud(&world).lock().nodegroups[&world.expand("NS-general")].updates[0].clone();
     assert_eq!(cap["scalingConfig"], json!({"maxSize": 3}));
+    world.rollback().exits(0);
+    assert_instances(&world, &["eks-NS-general on-demand"; 3]);
 }
 
 #[test]
@@ -82,14 +84,14 @@ fn no_pod_moves_until_the_new_group_has_what_the_old_one_was_given() {
         .never_says("LC-Hook")
         .never_says("tag/eks:");
     let paused = world.migrate("apply plan.yaml --yes -o json").exits(3);
-    paused.says(&format!("attach-traffic-sources --auto-scaling-group-name eks-NS-general-new --traffic-sources Identifier='{TARGETS}'"));
+    paused.says(&format!("attach-traffic-sources --auto-scaling-group-name eks-NS-general-new-0a1b --traffic-sources Identifier='{TARGETS}'"));
     assert_eq!(world.cordoned(), [""; 0]);
 
     group(&world, "eks-NS-general-new", |it| {
         (it.extras, it.extras.schedules) = (extras, Vec::new())
     });
     world.apply().exits(3).says("at-night");
-    cloud(&world).lock().faults.unhealthy_group = Some(world.expand("eks-NS-general-new"));
+    cloud(&world).lock().faults.unhealthy_group = Some(world.expand("eks-NS-general-new-0a1b"));
     let other = world.clone();
     let looks = std::sync::atomic::AtomicUsize::new(0);
     world.proxy.rule(move |seen| {
@@ -105,7 +107,27 @@ fn no_pod_moves_until_the_new_group_has_what_the_old_one_was_given() {
         .exits(0)
         .says("to pass its load balancer's health check");
     assert_instances(&world, &AFTER);
+
+    // Terraform has since moved the attachment to the new group.
+    group(&world, "eks-NS-general", |it| it.extras.target_groups.clear());
+    world.rollback().exits(5).says(TARGETS).says("would be left with no instance");
+    assert_eq!(world.cordoned(), [""; 0]);
+    group(&world, "eks-NS-general", |it| it.extras.target_groups.push(TARGETS.to_owned()));
+    world.rollback().exits(0);
+    assert_instances(&world, &BEFORE);
     assert!(cloud(&world).lock().emptied.is_empty());
+}
+
+#[test]
+fn nodes_that_someone_has_cordoned_already_do_not_hide_a_target_group() {
+    let world = made_by_eksctl();
+    group(&world, "eks-NS-general", |it| it.extras.target_groups.push(TARGETS.to_owned()));
+    for node in ["i-NS-01", "i-NS-02"] {
+        world.edit(&format!("/api/v1/nodes/{node}"), &json!({"spec": {"unschedulable": true}}));
+    }
+    let placed = world.nodes_of("web");
+    world.apply().exits(3).says(TARGETS);
+    assert_eq!(world.nodes_of("web"), placed);
 }
 
 #[test]

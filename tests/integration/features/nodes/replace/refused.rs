@@ -152,6 +152,14 @@ fn a_missing_iam_action_blocks_where_the_caller_may_simulate_and_is_said_to_be_u
     blocked(&world, UPGRADE, "permission.iam-missing")
         .says("eks:DeleteNodegroup")
         .says("ec2:RunInstances");
-    let outcome = plan(&world, "accept: [permission.iam-missing],", UPGRADE).apply();
+    // In an organization the simulator denies much that AWS allows, and says who is to blame.
+    world.aws().add(|call: &crate::lab::aws::Call| {
+        let action = call.field("ActionNames.member.1");
+        let blamed = "<OrganizationsDecisionDetail><AllowedByOrganizations>false</AllowedByOrganizations></OrganizationsDecisionDetail>";
+        let result = format!("<EvalActionName>{action}</EvalActionName><EvalDecision>implicitDeny</EvalDecision>{blamed}");
+        (!action.is_empty()).then(|| call.result(&format!("<EvaluationResults><member>{result}</member></EvaluationResults>")))
+    });
+    plan(&world, "", UPGRADE).preview().exits(0).says("a service control policy hides");
+    let outcome = plan(&world, "", UPGRADE).apply();
     outcome.exits(1).says("allow the IAM action ec2:RunInstances");
 }

@@ -101,7 +101,7 @@ fn a_managed_group_needs_accepting_and_gets_its_policy_again_after_eks_reverts_i
         world.eks_plan(&format!("- {{id: spot, {step} spotConversion: {{{subject}, {TYPES}}}}}"))
     };
     let managed = "nodegroup: NS-general, strategy: inPlace";
-    for subject in [managed, "autoScalingGroup: eks-NS-general"] {
+    for subject in [managed, "autoScalingGroup: eks-NS-general-0a1b"] {
         world.without_changes(|| plan("", subject).apply().exits(1).says("spot.managed-group"));
     }
     plan("accept: [spot.managed-group],", managed).apply().exits(0);
@@ -111,7 +111,7 @@ fn a_managed_group_needs_accepting_and_gets_its_policy_again_after_eks_reverts_i
     {
         let cloud = cloud(&world);
         let mut cloud = cloud.lock();
-        let old = cloud.groups.remove(&world.expand("eks-NS-general")).unwrap();
+        let old = cloud.groups.remove(&world.expand("eks-NS-general-0a1b")).unwrap();
         cloud.groups.insert("eks-new".to_owned(), Group { mix: None, template_version: 2, ..old });
         let described = &mut cloud.nodegroups.values_mut().next().unwrap().described;
         described["resources"]["autoScalingGroups"][0]["name"] = "eks-new".into();

@@ -76,7 +76,7 @@ fn a_node_that_joins_the_old_group_midway_is_drained_too() {
         assert_eq!(described(world, "NS-general")["scalingConfig"]["maxSize"], 2, "not capped");
         // As if its launch had been under way when the group was capped.
         let cloud = cloud(world);
-        cloud.lock().groups.get_mut(&world.expand("eks-NS-general")).unwrap().desired = 3;
+        group(world, "eks-NS-general", |it| it.desired = 3);
         cloud.lock().settle();
         // It never becomes ready, so no replacement is awaited.
         let spec = json!({
