@@ -1,5 +1,5 @@
 # Moves a self-managed Auto Scaling group to Spot, keeping one instance and a fifth of the rest
-# on-demand.
+# on-demand. It blocks unless a termination handler runs, to drain the nodes that AWS takes back.
 #   migrate apply plans/spot-scaling-group.yaml --var cluster=prod --var group=prod-workers
 version: 1
 name: spot-scaling-group

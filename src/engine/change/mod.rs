@@ -59,6 +59,8 @@ pub struct Change {
     pub unverified: Option<String>,
     /// Why it is needed, where its fields do not show that.
     pub reason: Option<String>,
+    /// What progress calls it, where `update` or `delete` would say too little.
+    pub verb: Option<&'static str>,
     /// Names a set whose members cannot be known in advance, such as running pods. To
     /// approve one change within it is to approve them all.
     pub scope: Option<Key>,
@@ -86,6 +88,7 @@ impl Change {
             unverified: None,
             scope: None,
             reason: None,
+            verb: None,
             secrets: Vec::new(),
             basis: None,
             sources: Vec::new(),
@@ -117,6 +120,10 @@ impl Change {
 
     pub fn within(self, scope: &Key) -> Self {
         Self { scope: Some(scope.clone()), ..self }
+    }
+
+    pub fn called(self, verb: &'static str) -> Self {
+        Self { verb: Some(verb), ..self }
     }
 
     pub fn because(self, reason: impl Into<String>) -> Self {
@@ -163,6 +170,9 @@ impl Change {
 
     /// Returns a one-line description for progress output and for the journal.
     pub fn title(&self) -> String {
+        if let Some((verb, effect)) = self.verb.zip(self.effects.first()) {
+            return format!("{verb} {}", effect.target);
+        }
         match &self.action {
             Action::Write(request) => {
                 let verb = match self.effects.first() {

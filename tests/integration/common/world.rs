@@ -6,15 +6,18 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, mpsc};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::outcome::{Outcome, each};
-use super::proxy::Proxy;
+use super::proxy::{Proxy, signal};
 use crate::lab::aws::{Account, CLUSTER};
 use crate::lab::{Client, Cluster, THRIFT, eventually, tool};
+
+const PATIENCE: Duration = Duration::from_secs(300);
 
 static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(start_cluster);
 
@@ -179,7 +182,16 @@ impl World {
     }
 
     pub fn finish(&self, child: Child) -> Outcome {
+        // A drain waits for hours, so one that is stuck has to be ended to show what it waits for.
+        let (running, ended) = mpsc::channel::<()>();
+        let process = child.id();
+        std::thread::spawn(move || {
+            if ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+                signal(process, "TERM");
+            }
+        });
         let output = child.wait_with_output().unwrap();
+        drop(running);
         self.proxy.aim_at(0);
         // So that expectations can say `NS` too.
         let Outcome { code, stdout, stderr } = output.into();

@@ -71,7 +71,11 @@ pub fn needs(account: &Account, operation: &str, call: &Call) -> Vec<Need> {
         "iam" => iam_resource(account, call),
         _ => "*".to_owned(),
     };
-    more.insert(0, Need::new(&format!("{service}:{operation}"), &resource));
+    let mut own = Need::new(&format!("{service}:{operation}"), &resource);
+    if operation == "CreateAccessEntry" {
+        own = own.given("eks:principalArn", call.json()["principalArn"].as_str().unwrap());
+    }
+    more.insert(0, own);
     more
 }
 

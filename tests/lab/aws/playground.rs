@@ -73,7 +73,9 @@ pub fn furnish(account: &Arc<Account>, cluster: &Cluster) -> Sender<()> {
         "amiType": "AL2023_x86_64_STANDARD",
         "version": "1.34",
     }));
-    capacity.lock().groups.insert("workers".to_owned(), Group::on_demand(2));
+    // The demo is to find its pods on `general`.
+    let node = json!({"spec": {"taints": [{"key": "spare", "effect": "PreferNoSchedule"}]}});
+    capacity.lock().groups.insert("workers".to_owned(), Group { node, ..Group::on_demand(2) });
     capacity.lock().settle();
     alb::Controller::start_for_all(&cluster.admin, account)
 }

@@ -28,17 +28,26 @@ impl Activities {
         let is_launch =
             |it: &&sdk::Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
         let latest = self.0.iter().find(is_launch)?;
-        (latest.status_code() == Some(&sdk::ScalingActivityStatusCode::Failed))
-            .then(|| latest.status_message().unwrap_or("AWS gave no reason"))
+        has_failed(latest).then(|| latest.status_message().unwrap_or("AWS gave no reason"))
     }
 
     /// Whether anything but a failure has happened in the last minutes.
     pub fn are_recent(&self) -> bool {
-        let latest = self
-            .0
-            .iter()
-            .find(|it| it.status_code() != Some(&sdk::ScalingActivityStatusCode::Failed));
-        let at = latest.and_then(|it| it.end_time().or(it.start_time()));
-        at.is_some_and(|at| Timestamp::now().as_second() - at.secs() < RECENT_SECONDS)
+        self.recent().any(|it| !has_failed(it))
     }
+
+    pub fn have_recent_failure(&self) -> bool {
+        self.recent().any(has_failed)
+    }
+
+    fn recent(&self) -> impl Iterator<Item = &sdk::Activity> {
+        let since = Timestamp::now().as_second() - RECENT_SECONDS;
+        self.0
+            .iter()
+            .filter(move |it| it.end_time().or(it.start_time()).is_some_and(|at| at.secs() > since))
+    }
+}
+
+fn has_failed(activity: &sdk::Activity) -> bool {
+    activity.status_code() == Some(&sdk::ScalingActivityStatusCode::Failed)
 }

@@ -86,15 +86,8 @@ impl ScalingGroup {
         shape::object(&self.target(), &self.spec, &self.status, false)
     }
 
-    pub fn count_in(&self, zone: &str) -> usize {
-        self.in_service().filter(|instance| instance.zone == zone).count()
-    }
-
-    /// Whether AWS is going to even out its zones, by launching in one and terminating in another.
-    pub fn is_due_to_rebalance(&self) -> bool {
-        let counts = || self.status.zones.iter().map(|zone| self.count_in(zone));
-        counts().max() > counts().min().map(|fewest| fewest + 1)
-            && self.status.suspended.iter().all(|it| it != "AZRebalance" && it != "Launch")
+    pub fn evens_out_zones(&self) -> bool {
+        self.status.suspended.iter().all(|it| it != "AZRebalance" && it != "Launch")
     }
 
     pub fn in_service(&self) -> impl Iterator<Item = &Instance> {

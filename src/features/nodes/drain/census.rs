@@ -81,11 +81,24 @@ impl<'a> Census<'a> {
         })
     }
 
-    /// Picks the instance that AWS would end in a group above its size: one in the fullest zone.
-    pub fn surplus(&self) -> Option<&'a Instance> {
-        let group = self.roll.group;
-        let staying =
-            self.staying.iter().copied().filter(|_| self.staying.len() > group.status.desired);
-        staying.max_by_key(|it| (group.count_in(&it.zone), self.is_newcomer(it)))
+    fn count_in(&self, zone: &str) -> usize {
+        self.staying.iter().filter(|it| it.zone == zone).count()
+    }
+
+    pub fn is_uneven(&self) -> bool {
+        let counts = || self.roll.group.status.zones.iter().map(|zone| self.count_in(zone));
+        counts().max() > counts().min().map(|fewest| fewest + 1)
+    }
+
+    pub fn has_surplus(&self) -> bool {
+        self.staying.len() > self.roll.group.status.desired
+    }
+
+    /// Picks the instance that AWS would end first: one in the fullest zone.
+    pub fn most_crowded(&self) -> Option<&'a Instance> {
+        self.staying
+            .iter()
+            .copied()
+            .max_by_key(|it| (self.count_in(&it.zone), self.is_newcomer(it)))
     }
 }

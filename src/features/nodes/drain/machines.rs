@@ -48,7 +48,8 @@ pub fn lift_protection(group: &ScalingGroup, scope: &Key, done: &[Effect]) -> Ve
 
 fn protection(instance: &Instance, is_protected: bool) -> Change {
     let after = Instance { is_protected, ..instance.clone() }.object();
-    Change::aws(&instance.target(), Some(instance.object()), Some(after))
+    let verb = if is_protected { "protect" } else { "stop protecting" };
+    Change::aws(&instance.target(), Some(instance.object()), Some(after)).called(verb)
 }
 
 /// Reports a group that had `size` nodes, and looks whole with fewer. An autoscaler lowers the

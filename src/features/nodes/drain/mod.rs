@@ -133,7 +133,7 @@ impl Drain<'_> {
         let target = Resource::nodes().reference(node);
         let patch = json!({"spec": {"unschedulable": true}});
         let change = self.cx.view.propose_merge(&target, node, patch, self.cx.manager).await?;
-        Ok(change.map(|change| change.within(&self.scope)))
+        Ok(change.map(|change| change.called("cordon").within(&self.scope)))
     }
 
     /// Adds every eviction at once, because a preview cannot know which round each will be in.

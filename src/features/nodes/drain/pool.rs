@@ -143,7 +143,9 @@ impl NodePool {
     pub fn resized(&self, scaling: Scaling) -> Option<Change> {
         let mut after = self.group.clone();
         after.spec.scaling = scaling;
-        (scaling != self.group.spec.scaling)
-            .then(|| Change::aws(&after.target(), Some(self.group.object()), Some(after.object())))
+        (scaling != self.group.spec.scaling).then(|| {
+            Change::aws(&after.target(), Some(self.group.object()), Some(after.object()))
+                .called("resize")
+        })
     }
 }

@@ -88,20 +88,19 @@ impl<'a> Roll<'a> {
         let mut due = census.due.clone();
         let left = format!("{} to replace", count(due.len(), "instance"));
         let mut decision = Decision::default();
-        if census.is_settling() {
-            if self
-                .until_settled(&census)
-                .await?
-                .is_some_and(|hold| decision.holds(self.view, hold))
-            {
+        if census.is_settling() && !self.view.is_preview() {
+            if self.is_about_to_rebalance(&census).await? {
+                due.extend(census.most_crowded());
+            } else if let Some(instance) = census.starting() {
+                decision.changes = self.protect_newcomers(&census);
+                decision.hold = Some(self.until_joined(instance));
                 return Ok(decision);
+            } else {
+                due.extend(census.most_crowded().filter(|_| census.has_surplus()));
             }
-            due.extend(census.surplus());
         }
         if !due.is_empty() {
-            // To even out its zones, AWS would end the newcomers, which have just taken the pods.
-            decision.changes =
-                machines::protect(self.group, &self.scope(), |it| census.is_newcomer(it));
+            decision.changes = self.protect_newcomers(&census);
         }
         let lacking = if outgoing.is_empty() { 0 } else { census.lacking() };
         if decision.has_work()
@@ -130,26 +129,27 @@ impl<'a> Roll<'a> {
         machines::lift_protection(self.group, &self.scope(), done)
     }
 
-    /// Returns a hold while AWS may still add an instance. It would then end another, undrained, as
-    /// soon as that is no longer protected.
-    async fn until_settled(&self, census: &Census<'_>) -> Result<Option<Hold>> {
-        let Some(aws) = self.view.aws().filter(|_| !self.view.is_preview()) else {
-            return Ok(None);
+    /// To even out its zones, AWS would end the newcomers, which have just taken the pods.
+    fn protect_newcomers(&self, census: &Census<'_>) -> Vec<Change> {
+        machines::protect(self.group, &self.scope(), |it| census.is_newcomer(it))
+    }
+
+    /// Whether AWS would end an instance, undrained, to even out its zones once the protection is off.
+    async fn is_about_to_rebalance(&self, census: &Census<'_>) -> Result<bool> {
+        let Some(aws) =
+            self.view.aws().filter(|_| census.is_uneven() && self.group.evens_out_zones())
+        else {
+            return Ok(false);
         };
-        let state = match census.starting() {
-            Some(instance) => format!("{} is no ready node yet", instance.id),
-            None if self.group.is_due_to_rebalance() => {
-                let activities = Activities::of(aws, &self.group.name).await?;
-                if !activities.are_recent() || activities.launch_failure().is_some() {
-                    return Ok(None);
-                }
-                "AWS has yet to even out its zones".to_owned()
-            }
-            None => return Ok(None),
-        };
-        let (target, hint) =
-            (self.group.target(), "its instances stay protected; the same command carries on");
-        Ok(Some(Hold::new(Key::of("settled", &target), format!("{target} to settle"), state, hint)))
+        let activities = Activities::of(aws, &self.group.name).await?;
+        Ok(activities.are_recent() && !activities.have_recent_failure())
+    }
+
+    fn until_joined(&self, instance: &Instance) -> Hold {
+        let target = self.group.target();
+        let state = format!("{} is no ready node yet", instance.id);
+        let hint = "its instances stay protected; the same command carries on";
+        Hold::new(Key::of("settled", &target), format!("{target} to settle"), state, hint)
     }
 
     /// Drains the node of one of the `due` instances, and then terminates that instance.
@@ -209,7 +209,8 @@ impl<'a> Roll<'a> {
     }
 
     fn termination(&self, instance: &Instance) -> Change {
-        let change = Change::aws(&instance.target(), Some(instance.object()), None);
+        let change =
+            Change::aws(&instance.target(), Some(instance.object()), None).called("terminate");
         let cost = "terminated instances are replaced by new ones";
         Change {
             reversibility: Reversibility::Compensable(cost.into()),

@@ -43,7 +43,10 @@ pub async fn to_replace(step: &Replace, cx: &GrantContext<'_>) -> Result<Vec<Gra
     // EKS names an Auto Scaling group after its node group, but once did not.
     let generated = old.iter().filter_map(|it| it.status.auto_scaling_group.clone());
     let generated = generated.chain([format!("eks-{}-*", step.new)]);
-    grants.push(Grant::on(&["autoscaling:SetInstanceProtection"], generated.map(|it| group_arn(cx, &it))));
+    grants.push(Grant::on(
+        &["autoscaling:SetInstanceProtection"],
+        generated.map(|it| group_arn(cx, &it)),
+    ));
     let live = old.or(nodegroup(cx, &step.new).await?);
     if let Some(Nodegroup { spec, .. }) = live {
         // EKS reads these roles on the caller's behalf.

@@ -57,7 +57,8 @@ fn a_job_is_evicted_only_once_that_and_its_failure_are_accepted() {
     world.without_changes(|| {
         plan("drain.running-job").apply().exits(1).says("drain.bare-pod:last-try")
     });
-    plan("drain.running-job, 'drain.bare-pod:last-try'")
+    // The Job's template names its node.
+    plan("drain.running-job, 'drain.bare-pod:last-try', drain.fits-nowhere")
         .apply()
         .exits(0)
         .says(&format!("evict pod/NS/{pod}"));

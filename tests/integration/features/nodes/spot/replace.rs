@@ -87,7 +87,7 @@ fn a_node_that_joins_the_old_group_midway_is_drained_too() {
         let metadata = json!({"name": "late", "ownerReferences": [owner]});
         world.send("POST", "pods", &json!({"metadata": metadata, "spec": spec}));
     });
-    world.apply().exits(0).says("update node/i-NS-05").says("evict pod/NS/late");
+    world.apply().exits(0).says("cordon node/i-NS-05").says("evict pod/NS/late");
     assert_instances(&world, &AFTER);
 }
 
