@@ -11,7 +11,7 @@ use crate::clients::aws::Aws;
 use crate::clients::k8s;
 use crate::features::access::aws::{AuthMode, auth_mode};
 use crate::features::nodes::aws::nodegroup::{Nodegroup, ON_DEMAND};
-use crate::features::nodes::drain::{belongs_to_its_node, why_not_on_spot};
+use crate::features::nodes::drain::why_not_on_spot;
 use crate::features::nodes::{minor_version, successor_of_al2};
 use crate::model::object::provenance::NODEGROUP_LABEL;
 use crate::model::object::{Object, Resource};
@@ -143,8 +143,7 @@ async fn pins(
     let named: HashSet<_> =
         workloads.iter().filter(|it| it.names_its_node).map(|it| it.target.to_string()).collect();
     let mut pins = HashMap::<_, BTreeMap<_, _>>::new();
-    for (workload, pod_group) in pod_groups.all().filter(|(_, it)| !belongs_to_its_node(&it.sample))
-    {
+    for (workload, pod_group) in pod_groups.all() {
         let hosts = pod_group.pods.iter().filter_map(|pod| nodes.get(&pod.node));
         let one_of_each: HashMap<_, _> =
             hosts.filter_map(|node| Some((node.label(NODEGROUP_LABEL)?, node))).collect();

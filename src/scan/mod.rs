@@ -4,6 +4,7 @@
 
 mod access;
 mod account;
+mod addons;
 mod budgets;
 mod components;
 pub mod draft;
@@ -87,13 +88,16 @@ impl Scan {
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.identity()));
 
+        let mut components = components::group(workloads, &pod_groups);
+        addons::mark_released(view, &mut components).await;
+
         Self {
             namespace: namespace.map(str::to_owned),
             is_blind: pod_groups.are_unknown
-                && workloads.is_empty()
+                && components.is_empty()
                 && findings.is_empty()
                 && aws.is_none(),
-            components: components::group(workloads, &pod_groups),
+            components,
             findings: findings.into_iter().map(Finding::into_warning).collect(),
             aws,
             unchecked: reader.unchecked(),

@@ -111,10 +111,11 @@ impl RunRollback<'_> {
                 let Some(left) = left? else { continue };
                 undone.push((item, left.is_empty()));
                 if !left.is_empty() {
-                    is_blocked |= self.undoer.stops_rollback(item);
                     unrestored.extend(item.effect.before.iter().chain(&item.contents));
                 }
                 for (_, finding) in left {
+                    is_blocked |= !finding.accepted && self.undoer.stops_rollback(item);
+                    outcome.may_keep &= self.undoer.can_be_kept(item, &finding);
                     *left_of_step += usize::from(!finding.accepted);
                     keeps_some.extend(finding.accepted.then_some(step));
                     findings.push(finding);
@@ -133,7 +134,7 @@ impl RunRollback<'_> {
                 self.end_step(step, result, *started, outcome);
             }
         }
-        outcome.may_keep &= !is_blocked;
+
         if !unrestored.is_empty() {
             // Items come newest first, and it is each object's oldest state that is wanted.
             let mut seen = HashSet::new();

@@ -13,6 +13,12 @@ crate::model::finding::declare_codes! {
     DRAIN_BUDGET_OVERLAP Blocker "drain.budget-overlap"
         "Kubernetes refuses to evict a pod that two disruption budgets cover."
         "Narrow or delete one of them.",
+    DRAIN_CONFIG_MISSING Blocker "drain.config-missing"
+        "A ConfigMap or a Secret that the pod started with is gone, so its replacement cannot start."
+        "Make it again first.",
+    DRAIN_CONFIG_UNCHECKED Warning "drain.config-unchecked"
+        "This user may not list the ConfigMaps or Secrets that the evicted pods need."
+        "Have someone who may run `migrate scan`.",
     DRAIN_DO_NOT_DISRUPT Blocker "drain.do-not-disrupt"
         "The pod has an annotation that asks autoscalers to leave it running."
         "Ask its owners, or accept that it is evicted.",
@@ -38,6 +44,9 @@ crate::model::finding::declare_codes! {
     DRAIN_TOLERATES_CORDON Blocker "drain.tolerates-cordon"
         "The pod tolerates a cordon, so its replacement could land on the same node."
         "Narrow its tolerations, or accept that it stays on the node.",
+    NODES_ALREADY_REPLACED Blocker "nodes.already-replaced"
+        "Another group was made to replace this one."
+        "Roll that back, or replace that group instead.",
     NODES_ARCHITECTURE_CHANGES Blocker "nodes.architecture-changes"
         "The new nodes have another processor or operating system than the old."
         "Accept it once every image is built for them.",
@@ -50,6 +59,9 @@ crate::model::finding::declare_codes! {
     NODES_DELETE_FAILED Final "nodes.delete-failed"
         "EKS could not delete the old group."
         "Remove what holds it, and apply again.",
+    NODES_LEFT_BEHIND Blocker "nodes.left-behind"
+        "A DaemonSet, or a workload with no pod at present, selects the old nodes and not the new."
+        "Widen its selector in an earlier step.",
     NODES_METADATA_HOPS Blocker "nodes.metadata-hops"
         "Pods on the new nodes cannot reach the instance metadata, and lose the node's role."
         "Accept it once the pods that call AWS have roles of their own.",

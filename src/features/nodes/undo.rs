@@ -31,6 +31,8 @@ pub struct CapacityUndo {
     accepted: Vec<Acceptance>,
     /// Whether a run has surged a Deployment, so that the way back does too.
     may_surge: bool,
+    /// The Deployments whose count a step has put back after a surge, each with that step.
+    surged: HashSet<(String, ObjectRef)>,
     /// The objects that this rollback's drains have been about to change.
     proposed: RefCell<HashSet<ObjectRef>>,
     /// The groups that this very command has deleted.
@@ -41,6 +43,11 @@ impl CapacityUndo {
     pub fn new(history: &History) -> Self {
         let mut undo = Self::default();
         for run in history.0.iter().filter(|run| run.has_changes_in_place()) {
+            for change in run.changes.values().filter(|change| !change.undoing) {
+                let ends =
+                    change.effects.values().filter(|it| it.has_no_undo() && surge::scales(it));
+                undo.surged.extend(ends.map(|it| (change.step.clone(), it.target.clone())));
+            }
             let moves = run.changes.values().filter(|it| it.effects.values().any(moves_capacity));
             let steps: HashSet<_> = moves.map(|change| &change.step).collect();
             let histories = steps.iter().filter_map(|step| run.steps.get(*step));
@@ -70,8 +77,11 @@ impl CapacityUndo {
 
 #[async_trait(?Send)]
 impl Undo for CapacityUndo {
-    fn claims(&self, UndoItem { effect, .. }: &UndoItem) -> bool {
-        moves_capacity(effect) || (is_on_one_machine(effect) && effect.delegated_to().is_none())
+    fn claims(&self, UndoItem { effect, step, .. }: &UndoItem) -> bool {
+        moves_capacity(effect)
+            || (is_on_one_machine(effect) && effect.delegated_to().is_none())
+            || (surge::is_surge(effect)
+                && self.surged.contains(&(step.clone(), effect.target.clone())))
     }
 
     async fn decide(
@@ -90,6 +100,9 @@ impl Undo for CapacityUndo {
                 None => Ok(UndoDecision::Done),
                 live => undoer.default_undo(view, item, live).await,
             };
+        }
+        if surge::is_surge(&item.effect) {
+            return end_surge(undoer, view, item, live).await;
         }
         let cx = self.context(undoer, view);
         let decision = match (before, after) {
@@ -125,6 +138,12 @@ impl Undo for CapacityUndo {
         moves_capacity(effect)
     }
 
+    fn may_keep(&self, effect: &Effect, left: &Finding) -> bool {
+        effect.verb() == Verb::Create
+            && left.code == ROLLBACK_IN_USE
+            && left.subject.is_about(&effect.target)
+    }
+
     fn timeout(&self, effect: &Effect) -> Option<Duration> {
         moves_capacity(effect).then_some(drain::DEFAULT_TIMEOUT)
     }
@@ -141,6 +160,26 @@ fn is_on_one_machine(effect: &Effect) -> bool {
     let is_cordon = effect.target.resource == Resource::nodes()
         && effect.paths() == [FieldPath::of(["spec", "unschedulable"])];
     is_cordon || Instance::is_at(&effect.target)
+}
+
+/// Puts back what a crash has left of a surge: the count, or only its owner.
+async fn end_surge(
+    undoer: &Undoer,
+    view: &View,
+    item: &UndoItem,
+    live: Option<Object>,
+) -> Checked<UndoDecision> {
+    let Effect { target, before, writer, .. } = &item.effect;
+    let latest = undoer.effects_on(target).iter().rfind(|it| surge::scales(it));
+    let is_due = |live: &Object| {
+        before.as_ref().is_some_and(|it| it.uid() == live.uid())
+            && surge::count_is_set_by(live, &[writer, UNDO_MANAGER])
+            && (live["spec"]["replicas"] == 1 || latest.is_some_and(surge::is_surge))
+    };
+    match live.filter(is_due) {
+        None => Ok(UndoDecision::Done),
+        live => undoer.default_undo(view, item, live).await,
+    }
 }
 
 async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<UndoDecision> {
@@ -206,7 +245,7 @@ async fn delete_new(
         old.filter(|old| !old.group.is_being_deleted() && !old.group.has_failed_to_go())
     else {
         let cause = format!("it stays, because the group `{old_name}` that it replaced is deleted");
-        let remedy = "replace this group in its turn, with a `nodegroupReplace` step";
+        let remedy = "keep it; a `nodegroupReplace` step can replace it in its turn";
         return Ok(UndoDecision::left(Finding::new(ROLLBACK_IN_USE, target, cause, remedy)));
     };
     cx.done.retain(|effect| {

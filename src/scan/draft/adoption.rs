@@ -10,13 +10,13 @@ use super::{ADOPT, Draft, Drafter, Var};
 use crate::clients::helm::values::{self, CommentedValues};
 use crate::clients::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::clients::k8s::Served;
-use crate::engine::View;
+
 use crate::error::{Error, Result};
-use crate::features::addons::keeper::Keeper;
+
 use crate::features::helm::adopt::fit::{Fit, Fitting, MAX_RENDERS};
 use crate::model::object::FieldPath;
+use crate::scan::Component;
 use crate::scan::known::Known;
-use crate::scan::{Component, Tool};
 use crate::support::secrets::mask::holds_secret;
 use crate::support::secrets::names::is_secret_name;
 use crate::support::text::{count, duration, some_of};
@@ -218,24 +218,6 @@ impl Drafter<'_> {
             globs.extend((!served.is_ok_and(|it| it.is_empty())).then(|| format!("*.{group}")));
         }
         globs
-    }
-}
-
-/// Returns the add-on that keeps a component, if any, or why that cannot be told.
-pub(super) async fn addon_of(view: &View, component: &Component) -> Result<Option<String>, String> {
-    if component.owner != Tool::EksAddOn {
-        return Ok(None);
-    }
-    if view.aws().is_none() {
-        return Err("to take it from EKS, scan with `--eks NAME`".to_owned());
-    }
-    let workloads = view.get_all(component.members.iter().map(|member| &member.target)).await;
-    let workloads: Vec<_> =
-        workloads.into_iter().collect::<Result<_>>().map_err(|it| it.message)?;
-    match Keeper::of(view, &Vec::from_iter(workloads.iter().flatten())).await {
-        Keeper::Addon(name) => Ok(Some(name)),
-        Keeper::Nothing => Ok(None),
-        Keeper::Unknown(why) => Err(format!("its add-on is not known, as {why}")),
     }
 }
 

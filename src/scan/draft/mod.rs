@@ -88,7 +88,7 @@ async fn subject<'a>(
     // A chart puts its release's name in selectors, and those cannot change.
     let name = instance.as_ref().unwrap_or(&component.name).clone();
     let release = Release { name, namespace: component.namespace.clone() };
-    let addon = adoption::addon_of(view, component).await?;
+    let addon = super::addons::addon_of(view, component).await?;
     Ok(Some(Adoptable { component, known, main, release, addon }))
 }
 

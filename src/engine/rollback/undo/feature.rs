@@ -45,6 +45,11 @@ pub trait Undo {
         false
     }
 
+    /// Whether `--keep` may accept what is `left` of such an effect, so that the rollback goes on.
+    fn may_keep(&self, _effect: &Effect, _left: &Finding) -> bool {
+        false
+    }
+
     /// Says how long undoing an effect may take, if that is longer than usual.
     fn timeout(&self, _effect: &Effect) -> Option<Duration> {
         None

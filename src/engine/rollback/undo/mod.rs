@@ -132,6 +132,11 @@ impl Undoer {
         item.replaced.is_some() || self.features().any(|it| it.stops_rollback(&item.effect))
     }
 
+    /// Whether `--keep` can accept this finding about an item.
+    pub(super) fn can_be_kept(&self, item: &UndoItem, left: &Finding) -> bool {
+        !self.stops_rollback(item) || self.features().any(|it| it.may_keep(&item.effect, left))
+    }
+
     /// Returns the entries of `--accept`.
     pub fn accepted(&self) -> &[Acceptance] {
         &self.options.accept
@@ -144,8 +149,8 @@ impl Undoer {
 
     /// Marks a finding as accepted, if the operator wants what it reports to stay.
     pub(super) fn apply_keep(&self, item: Option<&UndoItem>, finding: &mut Finding) {
-        finding.accepted =
-            self.may_keep(&finding.subject) && !item.is_some_and(|item| self.stops_rollback(item));
+        finding.accepted = self.may_keep(&finding.subject)
+            && item.is_none_or(|item| self.can_be_kept(item, finding));
     }
 
     /// Returns the next work of the first feature that has any, once all effects are undone.

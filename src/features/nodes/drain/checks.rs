@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::budget::Budget;
 use super::pods::{self, Pod};
 use super::workload::{Workload, Workloads};
-use super::{Drain, fit, losses};
+use super::{Drain, fit, losses, missing_config};
 use crate::error::Result;
 use crate::features::nodes::codes::{DRAIN_BUDGET_EXHAUSTED, DRAIN_TOLERATES_CORDON};
 use crate::model::finding::Finding;
@@ -34,6 +34,7 @@ pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Ve
         findings.extend(problem.filter(|it| !is_passing(it) && !Budget::exempt(&budgets, pod)));
     }
     findings.extend(fit::check(cx.view, nodes, &drain.expected, &leaving, &workloads).await?);
+    findings.extend(missing_config::check(cx.view, &leaving, &workloads).await?);
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.identity()));
     Ok(findings)

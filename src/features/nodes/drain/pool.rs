@@ -6,7 +6,7 @@ use super::ExpectedNode;
 use super::expected_node::like;
 use super::machines::{instance_of, scaling_group};
 use super::placement::{Node, why_excluded};
-use super::pods::Pod;
+use super::pods::{Pod, belongs_to_its_node};
 use crate::clients::aws::Aws;
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Hold, Key, View};
@@ -25,7 +25,9 @@ const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
 /// Returns why a pod could not run on a copy of its node in a Spot group of another name.
 pub fn why_not_on_spot(pod: &Object, node: &Object) -> Result<Option<String>> {
     let labels = [(NODEGROUP_LABEL, ""), (EKSCTL_NODEGROUP, ""), (CAPACITY_LABEL, SPOT)];
-    let spot_node = Node::new(like(node, "coming", &labels).into())?;
+    // A DaemonSet's controller ties each pod to its node's name.
+    let name = if belongs_to_its_node(pod) { node.name() } else { "coming" };
+    let spot_node = Node::new(like(node, name, &labels).into())?;
     Ok(why_excluded(&Pod::new(pod.clone())?, &[], &spot_node, &[]))
 }
 

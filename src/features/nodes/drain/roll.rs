@@ -115,7 +115,7 @@ impl<'a> Roll<'a> {
                     .await?,
             );
         }
-        let mut decision = decision.then(self.drain_next(cx, due, lacking).await?);
+        let mut decision = decision.then(self.drain_next(cx, due, outgoing, lacking).await?);
         if let Some(hold) = &mut decision.hold {
             hold.state += &format!("; {left}");
         }
@@ -157,6 +157,7 @@ impl<'a> Roll<'a> {
         &self,
         cx: &DrainContext<'_>,
         mut due: Vec<&Instance>,
+        outgoing: &[&str],
         lacking: usize,
     ) -> Checked<Decision> {
         due.sort_by_key(|instance| !self.node_of(instance).is_some_and(is_cordoned));
@@ -188,7 +189,9 @@ impl<'a> Roll<'a> {
             }
         }
         if !decision.has_work() {
-            decision.changes.extend(due.iter().map(|instance| self.termination(instance)));
+            decision
+                .changes
+                .extend(due.iter().map(|instance| self.termination(instance, outgoing)));
         }
         Ok(decision)
     }
@@ -208,14 +211,15 @@ impl<'a> Roll<'a> {
         Ok(Hold::new(Key::of("full-strength", &self.group.target()), what, state, hint))
     }
 
-    fn termination(&self, instance: &Instance) -> Change {
-        let change =
-            Change::aws(&instance.target(), Some(instance.object()), None).called("terminate");
+    fn termination(&self, instance: &Instance, outgoing: &[&str]) -> Change {
+        let is_outgoing = outgoing.contains(&instance.id.as_str());
+        let verb = if is_outgoing { "terminate" } else { "even out the group: terminate" };
+        let change = Change::aws(&instance.target(), Some(instance.object()), None).called(verb);
         let cost = "terminated instances are replaced by new ones";
         Change {
             reversibility: Reversibility::Compensable(cost.into()),
             reason: Some(
-                "one at a time, each once its node is empty and the group is whole".into(),
+                "one at a time, each once its node is empty and the group is whole; others too, if the zones end up uneven".into(),
             ),
             ..change.with_purpose(Purpose::NoUndo).within(&self.scope())
         }

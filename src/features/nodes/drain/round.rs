@@ -121,7 +121,8 @@ impl<'a> Round<'a> {
         let is_last = !others.iter().any(|it| workload.is_available(cx.view, it));
         (is_last && workload.replicas() > Some(1)).then(|| {
             let state = format!("{} is its only one{}", pod.name(), why_unavailable(&others));
-            self.hold(format!("{name} to have a second ready pod"), &state, "repair its other pods")
+            let remedy = if surge::is_under_way(cx, workload) { "it stays at two replicas until the drain goes on or is rolled back; make the new pod ready" } else { "repair its other pods" };
+self.hold(format!("{name} to have a second ready pod"), &state, remedy)
         })
     }
 

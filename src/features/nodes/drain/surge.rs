@@ -9,7 +9,7 @@ use super::pods::Pod;
 use super::workload::{Workload, has_made};
 use super::{Drain, DrainContext};
 use crate::clients::k8s::{Query, Right};
-use crate::engine::{Change, Effect, View};
+use crate::engine::{Change, Effect, Purpose, View};
 use crate::error::Result;
 use crate::model::finding::Checked;
 use crate::model::object::ownership::{Ownership, owners};
@@ -82,6 +82,12 @@ pub fn is_surge(effect: &Effect) -> bool {
     scales(effect) && [&effect.before, &effect.after].map(replicas) == [Some(1), Some(2)]
 }
 
+/// Whether the count is still as one of these managers set it. If someone else has set it since, it is theirs.
+pub fn count_is_set_by(live: &Object, managers: &[&str]) -> bool {
+    let writers = owners(live, &FieldPath::of(["spec", "replicas"]));
+    matches!(writers[..], [writer] if managers.contains(&writer))
+}
+
 impl Drain<'_> {
     pub(super) async fn surge(&self, workload: &Workload) -> Checked<Option<Change>> {
         let reason = "so that its pod moves with no gap";
@@ -103,9 +109,7 @@ impl Drain<'_> {
             else {
                 continue;
             };
-            // A count that someone else has set since is theirs.
-            let writers = owners(&live, &FieldPath::of(["spec", "replicas"]));
-            if !view.is_foreseen(&surge.target) && writers != [*manager] {
+            if !view.is_foreseen(&surge.target) && !count_is_set_by(&live, &[manager]) {
                 continue;
             }
             if live["spec"]["replicas"] == 2 {
@@ -117,7 +121,8 @@ impl Drain<'_> {
                 changes.extend(change.map(|change| change.within(&self.scope)));
             }
         }
-        Ok(changes)
+        // A surge that has ended leaves nothing to undo.
+        Ok(changes.into_iter().map(|change| change.with_purpose(Purpose::NoUndo)).collect())
     }
 
     async fn scale(&self, live: &Object, replicas: u8, reason: &str) -> Checked<Option<Change>> {

@@ -90,7 +90,7 @@ impl Launch<'_> {
         {
             let cause = format!("it is {architecture}, and the image of {group} is for {needed}");
             let remedy = format!(
-                "list {needed} types only, or choose another image with `nodegroupReplace`"
+                "list {needed} types only, or choose another image with the `amiType` of a `nodegroupReplace` step"
             );
             findings.push(Finding::new(SPOT_ARCHITECTURE, name, cause, remedy));
         }

@@ -128,6 +128,6 @@ fn a_scan_drafts_the_release_and_the_adoption_in_one_plan() {
     before.assert_same(&Snapshot::of(&world), "once undone");
 
     world.apply().exits(0);
-    scan("--eks lab --draft two");
+    scan("--eks lab --draft two").says("no add-on keeps it").never_says("1 EKS add-on");
     world.migrate("plan two/adopt-beacon.yaml").exits(0).never_says("addonRelease");
 }

@@ -3,6 +3,7 @@
 mod advice;
 
 mod image;
+
 mod pause;
 mod role;
 mod sequence;
@@ -102,6 +103,16 @@ impl Compile for Spec {
         if let Some(version) = self.version.as_deref().filter(|it| minor_version(it).is_none()) {
             let message = format!("`{version}` is not a Kubernetes version as EKS writes them");
             return Err(cx.error("version", message, "write one such as \"1.34\""));
+        }
+        let is_release =
+            |it: &&str| it.starts_with(|c: char| c.is_ascii_digit()) && it.contains('-');
+        if let Some(release) = self.release_version.as_deref().filter(|it| !is_release(it)) {
+            let message = format!("`{release}` is not the release of an image");
+            return Err(cx.error(
+                "releaseVersion",
+                message,
+                "write one such as `1.34.1-20251023`, or leave it out",
+            ));
         }
         let types = self.instance_types.map(|names| instance_types::compile(&names, MAX_TYPES, cx));
         Ok(Box::new(Replace {

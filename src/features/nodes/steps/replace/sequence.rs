@@ -12,10 +12,12 @@ use crate::engine::{Change, Context, Decision, Effect, GrantContext, Reversibili
 use crate::error::Result;
 use crate::features::nodes::aws::nodegroup::{Nodegroup, REPLACES_TAG, SPOT, Scaling};
 use crate::features::nodes::codes::{
-    NODES_DEGRADED, NODES_DELETE_FAILED, NODES_SETTINGS_DIFFER, SPOT_GROUP_MISSING,
-    SPOT_NAME_TAKEN, SPOT_NO_CAPACITY, SPOT_TYPES_DIFFER,
+    NODES_ALREADY_REPLACED, NODES_DEGRADED, NODES_DELETE_FAILED, NODES_SETTINGS_DIFFER,
+    SPOT_GROUP_MISSING, SPOT_NAME_TAKEN, SPOT_NO_CAPACITY, SPOT_TYPES_DIFFER,
 };
-use crate::features::nodes::drain::{self, DrainContext, NodePool, Takeover, machines};
+use crate::features::nodes::drain::{
+    self, DrainContext, NodePool, Takeover, left_behind, machines,
+};
 use crate::features::nodes::steps::grants;
 use crate::model::finding::{CheckError, Checked, Finding};
 use crate::support::text::{count, some_of, suggest};
@@ -26,7 +28,7 @@ const NO_NODES: Scaling = Scaling { min: 0, desired: 0, max: 1 };
 #[async_trait(?Send)]
 impl Step for Replace {
     fn rights(&self) -> Vec<Right> {
-        drain::rights(self.surge)
+        [drain::rights(self.surge), left_behind::rights()].concat()
     }
 
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
@@ -46,6 +48,9 @@ impl Step for Replace {
             None => decision.findings.extend(role::check_unmapped(cx, &new.group).await?),
         }
         decision.findings.extend(self.other_types(&new.group));
+        if decision.findings.iter().all(|it| it.code != NODES_SETTINGS_DIFFER) {
+            decision.findings.extend(self.other_settings(&new.group).map(Finding::into_warning));
+        }
         let state =
             if new.group.spec.capacity_type == SPOT { "runs on Spot" } else { "has taken over" };
         let fate = if old.is_none() { "is deleted" } else { "is at zero" };
@@ -85,6 +90,7 @@ impl Replace {
                 "repair it first",
             ));
         }
+        findings.extend(self.earlier_successor(cx, aws).await?);
         let new = successor.group;
         let cost = "pods are evicted again, back to the old group";
         let change = Change {
@@ -94,28 +100,55 @@ impl Replace {
         Ok(Decision { findings, ..Decision::default() }.with(change))
     }
 
+    /// Reports another group that was made to replace the old one, which may have been shrunk for it.
+    async fn earlier_successor(&self, cx: &Context<'_>, aws: &Aws) -> Result<Option<Finding>> {
+        for name in aws.nodegroup_names().await? {
+            let group = cx.view.get(&Nodegroup::named(&name)).await?.as_ref().map(Nodegroup::from);
+            if group.is_some_and(|it| it.replaces() == Some(&self.old) && !it.is_being_deleted()) {
+                let cause = format!(
+                    "`{name}` was made to replace it, so the sizes to copy may be those that were lowered then"
+                );
+                let remedy = format!("roll that back first, or replace `{name}` instead");
+                return Ok(Some(Finding::new(
+                    NODES_ALREADY_REPLACED,
+                    Nodegroup::named(&self.old),
+                    cause,
+                    remedy,
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Fails unless the group with the new name was made to replace the old one, and is usable.
     fn recognise(&self, new: &Nodegroup) -> Checked<()> {
         let capacity = self.wanted.capacity_type.as_ref().unwrap_or(&new.spec.capacity_type);
-        let (code, cause, remedy) =
-            if new.replaces() != Some(&self.old) || new.spec.capacity_type != *capacity {
-                let cause = format!(
-                    "it exists, and is not a {capacity} group tagged {REPLACES_TAG}={}",
-                    self.old
-                );
-                (SPOT_NAME_TAKEN, cause, "choose another `newNodegroup`")
-            } else if new.is_being_deleted() || new.has_failed_to_go() {
-                (
-                    SPOT_NAME_TAKEN,
-                    format!("it is being deleted; {}", new.condition()),
-                    "apply again once it is gone",
-                )
-            } else if new.status.state == "CREATE_FAILED" {
-                let remedy = "the old group is untouched; roll back, fix that, and apply again";
-                (SPOT_NO_CAPACITY, new.condition(), remedy)
-            } else {
-                return Ok(());
-            };
+        let (code, cause, remedy) = if new.replaces() != Some(&self.old) {
+            let cause = format!(
+                "it exists, and is not a {capacity} group tagged {REPLACES_TAG}={}",
+                self.old
+            );
+            (SPOT_NAME_TAKEN, cause, "choose another `newNodegroup`")
+        } else if new.spec.capacity_type != *capacity {
+            let cause =
+                format!("it has replaced `{}` already, and is not a {capacity} group", self.old);
+            (
+                SPOT_NAME_TAKEN,
+                cause,
+                "roll back and apply again, or replace this group with a further one",
+            )
+        } else if new.is_being_deleted() || new.has_failed_to_go() {
+            (
+                SPOT_NAME_TAKEN,
+                format!("it is being deleted; {}", new.condition()),
+                "apply again once it is gone",
+            )
+        } else if new.status.state == "CREATE_FAILED" {
+            let remedy = "the old group is untouched; roll back, fix that, and apply again";
+            (SPOT_NO_CAPACITY, new.condition(), remedy)
+        } else {
+            return Ok(());
+        };
         Err(Finding::new(code, new.target(), cause, remedy).into())
     }
 
@@ -174,6 +207,7 @@ impl Replace {
             decision = pause::for_attachments(cx, &takeover).await?;
             decision.findings.extend(self.other_settings(&new.group));
             decision.findings.extend(shrunk(cx, aws, new).await?);
+            decision.findings.extend(left_behind::check(cx.view, &takeover).await?);
         }
         if !decision.has_work() {
             decision =

@@ -201,3 +201,17 @@ fn a_pod_that_fails_meanwhile_is_replaced_and_not_waited_for() {
         .exits(0);
     assert_eq!(world.settle().nodes_of("web"), ["NS-spare"; 3]);
 }
+
+#[test]
+fn a_pod_whose_secret_has_gone_is_not_evicted_until_that_is_back() {
+    let world = world();
+    let from =
+        json!([{"secretRef": {"name": "db"}}, {"secretRef": {"name": "extra", "optional": true}}]);
+    let containers = json!([{"name": "app", "image": "app", "envFrom": from}]);
+    world.run_service("api", 6, &json!({"containers": containers}));
+    world.without_changes(|| {
+        world.apply().exits(1).says("drain.config-missing").says("secret/NS/db")
+    });
+    world.send("POST", "secrets", &json!({"metadata": {"name": "db"}}));
+    world.apply().exits(0);
+}

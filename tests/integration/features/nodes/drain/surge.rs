@@ -88,3 +88,25 @@ fn the_second_pod_has_to_fit_beside_the_first() {
     world.add_node("spare", &in_east).plan(SURGING);
     world.without_changes(|| world.apply().exits(1).says("anti-affinity"));
 }
+
+#[test]
+fn a_surge_that_has_ended_leaves_nothing_to_undo_whatever_is_done_to_the_count() {
+    for replicas in [1, 2, 3] {
+        let world = world();
+        world.apply().exits(0);
+        world.edit("deployments/web", &json!({"spec": {"replicas": replicas}})).settle();
+        let before = world.get("deployments/web");
+        world.rollback().exits(0).never_says("deployment/");
+        assert_eq!(world.get("deployments/web"), before);
+    }
+}
+
+#[test]
+fn a_second_pod_that_never_comes_is_said_to_be_there_and_rollback_takes_it_away() {
+    let world = world();
+    world.edit("/api/v1/nodes/NS-spare", &json!({"spec": {"unschedulable": true}}));
+    world.plan(&SURGING.replace("drain:", "timeout: 3s, accept: [drain.fits-nowhere], drain:"));
+    world.migrate("apply plan.yaml --yes -o json").exits(1).says("it stays at two replicas");
+    world.rollback().exits(0);
+    assert_eq!(world.get("deployments/web")["spec"]["replicas"], 1);
+}

@@ -1,6 +1,7 @@
 //! What a replacement refuses before it makes anything.
 
 use super::*;
+use crate::common::nodes::pod_spec;
 use crate::common::outcome::{Outcome, each};
 use crate::lab::aws::xml_values;
 
@@ -21,6 +22,7 @@ fn mistaken_fields_are_refused_offline() {
         ("capacityType: spot", "write `ON_DEMAND` or `SPOT`"),
         ("version: v1.34.1", "not a Kubernetes version"),
         ("launchTemplateVersion: newest", "give its number"),
+        ("releaseVersion: latest", "not the release of an image"),
         ("instanceTypes: []", "from 1 to 20"),
         ("newNodegroup: NS-general", "the new group cannot be"),
     ] {
@@ -162,4 +164,56 @@ fn a_missing_iam_action_blocks_where_the_caller_may_simulate_and_is_said_to_be_u
     plan(&world, "", UPGRADE).preview().exits(0).says("a service control policy hides");
     let outcome = plan(&world, "", UPGRADE).apply();
     outcome.exits(1).says("allow the IAM action ec2:RunInstances");
+}
+
+#[test]
+fn a_daemon_set_or_an_idle_workload_that_selects_the_old_group_blocks() {
+    let world = made_by_terraform();
+    let template = |selector: Value, restart: &str| {
+        let spec = json!({"nodeSelector": selector, "tolerations": [{"operator": "Exists"}], "restartPolicy": restart});
+        json!({"metadata": {"labels": {"app": "agent"}}, "spec": pod_spec(&spec)})
+    };
+    let pinned = json!({"eks.amazonaws.com/nodegroup": "NS-general"});
+    for (name, selector) in [("pinned", pinned.clone()), ("everywhere", json!({}))] {
+        let spec = json!({"selector": {"matchLabels": {"app": "agent"}}, "template": template(selector, "Always")});
+        world.send(
+            "POST",
+            "/apis/apps/v1/namespaces/NS/daemonsets",
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        );
+    }
+    let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"spec": {"template": template(pinned, "Never")}}});
+    world.send(
+        "POST",
+        "/apis/batch/v1/namespaces/NS/cronjobs",
+        &json!({"metadata": {"name": "nightly"}, "spec": spec}),
+    );
+    let outcome = world
+        .settle()
+        .apply()
+        .exits(1)
+        .says("nodes.left-behind:daemon-set")
+        .says("daemonset/NS/pinned");
+    outcome.says("nodes.left-behind:idle").says("cronjob/NS/nightly").never_says("everywhere");
+    assert_eq!(aws_writes(&world), [""; 0]);
+    world
+        .migrate("scan --eks lab")
+        .says("daemonset/NS/pinned: its nodeSelector")
+        .never_says("everywhere: ");
+}
+
+#[test]
+fn a_step_that_is_edited_after_its_run_says_what_it_cannot_do() {
+    let world = made_by_terraform();
+    world.apply().exits(0);
+    plan(&world, "", "amiType: BOTTLEROCKET_x86_64, version: 1.34")
+        .preview()
+        .exits(0)
+        .says("nodes.settings-differ");
+    plan(&world, "", &format!("{UPGRADE}, capacityType: SPOT"))
+        .preview()
+        .exits(1)
+        .says("roll back and apply");
+    plan(&world, "", &format!("{UPGRADE}, newNodegroup: NS-third"));
+    world.without_changes(|| world.apply().exits(1).says("nodes.already-replaced"));
 }

@@ -152,6 +152,9 @@ fn deleting_the_old_group_needs_consent_and_rollback_then_keeps_the_only_capacit
     world.without_changes(|| {
         world.rollback().exits(5).says("rollback.irreversible").says("rollback.in-use")
     });
+    let keeping =
+        "rollback plan.yaml --yes --keep nodegroup/NS-general --keep nodegroup/NS-general-spot";
+    world.without_changes(|| world.migrate(keeping).exits(0).says("is complete"));
     assert_instances(&world, &AFTER);
 }
 
