@@ -45,7 +45,7 @@ fn on_demand_groups_come_with_what_pins_pods_to_them_and_a_draft() {
         .migrate("plan drafts/spot-general.yaml --var instanceTypes=m5.large,m5a.large")
         .exits(1))
     .says("nodegroup/general-spot")
-    .says("blocker[drain.fits-nowhere]");
+    .says("blocker[drain.fits-nowhere:constraints]");
 
     world.aws().add(|call: &Call| {
         call.route("eks")

@@ -26,7 +26,10 @@ const CAPACITY_LABEL: &str = "eks.amazonaws.com/capacityType";
 pub fn why_not_on_spot(pod: &Object, node: &Object) -> Result<Option<String>> {
     let labels = [(NODEGROUP_LABEL, ""), (EKSCTL_NODEGROUP, ""), (CAPACITY_LABEL, SPOT)];
     // A DaemonSet's controller ties each pod to its node's name.
-    let name = if belongs_to_its_node(pod) { node.name() } else { "coming" };
+    let terms =
+        &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let tie = terms["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
+    let name = tie.filter(|_| belongs_to_its_node(pod)).unwrap_or("coming");
     let spot_node = Node::new(like(node, name, &labels).into())?;
     Ok(why_excluded(&Pod::new(pod.clone())?, &[], &spot_node, &[]))
 }
