@@ -102,7 +102,7 @@ impl Replace {
 
     /// Reports another group that was made to replace the old one, which may have been shrunk for it.
     async fn earlier_successor(&self, cx: &Context<'_>, aws: &Aws) -> Result<Option<Finding>> {
-        for name in aws.nodegroup_names().await? {
+        for name in aws.nodegroup_names().await?.into_iter().filter(|name| *name != self.new) {
             let group = cx.view.get(&Nodegroup::named(&name)).await?.as_ref().map(Nodegroup::from);
             if group.is_some_and(|it| it.replaces() == Some(&self.old) && !it.is_being_deleted()) {
                 let cause = format!(
