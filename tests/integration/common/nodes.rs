@@ -1,6 +1,6 @@
 //! Worlds with nodes of their own, and a watch on the service that runs there.
 
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock, Mutex, Once, Weak};
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,19 @@ impl World {
     /// keep to the nodes labelled `world: NS`.
     pub fn without_nodes() -> Self {
         static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::awaiting_nodes().into());
-        Self::on(&SHARED)
+        Self::on(&SHARED).cleared_after_its_test()
+    }
+
+    /// Every drain reads all nodes and pods, so those of finished tests would slow down the others.
+    fn cleared_after_its_test(self) -> Self {
+        thread_local!(static RUNNING: Arc<()> = Arc::new(()));
+        static WORLDS: Mutex<Vec<(Weak<()>, World)>> = Mutex::new(Vec::new());
+        let mut worlds = WORLDS.lock().unwrap();
+        let ended: Vec<_> = worlds.extract_if(.., |(test, _)| test.strong_count() == 0).collect();
+        worlds.push((RUNNING.with(Arc::downgrade), self.clone()));
+        drop(worlds);
+        ended.into_iter().for_each(|(_, world)| world.clear_away());
+        self
     }
 
     /// Adds the node `NS-name`, with `extra` merged into it.

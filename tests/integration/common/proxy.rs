@@ -172,6 +172,7 @@ impl State {
         };
         let fate = tokio::task::spawn_blocking(move || rule(&seen)).await.unwrap();
 
+        let is_eviction = head.uri.path().ends_with("/eviction");
         head.headers.remove("host");
         if let Some(token) = bearer {
             token.clone_into(&mut self.bearer.lock().unwrap());
@@ -195,6 +196,8 @@ impl State {
             reply.map(Reply::into_response).map_err(|cause| cause.to_string())
         };
         match fate {
+            // An eviction that is cut off halfway holds its budget for two minutes, which tests would sit out.
+            Fate::Pass if is_eviction => return tokio::spawn(pass).await.unwrap().map(whole),
             Fate::Pass => return pass.await.map(whole),
             Fate::Reply(status, body) => {
                 return Ok(whole(reply(status, "application/json", body.as_bytes())));

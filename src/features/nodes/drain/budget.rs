@@ -130,7 +130,11 @@ impl Budget {
 
     pub fn state(&self) -> String {
         let [healthy, needed] = self.health();
-        format!("it has {healthy} healthy and must keep {needed}")
+        // Kubernetes counts a pod as gone from the moment of its eviction, even if that was cut off.
+        let evicted = self.status.disrupted_pods.iter().flatten().next();
+        let evicted =
+            evicted.map(|(pod, _)| format!("; it counts {pod} as evicted for up to two minutes"));
+        format!("it has {healthy} healthy and must keep {needed}{}", evicted.unwrap_or_default())
     }
 
     /// Returns the setting that allows no eviction even with all pods ready, if there is one. It

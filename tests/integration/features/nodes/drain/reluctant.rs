@@ -1,7 +1,6 @@
 //! Pods that must not be evicted yet, or that something else evicts.
 
 use super::*;
-use crate::common::proxy::Seen;
 use crate::lab::webhook;
 
 const JOBS: &str = "/apis/batch/v1/namespaces/NS/jobs";
@@ -20,31 +19,18 @@ fn world_with_job() -> (World, String) {
     (world, pod)
 }
 
-/// Runs `event` once the drain has looked at the pods of its nodes often, to no avail.
-fn while_it_waits(world: &World, event: impl Fn(&World) + Send + Sync + 'static) {
-    let (other, looks) = (world.clone(), AtomicUsize::new(0));
-    world.proxy.rule(move |seen: &Seen| {
-        let is_look = seen.url.contains("nodeName");
-        let is_idle = is_look && other.nodes_of("web") == ["NS-spare"; 3];
-        if is_idle && looks.fetch_add(1, Ordering::SeqCst) == 8 {
-            event(&other);
-        }
-        Fate::Pass
-    });
-}
-
 #[test]
 fn a_running_job_is_waited_for_while_the_other_pods_move() {
     let (world, pod) = world_with_job();
     world.preview().exits(0).says("drain.running-job").says("would fail for good");
-    while_it_waits(&world, move |world| {
-        world.send(
-            "PATCH",
-            &format!("pods/{pod}/status"),
-            &json!({"status": {"phase": "Succeeded"}}),
-        );
+    world.plan(&PLAN.replace("drain:", "timeout: 2s, drain:"));
+    eventually(|| {
+        let said = world.migrate("apply plan.yaml --yes -o json").exits(1).text();
+        let is_last = said.contains("to finish: its Job is running (1 node and 1 pod left)");
+        is_last.then_some(()).ok_or(said)
     });
-    world.migrate("apply plan.yaml --yes -o json").exits(0).says("to finish: its Job is running");
+    world.send("PATCH", &format!("pods/{pod}/status"), &json!({"status": {"phase": "Succeeded"}}));
+    world.plan(PLAN).apply().exits(0);
     assert_eq!(evictions(&world), 3);
 }
 

@@ -178,7 +178,8 @@ fn a_role_that_self_managed_nodes_may_share_is_guarded() {
     let aws_auth =
         json!({"metadata": {"name": "aws-auth"}, "data": {"mapRoles": mapping.to_string()}});
     world.send("POST", "/api/v1/namespaces/kube-system/configmaps", &aws_auth);
-    cloud(&world).lock().faults.always_unmaps = true; plan(&world, "accept: [nodes.already-replaced],", &format!("deleteOld: true, {TYPES}"));
+    cloud(&world).lock().faults.always_unmaps = true;
+    plan(&world, "accept: [nodes.already-replaced],", &format!("deleteOld: true, {TYPES}"));
     world.migrate(DELETING).exits(1).says("spot.role-unmapped");
 }
 
