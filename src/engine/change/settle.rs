@@ -1,11 +1,17 @@
 //! Finds out what became of a change whose reply never came.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
-use crate::clients::Clients;
+use crate::clients::{Clients, aws};
 use crate::error::Result;
 use crate::model::object::Object;
+
+/// One read from AWS may miss a write that has landed, so the verdict that it has not takes several.
+const SECOND_LOOKS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(200), Duration::from_millis(400)];
 
 /// What became of one of a change's effects. One that did not happen has no entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +35,18 @@ pub async fn settle(
     may_still_land: bool,
 ) -> Result<Vec<WriteOutcome>> {
     let effects = Vec::from_iter(effects);
-    let live = clients.get_all(&Vec::from_iter(effects.iter().map(|(_, it)| &it.target))).await;
+    let targets = Vec::from_iter(effects.iter().map(|(_, it)| &it.target));
+    let mut live = clients.get_all(&targets).await;
+    for pause in SECOND_LOOKS.into_iter().filter(|_| !may_still_land) {
+        let may_lag = |((_, effect), live): (&(_, &Effect), &Result<Option<Object>>)| {
+            aws::is_aws_object(&effect.target)
+                && live.as_ref().is_ok_and(|live| effect.observed(live.as_ref()).is_none())
+        };
+        if effects.iter().zip(&live).any(may_lag) {
+            tokio::time::sleep(pause).await;
+            live = clients.get_all(&targets).await;
+        }
+    }
     let mut outcomes = Vec::new();
     let mut began = effects.first().is_some_and(|(index, _)| *index > 0);
     for ((index, effect), live) in effects.into_iter().zip(live) {

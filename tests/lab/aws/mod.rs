@@ -106,7 +106,10 @@ impl Account {
 
     /// A line for each thing that was ever made here, instances included, even if it is gone.
     pub fn made(&self) -> Vec<String> {
-        let launches = self.service::<capacity::Capacity>().map_or(0, |it| it.lock().launches);
+        let launches = self.service::<capacity::Capacity>().map_or(0, |it| {
+            let cloud = it.lock();
+            cloud.launches - cloud.withdrawn
+        });
         [self.creations.lock().unwrap().clone(), vec!["an instance".to_owned(); launches]].concat()
     }
 

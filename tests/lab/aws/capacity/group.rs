@@ -131,7 +131,7 @@ impl Group {
         }
         self.instances.retain(|instance| instance.lasts() || instance.age < SLOWNESS);
         if self.count(|_| true) > self.desired {
-            self.scale_in();
+            self.scale_in(cloud);
         } else if !self.extras.suspended.contains(&"Launch") {
             self.launch(cloud);
         }
@@ -168,7 +168,7 @@ impl Group {
     }
 
     /// Ends the oldest unprotected instance of a market, or of a zone, that has too many.
-    fn scale_in(&mut self) {
+    fn scale_in(&mut self, cloud: &mut Cloud) {
         let is_extra = |it: &Instance| {
             self.count(|other| other.is_spot == it.is_spot) > self.wanted(it.is_spot)
         };
@@ -183,7 +183,9 @@ impl Group {
         };
         let doomed =
             open().filter(|(_, it)| is_extra(it) || is_crowded(it)).min_by_key(fullest_first);
-        if let Some((at, _)) = doomed {
+        if let Some((at, doomed)) = doomed {
+            let is_only_choice = self.desired > 0 && open().count() == 1;
+            cloud.withdrawn += usize::from(is_only_choice && doomed.state == "Pending");
             self.instances[at].terminate();
         }
     }

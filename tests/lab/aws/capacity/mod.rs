@@ -43,6 +43,9 @@ pub struct Cloud {
     /// The target groups that have been left with no instance.
     pub emptied: BTreeSet<String>,
     pub launches: usize,
+    /// The launches that it took back at once, as every other instance was protected. It repeats
+    /// those with each look, so their number says nothing about `migrate`.
+    pub withdrawn: usize,
     /// By id and version.
     templates: BTreeMap<(String, String), Template>,
     stale: Option<Stale>,
@@ -94,6 +97,7 @@ impl Capacity {
             world: world.to_owned(),
             emptied: BTreeSet::new(),
             launches: 0,
+            withdrawn: 0,
             templates: BTreeMap::new(),
             stale: None,
             calls: 0,

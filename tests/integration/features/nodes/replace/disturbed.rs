@@ -190,3 +190,11 @@ fn a_rollback_says_why_the_new_group_could_not_be_deleted() {
     world.rollback().exits(0);
     assert_instances(&world, &BEFORE);
 }
+
+#[test]
+fn a_group_that_no_read_shows_just_after_a_kill_is_still_rolled_back() {
+    let world = made_by_terraform();
+    kill_after(&world, "apply", calls("node-groups"));
+    world.rollback().exits(0);
+    assert_instances(&world, &BEFORE);
+}
