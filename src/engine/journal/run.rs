@@ -97,7 +97,6 @@ pub struct Run {
     pub rollback_steps: Option<Vec<String>>,
     /// What its rollbacks have had to leave, at any time.
     pub left_subjects: Vec<Subject>,
-
     applied: bool,
 }
 
@@ -113,7 +112,6 @@ impl Run {
             changes: BTreeMap::new(),
             rollback_steps: None,
             left_subjects: Vec::new(),
-
             applied: false,
         }
     }

@@ -12,7 +12,6 @@ use super::aws::instance::Instance;
 use super::aws::nodegroup::{Nodegroup, Scaling};
 use super::aws::scaling_group::{ScalingGroup, ScalingGroupSpec};
 use super::codes::NODES_ATTACHMENT;
-
 use super::drain::machines::scaling_group;
 use super::drain::{self, DrainContext, NodePool, Roll, Takeover, evicted_pod, surge};
 use crate::engine::codes::{ROLLBACK_CHANGED, ROLLBACK_FAILED, ROLLBACK_IN_USE};
@@ -92,17 +91,20 @@ impl Undo for CapacityUndo {
         live: Option<Object>,
     ) -> Checked<UndoDecision> {
         let Effect { target, before, after, .. } = &item.effect;
-        if is_on_one_machine(&item.effect) {
-            let is_there = |live: &Object| {
-                !live.is_terminating() && before.as_ref().is_some_and(|it| it.uid() == live.uid())
+        let is_surge = surge::is_surge(&item.effect);
+        if is_surge || is_on_one_machine(&item.effect) {
+            let is_due = |live: &Object| {
+                before.as_ref().is_some_and(|it| it.uid() == live.uid())
+                    && if is_surge {
+                        is_left_of_surge(undoer, &item.effect, live)
+                    } else {
+                        !live.is_terminating()
+                    }
             };
-            return match live.filter(is_there) {
+            return match live.filter(is_due) {
                 None => Ok(UndoDecision::Done),
                 live => undoer.default_undo(view, item, live).await,
             };
-        }
-        if surge::is_surge(&item.effect) {
-            return end_surge(undoer, view, item, live).await;
         }
         let cx = self.context(undoer, view);
         let decision = match (before, after) {
@@ -162,24 +164,11 @@ fn is_on_one_machine(effect: &Effect) -> bool {
     is_cordon || Instance::is_at(&effect.target)
 }
 
-/// Puts back what a crash has left of a surge: the count, or only its owner.
-async fn end_surge(
-    undoer: &Undoer,
-    view: &View,
-    item: &UndoItem,
-    live: Option<Object>,
-) -> Checked<UndoDecision> {
-    let Effect { target, before, writer, .. } = &item.effect;
-    let latest = undoer.effects_on(target).iter().rfind(|it| surge::scales(it));
-    let is_due = |live: &Object| {
-        before.as_ref().is_some_and(|it| it.uid() == live.uid())
-            && surge::count_is_set_by(live, &[writer, UNDO_MANAGER])
-            && (live["spec"]["replicas"] == 1 || latest.is_some_and(surge::is_surge))
-    };
-    match live.filter(is_due) {
-        None => Ok(UndoDecision::Done),
-        live => undoer.default_undo(view, item, live).await,
-    }
+/// Whether a crash has left anything of this surge to put back: the count, or only its owner.
+fn is_left_of_surge(undoer: &Undoer, effect: &Effect, live: &Object) -> bool {
+    let latest = undoer.effects_on(&effect.target).iter().rfind(|it| surge::scales(it));
+    surge::count_is_set_by(live, &[&effect.writer, UNDO_MANAGER])
+        && (live["spec"]["replicas"] == 1 || latest.is_some_and(surge::is_surge))
 }
 
 async fn restore_size(view: &View, [before, after]: [Nodegroup; 2]) -> Checked<UndoDecision> {

@@ -10,9 +10,7 @@ use super::{ADOPT, Draft, Drafter, Var};
 use crate::clients::helm::values::{self, CommentedValues};
 use crate::clients::helm::{Chart, ChartSource, Installation, Release, version_that_ships};
 use crate::clients::k8s::Served;
-
 use crate::error::{Error, Result};
-
 use crate::features::helm::adopt::fit::{Fit, Fitting, MAX_RENDERS};
 use crate::model::object::FieldPath;
 use crate::scan::Component;

@@ -2,7 +2,6 @@
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types as sdk;
-
 use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;

@@ -15,6 +15,8 @@ use crate::model::object::{Object, Resource};
 use crate::support::text::count;
 
 const RESUME: &str = "the same command carries on; rollback uncordons the nodes";
+const STILL_SURGED: &str =
+    "it stays at two replicas until the drain goes on or is rolled back; make the new pod ready";
 
 pub struct Round<'a> {
     drain: &'a Drain<'a>,
@@ -121,8 +123,12 @@ impl<'a> Round<'a> {
         let is_last = !others.iter().any(|it| workload.is_available(cx.view, it));
         (is_last && workload.replicas() > Some(1)).then(|| {
             let state = format!("{} is its only one{}", pod.name(), why_unavailable(&others));
-            let remedy = if surge::is_under_way(cx, workload) { "it stays at two replicas until the drain goes on or is rolled back; make the new pod ready" } else { "repair its other pods" };
-self.hold(format!("{name} to have a second ready pod"), &state, remedy)
+            let remedy = if surge::is_under_way(cx, workload) {
+                STILL_SURGED
+            } else {
+                "repair its other pods"
+            };
+            self.hold(format!("{name} to have a second ready pod"), &state, remedy)
         })
     }
 

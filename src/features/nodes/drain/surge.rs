@@ -82,7 +82,7 @@ pub fn is_surge(effect: &Effect) -> bool {
     scales(effect) && [&effect.before, &effect.after].map(replicas) == [Some(1), Some(2)]
 }
 
-/// Whether the count is still as one of these managers set it. If someone else has set it since, it is theirs.
+/// Whether one of these managers set the count last. One that someone else has set is theirs.
 pub fn count_is_set_by(live: &Object, managers: &[&str]) -> bool {
     let writers = owners(live, &FieldPath::of(["spec", "replicas"]));
     matches!(writers[..], [writer] if managers.contains(&writer))

@@ -1,9 +1,7 @@
 //! `nodegroupReplace`: a new managed group takes over from an old one, whose settings cannot change.
 
 mod advice;
-
 mod image;
-
 mod pause;
 mod role;
 mod sequence;
