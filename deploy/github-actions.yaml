@@ -1,33 +1,99 @@
-# Previews a plan on each pull request, and applies it on main. The runner is one of your own, with
-# migrate, Helm and an AWS role, because the state directory has to outlast the job.
+# Previews a plan on each pull request, applies it on main, and rolls it back on request. Every
+# runner is thrown away: the state is in a bucket, and the logins come from OIDC.
+#
+# It takes these repository variables. docs/pipelines.md has the two roles.
+#   MIGRATE_STATE                s3://BUCKET/PREFIX
+#   MIGRATE_GIT, MIGRATE_COMMIT  where migrate is built from
+#   AWS_REGION, REVIEW_ROLE, APPLY_ROLE
 name: migrate
 on:
   pull_request:
   push:
     branches: [main]
   schedule:
-    - cron: "0 * * * *" # carries a paused run on
-concurrency: migrate
+    - cron: "0 * * * *" # carries a paused or interrupted run on
+  workflow_dispatch:
+    inputs:
+      command:
+        type: choice
+        options: [apply, rollback]
+permissions: {}
+defaults:
+  run:
+    shell: bash
 env:
-  PLAN: plans/cluster.yaml
-  MIGRATE_STATE_DIR: /var/lib/migrate/cluster
-  MIGRATE_KEY_DIR: /var/lib/migrate/keys
+  PLAN: plans/cluster.yaml # it names its cluster with `cluster.eks`
+  MIGRATE_STATE: ${{ vars.MIGRATE_STATE }}
 jobs:
-  plan:
-    if: github.event_name == 'pull_request'
-    runs-on: self-hosted
+  preview:
+    # A fork gets no OIDC token.
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    permissions: {contents: read, id-token: write, pull-requests: write}
     steps:
-      - uses: actions/checkout@v4
-      - run: migrate plan "$PLAN" -o markdown >>"$GITHUB_STEP_SUMMARY"
-  apply:
-    if: github.event_name != 'pull_request'
-    runs-on: self-hosted
+      - &checkout
+        uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - &cache
+        id: cache
+        uses: actions/cache@v4
+        with:
+          path: ~/.cargo/bin/migrate
+          key: migrate-${{ runner.arch }}-${{ vars.MIGRATE_COMMIT }}
+      - &install
+        id: install
+        if: steps.cache.outputs.cache-hit != 'true'
+        env:
+          GIT: ${{ vars.MIGRATE_GIT }}
+          COMMIT: ${{ vars.MIGRATE_COMMIT }}
+        run: cargo install --locked --git "$GIT" --rev "$COMMIT" eks-migrate
+      - uses: aws-actions/configure-aws-credentials@v4
+        with:
+          role-to-assume: ${{ vars.REVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - id: preview
+        run: migrate plan "$PLAN" --read-only -o markdown | tee preview.md >>"$GITHUB_STEP_SUMMARY"
+      - id: comment
+        if: ${{ !cancelled() && hashFiles('preview.md') != '' }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.number }}
+        run: |
+          [ -s preview.md ] || echo "The preview has failed; its log says why." >preview.md
+          head -c 60000 preview.md | gh pr comment "$NUMBER" --edit-last --create-if-none --body-file -
+  change:
+    if: github.event_name != 'pull_request' && github.ref == 'refs/heads/main'
+    runs-on: ubuntu-latest
+    environment: production
+    concurrency: migrate
+    permissions: {contents: read, id-token: write}
+    env:
+      MIGRATE_LOCK_TIMEOUT: 3m # the Lease of a runner that was lost expires in that time
     steps:
-      - uses: actions/checkout@v4
-      - name: Apply; paused and locked are not failures
-        run: migrate apply "$PLAN" --yes --keep 30 || case $? in 3 | 4) ;; *) exit 1 ;; esac
-      - if: always()
+      - *checkout
+      - *cache
+      - *install
+      - uses: aws-actions/configure-aws-credentials@v4
+        with:
+          role-to-assume: ${{ vars.APPLY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - id: apply
+        if: inputs.command != 'rollback'
+        run: |
+          latest=$(migrate history "$PLAN" -o json | jq -r '[.runs[]] | max_by(.updated) | .status')
+          if [[ $GITHUB_EVENT_NAME == schedule && $latest == *roll* ]]; then
+            echo "Someone has rolled back, so only a push or a person applies again."
+            exit 0
+          fi
+          # Paused is no failure.
+          migrate apply "$PLAN" --yes --keep 30 || [ $? = 3 ]
+      - id: rollback
+        if: inputs.command == 'rollback'
+        run: migrate rollback "$PLAN" --yes
+      - id: report
+        if: ${{ !cancelled() }}
+        continue-on-error: true
         run: migrate report --out report.html
-      - if: always()
+      - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
-        with: {name: report, path: report.html}
+        with: {name: report, path: report.html, if-no-files-found: ignore}

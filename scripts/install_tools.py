@@ -19,6 +19,7 @@ PREFIXES: dict[str, list[str]] = {
         "kubernetes-helm==4.2.0",
     ],
     "helm3": ["kubernetes-helm==3.19.0"],
+    "pipeline": ["seaweedfs==4.18", "actionlint==1.7.12", "jq==1.8.2"],
     "peers": ["terraform==1.15.5", "terraform-provider-kubernetes==3.1.0"],
 }
 
@@ -31,6 +32,6 @@ async def main(tools: Path, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3"]))
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3", "pipeline"]))
     # All is installed. Rattler's threads may still call into Python, which crashes its shutdown.
     os._exit(0)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import adoption, backups, objects, scale, scan
+from . import adoption, backups, bucket, objects, scale, scan
 from .bench import Bench
 from .cluster import Cluster
 
@@ -16,6 +16,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "adoption": adoption.measure,
     "steps": scale.steps,
     "history": scale.history,
+    "bucket": bucket.measure,
     "backup": backups.measure,
     "scan": scan.measure,
 }

@@ -31,9 +31,16 @@ class Wire(asyncio.Protocol):
 
 
 class Entrance(Wire):
+    requests = 0
+    """How many requests of plain HTTP have come in, on any connection."""
+
     def __init__(self, one_way: float, port: int) -> None:
         super().__init__(one_way)
         self.port = port
+
+    def data_received(self, data: bytes) -> None:
+        Entrance.requests += data.count(b" HTTP/1.1\r\n")
+        super().data_received(data)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)

@@ -153,8 +153,7 @@ impl Launcher<'_> {
                 format!("was ended after {}", duration(limit + Duration::from_millis(500))),
             ),
         };
-        let hint = log.map(|path| format!("its output is in {}", path.display()));
-        Ok((ending, Some(Error { hint, ..Error::new(format!("`{command}` {what}")) })))
+        Ok((ending, Some(Error::new(format!("`{command}` {what}")))))
     }
 
     fn open_log(&self, path: &Path, command: &Command) -> Result<std::fs::File> {

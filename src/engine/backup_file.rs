@@ -121,12 +121,12 @@ impl Writer {
         self.count += 1;
         [(head, false), (body, is_secret)].iter().try_for_each(|(text, is_secret)| {
             self.hasher.update(text);
-            self.file.append(&self.vault.seal(text, *is_secret)?)
+            self.file.append(&*self.vault.seal(text, *is_secret)?)
         })
     }
 
     pub fn finish(mut self) -> Result<usize> {
-        self.file.append(&self.vault.seal(&trailer(self.count, self.hasher), false)?)?;
+        self.file.append(&*self.vault.seal(&trailer(self.count, self.hasher), false)?)?;
         self.file.commit()?;
         Ok(self.count)
     }

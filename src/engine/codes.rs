@@ -68,6 +68,9 @@ crate::model::finding::declare_codes! {
         "Pods would be restarted or evicted, and this user may not try their replacements."
         "Grant `create` on pods, for the dry run."
         deferred_if admission_may_change,
+    PREVIEW_UNVERIFIED Warning "preview.unverified"
+        "A read-only preview was refused a read that the step depends on."
+        "Grant the reviewer that read, or leave the check to `apply`.",
     ROLLBACK_CHANGED Warning "rollback.changed"
         "Someone has changed it since."
         "Keep that with `--keep`, or restore it from the saved copy.",
@@ -92,12 +95,15 @@ crate::model::finding::declare_codes! {
     SERVICE_NEW_ADDRESS Warning "service.new-address"
         "A restored Service's IP or node port was taken, or its load balancer is a new one."
         "Update what reaches it by address.",
+    STATE_BEHIND Blocker "state.behind"
+        "The cluster has seen later entries of this state: it is an old copy, or its bucket has lost some."
+        "Use the state that has them. Accept it, at the top of the plan or with `rollback --accept`, only if that is lost.",
     STATE_KEY_UNKEPT Final "state.key-unkept"
         "The run would store secrets, and their key could be kept neither in the cluster nor in a lasting folder."
         "Grant the rights on the Secret `eks-migrate-key`, or set `MIGRATE_KEY_DIR` or a passphrase.",
     STATE_MISSING Blocker "state.missing"
         "The cluster has an unfinished run that this journal lacks."
-        "Use that run's state directory. Accept it, at the top of the plan, only if that is lost.",
+        "Use that run's state. Accept it, at the top of the plan, only if that is lost.",
     STATE_OTHER_CLUSTER Final "state.other-cluster"
         "The unfinished run here belongs to another cluster."
         "Switch context, or use another state directory.",

@@ -27,10 +27,14 @@ pub(super) struct ClusterKeys {
 }
 
 impl ClusterKeys {
-    /// Reads the keys. If there is none it generates one, which is saved only once it is needed.
     pub async fn read(api: &Api, cluster: &str, env: &Environment) -> Result<Self> {
+        Self::with(api.keys(&keys::location(&env.lock_namespace)).await?, cluster, env)
+    }
+
+    /// Adds this machine's keys to the cluster's. If there is none it generates one, which is saved
+    /// only once it is needed.
+    pub fn with(mut all: Vec<Key>, cluster: &str, env: &Environment) -> Result<Self> {
         let secret = keys::location(&env.lock_namespace);
-        let mut all = api.keys(&secret).await?;
         let in_cluster = all.len();
         for key in env.state.vault.folder.iter().flat_map(|folder| folder.of_cluster(cluster)) {
             if !all.contains(&key) {
@@ -79,6 +83,11 @@ impl Session {
         let refusal = self.clients.api.add_keys(&keys.secret, &keys.all, true).await.err()?;
         let Error { message, hint, .. } = unkept(&keys.secret, &refusal.to_string());
         Some(Finding::new(STATE_KEY_UNKEPT, &keys.secret, message, hint.unwrap_or_default()))
+    }
+
+    /// Returns the vault that encrypts for this cluster, once its key is safe.
+    pub async fn sealing_vault(&self) -> Result<&Vault> {
+        self.keep_keys().await.map(|()| &self.env.state.vault)
     }
 
     /// Saves the keys on this machine and in the cluster. It fails unless one lasting copy exists.

@@ -1,29 +1,38 @@
 //! A session that holds both locks: journal first, then write, then journal again.
 
+use std::cell::RefCell;
+
 use jiff::Timestamp;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Action;
-use super::journal::Upgrade;
-use crate::model::object::config::secret_hashes;
-
 use super::change::{Performed, Performer};
-use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock};
-use super::{Change, Effect, Event, Session};
+use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock, Upgrade};
+use super::session::operator;
+use super::{Action, Change, Effect, Event, Session};
 use crate::clients::command::Launcher;
-use crate::clients::k8s::lease::HeldLease;
+use crate::clients::k8s::MAX_IN_FLIGHT;
+use crate::clients::k8s::lease::{HeldLease, Notes, Reached, Unfinished};
 use crate::error::Result;
 use crate::model::finding::Finding;
-
+use crate::model::object::config::secret_hashes;
 use crate::support::digest::file_name;
 use crate::support::secrets::mask::{self, Origin};
 use crate::support::text;
+
+/// How many intents may be on their way to a bucket, so that writes never wait for its round trip.
+const INTENTS_AHEAD: usize = 256;
 
 pub(super) struct LockedSession<'a> {
     pub session: &'a Session,
     journal: Journal,
     lease: HeldLease,
+    /// The run that is being worked on, as the Lease names it.
+    mark: Option<Unfinished>,
+    /// The newest entry, which may not be durable yet.
+    newest: RefCell<Option<(Seq, Timestamp)>>,
+    announced: OnceCell<()>,
     /// This is cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
 }
@@ -50,35 +59,69 @@ impl<'a> LockedSession<'a> {
             session.keep_keys().await?;
         }
         upgrade.map(Upgrade::run).transpose()?;
-        // Journal the run before the Lease names it, or a crash could leave an unknown name there.
-        let new_run = working_on.filter(|(_, is_new)| *is_new).map(|(run, _)| run);
-        let journal = Journal::open(&state.journal(), &state.vault, new_run)?;
-        let mark = working_on.map(|(run, _)| session.mark(run)).or_else(|| session.unfinished());
-        let lease =
-            session.lease.clone().acquire(&session.lease_holder(lock), &session.plan, mark).await?;
-        for (run, record) in session.unrecorded.take() {
-            journal.append(run, record, session.keep_keys()).await?;
+        let journal = Journal::open(state, &session.reading, session.writer(lock))?;
+        // The Lease comes first, since a put by a command that it refuses would stop its holder.
+        let lease = session.lease.clone().acquire(&session.lease_holder(lock)).await?;
+        let locked = Self {
+            session,
+            journal,
+            lease,
+            mark: working_on.map(|(run, _)| session.mark(run)),
+            newest: RefCell::default(),
+            announced: OnceCell::new(),
+            halt: session.env.stop.child_token(),
+        };
+        let opening = async {
+            if let Some((run, true)) = working_on {
+                locked.journal.add_run(run).await?;
+            }
+            for (run, record) in session.unrecorded.take() {
+                locked.journal.append(run, record, session.keep_keys()).await?;
+            }
+            Ok(())
+        };
+        match opening.await {
+            Ok(()) => Ok(locked),
+            Err(error) => locked.end().await.and(Err(error)),
         }
-        let halt = session.env.stop.child_token();
-
-        Ok(Self { session, journal, lease, halt })
     }
 
     /// Brings the journal and the Lease up to date after a crash, when there is nothing else to do.
     pub async fn catch_up(session: &'a Session, lock: &StateLock) -> Result<()> {
         if session.needs_catching_up(lock) {
-            Self::begin(session, lock, None).await?.end().await;
+            Self::begin(session, lock, None).await?.end().await?;
         }
         Ok(())
     }
 
-    /// Releases the Lease. A failure is only a notice, since the Lease expires by itself.
-    pub async fn end(self) {
-        if let Err(error) = self.lease.release(self.session.unfinished()).await {
-            self.session.emit(Event::Notice {
+    /// Removes a redundant run, so that scheduled runs with nothing to do do not grow the journal.
+    pub async fn drop_redundant_run(&self) -> Result<()> {
+        let redundant = self.session.history.borrow().redundant().map(|run| run.header.id);
+        let Some(run) = redundant else { return Ok(()) };
+        self.journal.remove_runs(vec![run]).await
+    }
+
+    /// Closes the journal and releases the Lease, which would otherwise expire by itself.
+    pub async fn end(self) -> Result<()> {
+        let Self { session, journal, lease, newest, .. } = self;
+        let closed = journal.close().await;
+        if closed.is_ok() {
+            lease.note(Notes {
+                unfinished: session.unfinished(),
+                reached: newest.take().map(|it| reached(session, it)),
+            });
+        }
+        if let Err(error) = lease.release().await {
+            session.emit(Event::Notice {
                 message: format!("{error}; the Lease will expire by itself"),
             });
         }
+        closed
+    }
+
+    /// Returns how many small changes to work on at a time.
+    pub fn width(&self) -> usize {
+        if self.journal.is_remote { INTENTS_AHEAD } else { MAX_IN_FLIGHT }
     }
 
     pub fn lost_lease(&self) -> Option<String> {
@@ -88,6 +131,13 @@ impl<'a> LockedSession<'a> {
     pub async fn record(&self, run: RunId, record: Record) -> Result<Seq> {
         let entry = self.journal.append(run, record.masked(), self.session.keep_keys()).await?;
         let seq = entry.seq;
+        self.newest.replace_with(|newest| Some((seq, entry.at)).max(*newest));
+        if matches!(entry.record, Record::Intent { .. }) {
+            self.lease.note(Notes {
+                unfinished: self.mark.clone(),
+                reached: Some(reached(self.session, (seq, entry.at))),
+            });
+        }
         if let Some(run) = self.session.history.borrow_mut().run_mut(run) {
             run.apply_entry(entry);
         }
@@ -109,10 +159,12 @@ impl<'a> LockedSession<'a> {
 
     /// Performs a change, and returns the effects that it had. It is never interrupted.
     pub async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
-        let Session { clients, helm, env, history, .. } = self.session;
-        let run = cx.run.id;
-        let step = cx.step.to_owned();
-        let title = change.title();
+        let intent = self.intend(change, cx).await?;
+        self.carry_out(change, intent, cx).await
+    }
+
+    /// Journals a change that touches the cluster. It must then be carried out or withdrawn.
+    pub async fn intend(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Option<Seq>> {
         // The key is kept before the run's first change, so that a failure to keep it harms nothing.
         if self.session.keys.is_needed.get()
             || (matches!(change.action, Action::Save(_) | Action::Run(_))
@@ -120,29 +172,50 @@ impl<'a> LockedSession<'a> {
         {
             self.session.keep_keys().await?;
         }
-        let mut intent = None;
-        if change.touches_cluster() {
-            let batch = cx.batch.clone();
-            let effects = change.effects.clone();
-            let undoing = cx.undoing;
-            let states = || effects.iter().flat_map(|it| it.before.iter().chain(&it.after));
-            states().flat_map(|it| secret_hashes(it)).for_each(|it| mask::learn(&it, Origin::Seen));
-            let sensitive = mask::found_in(&effects, Origin::Variable);
-            let others = Vec::from_iter(states().filter(|object| object["kind"] != "Secret"));
-            let known = mask::found_in(&others, Origin::Seen);
-            let record = Record::Intent {
-                step: step.clone(),
-                batch,
-                title: title.clone(),
-                effects,
-                verdict: Some(change.reversibility.clone()),
-                undoing,
-                secrets: change.secrets.clone(),
-                sensitive,
-                known,
-            };
-            intent = Some(self.record(run, record).await?);
+        if !change.touches_cluster() {
+            return Ok(None);
         }
+        let effects = change.effects.clone();
+        let states = || effects.iter().flat_map(|it| it.before.iter().chain(&it.after));
+        states().flat_map(|it| secret_hashes(it)).for_each(|it| mask::learn(&it, Origin::Seen));
+        let sensitive = mask::found_in(&effects, Origin::Variable);
+        let others = Vec::from_iter(states().filter(|object| object["kind"] != "Secret"));
+        let known = mask::found_in(&others, Origin::Seen);
+        let record = Record::Intent {
+            step: cx.step.to_owned(),
+            batch: cx.batch.clone(),
+            title: change.title(),
+            effects,
+            verdict: Some(change.reversibility.clone()),
+            undoing: cx.undoing,
+            secrets: change.secrets.clone(),
+            sensitive,
+            known,
+        };
+        let intent = Some(self.record(cx.run.id, record).await?);
+        // The Lease names the run once the journal has it, and before the cluster is changed.
+        if let Err(error) = self.announced.get_or_try_init(|| self.lease.announce()).await {
+            return self.withdraw(intent, cx).await.and(Err(error));
+        }
+        Ok(intent)
+    }
+
+    /// Journals that a change was never sent.
+    pub async fn withdraw(&self, intent: Option<Seq>, cx: &ChangeContext<'_>) -> Result<()> {
+        let Some(intent) = intent else { return Ok(()) };
+        let record = Record::Settled { intent, outcomes: Vec::new(), quiet_at: Timestamp::now() };
+        self.record(cx.run.id, record).await.map(drop)
+    }
+
+    pub async fn carry_out(
+        &self,
+        change: &Change,
+        intent: Option<Seq>,
+        cx: &ChangeContext<'_>,
+    ) -> Result<Vec<Effect>> {
+        let Session { clients, helm, env, history, .. } = self.session;
+        let run = cx.run.id;
+        let step = cx.step.to_owned();
         let on_line = |line: &str| {
             self.session.emit(Event::Output { step: step.clone(), line: line.to_owned() })
         };
@@ -150,6 +223,7 @@ impl<'a> LockedSession<'a> {
             clients,
             helm,
             permit: &self.lease.permit,
+            state: &env.state,
             backups: env.state.backups(cx.run),
             launcher: Launcher {
                 environment: &self.session.environment,
@@ -164,6 +238,10 @@ impl<'a> LockedSession<'a> {
             let quiet_at = Timestamp::now() + clients.api.request_timeout();
             self.record(run, Record::Settled { intent, outcomes, quiet_at }).await?;
         }
+        if matches!(change.action, Action::Run(_)) {
+            // Nothing in the cluster would show how a command has ended.
+            self.journal.flush().await?;
+        }
         if let Some(error) = error {
             return Err(error);
         }
@@ -171,7 +249,7 @@ impl<'a> LockedSession<'a> {
             saved.as_ref().map(|(_, objects)| format!(" ({})", text::count(*objects, "object")));
         self.session.emit(Event::Changed {
             step: step.clone(),
-            change: title + &count.unwrap_or_default(),
+            change: change.title() + &count.unwrap_or_default(),
         });
         if let Some((save, objects)) = saved {
             self.record(run, Record::Saved { step, save, objects }).await?;
@@ -180,4 +258,8 @@ impl<'a> LockedSession<'a> {
         let change = intent.and_then(|intent| history.run(run)?.changes.get(&intent));
         Ok(change.map(|change| change.effects.values().cloned().collect()).unwrap_or_default())
     }
+}
+
+fn reached(session: &Session, (entry, at): (Seq, Timestamp)) -> Reached {
+    Reached { entry, at, by: operator(), place: session.env.state.place() }
 }

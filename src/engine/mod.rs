@@ -8,6 +8,7 @@ pub mod backup_file;
 mod change;
 pub mod codes;
 mod connect;
+mod elsewhere;
 mod event;
 mod feature;
 pub mod journal;
@@ -15,6 +16,7 @@ mod keys;
 mod locked_session;
 mod lockout;
 pub mod plan;
+mod plan_folder;
 mod preview;
 mod remote;
 pub mod report;
@@ -42,10 +44,12 @@ pub use change::{
     Action, CREATED_BY, Change, CustomEdit, EditReader, Effect, Key, Purpose, Reversibility, Verb,
 };
 pub use connect::{AccountProblem, Connection, connect};
+pub use elsewhere::news_of_lease;
 pub use event::Event;
 pub use feature::{Feature, Registry};
 pub use keys::vault_of_cluster;
-pub use preview::{ClearPreview, Preview, PreviewedPlan};
+pub use plan_folder::PlanFolder;
+pub use preview::{ClearPreview, NO_DRY_RUN, Preview, PreviewedPlan};
 pub use remote::{Remote, RemoteView};
 pub use report::Report;
 pub use rollback::{Phase, Rollback, RollbackOptions, Undo, UndoDecision, UndoItem, Undoer};
@@ -72,7 +76,7 @@ pub struct Outcome {
     pub needs_consent: Vec<String>,
     /// What a rollback had to leave, and the file that holds the earlier state of it.
     pub left: Vec<Finding>,
-    pub saved_copies: Option<std::path::PathBuf>,
+    pub saved_copies: Option<String>,
     /// Whether `--keep` would close the rollback. It would not if something stopped it short.
     pub may_keep: bool,
     /// Whether the run has anything for a rollback to undo.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::connect::{AccountProblem, Connection, Route, connect_by};
-use super::{Environment, Registry, View};
+use super::{Environment, PlanFolder, Registry, View};
 use crate::clients::aws::AwsOptions;
 use crate::clients::k8s::{ConnectOptions, Query};
 use crate::error::{Error, Result};
@@ -40,6 +40,7 @@ pub(super) struct Remotes {
     connect: ConnectOptions,
     registry: Registry,
     aws: AwsOptions,
+    plan_folder: PlanFolder,
     open: Mutex<HashMap<Remote, Connection>>,
 }
 
@@ -53,7 +54,13 @@ pub struct RemoteView {
 impl Remotes {
     pub fn new(env: &Environment) -> Self {
         let (connect, aws) = (env.connect.clone(), env.aws.clone());
-        Self { connect, aws, registry: env.registry, open: Mutex::default() }
+        Self {
+            connect,
+            aws,
+            registry: env.registry,
+            plan_folder: env.plan_folder.clone(),
+            open: Mutex::default(),
+        }
     }
 
     pub async fn view(&self, remote: &Remote) -> Result<RemoteView> {
@@ -70,7 +77,9 @@ impl Remotes {
         let Remote { context, kubeconfig, eks, region } = remote.clone();
         context.iter().chain(&eks).for_each(|name| mask::learn_name(name));
         let ignores_kubeconfig = context.is_none() && kubeconfig.is_none();
-        let kubeconfig = kubeconfig.or_else(|| self.connect.kubeconfig.clone());
+        let kubeconfig = kubeconfig
+            .map(|file| self.plan_folder.find(file))
+            .or_else(|| self.connect.kubeconfig.clone());
         let connect =
             &ConnectOptions { context, kubeconfig, needs_identity: false, ..self.connect.clone() };
         let aws =

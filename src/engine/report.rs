@@ -30,6 +30,8 @@ pub struct Report {
     pub plan: String,
     pub description: Option<String>,
     pub cluster: Cluster,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
     pub resumes: Option<RunId>,
     pub rolls_back: Vec<RunId>,
     /// The findings about the run as a whole.
@@ -51,6 +53,7 @@ pub struct Summary {
     pub irreversible: usize,
     pub blockers: usize,
     pub deferred: usize,
+    pub unverified: usize,
     pub warnings: usize,
     /// Whether anything in the cluster would, or may, be changed.
     pub changes_pending: bool,
@@ -153,6 +156,7 @@ impl Report {
             plan: plan.to_owned(),
             description: None,
             cluster: cluster.clone(),
+            read_only: false,
             resumes: None,
             rolls_back: Vec::new(),
             findings: Vec::new(),
@@ -208,6 +212,7 @@ impl Report {
             irreversible: actions().filter(|action| action.undo.is_irreversible()).count(),
             blockers: findings(Severity::Blocker),
             deferred: findings(Severity::Deferred),
+            unverified: findings(Severity::Unverified),
             warnings: findings(Severity::Warning),
             changes_pending: actions().any(|action| {
                 !action.objects.is_empty()
@@ -377,6 +382,7 @@ impl Runner<'_> {
     pub fn report(&self, preview: &Preview) -> Report {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.description.clone_from(&self.plan.header.description);
+        report.read_only = self.session.env.is_read_only;
         report.resumes = self.resumes.then_some(self.shared.run.id);
         report.findings.clone_from(&preview.findings);
         let reviewed = Reviewed::new(self, &preview.steps);
@@ -404,8 +410,11 @@ impl Runner<'_> {
                     }
                 }
             }
-            step.digest = reviewed.digest(previewed);
-            step.definition = reviewed.definition_digest(&self.plan.steps[previewed.position]);
+            // Without digests, no version can take a read-only preview for one that was reviewed.
+            if !report.read_only {
+                step.digest = reviewed.digest(previewed);
+                step.definition = reviewed.definition_digest(planned);
+            }
             let history = self.session.history.borrow();
             let has_done = history.run(self.shared.run.id).is_some_and(|it| it.has_done(&step.id));
             step.is_done = has_done && step.actions.is_empty();

@@ -67,6 +67,7 @@ impl<'a> Runner<'a> {
             helm: &session.helm,
             history: ReadOnlyHistory::of(&session.history),
             backups: session.env.state.backups(&run),
+            backups_shown: session.env.state.shown(&session.env.state.backups(&run)),
             run,
             manager: plan_manager(&session.plan),
             fingerprints: plan
@@ -84,6 +85,9 @@ impl<'a> Runner<'a> {
             foreseen_backups: RefCell::default(),
             turns: Default::default(),
         };
+        if session.env.is_read_only {
+            session.history.borrow_mut().assume_unedited(&shared.fingerprints);
+        }
         let positions = plan
             .steps
             .iter()

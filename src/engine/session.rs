@@ -9,20 +9,20 @@ use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::change::settle::settle;
-use super::codes::{
-    STATE_MISSING, STATE_OTHER_CLUSTER, STATE_OTHER_PLAN, STATE_ROLLBACK_UNFINISHED,
-};
+use super::codes::{STATE_OTHER_CLUSTER, STATE_OTHER_PLAN, STATE_ROLLBACK_UNFINISHED};
 use super::connect::{AccountProblem, Connection, command_environment, connect};
-use super::journal::{Entry, History, Record, Run, RunHeader, RunId, StateDir, StateLock};
+use super::journal::{
+    Entry, History, Reading, Record, Run, RunHeader, RunId, StateDir, StateLock, Writer,
+};
 use super::keys::ClusterKeys;
 use super::remote::Remotes;
-use super::{Effect, Event, Registry, View};
+use super::{Effect, Event, PlanFolder, Registry, View, elsewhere};
 use crate::clients::Clients;
 use crate::clients::aws::{self, AwsOptions};
 use crate::clients::helm::Helm;
-use crate::clients::k8s::lease::{self, Lease, LeaseHolder, Unfinished};
-use crate::clients::k8s::{Cluster, ConnectOptions};
-use crate::error::Result;
+use crate::clients::k8s::lease::{self, Lease, LeaseHolder, Reached, Unfinished};
+use crate::clients::k8s::{self, Cluster, ConnectOptions};
+use crate::error::{ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::model::object::ObjectRef;
 use crate::support::secrets::{mask, passphrase};
@@ -42,6 +42,9 @@ pub struct Environment {
     pub is_undoing: bool,
     /// Whether the plan has commands, which need a kubeconfig that is pinned to this cluster.
     pub runs_commands: bool,
+    /// Whether to preview with no dry run, no Lease and no key, as a reviewer may.
+    pub is_read_only: bool,
+    pub plan_folder: PlanFolder,
     pub state: StateDir,
     pub helm: PathBuf,
     pub lock_namespace: String,
@@ -73,6 +76,10 @@ pub struct Session {
     pub(super) next_run: RunId,
     /// Whether the journal's next entry would be its first under a passphrase.
     begins_encrypting: bool,
+    /// The state as it was read, without its store.
+    pub(super) reading: Reading,
+    /// What the cluster has seen of this state, if this copy lacks it.
+    behind: Option<Reached>,
     pub(super) lease: Lease,
     pub(super) keys: ClusterKeys,
     /// What has been found out about unanswered writes, and is not in the journal yet.
@@ -95,10 +102,14 @@ impl Session {
         mask::learn_name(&cluster.context);
         let api = &connection.clients.api;
         let location = lease::location(&env.lock_namespace);
-        let (lease, keys) = tokio::try_join!(
-            Lease::read(api, &location),
-            ClusterKeys::read(api, &cluster.uid, &env)
-        )?;
+        let (lease, keys) = if env.is_read_only {
+            (Lease::unread(api, &location), ClusterKeys::with(Vec::new(), &cluster.uid, &env)?)
+        } else {
+            tokio::try_join!(
+                Lease::read(api, &location),
+                ClusterKeys::read(api, &cluster.uid, &env)
+            )?
+        };
         env.state.vault = env.state.vault.with_keys(&keys.all);
         let mut history = History::default();
         let mut other_cluster_runs = Vec::<Run>::new();
@@ -106,7 +117,10 @@ impl Session {
         let mut known_names = HashSet::new();
         let mut next_run = 1;
         let mut begins_encrypting = false;
-        if let Some(store) = env.state.store()? {
+        // The Lease is read first, so that a run in between cannot make the state look behind.
+        let mut reading = env.state.read().await?;
+        let behind = reading.behind(&lease, &env.state)?;
+        if let Some(store) = reading.store.take() {
             begins_encrypting = env.state.vault.has_passphrase() && store.is_unencrypted()?;
             next_run = store.next_run_id()?;
             let unfinished = lease.unfinished();
@@ -119,6 +133,8 @@ impl Session {
                     let is_unfinished =
                         unfinished.get(&header.plan).is_some_and(|mark| mark.run == header.uid);
                     other_plan_runs.extend(is_unfinished.then_some(header));
+                } else if is_here && env.is_read_only {
+                    history.0.push(store.load(header)?);
                 } else if is_here {
                     history.0.push(store.load_with_secrets(header)?);
                 } else if other_cluster_runs
@@ -129,6 +145,20 @@ impl Session {
                 }
             }
             history.0.reverse();
+        }
+        if let Some(run) = history
+            .0
+            .last()
+            .filter(|run| run.is_resumable() && !env.is_undoing && !env.is_read_only)
+        {
+            let saved = run.steps.values().flat_map(|step| &step.saved);
+            let files = Vec::from_iter(
+                saved.map(|(save, _)| env.state.backups(&run.header).join(&save.file)),
+            );
+            k8s::each(&files, |file| env.state.require(file))
+                .await
+                .into_iter()
+                .collect::<Result<()>>()?;
         }
         let has_called_aws = |run: &&Run| {
             run.changes
@@ -152,8 +182,9 @@ impl Session {
         let helm = Helm::new(env.helm.clone(), endpoint);
         let history = history.into();
         let unrecorded = RefCell::default();
+        let live = View::live(&clients, env.registry).reaching(Remotes::new(&env));
         let session = Self {
-            live: View::live(&clients, env.registry).reaching(Remotes::new(&env)),
+            live: if env.is_read_only { live.read_only() } else { live },
             env,
             clients,
             account_problem,
@@ -168,11 +199,16 @@ impl Session {
             known_names,
             next_run,
             begins_encrypting,
+            reading,
+            behind,
             lease,
             keys,
             unrecorded,
         };
-        session.confirm_writes().await?;
+        match session.confirm_writes().await {
+            Err(error) if session.env.is_read_only && error.kind == ErrorKind::Forbidden => {}
+            confirmed => confirmed?,
+        }
         Ok(session)
     }
 
@@ -184,23 +220,27 @@ impl Session {
         lease::location(&self.env.lock_namespace)
     }
 
-    pub(super) fn lease_holder(&self, lock: &StateLock) -> LeaseHolder {
-        let identity =
-            format!("{} (process {}, plan {})", operator(), std::process::id(), self.plan);
-        LeaseHolder { identity, state: lock.identity.clone() }
+    pub(super) fn writer(&self, lock: &StateLock) -> Writer {
+        lock.writer(&self.plan, Some(format!("{}/{}", self.cluster.uid, self.env.lock_namespace)))
     }
 
-    /// Fails if another run holds the Lease. Call this before asking the operator to confirm.
+    pub(super) fn lease_holder(&self, lock: &StateLock) -> LeaseHolder {
+        let Writer { who, plan, lock, .. } = self.writer(lock);
+        LeaseHolder { identity: who, state: lock, plan, state_id: self.reading.id.clone() }
+    }
+
+    /// Fails if another run holds the Lease or the bucket. Call this before asking the operator to confirm.
     pub fn check_lease_free(&self, lock: &StateLock) -> Result<()> {
         if self.begins_encrypting {
             let message = format!(
                 "{} is set: after the next change, {} opens only with it",
                 passphrase::VARIABLE,
-                self.env.state.path().display()
+                self.env.state
             );
             self.emit(Event::Notice { message });
         }
-        self.lease.check_free_for(&self.lease_holder(lock))
+        self.lease.check_free_for(&self.lease_holder(lock))?;
+        self.reading.check_free_for(&self.writer(lock))
     }
 
     /// Looks in the cluster for writes that were journalled but never answered.
@@ -246,12 +286,7 @@ impl Session {
     }
 
     pub(super) fn mark(&self, run: &RunHeader) -> Unfinished {
-        let path = self.env.state.path();
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Unfinished {
-            run: run.uid.clone(),
-            state: format!("{}:{}", gethostname::gethostname().display(), path.display()),
-        }
+        Unfinished { run: run.uid.clone(), state: self.env.state.place() }
     }
 
     /// Returns the plan's unfinished run, if its journal is in another state directory.
@@ -260,6 +295,11 @@ impl Session {
             .unfinished()
             .remove(&self.plan)
             .filter(|mark| !self.history.borrow().knows(&mark.run))
+    }
+
+    /// Says that the cluster has seen more of this state than this copy has, if it has.
+    pub(super) fn behind(&self) -> Option<Finding> {
+        self.behind.as_ref().map(elsewhere::behind)
     }
 
     /// Whether the Lease or the journal is behind what is known, after a crash.
@@ -272,13 +312,8 @@ impl Session {
 
     /// Finds reasons why this state directory and this cluster do not belong together.
     pub(super) fn state_findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::from_iter(self.foreign_run().map(|Unfinished { run, state }| {
-            let cause = format!(
-                "the cluster has an unfinished run of this plan whose journal is not here; it was in {state}. \
-                 Starting afresh would record half-migrated objects as the originals"
-            );
-            Finding::new(STATE_MISSING, format!("run/{run}"), cause, "pass that directory as --state-dir")
-        }));
+        let mut findings = Vec::from_iter(self.behind());
+        findings.extend(self.foreign_run().map(|mark| elsewhere::missing("this plan", &mark)));
         for Run { header, .. } in
             self.other_cluster_runs.iter().filter(|run| run.is_resumable() || run.is_mid_rollback())
         {

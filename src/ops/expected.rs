@@ -17,6 +17,8 @@ const RETRY_HINT: &str = "review a new `migrate plan --out FILE`";
 pub struct Expected {
     plan: String,
     cluster: Cluster,
+    #[serde(default, rename = "readOnly")]
+    is_read_only: bool,
     steps: Vec<ExpectedStep>,
 }
 
@@ -53,6 +55,7 @@ impl Expected {
         Self {
             plan: report.plan.clone(),
             cluster: report.cluster.clone(),
+            is_read_only: report.read_only,
             steps: report.steps.iter().map(step).collect(),
         }
     }
@@ -64,6 +67,9 @@ impl Expected {
     }
 
     pub fn check(&self, report: &Report) -> Result<()> {
+        if self.is_read_only {
+            return Err(Error::new("the saved preview is read-only, so it does not show all that would happen; nothing was changed").hint("review one from `migrate plan --out FILE` without --read-only"));
+        }
         let mut saved: BTreeMap<_, _> = self.steps.iter().map(|step| (&step.id, step)).collect();
         let (mut edited, mut differing) = (Vec::new(), Vec::new());
         for step in &report.steps {

@@ -1,7 +1,7 @@
 //! Files that only their owner can read, and that are either whole or absent after a crash.
 
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
-use std::io::{BufWriter, Seek, Write};
+use std::io::{BufWriter, ErrorKind, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -51,8 +51,8 @@ impl AtomicFile {
             .doing("write", &self.partial)
     }
 
-    pub fn append(&mut self, text: &str) -> Result<()> {
-        self.writer.write_all(text.as_bytes()).doing("write", &self.partial)
+    pub fn append(&mut self, bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+        self.writer.write_all(bytes.as_ref()).doing("write", &self.partial)
     }
 
     pub fn commit(mut self) -> Result<()> {
@@ -72,9 +72,9 @@ impl Drop for AtomicFile {
     }
 }
 
-pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
+pub fn write_atomically(path: &Path, bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
     let mut file = AtomicFile::create(path)?;
-    file.append(text)?;
+    file.append(bytes)?;
     file.commit()
 }
 
@@ -96,6 +96,49 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// Returns the files at any depth under a folder, which need not exist.
+pub fn under(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in if folder.is_dir() { entries(folder)? } else { Vec::new() } {
+        files.extend(if entry.is_dir() { under(&entry)? } else { vec![entry] });
+    }
+    Ok(files)
+}
+
+/// Removes a file or a whole folder, if it exists.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed =
+        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    removed
+        .or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+        .doing("remove", path)
+}
+
+/// Whether a folder is on a file system that other machines may have mounted too.
+#[cfg(target_os = "linux")]
+pub fn is_on_network(folder: &Path) -> bool {
+    const SHARED: [u32; 11] = [
+        0x0000_6969, // NFS, and so EFS
+        0x0000_517b, // SMB
+        0xff53_4d42, // CIFS
+        0xfe53_4d42, // SMB2
+        0x6573_5546, // FUSE
+        0x00c3_6400, // Ceph
+        0x0bd0_0bd0, // Lustre
+        0x0116_1970, // GFS2
+        0x7461_636f, // OCFS2
+        0x4750_4653, // GPFS
+        0x5346_414f, // AFS
+    ];
+    rustix::fs::statfs(folder).is_ok_and(|it| SHARED.contains(&(it.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_on_network(folder: &Path) -> bool {
+    const MNT_LOCAL: u64 = 0x1000;
+    rustix::fs::statfs(folder).is_ok_and(|it| it.f_flags as u64 & MNT_LOCAL == 0)
+}
+
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

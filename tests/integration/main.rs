@@ -16,4 +16,5 @@ mod offline;
 mod ops;
 mod real_node;
 mod scan;
+mod state;
 mod support;

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::{Value, json};
 
 use super::tether::Tether;
@@ -32,6 +33,8 @@ pub struct Cluster {
     processes: Mutex<Tether>,
     /// The API server's flags, and the process id of the first.
     api_server: (String, u32),
+    /// What signs the certificates of clients.
+    authority: Issuer<'static, KeyPair>,
 }
 
 impl Cluster {
@@ -49,6 +52,13 @@ impl Cluster {
         let mut cluster = Self::without_nodes();
         cluster.kubelet = Some(kubelet::Kubelet::start(&cluster.admin));
         cluster
+    }
+
+    /// A client certificate and its key, in PEM.
+    pub fn certify(&self, user: &str) -> (String, String) {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, user);
+        (params.signed_by(&key, &self.authority).unwrap().pem(), key.serialize_pem())
     }
 
     /// Starts a program in the cluster's folder, to end with the cluster.
@@ -97,12 +107,15 @@ impl Cluster {
         let token = uuid::Uuid::new_v4().to_string();
         let users: String =
             (0..USERS).map(|n| format!("{token}-w{n:04},w{n:04},w{n:04},audited\n")).collect();
-        let key = rcgen::KeyPair::generate().unwrap();
+        let key = KeyPair::generate().unwrap();
         let kubeconfig = folder.join("kubeconfig");
+        let (mut params, signer) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         for (file, text) in [
             ("tokens.csv", format!("{token},admin,admin,system:masters\n{users}")),
             ("accounts.key", key.serialize_pem()),
             ("accounts.pub", key.public_key_pem()),
+            ("clients.crt", params.self_signed(&signer).unwrap().pem()),
             ("audit.yaml", AUDIT_POLICY.to_owned()),
             ("kubeconfig", config(api, &token, &folder.join("certs/apiserver.crt")).to_string()),
         ] {
@@ -117,7 +130,7 @@ impl Cluster {
         let flags = format!(
             "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
-             --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
+             --cert-dir=certs --client-ca-file=clients.crt --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --service-account-issuer=https://lab.test --audit-policy-file=audit.yaml --audit-log-path=audit.log
              --audit-log-maxsize=10000 --kubelet-preferred-address-types=InternalIP"
@@ -136,8 +149,16 @@ impl Cluster {
             }
         })?;
         let (processes, etcd) = (processes.into(), format!("http://127.0.0.1:{etcd}"));
-        let mut cluster =
-            Self { admin, kubeconfig, folder, etcd, kubelet: None, processes, api_server };
+        let mut cluster = Self {
+            admin,
+            kubeconfig,
+            folder,
+            etcd,
+            kubelet: None,
+            processes,
+            api_server,
+            authority: Issuer::new(params, signer),
+        };
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
         cluster.spawn(&tool("cluster", "kube-scheduler"), common);
         // The TTL controller would annotate every Node anew once all tests' Nodes number over 100.

@@ -5,6 +5,7 @@
 
 pub mod alb;
 pub mod aws;
+pub mod bucket;
 mod client;
 mod cluster;
 pub mod crds;

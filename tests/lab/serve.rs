@@ -1,5 +1,6 @@
 //! `lab PROGRAM [ARG]...` runs a program with `KUBECONFIG` set to a lab cluster that ends with it.
 //! With `--aws` first, it gets an AWS account too, in which that cluster is called `lab`.
+//! With `--bucket` before all, `LAB_STATE` is a prefix on SeaweedFS.
 //! With `--bare` it gets the control plane alone.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the lab is test code")]
@@ -11,18 +12,28 @@ mod lab;
 use std::process::{Command, ExitCode};
 
 use lab::Cluster;
+use lab::aws::Account;
 use lab::aws::playground::Playground;
+use lab::bucket::{Bucket, Server};
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1).peekable();
+    let has_bucket = args.next_if(|first| first == "--bucket").is_some();
     let has_aws = args.next_if(|first| first == "--aws").is_some();
     let is_bare = !has_aws && args.next_if(|first| first == "--bare").is_some();
     let Some(program) = args.next() else {
-        eprintln!("usage: lab [--aws | --bare] PROGRAM [ARG]...");
+        eprintln!("usage: lab [--bucket] [--aws | --bare] PROGRAM [ARG]...");
         return ExitCode::FAILURE;
     };
     let mut program = Command::new(program);
     program.args(args);
+    if has_bucket {
+        let bucket = Bucket::on(Server::Seaweed);
+        program
+            .envs(Account::environment(&bucket.endpoint))
+            .env("AWS_ENDPOINT_URL_S3", &bucket.endpoint);
+        program.env("LAB_STATE", bucket.url());
+    }
     if is_bare {
         return run(&mut program, &Cluster::without_nodes());
     }

@@ -1,6 +1,7 @@
 //! The commands and their flags. `--yes` and `--allow-irreversible` have no environment variables.
 
 mod scan;
+mod state;
 mod unattended;
 
 use std::num::NonZeroU16;
@@ -11,16 +12,17 @@ use clap::builder::FalseyValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 use crate::clients::k8s::lease;
-use crate::engine::journal::{RunId, StateDir};
+use crate::engine::journal::RunId;
 use crate::engine::plan::Overrides;
 use crate::error::{Error, Result};
-use crate::features::REGISTRY;
+
 use crate::model::finding::Acceptance;
 use crate::support::input::Inputs;
-use crate::support::secrets::vault::Vault;
+
 use crate::support::timeout::parse_duration;
 
 pub use scan::ScanArgs;
+pub use state::{MoveStateArgs, StateArgs};
 pub use unattended::*;
 
 const EXIT_CODES: &str = "\
@@ -32,7 +34,7 @@ Exit codes:
   4  locked by another run
   5  the rollback is incomplete
 
-Secrets in the state directory are encrypted, with a key that is kept in the
+Secrets in the state are encrypted, with a key that is kept in the
 cluster and in ~/.config/eks-migrate/keys, or MIGRATE_KEY_DIR. With
 MIGRATE_STATE_PASSPHRASE set, everything there is encrypted with that.";
 
@@ -72,7 +74,7 @@ pub enum Command {
     Report(ReportArgs),
     /// Print a backup, a log or a leftovers file in clear
     Decrypt {
-        /// A file from a state directory
+        /// A file from a state directory, or its s3:// URL
         file: PathBuf,
         /// The cluster is asked only for a key that this machine lacks
         #[command(flatten)]
@@ -80,6 +82,8 @@ pub enum Command {
     },
     /// Remove old runs and backups
     Prune(PruneArgs),
+    /// Move the state from a folder to a bucket, or back
+    MoveState(MoveStateArgs),
     /// Print a Job or CronJob that runs a plan, with the rights that it needs
     Job(JobArgs),
     /// Say what a finding's code means, and what to do about it
@@ -176,25 +180,6 @@ impl VarArgs {
 }
 
 #[derive(Args, Clone)]
-pub struct StateArgs {
-    /// Where the journal and the backups are kept
-    #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR")]
-    pub state_dir: PathBuf,
-    #[arg(skip = Vault::from_env())]
-    pub vault: Vault,
-}
-
-impl StateArgs {
-    pub fn at(state_dir: PathBuf) -> Self {
-        Self { state_dir, vault: Vault::from_env() }
-    }
-
-    pub fn dir(&self) -> StateDir {
-        StateDir::new(&self.state_dir, &self.vault, REGISTRY)
-    }
-}
-
-#[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterArgs {
     /// The kubeconfig, in place of $KUBECONFIG or ~/.kube/config
@@ -230,9 +215,15 @@ pub struct ClusterArgs {
     /// The most requests to send to the cluster in a second [default: no cap]
     #[arg(long, env = "MIGRATE_QPS", value_name = "N", value_parser = parse_count)]
     pub qps: Option<NonZeroU16>,
+    /// Wait this long for another run's lock, in place of exit 4
+    #[arg(long, env = "MIGRATE_LOCK_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
+    pub lock_timeout: Option<Duration>,
     /// How many steps may run at the same time
     #[arg(long, env = "MIGRATE_PARALLELISM", default_value = "8", value_name = "N", value_parser = parse_count)]
     pub parallelism: NonZeroU16,
+    /// Only `plan` has a flag for this.
+    #[arg(skip)]
+    pub is_read_only: bool,
 }
 
 fn parse_count(text: &str) -> Result<NonZeroU16, &'static str> {
@@ -269,6 +260,9 @@ pub struct PreviewArgs {
     /// Exit with 2 if changes are pending
     #[arg(long, env = "MIGRATE_DETAILED_EXITCODE", value_parser = FalseyValueParser::new())]
     pub detailed_exitcode: bool,
+    /// Send no dry run and read no Lease, so that the `view` role is enough
+    #[arg(long, env = "MIGRATE_READ_ONLY", value_parser = FalseyValueParser::new())]
+    pub read_only: bool,
     /// Save the preview, for `apply --expect`
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
@@ -319,7 +313,7 @@ pub struct ApplyArgs {
 
 #[derive(Args, Clone)]
 pub struct RestoreArgs {
-    /// A backup's folder, or one of its files
+    /// A backup's folder or one of its files, as a path or an s3:// URL
     pub backup: PathBuf,
     /// Show what would be restored, and change nothing
     #[arg(long)]
@@ -353,7 +347,7 @@ pub struct RollbackArgs {
     /// Record that something which has to be left may stay, so that the rollback can complete
     #[arg(long, value_name = "SUBJECT")]
     pub keep: Vec<String>,
-    /// Accept a finding of a drain that moves pods back, as a step's `accept` does
+    /// Accept a finding of a drain that moves pods back, or state.behind, as a step's `accept` does
     #[arg(long, value_name = "FINDING")]
     pub accept: Vec<Acceptance>,
     /// Let the undo of this step destroy something, such as a volume or a load balancer
@@ -380,6 +374,9 @@ pub struct StatusArgs {
     pub vars: VarArgs,
     #[command(flatten)]
     pub state: StateArgs,
+    /// Only `status` asks the cluster, and only whether it knows more
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
     #[command(flatten)]
     pub fleet: FleetArgs,
 }

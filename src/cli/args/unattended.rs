@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 
 use super::{ClusterArgs, PlanArgs, StateArgs};
+use crate::clients::aws::BucketUrl;
 use crate::engine::journal::RunId;
 use crate::support::timeout::parse_duration;
 
@@ -106,11 +107,17 @@ pub struct JobArgs {
     /// The IAM role of self-managed nodes that the plan launches; may be repeated
     #[arg(long, value_name = "ARN")]
     pub node_role: Vec<String>,
+    /// Keep its state in this bucket, so that it needs no volume
+    #[arg(long, env = "MIGRATE_STATE", value_name = "s3://BUCKET/PREFIX")]
+    pub state: Option<BucketUrl>,
+    /// Give the pod this Secret's keys as variables, such as AWS_ENDPOINT_URL_S3
+    #[arg(long, value_name = "NAME")]
+    pub env_secret: Option<String>,
     /// The size of the volume for its state
-    #[arg(long, default_value = "1Gi", value_name = "SIZE")]
+    #[arg(long, default_value = "1Gi", value_name = "SIZE", conflicts_with = "state")]
     pub storage: String,
     /// That volume's class, in place of the default one
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "state")]
     pub storage_class: Option<String>,
     /// Put the plan's files in a Secret, and write that here; needed if they hold secrets
     #[arg(long, value_name = "FILE")]

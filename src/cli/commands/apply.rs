@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::{compile, environment, identify, rerun_args, rollback};
+use super::{compile, environment, identify, rerun_args, rollback, when_unlocked};
+use crate::cli::Exit;
 use crate::cli::args::{ApplyArgs, FleetArgs, Format, PlanArgs, RollbackArgs, RunArgs, VarArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
@@ -12,7 +13,6 @@ use crate::cli::render::page::Page;
 use crate::cli::render::{progress, report};
 use crate::cli::terminal;
 use crate::cli::terminal::Terminal;
-use crate::cli::{Exit, signals};
 use crate::engine::journal::Retention;
 use crate::engine::plan::{ClusterChoice, Plan};
 use crate::engine::{ApplyOptions, Report};
@@ -85,7 +85,7 @@ pub async fn on_one(
         let state = run.state.dir();
         let name = &plan.header.name.0;
         let retention = Retention { keep: keep.get().into(), since: None };
-        state.prune(Some(name), &retention, Some(&state.lock(name).await?))?;
+        state.prune(Some(name), &retention, Some(&state.lock(name).await?)).await?;
     }
     Ok(conclusion)
 }
@@ -126,10 +126,13 @@ pub async fn execute(
     terminal: &Terminal,
 ) -> Result<Conclusion> {
     let options = &ApplyOptions { allow_irreversible: args.allow_irreversible.clone() };
-    let stop = signals::pause_on_signal(terminal)?;
-    let env = environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop);
     let prompt = Prompt { terminal, options, is_confirmed: args.yes };
-    let (applied, context) = Apply { plan, targets, expected, options }.run(env, &prompt).await?;
+    let apply = Apply { plan, targets, expected, options };
+    let attempt = async |stop| {
+        let env = environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop);
+        apply.run(env, &prompt).await
+    };
+    let (applied, context) = when_unlocked(&args.cluster, terminal, attempt).await?;
     let conclusion = match applied {
         Applied::Stopped => Conclusion::stopped(terminal),
         Applied::Refused(error) => Conclusion::or_print_error(Err(error), terminal),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::with_keys;
+use super::read_stored;
 use crate::cli::args::{ClusterArgs, StateArgs};
 use crate::cli::terminal::Terminal;
 use crate::engine::backup_file;
@@ -12,8 +12,8 @@ use crate::support::secrets::vault::Vault;
 
 /// Prints the whole file or nothing, because half a backup could be piped into kubectl.
 pub async fn run(file: &Path, cluster: &ClusterArgs, terminal: &Terminal) -> Result<()> {
-    let no_state = StateArgs::at(Default::default());
-    let text = with_keys((cluster, &no_state), terminal, |vault| read(file, vault)).await?;
+    let mut no_state = StateArgs::at(Default::default());
+    let text = read_stored(file, (cluster, no_state.following(cluster)), terminal, read).await?;
     // To see the secrets is what this command is for.
     mask::show_on_terminal();
     terminal.verbatim(&text)

@@ -6,7 +6,7 @@ use clap::Parser;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{compile, environment};
+use super::{compile, environment, scratch_folder};
 use crate::cli::args::{Cli, ClusterArgs, Format, JobArgs, PlanArgs, StateArgs};
 use crate::cli::fleet;
 use crate::cli::render::{progress, report};
@@ -15,7 +15,7 @@ use crate::engine::codes::STATE_MISSING;
 
 use crate::engine::report::FORMAT_VERSION;
 use crate::engine::{Runner, Session};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::ops::fleet::Fleet;
 use crate::ops::job::{Requirements, Settings, claim, objects, secret};
 use crate::support::text::count;
@@ -24,7 +24,7 @@ use crate::support::yaml;
 pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
     check(args)?;
     // The Job starts with no journal, so the preview does too.
-    let empty = tempfile::tempdir().doing("make a folder in", &std::env::temp_dir())?;
+    let empty = scratch_folder()?;
     let state = StateArgs::at(empty.path().to_owned());
     let files = [&args.plan.plan].into_iter().chain(&args.plan.vars.var_file).chain(&args.fleet);
     let mut requirements = Requirements::default();
@@ -36,8 +36,10 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         let session =
             add_needs(&mut requirements, (args, &args.plan), (&args.cluster, &state), terminal)
                 .await?;
-        warnings.extend(claim::obstacle(&session.live, args.storage_class.as_deref()).await?);
-    } else if args.storage_class.is_none() {
+        if args.state.is_none() {
+            warnings.extend(claim::obstacle(&session.live, args.storage_class.as_deref()).await?);
+        }
+    } else if args.storage_class.is_none() && args.state.is_none() {
         warnings.push(claim::FLEET_NEEDS_CLASS.to_owned());
     }
     for member in fleet.iter().flat_map(|fleet| &fleet.members) {
@@ -54,6 +56,12 @@ pub async fn run(args: &JobArgs, terminal: &Terminal) -> Result<()> {
         fleet::adapt(member, &mut plan.vars, &mut state, Some(&mut cluster));
         add_needs(&mut requirements, (args, &plan), (&cluster, &state), terminal).await?;
         requirements.files.extend(member.files());
+    }
+    if let Some(url) = &args.state {
+        requirements.add_bucket(url, args.role_arn.as_deref());
+        if args.role_arn.is_none() && args.env_secret.is_none() {
+            warnings.push("the Job needs a login for the bucket: pass --role-arn, or give its service account a Pod Identity".into());
+        }
     }
     let objects = secret::write_secret_separately(
         objects::all(&settings(args), &requirements, fleet.as_ref())?,
@@ -108,6 +116,8 @@ fn settings(args: &JobArgs) -> Settings<'_> {
         namespace: &args.namespace,
         image: &args.image,
         role_arn: args.role_arn.as_deref(),
+        state: args.state.as_ref(),
+        env_secret: args.env_secret.as_deref(),
         storage: &args.storage,
         storage_class: args.storage_class.as_deref(),
         passphrase_secret: args.passphrase_secret.as_deref(),
@@ -136,6 +146,10 @@ fn check(args: &JobArgs) -> Result<()> {
         return Err(Error::new("variables cannot be given after `--`")
             .hint("put --var and --var-file before it"));
     }
+    if args.flags.iter().any(|flag| flag == "--state" || flag.starts_with("--state=")) {
+        return Err(Error::new("--state cannot be given after `--`")
+            .hint("put it before, so that the Job gets no volume and its policy has the bucket"));
+    }
     let line =
         ["migrate", "apply", "plan.yaml"].into_iter().chain(args.flags.iter().map(String::as_str));
     Cli::try_parse_from(line).map(drop).map_err(|cause| {
@@ -153,7 +167,7 @@ async fn add_needs(
     terminal: &Terminal,
 ) -> Result<Session> {
     let mut plan = compile(args)?;
-    // An unfinished run is most likely the Job's own, whose journal is in its volume.
+    // An unfinished run is most likely the Job's own, whose journal is elsewhere.
     plan.header.accept.extend(STATE_MISSING.name.parse());
     let env =
         environment((cluster, state), &plan.header.cluster, terminal, CancellationToken::new());

@@ -6,6 +6,7 @@ mod await_job;
 mod decrypt;
 mod explain;
 mod job;
+mod move_state;
 mod offline;
 pub mod plan;
 mod prune;
@@ -18,21 +19,22 @@ mod suggestions;
 mod token;
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use clap::CommandFactory;
+use futures::future::LocalBoxFuture;
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use super::Exit;
 use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
 use super::render::progress::ProgressPrinter;
 use super::terminal::Terminal;
-use crate::clients::aws::AwsOptions;
+use super::{Exit, signals};
+use crate::clients::aws::{AwsOptions, BucketUrl};
 use crate::clients::k8s::{ConnectOptions, lease};
-use crate::engine;
-use crate::engine::Environment;
 use crate::engine::plan::{ClusterChoice, Identifier, Plan, PlanFile};
-use crate::error::ErrorKind;
-use crate::error::{Error, Result};
+use crate::engine::{self, Environment, Event, PlanFolder, journal};
+use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::features::REGISTRY;
 
 use crate::support::secrets::mask;
@@ -50,23 +52,24 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<Exit> {
         terminal
             .reveal_secrets(matches!(command, Plan(_) | Apply(_) | Rollback(_) | Restore(_)))?;
     }
-    match command {
+    match command.completed() {
         Command::Scan(args) => return scan::run(&args, terminal).await,
         Command::Plan(args) => return plan::run(args, terminal).await,
         Command::Apply(args) => return apply::run(args, terminal).await,
         Command::Rollback(args) => return rollback::run(args, terminal).await,
         Command::Restore(args) => return restore::run(&args, terminal).await,
         Command::Approve(args) => approve::run(args, terminal).await?,
-        Command::Report(args) => report::run(&args, terminal)?,
+        Command::Report(args) => report::run(&args, terminal).await?,
         Command::Decrypt { file, cluster } => decrypt::run(&file, &cluster, terminal).await?,
         Command::Explain { code } => explain::run(code.as_deref(), terminal)?,
         Command::Prune(args) => prune::run(&args, terminal).await?,
+        Command::MoveState(args) => move_state::run(&args, terminal).await?,
         Command::Job(args) => job::run(&args, terminal).await?,
         Command::AwaitJob(args) => await_job::run(&args, terminal).await?,
         Command::Validate(args) => offline::validate(&args, terminal)?,
         Command::Graph(args) => offline::graph(&args, terminal)?,
-        Command::Status(args) => status::status(args, terminal)?,
-        Command::History(args) => status::history(args, terminal)?,
+        Command::Status(args) => status::status(args, terminal).await?,
+        Command::History(args) => status::history(args, terminal).await?,
         Command::Token(args) => token::run(args, terminal).await?,
         Command::Schema => terminal.document(&crate::engine::plan::schema(REGISTRY)),
         Command::Completions { shell } => {
@@ -110,6 +113,11 @@ fn environment(
     let names =
         [&region, &cluster.profile, &cluster.context, &choice.context, &cluster.eks, &choice.eks];
     names.into_iter().flatten().for_each(|name| mask::learn_name(name));
+    state
+        .bucket
+        .iter()
+        .flat_map(|url| url.prefix.split('/').chain([&*url.bucket]))
+        .for_each(mask::learn_name);
     let progress = ProgressPrinter::new(terminal);
     Environment {
         registry: REGISTRY,
@@ -135,6 +143,8 @@ fn environment(
         },
         is_undoing: false,
         runs_commands: false,
+        is_read_only: cluster.is_read_only,
+        plan_folder: PlanFolder::default(),
         state: state.dir(),
         helm: cluster.helm.clone(),
         lock_namespace: cluster.lock_namespace.clone(),
@@ -144,12 +154,27 @@ fn environment(
     }
 }
 
-/// Reads stored files. If they need a key that this machine lacks, it asks the cluster for it.
-async fn with_keys<T>(
+/// Reads a stored file or folder, which may be in a bucket. If that needs a key that this machine
+/// lacks, it asks the cluster for it.
+async fn read_stored<T>(
+    path: &Path,
     (cluster, state): (&ClusterArgs, &StateArgs),
     terminal: &Terminal,
-    read: impl Fn(&Vault) -> Result<T>,
+    read: impl Fn(&Path, &Vault) -> Result<T>,
 ) -> Result<T> {
+    let scratch;
+    let mut local = path.to_owned();
+    if let Some(url) = bucket_url(&path.to_string_lossy())? {
+        scratch = scratch_folder()?;
+        local = scratch.path().join(path.file_name().unwrap_or_default());
+        journal::download(&state.reach(&url), &local).await?;
+    }
+    let read = |vault: &Vault| {
+        read(&local, vault).map_err(|error| {
+            let message = error.message.replace(&*local.to_string_lossy(), &path.to_string_lossy());
+            Error { message, ..error }
+        })
+    };
     match read(&state.vault) {
         Err(missing) if missing.kind == ErrorKind::KeyMissing => {
             let env = environment(
@@ -168,6 +193,46 @@ async fn with_keys<T>(
     }
 }
 
+/// Returns `None` if `place` is a path.
+fn bucket_url(place: &str) -> Result<Option<BucketUrl>> {
+    let invalid =
+        |hint| Error::new(format!("`{place}` is not the URL of a bucket's prefix")).hint(hint);
+    place.contains("://").then(|| place.parse().map_err(invalid)).transpose()
+}
+
+fn scratch_folder() -> Result<TempDir> {
+    tempfile::tempdir().doing("make a folder in", &std::env::temp_dir())
+}
+
+/// Tries again while another run has the lock, for as long as --lock-timeout allows.
+async fn when_unlocked<T>(
+    cluster: &ClusterArgs,
+    terminal: &Terminal,
+    attempt: impl AsyncFn(CancellationToken) -> Result<T>,
+) -> Result<T> {
+    const PAUSE: Duration = Duration::from_secs(2);
+    let stop = signals::pause_on_signal(terminal)?;
+    let started = Instant::now();
+    let mut is_first = true;
+    loop {
+        // A whole run is nested too deeply for the compiler to lay it out in its caller.
+        let running: LocalBoxFuture<'_, _> = Box::pin(attempt(stop.clone()));
+        match running.await {
+            Err(error)
+                if error.kind == ErrorKind::Locked
+                    && cluster.lock_timeout.is_some_and(|it| started.elapsed() < it) =>
+            {
+                if std::mem::take(&mut is_first) {
+                    ProgressPrinter::new(terminal)
+                        .show(&Event::Notice { message: format!("{error}; waiting for it") });
+                }
+                stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await.ok_or(error)?;
+            }
+            result => return result,
+        }
+    }
+}
+
 /// Returns the arguments after `migrate VERB` that select the same plan, state and cluster again.
 /// It leaves out the values of variables that may be secrets.
 fn rerun_args(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterArgs) -> String {
@@ -175,6 +240,14 @@ fn rerun_args(plan: &Path, vars: &VarArgs, state: &StateArgs, cluster: &ClusterA
     let unless = |value: String, default: &str| (value != default).then_some(value);
     let flags = [
         ("--state-dir", unless(path(&state.state_dir), "./state")),
+        ("--state", state.bucket.as_ref().map(ToString::to_string)),
+        (
+            "--state-profile",
+            state
+                .state_profile
+                .clone()
+                .filter(|_| state.bucket.is_some() && state.state_profile != cluster.profile),
+        ),
         ("--kubeconfig", cluster.kubeconfig.as_deref().map(path)),
         ("--context", cluster.context.clone()),
         ("--eks", cluster.eks.clone()),

@@ -15,14 +15,15 @@ pub async fn run(args: &PruneArgs, terminal: &Terminal) -> Result<()> {
     let state = args.state.dir();
     let plan = args.plan.as_deref().map(|plan| identify(plan, &VarArgs::default())).transpose()?;
     let since = args.older_than.and_then(|age| Timestamp::now().checked_sub(age).ok());
-    let lock = if args.dry_run || !state.journal().exists() {
+    let lock = if args.dry_run || state.read().await?.store.is_none() {
         None
     } else {
         Some(state.lock("(pruning)").await?)
     };
     let retention = Retention { keep: args.keep.get().into(), since };
-    let pruned =
-        state.prune(plan.as_ref().map(|(name, _)| name.as_str()), &retention, lock.as_ref())?;
+    let pruned = state
+        .prune(plan.as_ref().map(|(name, _)| name.as_str()), &retention, lock.as_ref())
+        .await?;
     if terminal.format == Format::Json {
         let runs: Vec<_> = pruned
             .iter()
@@ -42,7 +43,7 @@ pub async fn run(args: &PruneArgs, terminal: &Terminal) -> Result<()> {
     };
     let mut page = Page::default();
     if pruned.is_empty() {
-        page.wrapped(0, &format!("Nothing to prune in {}.", state.path().display()));
+        page.wrapped(0, &format!("Nothing to prune in {state}."));
     } else {
         let heading = if args.dry_run { "WOULD REMOVE" } else { "REMOVED" };
         page.table(&["RUN", "PLAN", heading], pruned.iter().map(row), (0, |_| PLAIN));

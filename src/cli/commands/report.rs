@@ -7,20 +7,22 @@ use crate::cli::terminal::Terminal;
 use crate::error::{Error, IoContext, Result};
 use crate::support::text::printable;
 
-pub fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
+pub async fn run(args: &ReportArgs, terminal: &Terminal) -> Result<()> {
     let state = args.state.dir();
     let missing = || {
         let number = args.run.map(|run| format!(" {run}")).unwrap_or_default();
-        Error::new(format!("there is no run{number} in {}", state.path().display()))
-            .hint("`migrate history` lists the runs; pass the --state-dir that `apply` used")
+        Error::new(format!("there is no run{number} in {state}")).hint(
+            "`migrate history` lists the runs; pass the --state or --state-dir that `apply` used",
+        )
     };
-    let store = state.store()?.ok_or_else(missing)?;
+    let reading = state.read().await?;
+    let store = reading.store.as_ref().ok_or_else(missing)?;
     let header =
         store.headers(None)?.into_iter().rfind(|run| args.run.is_none_or(|id| id == run.id));
     let header = header.ok_or_else(missing)?;
     let mut entries = Vec::new();
     store.replay(header.id, |entry| entries.push(entry))?;
-    let is_active = state.holder().is_some_and(|(plan, _)| plan == header.plan);
+    let is_active = reading.active_plan.as_ref() == Some(&header.plan);
     let report = RunReport::of(header, &entries, is_active);
     let text = match terminal.format {
         Format::Json => json::document(&report),

@@ -13,8 +13,10 @@ use crate::features::backup::restore::Restore;
 use crate::model::finding::Acceptance;
 
 pub async fn run(args: &RestoreArgs, terminal: &Terminal) -> Result<Exit> {
-    let read = |vault: &_| Restore::read(&args.backup, vault, args.only_missing);
-    let restore = super::with_keys((&args.run.cluster, &args.run.state), terminal, read).await?;
+    let read = |path: &_, vault: &_| Restore::read(path, vault, args.only_missing);
+    let restore =
+        super::read_stored(&args.backup, (&args.run.cluster, &args.run.state), terminal, read)
+            .await?;
     let name = format!("restore-{}", &restore.digest[..8]);
     let fingerprint = restore.digest.clone();
     let accept: Vec<Acceptance> = args

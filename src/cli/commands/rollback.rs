@@ -1,17 +1,18 @@
 //! `migrate rollback`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use serde_json::json;
 
-use super::{environment, identify, rerun_args};
+use super::{environment, identify, rerun_args, when_unlocked};
+use crate::cli::Exit;
 use crate::cli::args::{Format, RollbackArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
-use crate::cli::{Exit, signals};
-use crate::engine::{Report, RollbackOptions};
+use crate::engine::{Environment, PlanFolder, Report, RollbackOptions};
 use crate::error::{Error, Result};
 use crate::features::REGISTRY;
 use crate::ops::rollback::RolledBack;
@@ -27,10 +28,9 @@ pub async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<Exit> {
 
 pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusion> {
     let (name, choice) = identify(&args.plan, &args.vars)?;
-    check_known(args, &name)?;
+    check_known(args, &name).await?;
     args.accept.iter().try_for_each(|entry| entry.check(REGISTRY.codes()))?;
-    let stop = signals::pause_on_signal(terminal)?;
-    let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
+
     let options = RollbackOptions {
         run: args.run,
         step: args.step.clone(),
@@ -40,17 +40,27 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
         allow_irreversible: args.allow_irreversible.clone(),
     };
     let prompt = Prompt { args, terminal };
-    let (outcome, in_place) =
-        match ops::rollback::run(&name, &options, args.dry_run, env, &prompt).await? {
-            RolledBack::Stopped => return Ok(Conclusion::stopped(terminal)),
-            RolledBack::Ran(outcome) => (Some(*outcome), None),
-            RolledBack::NothingToDo(run) if !args.dry_run || terminal.format == Format::Text => {
-                (None, run)
-            }
-            RolledBack::NothingToDo(_) | RolledBack::Previewed => {
-                return Ok(Conclusion::new(Exit::Done, RunResult::Pending, ""));
-            }
-        };
+    let attempt = async |stop| {
+        let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
+        ops::rollback::run(
+            &name,
+            &options,
+            args.dry_run,
+            Environment { plan_folder: plan_folder(args), ..env },
+            &prompt,
+        )
+        .await
+    };
+    let (outcome, in_place) = match when_unlocked(&args.cluster, terminal, attempt).await? {
+        RolledBack::Stopped => return Ok(Conclusion::stopped(terminal)),
+        RolledBack::Ran(outcome) => (Some(*outcome), None),
+        RolledBack::NothingToDo(run) if !args.dry_run || terminal.format == Format::Text => {
+            (None, run)
+        }
+        RolledBack::NothingToDo(_) | RolledBack::Previewed => {
+            return Ok(Conclusion::new(Exit::Done, RunResult::Pending, ""));
+        }
+    };
     let mut again = format!(
         "migrate rollback {}",
         rerun_args(&args.plan, &args.vars, &args.state, &args.cluster)
@@ -62,8 +72,7 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
             .iter()
             .map(|step| format!(" --allow-irreversible {}", shell_word(step))),
     );
-    let mut nothing =
-        format!("Nothing to roll back for `{name}` in {}.", args.state.state_dir.display());
+    let mut nothing = format!("Nothing to roll back for `{name}` in {}.", args.state.dir());
     if let Some(run) = in_place
         && args.step.is_none()
     {
@@ -79,6 +88,18 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
     } else {
         conclusion
     })
+}
+
+fn plan_folder(args: &RollbackArgs) -> PlanFolder {
+    let parent = |path: &Path| {
+        let path = std::path::absolute(path).unwrap_or_default();
+        path.parent().map(Path::to_owned).unwrap_or_default()
+    };
+    if args.plan.is_file() {
+        PlanFolder::Named(parent(&args.plan))
+    } else {
+        PlanFolder::Guessed(parent(&args.state.state_dir))
+    }
 }
 
 struct Prompt<'a> {
@@ -110,17 +131,18 @@ impl Operator for Prompt<'_> {
 }
 
 /// Fails for an unknown plan, so that a wrong name or folder does not look like a done rollback.
-fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
+async fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
     let state = args.state.dir();
-    let runs = state.store()?.map(|store| store.headers(None)).transpose()?.unwrap_or_default();
+    let runs = state.read().await?.headers(None)?;
     let plans: BTreeSet<_> = runs.iter().map(|run| run.plan.as_str()).collect();
-    if plans.contains(name) || (args.plan.is_file() && state.path().exists()) {
+    if plans.contains(name) || (args.plan.is_file() && (state.path().exists() || !runs.is_empty()))
+    {
         return Ok(());
     }
     let hint = if plans.is_empty() {
-        "pass the --state-dir that `apply` used".to_owned()
+        "pass the --state or --state-dir that `apply` used".to_owned()
     } else {
         suggest(name, plans)
     };
-    Err(Error::new(format!("there is no run of `{name}` in {}", state.path().display())).hint(hint))
+    Err(Error::new(format!("there is no run of `{name}` in {state}")).hint(hint))
 }

@@ -2,26 +2,36 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use super::identify;
+use super::{environment, identify};
 use crate::cli::args::{Format, StatusArgs};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::page::{Page, outcome_style};
 use crate::cli::render::status::{RunStatus, StepStatus, describe};
 use crate::cli::terminal::Terminal;
-use crate::engine::Reversibility;
+use crate::engine::journal::{Reading, StateDir};
+use crate::engine::plan::ClusterChoice;
 use crate::engine::report::FORMAT_VERSION;
+use crate::engine::{self, Reversibility};
 use crate::error::Result;
-use crate::support::text::nearest;
+use crate::model::finding::Finding;
+use crate::support::text::{duration, nearest};
 
-pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
+/// How long the cluster may take. The journal alone answers at once.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub async fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
     let args = &match fleet::select(args)? {
         Selection::One(args) => args,
-        Selection::Fleet(fleet, args) => return fleet.status(&args, terminal),
+        Selection::Fleet(fleet, args) => return fleet.status(&args, terminal).await,
     };
-    show(args, terminal, true, |page, runs| {
+    let found = Runs::read(args, true).await?;
+    let news = ask_cluster(args, &found, terminal).await;
+    show(&found, news, terminal, |page, runs| {
         table(page, runs);
         if args.plan.is_some() || runs.len() == 1 {
             for run in runs {
@@ -51,69 +61,123 @@ pub fn status(args: StatusArgs, terminal: &Terminal) -> Result<()> {
                 page.blank().wrapped(0, &format!("Run {run} is unfinished: {next}."));
             }
         }
-    })
+    });
+    Ok(())
 }
 
-pub fn history(args: StatusArgs, terminal: &Terminal) -> Result<()> {
-    show(&fleet::select(args)?.one("history")?, terminal, false, table)
+pub async fn history(args: StatusArgs, terminal: &Terminal) -> Result<()> {
+    let found = Runs::read(&fleet::select(args)?.one("history")?, false).await?;
+    show(&found, Vec::new(), terminal, table);
+    Ok(())
 }
 
-/// Returns the runs, newest first, and the name of the plan that they are limited to.
-pub fn runs(args: &StatusArgs, latest_only: bool) -> Result<(Vec<RunStatus>, Option<String>)> {
-    let state = args.state.dir();
-    let plan = args
-        .plan
-        .as_deref()
-        .map(|plan| identify(plan, &args.vars))
-        .transpose()?
-        .map(|(name, _)| name);
-    let mut runs = Vec::new();
-    if let Some(store) = state.store()? {
-        let active = state.holder().map(|(plan, _)| plan);
-        let mut headers = Vec::new();
-        for header in store.headers(plan.as_deref())? {
-            // Sort by last activity, since a rollback may skip later runs that changed nothing.
-            headers.push((
-                if latest_only { store.last_activity(header.id)? } else { header.id },
-                header,
-            ));
-        }
-        headers.sort_by_key(|(position, _)| Reverse(*position));
-        let mut seen = HashSet::new();
-        for (_, header) in headers {
-            if seen.insert((header.plan.clone(), header.cluster.uid.clone())) || !latest_only {
-                let is_active = active.as_ref() == Some(&header.plan);
-                runs.push(describe(&store.load(header)?, is_active));
+pub struct Runs {
+    /// The newest is first.
+    pub runs: Vec<RunStatus>,
+    /// The plan that they are limited to.
+    plan: Option<(String, ClusterChoice)>,
+    state: StateDir,
+    reading: Reading,
+}
+
+impl Runs {
+    pub async fn read(args: &StatusArgs, latest_only: bool) -> Result<Self> {
+        let state = args.state.dir();
+        let plan = args.plan.as_deref().map(|plan| identify(plan, &args.vars)).transpose()?;
+        let reading = state.read().await?;
+        let mut runs = Vec::new();
+        if let Some(store) = &reading.store {
+            let mut headers = Vec::new();
+            for header in store.headers(plan.as_ref().map(|(name, _)| name.as_str()))? {
+                // Sort by last activity, since a rollback may skip later runs that changed nothing.
+                headers.push((
+                    if latest_only { store.last_activity(header.id)? } else { header.id },
+                    header,
+                ));
+            }
+            headers.sort_by_key(|(position, _)| Reverse(*position));
+            let mut seen = HashSet::new();
+            for (_, header) in headers {
+                if seen.insert((header.plan.clone(), header.cluster.uid.clone())) || !latest_only {
+                    let is_active = reading.active_plan.as_ref() == Some(&header.plan);
+                    runs.push(describe(&store.load(header)?, is_active));
+                }
             }
         }
+        Ok(Self { runs, plan, state, reading })
     }
-    Ok((runs, plan))
+}
+
+/// Returns what the cluster's Lease knows and this state does not. If it cannot be asked, that is
+/// a notice, since the journal is still worth showing.
+async fn ask_cluster(args: &StatusArgs, found: &Runs, terminal: &Terminal) -> Vec<Finding> {
+    let latest = found.runs.first();
+    if found.reading.active_plan.is_some() || (latest.is_some() && found.state.bucket().is_some()) {
+        return Vec::new();
+    }
+    let (plan, choice) = found.plan.clone().unzip();
+    let choice = choice.unwrap_or_default();
+    let ask = async |context: Option<String>| {
+        let choice = ClusterChoice { context, ..choice.clone() };
+        let env =
+            environment((&args.cluster, &args.state), &choice, terminal, CancellationToken::new());
+        if env.eks.is_none() && !env.in_cluster && env.connect.lacks_kubeconfig() {
+            return Ok(Vec::new());
+        }
+        engine::news_of_lease(&env, &found.reading, plan.as_deref()).await
+    };
+    let asking = async {
+        // A teammate's kubeconfig may have another name for the context of the latest run.
+        if let Some(run) =
+            latest.filter(|_| choice.context.is_none() && args.cluster.context.is_none())
+            && let Ok(news) = ask(Some(run.cluster.context.clone())).await
+        {
+            return Ok(news);
+        }
+        ask(choice.context.clone()).await
+    };
+    let cause = match tokio::time::timeout(PATIENCE, asking).await {
+        Ok(Ok(news)) => return news,
+        Ok(Err(error)) => error.message,
+        Err(_) => format!("it gave no answer in {}", duration(PATIENCE)),
+    };
+    if !terminal.quiet {
+        let mut page = Page::default();
+        page.wrapped(0, &format!("note: the cluster may know of later runs: {cause}"));
+        terminal.err(&page.finish());
+    }
+    Vec::new()
 }
 
 fn show(
-    args: &StatusArgs,
+    found: &Runs,
+    news: Vec<Finding>,
     terminal: &Terminal,
-    latest_only: bool,
     draw: impl Fn(&mut Page, &[RunStatus]),
-) -> Result<()> {
-    let (runs, plan) = runs(args, latest_only)?;
-    let state = args.state.dir();
+) {
+    let Runs { runs, plan, state, reading } = found;
+    if terminal.format == Format::Json {
+        return terminal
+            .document(&json!({"formatVersion": FORMAT_VERSION, "runs": runs, "findings": news}));
+    }
     let mut page = Page::default();
-    match terminal.format {
-        Format::Json => terminal.document(&json!({"formatVersion": FORMAT_VERSION, "runs": runs})),
-        Format::Text if runs.is_empty() => {
-            let of = plan.as_ref().map(|plan| format!(" of `{plan}`")).unwrap_or_default();
-            page.wrapped(0, &format!("There is no run{of} in {}.", state.path().display()));
-            let others = state.store()?.map(|store| store.headers(None)).transpose()?;
-            let others = others.iter().flatten().map(|header| header.plan.as_str());
-            if let Some(meant) = plan.and_then(|plan| nearest(&plan, others)) {
-                page.wrapped(0, &format!("Did you mean `{meant}`?"));
-            }
+    if runs.is_empty() {
+        let of = plan.as_ref().map(|(plan, _)| format!(" of `{plan}`")).unwrap_or_default();
+        page.wrapped(0, &format!("There is no run{of} in {state}."));
+        let others = reading.headers(None).unwrap_or_default();
+        let others = others.iter().map(|header| header.plan.as_str());
+        if let Some(meant) = plan.as_ref().and_then(|(plan, _)| nearest(plan, others)) {
+            page.wrapped(0, &format!("Did you mean `{meant}`?"));
         }
-        Format::Text => draw(&mut page, &runs),
+    } else {
+        draw(&mut page, runs);
+    }
+    for Finding { code, cause, remedy, .. } in news {
+        page.blank()
+            .wrapped(0, &format!("But {cause} ({code})."))
+            .wrapped(2, &format!("help: {remedy}"));
     }
     terminal.out(&page.finish());
-    Ok(())
 }
 
 fn table(page: &mut Page, runs: &[RunStatus]) {

@@ -34,7 +34,7 @@ pub fn adapt(
 ) {
     vars.var.splice(..0, member.vars.iter().cloned());
     vars.var_file.extend(member.entry.var_files.iter().map(|file| member.folder.join(file)));
-    state.state_dir = state.state_dir.join("clusters").join(&member.name);
+    *state = state.of_member(&member.name);
     let (Some(cluster), ClusterEntry { context, kubeconfig, eks, region, profile, .. }) =
         (cluster, &member.entry)
     else {

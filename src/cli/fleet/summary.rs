@@ -44,10 +44,16 @@ impl Fleet {
         }
     }
 
-    pub(in crate::cli) fn status(&self, args: &StatusArgs, terminal: &Terminal) -> Result<()> {
-        let latest =
-            |member| Ok(status::runs(&args.clone().at(member), true)?.0.into_iter().next());
-        let runs = self.members.iter().map(latest).collect::<Result<Vec<_>>>()?;
+    pub(in crate::cli) async fn status(
+        &self,
+        args: &StatusArgs,
+        terminal: &Terminal,
+    ) -> Result<()> {
+        let latest = async |member: &Member| {
+            Ok(status::Runs::read(&args.clone().at(member), true).await?.runs.into_iter().next())
+        };
+        let runs =
+            self.each(&self.members, latest).await.into_iter().collect::<Result<Vec<_>>>()?;
         if terminal.format == Format::Json {
             let each =
                 self.members.iter().zip(&runs).map(

@@ -26,7 +26,7 @@ use crate::support::text::count;
 type MemberFlags = (PlanArgs, ClusterArgs, StateArgs);
 
 impl Fleet {
-    async fn each<'m, T>(
+    pub(super) async fn each<'m, T>(
         &self,
         members: &'m [Member],
         work: impl AsyncFn(&'m Member) -> T,
@@ -143,14 +143,21 @@ impl Fleet {
             .filter_map(|(member, report)| Some((&member.name, report?)))
             .collect();
 
-        let mut rollout = FleetRollout::read(&state, &name)?.unwrap_or_default().resume_or_next();
+        let mut rollout =
+            FleetRollout::read(&state, &name).await?.unwrap_or_default().resume_or_next();
         for member in self
             .members
             .iter()
             .filter(|member| reports.get(&member.name).is_some_and(Report::writes))
         {
-            let next =
-                flags_of(member).2.dir().store()?.map(|store| store.next_run_id()).transpose()?;
+            let next = flags_of(member)
+                .2
+                .dir()
+                .read()
+                .await?
+                .store
+                .map(|store| store.next_run_id())
+                .transpose()?;
             let first = reports[&member.name].resumes.or(next).unwrap_or(1);
             rollout.first_runs.entry(member.name.clone()).or_insert(first);
         }
@@ -158,7 +165,7 @@ impl Fleet {
         let is_change = all.iter().any(|one| one.result == RunResult::Pending)
             || reports.values().any(|report| report.resumes.is_some());
         if is_change {
-            rollout.save(&state, &name)?;
+            rollout.save(&state, &name).await?;
         }
         let apply = async |member: &Member, terminal: &Terminal| {
             let mut own = args.clone().at(member);
@@ -170,7 +177,7 @@ impl Fleet {
         };
         let all = self.in_waves(self.waves(), apply, terminal).await?;
         if is_change && Conclusion::worst(&all) == Exit::Done {
-            FleetRollout { is_over: true, ..rollout }.save(&state, &name)?;
+            FleetRollout { is_over: true, ..rollout }.save(&state, &name).await?;
         }
         self.print_summary(&all, terminal);
         Ok(all)
@@ -187,19 +194,18 @@ impl Fleet {
         let name =
             self.plan_name(&PlanArgs { plan: args.plan.clone(), vars: args.vars.clone() })?;
         let state = args.state.dir();
-        let rollout = FleetRollout::read(&state, &name)?.ok_or_else(|| {
+        let rollout = FleetRollout::read(&state, &name).await?.ok_or_else(|| {
             Error::new(format!(
-                "no `apply --fleet` of `{name}` has changed anything from {}",
-                state.path().display()
-            ))
+                "no `apply --fleet` of `{name}` has changed anything from {state}"))
             .hint(
-                "pass the --state-dir that it used, or roll clusters back one by one with --member",
+                "pass the --state or --state-dir that it used, or roll clusters back one by one with --member",
             )
         })?;
         let mut has_begun = false;
         for member in &self.members {
             has_begun |= rollout
-                .run_of(&member.name, &args.clone().at(member).state.dir(), &name)?
+                .run_of(&member.name, &args.clone().at(member).state.dir(), &name)
+                .await?
                 .is_some();
         }
         let rollout = match rollout.earlier.clone() {
@@ -212,7 +218,7 @@ impl Fleet {
             let name = &name;
             async move |member: &Member, terminal: &Terminal| {
                 let own = args.clone().at(member);
-                let Some(run) = rollout.run_of(&member.name, &own.state.dir(), name)? else {
+                let Some(run) = rollout.run_of(&member.name, &own.state.dir(), name).await? else {
                     return Ok(Conclusion::new(
                         Exit::Done,
                         RunResult::NothingToDo,
@@ -236,7 +242,7 @@ impl Fleet {
             }
             all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
             if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
-                FleetRollout { is_over: true, ..rollout.clone() }.save(&state, &name)?;
+                FleetRollout { is_over: true, ..rollout.clone() }.save(&state, &name).await?;
             }
         }
         self.print_summary(&all, terminal);

@@ -162,7 +162,7 @@ pub fn of_rollback(
     };
     page.blank().line(0, &[(style.bold(), &format!("The rollback of run {run} {headline}."))]);
     if let Some(path) = &outcome.saved_copies {
-        page.line(2, &[(PLAIN, "Saved copies: "), (BOLD, &path.display().to_string())]);
+        page.line(2, &[(PLAIN, "Saved copies: "), (BOLD, path)]);
     }
     let is_final = *ending == Ending::Partial
         && outcome.left.iter().all(|finding| finding.code == ROLLBACK_IRREVERSIBLE);

@@ -18,6 +18,7 @@ pub fn findings(page: &mut Page, indent: usize, findings: &[Finding], verbose: b
         let (style, label) = match severity {
             Severity::Blocker => (RED, "blocker"),
             Severity::Deferred => (CYAN, "deferred"),
+            Severity::Unverified => (CYAN, "unverified"),
             Severity::Warning if *accepted => (YELLOW, "accepted"),
             Severity::Warning => (YELLOW, "warning"),
         };

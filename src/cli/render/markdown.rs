@@ -1,13 +1,18 @@
-//! A preview for a pull request: a table of steps, and the whole text folded away beneath it.
+//! A preview for a pull request: a table of steps, the findings, and the whole text folded away.
 
 use super::report;
 use crate::engine::report::{ActionKind, Report, StepReport};
 use crate::model::finding::{Finding, Severity};
 use crate::support::text::{count, printable};
 
+/// The most findings of one kind to show outside the fold.
+const MAX_ALIKE: usize = 10;
+
 pub fn text(preview: &Report, verbose: bool) -> String {
+    let caveat =
+        if preview.read_only { format!("{}\n\n", report::READ_ONLY) } else { String::new() };
     let mut page = format!(
-        "### Plan {} on {}\n\n**{}.**\n\n| step | kind | changes | undo |\n|---|---|---|---|\n",
+        "### Plan {} on {}\n\n**{}.**\n\n{caveat}| step | kind | changes | undo |\n|---|---|---|---|\n",
         escape(&preview.plan),
         escape(&preview.cluster.context),
         report::summary_line(&preview.summary)
@@ -15,8 +20,12 @@ pub fn text(preview: &Report, verbose: bool) -> String {
     page.extend(preview.steps.iter().map(row));
     let findings =
         preview.findings.iter().chain(preview.steps.iter().flat_map(|step| &step.findings));
-    let items: String =
-        findings.filter(|finding| finding.severity != Severity::Warning).map(item).collect();
+    let mut findings = Vec::from_iter(findings.filter(|finding| !finding.accepted));
+    findings.sort_by_key(|finding| (finding.severity, finding.code));
+    let items: String = findings
+        .chunk_by(|a, b| (a.severity, a.code, &a.remedy) == (b.severity, b.code, &b.remedy))
+        .map(item)
+        .collect();
     if !items.is_empty() {
         page += &format!("\n{items}");
     }
@@ -52,9 +61,23 @@ fn row(step: &StepReport) -> String {
     )
 }
 
-fn item(Finding { severity, code, subject, cause, .. }: &Finding) -> String {
-    let label = if *severity == Severity::Blocker { "**blocker**" } else { "deferred" };
-    format!("- {label} `{code}` {}: {}\n", escape(&subject.to_string()), escape(cause))
+/// Lists findings of one kind, with their one remedy.
+fn item(alike: &[&Finding]) -> String {
+    let Finding { severity, code, remedy, .. } = alike[0];
+    let label = match severity {
+        Severity::Blocker => "**blocker**",
+        Severity::Deferred => "deferred",
+        Severity::Unverified => "unverified",
+        Severity::Warning => "warning",
+    };
+    let line = |it: &&Finding| {
+        format!("- {label} `{code}` {}: {}\n", escape(&it.subject.to_string()), escape(&it.cause))
+    };
+    let mut lines: String = alike.iter().take(MAX_ALIKE).map(line).collect();
+    if alike.len() > MAX_ALIKE {
+        lines += &format!("- and {} more like it\n", alike.len() - MAX_ALIKE);
+    }
+    lines + &format!("  - {}\n", escape(remedy))
 }
 
 /// Numeric entities are text to Markdown and to HTML alike.

@@ -7,12 +7,14 @@ use super::fields;
 use super::findings::findings;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::clients::helm::values::CommentedValues;
-use crate::engine::Reversibility;
 use crate::engine::report::{ActionKind, ActionReport, Report, StepReport, Summary};
+use crate::engine::{NO_DRY_RUN, Reversibility};
 use crate::support::text::{count, some_of};
 
 /// The most evictions to list without `-v`.
 const MAX_EVICTIONS: usize = 10;
+
+pub const READ_ONLY: &str = "This preview is read-only: the server has tried none of these changes, so its defaults, policies and quotas, the rights to apply and the Lease are unverified.";
 
 pub fn text(report: &Report, verbose: bool) -> String {
     let mut page = Page::default();
@@ -29,6 +31,9 @@ pub fn text(report: &Report, verbose: bool) -> String {
     );
     if let Some(description) = &report.description {
         page.wrapped(0, description.trim());
+    }
+    if report.read_only {
+        page.wrapped(0, READ_ONLY);
     }
     if let Some(run) = report.resumes {
         page.line(0, &[(YELLOW, &format!("This resumes run {run}, which is unfinished."))]);
@@ -146,7 +151,7 @@ fn action(page: &mut Page, action: &ActionReport, verbose: bool) {
     if let Some(reason) = &action.reason {
         page.labelled(6, (DIM, "why: "), reason);
     }
-    if let Some(reason) = &action.unverified {
+    if let Some(reason) = action.unverified.as_ref().filter(|it| *it != NO_DRY_RUN) {
         page.labelled(6, (DIM, "not fully verified: "), reason);
     }
 }
@@ -214,6 +219,7 @@ pub fn summary_line(summary: &Summary) -> String {
         irreversible,
         blockers,
         deferred,
+        unverified,
         warnings,
         changes_pending,
     } = *summary;
@@ -221,6 +227,8 @@ pub fn summary_line(summary: &Summary) -> String {
         format!("{create} to create, {update} to update, {delete} to delete")
     } else if blockers > 0 {
         "nothing can be changed yet".to_owned()
+    } else if unverified > 0 {
+        "no changes seen".to_owned()
     } else {
         "no changes".to_owned()
     }];
@@ -241,6 +249,7 @@ pub fn summary_line(summary: &Summary) -> String {
         (irreversible, "irreversible change"),
         (blockers, "blocker"),
         (deferred, "deferred check"),
+        (unverified, "unverified check"),
         (warnings, "warning"),
     ];
     parts.extend(

@@ -3,6 +3,7 @@
 //! Whatever a step changes in AWS is an object of an [`AwsKind`], with what is written in `spec`
 //! and the rest in `status`. So it is previewed, journalled and undone like any other.
 
+mod bucket;
 mod cluster;
 mod ec2;
 mod error;
@@ -25,6 +26,7 @@ use super::k8s::Permit;
 use crate::error::{Error, Result};
 use crate::model::object::{AWS_GROUP, Object, ObjectRef, Resource};
 
+pub use bucket::{Bucket, BucketUrl, Listed, SCHEME};
 pub use cluster::EksCluster;
 pub use ec2::Items;
 pub use error::{AwsError, IamContext};
@@ -99,24 +101,29 @@ pub struct Aws {
     kinds: Vec<&'static dyn AwsKind>,
 }
 
+/// Finds a login as the SDK does: environment, profiles, SSO, IRSA, Pod Identity and instance.
+async fn load_config(region: Option<&str>, profile: Option<&str>, timeout: Duration) -> SdkConfig {
+    let timeouts = TimeoutConfig::builder().operation_attempt_timeout(timeout);
+    let retries = RetryConfig::standard()
+        .with_max_attempts(ATTEMPTS)
+        .with_initial_backoff(FIRST_PAUSE)
+        .with_max_backoff(LONGEST_PAUSE);
+    let mut loader = aws_config::defaults(BehaviorVersion::latest())
+        .timeout_config(timeouts.build())
+        .retry_config(retries);
+    if let Some(region) = region {
+        loader = loader.region(Region::new(region.to_owned()));
+    }
+    if let Some(profile) = profile {
+        loader = loader.profile_name(profile);
+    }
+    loader.load().await
+}
+
 impl Aws {
-    /// Finds a login as the SDK does: environment, profiles, SSO, IRSA, Pod Identity and instance.
     pub async fn connect(cluster: &str, options: &AwsOptions) -> Result<Self> {
-        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(options.request_timeout);
-        let retries = RetryConfig::standard()
-            .with_max_attempts(ATTEMPTS)
-            .with_initial_backoff(FIRST_PAUSE)
-            .with_max_backoff(LONGEST_PAUSE);
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .timeout_config(timeouts.build())
-            .retry_config(retries);
-        if let Some(region) = &options.region {
-            loader = loader.region(Region::new(region.clone()));
-        }
-        if let Some(profile) = &options.profile {
-            loader = loader.profile_name(profile);
-        }
-        let config = loader.load().await;
+        let AwsOptions { region, profile, request_timeout, .. } = options;
+        let config = load_config(region.as_deref(), profile.as_deref(), *request_timeout).await;
         let region = config.region().map(Region::to_string).ok_or_else(|| {
             Error::new(format!("no AWS region is set for the EKS cluster `{cluster}`"))
                 .hint("add `cluster.region` to the plan, or pass --region")

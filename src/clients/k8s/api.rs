@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use super::login::Login;
 use super::rate_limiter::RateLimiter;
 use super::transport::Reply;
 use super::transport::{Call, TEXT, Transport};
@@ -86,8 +87,8 @@ impl WriteError {
 }
 
 impl Api {
-    pub fn new(client: kube::Client, timeout: Duration, qps: Option<NonZeroU16>) -> Self {
-        let transport = Transport::new(client, timeout, RateLimiter::new(qps));
+    pub fn new(login: Login, timeout: Duration, qps: Option<NonZeroU16>) -> Self {
+        let transport = Transport::new(login, timeout, RateLimiter::new(qps));
         Self {
             transport: Arc::new(transport),
             catalog: Arc::default(),
@@ -159,7 +160,10 @@ impl Api {
         current: Option<&Object>,
     ) -> Result<Accepted, WriteError> {
         if self.is_extension(&request.target.resource).await.map_err(WriteError::Failed)? {
-            return Err(WriteError::Failed(ApiError::without_dry_run(&request.target)));
+            return Err(WriteError::Failed(ApiError::without_dry_run(
+                &request.target,
+                "an extension server has it",
+            )));
         }
         self.submit(request, current, None).await
     }

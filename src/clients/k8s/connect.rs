@@ -1,6 +1,7 @@
 //! Connects to a cluster through a kubeconfig, and finds out which cluster it is.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
 
 use super::Api;
+use super::login::Login;
 use crate::error::{Error, Result};
 use crate::model::object::Resource;
 use crate::support::text::suggest;
@@ -63,8 +65,13 @@ pub struct Eks {
 pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint)> {
     let files = kubeconfig_files(options)?;
     let kubeconfig = files.iter().try_fold(Kubeconfig::default(), |merged, file| {
+        // `kubectl config unset` leaves an empty name, which must not hide a later file's.
+        let named = |next: Kubeconfig| Kubeconfig {
+            current_context: next.current_context.filter(|name| !name.is_empty()),
+            ..next
+        };
         // The parser's own message can quote a line that holds a credential.
-        Kubeconfig::read_from(file).and_then(|next| merged.merge(next)).map_err(|_| {
+        Kubeconfig::read_from(file).and_then(|next| merged.merge(named(next))).map_err(|_| {
             Error::new(format!("cannot read {} as a kubeconfig", file.display()))
                 .hint("`kubectl config view --kubeconfig FILE` says what is wrong with it")
         })
@@ -74,11 +81,18 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
         Error::new(format!("cannot use the context `{context}`: {cause}"))
             .hint("check that kubectl works with this context; you may need to log in again")
     };
+    let own_proxy = own_proxy(&kubeconfig, &context);
     let selection = KubeConfigOptions { context: Some(context.clone()), ..Default::default() };
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &selection)
         .await
         .map_err(|cause| unusable(&cause))?;
     config.default_retry = false;
+    config.proxy_url = match own_proxy {
+        Some(url) => Some(url.parse().map_err(|_| unusable(&"its `proxy-url` is not a URL"))?),
+        None => {
+            config.proxy_url.take().and_then(|proxy| from_environment(proxy, &config.cluster_url))
+        }
+    };
     let credential_env = options.credential_env.clone();
     if let Some(exec) = &mut config.auth_info.exec {
         // Ours go first, so that the kubeconfig's own variables win, as they do under Helm.
@@ -92,8 +106,8 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
     let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let authorities = config.root_cert.clone().unwrap_or_default();
     let tls_server_name = config.tls_server_name.clone();
-    let client = kube::Client::try_from(config).map_err(|cause| unusable(&cause))?;
-    let api = Api::new(client, options.request_timeout, options.qps);
+    let login = Login::new(config).await.map_err(|cause| unusable(&cause))?;
+    let api = Api::new(login, options.request_timeout, options.qps);
 
     let system = api.get_with(&Resource::namespaces().named(None, "kube-system"), true).await;
     let uid = match system {
@@ -113,6 +127,22 @@ pub async fn connect(options: &ConnectOptions) -> Result<(Api, Cluster, Endpoint
         cluster,
         Endpoint { kubeconfig, context, server, tls_server_name, authorities, qps, credential_env },
     ))
+}
+
+/// Returns the kubeconfig's proxy for a context. No variable exempts a server from that one.
+fn own_proxy(kubeconfig: &Kubeconfig, context: &str) -> Option<String> {
+    let context = kubeconfig.contexts.iter().find(|it| it.name == context)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    cluster.cluster.as_ref()?.proxy_url.clone().filter(|url| !url.is_empty())
+}
+
+/// Reads `HTTPS_PROXY` as kubectl does: it needs no scheme, and is not for the end of a tunnel.
+fn from_environment(proxy: http::Uri, server: &http::Uri) -> Option<http::Uri> {
+    let host = server.host()?.trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        return None;
+    }
+    if proxy.scheme().is_some() { Some(proxy) } else { format!("http://{proxy}").parse().ok() }
 }
 
 impl ConnectOptions {
@@ -141,12 +171,27 @@ fn kubeconfig_files(options: &ConnectOptions) -> Result<Vec<PathBuf>> {
 
 fn choose_context(kubeconfig: &Kubeconfig, options: &ConnectOptions) -> Result<String> {
     let names = || kubeconfig.contexts.iter().map(|context| context.name.as_str());
-    let current = kubeconfig.current_context.as_ref().filter(|name| !name.is_empty());
-    match options.context.as_ref().or(current) {
+    match options.context.as_ref().or(kubeconfig.current_context.as_ref()) {
         Some(name) if names().any(|known| known == name) => Ok(name.clone()),
         Some(name) => Err(Error::new(format!("the kubeconfig has no context `{name}`"))
             .hint(suggest(name, names()))),
         None => Err(Error::new("the kubeconfig has no current context")
             .hint("pass --context, or set `cluster.context` in the plan")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::from_environment;
+
+    #[test]
+    fn a_proxy_from_the_environment_is_for_every_server_but_this_machine() {
+        let proxy = |server: &str| {
+            from_environment("proxy:3128".parse().unwrap(), &server.parse().unwrap())
+        };
+        for tunnel in ["https://127.0.0.1:8443", "https://localhost", "https://[::1]:1"] {
+            assert_eq!(proxy(tunnel), None);
+        }
+        assert_eq!(proxy("https://10.0.0.1").unwrap(), "http://proxy:3128/");
     }
 }

@@ -35,8 +35,8 @@ impl ApiError {
         Self { message, ..Self::default() }
     }
 
-    pub(super) fn without_dry_run(target: &ObjectRef) -> Self {
-        let message = format!("an extension server has it, so it counts as one that {NO_DRY_RUN}");
+    pub fn without_dry_run(target: &ObjectRef, reason: &str) -> Self {
+        let message = format!("{reason}, so it counts as one that {NO_DRY_RUN}");
         Self { action: format!("try a write to {target}"), code: 400, message, ..Self::default() }
     }
 

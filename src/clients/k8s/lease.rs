@@ -1,17 +1,18 @@
-//! The cluster's lock. It keeps out a second machine, and remembers unfinished runs.
+//! The cluster's lock. It keeps out a second machine, and remembers how far runs have got.
 //!
 //! A holder starts writes only within one term of its last renewal, and the Lease lasts a term plus
 //! a request timeout. So once it has expired, no write of the old holder can still land, unless
 //! the holder was suspended in the very act of sending it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::{oneshot, watch};
-use tokio::task::JoinHandle;
+use tokio::sync::{Mutex, oneshot, watch};
 
 use super::permit::LeaseState;
 use super::transport::Call;
@@ -23,6 +24,9 @@ pub const DEFAULT_NAMESPACE: &str = "kube-system";
 
 const STATE_KEY: &str = "eks-migrate/state";
 const UNFINISHED_KEY: &str = "eks-migrate/unfinished";
+const REACHED_KEY: &str = "eks-migrate/reached";
+/// How many states it remembers. A pipeline that keeps none makes a new one for each run.
+const MAX_STATES: usize = 64;
 const MIN_TERM: Duration = Duration::from_secs(15);
 
 pub fn location(namespace: &str) -> ObjectRef {
@@ -33,8 +37,25 @@ pub fn location(namespace: &str) -> ObjectRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unfinished {
     pub run: String,
-    /// Where its state directory was, as `host:path`.
+    /// Where its state was: a URL, or `HOST:PATH`.
     pub state: String,
+}
+
+/// The newest journal entry of one state that the cluster knows of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub entry: i64,
+    pub at: Timestamp,
+    pub by: String,
+    pub place: String,
+}
+
+/// What a holder has the Lease remember.
+#[derive(Clone)]
+pub struct Notes {
+    pub unfinished: Option<Unfinished>,
+    /// With `None`, what was known stays.
+    pub reached: Option<Reached>,
 }
 
 /// The process that asks for the Lease.
@@ -44,6 +65,9 @@ pub struct LeaseHolder {
     pub identity: String,
     /// Identifies the state directory. A process that has locked it knows its last user is dead.
     pub state: String,
+    pub plan: String,
+    /// Names the state, and every copy of it.
+    pub state_id: String,
 }
 
 /// The Lease as it was last read.
@@ -56,7 +80,12 @@ pub struct Lease {
 
 impl Lease {
     pub async fn read(api: &Api, target: &ObjectRef) -> Result<Self> {
-        Ok(Self { api: api.clone(), target: target.clone(), object: api.get(target).await? })
+        Ok(Self { object: api.get(target).await?, ..Self::unread(api, target) })
+    }
+
+    /// Returns one that knows of no run.
+    pub fn unread(api: &Api, target: &ObjectRef) -> Self {
+        Self { api: api.clone(), target: target.clone(), object: None }
     }
 
     fn spec(&self, field: &str) -> &Value {
@@ -79,6 +108,11 @@ impl Lease {
     /// Returns each plan's unfinished run.
     pub fn unfinished(&self) -> BTreeMap<String, Unfinished> {
         serde_json::from_str(self.annotation(UNFINISHED_KEY)).unwrap_or_default()
+    }
+
+    /// Returns how far each state has got, by its name.
+    pub fn reached(&self) -> BTreeMap<String, Reached> {
+        serde_json::from_str(self.annotation(REACHED_KEY)).unwrap_or_default()
     }
 
     /// Returns the time until the Lease expires, or `None` if it was released.
@@ -108,74 +142,65 @@ impl Lease {
         }
     }
 
-    /// Takes the Lease and records `run` for `plan`. Fails if that entry changed since it was read.
-    pub async fn acquire(
-        mut self,
-        claimant: &LeaseHolder,
-        plan: &str,
-        run: Option<Unfinished>,
-    ) -> Result<HeldLease> {
-        let expected = self.unfinished().remove(plan);
+    /// Takes the Lease. Fails if another run of the plan or of the state has come since it was read.
+    pub async fn acquire(mut self, claimant: &LeaseHolder) -> Result<HeldLease> {
+        let known = |lease: &Self| {
+            (lease.unfinished().remove(&claimant.plan), lease.reached().remove(&claimant.state_id))
+        };
+        let expected = known(&self);
         let started = loop {
             self.check_free_for(claimant)?;
-            // A claim whose reply was lost shows up here as a conflict with ourselves.
-            if !self.is_held_by(claimant) && self.unfinished().remove(plan) != expected {
-                return Err(Error::new(format!("another run of `{plan}` started in the meantime"))
-                    .hint("run the same command again to see where things stand")
-                    .with_kind(ErrorKind::Locked));
+            if known(&self) != expected {
+                return Err(Error::new(format!(
+                    "another run of `{}` started in the meantime",
+                    claimant.plan
+                ))
+                .hint("run the same command again to see where things stand")
+                .with_kind(ErrorKind::Locked));
             }
             let started = SystemTime::now();
-            if self.write(claimant, true, self.unfinished_with(plan, run.clone())).await? {
+            if self.write(claimant, true, None).await? {
                 break started;
             }
         };
         let term = self.term();
         let (state, watched) = watch::channel(LeaseState::Until(started + term));
         let (stop, stopped) = oneshot::channel();
-        let renewal = tokio::spawn(self.keep_renewing(claimant.clone(), state, stopped));
-        let permit = Permit { state: watched, renewal_timeout: term };
-        Ok(HeldLease { permit, stop, renewal, claimant: claimant.clone(), plan: plan.to_owned() })
+        let holding = Arc::new(Holding {
+            lease: self.into(),
+            claimant: claimant.clone(),
+            notes: watch::Sender::new(None),
+        });
+        tokio::spawn(holding.clone().keep_renewing(term, state, stopped));
+        Ok(HeldLease { permit: Permit { state: watched, renewal_timeout: term }, stop, holding })
     }
 
     fn term(&self) -> Duration {
         self.api.request_timeout().max(MIN_TERM)
     }
 
-    fn unfinished_with(&self, plan: &str, run: Option<Unfinished>) -> BTreeMap<String, Unfinished> {
-        let mut all = self.unfinished();
-        all.remove(plan);
-        all.extend(run.map(|run| (plan.to_owned(), run)));
-        all
+    fn annotations(&self, claimant: &LeaseHolder, notes: Option<&Notes>) -> Value {
+        let (mut unfinished, mut reached) = (self.unfinished(), self.reached());
+        if let Some(notes) = notes {
+            unfinished.remove(&claimant.plan);
+            unfinished.extend(notes.unfinished.clone().map(|run| (claimant.plan.clone(), run)));
+        }
+        if let Some(own) = notes.and_then(|notes| notes.reached.clone()) {
+            let mut others =
+                Vec::from_iter(reached.into_iter().filter(|(_, it)| it.place != own.place));
+            others.sort_by_key(|(_, it)| Reverse(it.at));
+            others.truncate(MAX_STATES - 1);
+            reached = others.into_iter().collect();
+            reached.insert(claimant.state_id.clone(), own);
+        }
+        json!({STATE_KEY: claimant.state, UNFINISHED_KEY: json!(unfinished).to_string(), REACHED_KEY: json!(reached).to_string()})
     }
 
-    async fn keep_renewing(
-        mut self,
-        claimant: LeaseHolder,
-        state: watch::Sender<LeaseState>,
-        mut stopped: oneshot::Receiver<()>,
-    ) -> Self {
-        let mut pause = self.term() / 3;
-        while tokio::time::timeout(pause, &mut stopped).await.is_err() {
-            let started = SystemTime::now();
-            pause = Duration::from_secs(1);
-            match self.write(&claimant, true, self.unfinished()).await {
-                Ok(true) => {
-                    state.send_replace(LeaseState::Until(started + self.term()));
-                    pause = self.term() / 3;
-                }
-                Ok(false) if !self.is_held_by(&claimant) => {
-                    let reason = match self.holder() {
-                        "" => "the cluster's Lease was taken away from this run".to_owned(),
-                        holder => format!("the cluster's Lease has passed to {holder}"),
-                    };
-                    state.send_replace(LeaseState::Lost(reason));
-                    break;
-                }
-                Ok(false) => {}
-                Err(cause) => tracing::info!("{cause}"),
-            }
+    fn why_lost(&self) -> String {
+        match self.holder() {
+            "" => "the cluster's Lease was taken away from this run".to_owned(),
+            holder => format!("the cluster's Lease has passed to {holder}"),
         }
-        self
     }
 
     /// Writes over the version last read. If that is out of date, reads again and returns false.
@@ -183,14 +208,14 @@ impl Lease {
         &mut self,
         claimant: &LeaseHolder,
         held: bool,
-        unfinished: BTreeMap<String, Unfinished>,
+        notes: Option<&Notes>,
     ) -> Result<bool, ApiError> {
         let body = json!({
             "apiVersion": self.target.resource.api_version(),
             "kind": self.target.resource.kind,
             "metadata": {
                 "name": self.target.name,
-                "annotations": {STATE_KEY: claimant.state, UNFINISHED_KEY: json!(unfinished).to_string()},
+                "annotations": self.annotations(claimant, notes),
             },
             "spec": {
                 "holderIdentity": held.then_some(&claimant.identity),
@@ -221,20 +246,73 @@ impl Lease {
 pub struct HeldLease {
     pub permit: Permit,
     stop: oneshot::Sender<()>,
-    renewal: JoinHandle<Lease>,
+    holding: Arc<Holding>,
+}
+
+struct Holding {
+    lease: Mutex<Lease>,
     claimant: LeaseHolder,
-    plan: String,
+    notes: watch::Sender<Option<Notes>>,
+}
+
+impl Holding {
+    async fn write(&self, lease: &mut Lease, held: bool) -> Result<bool, ApiError> {
+        let notes = self.notes.borrow().clone();
+        lease.write(&self.claimant, held, notes.as_ref()).await
+    }
+
+    async fn keep_renewing(
+        self: Arc<Self>,
+        term: Duration,
+        state: watch::Sender<LeaseState>,
+        mut stopped: oneshot::Receiver<()>,
+    ) {
+        let mut pause = term / 3;
+        while tokio::time::timeout(pause, &mut stopped).await.is_err() {
+            let mut lease = self.lease.lock().await;
+            if !lease.is_held_by(&self.claimant) {
+                state.send_replace(LeaseState::Lost(lease.why_lost()));
+                break;
+            }
+            let started = SystemTime::now();
+            pause = match self.write(&mut lease, true).await {
+                Ok(true) => {
+                    state.send_replace(LeaseState::Until(started + term));
+                    term / 3
+                }
+                Ok(false) => Duration::ZERO,
+                Err(cause) => {
+                    tracing::info!("{cause}");
+                    Duration::from_secs(1)
+                }
+            };
+        }
+    }
 }
 
 impl HeldLease {
-    /// Releases the Lease, and records the plan's unfinished run in it if there is one.
-    pub async fn release(self, run: Option<Unfinished>) -> Result<()> {
+    /// Has the next renewal write these.
+    pub fn note(&self, notes: Notes) {
+        self.holding.notes.send_replace(Some(notes));
+    }
+
+    /// Writes the notes now.
+    pub async fn announce(&self) -> Result<()> {
+        let mut lease = self.holding.lease.lock().await;
+        while lease.is_held_by(&self.holding.claimant) {
+            if self.holding.write(&mut lease, true).await? {
+                return Ok(());
+            }
+        }
+        Err(Error::new(lease.why_lost()).with_kind(ErrorKind::Locked))
+    }
+
+    /// Releases the Lease, and leaves the notes in it.
+    pub async fn release(self) -> Result<()> {
         drop(self.stop);
-        let mut lease = self.renewal.await.map_err(|cause| Error::new(cause.to_string()))?;
-        while lease.is_held_by(&self.claimant) {
-            lease
-                .write(&self.claimant, false, lease.unfinished_with(&self.plan, run.clone()))
-                .await?;
+        let mut lease = self.holding.lease.lock().await;
+        while lease.is_held_by(&self.holding.claimant) {
+            self.holding.write(&mut lease, false).await?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ mod error;
 pub mod keys;
 pub mod lease;
 mod list;
+mod login;
 mod permit;
 mod rate_limiter;
 mod request;

@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, WARNING};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, RETRY_AFTER, WARNING};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::login::Login;
 use super::rate_limiter::RateLimiter;
 use super::{ApiError, Permit};
 use crate::error::innermost_cause;
@@ -53,7 +54,7 @@ pub(super) struct Reply {
 }
 
 pub(super) struct Transport {
-    client: kube::Client,
+    login: Login,
     pub timeout: Duration,
     rate_limiter: RateLimiter,
     /// Seconds by which the server's clock is ahead of ours.
@@ -61,8 +62,8 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(client: kube::Client, timeout: Duration, rate_limiter: RateLimiter) -> Self {
-        Self { client, timeout, rate_limiter, skew: AtomicI64::new(0) }
+    pub fn new(login: Login, timeout: Duration, rate_limiter: RateLimiter) -> Self {
+        Self { login, timeout, rate_limiter, skew: AtomicI64::new(0) }
     }
 
     /// Returns the time on the server, the one clock that all machines share.
@@ -89,6 +90,7 @@ impl Transport {
         let mut attempts = 0;
         let mut answers: usize = 0;
         let mut is_unconfirmed = false;
+        let mut was_refused = false;
         loop {
             let queued = Instant::now();
             let slot = if call.urgent { None } else { self.rate_limiter.turn().await };
@@ -119,7 +121,12 @@ impl Transport {
             if failure.code != 0 {
                 answers += 1;
             }
-            let is_out_of_retries = answers > failure.retries() || (call.urgent && attempts > 3);
+            // Credentials that were refused have been dropped, and new ones get one try.
+            let is_renewed = failure.code == 401
+                && self.login.is_renewable()
+                && !std::mem::replace(&mut was_refused, true);
+            let is_out_of_retries =
+                (answers > failure.retries() && !is_renewed) || (call.urgent && attempts > 3);
             if is_out_of_retries || (attempts > 1 && Instant::now() > deadline) {
                 return Err(ApiError { action, is_unconfirmed, ..failure });
             }
@@ -138,22 +145,24 @@ impl Transport {
     }
 
     async fn attempt(&self, call: &Call) -> Result<Reply, ApiError> {
-        let request = http::Request::builder()
+        let login = self
+            .login
+            .credentials()
+            .await
+            .map_err(|cause| ApiError { code: 401, ..ApiError::unanswered(cause) })?;
+        let mut request = http::Request::builder()
             .method(&call.method)
             .uri(&call.url)
             .header(ACCEPT, call.accept)
             .header(CONTENT_TYPE, call.content_type)
             .body(call.body.clone().into())
             .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
-        let reply = self.client.send(request).await.map_err(|cause| match cause {
-            kube::Error::Auth(cause) => ApiError { code: 401, ..no_answer(&cause) },
-            // This is the error when the credential program fails to renew a token.
-            kube::Error::Service(cause) if cause.is::<kube::client::AuthError>() => {
-                ApiError { code: 401, ..no_answer(&*cause) }
-            }
-            cause => no_answer(&cause),
-        })?;
-        let (head, body) = reply.into_parts();
+        request.headers_mut().extend(login.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        let (head, body) =
+            login.client.send(request).await.map_err(|cause| no_answer(&cause))?.into_parts();
+        if head.status == http::StatusCode::UNAUTHORIZED {
+            login.mark_refused();
+        }
         tracing::debug!("{} {} -> {}", call.method, call.url, head.status.as_u16());
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
         if let Some(date) = header(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date).ok()) {

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::guard::PreviewGuard;
 use crate::clients::k8s::MAX_IN_FLIGHT;
-use crate::engine::journal::{Record, StepOutcome};
+use crate::engine::journal::{Record, Seq, StepOutcome};
 use crate::engine::locked_session::{ChangeContext, LockedSession};
 use crate::engine::plan::{Body, PlanStep};
 use crate::engine::preview::StepPreview;
@@ -225,8 +226,13 @@ impl Execution<'_> {
     }
 
     /// Performs one change. If others have edited other fields of its object, only it is tried again.
-    async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
-        let mut result = self.locked.perform(change, cx).await;
+    async fn carry_out(
+        &self,
+        change: &Change,
+        intent: Option<Seq>,
+        cx: &ChangeContext<'_>,
+    ) -> Result<Vec<Effect>> {
+        let mut result = self.locked.carry_out(change, intent, cx).await;
         for _ in 0..STALE_RETRIES {
             if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Stale) {
                 break;
@@ -256,25 +262,37 @@ impl Execution<'_> {
             ChangeContext { run: &self.runner.shared.run, step, batch, undoing: false, deadline };
         let stop = RefCell::new(None);
         let guard = RefCell::new(guard);
-        let perform = async |(index, change): (usize, &Change)| {
-            let result = if self.locked.halt.is_cancelled() {
+        let senders = Semaphore::new(MAX_IN_FLIGHT);
+        let may_go_on = || {
+            if self.locked.halt.is_cancelled() {
                 Err(Stop::Halted)
             } else if Instant::now() >= deadline {
                 Err(self.timed_out().into())
-            } else if stop.borrow().is_some() {
-                return;
             } else {
-                let position = if changes.len() > 1 {
-                    format!(" ({} of {})", index + 1, changes.len())
-                } else {
-                    String::new()
-                };
-                self.emit(|step| Event::Working { step, message: change.title() + &position });
-                let effects = self.perform(change, &cx).await;
-                effects
-                    .and_then(|effects| guard.borrow_mut().performed(change, &effects))
-                    .map_err(Stop::from)
+                Ok(stop.borrow().is_none())
+            }
+        };
+        let attempt = async |index: usize, change: &Change| {
+            if !may_go_on()? {
+                return Ok(());
+            }
+            let intent = self.locked.intend(change, &cx).await?;
+            let _turn = senders.acquire().await;
+            if let stopped @ (Ok(false) | Err(_)) = may_go_on() {
+                self.locked.withdraw(intent, &cx).await?;
+                return stopped.map(drop);
+            }
+            let position = if changes.len() > 1 {
+                format!(" ({} of {})", index + 1, changes.len())
+            } else {
+                String::new()
             };
+            self.emit(|step| Event::Working { step, message: change.title() + &position });
+            let effects = self.carry_out(change, intent, &cx).await?;
+            Ok(guard.borrow_mut().performed(change, &effects)?)
+        };
+        let perform = async |(index, change): (usize, &Change)| {
+            let result = attempt(index, change).await;
             // A real failure tells the operator more than a pause or a write conflict does.
             let is_failure =
                 |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);
@@ -283,7 +301,7 @@ impl Execution<'_> {
             }
         };
         futures::stream::iter(changes.iter().enumerate())
-            .for_each_concurrent(MAX_IN_FLIGHT, perform)
+            .for_each_concurrent(self.locked.width(), perform)
             .await;
         stop.take().map_or(Ok(()), Err)
     }

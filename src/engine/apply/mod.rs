@@ -77,9 +77,9 @@ impl Runner<'_> {
             never = self.halt_when_closed(&locked) => match never {},
             outcome = self.run(&locked, preview, options) => outcome,
         };
-        locked.end().await;
-        session.env.state.drop_redundant_run(&session.history.borrow(), lock)?;
-        outcome.map(Some)
+        let dropped = locked.drop_redundant_run().await;
+        let ended = locked.end().await;
+        outcome.and_then(|outcome| dropped.and(ended).map(|()| Some(outcome)))
     }
 
     /// Halts the run when the window closes. Polls the clock, as timers stop during system sleep.

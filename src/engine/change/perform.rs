@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::settle::{WriteOutcome, settle};
 use super::{Action, Change};
 use crate::clients::Clients;
@@ -10,14 +12,18 @@ use crate::clients::command::{self, Command, Launcher};
 use crate::clients::helm::Helm;
 use crate::clients::k8s::{Method, Permit, Request, WriteError};
 use crate::engine::backup_file::Save;
+use crate::engine::journal::StateDir;
 use crate::error::{Error, Result};
 use crate::support::files::write_atomically;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Holds the clients and the permit that writes need. Steps are never given one.
 pub struct Performer<'a> {
     pub clients: &'a Clients,
     pub helm: &'a Helm,
     pub permit: &'a Permit,
+    pub state: &'a StateDir,
     pub backups: PathBuf,
     pub launcher: Launcher<'a>,
     /// Where a command's output is kept.
@@ -61,8 +67,13 @@ impl Performer<'_> {
             }
             Action::Expect(_) => Ok(Performed::as_predicted(change)),
             Action::Save(save) => {
-                let saved =
-                    save.perform(&self.clients.api, &self.backups, self.launcher.vault).await?;
+                let perform =
+                    || save.perform(&self.clients.api, &self.backups, self.launcher.vault);
+                let mut saved = perform().await?;
+                if !self.state.publish_once(&self.backups.join(&save.file)).await? {
+                    // An earlier attempt has saved it, and its copy counts.
+                    saved = perform().await?;
+                }
                 Ok(Performed { saved: Some((save.clone(), saved)), ..Performed::default() })
             }
         }
@@ -70,16 +81,37 @@ impl Performer<'_> {
 
     async fn run(&self, command: &Command, change: &Change, limit: Duration) -> Performed {
         let running = async {
+            self.state.fetch(&self.log).await?;
             self.permit.confirm().await.map_err(Error::new)?;
-            self.launcher.run(command, limit, Some(&self.log)).await
+            let ended = CancellationToken::new();
+            let running = async {
+                let _ends = ended.clone().drop_guard();
+                self.launcher.run(command, limit, Some(&self.log)).await
+            };
+            let (result, ()) = tokio::join!(running, self.publish_log_until(&ended));
+            result
         };
         let (ending, error) = match running.await {
             Ok(ended) => ended,
             Err(error) => return Performed { error: Some(error), ..Performed::default() },
         };
+        let error = error
+            .map(|error| error.hint(format!("its output is in {}", self.state.shown(&self.log))));
+        let error = error.or(self.state.publish(&self.log).await.err());
         let record = change.effects.first().and_then(|effect| effect.after.as_ref());
         let after = record.map(|record| command::ended(record, ending));
         Performed { outcomes: vec![WriteOutcome::Landed { index: 0, after }], saved: None, error }
+    }
+
+    /// The machine may go away during a command, and its output says how far it had got.
+    async fn publish_log_until(&self, ended: &CancellationToken) {
+        let mut published = 0;
+        while ended.run_until_cancelled(tokio::time::sleep(LOG_INTERVAL)).await.is_some() {
+            let size = self.log.metadata().map_or(0, |file| file.len());
+            if size != published && self.state.publish(&self.log).await.is_ok() {
+                published = size;
+            }
+        }
     }
 
     async fn call_aws(&self, change: &Change) -> Result<Performed> {

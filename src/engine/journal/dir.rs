@@ -6,15 +6,18 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{RunHeader, Store};
+use super::watermark::Watermark;
+use super::{RunHeader, Store, Writer};
+use crate::clients::aws::Bucket;
 use crate::engine::Registry;
+use crate::engine::session::operator;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::support::digest::file_name;
 use crate::support::files::{create_private_dir, open_private, write_atomically};
 use crate::support::secrets::vault::Vault;
 
 /// The files that this program keeps in the directory, as `.gitignore` patterns.
-const OWN_FILES: [&str; 9] = [
+const OWN_FILES: [&str; 11] = [
     "/.gitignore",
     "/backups",
     "/campaigns",
@@ -24,11 +27,14 @@ const OWN_FILES: [&str; 9] = [
     "/leftovers",
     "/lock",
     "/logs",
+    "/moved",
+    "/s3",
 ];
 
 #[derive(Clone)]
 pub struct StateDir {
     path: PathBuf,
+    bucket: Option<Bucket>,
     pub vault: Vault,
     pub(super) registry: Registry,
 }
@@ -42,7 +48,26 @@ pub struct StateLock {
 
 impl StateDir {
     pub fn new(path: &Path, vault: &Vault, registry: Registry) -> Self {
-        Self { path: path.to_owned(), vault: vault.clone(), registry }
+        Self { path: path.to_owned(), bucket: None, vault: vault.clone(), registry }
+    }
+
+    /// Returns the state in `bucket`. Its working copy is a folder within this one.
+    pub fn with_bucket(self, bucket: Bucket) -> Self {
+        let name = file_name(&format!("{}/{}", bucket.url.bucket, bucket.url.prefix));
+        Self { path: self.path.join("s3").join(name), bucket: Some(bucket), ..self }
+    }
+
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.bucket.as_ref()
+    }
+
+    /// Says where the state is, to someone on another machine.
+    pub fn place(&self) -> String {
+        if self.bucket.is_some() {
+            return self.to_string();
+        }
+        let path = std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone());
+        format!("{}:{}", gethostname::gethostname().display(), path.display())
     }
 
     pub fn path(&self) -> &Path {
@@ -53,7 +78,8 @@ impl StateDir {
         self.path.join("journal.db")
     }
 
-    pub fn store(&self) -> Result<Option<Store>> {
+    /// Opens the journal in this directory as it is, without asking a bucket.
+    pub(in crate::engine) fn local_store(&self) -> Result<Option<Store>> {
         Store::read(&self.journal(), &self.vault, self.registry)
     }
 
@@ -69,6 +95,29 @@ impl StateDir {
     /// Returns the file where a rollback saves the earlier state of what it could not restore.
     pub fn leftovers(&self, run: &RunHeader) -> PathBuf {
         self.path.join("leftovers").join(run_folder(run)).with_added_extension("yaml")
+    }
+
+    /// Returns the backups, the logs and the leftovers of a run.
+    pub(super) fn files_of(&self, run: &RunHeader) -> [PathBuf; 3] {
+        [self.backups(run), self.logs(run), self.leftovers(run)]
+    }
+
+    /// Returns the file that says where the state has been moved.
+    pub(super) fn moved_note(&self) -> PathBuf {
+        self.path.join("moved")
+    }
+
+    /// Returns the name that this directory shares with its copies. It has none until it is locked.
+    pub(super) fn id(&self) -> String {
+        std::fs::read_to_string(self.path.join("id")).unwrap_or_default()
+    }
+
+    pub(super) fn set_id(&self, id: &str) -> Result<()> {
+        write_atomically(&self.path.join("id"), id)
+    }
+
+    pub(super) fn lock_identity(&self) -> Option<String> {
+        Some(format!("{}/{}", self.id(), self.path.join("lock").metadata().ok()?.ino()))
     }
 
     pub async fn lock(&self, plan: &str) -> Result<StateLock> {
@@ -90,13 +139,14 @@ impl StateDir {
         file.set_len(0)
             .and_then(|()| file.write_all_at(note.as_bytes(), 0))
             .doing("write", &path)?;
-        let id = self.path.join("id");
-        if !id.exists() {
-            write_atomically(&id, &uuid::Uuid::new_v4().to_string())?;
+        // A directory whose journal has been deleted is a new state, and not one that is behind.
+        let is_new = self.bucket.is_none()
+            && !self.journal().exists()
+            && !Watermark::beside(&self.journal()).exists();
+        if is_new || self.id().is_empty() {
+            self.set_id(&uuid::Uuid::new_v4().to_string())?;
         }
-        let inode = file.metadata().doing("read", &path)?.ino();
-        let identity = format!("{}/{inode}", std::fs::read_to_string(&id).doing("read", &id)?);
-        Ok(StateLock { _file: file, identity })
+        Ok(StateLock { _file: file, identity: self.lock_identity().unwrap_or_default() })
     }
 
     /// Returns the plan and the process id of the run that holds the lock now, if one does.
@@ -109,18 +159,14 @@ impl StateDir {
 
     fn in_use(&self) -> Error {
         let by = self.holder().map(|(plan, pid)| format!(" of `{plan}` (process {pid})"));
-        Error::new(format!(
-            "{} is locked by another run{}",
-            self.path.display(),
-            by.unwrap_or_default()
-        ))
-        .hint("wait for it to end; `migrate status` shows how far it is")
-        .with_kind(ErrorKind::Locked)
+        Error::new(format!("{self} is locked by another run{}", by.unwrap_or_default()))
+            .hint("wait for it to end; `migrate status` shows how far it is")
+            .with_kind(ErrorKind::Locked)
     }
 
     /// Makes a new directory private and invisible to git. A directory that holds other files keeps
     /// its mode, since each file that is written there is private anyway.
-    fn prepare(&self) -> Result<()> {
+    pub(super) fn prepare(&self) -> Result<()> {
         create_private_dir(&self.path)?;
         let ignore = self.path.join(".gitignore");
         let mut entries = std::fs::read_dir(&self.path).doing("read", &self.path)?;
@@ -142,6 +188,23 @@ impl StateDir {
         let file = File::options().create(true).append(true).open(&ignore);
         file.and_then(|mut file| writeln!(file, "{gap}{}", missing.join("\n")))
             .doing("write", &ignore)
+    }
+}
+
+impl std::fmt::Display for StateDir {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.bucket {
+            Some(bucket) => bucket.url.fmt(f),
+            None => self.path.display().fmt(f),
+        }
+    }
+}
+
+impl StateLock {
+    /// Describes this process to others who use the same bucket.
+    pub fn writer(&self, plan: &str, lease: Option<String>) -> Writer {
+        let who = format!("{} (process {}, plan {plan})", operator(), std::process::id());
+        Writer { who, plan: plan.to_owned(), lease, lock: self.identity.clone() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! One plan's runs on one cluster.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
 use super::{Run, RunId, RunState, Seq};
@@ -16,6 +18,21 @@ impl History {
 
     pub fn run_mut(&mut self, id: RunId) -> Option<&mut Run> {
         self.0.iter_mut().rfind(|run| run.header.id == id)
+    }
+
+    /// Takes each fingerprint that is masked, for want of the key, to be the step's present one.
+    pub fn assume_unedited(&mut self, present: &HashMap<&str, &str>) {
+        for Run { graph, steps, .. } in &mut self.0 {
+            let nodes = graph.iter_mut().map(|node| (&node.id, &mut node.fingerprint));
+            let completions = steps
+                .iter_mut()
+                .flat_map(|(id, step)| step.completions.iter_mut().map(move |(_, it)| (id, it)));
+            for (id, fingerprint) in
+                nodes.chain(completions).filter(|(_, it)| hex::decode(&**it).is_err())
+            {
+                *fingerprint = present.get(id.as_str()).copied().unwrap_or_default().to_owned();
+            }
+        }
     }
 
     pub fn knows(&self, uid: &str) -> bool {

@@ -1,15 +1,16 @@
 //! Removes old runs, but keeps the record of what the plan has done.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::store::Database;
-use super::{History, Run, RunHeader, StateDir, StateLock, StepNode};
+use super::{History, Journal, Reading, Run, RunHeader, StateDir, StateLock, StepNode};
 use crate::engine::{Registry, Role};
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::model::object::LOCAL_GROUP;
+use crate::support::files;
 
 pub struct Retention {
     /// How many of each plan's newest runs are kept in full.
@@ -71,7 +72,7 @@ impl History {
     }
 
     /// Returns the second-newest run, if the newest repeated its steps and both only read.
-    fn redundant(&self) -> Option<&Run> {
+    pub(in crate::engine) fn redundant(&self) -> Option<&Run> {
         let [.., earlier, latest] = self.0.as_slice() else { return None };
         let only_looked = |run: &Run| {
             !run.is_resumable()
@@ -86,68 +87,59 @@ impl History {
 
 impl StateDir {
     /// Prunes old runs. Without the lock, it only lists what would be removed.
-    pub fn prune(
+    pub async fn prune(
         &self,
         plan: Option<&str>,
         retention: &Retention,
         lock: Option<&StateLock>,
     ) -> Result<Vec<(RunHeader, Pruned)>> {
+        let reading = self.read().await?;
         let mut pruned = Vec::new();
-        for history in self.histories(plan)? {
-            let has_any = |(run, what): &(&Run, Pruned)| {
-                *what == Pruned::Run || self.files_of(&run.header).next().is_some()
-            };
-            pruned.extend(
-                history
-                    .prunable(retention, self.registry)
-                    .into_iter()
-                    .filter(has_any)
-                    .map(|(run, what)| (run.header.clone(), what)),
-            );
+        for history in histories(&reading, plan)? {
+            let found = history.prunable(retention, self.registry);
+            pruned.extend(found.into_iter().map(|(run, what)| (run.header.clone(), what)));
         }
-        if lock.is_none() {
-            return Ok(pruned);
+        let mut stored = BTreeSet::new();
+        for folder in ["backups", "logs", "leftovers"].into_iter().filter(|_| !pruned.is_empty()) {
+            stored.extend(self.list(&self.path().join(folder)).await?);
         }
-        for (run, what) in &pruned {
-            self.remove(run, *what)?;
+        let paths = |(run, what): &(RunHeader, Pruned)| {
+            let [backups, logs, leftovers] = self.files_of(run);
+            [backups, logs].into_iter().chain((*what == Pruned::Run).then_some(leftovers))
+        };
+        let within = |path: PathBuf| {
+            stored.range(path.clone()..).take_while(move |it| it.starts_with(&path))
+        };
+        pruned.retain(|it| it.1 == Pruned::Run || paths(it).flat_map(within).next().is_some());
+        let Some(lock) = lock.filter(|_| !pruned.is_empty()) else { return Ok(pruned) };
+
+        let writer = lock.writer("(pruning)", None);
+        reading.check_free_for(&writer)?;
+        // The files go first, since only a run's record says where they are.
+        self.unpublish(&Vec::from_iter(pruned.iter().flat_map(paths).flat_map(within))).await?;
+        pruned.iter().flat_map(paths).try_for_each(|path| files::remove(&path))?;
+        let whole = Vec::from_iter(
+            pruned.iter().filter(|(_, what)| *what == Pruned::Run).map(|(run, _)| run.id),
+        );
+        if !whole.is_empty() {
+            let journal = Journal::open(self, &reading, writer)?;
+            journal.remove_runs(whole).await?;
+            journal.close().await?;
         }
         Ok(pruned)
     }
+}
 
-    /// Removes a redundant run, so that scheduled runs with nothing to do do not grow the journal.
-    pub fn drop_redundant_run(&self, history: &History, _: &StateLock) -> Result<()> {
-        history.redundant().map_or(Ok(()), |run| self.remove(&run.header, Pruned::Run))
-    }
-
-    /// Loads one history for each plan on each cluster.
-    fn histories(&self, plan: Option<&str>) -> Result<Vec<History>> {
-        let Some(store) = self.store()? else { return Ok(Vec::new()) };
-        let mut headers = store.headers(plan)?;
-        let key = |run: &RunHeader| (run.plan.clone(), run.cluster.uid.clone());
-        headers.sort_by_key(key);
-        let load = |runs: &[RunHeader]| {
-            runs.iter().map(|run| store.load(run.clone())).collect::<Result<_>>().map(History)
-        };
-        headers.chunk_by(|a, b| key(a) == key(b)).map(load).collect()
-    }
-
-    fn files_of(&self, run: &RunHeader) -> impl Iterator<Item = std::path::PathBuf> {
-        [self.backups(run), self.logs(run)].into_iter().filter(|folder| folder.exists())
-    }
-
-    /// Removes a run's data. The files go first, since only the run's record says where they are.
-    fn remove(&self, run: &RunHeader, what: Pruned) -> Result<()> {
-        self.files_of(run)
-            .try_for_each(|folder| std::fs::remove_dir_all(&folder).doing("remove", &folder))?;
-        if what == Pruned::Files {
-            return Ok(());
-        }
-        let leftovers = self.leftovers(run);
-        if leftovers.exists() {
-            std::fs::remove_file(&leftovers).doing("remove", &leftovers)?;
-        }
-        Database::remove(&self.journal(), run.id)
-    }
+/// Loads one history for each plan on each cluster.
+fn histories(reading: &Reading, plan: Option<&str>) -> Result<Vec<History>> {
+    let Some(store) = &reading.store else { return Ok(Vec::new()) };
+    let mut headers = store.headers(plan)?;
+    let key = |run: &RunHeader| (run.plan.clone(), run.cluster.uid.clone());
+    headers.sort_by_key(key);
+    let load = |runs: &[RunHeader]| {
+        runs.iter().map(|run| store.load(run.clone())).collect::<Result<_>>().map(History)
+    };
+    headers.chunk_by(|a, b| key(a) == key(b)).map(load).collect()
 }
 
 #[cfg(test)]

@@ -1,63 +1,48 @@
-//! The journal on disk: SQLite in WAL mode, with every commit synced.
+//! The reading end of the journal.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::path::Path;
 
 use jiff::Timestamp;
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, params};
-use tokio::sync::oneshot;
+use rusqlite::{OptionalExtension, Row};
 
-use super::format::{self, checksum};
+use super::database::Database;
+use super::format::checksum;
+use super::rows::{Rows, highest_position};
 use super::sealing::{self, Secrets};
-use super::watermark::Watermark;
 use super::{Entry, Record, Run, RunHeader, RunId, Seq};
 use crate::engine::Registry;
-use crate::error::{Error, IoContext, Result};
-use crate::support::files::AtomicFile;
+use crate::error::Result;
 use crate::support::secrets::mask::{self, Origin};
 use crate::support::secrets::vault::{self, Vault};
 
-/// The size of SQLite's smallest page. No valid database is shorter.
-const MIN_FILE_SIZE: u64 = 512;
-
-/// The reading end of the journal.
 pub struct Store {
     db: Database,
     vault: Vault,
     registry: Registry,
 }
 
-/// The SQLite file, which the reading and the writing end each open.
-pub(super) struct Database {
-    connection: Connection,
-    path: PathBuf,
-}
-
 impl Store {
-    /// Opens the journal for reading, even while a run writes it. Returns `None` if there is none.
-    pub fn read(path: &Path, vault: &Vault, registry: Registry) -> Result<Option<Self>> {
-        let reached = Watermark::read(path).unwrap_or_default();
-        if !path.exists() && reached == 0 {
-            return Ok(None);
-        }
-        if !path.exists() {
-            return Err(damaged(path, "it is gone, though it has had entries").hint(format!(
-                "put back the whole directory; to start afresh and give up every undo, delete {}",
-                Watermark::beside(path).display()
-            )));
-        }
-        // SQLite would treat such a short file as a new database, and delete its log.
-        if path.metadata().doing("read", path)?.len() < MIN_FILE_SIZE {
-            return Err(damaged(path, "it is cut short"));
-        }
-        let db = Database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        db.check_format()?;
-        db.check_integrity(reached)?;
+    /// Returns `None` if there is no journal.
+    pub(super) fn read(path: &Path, vault: &Vault, registry: Registry) -> Result<Option<Self>> {
+        let Some(db) = Database::read(path)? else { return Ok(None) };
         let store = Self { db, vault: vault.clone(), registry };
         store.check_passphrase()?;
         Ok(Some(store))
+    }
+
+    pub(super) fn rows(&self) -> Result<Rows> {
+        self.db.sql(Rows::read)
+    }
+
+    /// Whether the entry that was made at this position and time is here, or has been pruned.
+    pub(super) fn has_had(&self, seq: Seq, at: Timestamp) -> Result<bool> {
+        self.db.sql(|db| {
+            let query = "SELECT at FROM entries WHERE seq = ?1";
+            let own: Option<String> = db.query_row(query, [seq], |row| row.get(0)).optional()?;
+            Ok(highest_position(db)? >= seq && own.is_none_or(|own| own == at.to_string()))
+        })
     }
 
     /// Checks that the passphrase opens the journal, whichever plan is asked for. Every write
@@ -153,103 +138,6 @@ impl Store {
     }
 }
 
-impl Database {
-    pub(super) fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
-        let connection =
-            Connection::open_with_flags(path, flags).map_err(|cause| describe(path, &cause))?;
-        Ok(Self { connection, path: path.to_owned() })
-    }
-
-    /// Creates the journal atomically with its tables, so a file without them is always damaged.
-    fn create(path: &Path) -> Result<()> {
-        for orphan in ["db-wal", "db-shm"].map(|extension| path.with_extension(extension)) {
-            std::fs::remove_file(orphan).ok();
-        }
-        std::fs::remove_file(Watermark::beside(path)).ok();
-        // SQLite gives its side files the permissions of the main one.
-        let file = AtomicFile::create(path)?;
-        let set_up = |db: Connection| {
-            db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
-            db.execute_batch(format::TABLES)?;
-            db.pragma_update(None, "user_version", format::VERSION)?;
-            db.execute_batch("PRAGMA journal_mode = WAL;")
-        };
-        Connection::open(file.draft()).and_then(set_up).map_err(|cause| describe(path, &cause))?;
-        file.commit()
-    }
-
-    pub(super) fn version(&self) -> Result<i64> {
-        self.sql(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))
-    }
-
-    fn check_format(&self) -> Result<()> {
-        match self.version()? {
-            ..format::OLDEST => {
-                Err(damaged(&self.path, "it is not a journal of any released version"))
-            }
-            format::OLDEST..=format::VERSION => Ok(()),
-            other => Err(Error::new(format!(
-                "{} has format {other}, which is newer than this program",
-                self.path.display()
-            ))
-            .hint("use the version of migrate that wrote it, or a later one")),
-        }
-    }
-
-    /// Checks that no entry is lost or hidden by a damaged index, since a rollback would miss it.
-    fn check_integrity(&self, reached: Seq) -> Result<()> {
-        let integrity: String =
-            self.sql(|db| db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)))?;
-        if integrity != "ok" {
-            return Err(damaged(&self.path, "its tables and indexes do not agree"));
-        }
-        let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'entries'";
-        let newest: Seq = self.sql(|db| db.query_row(query, [], |row| row.get(0)))?;
-        if newest < reached {
-            let cause = format!("it has had {reached} entries, and ends after {newest}");
-            return Err(damaged(&self.path, &cause).hint(format!(
-                "put back the whole directory, with journal.db-wal; to do without those entries \
-                 and their undo, delete {}",
-                Watermark::beside(&self.path).display()
-            )));
-        }
-        Ok(())
-    }
-
-    /// Deletes a run and overwrites its data, which may hold Secrets. Later runs reuse the space.
-    pub(super) fn remove(path: &Path, run: RunId) -> Result<()> {
-        Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?.sql(|db| {
-            db.pragma_update(None, "secure_delete", true)?;
-            let transaction = db.unchecked_transaction()?;
-            db.execute("DELETE FROM entries WHERE run = ?1", [run])?;
-            db.execute("DELETE FROM runs WHERE id = ?1", [run])?;
-            transaction.commit()
-        })
-    }
-
-    pub(super) fn sql<T>(
-        &self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
-        work(&self.connection).map_err(|cause| describe(&self.path, &cause))
-    }
-
-    fn commit(&self, batch: &[Append]) -> Result<Vec<Seq>> {
-        self.sql(|db| {
-            let transaction = db.unchecked_transaction()?;
-            let mut insert = db.prepare_cached(
-                "INSERT INTO entries (run, at, record, checksum) VALUES (?1, ?2, ?3, ?4)",
-            )?;
-            let insert = |Append { run, at, json, .. }: &Append| {
-                let at = at.to_string();
-                insert.insert(params![run, at, json, checksum(&[&at, json])])
-            };
-            let positions = batch.iter().map(insert).collect::<rusqlite::Result<_>>()?;
-            transaction.commit().map(|()| positions)
-        })
-    }
-}
-
 /// Checks these columns against the checksum that follows them.
 fn verify(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<()> {
     let expected: i64 = row.get(columns.end)?;
@@ -271,112 +159,4 @@ fn decode<T, E: Into<Cause>>(
     parse(row.get_ref(column)?.as_str()?).map_err(|cause| {
         rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause.into())
     })
-}
-
-fn describe(path: &Path, cause: &rusqlite::Error) -> Error {
-    use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
-    match (cause, cause.sqlite_error_code()) {
-        // The decoder's message could quote a saved Secret.
-        (rusqlite::Error::FromSqlConversionFailure(.., cause), _) => {
-            match cause.downcast_ref::<Error>() {
-                Some(unopened) => unopened.clone(),
-                None => damaged(path, "an entry cannot be read, or was written by a later version"),
-            }
-        }
-        (_, None | Some(NotADatabase | DatabaseCorrupt | Unknown)) => {
-            damaged(path, "it is not as it was written")
-        }
-        _ => Error::new(format!("cannot use the journal {}: {cause}", path.display())).hint(
-            "check the free space and the permissions there, then run the same command again",
-        ),
-    }
-}
-
-fn damaged(path: &Path, cause: &str) -> Error {
-    Error::new(format!("the journal {} is damaged: {cause}", path.display())).hint(
-        "it has been left as it is; put the directory back from a copy, or choose another --state-dir",
-    )
-}
-
-struct Append {
-    run: RunId,
-    at: Timestamp,
-    json: String,
-    reply: oneshot::Sender<Result<Seq>>,
-}
-
-/// The writing end. Entries that arrive while a commit is being synced share the next one.
-pub struct Journal {
-    vault: Vault,
-    queue: Option<mpsc::Sender<Append>>,
-    writer: Option<std::thread::JoinHandle<()>>,
-}
-
-impl Journal {
-    /// Opens the journal, setting it up if need be, and adds `new_run` to it.
-    pub fn open(path: &Path, vault: &Vault, new_run: Option<&RunHeader>) -> Result<Self> {
-        if !path.exists() {
-            Database::create(path)?;
-        }
-        let store = Database::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        store.check_format()?;
-        store.sql(|db| db.pragma_update(None, "synchronous", "FULL"))?;
-        // Without this, a page split leaves copies of entries that pruning never erases.
-        store.sql(|db| db.pragma_update(None, "secure_delete", "FAST"))?;
-
-        if let Some(RunHeader { id, uid, plan, cluster, started }) = new_run {
-            let cluster = serde_json::json!(cluster).to_string();
-            let started = started.to_string();
-            let sum = checksum(&[uid, plan, &cluster, &started]);
-            let row = params![id, uid, plan, cluster, started, sum];
-            store.sql(|db| db.execute("INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row))?;
-        }
-        let watermark = Watermark::open(path)?;
-        let (queue, appends) = mpsc::channel::<Append>();
-        let writer = std::thread::spawn(move || {
-            while let Ok(first) = appends.recv() {
-                let batch: Vec<_> = [first].into_iter().chain(appends.try_iter()).collect();
-                let positions = store.commit(&batch);
-                if let Ok([.., newest]) = positions.as_deref() {
-                    watermark.raise(*newest);
-                }
-                for (index, append) in batch.into_iter().enumerate() {
-                    let position = positions.as_ref().map(|positions| positions[index]);
-                    append.reply.send(position.map_err(Error::clone)).ok();
-                }
-            }
-        });
-        Ok(Self { vault: vault.clone(), queue: Some(queue), writer: Some(writer) })
-    }
-
-    /// Returns once the entry is on disk. `keep_key` is awaited first, if the entry needs the key.
-    pub async fn append(
-        &self,
-        run: RunId,
-        record: Record,
-        keep_key: impl Future<Output = Result<()>>,
-    ) -> Result<Entry> {
-        let sealing::Sealed { text: json, uses_key } =
-            sealing::seal(&serde_json::json!(record), &self.vault)?;
-        if uses_key {
-            keep_key.await?;
-        }
-        let at = Timestamp::now();
-        let (reply, replied) = oneshot::channel();
-        if let Some(queue) = &self.queue {
-            queue.send(Append { run, at, json, reply }).ok();
-        }
-        let seq = replied.await.map_err(|_| Error::new("the journal's writer has stopped"))??;
-        Ok(Entry { seq, at, record })
-    }
-}
-
-/// Lets SQLite fold its write-ahead log into the main file before the process ends.
-impl Drop for Journal {
-    fn drop(&mut self) {
-        self.queue = None;
-        if let Some(writer) = self.writer.take() {
-            writer.join().ok();
-        }
-    }
 }

@@ -96,7 +96,9 @@ async fn what_is_read_back_is_the_run_that_was_written() {
         let state = StateDir::new(folder.path(), &vault, Registry(&[]));
         let mut newest = 0;
         for id in 1..=8 {
-            let journal = Journal::open(&state.journal(), &vault, Some(&header(id))).unwrap();
+            let journal =
+                Journal::open(&state, &state.read().await.unwrap(), Writer::default()).unwrap();
+            journal.add_run(&header(id)).await.unwrap();
             let mut run = Run::new(header(id));
             for _ in 0..random.usize(1..20) {
                 let earlier = newest - random.i64(0..3);
@@ -116,7 +118,7 @@ async fn what_is_read_back_is_the_run_that_was_written() {
                 newest = entry.seq;
                 run.apply_entry(entry);
             }
-            let store = state.store().unwrap().unwrap();
+            let store = state.local_store().unwrap().unwrap();
             let read =
                 store.load_with_secrets(store.headers(None).unwrap().pop().unwrap()).unwrap();
             let facts = |run: &Run| {

@@ -8,10 +8,11 @@ use std::path::Path;
 use rusqlite::{OpenFlags, params};
 use serde_json::Value;
 
+use super::database::Database;
 use super::format::{self, checksum};
 use super::sealing::{self, Sealed};
-use super::store::Database;
 use super::{RunId, Seq};
+use crate::clients::k8s::Cluster;
 use crate::error::{Error, Result};
 use crate::model::object::config::secret_hashes;
 use crate::model::object::{items, text};
@@ -26,6 +27,18 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
+    /// Returns the clusters whose runs are still to be upgraded.
+    pub fn clusters_due(path: &Path) -> Result<Vec<Cluster>> {
+        let Some(db) = Database::read(path)? else { return Ok(Vec::new()) };
+        let Some(clear_runs) = clear_runs(&db)? else { return Ok(Vec::new()) };
+        let query = format!(
+            "SELECT cluster FROM runs WHERE id IN ({clear_runs}) GROUP BY cluster ->> 'uid'"
+        );
+        let all: Vec<String> =
+            db.sql(|db| db.prepare(&query)?.query_map([], |row| row.get(0))?.collect())?;
+        Ok(all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
+    }
+
     /// Works out the new entries, and writes nothing. Returns `None` if the journal needs none.
     pub fn prepare(path: &Path, cluster: &str, vault: &Vault) -> Result<Option<Self>> {
         if !path.exists() {
@@ -33,13 +46,7 @@ impl Upgrade {
         }
         let db = Database::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let is_old = db.version()? < format::VERSION;
-        let clear_runs = if is_old {
-            "SELECT id FROM runs"
-        } else if db.sql(|db| db.table_exists(None, "clear_runs"))? {
-            "SELECT run FROM clear_runs"
-        } else {
-            return Ok(None);
-        };
+        let Some(clear_runs) = clear_runs(&db)? else { return Ok(None) };
         let due =
             format!("SELECT id FROM runs WHERE cluster ->> 'uid' = ?1 AND id IN ({clear_runs})");
         let runs: Vec<RunId> =
@@ -105,6 +112,14 @@ impl Upgrade {
             transaction.commit()
         })
     }
+}
+
+/// Returns the query for the runs that are not upgraded, unless this journal never had any.
+fn clear_runs(db: &Database) -> Result<Option<&'static str>> {
+    if db.version()? < format::VERSION {
+        return Ok(Some("SELECT id FROM runs"));
+    }
+    Ok(db.sql(|db| db.table_exists(None, "clear_runs"))?.then_some("SELECT run FROM clear_runs"))
 }
 
 fn learn_from(record: &Value) {

@@ -31,7 +31,7 @@ pub struct Header {
 }
 
 /// Which cluster to work on. Flags override it.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterChoice {
     /// A kubeconfig context.

@@ -61,6 +61,7 @@ impl StepPreview {
         };
         let waits = self.work.iter().any(|work| matches!(work, Work::Wait(_) | Work::Hold(_)));
         self.is_deferred()
+            || self.findings.iter().any(|finding| finding.severity == Severity::Unverified)
             || (!self.is_gate && self.work.iter().any(|work| matches!(work, Work::Pause(_))))
             || (waits && (self.changes().next().is_none() || self.effects().any(starts_pods)))
     }

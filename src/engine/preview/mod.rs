@@ -4,6 +4,7 @@ mod conflicts;
 mod deferral;
 mod iam;
 mod permissions;
+mod unverified;
 mod whole_plan;
 
 use std::cell::RefCell;
@@ -30,6 +31,7 @@ use crate::support::secrets::mask::{self, Origin};
 use crate::support::text::count;
 use permissions::{AccessChecker, UsedRights};
 
+pub use unverified::NO_DRY_RUN;
 pub use whole_plan::PreviewedPlan;
 
 /// No step needs this many rounds. One that asks for more is not converging.
@@ -181,9 +183,10 @@ impl Runner<'_> {
         let mut steps: Vec<_> = done.take().into_values().collect();
         self.check_whole_plan(&mut steps, &forecast).await?;
         self.ask_gates_again(&mut steps).await?;
-        if steps
-            .iter()
-            .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
+        if !env.is_read_only
+            && steps
+                .iter()
+                .any(|step| !step.work.is_empty() || step.findings.iter().any(Finding::blocks))
         {
             findings.extend(self.check_lease_rights(&access).await);
             findings.extend(self.check_key(&steps).await);
@@ -233,13 +236,16 @@ impl Runner<'_> {
         access: &AccessChecker,
     ) -> Result<StepPreview> {
         let rights_log = RightsLog::default();
-        let (preview, refusal) =
-            match self.preview_step(position, step, view.logging_rights(&rights_log)).await {
-                Err(error) if error.kind == ErrorKind::Forbidden => {
-                    (StepPreview { position, ..StepPreview::default() }, Some(error))
-                }
-                previewed => (previewed?, None),
-            };
+        let previewed = self.preview_step(position, step, view.logging_rights(&rights_log)).await;
+        if self.session.env.is_read_only {
+            return self.mark_unverified(position, previewed, &rights_log.take());
+        }
+        let (preview, refusal) = match previewed {
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                (StepPreview { position, ..StepPreview::default() }, Some(error))
+            }
+            previewed => (previewed?, None),
+        };
         let mut preview = StepPreview {
             used: rights_log.take(),
             is_gate: self.plan.steps[position].is_gate(),

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use futures::StreamExt;
 use tokio::time::Instant;
 
 use super::unwind::RunRollback;
@@ -54,7 +55,9 @@ impl RunRollback<'_> {
             let view = first_view.take().unwrap_or_else(|| self.view.clone());
             let items: Vec<_> = pending.iter().map(|&at| &wave[at]).collect();
             let seen = items.iter().zip(undo::read_live(&view, &items).await);
-            let rounds = k8s::each(seen, |(item, live)| self.shared_round(&view, item, live)).await;
+            let rounds = futures::stream::iter(seen)
+                .map(|(item, live)| self.shared_round(&view, item, live));
+            let rounds: Vec<_> = rounds.buffered(self.locked.width()).collect().await;
             for (at, round) in std::mem::take(&mut pending).into_iter().zip(rounds) {
                 match round {
                     RoundResult::Wrote => pending.push(at),

@@ -62,7 +62,7 @@ pub struct Rollback<'a> {
 
 /// Returns the effects with which later runs of other plans have brought deleted objects back.
 fn restored_by_others(session: &Session, since: RunId) -> Result<Vec<Effect>> {
-    let Some(store) = session.env.state.store()? else { return Ok(Vec::new()) };
+    let Some(store) = session.env.state.local_store()? else { return Ok(Vec::new()) };
     let mut restored = Vec::new();
     for header in store.headers(None)? {
         if header.id > since && !session.history.borrow().knows(&header.uid) {
@@ -135,7 +135,7 @@ impl<'a> Rollback<'a> {
             self.effects_in_place(),
             self.options.clone(),
         )
-        .with_vault(&self.session.env.state.vault)
+        .within(&self.session.env)
         .with_restored(&self.restored_by_others)
     }
 

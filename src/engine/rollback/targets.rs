@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::RollbackOptions;
 use crate::engine::Session;
 use crate::engine::codes::STATE_MISSING;
-use crate::engine::journal::{Ending, History, JournaledChange, Run, RunHeader, RunState};
+use crate::engine::journal::{
+    Ending, History, JournaledChange, Run, RunHeader, RunState, how_to_use,
+};
 use crate::engine::plan::names_step;
 use crate::error::{Error, Result};
 use crate::model::finding::Finding;
@@ -49,9 +51,17 @@ pub(super) fn choose(session: &Session, options: &RollbackOptions) -> Result<Vec
 
 /// Refuses a state directory and a cluster that do not belong together.
 fn check_state(session: &Session, options: &RollbackOptions) -> Result<()> {
+    if let Some(mut behind) = session.behind() {
+        behind.apply_accept(&options.accept);
+        if behind.blocks() {
+            let Finding { code, subject, cause, remedy, .. } = behind;
+            let hint = format!("{remedy}; if that is lost, pass --accept {code}:{subject}");
+            return Err(Error::new(format!("{cause} ({code})")).hint(hint));
+        }
+    }
     if let Some(mark) = session.foreign_run() {
         let message = "the cluster has an unfinished run of this plan whose journal is not here";
-        let hint = format!("it was in {}; pass that directory as --state-dir", mark.state);
+        let hint = format!("it was in {}; {}", mark.state, how_to_use(&mark.state));
         return Err(Error::new(format!("{message} ({STATE_MISSING})")).hint(hint));
     }
     let is_meant = |run: &&Run| match options.run {

@@ -31,8 +31,7 @@ impl Rollback<'_> {
         let mut outcome = Outcome::new(newest.run.id, Ending::Complete);
         let result = self.undo_runs(&locked, &mut outcome).await;
         outcome.lost_lease = locked.lost_lease();
-        locked.end().await;
-        result.map(|()| Some(outcome))
+        result.and(locked.end().await).map(|()| Some(outcome))
     }
 
     async fn undo_runs(&self, locked: &LockedSession<'_>, outcome: &mut Outcome) -> Result<()> {
@@ -151,7 +150,8 @@ impl RunRollback<'_> {
                 .filter(|object| seen.insert(object.uid()))
                 .try_for_each(|object| file.add(object))?;
             file.finish()?;
-            outcome.saved_copies = Some(path);
+            session.env.state.publish(&path).await?;
+            outcome.saved_copies = Some(session.env.state.shown(&path));
         }
         let ended = outcome.steps.len();
         findings.extend(self.check_health(outcome).await);

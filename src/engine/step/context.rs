@@ -50,6 +50,8 @@ pub struct Shared<'a> {
     pub history: ReadOnlyHistory<'a>,
     pub run: RunHeader,
     pub backups: PathBuf,
+    /// Where people find those, which may be in a bucket.
+    pub backups_shown: String,
     /// The field manager of the whole plan.
     pub manager: String,
     pub fingerprints: HashMap<&'a str, &'a str>,
@@ -221,12 +223,13 @@ impl Context<'_> {
     /// The flag is true if it was rendered offline.
     pub async fn render(&self, what: &Installation) -> Result<(Rendered, bool)> {
         let helm = self.shared.helm;
-        match helm.render(what, None).await {
-            Err(error) if error.message.contains("no matches for kind") => {
-                Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, true))
+        if !self.view.is_read_only() {
+            match helm.render(what, None).await {
+                Err(error) if error.message.contains("no matches for kind") => {}
+                rendered => return Ok((rendered?, false)),
             }
-            rendered => Ok((rendered?, false)),
         }
+        Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, true))
     }
 
     fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {

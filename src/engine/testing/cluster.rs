@@ -103,7 +103,7 @@ impl FakeCluster {
                 Ok::<_, Infallible>(http::Response::builder().status(status).body(body).unwrap())
             }
         });
-        Api::new(kube::Client::new(service, "default"), Duration::from_secs(1), None)
+        Api::new(kube::Client::new(service, "default").into(), Duration::from_secs(1), None)
     }
 
     fn answer(&self, method: &str, url: &str, body: Value) -> Option<Value> {

@@ -124,6 +124,8 @@ impl Harness {
             },
             is_undoing: false,
             runs_commands: false,
+            is_read_only: false,
+            plan_folder: Default::default(),
             state: StateDir::new(
                 &self.folder.path().join("state"),
                 &Vault::default(),

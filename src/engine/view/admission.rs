@@ -39,6 +39,9 @@ enum Start {
 impl View {
     /// Finds the workloads whose pods these changes stop, and whose new pods would be refused.
     pub async fn check_new_pods(&self, changes: &[Change]) -> Result<Vec<Finding>> {
+        if self.is_read_only {
+            return Ok(Vec::new());
+        }
         let effects = || changes.iter().flat_map(|change| &change.effects);
         let mut makers: Vec<_> = effects().filter_map(restarted).collect();
         let mut controllers = HashSet::new();

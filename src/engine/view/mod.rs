@@ -9,6 +9,7 @@ mod dry_runs;
 mod kinds;
 mod layers;
 mod predict;
+mod read_only;
 mod reader;
 mod recreate;
 mod refresh;
@@ -65,6 +66,7 @@ pub struct View {
     /// Whether a step that this one needs has changed anything since this one was last done.
     upstream_changed: bool,
     dry_run_cache: DryRunCache,
+    is_read_only: bool,
 }
 
 impl View {
@@ -91,6 +93,7 @@ impl View {
             rewound: Layers::default(),
             upstream_changed: false,
             dry_run_cache: DryRunCache::None,
+            is_read_only: false,
         }
     }
 

@@ -52,14 +52,15 @@ impl Step for Spec {
         let saved = cx.saved_by(cx.step);
         let objects =
             saved.iter().filter(|(save, _)| matches!(save.subject, SavedItem::Objects(_)));
-        let folder = cx.shared.backups.join(file_name(cx.step));
+
         let mut decision = Decision::done(format!(
-            "{} saved in {}",
+            "{} saved in {}/{}",
             count(objects.map(|(_, objects)| objects).sum(), "object"),
-            folder.display()
+            cx.shared.backups_shown,
+            file_name(cx.step)
         ));
         // A run may be resumed days later, and its later steps rely on these files.
-        if cx.view.is_preview() {
+        if cx.view.is_preview() && !cx.view.is_read_only() {
             for (save, _) in &saved {
                 if let Err(error) =
                     backup_file::read(&cx.shared.backups.join(&save.file), cx.shared.vault, drop)

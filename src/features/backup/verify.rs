@@ -36,6 +36,9 @@ impl Compile for Spec {
 impl Step for Spec {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
         let mut decision = Decision::default();
+        if cx.view.is_read_only() {
+            return Ok(Decision::done("a read-only preview does not open backups"));
+        }
         let mut checked = 0;
         for (Save { subject, file, .. }, objects) in cx.saved_by(&self.backup) {
             let SavedItem::Objects(query) = subject else { continue };

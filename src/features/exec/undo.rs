@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::path::Path;
 
 use async_trait::async_trait;
 
-use crate::clients::command::{self, CommandEnding};
-use crate::engine::codes::ROLLBACK_IRREVERSIBLE;
+use super::scripts;
+use crate::clients::command::{self, Command, CommandEnding};
+use crate::engine::codes::{ROLLBACK_FAILED, ROLLBACK_IRREVERSIBLE};
 use crate::engine::journal::History;
 use crate::engine::{
     Action, Change, Effect, Purpose, Reversibility, Rules, Undo, UndoDecision, UndoItem, Undoer,
@@ -55,7 +57,7 @@ impl Undo for CommandUndo {
 
     async fn decide(
         &self,
-        _: &Undoer,
+        undoer: &Undoer,
         _: &View,
         item: &UndoItem,
         _: Option<Object>,
@@ -75,8 +77,26 @@ impl Undo for CommandUndo {
         if self.0.borrow().contains(record.uid()) {
             return Ok(UndoDecision::Done);
         }
+        let words = scripts::named(&undo.folder, &undo.argv, undo.env.values());
+        let files = |folder: &Path| scripts::present(folder, &words).len();
+        let Some(folder) = undoer.plan_folder.instead_of(&undo.folder, files) else {
+            let cause = format!(
+                "its `undo` runs in the plan's folder, which is no longer {}",
+                undo.folder.display()
+            );
+            return Ok(UndoDecision::left(Finding::new(
+                ROLLBACK_FAILED,
+                target,
+                cause,
+                "roll back by the plan's file, wherever that is now",
+            )));
+        };
+        let reason = (folder != undo.folder).then(|| format!("in {}", folder.display()));
         let attempt = Effect::new(target, None, Some(command::record(target, "", None)), "");
-        let change = Change::new(Action::Run(undo), vec![attempt]);
+        let change = Change {
+            reason,
+            ..Change::new(Action::Run(Command { folder, ..undo }), vec![attempt])
+        };
         Ok(UndoDecision::change(change.with_purpose(Purpose::Restore(record.uid().to_owned()))))
     }
 }

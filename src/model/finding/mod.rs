@@ -20,6 +20,8 @@ pub enum Severity {
     Blocker,
     /// A blocker that an earlier step may fix. It is checked again before its step writes.
     Deferred,
+    /// What a read-only preview could not check. It may be a blocker.
+    Unverified,
     Warning,
 }
 

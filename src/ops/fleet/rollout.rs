@@ -29,13 +29,13 @@ fn path(state: &StateDir, plan: &str) -> PathBuf {
 }
 
 impl FleetRollout {
-    pub fn read(state: &StateDir, plan: &str) -> Result<Option<Self>> {
+    pub async fn read(state: &StateDir, plan: &str) -> Result<Option<Self>> {
         let path = path(state, plan);
-        if !path.exists() {
+        if !state.fetch(&path).await? {
             return Ok(None);
         }
         serde_json::from_slice(&std::fs::read(&path).doing("read", &path)?).map_err(|_| {
-            Error::new(format!("{} is damaged", path.display()))
+            Error::new(format!("{} is damaged", state.shown(&path)))
                 .hint("remove it; clusters can still be rolled back with --member")
         })
     }
@@ -48,15 +48,20 @@ impl FleetRollout {
         Self { earlier: Some(Box::new(Self { earlier: None, ..self })), ..Self::default() }
     }
 
-    pub fn save(&self, state: &StateDir, plan: &str) -> Result<()> {
-        write_atomically(&path(state, plan), &serde_json::json!(self).to_string())
+    pub async fn save(&self, state: &StateDir, plan: &str) -> Result<()> {
+        let path = path(state, plan);
+        write_atomically(&path, &serde_json::json!(self).to_string())?;
+        state.publish(&path).await
     }
 
     /// Returns a cluster's oldest run within the rollout, if it has had one.
-    pub fn run_of(&self, member: &str, state: &StateDir, plan: &str) -> Result<Option<RunId>> {
-        let (Some(first), Some(store)) = (self.first_runs.get(member), state.store()?) else {
-            return Ok(None);
-        };
-        Ok(store.headers(Some(plan))?.iter().map(|run| run.id).find(|id| id >= first))
+    pub async fn run_of(
+        &self,
+        member: &str,
+        state: &StateDir,
+        plan: &str,
+    ) -> Result<Option<RunId>> {
+        let Some(first) = self.first_runs.get(member) else { return Ok(None) };
+        Ok(state.read().await?.headers(Some(plan))?.iter().map(|run| run.id).find(|id| id >= first))
     }
 }

@@ -9,7 +9,7 @@ use crate::model::object::{Object, Resource, text};
 
 const EBS_DRIVER: &str = "ebs.csi.aws.com";
 
-pub const FLEET_NEEDS_CLASS: &str = "a fleet's pods share one claim, which a default StorageClass such as EBS cannot bind; pass --storage-class with one for ReadWriteMany, such as EFS";
+pub const FLEET_NEEDS_CLASS: &str = "a fleet's pods share one claim, which a default StorageClass such as EBS cannot bind; pass --state s3://BUCKET/PREFIX, or --storage-class with one for ReadWriteMany, such as EFS";
 
 /// Says why the claim could not bind, and what to do about it.
 pub async fn obstacle(view: &View, wanted: Option<&str>) -> Result<Option<String>> {
@@ -42,5 +42,7 @@ pub async fn obstacle(view: &View, wanted: Option<&str>) -> Result<Option<String
             format!("`{}` needs the EBS CSI driver; install that add-on first", class.name())
         }
     };
-    Ok(Some(format!("the Job's claim would not bind, and its pod not start: {cause}")))
+    Ok(Some(format!(
+        "the Job's claim would not bind, and its pod not start: {cause}. With --state it needs none"
+    )))
 }

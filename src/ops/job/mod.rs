@@ -11,6 +11,7 @@ pub use requirements::Requirements;
 
 use std::path::{Path, PathBuf};
 
+use crate::clients::aws::BucketUrl;
 use crate::support::input::Inputs;
 
 /// What the operator has chosen.
@@ -27,6 +28,9 @@ pub struct Settings<'a> {
     pub namespace: &'a str,
     pub image: &'a str,
     pub role_arn: Option<&'a str>,
+    /// With a bucket for the state, there is no volume.
+    pub state: Option<&'a BucketUrl>,
+    pub env_secret: Option<&'a str>,
     pub storage: &'a str,
     pub storage_class: Option<&'a str>,
     pub passphrase_secret: Option<&'a str>,

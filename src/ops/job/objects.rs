@@ -67,7 +67,8 @@ pub fn all(
         env.push(json!({"name": passphrase::VARIABLE, "valueFrom": source}));
     }
     // The operator has given these to be printed, though a Secret may hold a registry's name too.
-    let given = [settings.image, settings.role_arn.unwrap_or_default()];
+    let state = settings.state.map(ToString::to_string).unwrap_or_default();
+    let given = [settings.image, &state, settings.role_arn.unwrap_or_default()];
     given.iter().flat_map(|it| it.split(['/', ':', '@'])).for_each(mask::learn_name);
     let common = json!({
         "name": name,
@@ -76,7 +77,9 @@ pub fn all(
         "namespace": settings.namespace,
         "image": settings.image,
         "roleArn": settings.role_arn.unwrap_or_default(),
-        "storage": settings.storage,
+        "hasVolume": settings.state.is_none(),
+    "envSecret": settings.env_secret.unwrap_or_default(),
+    "storage": settings.storage,
         "storageClass": settings.storage_class.unwrap_or_default(),
         "isShared": fleet.is_some(),
         "data": data,
@@ -127,12 +130,17 @@ fn arguments(
     requirements: &Requirements,
     bundle: &Bundle,
 ) -> Result<Vec<String>> {
-    let mut line = vec![
-        "apply".to_owned(),
-        bundle.mounted(settings.plan)?,
-        "--yes".into(),
-        "--state-dir=/state/migrate".into(),
-    ];
+    let mut line = vec!["apply".to_owned(), bundle.mounted(settings.plan)?, "--yes".into()];
+    match settings.state {
+        None => line.push("--state-dir=/state/migrate".into()),
+        Some(url) => line.extend([format!("--state={url}"), "--state-dir=/tmp/state".into()]),
+    }
+    // A new pod has nothing to show that the one before it is dead, until its Lease expires.
+    if settings.state.is_some()
+        && !settings.flags.iter().any(|flag| flag.starts_with("--lock-timeout"))
+    {
+        line.push("--lock-timeout=5m".into());
+    }
     line.push(format!("--lock-namespace={}", settings.lock_namespace));
     match settings.fleet {
         Some(fleet) => line.push(format!("--fleet={}", bundle.mounted(fleet)?)),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::roles::Rules;
-use crate::clients::aws::Grant;
+use crate::clients::aws::{BucketUrl, Grant};
 use crate::clients::k8s::Eks;
 use crate::engine::plan::{Body, Plan};
 use crate::engine::{Preview, Runner, Verb};
@@ -65,6 +65,22 @@ impl Requirements {
             }
         }
         Ok(())
+    }
+
+    /// Adds the statements for keeping the state in a bucket. `role` tells the partition.
+    pub fn add_bucket(&mut self, BucketUrl { bucket, prefix }: &BucketUrl, role: Option<&str>) {
+        let known = role.or(self.clusters.first().map(|eks| eks.arn.as_str()));
+        let partition = known.and_then(|arn| arn.split(':').nth(1)).unwrap_or("aws");
+        let (arn, keys) = (format!("arn:{partition}:s3:::{bucket}"), format!("{prefix}/*"));
+        let keys = keys.trim_start_matches('/');
+        self.grants.extend([
+            Grant::on(
+                &["s3:GetObject", "s3:PutObject", "s3:DeleteObject"],
+                [format!("{arn}/{keys}")],
+            ),
+            // With a condition on the prefix, S3 would answer a read of a missing object with 403.
+            Grant::on(&["s3:ListBucket"], [arn]),
+        ]);
     }
 
     pub fn iam_policy(&self) -> Option<Value> {

@@ -17,6 +17,7 @@ const AT_ONCE: usize = 4;
 
 /// Kinds whose objects have other names in each world.
 const GENERATED: [&str; 2] = ["pods", "clusterrolebindings"];
+const BUCKET: &str = "bucket";
 const TAKE: &str = "take the Lease";
 const RELEASE: &str = "release the Lease";
 
@@ -37,6 +38,14 @@ pub struct Write {
     nth: usize,
 }
 
+impl Write {
+    /// The writes to a bucket, and the last of all, which a kill falls back on.
+    pub fn of_bucket(mut writes: Vec<Self>) -> Vec<Self> {
+        writes.retain(|write| write.to.starts_with(BUCKET) || write.to == RELEASE);
+        writes
+    }
+}
+
 /// The writes so far of one command in one world.
 pub struct Log {
     world: String,
@@ -53,7 +62,10 @@ impl Log {
     pub fn note(&mut self, seen: &Seen) -> Option<Write> {
         seen.write?;
         let path = seen.url.split('?').next().unwrap();
-        let to = if let Some(call) = &seen.aws {
+        let to = if seen.is_for_bucket() {
+            // The names of pieces and of runs differ between worlds.
+            format!("{BUCKET} {} {}", seen.method, path.split('/').nth(3).unwrap())
+        } else if let Some(call) = &seen.aws {
             call.to_string()
         } else if path.contains("/leases") {
             let takes = !seen.body.contains(r#""holderIdentity":null"#);

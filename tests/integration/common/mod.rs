@@ -10,6 +10,7 @@ pub mod objects;
 pub mod outcome;
 pub mod proxy;
 pub mod rights;
+pub mod runner;
 pub mod snapshot;
 pub mod storm;
 mod world;

@@ -13,9 +13,9 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::aws_auth::{disguise, redirect};
-use crate::lab::Client;
 use crate::lab::aws::{Account, Call, Reply};
 use crate::lab::http::{reply, serve};
+use crate::lab::{Client, RUNTIME};
 
 pub struct Seen {
     pub method: String,
@@ -51,6 +51,8 @@ pub enum Fate {
     /// An error with this status and code, as AWS words it.
     AwsRefusal(u16, &'static str),
     Reply(u16, &'static str),
+    /// What S3 answers in the wrong region.
+    InRegion(&'static str),
     Hang,
 }
 
@@ -65,6 +67,8 @@ struct State {
     bearer: Mutex<String>,
     /// The namespace that stands in for kube-system where aws-auth is concerned.
     aws_auth_home: OnceLock<String>,
+    /// The server that gets the calls for S3.
+    buckets: OnceLock<kube::Client>,
 }
 
 pub struct Proxy {
@@ -87,6 +91,7 @@ impl Proxy {
             victim,
             bearer,
             aws_auth_home: OnceLock::new(),
+            buckets: OnceLock::new(),
         });
         let shared = state.clone();
         let (url, server) = serve(move |request| shared.clone().handle(request));
@@ -115,6 +120,12 @@ impl Proxy {
 
     pub fn keep_aws_auth_in(&self, namespace: &str) {
         self.state.aws_auth_home.get_or_init(|| namespace.to_owned());
+    }
+
+    pub fn keep_buckets_at(&self, endpoint: &str) {
+        let mut config = kube::Config::new(endpoint.parse().unwrap());
+        (config.default_retry, config.disable_compression, config.proxy_url) = (false, true, None);
+        self.state.buckets.get_or_init(|| RUNTIME.block_on(async { config.try_into().unwrap() }));
     }
 
     pub fn behave(&self) {
@@ -170,10 +181,15 @@ impl State {
             aws: aws.clone(),
             write,
         };
+        let buckets = self.buckets.get().filter(|_| seen.is_for_bucket()).cloned();
         let fate = tokio::task::spawn_blocking(move || rule(&seen)).await.unwrap();
 
         let is_eviction = head.uri.path().ends_with("/eviction");
-        head.headers.remove("host");
+        // A bucket's server checks the signature, which covers the host.
+        match login.clone().filter(|_| buckets.is_some()) {
+            Some(signature) => head.headers.insert("authorization", signature),
+            None => head.headers.remove("host"),
+        };
         if let Some(token) = bearer {
             token.clone_into(&mut self.bearer.lock().unwrap());
         }
@@ -188,6 +204,9 @@ impl State {
         };
         let whole = |reply: http::Response<Body>| reply.map(BodyExt::boxed_unsync);
         let pass = async move {
+            if let Some(buckets) = buckets {
+                return buckets.send(request).await.map_err(|cause| cause.to_string());
+            }
             let Some(call) = aws else {
                 let reply = upstream.send(request).await.map_err(|cause| cause.to_string())?;
                 return if is_redirected { disguise(reply).await } else { Ok(reply) };
@@ -203,6 +222,12 @@ impl State {
                 return Ok(whole(reply(status, "application/json", body.as_bytes())));
             }
             Fate::AwsRefusal(..) => return Ok(whole(refusal.unwrap().into_response())),
+            Fate::InRegion(region) => {
+                let mut moved =
+                    reply(301, "text/xml", b"<Error><Code>PermanentRedirect</Code></Error>");
+                moved.headers_mut().insert("x-amz-bucket-region", region.parse().unwrap());
+                return Ok(whole(moved));
+            }
             Fate::CutReply => return halved(pass.await?).await,
             Fate::Cut => {}
             Fate::Hang => std::future::pending::<()>().await,

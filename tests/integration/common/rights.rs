@@ -46,6 +46,16 @@ pub fn limit(world: &World, rules: &Value) {
     await_right(world, &json!({"verb": "get", "resource": "namespaces"}), true);
 }
 
+/// Leaves the world's user only Kubernetes' own `view` role.
+pub fn become_viewer(world: &World) {
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"});
+    let binding = json!({"metadata": {"name": "NS-viewer"}, "roleRef": role, "subjects": [{"kind": "User", "name": "NS"}]});
+    world.send("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
+    demote(world);
+    await_right(world, &json!({"verb": "get", "resource": "namespaces"}), true);
+}
+
 /// Leaves the world's user only the roles and the IAM policy that `migrate job` renders for a plan.
 /// Returns all that it has printed.
 pub fn become_job(world: &World, plan: &str) -> Value {

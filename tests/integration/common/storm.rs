@@ -25,6 +25,7 @@ struct Tally {
     faults: usize,
     reruns: usize,
     has_hit_helm: bool,
+    has_hit_bucket: bool,
 }
 
 impl Storm {
@@ -46,6 +47,10 @@ impl Storm {
             }
             tally.reruns += 1;
         }
+    }
+
+    pub fn has_struck_bucket(&self) -> bool {
+        self.0.lock().unwrap().has_hit_bucket
     }
 
     pub fn end(self) {
@@ -77,6 +82,7 @@ impl Tally {
         }
         self.faults += 1;
         self.has_hit_helm |= seen.from_helm;
+        self.has_hit_bucket |= seen.is_for_bucket();
         match (luck.u8(..6), seen.aws.is_some()) {
             (0, false) => Fate::Reply(429, "Too many requests, please try again later."),
             (1, false) => Fate::Reply(500, INTERNAL_ERROR),

@@ -25,7 +25,7 @@ fn start_cluster() -> Arc<Cluster> {
     let cluster = Arc::new(Cluster::start());
     let world = World::on(&cluster);
     world.kubectl(&["apply", "-f", repository_file("plans/beacon/chart/crds").to_str().unwrap()]);
-    world.kubectl(&["wait", "--for=condition=Established", "crd/beacons.example.test"]);
+    world.await_kind("/apis/example.test/v1", "beacons");
     cluster
 }
 
@@ -250,6 +250,15 @@ impl World {
     pub fn by_hand(&self, manifest: &str) -> &Self {
         self.write("by-hand.yaml", manifest).kubectl(&["apply", "-f", "by-hand.yaml"]);
         self.settle()
+    }
+
+    /// Waits until a kind is both served and listed by discovery, which learns of it separately.
+    pub fn await_kind(&self, group: &str, plural: &str) {
+        eventually(|| {
+            let statuses = [group, &format!("{group}/{plural}")]
+                .map(|url| self.cluster.admin.send("GET", &self.expand(url), &Value::Null).0);
+            (statuses == [200; 2]).then_some(()).ok_or(format!("{plural}: {statuses:?}"))
+        });
     }
 
     /// Waits until every Deployment is rolled out and no pod is on its way out.

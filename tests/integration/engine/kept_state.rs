@@ -9,10 +9,13 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::common::outcome::{Outcome, each};
 use crate::common::proxy::Fate;
+use crate::common::runner::unpacked;
 use crate::common::{World, private_cluster, repository_file};
+use crate::lab::bucket::Server;
 use crate::lab::{Client, RUNTIME, eventually};
 
 const FIXTURES: &str = "tests/fixtures/state";
@@ -151,6 +154,13 @@ impl Kept<'_> {
         eventually(|| self.world.find(&self.url("secrets/key")).ok_or("not yet".to_owned()));
     }
 
+    /// Takes its objects out of the cluster, so that another test can revive them.
+    fn forget(&self) {
+        for kind in ["configmaps", "secrets", "leases"] {
+            self.world.send("DELETE", &self.url(kind), &Value::Null);
+        }
+    }
+
     fn open(&self, folder: &Path) {
         self.tar("-xzf", folder, &[]);
         if self.name == "format-2" {
@@ -190,6 +200,7 @@ impl Kept<'_> {
         self.migrate("rollback half-done --yes").exits(0);
         self.migrate("rollback finished --yes").exits(0);
         assert_eq!(self.contents(), cluster["original"]);
+        self.forget();
     }
 }
 
@@ -207,6 +218,44 @@ fn each_kept_state_is_shown_resumed_and_rolled_back() {
         println!("opening {name}");
         Kept { world: World::on(&cluster), name: &name }.open(&folder.path());
     }
+}
+
+#[test]
+fn a_released_state_reaches_a_bucket_whole_and_with_no_secret_in_clear() {
+    let cluster = private_cluster();
+    let kept = Kept { world: World::on(&cluster), name: "format-2" };
+    let (folder, bucket) =
+        (repository_file(FIXTURES).join(kept.name), kept.world.bucket(Server::Moto));
+    let url = bucket.url();
+    kept.tar("-xzf", &folder, &[]);
+    let objects: Value = fs::read_to_string(folder.join("cluster.json")).unwrap().parse().unwrap();
+    kept.revive(&objects["stored"]);
+    let secret = "--- # uid: 1\napiVersion: v1\ndata:\n  key: \"b2xk\"\nkind: Secret\nmetadata:\n  name: key\n";
+    let sum = hex::encode(Sha256::digest(secret));
+    kept.world.write(
+        "state/backups/old.yaml",
+        &format!("{secret}# eks-migrate backup v1 objects=1 sha256={sum}\n"),
+    );
+    kept.world.write("state/logs/old.log", "password=hunter2-of-old\n");
+
+    kept.migrate(&format!("move-state state {url} --kubeconfig none"))
+        .exits(1)
+        .says("secrets in clear");
+    assert_eq!(bucket.names(""), [""; 0]);
+    kept.migrate(&format!("move-state state {url}")).exits(0).says("2 runs and 3 files");
+    assert!(
+        ["b2xk", "bmV3", "SDRzSUFBQUFB", "hunter2"]
+            .iter()
+            .all(|it| !unpacked(&bucket).contains(it))
+    );
+    fs::remove_dir_all(kept.world.path("state")).unwrap();
+    kept.migrate(&format!("decrypt {url}/backups/old.yaml")).exits(0).says("b2xk");
+    kept.migrate(&format!("decrypt {url}/logs/old.log")).exits(0).says("hunter2");
+    for line in ["apply half-done.yaml", "rollback half-done", "rollback finished"] {
+        kept.migrate(&format!("{line} --yes --state {url}")).exits(0);
+    }
+    assert_eq!(kept.contents(), objects["original"]);
+    kept.forget();
 }
 
 /// With `LAB_KEEP_STATE=NAME`, what it writes becomes a fixture of that name.

@@ -8,5 +8,6 @@ pub mod losses;
 pub mod preview;
 pub mod preview_gaps;
 pub mod random_plans;
+pub mod read_only;
 pub mod rollback;
 pub mod rollback_result;

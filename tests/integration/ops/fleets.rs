@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::common::outcome::each;
 use crate::common::{World, making, private_cluster};
+use crate::lab::bucket::Server;
 
 const NAMES: [&str; 3] = ["canary", "east", "west"];
 
@@ -133,4 +134,25 @@ fn mistakes_in_the_file_are_named() {
         world.migrate("apply plan.yaml --yes --fleet fleet.yaml").exits(1).says(words);
     }
     assert_eq!(world.audited_writes(), [""; 0]);
+}
+
+#[test]
+fn with_a_bucket_its_state_moves_whole_and_its_jobs_share_no_volume() {
+    on_fleet(|worlds @ [home, ..]| {
+        let bucket = home.bucket(Server::Moto);
+        let elsewhere = |words: &str| {
+            home.runner(&bucket).migrate(&format!("{words} plan.yaml --fleet fleet.yaml"))
+        };
+        home.migrate("apply plan.yaml --fleet fleet.yaml --yes").exits(0);
+        home.migrate(&format!("move-state state {}", bucket.url())).exits(0).says("3 runs");
+        elsewhere("apply --yes --var take=2").exits(0).says("[west] Run 2 is done");
+        elsewhere("status").exits(0).says("run 2 of test");
+        elsewhere("rollback --yes").exits(0);
+        assert_eq!(values(worlds), ["canary-1", "east-1", "west-1"]);
+        elsewhere("job --secret-out secret.yaml --role-arn arn:aws-cn:iam::1:role/r")
+            .exits(0)
+            .says("arn:aws-cn:s3:::team-state/")
+            .says("-wave-1")
+            .never_says("ReadWriteMany");
+    });
 }

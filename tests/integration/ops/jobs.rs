@@ -1,17 +1,22 @@
 //! `migrate job`.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use wildmatch::WildMatch;
 
 use crate::common::node::{self, IMAGE};
 use crate::common::outcome::{Outcome, each};
+use crate::common::proxy::{Fate, Seen};
 use crate::common::rights::{self, await_right};
 use crate::common::snapshot::Snapshot;
 use crate::common::{World, making};
 use crate::features::objects::web;
+use crate::lab::bucket::Server;
 use crate::lab::eventually;
 
 /// Into `job.yaml`, and as printed: its base64 may well hold the letters that stand for a world's name.
@@ -87,6 +92,61 @@ fn its_command_succeeds_and_rolls_back_with_only_the_rendered_rights() {
         false,
     );
     await_right(&world, &json!({"verb": "get", "resource": "secrets", "namespace": "NS"}), false);
+}
+
+#[test]
+fn with_a_bucket_it_has_no_volume_and_a_new_pod_waits_for_the_lease_of_the_last() {
+    let world = World::new();
+    let bucket = world.bucket(Server::Seaweed);
+    world.plan(&(making("a", "1", "") + &making("b", "1", "needs: [a]")));
+    let flags = format!("--state {} --env-secret s3", bucket.url());
+    print(&world, &flags)
+        .never_says("PersistentVolumeClaim")
+        .never_says("mountPath: /state")
+        .never_says("warning");
+    world.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "job.yaml"]);
+    world
+        .migrate(&format!("job plan.yaml -- --state {}", bucket.url()))
+        .exits(1)
+        .says("put it before");
+    let rendered = render(&world, &flags);
+    let container = &of_kind(&rendered, "Job")["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["envFrom"], json!([{"secretRef": {"name": "s3"}}]));
+    let words = Vec::from_iter(each(&container["args"]).map(|word| word.as_str().unwrap()));
+    let command =
+        words.join(" ").replace(" --in-cluster", "").replace("/plan/", "").replace("=/tmp/", "=");
+
+    let policy = rendered["iamPolicy"].clone();
+    let is_allowed = move |seen: &Seen| {
+        let path = seen.url.split('?').next().unwrap().trim_end_matches('/');
+        let action = match &*seen.method {
+            "GET" if seen.url.contains("list-type") => "s3:ListBucket",
+            "GET" => "s3:GetObject",
+            "PUT" => "s3:PutObject",
+            _ => "s3:DeleteObject",
+        };
+        each(&policy["Statement"]).any(|it| {
+            let resource = WildMatch::new(it["Resource"][0].as_str().unwrap());
+            each(&it["Action"]).any(|it| it == action)
+                && resource.matches(&format!("arn:aws:s3:::{}", &path[1..]))
+        })
+    };
+    let is_first = AtomicBool::new(true);
+    world.proxy.rule(move |seen| match seen {
+        _ if seen.is_for_bucket() && !is_allowed(seen) => Fate::AwsRefusal(403, "AccessDenied"),
+        _ if seen.writes("/configmaps/a") && is_first.swap(false, Ordering::SeqCst) => {
+            Fate::KillAfter
+        }
+        _ => Fate::Pass,
+    });
+    assert_eq!(world.runner(&bucket).migrate(&command).code, None);
+    let replacement = world.runner(&bucket);
+    let mut pod = replacement.start(&command);
+    let mut said = BufReader::new(pod.stderr.take().unwrap()).lines();
+    assert!(said.next().unwrap().unwrap().contains("the cluster is locked by"));
+    world.expire_lease();
+    world.finish(pod).exits(0).says("This resumes run 1");
+    assert_eq!(bucket.names("journal").len(), 1);
 }
 
 #[test]

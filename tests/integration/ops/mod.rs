@@ -3,6 +3,7 @@
 mod fleets;
 mod jobs;
 mod permissions;
+mod pipeline;
 mod reports;
 mod schedules;
 mod windows;

@@ -21,7 +21,7 @@ fn plant(cluster: &Cluster) {
 fn nothing_is_found_while_it_is_healthy_and_then_every_planted_problem() {
     let world = World::on(&Arc::new(Cluster::start()));
     world.kubectl(&["apply", "-f", repository_file("plans/beacon/chart/crds").to_str().unwrap()]);
-    world.kubectl(&["wait", "--for=condition=Established", "crd/beacons.example.test"]);
+    world.await_kind("/apis/example.test/v1", "beacons");
     let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {maxUnavailable: 1, selector: {}}}";
     world.by_hand(
         &[&config_map("web", "{a: b}"), &deployment("web", "web:1"), budget].join("\n---\n"),

@@ -113,11 +113,12 @@ impl Call {
     }
 
     pub fn refuse(&self, status: u16, code: &str, message: &str) -> Reply {
-        if self.field("Action").is_empty() {
+        if self.field("Action").is_empty() && self.service != "s3" {
             return Reply { status, ..Reply::json(&json!({"__type": code, "message": message})) };
         }
         let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
         let body = match &*self.service {
+            "s3" => error,
             "ec2" => format!("<Response><Errors>{error}</Errors></Response>"),
             _ => format!("<ErrorResponse>{error}</ErrorResponse>"),
         };

@@ -6,7 +6,7 @@ mod call;
 pub mod capacity;
 mod iam;
 mod model;
-mod moto;
+pub(super) mod moto;
 pub mod playground;
 
 use std::any::Any;
@@ -20,6 +20,8 @@ use model::Model;
 pub use call::{Call, Reply, xml_values};
 
 pub const ACCOUNT: &str = "111122223333";
+/// Its id, and its secret.
+pub const ACCESS_KEY: [&str; 2] = ["AKIALAB", "lab"];
 pub const REGION: &str = "eu-west-1";
 pub const CLUSTER: &str = "lab";
 
@@ -125,8 +127,8 @@ impl Account {
         [
             ("AWS_ENDPOINT_URL", url),
             ("AWS_REGION", REGION),
-            ("AWS_ACCESS_KEY_ID", "AKIALAB"),
-            ("AWS_SECRET_ACCESS_KEY", "lab"),
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY[0]),
+            ("AWS_SECRET_ACCESS_KEY", ACCESS_KEY[1]),
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ]
     }

@@ -8,6 +8,7 @@ use crate::lab::tether::Tether;
 use crate::lab::{RUNTIME, eventually, tool};
 
 struct Moto {
+    address: String,
     client: kube::Client,
     _process: Tether,
 }
@@ -33,7 +34,11 @@ fn start() -> Option<Moto> {
     let mut config = kube::Config::new(format!("http://{address}").parse().unwrap());
     (config.default_retry, config.disable_compression, config.proxy_url) = (false, true, None);
     let client = RUNTIME.block_on(async { kube::Client::try_from(config).unwrap() });
-    is_up.then_some(Moto { client, _process: process })
+    is_up.then_some(Moto { address: format!("http://{address}"), client, _process: process })
+}
+
+pub fn address() -> String {
+    MOTO.address.clone()
 }
 
 pub(super) fn pass(account: &str, call: &Call) -> Reply {

@@ -20,7 +20,9 @@ use super::{RollbackOptions, UndoItem};
 use crate::engine::codes::{KIND_UNKNOWN, OBJECT_MISSING, ROLLBACK_CHANGED, ROLLBACK_FAILED};
 use crate::engine::journal::History;
 use crate::engine::verdict::Surveys;
-use crate::engine::{Change, Decision, Effect, Hold, Registry, View, Wait};
+use crate::engine::{
+    Change, Decision, Effect, Environment, Hold, PlanFolder, Registry, View, Wait,
+};
 use crate::error::{Error, Result};
 use crate::model::finding::{Acceptance, CheckError, Checked, Finding, Subject};
 use crate::model::object::{FieldPath, Object, ObjectRef};
@@ -63,6 +65,7 @@ pub async fn read_live(view: &View, items: &[&UndoItem]) -> Vec<Result<Option<Ob
 /// What one rollback has learnt so far. The preview has a separate `Undoer`.
 pub struct Undoer {
     pub vault: Vault,
+    pub plan_folder: PlanFolder,
     registry: Registry,
     features: Vec<Box<dyn Undo>>,
     options: RollbackOptions,
@@ -87,6 +90,7 @@ impl Undoer {
         }
         Self {
             vault: Vault::default(),
+            plan_folder: PlanFolder::default(),
             registry,
             options,
             effects,
@@ -97,8 +101,8 @@ impl Undoer {
         }
     }
 
-    pub(super) fn with_vault(self, vault: &Vault) -> Self {
-        Self { vault: vault.clone(), ..self }
+    pub(super) fn within(self, env: &Environment) -> Self {
+        Self { vault: env.state.vault.clone(), plan_folder: env.plan_folder.clone(), ..self }
     }
 
     pub(super) fn with_restored(self, restored: &[Effect]) -> Self {

@@ -95,7 +95,7 @@ impl HelmAdopt {
             }
         }
         let Preparation { rounds, view } =
-            self.preparation(cx, &mut objects, &mut decision).await?;
+            self.preparation(cx, &trials, &mut objects, &mut decision).await?;
         let Prediction { mut install, refused } =
             self.predict((cx, &view), what.clone(), [&objects, &hooks], &mut decision).await?;
         if offline {
@@ -144,6 +144,7 @@ impl HelmAdopt {
     async fn preparation(
         &self,
         cx: &Context<'_>,
+        trials: &Trials<'_>,
         objects: &mut [Placed<'_>],
         decision: &mut Decision,
     ) -> Checked<Preparation> {
@@ -158,6 +159,7 @@ impl HelmAdopt {
                 .await?;
             preparation.add(changes, objects);
         }
+        preparation.add(self.configure_first(cx, trials, objects, decision).await?, objects);
         preparation.add(self.label_pods(cx, objects, &replaced).await?, objects);
         preparation.add(detachments.clone(), objects);
         let selectors = self
@@ -194,7 +196,7 @@ impl HelmAdopt {
             }
             match cx.shared.helm.definitions(what, Some(&cx.view.capabilities().await?)).await {
                 // Some charts render only if `lookup` can reach the cluster.
-                Err(_) => cx.shared.helm.definitions(what, None).await,
+                Err(_) if !cx.view.is_read_only() => cx.shared.helm.definitions(what, None).await,
                 found => found,
             }
         };

@@ -11,6 +11,7 @@
 
 mod clearing;
 pub mod component;
+mod configuration;
 mod deployed;
 pub mod fit;
 mod install;

@@ -19,7 +19,7 @@ use crate::lab::Cluster;
 fn a_run_outlasts_a_restart_of_the_api_server() {
     let world = World::on(&Arc::new(Cluster::without_nodes()));
     world.kubectl(&["apply", "-f", repository_file("plans/beacon/chart/crds").to_str().unwrap()]);
-    world.kubectl(&["wait", "--for=condition=Established", "crd/beacons.example.test"]);
+    world.await_kind("/apis/example.test/v1", "beacons");
     let gate = "- {id: gate, needs: [early], wait: {resource: bcn, name: b, namespace: NS, for: deleted}}\n";
     world.by_hand(&beacon("b", "{range: 1}"));
     world.plan(&(create("early", "") + gate + &create("late", "needs: [gate]")));

@@ -79,7 +79,7 @@ fn manifests_mean_what_they_mean_to_kubectl() {
         "properties: {size: {type: integer}}",
         "x-kubernetes-preserve-unknown-fields: true",
     );
-    world.by_hand(&open).kubectl(&["wait", "--for=condition=Established", "crd/gadgets.NS.test"]);
+    world.by_hand(&open).await_kind("/apis/NS.test/v1", "gadgets");
     let gadget = |name: &str| {
         format!(
             "apiVersion: NS.test/v1\nkind: Gadget\nmetadata: {{name: {name}}}\n\

@@ -23,7 +23,7 @@ fn backed_up() -> World {
             "{size:",
             "{status: {type: object, default: {phase: new}, x-kubernetes-preserve-unknown-fields: true}, size:",
         );
-    world.by_hand(&crd).kubectl(&["wait", "--for=condition=Established", "crd/gadgets.NS.test"]);
+    world.by_hand(&crd).await_kind("/apis/NS.test/v1", "gadgets");
     let make = |metadata: Value| {
         world.send(
             "POST",
@@ -93,7 +93,11 @@ impl Commands for Restoring {
 
     fn rollback(&self, world: &World, flag: &str) -> Outcome {
         let history = world.migrate("history").exits(0).stdout;
-        let name = history.split_whitespace().find(|word| word.starts_with("restore-")).unwrap();
+        // A run that was killed as it took the Lease has left no name, and nothing to undo.
+        let name = history
+            .split_whitespace()
+            .find(|word| word.starts_with("restore-"))
+            .unwrap_or("plan.yaml");
         world.migrate(&format!("rollback {name} {flag}"))
     }
 }

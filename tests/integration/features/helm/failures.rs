@@ -41,6 +41,16 @@ on_both_helms! {
         outcome.exits(1).says("beacon/NS/main#spec.range does not hold the value that was just written; it is set by kubectl-patch");
     }
 
+    fn new_pods_get_the_new_configuration_though_helms_write_to_it_fails(helm) {
+        let world = beacon(helm);
+        adopt(&world, "accept: [helm.setting-lost]", "values: {image: 'beacon:2', logLevel: warn}");
+        world.proxy.once(|seen| seen.from_helm && seen.writes("/configmaps/beacon"), || Fate::Reply(403, "no"));
+        world.apply().exits(1);
+        world.settle().apply().exits(0);
+        let pods = world.settle().get("pods");
+        assert_eq!(pods.to_string().matches("warn").count(), 2, "{pods}");
+    }
+
     fn a_rollout_that_never_ends_leaves_everything_and_can_be_mended_or_undone(helm) {
         let world = beacon(helm);
         let before = Snapshot::of(&world);

@@ -146,7 +146,7 @@ fn a_label_that_a_custom_policy_selects_or_a_canary_shares_is_no_harmless_change
             "properties: {size: {type: integer}}",
             "x-kubernetes-preserve-unknown-fields: true",
         ))
-        .kubectl(&["wait", "--for=condition=Established", "crd/gadgets.NS.test"]);
+        .await_kind("/apis/NS.test/v1", "gadgets");
     world.by_hand("{apiVersion: NS.test/v1, kind: Gadget, metadata: {name: g}, spec: {endpointSelector: {matchLabels: {'k8s:k8s-app': web}}}}");
     let found = findings(&world);
     for subject in [

@@ -1,0 +1,90 @@
+//! The cluster with a reviewer's rights: no dry run is sent, and what may not be read seems absent.
+//!
+//! Each refusal is in the log of rights, from which the preview says what it could not verify.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
+
+use super::{ClusterReader, View};
+use crate::clients::k8s::{
+    Accepted, ApiError, Catalog, LogTail, Page, Query, Request, Right, RightsLog, WriteError,
+};
+use crate::error::{ErrorKind, Result};
+use crate::model::object::{Object, ObjectRef, Resource};
+
+struct ReadOnly(Rc<dyn ClusterReader>, RightsLog);
+
+impl View {
+    pub(in crate::engine) fn read_only(self) -> Self {
+        Self {
+            reader: Rc::new(ReadOnly(self.reader, RightsLog::default())),
+            is_read_only: true,
+            ..self
+        }
+    }
+
+    /// Whether this is for `plan --read-only`, which has no dry run and no key.
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+}
+
+fn or_nothing<T: Default>(read: Result<T>) -> Result<T> {
+    read.or_else(
+        |error| if error.kind == ErrorKind::Forbidden { Ok(T::default()) } else { Err(error) },
+    )
+}
+
+#[async_trait(?Send)]
+impl ClusterReader for ReadOnly {
+    async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
+        self.0.get_all(targets).await.into_iter().map(or_nothing).collect()
+    }
+
+    async fn pages(&self, query: &Query, take: &mut dyn FnMut(Page)) -> Result<()> {
+        or_nothing(self.0.pages(query, take).await)
+    }
+
+    async fn finds_any(&self, query: &Query) -> Result<bool> {
+        or_nothing(self.0.finds_any(query).await)
+    }
+
+    async fn catalog(
+        &self,
+        is_enough: &dyn for<'c> Fn(&'c Catalog) -> bool,
+    ) -> Result<Arc<Catalog>> {
+        self.0.catalog(is_enough).await
+    }
+
+    async fn server_version(&self) -> Result<String> {
+        self.0.server_version().await
+    }
+
+    async fn logs(&self, pod: &ObjectRef, container: &str, tail: LogTail) -> Result<String> {
+        or_nothing(self.0.logs(pod, container, tail).await)
+    }
+
+    async fn dry_run(&self, request: &Request, _: Option<&Object>) -> Result<Accepted, WriteError> {
+        Err(WriteError::Failed(ApiError::without_dry_run(
+            &request.target,
+            "this preview is read-only",
+        )))
+    }
+
+    /// The reviewer is not the one who will run the plan.
+    async fn user(&self) -> Result<UserInfo> {
+        self.1.add(vec![Right::on_all("get", &Resource::of::<SelfSubjectReview>(), None)], true);
+        Ok(UserInfo::default())
+    }
+
+    fn clock_skew(&self) -> i64 {
+        self.0.clock_skew()
+    }
+
+    fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader> {
+        Rc::new(Self(self.0.logging_rights(log), log.clone()))
+    }
+}
