@@ -62,8 +62,10 @@ fn start_seaweed() -> Option<(Bucket, Tether)> {
             return Ok(false);
         }
         bucket.create().ok();
-        // Only an object this large needs a volume, which the first put waits for.
-        bucket.try_put("ready", &[0; 4096]).map(|()| true)
+        bucket.try_put("ready", &[0; 4096])?;
+        // Until the bucket has all its volumes, puts that come together can stall for many seconds.
+        let log = std::fs::read_to_string(process.log("weed")).unwrap();
+        log.contains("add volume 7").then_some(true).ok_or(log)
     });
     is_up.then_some((bucket, process))
 }

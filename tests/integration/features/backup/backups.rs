@@ -208,11 +208,7 @@ fn a_loss_that_the_plan_itself_would_cause_is_foreseen() {
 #[test]
 fn a_plan_that_saves_a_kind_and_then_removes_it_can_be_applied_again() {
     let world = World::new();
-    world.by_hand(crate::features::objects::GADGETS).kubectl(&[
-        "wait",
-        "--for=condition=Established",
-        "crd/gadgets.NS.test",
-    ]);
+    world.by_hand(crate::features::objects::GADGETS).await_kind("/apis/NS.test/v1", "gadgets");
     world.plan("- {id: save, backup: {resources: [gadgets.NS.test]}}\n- {id: drop, needs: [save], delete: {resource: crd, name: gadgets.NS.test}}");
     world.migrate("apply plan.yaml --yes --allow-irreversible drop").exits(0);
     world.without_changes(|| world.apply().exits(0));

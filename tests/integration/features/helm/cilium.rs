@@ -47,11 +47,7 @@ fn install_by_hand(world: &World) {
     world.by_hand(
         &world.helm("template c ./chart --set-string upgradeCompatibility=1.17").exits(0).stdout,
     );
-    world.by_hand(OVERRIDES).kubectl(&[
-        "wait",
-        "--for=condition=Established",
-        "crd/ciliumnodeconfigs.cilium.io",
-    ]);
+    world.by_hand(OVERRIDES).await_kind("/apis/cilium.io/v2", "ciliumnodeconfigs");
 }
 
 fn add_override(world: &World, name: &str, interfaces: &str, selector: &serde_json::Value) {
