@@ -65,10 +65,9 @@ jobs:
     if: github.event_name != 'pull_request' && github.ref == 'refs/heads/main'
     runs-on: ubuntu-latest
     environment: production
-    concurrency: migrate
+    # A job that waits is dropped for the next of its group, so the hourly one has its own.
+    concurrency: migrate-${{ github.event_name }}
     permissions: {contents: read, id-token: write}
-    env:
-      MIGRATE_LOCK_TIMEOUT: 3m # the Lease of a runner that was lost expires in that time
     steps:
       - *checkout
       - *cache
@@ -76,20 +75,25 @@ jobs:
       - uses: aws-actions/configure-aws-credentials@v4
         with:
           role-to-assume: ${{ vars.APPLY_ROLE }}
+          role-duration-seconds: 21600 # as long as a job may take
           aws-region: ${{ vars.AWS_REGION }}
       - id: apply
         if: inputs.command != 'rollback'
         run: |
-          latest=$(migrate history "$PLAN" -o json | jq -r '[.runs[]] | max_by(.updated) | .status')
-          if [[ $GITHUB_EVENT_NAME == schedule && $latest == *roll* ]]; then
-            echo "Someone has rolled back, so only a push or a person applies again."
-            exit 0
+          if [ "$GITHUB_EVENT_NAME" != schedule ]; then
+            # Paused is no failure. The Lease of a runner that was lost expires within the timeout.
+            migrate apply "$PLAN" --yes --keep 30 --lock-timeout 10m || [ $? = 3 ]
+            exit
           fi
-          # Paused is no failure.
-          migrate apply "$PLAN" --yes --keep 30 || [ $? = 3 ]
+          latest=$(migrate history "$PLAN" -o json | jq -r '[.runs[]] | max_by(.updated) | .status')
+          if [[ $latest == *roll* ]]; then
+            echo "Someone has rolled back, so only a push or a person applies again."
+          else
+            migrate apply "$PLAN" --yes --keep 30 || [[ $? == [34] ]]
+          fi
       - id: rollback
         if: inputs.command == 'rollback'
-        run: migrate rollback "$PLAN" --yes
+        run: migrate rollback "$PLAN" --yes --lock-timeout 10m
       - id: report
         if: ${{ !cancelled() }}
         continue-on-error: true

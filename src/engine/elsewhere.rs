@@ -1,7 +1,7 @@
 //! What the cluster's Lease knows of runs that this state lacks.
 
 use super::codes::{STATE_BEHIND, STATE_MISSING};
-use super::journal::{Reading, how_to_use};
+use super::journal::{Reading, StateDir, how_to_use};
 use super::{Environment, connect};
 use crate::clients::k8s::lease::{self, Lease, Reached, Unfinished};
 use crate::error::Result;
@@ -16,7 +16,7 @@ pub async fn news_of_lease(
     let connection = connect(env).await?;
     let lease = Lease::read(&connection.clients.api, &lease::location(&env.lock_namespace)).await?;
     if let Some(seen) = reading.behind(&lease, &env.state)? {
-        return Ok(vec![behind(&seen)]);
+        return Ok(vec![behind(&seen, &env.state)]);
     }
     let known = reading.headers(None)?;
     let is_news = |(name, mark): &(String, Unfinished)| {
@@ -34,11 +34,14 @@ pub(super) fn missing(plan: &str, Unfinished { run, state }: &Unfinished) -> Fin
     Finding::new(STATE_MISSING, format!("run/{run}"), cause, how_to_use(state))
 }
 
-pub(super) fn behind(Reached { entry, at, by, place }: &Reached) -> Finding {
+pub(super) fn behind(Reached { entry, at, by, place }: &Reached, state: &StateDir) -> Finding {
     let at = at.strftime("%F %T");
     let cause =
         format!("this state is out of date: it lacks what {by} wrote to {place} at {at} UTC");
-    let remedy =
-        "use the state that has it; `migrate move-state` puts one in a bucket, for all to share";
+    let remedy = if state.bucket().is_some() && *place == state.place() {
+        "put the newest objects under journal/ back, or `migrate move-state` that machine's working copy to a new prefix"
+    } else {
+        "use the state that has it; `migrate move-state` puts one in a bucket, for all to share"
+    };
     Finding::new(STATE_BEHIND, format!("entry/{entry}"), cause, remedy)
 }

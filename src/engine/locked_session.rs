@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use jiff::Timestamp;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +33,8 @@ pub(super) struct LockedSession<'a> {
     /// The newest entry, which may not be durable yet.
     newest: RefCell<Option<(Seq, Timestamp)>>,
     announced: OnceCell<()>,
+    /// The turns of single requests. Those that wait for one can still be withdrawn.
+    senders: Semaphore,
     /// This is cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
 }
@@ -69,6 +71,7 @@ impl<'a> LockedSession<'a> {
             mark: working_on.map(|(run, _)| session.mark(run)),
             newest: RefCell::default(),
             announced: OnceCell::new(),
+            senders: Semaphore::new(MAX_IN_FLIGHT),
             halt: session.env.stop.child_token(),
         };
         let opening = async {
@@ -157,14 +160,26 @@ impl<'a> LockedSession<'a> {
         Ok(())
     }
 
-    /// Performs a change, and returns the effects that it had. It is never interrupted.
-    pub async fn perform(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Vec<Effect>> {
+    /// Performs a change, if it `is_still_wanted` once its intent is durable and its turn has come.
+    /// Returns the effects that it had. From then on it is never interrupted.
+    pub async fn perform_if(
+        &self,
+        change: &Change,
+        cx: &ChangeContext<'_>,
+        is_still_wanted: impl FnOnce() -> bool,
+    ) -> Result<Option<Vec<Effect>>> {
         let intent = self.intend(change, cx).await?;
-        self.carry_out(change, intent, cx).await
+        let is_request = matches!(change.action, Action::Write(_) | Action::Aws);
+        let _turn = if is_request { self.senders.acquire().await.ok() } else { None };
+        self.journal.check()?;
+        if !is_still_wanted() {
+            return self.withdraw(intent, cx).await.map(|()| None);
+        }
+        self.carry_out(change, intent, cx).await.map(Some)
     }
 
     /// Journals a change that touches the cluster. It must then be carried out or withdrawn.
-    pub async fn intend(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Option<Seq>> {
+    async fn intend(&self, change: &Change, cx: &ChangeContext<'_>) -> Result<Option<Seq>> {
         // The key is kept before the run's first change, so that a failure to keep it harms nothing.
         if self.session.keys.is_needed.get()
             || (matches!(change.action, Action::Save(_) | Action::Run(_))
@@ -201,13 +216,13 @@ impl<'a> LockedSession<'a> {
     }
 
     /// Journals that a change was never sent.
-    pub async fn withdraw(&self, intent: Option<Seq>, cx: &ChangeContext<'_>) -> Result<()> {
+    async fn withdraw(&self, intent: Option<Seq>, cx: &ChangeContext<'_>) -> Result<()> {
         let Some(intent) = intent else { return Ok(()) };
         let record = Record::Settled { intent, outcomes: Vec::new(), quiet_at: Timestamp::now() };
         self.record(cx.run.id, record).await.map(drop)
     }
 
-    pub async fn carry_out(
+    async fn carry_out(
         &self,
         change: &Change,
         intent: Option<Seq>,

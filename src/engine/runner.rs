@@ -1,7 +1,7 @@
 //! A plan bound to a run. The preview and the real run ask the steps through the same code.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
@@ -15,6 +15,7 @@ use super::{Change, Context, Decision, Effect, Session, Step, View, lockout};
 use crate::clients::k8s::approval::{self};
 use crate::error::{ErrorKind, Result};
 use crate::model::finding::{CheckError, Finding};
+use crate::model::object::meaning::respelled_as;
 use crate::model::object::ownership::plan_manager;
 
 use crate::support::text::some_of;
@@ -29,6 +30,8 @@ pub struct Runner<'a> {
     pub(super) selected: FixedBitSet,
     pub(super) shared: Shared<'a>,
     pub(super) resumes: bool,
+    /// The steps that a read-only preview cannot compare with what the journal has of them.
+    pub(super) maybe_edited: HashSet<String>,
     positions: HashMap<&'a str, usize>,
 }
 
@@ -85,16 +88,18 @@ impl<'a> Runner<'a> {
             foreseen_backups: RefCell::default(),
             turns: Default::default(),
         };
-        if session.env.is_read_only {
-            session.history.borrow_mut().assume_unedited(&shared.fingerprints);
-        }
+        let maybe_edited = if session.env.is_read_only {
+            session.history.borrow_mut().assume_unedited(&shared.fingerprints)
+        } else {
+            HashSet::new()
+        };
         let positions = plan
             .steps
             .iter()
             .enumerate()
             .map(|(position, step)| (step.id.as_str(), position))
             .collect();
-        Ok(Self { session, plan, ancestry, selected, shared, resumes, positions })
+        Ok(Self { session, plan, ancestry, selected, shared, resumes, maybe_edited, positions })
     }
 
     /// Makes the preview suggest Helm values for every live setting, not only for lost ones.
@@ -240,5 +245,10 @@ fn note_replaced_objects(cx: &Context<'_>, decision: &mut Decision) {
     for effect in made {
         effect.replaces =
             deletions.get(&effect.target).and_then(|deletion| deletion.before.clone());
+        if let Some((old, new)) = effect.replaces.as_ref().zip(effect.after.as_mut())
+            && cx.view.is_read_only()
+        {
+            *new = new.with_content(respelled_as(&old.content(), new.content()));
+        }
     }
 }

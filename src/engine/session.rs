@@ -180,11 +180,11 @@ impl Session {
             (env.runs_commands || has_run_commands).then_some(&mut files),
         )?;
         let helm = Helm::new(env.helm.clone(), endpoint);
-        let history = history.into();
+
         let unrecorded = RefCell::default();
         let live = View::live(&clients, env.registry).reaching(Remotes::new(&env));
         let session = Self {
-            live: if env.is_read_only { live.read_only() } else { live },
+            live: if env.is_read_only { live.read_only(&history) } else { live },
             env,
             clients,
             account_problem,
@@ -193,7 +193,7 @@ impl Session {
             cluster,
             helm,
             plan: plan.to_owned(),
-            history,
+            history: history.into(),
             other_cluster_runs,
             other_plan_runs,
             known_names,
@@ -299,7 +299,7 @@ impl Session {
 
     /// Says that the cluster has seen more of this state than this copy has, if it has.
     pub(super) fn behind(&self) -> Option<Finding> {
-        self.behind.as_ref().map(elsewhere::behind)
+        self.behind.as_ref().map(|seen| elsewhere::behind(seen, &self.env.state))
     }
 
     /// Whether the Lease or the journal is behind what is known, after a crash.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::{ClusterArgs, Command};
 use crate::clients::aws::{Bucket, BucketUrl};
@@ -17,7 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 #[derive(Args, Clone)]
 pub struct StateArgs {
     /// Where the journal and the backups are kept; with --state, their working copy
-    #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR")]
+    #[arg(long, env = "MIGRATE_STATE_DIR", default_value = "./state", value_name = "DIR", value_parser = PathBufValueParser::new().try_map(folder))]
     pub state_dir: PathBuf,
     /// Keep them in a bucket, so that any machine can carry on
     #[arg(long = "state", env = "MIGRATE_STATE", value_name = "s3://BUCKET/PREFIX")]
@@ -29,6 +30,15 @@ pub struct StateArgs {
     request_timeout: Duration,
     #[arg(skip = Vault::from_env())]
     pub vault: Vault,
+}
+
+/// A folder of such a name would look like a bucket in every message, and go with its machine.
+fn folder(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if BucketUrl::is_meant_by(&path.to_string_lossy()) {
+        Err("this takes a folder; a bucket is a --state")
+    } else {
+        Ok(path)
+    }
 }
 
 impl StateArgs {

@@ -197,7 +197,7 @@ async fn read_stored<T>(
 fn bucket_url(place: &str) -> Result<Option<BucketUrl>> {
     let invalid =
         |hint| Error::new(format!("`{place}` is not the URL of a bucket's prefix")).hint(hint);
-    place.contains("://").then(|| place.parse().map_err(invalid)).transpose()
+    BucketUrl::is_meant_by(place).then(|| place.parse().map_err(invalid)).transpose()
 }
 
 fn scratch_folder() -> Result<TempDir> {
@@ -205,7 +205,7 @@ fn scratch_folder() -> Result<TempDir> {
 }
 
 /// Tries again while another run has the lock, for as long as --lock-timeout allows.
-async fn when_unlocked<T>(
+pub async fn when_unlocked<T>(
     cluster: &ClusterArgs,
     terminal: &Terminal,
     attempt: impl AsyncFn(CancellationToken) -> Result<T>,

@@ -66,8 +66,13 @@ pub async fn run(args: &MoveStateArgs, terminal: &Terminal) -> Result<()> {
         0,
         &format!("{} and {} are now in {target}.", count(runs, "run"), count(files, "file")),
     );
-    page.wrapped(0, &format!("From now on, pass {flag} {}.", shell_word(&args.to)));
-    page.wrapped(0, &format!("The old copy in {source} only points there, and may be deleted."));
+    let unset = if to.bucket.is_none() { ", and neither --state nor MIGRATE_STATE" } else { "" };
+    page.wrapped(0, &format!("From now on, pass {flag} {}{unset}.", shell_word(&args.to)));
+    page.wrapped(0, &if source.is_working_copy() {
+"A working copy has only the files that its machine has used. Copy backups/, logs/ and leftovers/ from the old prefix too.".to_owned()
+} else {
+format!("Nothing is deleted from {source}, and a command that is given it says where to go.")
+});
     terminal.out(&page.finish());
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::{MemberArgs, one_at_a_time};
 use crate::cli::args::{
     ApplyArgs, ClusterArgs, Format, PlanArgs, PreviewArgs, RollbackArgs, StateArgs,
 };
-use crate::cli::commands::{apply, compile, identify, plan, rollback};
+use crate::cli::commands::{apply, compile, identify, plan, rollback, when_unlocked};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::render::report::summary_line;
 use crate::cli::terminal::Terminal;
@@ -119,7 +119,8 @@ impl Fleet {
         }
         let name = self.plan_name(&args.plan)?;
         let state = args.run.state.dir();
-        let _lock = state.lock(&name).await?;
+        let claim =
+            when_unlocked(&args.run.cluster, terminal, async |_| state.claim(&name).await).await?;
         let flags_of = |member: &Member| {
             let ApplyArgs { plan, run, .. } = args.clone().at(member);
             (plan, run.cluster, run.state)
@@ -165,7 +166,7 @@ impl Fleet {
         let is_change = all.iter().any(|one| one.result == RunResult::Pending)
             || reports.values().any(|report| report.resumes.is_some());
         if is_change {
-            rollout.save(&state, &name).await?;
+            rollout.save((&state, &claim), &name).await?;
         }
         let apply = async |member: &Member, terminal: &Terminal| {
             let mut own = args.clone().at(member);
@@ -177,7 +178,7 @@ impl Fleet {
         };
         let all = self.in_waves(self.waves(), apply, terminal).await?;
         if is_change && Conclusion::worst(&all) == Exit::Done {
-            FleetRollout { is_over: true, ..rollout }.save(&state, &name).await?;
+            FleetRollout { is_over: true, ..rollout }.save((&state, &claim), &name).await?;
         }
         self.print_summary(&all, terminal);
         Ok(all)
@@ -194,6 +195,9 @@ impl Fleet {
         let name =
             self.plan_name(&PlanArgs { plan: args.plan.clone(), vars: args.vars.clone() })?;
         let state = args.state.dir();
+        let claim =
+            async |_| if args.dry_run { Ok(None) } else { state.claim(&name).await.map(Some) };
+        let claim = when_unlocked(&args.cluster, terminal, claim).await?;
         let rollout = FleetRollout::read(&state, &name).await?.ok_or_else(|| {
             Error::new(format!(
                 "no `apply --fleet` of `{name}` has changed anything from {state}"))
@@ -212,7 +216,7 @@ impl Fleet {
             Some(earlier) if !has_begun => *earlier,
             _ => rollout,
         };
-        let _lock = if args.dry_run { None } else { Some(state.lock(&name).await?) };
+
         let undo = |dry_run| {
             let rollout = &rollout;
             let name = &name;
@@ -236,13 +240,17 @@ impl Fleet {
         if args.dry_run || !args.yes {
             all = self.in_waves(self.waves().rev(), undo(true), terminal).await?;
         }
-        if !args.dry_run && Conclusion::worst(&all) == Exit::Done {
+        if let Some(claim) = &claim
+            && Conclusion::worst(&all) == Exit::Done
+        {
             if all.iter().any(|one| one.result == RunResult::Pending) {
                 terminal.confirm("Roll this back, last wave first?").await?;
             }
             all = self.in_waves(self.waves().rev(), undo(false), terminal).await?;
             if Conclusion::worst(&all) == Exit::Done && args.step.is_none() {
-                FleetRollout { is_over: true, ..rollout.clone() }.save(&state, &name).await?;
+                FleetRollout { is_over: true, ..rollout.clone() }
+                    .save((&state, claim), &name)
+                    .await?;
             }
         }
         self.print_summary(&all, terminal);

@@ -49,6 +49,9 @@ fn row(step: &StepReport) -> String {
         0 if step.actions.iter().any(|action| action.kind == ActionKind::Command) => {
             "a command".to_owned()
         }
+        0 if step.findings.iter().any(|it| it.severity == Severity::Unverified) => {
+            "not known".to_owned()
+        }
         0 => "none".to_owned(),
         number => count(number, "object"),
     };

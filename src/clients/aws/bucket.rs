@@ -41,6 +41,12 @@ pub struct BucketUrl {
 }
 
 impl BucketUrl {
+    /// Whether a place that may also be a path is meant as a URL, even if it is mistyped.
+    pub fn is_meant_by(place: &str) -> bool {
+        let lower = place.to_lowercase();
+        place.contains("://") || lower.starts_with("s3:") || lower.starts_with("s3//")
+    }
+
     pub fn join(&self, name: &str) -> Self {
         let prefix = format!("{}/{name}", self.prefix).trim_matches('/').to_owned();
         Self { bucket: self.bucket.clone(), prefix }

@@ -7,6 +7,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
@@ -21,6 +23,9 @@ use crate::support::secrets::mask;
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);
 /// Whoever rotates a token file does not say when.
 const FILE_LIFETIME: SignedDuration = SignedDuration::from_secs(120);
+
+/// A person may have to answer in a browser.
+const LONGEST_LOGIN: Duration = Duration::from_secs(300);
 
 pub struct Login {
     /// This is `None` if the kubeconfig holds the credentials itself.
@@ -37,6 +42,7 @@ pub(super) struct Credentials {
     pub client: kube::Client,
     pub authorization: Option<HeaderValue>,
     renew_at: Option<Timestamp>,
+    expires: Option<Timestamp>,
     is_refused: AtomicBool,
 }
 
@@ -52,8 +58,13 @@ struct Issued {
 
 impl From<kube::Client> for Login {
     fn from(client: kube::Client) -> Self {
-        let fixed =
-            Credentials { client, authorization: None, renew_at: None, is_refused: false.into() };
+        let fixed = Credentials {
+            client,
+            authorization: None,
+            renew_at: None,
+            expires: None,
+            is_refused: false.into(),
+        };
         Self { source: None, current: Arc::new(fixed).into() }
     }
 }
@@ -83,10 +94,25 @@ impl Login {
 
     pub(super) async fn credentials(&self) -> Result<Arc<Credentials>, String> {
         let mut current = self.current.lock().await;
-        let is_due = current.is_refused.load(Ordering::Relaxed)
-            || current.renew_at.is_some_and(|at| at <= Timestamp::now());
-        if let Some((source, config)) = self.source.as_ref().filter(|_| is_due) {
-            *current = Arc::new(Credentials::of(source.ask().await?, config)?);
+        let has_come = |time: Option<Timestamp>| time.is_some_and(|at| at <= Timestamp::now());
+        let is_over = current.is_refused.load(Ordering::Relaxed) || has_come(current.expires);
+        if let Some((source, config)) =
+            self.source.as_ref().filter(|_| is_over || has_come(current.renew_at))
+        {
+            *current = Arc::new(
+                match source.ask().await.and_then(|issued| Credentials::of(issued, config)) {
+                    Ok(renewed) => renewed,
+                    Err(cause) if is_over => return Err(cause),
+                    // The old ones serve until they expire.
+                    Err(_) => Credentials {
+                        client: current.client.clone(),
+                        authorization: current.authorization.clone(),
+                        renew_at: None,
+                        expires: current.expires,
+                        is_refused: false.into(),
+                    },
+                },
+            );
         }
         Ok(current.clone())
     }
@@ -120,6 +146,7 @@ impl Credentials {
                 .map(header)
                 .transpose()?,
             renew_at: issued.expiration_timestamp.map(renew_at),
+            expires: issued.expiration_timestamp,
             is_refused: false.into(),
         })
     }
@@ -133,7 +160,9 @@ impl Credentials {
 impl Source {
     async fn ask(&self) -> Result<Issued, String> {
         match self {
-            Self::Program(program) => run(program).await,
+            Self::Program(program) => tokio::time::timeout(LONGEST_LOGIN, run(program))
+                .await
+                .map_err(|_| "its credential program has not finished".to_owned())?,
             Self::File(path) => Ok(Issued {
                 token: Some(
                     std::fs::read_to_string(path)

@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::login::Login;
+use super::login::{Credentials, Login};
 use super::rate_limiter::RateLimiter;
 use super::{ApiError, Permit};
 use crate::error::innermost_cause;
@@ -94,7 +94,13 @@ impl Transport {
         loop {
             let queued = Instant::now();
             let slot = if call.urgent { None } else { self.rate_limiter.turn().await };
-            // Time spent in our own queue does not count towards the deadline.
+            let login = self.login.credentials().await.map_err(|cause| ApiError {
+                action: call.action.clone(),
+                code: 401,
+                is_unconfirmed,
+                ..ApiError::unanswered(cause)
+            })?;
+            // Time spent in our own queue, or logging in, does not count towards the deadline.
             deadline += queued.elapsed();
             let action = call.action.clone();
             if let Some(permit) = permit
@@ -107,7 +113,9 @@ impl Transport {
                     ..ApiError::unanswered(lost)
                 });
             }
-            let failure = match tokio::time::timeout(self.timeout, self.attempt(&call)).await {
+            let failure = match tokio::time::timeout(self.timeout, self.attempt(&call, &login))
+                .await
+            {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(failure)) => failure,
                 Err(_) => {
@@ -144,12 +152,7 @@ impl Transport {
         }
     }
 
-    async fn attempt(&self, call: &Call) -> Result<Reply, ApiError> {
-        let login = self
-            .login
-            .credentials()
-            .await
-            .map_err(|cause| ApiError { code: 401, ..ApiError::unanswered(cause) })?;
+    async fn attempt(&self, call: &Call, login: &Credentials) -> Result<Reply, ApiError> {
         let mut request = http::Request::builder()
             .method(&call.method)
             .uri(&call.url)

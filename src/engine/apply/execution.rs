@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
-use tokio::sync::Semaphore;
+
 use tokio::time::{Instant, timeout_at};
 
 use super::guard::PreviewGuard;
-use crate::clients::k8s::MAX_IN_FLIGHT;
-use crate::engine::journal::{Record, Seq, StepOutcome};
+
+use crate::engine::journal::{Record, StepOutcome};
 use crate::engine::locked_session::{ChangeContext, LockedSession};
 use crate::engine::plan::{Body, PlanStep};
 use crate::engine::preview::StepPreview;
@@ -226,19 +226,19 @@ impl Execution<'_> {
     }
 
     /// Performs one change. If others have edited other fields of its object, only it is tried again.
-    async fn carry_out(
+    async fn perform_if(
         &self,
         change: &Change,
-        intent: Option<Seq>,
         cx: &ChangeContext<'_>,
-    ) -> Result<Vec<Effect>> {
-        let mut result = self.locked.carry_out(change, intent, cx).await;
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Option<Vec<Effect>>> {
+        let mut result = self.locked.perform_if(change, cx, &is_wanted).await;
         for _ in 0..STALE_RETRIES {
             if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Stale) {
                 break;
             }
             let Some(refreshed) = self.runner.session.live.refreshed(change).await? else { break };
-            result = self.locked.perform(&refreshed, cx).await;
+            result = self.locked.perform_if(&refreshed, cx, &is_wanted).await;
         }
         result
     }
@@ -262,7 +262,7 @@ impl Execution<'_> {
             ChangeContext { run: &self.runner.shared.run, step, batch, undoing: false, deadline };
         let stop = RefCell::new(None);
         let guard = RefCell::new(guard);
-        let senders = Semaphore::new(MAX_IN_FLIGHT);
+
         let may_go_on = || {
             if self.locked.halt.is_cancelled() {
                 Err(Stop::Halted)
@@ -273,23 +273,24 @@ impl Execution<'_> {
             }
         };
         let attempt = async |index: usize, change: &Change| {
-            if !may_go_on()? {
-                return Ok(());
-            }
-            let intent = self.locked.intend(change, &cx).await?;
-            let _turn = senders.acquire().await;
-            if let stopped @ (Ok(false) | Err(_)) = may_go_on() {
-                self.locked.withdraw(intent, &cx).await?;
-                return stopped.map(drop);
-            }
-            let position = if changes.len() > 1 {
-                format!(" ({} of {})", index + 1, changes.len())
-            } else {
-                String::new()
+            let begin = || {
+                let position = if changes.len() > 1 {
+                    format!(" ({} of {})", index + 1, changes.len())
+                } else {
+                    String::new()
+                };
+                let is_wanted = matches!(may_go_on(), Ok(true));
+                if is_wanted {
+                    self.emit(|step| Event::Working { step, message: change.title() + &position });
+                }
+                is_wanted
             };
-            self.emit(|step| Event::Working { step, message: change.title() + &position });
-            let effects = self.carry_out(change, intent, &cx).await?;
-            Ok(guard.borrow_mut().performed(change, &effects)?)
+            if may_go_on()?
+                && let Some(effects) = self.perform_if(change, &cx, begin).await?
+            {
+                return Ok(guard.borrow_mut().performed(change, &effects)?);
+            }
+            may_go_on().map(drop)
         };
         let perform = async |(index, change): (usize, &Change)| {
             let result = attempt(index, change).await;

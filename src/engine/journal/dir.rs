@@ -140,9 +140,8 @@ impl StateDir {
             .and_then(|()| file.write_all_at(note.as_bytes(), 0))
             .doing("write", &path)?;
         // A directory whose journal has been deleted is a new state, and not one that is behind.
-        let is_new = self.bucket.is_none()
-            && !self.journal().exists()
-            && !Watermark::beside(&self.journal()).exists();
+        let traces = [Watermark::beside(&self.journal()), self.journal(), self.moved_note()];
+        let is_new = self.bucket.is_none() && !traces.iter().any(|file| file.exists());
         if is_new || self.id().is_empty() {
             self.set_id(&uuid::Uuid::new_v4().to_string())?;
         }

@@ -1,5 +1,8 @@
 //! The journal's tables. This is a stored format.
 
+use std::ops::Range;
+
+use rusqlite::Row;
 use sha2::{Digest, Sha256};
 
 /// The file's `user_version`.
@@ -34,4 +37,15 @@ pub const CLEAR_RUNS: &str = "CREATE TABLE clear_runs (run INTEGER PRIMARY KEY) 
 pub fn checksum(texts: &[&str]) -> i64 {
     let hasher = texts.iter().fold(Sha256::new(), |hasher, text| hasher.chain_update(text));
     hasher.finalize()[..8].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
+}
+
+/// Checks these columns against the checksum that follows them.
+pub fn verify(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<()> {
+    let expected: i64 = row.get(columns.end)?;
+    let texts = columns.map(|column| Ok(row.get_ref(column)?.as_str()?));
+    if checksum(&texts.collect::<rusqlite::Result<Vec<_>>>()?) == expected {
+        Ok(())
+    } else {
+        Err(rusqlite::Error::InvalidQuery)
+    }
 }

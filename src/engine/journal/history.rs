@@ -1,6 +1,6 @@
 //! One plan's runs on one cluster.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -21,7 +21,9 @@ impl History {
     }
 
     /// Takes each fingerprint that is masked, for want of the key, to be the step's present one.
-    pub fn assume_unedited(&mut self, present: &HashMap<&str, &str>) {
+    /// Returns those steps.
+    pub fn assume_unedited(&mut self, present: &HashMap<&str, &str>) -> HashSet<String> {
+        let mut assumed = HashSet::new();
         for Run { graph, steps, .. } in &mut self.0 {
             let nodes = graph.iter_mut().map(|node| (&node.id, &mut node.fingerprint));
             let completions = steps
@@ -31,8 +33,10 @@ impl History {
                 nodes.chain(completions).filter(|(_, it)| hex::decode(&**it).is_err())
             {
                 *fingerprint = present.get(id.as_str()).copied().unwrap_or_default().to_owned();
+                assumed.insert(id.clone());
             }
         }
+        assumed
     }
 
     pub fn knows(&self, uid: &str) -> bool {

@@ -1,6 +1,7 @@
 //! The state and its journal: an append-only log from which all status is derived.
 
 mod bucket;
+mod claim;
 mod clear_files;
 mod database;
 mod dir;
@@ -21,6 +22,7 @@ mod watermark;
 mod writer;
 
 pub use bucket::{Writer, download};
+pub use claim::Claim;
 pub use dir::{StateDir, StateLock};
 pub use history::History;
 pub use moving::{MEMBERS, Move};

@@ -1,11 +1,11 @@
 //! Moves a state between a folder and a bucket. The source is kept, and refuses to be used again.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::database::Database;
 use super::rows::Rows;
-use super::{Reading, StateDir, StateLock, Upgrade, clear_files};
+use super::{Reading, StateDir, StateLock, Store, Upgrade, bucket, clear_files};
 use crate::clients::k8s;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::support::files::{entries, remove, write_atomically};
@@ -28,6 +28,11 @@ pub struct Move {
 }
 
 impl StateDir {
+    /// Whether this folder is a bucket's working copy, which has only the files that it has used.
+    pub fn is_working_copy(&self) -> bool {
+        self.bucket().is_none() && bucket::state_id(&self.journal()).is_some()
+    }
+
     /// Whether there is a journal here. Unlike a lock, this makes no folder.
     pub async fn has_any(&self) -> Result<bool> {
         Ok(self.read_even_if_moved().await?.store.is_some())
@@ -60,15 +65,19 @@ impl Move {
                 .hint("move it from there"));
         }
         source.check_free_for(&locks[0].writer(PURPOSE, None))?;
+        target.check_free_for(&locks[1].writer(PURPOSE, None))?;
 
         let rows = rows_of(&source)?;
         let held = rows_of(&target)?;
         // What the source has been moved to may have gone on since.
         let is_done =
             source.moved_to.is_some() && target.moved_to.is_none() && target.id == source.id;
-        let is_free = held.runs.is_empty()
-            || (target.id == source.id
-                && (held == rows || (target.moved_to.is_some() && held.reached <= rows.reached)));
+        // A move that was cut off, or the one that brought the state here, has left an earlier copy.
+        let is_earlier = match (held.newest(), &source.store) {
+            (Some((seq, at)), Some(store)) => target.id == source.id && store.has_had(seq, at)?,
+            _ => false,
+        };
+        let is_free = held.runs.is_empty() || held == rows || is_earlier;
         if !is_free && !is_done {
             return Err(Error::new(format!("{to} already holds other runs, so nothing was moved"))
                 .hint("choose a place that is empty; two states cannot be merged"));
@@ -77,9 +86,7 @@ impl Move {
         for folder in FOLDERS {
             files.extend(from.list(&from.path().join(folder)).await?);
         }
-        files.retain(|file| {
-            file.extension().is_none_or(|kind| kind != "partial" && kind != "replaced")
-        });
+        files.retain(|file| file.strip_prefix(from.path()).is_ok_and(is_own));
         Ok(Self { from: (from, source), to: (to, target), rows, files, is_done, _locks: locks })
     }
 
@@ -135,6 +142,15 @@ impl Move {
     }
 }
 
+/// Whether this program has made a file. The prefix or the folder may hold others' too.
+fn is_own(name: &Path) -> bool {
+    let is_of_run =
+        name.iter().nth(2).is_some_and(|run| run.as_encoded_bytes().starts_with(b"run-"));
+    let kind = name.extension().unwrap_or_default();
+    (is_of_run && kind != "partial" && kind != "replaced")
+        || (name.starts_with("campaigns") && kind == "json")
+}
+
 /// Upgrades the journal, and says whether it needed that.
 fn upgrade(state: &StateDir, key: Option<(&Vault, &str)>) -> Result<bool> {
     let mut due = Upgrade::clusters_due(&state.journal())?;
@@ -156,9 +172,6 @@ fn upgrade(state: &StateDir, key: Option<(&Vault, &str)>) -> Result<bool> {
     Ok(!due.is_empty())
 }
 
-/// Returns all rows, once each has been checked.
 fn rows_of(reading: &Reading) -> Result<Rows> {
-    let Some(store) = &reading.store else { return Ok(Rows::default()) };
-    store.headers(None)?.iter().try_for_each(|run| store.replay(run.id, drop))?;
-    store.rows()
+    reading.store.as_ref().map_or(Ok(Rows::default()), Store::rows)
 }

@@ -23,7 +23,7 @@ impl StateDir {
     /// Reads the state. With a bucket, that brings the working copy up to date.
     pub async fn read(&self) -> Result<Reading> {
         let reading = self.read_even_if_moved().await?;
-        if self.bucket().is_none() && bucket::state_id(&self.journal()).is_some() {
+        if self.is_working_copy() {
             return Err(Error::new(format!(
                 "{self} is only the working copy of a state in a bucket"
             ))

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::format::checksum;
+use super::format::{checksum, verify};
 use super::{RunHeader, RunId, Seq};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,12 +91,15 @@ impl Batch {
 }
 
 impl Rows {
+    /// Reads all rows, and fails if one is not as it was written.
     pub fn read(db: &Connection) -> rusqlite::Result<Self> {
         let run = |row: &Row<'_>| {
+            verify(row, 1..5)?;
             let (id, uid, plan, cluster, started, checksum) = row.try_into()?;
             Ok(RunRow { id, uid, plan, cluster, started, checksum })
         };
         let entry = |row: &Row<'_>| {
+            verify(row, 2..4)?;
             let (seq, run, at, record, checksum) = row.try_into()?;
             Ok(EntryRow { seq, run, at, record, checksum })
         };
@@ -118,6 +121,10 @@ impl Rows {
     pub fn replace_all(self, db: &Connection) -> rusqlite::Result<()> {
         db.execute_batch("DELETE FROM entries; DELETE FROM runs; DELETE FROM sqlite_sequence;")?;
         Batch { added: self, removed: Vec::new() }.write(db)
+    }
+
+    pub fn newest(&self) -> Option<(Seq, Timestamp)> {
+        self.entries.last().and_then(|entry| Some((entry.seq, entry.at.parse().ok()?)))
     }
 
     pub fn extend(&mut self, later: Self) {

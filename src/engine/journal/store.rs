@@ -1,6 +1,5 @@
 //! The reading end of the journal.
 
-use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -8,7 +7,7 @@ use rusqlite::types::Type;
 use rusqlite::{OptionalExtension, Row};
 
 use super::database::Database;
-use super::format::checksum;
+use super::format::verify;
 use super::rows::{Rows, highest_position};
 use super::sealing::{self, Secrets};
 use super::{Entry, Record, Run, RunHeader, RunId, Seq};
@@ -135,17 +134,6 @@ impl Store {
         self.db.sql(|db| {
             db.query_row("SELECT coalesce(max(id), 0) + 1 FROM runs", [], |row| row.get(0))
         })
-    }
-}
-
-/// Checks these columns against the checksum that follows them.
-fn verify(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<()> {
-    let expected: i64 = row.get(columns.end)?;
-    let texts = columns.map(|column| Ok(row.get_ref(column)?.as_str()?));
-    if checksum(&texts.collect::<rusqlite::Result<Vec<_>>>()?) == expected {
-        Ok(())
-    } else {
-        Err(rusqlite::Error::InvalidQuery)
     }
 }
 

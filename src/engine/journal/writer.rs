@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub struct Journal {
     newest: Cell<Seq>,
     /// Whether it is kept in a bucket, where a commit takes a round trip.
     pub is_remote: bool,
+    /// Why nothing more goes to the bucket.
+    failure: Arc<OnceLock<Error>>,
     queue: Option<mpsc::Sender<Request>>,
     thread: Option<JoinHandle<Result<()>>>,
 }
@@ -39,13 +42,14 @@ impl Journal {
     pub fn open(state: &StateDir, reading: &Reading, writer: Writer) -> Result<Self> {
         let db = Database::write(&state.journal())?;
         let (queue, requests) = mpsc::channel();
+        let failure = Arc::new(OnceLock::new());
         let (newest, thread) = match reading.chain.clone() {
             Some(chain) => {
-                let runtime = Handle::current();
+                let (runtime, failure) = (Handle::current(), failure.clone());
                 (
                     chain.reached(),
                     std::thread::spawn(move || {
-                        write_bucket(chain, &db, &writer, &requests, &runtime)
+                        write_bucket((chain, &db, &writer), &requests, &failure, &runtime)
                     }),
                 )
             }
@@ -61,6 +65,7 @@ impl Journal {
             vault: state.vault.clone(),
             newest: newest.into(),
             is_remote: reading.chain.is_some(),
+            failure,
             queue: Some(queue),
             thread: Some(thread),
         })
@@ -109,7 +114,13 @@ impl Journal {
         ended.ok().and_then(Result::ok).unwrap_or_else(|| Err(stopped()))
     }
 
+    /// Fails once a put has failed.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
     async fn send(&self, batch: Batch, is_urgent: bool) -> Result<()> {
+        self.check()?;
         let (reply, replied) = oneshot::channel();
         let waits = is_urgent || !self.is_remote;
         if let Some(queue) = &self.queue {
@@ -169,13 +180,11 @@ fn write_disk(db: &Database, watermark: &Watermark, requests: &Receiver<Request>
 
 /// After one failure it writes nothing more, since no one knows whether that put has landed.
 fn write_bucket(
-    mut chain: Chain,
-    db: &Database,
-    writer: &Writer,
+    (mut chain, db, writer): (Chain, &Database, &Writer),
     requests: &Receiver<Request>,
+    failure: &OnceLock<Error>,
     runtime: &Handle,
 ) -> Result<()> {
-    let mut result = Ok(());
     let mut is_used = false;
     loop {
         let mut pending = Pending::default();
@@ -191,10 +200,14 @@ fn write_bucket(
                 Err(ending) => break ending == RecvTimeoutError::Disconnected,
             }
         };
-        if is_used && result.is_ok() {
-            result =
-                runtime.block_on(chain.append(db, &pending.batch, (!is_closed).then_some(writer)));
+        if is_used
+            && failure.get().is_none()
+            && let Err(error) =
+                runtime.block_on(chain.append(db, &pending.batch, (!is_closed).then_some(writer)))
+        {
+            failure.get_or_init(|| error);
         }
+        let result = failure.get().cloned().map_or(Ok(()), Err);
         pending.answer(&result);
         if is_closed {
             return result;

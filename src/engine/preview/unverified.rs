@@ -12,6 +12,8 @@ use crate::support::text::some_of;
 /// Why no change of a read-only preview is certain.
 pub const NO_DRY_RUN: &str = "the preview is read-only, so the server has not tried it";
 
+const REMEDY: &str = "`apply` checks it in full before any write";
+
 impl Runner<'_> {
     /// A step that could read all it asked for keeps its blockers. Any other has seen some objects
     /// as absent, so only a blocker about a field of another object is sure to be one.
@@ -24,22 +26,15 @@ impl Runner<'_> {
         let planned = &self.plan.steps[position];
         let refused = used.iter().filter(|(_, is_refused)| **is_refused);
         let unread = BTreeSet::from_iter(refused.map(|(right, _)| right.resource.as_str()));
-        let is_done =
-            self.session.history.borrow().last_done(&planned.id, &planned.fingerprint).is_some();
+        let may_be_edited = self.maybe_edited.contains(&planned.id);
+
         let nothing = StepPreview { position, ..StepPreview::default() };
         let (mut preview, consequence) = match previewed {
             previewed if unread.is_empty() => (previewed?, String::new()),
-            Ok(preview)
-                if preview.work.is_empty() && !preview.findings.iter().any(Finding::blocks) =>
-            {
-                (preview, "it may have more to do".to_owned())
-            }
-            _ if is_done => (
-                nothing,
-                "the journal has it as done, but it is not known whether it is still done"
-                    .to_owned(),
+            Ok(preview) => (
+                preview,
+                "those count as the journal has last seen them, or else as absent".to_owned(),
             ),
-            Ok(preview) => (preview, "it is shown as if there were none".to_owned()),
             Err(error) => (nothing, format!("it cannot be shown: {}", error.message)),
         };
         preview.is_gate = planned.is_gate();
@@ -59,6 +54,14 @@ impl Runner<'_> {
                 });
             }
         }
+        let unverified = |cause: String| Finding {
+            severity: Severity::Unverified,
+            ..Finding::new(PREVIEW_UNVERIFIED, &planned.id, cause, REMEDY)
+        };
+        if may_be_edited && !preview.work.is_empty() {
+            let cause = "it has run before and holds a secret, so only the key could tell whether it has anything left to do";
+            preview.findings.push(unverified(cause.to_owned()));
+        }
         if unread.is_empty() {
             return Ok(preview);
         }
@@ -70,15 +73,13 @@ impl Runner<'_> {
         };
         for finding in preview.findings.iter_mut().filter(|it| it.blocks() && !is_sure(it)) {
             finding.severity = Severity::Unverified;
+            // To follow the remedy, or to accept it, would only hide the real check.
+            finding.cause = format!("as far as this user can see, {}", finding.cause);
+            finding.remedy = REMEDY.to_owned();
+            finding.accept = None;
         }
         let cause = format!("this user may not read {}, so {consequence}", some_of(&unread, 12));
-        let finding = Finding::new(
-            PREVIEW_UNVERIFIED,
-            &planned.id,
-            cause,
-            "`apply` checks it in full before any write",
-        );
-        preview.findings.push(Finding { severity: Severity::Unverified, ..finding });
+        preview.findings.push(unverified(cause));
         Ok(preview)
     }
 }

@@ -166,7 +166,9 @@ impl RunRollback<'_> {
         note: Option<Finding>,
         cx: &ChangeContext<'_>,
     ) -> Result<()> {
-        self.undoer.note(&self.locked.perform(change, cx).await?);
+        let performed = self.locked.perform_if(change, cx, || !self.locked.halt.is_cancelled());
+        let Some(effects) = performed.await? else { return Ok(()) };
+        self.undoer.note(&effects);
         if let Some(finding) = note {
             self.rollback.session.emit(Event::Finding { step: cx.step.to_owned(), finding });
         }

@@ -10,6 +10,7 @@ use crate::engine::codes::{
 };
 use crate::engine::{Action, Change, Effect};
 use crate::model::finding::{CheckError, Checked, Finding, Subject};
+use crate::model::object::meaning::respelled_as;
 use crate::model::object::merge::{Prefer, overlay, replay};
 use crate::model::object::{
     FieldPath, Object, ObjectRef, Resource, allocated, content_of, health, text,
@@ -103,6 +104,9 @@ impl View {
             }
             Err(stale) => return Err(stale.into_error(target).into()),
         };
+        if let Some(current) = current.filter(|_| self.is_read_only) {
+            after = after.with_content(respelled_as(&current.content(), after.content()));
+        }
         if current.is_none() || self.is_pending(target) {
             let asked = compose(&request, current);
             for field in allocated::fields(&target.resource, &after) {
@@ -188,7 +192,11 @@ impl View {
     ) -> Checked<(Object, Option<String>)> {
         let target = &request.target;
         let pending = |what: &ObjectRef| Some(format!("{what} is still to come"));
-        if error.lacks_dry_run() {
+        let lacks_namespace = match target.parent_namespace() {
+            Some(namespace) if self.is_read_only => self.get(&namespace).await?.is_none(),
+            _ => false,
+        };
+        if error.lacks_dry_run() && !lacks_namespace {
             return Ok((
                 local,
                 Some("a webhook or an extension server rules out a dry run".to_owned()),
@@ -198,7 +206,7 @@ impl View {
             return Ok((local, pending(&target.resource.definition())));
         }
         if let Some(namespace) = target.parent_namespace()
-            && error.is_not_found()
+            && (error.is_not_found() || lacks_namespace)
         {
             if self.is_foreseen(&namespace) && self.get(&namespace).await?.is_some() {
                 return Ok((self.try_in_default(request, local).await?, pending(&namespace)));

@@ -1,7 +1,9 @@
-//! The cluster with a reviewer's rights: no dry run is sent, and what may not be read seems absent.
+//! The cluster with a reviewer's rights: no dry run is sent, and what may not be read is as the
+//! journal has last seen it, or else absent.
 //!
 //! Each refusal is in the log of rights, from which the preview says what it could not verify.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,18 +14,25 @@ use super::{ClusterReader, View};
 use crate::clients::k8s::{
     Accepted, ApiError, Catalog, LogTail, Page, Query, Request, Right, RightsLog, WriteError,
 };
+use crate::engine::journal::History;
 use crate::error::{ErrorKind, Result};
 use crate::model::object::{Object, ObjectRef, Resource};
 
-struct ReadOnly(Rc<dyn ClusterReader>, RightsLog);
+struct ReadOnly {
+    reader: Rc<dyn ClusterReader>,
+    rights: RightsLog,
+    remembered: Rc<HashMap<ObjectRef, Option<Object>>>,
+}
 
 impl View {
-    pub(in crate::engine) fn read_only(self) -> Self {
-        Self {
-            reader: Rc::new(ReadOnly(self.reader, RightsLog::default())),
-            is_read_only: true,
-            ..self
-        }
+    pub(in crate::engine) fn read_only(self, history: &History) -> Self {
+        // Without the key, the journal has only stand-ins for a Secret's data.
+        let effects =
+            history.confirmed_effects().filter(|it| it.target.resource != Resource::secrets());
+        let remembered = Rc::new(effects.map(|it| (it.target.clone(), it.after.clone())).collect());
+        let reader =
+            Rc::new(ReadOnly { reader: self.reader, rights: RightsLog::default(), remembered });
+        Self { reader, is_read_only: true, ..self }
     }
 
     /// Whether this is for `plan --read-only`, which has no dry run and no key.
@@ -41,30 +50,36 @@ fn or_nothing<T: Default>(read: Result<T>) -> Result<T> {
 #[async_trait(?Send)]
 impl ClusterReader for ReadOnly {
     async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>> {
-        self.0.get_all(targets).await.into_iter().map(or_nothing).collect()
+        let or_remembered = |(read, target): (Result<_>, &&ObjectRef)| match read {
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                Ok(self.remembered.get(target).cloned().flatten())
+            }
+            read => read,
+        };
+        self.reader.get_all(targets).await.into_iter().zip(targets).map(or_remembered).collect()
     }
 
     async fn pages(&self, query: &Query, take: &mut dyn FnMut(Page)) -> Result<()> {
-        or_nothing(self.0.pages(query, take).await)
+        or_nothing(self.reader.pages(query, take).await)
     }
 
     async fn finds_any(&self, query: &Query) -> Result<bool> {
-        or_nothing(self.0.finds_any(query).await)
+        or_nothing(self.reader.finds_any(query).await)
     }
 
     async fn catalog(
         &self,
         is_enough: &dyn for<'c> Fn(&'c Catalog) -> bool,
     ) -> Result<Arc<Catalog>> {
-        self.0.catalog(is_enough).await
+        self.reader.catalog(is_enough).await
     }
 
     async fn server_version(&self) -> Result<String> {
-        self.0.server_version().await
+        self.reader.server_version().await
     }
 
     async fn logs(&self, pod: &ObjectRef, container: &str, tail: LogTail) -> Result<String> {
-        or_nothing(self.0.logs(pod, container, tail).await)
+        or_nothing(self.reader.logs(pod, container, tail).await)
     }
 
     async fn dry_run(&self, request: &Request, _: Option<&Object>) -> Result<Accepted, WriteError> {
@@ -76,15 +91,20 @@ impl ClusterReader for ReadOnly {
 
     /// The reviewer is not the one who will run the plan.
     async fn user(&self) -> Result<UserInfo> {
-        self.1.add(vec![Right::on_all("get", &Resource::of::<SelfSubjectReview>(), None)], true);
+        self.rights
+            .add(vec![Right::on_all("get", &Resource::of::<SelfSubjectReview>(), None)], true);
         Ok(UserInfo::default())
     }
 
     fn clock_skew(&self) -> i64 {
-        self.0.clock_skew()
+        self.reader.clock_skew()
     }
 
     fn logging_rights(&self, log: &RightsLog) -> Rc<dyn ClusterReader> {
-        Rc::new(Self(self.0.logging_rights(log), log.clone()))
+        Rc::new(Self {
+            reader: self.reader.logging_rights(log),
+            rights: log.clone(),
+            remembered: self.remembered.clone(),
+        })
     }
 }

@@ -14,9 +14,10 @@ use crate::engine::{
     Action, Change, Effect, Purpose, Reversibility, Rules, Undo, UndoDecision, UndoItem, Undoer,
     View,
 };
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::Object;
+use crate::support::text::shell_word;
 
 pub struct CommandRules;
 
@@ -84,12 +85,17 @@ impl Undo for CommandUndo {
                 "its `undo` runs in the plan's folder, which is no longer {}",
                 undo.folder.display()
             );
-            return Ok(UndoDecision::left(Finding::new(
-                ROLLBACK_FAILED,
-                target,
-                cause,
-                "roll back by the plan's file, wherever that is now",
-            )));
+            let remedy = "roll back by the plan's file, wherever that is now";
+            let finding = Finding::new(ROLLBACK_FAILED, target, cause, remedy);
+            if undoer.may_keep(&finding.subject) {
+                return Ok(UndoDecision::left(finding));
+            }
+            // This stops the preview. To go on would undo what the command's `undo` may need.
+            let error = Error::new(format!("{target}: {}", finding.cause)).hint(format!(
+                "{remedy}; or do without it, with --keep {}",
+                shell_word(&target.to_string())
+            ));
+            return Err(error.with_kind(ErrorKind::RollbackBlocked).into());
         };
         let reason = (folder != undo.folder).then(|| format!("in {}", folder.display()));
         let attempt = Effect::new(target, None, Some(command::record(target, "", None)), "");

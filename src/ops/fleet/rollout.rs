@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::journal::{RunId, StateDir};
+use crate::engine::journal::{Claim, RunId, StateDir};
 use crate::error::{Error, IoContext, Result};
 use crate::support::digest::file_name;
 use crate::support::files::write_atomically;
@@ -48,7 +48,8 @@ impl FleetRollout {
         Self { earlier: Some(Box::new(Self { earlier: None, ..self })), ..Self::default() }
     }
 
-    pub async fn save(&self, state: &StateDir, plan: &str) -> Result<()> {
+    pub async fn save(&self, (state, claim): (&StateDir, &Claim), plan: &str) -> Result<()> {
+        claim.confirm().await?;
         let path = path(state, plan);
         write_atomically(&path, &serde_json::json!(self).to_string())?;
         state.publish(&path).await

@@ -233,10 +233,10 @@ fn a_released_state_reaches_a_bucket_whole_and_with_no_secret_in_clear() {
     let secret = "--- # uid: 1\napiVersion: v1\ndata:\n  key: \"b2xk\"\nkind: Secret\nmetadata:\n  name: key\n";
     let sum = hex::encode(Sha256::digest(secret));
     kept.world.write(
-        "state/backups/old.yaml",
+        "state/backups/old/run-9/a.yaml",
         &format!("{secret}# eks-migrate backup v1 objects=1 sha256={sum}\n"),
     );
-    kept.world.write("state/logs/old.log", "password=hunter2-of-old\n");
+    kept.world.write("state/logs/old/run-9/a.log", "password=hunter2-of-old\n");
 
     kept.migrate(&format!("move-state state {url} --kubeconfig none"))
         .exits(1)
@@ -249,8 +249,8 @@ fn a_released_state_reaches_a_bucket_whole_and_with_no_secret_in_clear() {
             .all(|it| !unpacked(&bucket).contains(it))
     );
     fs::remove_dir_all(kept.world.path("state")).unwrap();
-    kept.migrate(&format!("decrypt {url}/backups/old.yaml")).exits(0).says("b2xk");
-    kept.migrate(&format!("decrypt {url}/logs/old.log")).exits(0).says("hunter2");
+    kept.migrate(&format!("decrypt {url}/backups/old/run-9/a.yaml")).exits(0).says("b2xk");
+    kept.migrate(&format!("decrypt {url}/logs/old/run-9/a.log")).exits(0).says("hunter2");
     for line in ["apply half-done.yaml", "rollback half-done", "rollback finished"] {
         kept.migrate(&format!("{line} --yes --state {url}")).exits(0);
     }

@@ -103,9 +103,34 @@ fn it_reads_a_paused_run_from_the_bucket_without_the_key() {
             .migrate(PREVIEW)
             .exits(0)
             .says("This resumes run 1")
-            .says("1 to create")
-            .says("whether it is still done");
+            .says("secret/NS/key may exist already")
+            .says("only the key could tell")
+            .never_says("state.step-edited");
     });
+}
+
+#[test]
+fn it_invents_no_change_and_hides_no_edit() {
+    let world = World::new();
+    let container = "{name: c, image: i, env: [{name: E, value: ''}], resources: {requests: {cpu: 0.5, memory: 1024Mi}}}";
+    let workload = format!(
+        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: d, namespace: NS}}, spec: {{selector: {{matchLabels: {{a: b}}}}, template: {{metadata: {{labels: {{a: b}}}}, spec: {{hostNetwork: false, containers: [{container}]}}}}}}}}"
+    );
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r, namespace: NS}, rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]}";
+    let steps = format!("- {{id: all, manifest: {{objects: [{workload}, {role}]}}}}");
+    world.plan(&steps).apply().exits(0);
+    rights::become_viewer(&world);
+    let preview =
+        |steps: &str| world.plan(steps).migrate(&format!("{PREVIEW} --detailed-exitcode"));
+    preview(&steps).exits(0).says("may not read roles");
+    preview(&steps.replace("[get]", "[delete]"))
+        .exits(2)
+        .says("~ role/NS/r")
+        .never_says("restarts its pods");
+    preview(&steps.replace("0.5", "0.6")).exits(2).says("restarts its pods").never_says("memory");
+    preview(&making("a", "1", "").replace("namespace: NS", "namespace: NS-none"))
+        .exits(1)
+        .says("blocker[object.missing]");
 }
 
 #[test]

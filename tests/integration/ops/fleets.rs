@@ -1,8 +1,11 @@
 //! `--fleet`, on three control planes.
 
+use std::sync::{Arc, OnceLock};
+
 use serde_json::{Value, json};
 
-use crate::common::outcome::each;
+use crate::common::outcome::{Outcome, each};
+use crate::common::proxy::Fate;
 use crate::common::{World, making, private_cluster};
 use crate::lab::bucket::Server;
 
@@ -146,8 +149,25 @@ fn with_a_bucket_its_state_moves_whole_and_its_jobs_share_no_volume() {
         home.migrate("apply plan.yaml --fleet fleet.yaml --yes").exits(0);
         home.migrate(&format!("move-state state {}", bucket.url())).exits(0).says("3 runs");
         elsewhere("apply --yes --var take=2").exits(0).says("[west] Run 2 is done");
+        // A repeated move must not put the earlier change in the place of this one.
+        home.migrate(&format!("move-state state {}", bucket.url())).exits(0);
         elsewhere("status").exits(0).says("run 2 of test");
-        elsewhere("rollback --yes").exits(0);
+        let (world, state, rival) = (home.clone(), bucket.clone(), Arc::new(OnceLock::new()));
+        let seen = rival.clone();
+        home.proxy.once(
+            |seen| seen.writes("/leases"),
+            move || {
+                let apply = world.runner(&state);
+                seen.get_or_init(|| {
+                    Outcome::of(&mut apply.command("apply plan.yaml --fleet fleet.yaml --yes"))
+                        .exits(4)
+                        .text()
+                });
+                Fate::Pass
+            },
+        );
+        elsewhere("rollback --yes --request-timeout 60s").exits(0);
+        assert!(rival.get().unwrap().contains("is being written by"));
         assert_eq!(values(worlds), ["canary-1", "east-1", "west-1"]);
         elsewhere("job --secret-out secret.yaml --role-arn arn:aws-cn:iam::1:role/r")
             .exits(0)

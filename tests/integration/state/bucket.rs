@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use serde_json::{Value, json};
 
 use super::{GATE, SECRET, mixed, progress, statuses};
-use crate::common::proxy::Fate;
+use crate::common::proxy::{Fate, signal};
 use crate::common::runner::{on_both_servers, unpacked};
 use crate::common::{World, config_map, making};
 use crate::engine::apply::gate;
@@ -35,6 +35,7 @@ on_both_servers! {
         assert!(stored.contains("told to begin") && SECRET.iter().all(|it| !stored.contains(it)));
         let secrets = bucket.names("backups").into_iter().find(|it| it.contains("secrets")).unwrap();
         fresh().migrate(&format!("decrypt {url}/{secrets}")).exits(0).says(SECRET[1]);
+        fresh().migrate(&format!("decrypt {url}/backups")).exits(1).says("/save/secrets.");
         fresh().migrate(&format!("restore {url}/backups --dry-run")).exits(0).says("+ configmap/NS/dear");
         fresh().migrate(&format!("restore {url}/none")).exits(1).says("there is nothing at");
 
@@ -184,6 +185,29 @@ fn intents_go_ahead_in_few_pieces_and_those_after_a_failure_are_taken_back() {
     assert_eq!(world.runner(&bucket).migrate("status -o json").json()["runs"][0]["changed"], made);
     world.proxy.behave();
     world.runner(&bucket).rollback().exits(0).never_says("unanswered");
+}
+
+#[test]
+fn a_signal_stops_a_rollback_though_its_intents_have_gone_ahead() {
+    let world = World::new();
+    let bucket = world.bucket(Server::Seaweed);
+    let objects = Vec::from_iter((0..80).map(|at| config_map(&format!("c{at:02}"), "{a: b}")));
+    let runner = world
+        .plan(&format!("- {{id: all, manifest: {{objects: [{}]}}}}", objects.join(", ")))
+        .runner(&bucket);
+    runner.apply().exits(0);
+    let rollback = runner.start("rollback plan.yaml --yes --qps 40");
+    let process = rollback.id();
+    world.proxy.once(
+        |seen| seen.writes("/configmaps/"),
+        move || {
+            signal(process, "TERM");
+            Fate::Pass
+        },
+    );
+    world.finish(rollback).exits(3);
+    assert!(world.get("configmaps")["items"].as_array().unwrap().len() > 30);
+    runner.rollback().exits(0).never_says("unanswered");
 }
 
 #[test]

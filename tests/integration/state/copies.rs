@@ -85,7 +85,11 @@ fn a_plans_folder_and_its_state_move_together() {
 
     world.migrate("apply newer/plan.yaml --yes").exits(0);
     std::fs::rename(world.path("newer"), world.path("newest")).unwrap();
-    world.migrate("rollback test --yes").exits(5).says("roll back by the plan's file");
+    world.without_changes(|| {
+        world.migrate("rollback test --yes").exits(5).says("roll back by the plan's file")
+    });
+    assert_eq!(statuses(world.migrate("history -o json")), json!(["done"]));
+    world.migrate("rollback test --dry-run --keep command/mark").exits(0);
     world.migrate("rollback newest/plan.yaml --yes").exits(0);
     assert_eq!(statuses(world.migrate("history -o json")), json!(["rolled back"]));
 }

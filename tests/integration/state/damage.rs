@@ -1,8 +1,10 @@
 //! A bucket that is out of reach, or whose objects are missing or altered.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{GATE, NO_GATE, mixed, progress};
+use crate::common::outcome::Outcome;
 use crate::common::proxy::Fate;
 use crate::common::runner::on_both_servers;
 use crate::common::{World, making};
@@ -104,6 +106,30 @@ fn a_run_stops_before_its_next_write_when_the_bucket_fails_it() {
         bucket.put(&name, &bytes);
         world.runner(&bucket).apply().exits(0).says("This resumes run 1");
         world.runner(&bucket).rollback().exits(0);
+        assert_eq!([world.find("configmaps/a"), world.find("configmaps/b")], [None, None]);
+    }
+}
+
+#[test]
+fn a_working_copy_that_is_spoilt_never_replaces_what_the_bucket_has() {
+    for spoil in
+        ["rm state/s3/*/journal.db*", "sed -i s/first-take/other-take/ state/s3/*/journal.db"]
+    {
+        let world = World::new();
+        let bucket = world.bucket(Server::Moto);
+        world.plan(&making("a", "first-take", "")).runner(&bucket).apply().exits(0);
+        let runner = world.plan(&making("b", "1", "")).runner(&bucket);
+        let mut shell = Command::new("sh");
+        shell.args(["-c", spoil]).current_dir(runner.path(""));
+        world.proxy.once(
+            |seen| seen.url.contains("/configmaps/b"),
+            move || {
+                Outcome::of(&mut shell).exits(0);
+                Fate::Pass
+            },
+        );
+        runner.apply().exits(1);
+        world.runner(&bucket).migrate("rollback plan.yaml --yes --run 1").exits(0);
         assert_eq!([world.find("configmaps/a"), world.find("configmaps/b")], [None, None]);
     }
 }

@@ -13,7 +13,7 @@ on_both_servers! {
         let world = mixed(GATE);
         let bucket = world.bucket(server);
         let url = bucket.url();
-        world.apply().exits(3);
+        world.write("state/logs/alb/theirs.log", "").apply().exits(3);
         world.runner(&bucket).apply().exits(1).says("state.missing");
         // A move that is cut off leaves the source in use, and is simply done again.
         for (place, fate) in [("/backups/", Fate::KillAfter), ("/journal/", Fate::KillAfter)] {
@@ -22,6 +22,7 @@ on_both_servers! {
             assert_eq!(killed.code, None, "{}", killed.text());
             world.migrate("status").exits(0).says("paused");
         }
+        world.apply().exits(3);
         world.migrate(&format!("move-state state {url}")).exits(0).says("1 run and 3 files");
         world.apply().exits(1).says(&format!("pass --state '{url}'"));
 
@@ -53,7 +54,13 @@ fn nothing_is_moved_onto_other_runs_or_from_nowhere() {
         world.migrate(&format!("move-state {line}")).exits(1).says("already holds other runs");
     }
     world.migrate("move-state state ./state").exits(1).says("already");
-    world.migrate("move-state state gs://bucket").exits(1).says("s3://BUCKET/PREFIX");
+    for typo in ["gs://bucket", "s3:/bucket/prefix"] {
+        world.migrate(&format!("move-state state {typo}")).exits(1).says("s3://BUCKET/PREFIX");
+    }
+    world
+        .migrate(&format!("apply plan.yaml --yes --state-dir {url}"))
+        .exits(1)
+        .says("a bucket is a --state");
     assert_eq!((bucket.names(""), world.path("typo").exists()), (pieces, false));
     world.rollback().exits(0);
 }

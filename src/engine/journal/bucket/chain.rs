@@ -85,6 +85,17 @@ impl Chain {
         let is_whole = writer.is_none()
             || !batch.removed.is_empty()
             || !(1..MAX_PIECES).contains(&self.tip.pieces.len());
+        // A whole piece is made from the working copy, and replaces all that the bucket has.
+        let own = working_copy::tip_of(db)?;
+        if own.head.number > self.tip.head.number {
+            return Err(self.overtaken());
+        } else if own.digest != self.tip.digest {
+            return Err(Error::new(format!(
+                "the working copy {} has been changed during this command",
+                db.path.display()
+            ))
+            .hint("run the same command again"));
+        }
         let rows = if is_whole { db.sql(Rows::read)?.after(batch) } else { batch.added.clone() };
         let head = Head { writer: writer.cloned(), ..self.next_head(is_whole) };
         let replaced = self.put(&Piece { head, rows }).await?;

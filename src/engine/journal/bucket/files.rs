@@ -86,9 +86,11 @@ impl StateDir {
 /// Copies the object that `bucket` names to `path`, or else all that is under it.
 pub async fn download(bucket: &Bucket, path: &Path) -> Result<()> {
     let copy = async |name: &str, path: PathBuf| match bucket.get(name).await? {
-        Some(bytes) => write_atomically(&path, &bytes),
-        None => Err(Error::new(format!("there is nothing at {}", bucket.url.join(name)))
-            .hint("`migrate status PLAN` says where a run's files are")),
+        // Some servers answer for a folder with an empty object.
+        Some(bytes) if !bytes.is_empty() => write_atomically(&path, &bytes),
+        _ => Err(Error::new(format!("there is nothing at {}", bucket.url.join(name))).hint(
+            "`migrate status PLAN` names a backup's folder, and `migrate decrypt FOLDER` its files",
+        )),
     };
     let listed = bucket.list("").await?;
     if listed.is_empty() && !bucket.url.prefix.is_empty() {

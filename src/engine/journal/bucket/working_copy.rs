@@ -17,7 +17,11 @@ use crate::support::files;
 /// Returns the pieces that the journal was made from, or none if it cannot say.
 pub(super) fn tip(journal: &Path) -> Tip {
     let db = Database::open(journal, OpenFlags::SQLITE_OPEN_READ_ONLY);
-    db.and_then(|db| db.sql(|db| Ok(tip_in(db)))).unwrap_or_default()
+    db.and_then(|db| tip_of(&db)).unwrap_or_default()
+}
+
+pub(super) fn tip_of(db: &Database) -> Result<Tip> {
+    db.sql(|db| Ok(tip_in(db)))
 }
 
 /// Returns the name of the state that a journal is a working copy of, if it is one.

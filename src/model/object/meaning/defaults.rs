@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::marks::is_cosmetic;
 use crate::model::object::container::image_parts;
-use crate::model::object::{FieldPath, content_of, entries, text};
+use crate::model::object::diff::{FieldChange, diff};
+use crate::model::object::{FieldPath, content_of, entries, printed, quantity, text};
 
 /// The server's defaults, by the name of the field or list that holds them.
 static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
@@ -69,6 +70,36 @@ pub fn canonical(object: &Value, namespace: Option<&str>) -> Value {
         fill_references(&mut content, namespace);
     }
     content
+}
+
+/// Returns `content` with the values of `stored` where it only has another spelling of them: a
+/// default, an empty field, or a quantity in other units.
+pub fn respelled_as(stored: &Value, mut content: Value) -> Value {
+    let namespace = stored["metadata"]["namespace"].as_str();
+    let [old, new] = [stored, &content].map(|it| canonical(it, namespace));
+    for FieldChange { path, before, after } in diff(stored, &content) {
+        let is_same = match [path.get(&old), path.get(&new)] {
+            [Some(old), Some(new)] => is_same_setting(&path, old, new),
+            // Marks are missing from both too, and those are real changes.
+            [None, None] => [&before, &after]
+                .into_iter()
+                .flatten()
+                .all(|it| [json!(""), json!([]), json!({}), Value::Null].contains(it)),
+            _ => false,
+        };
+        if is_same {
+            path.set(&mut content, before);
+        }
+    }
+    content
+}
+
+fn is_same_setting(path: &FieldPath, old: &Value, new: &Value) -> bool {
+    let [amount, other] = [old, new].map(|it| quantity::parse(&printed(it)?));
+    old == new
+        || (amount.is_some()
+            && amount == other
+            && path.names().any(|name| ["limits", "requests"].contains(&name)))
 }
 
 /// Returns a value of the field `name`, without what the server would fill in by itself.

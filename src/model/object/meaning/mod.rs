@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::container::port_number;
 use super::{FieldPath, Segment, entries, items, printed, quantity, text};
 
-pub use defaults::{as_written, canonical, without_defaults};
+pub use defaults::{as_written, canonical, respelled_as, without_defaults};
 pub use lists::{item_segment, pair_items};
 pub use marks::{is_cosmetic, is_descriptive_label};
 pub use texts::embedded;
