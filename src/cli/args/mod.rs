@@ -34,8 +34,8 @@ Exit codes:
   4  locked by another run
   5  the rollback is incomplete
 
-Secrets in the state are encrypted, with a key that is kept in the
-cluster and in ~/.config/eks-migrate/keys, or MIGRATE_KEY_DIR. With
+Secrets in the state are encrypted, with a key that is kept in the cluster
+and in ~/.config/eks-migrate/keys, or MIGRATE_KEY_DIR. With
 MIGRATE_STATE_PASSPHRASE set, everything there is encrypted with that.";
 
 /// Preview, run, resume and take back migrations of Kubernetes clusters.

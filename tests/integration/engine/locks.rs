@@ -50,7 +50,7 @@ fn a_second_runner_is_locked_out_here_and_elsewhere_but_can_look() {
 fn a_dead_holders_lease_keeps_others_out_until_it_expires() {
     let world = World::new();
     world.plan(&create("a", ""));
-    world.proxy.once(|seen| seen.writes("/leases"), || Fate::KillAfter);
+    world.proxy.once(|seen| seen.writes("/configmaps/a"), || Fate::KillBefore);
     assert_eq!(world.apply().code, None);
     world.write("other.yaml", &format!("version: 1\nname: other\nsteps:\n{}", create("b", "")));
     world
