@@ -50,11 +50,12 @@ fn start_seaweed() -> Option<(Bucket, Tether)> {
     let flags = "server -ip=127.0.0.1 -dir=. -s3 -s3.config=users.json -s3.port.iceberg=0 -master.telemetry=false
         -master.volumeSizeLimitMB=256 -volume.max=64 -volume.minFreeSpace=16MiB -master.electionTimeout=1s
         -filer.localSocket=filer.sock -s3.localSocket=s3.sock";
-    let thrift = THRIFT.map(|(name, value)| (name, value.to_owned()));
+    let mut env = Vec::from(THRIFT.map(|(name, value)| (name, value.to_owned())));
+    env.push(("TMPDIR", process.folder.display().to_string()));
     process.spawn_with(
         &tool("pipeline", "weed"),
         &(flags.to_owned() + &String::from_iter(listeners)),
-        &thrift,
+        &env,
     );
     let bucket = Bucket::at(format!("http://127.0.0.1:{}", ports[0]));
     let is_up = eventually(|| {

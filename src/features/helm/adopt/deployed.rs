@@ -6,6 +6,7 @@ use crate::clients::helm::{MANAGER, Recipe, ReleaseRecord, Rendered};
 use crate::clients::k8s;
 use crate::engine::{Change, Context, Decision, Effect, Placed, Verb, Wait};
 use crate::model::finding::Checked;
+use crate::model::object::FieldPath;
 use crate::model::object::health::{Condition, keeps_old_pods};
 use crate::model::object::ownership::{Ownership, is_controller, owners};
 use crate::support::text::count;
@@ -37,7 +38,12 @@ impl HelmAdopt {
         }
         let installed_now = record.installed_by() == Some(&cx.shared.run.uid);
         if installed_now {
-            let is_ours = |it: &Effect| it.verb() == Verb::Create && it.writer == cx.manager();
+            let is_data =
+                |path: &FieldPath| path.is_under(&["data"]) || path.is_under(&["binaryData"]);
+            let is_ours = |it: &Effect| {
+                it.writer == cx.manager()
+                    && (it.verb() == Verb::Create || it.paths().iter().any(is_data))
+            };
             let made: Vec<_> =
                 cx.done_so_far().into_iter().filter(is_ours).map(|it| it.target).collect();
             let transfer_ownership =
@@ -89,8 +95,8 @@ impl HelmAdopt {
     }
 
     /// Leaves Helm as the owner of the fields. Whoever installed by hand co-owns each field that
-    /// Helm found equal, and so does this step if it `has_made` the object. The first `helm
-    /// upgrade` to change such a field would fail with a conflict.
+    /// Helm found equal, and so does this step if it `has_made` the object or written its data.
+    /// The first `helm upgrade` to change such a field would fail with a conflict.
     fn transfer_ownership(
         &self,
         cx: &Context<'_>,

@@ -49,6 +49,8 @@ on_both_helms! {
         world.settle().apply().exits(0);
         let pods = world.settle().get("pods");
         assert_eq!(pods.to_string().matches("warn").count(), 2, "{pods}");
+        let owners = world.get("configmaps/beacon")["metadata"]["managedFields"].to_string();
+        assert!(!owners.contains("migrate/"), "{owners}");
     }
 
     fn a_rollout_that_never_ends_leaves_everything_and_can_be_mended_or_undone(helm) {
