@@ -104,6 +104,12 @@ impl Error {
         errors.next().map_or(Ok(()), |first| Err(Self { others: errors.collect(), ..first }))
     }
 
+    /// Has an error about a temporary copy of a file name the original.
+    pub fn about(self, copy: &Path, original: &Path) -> Self {
+        let message = self.message.replace(&*copy.to_string_lossy(), &original.to_string_lossy());
+        Self { message, ..self }
+    }
+
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }

@@ -187,6 +187,10 @@ impl<'a> LockedSession<'a> {
         {
             self.session.keep_keys().await?;
         }
+        if matches!(change.action, Action::Save(_)) {
+            // Only a run that the journal has can have its files pruned.
+            self.journal.flush().await?;
+        }
         if !change.touches_cluster() {
             return Ok(None);
         }

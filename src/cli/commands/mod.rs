@@ -169,12 +169,7 @@ async fn read_stored<T>(
         local = scratch.path().join(path.file_name().unwrap_or_default());
         journal::download(&state.reach(&url), &local).await?;
     }
-    let read = |vault: &Vault| {
-        read(&local, vault).map_err(|error| {
-            let message = error.message.replace(&*local.to_string_lossy(), &path.to_string_lossy());
-            Error { message, ..error }
-        })
-    };
+    let read = |vault: &Vault| read(&local, vault).map_err(|error| error.about(&local, path));
     match read(&state.vault) {
         Err(missing) if missing.kind == ErrorKind::KeyMissing => {
             let env = environment(

@@ -193,7 +193,8 @@ impl Lease {
             reached = others.into_iter().collect();
             reached.insert(claimant.state_id.clone(), own);
         }
-        json!({STATE_KEY: claimant.state, UNFINISHED_KEY: json!(unfinished).to_string(), REACHED_KEY: json!(reached).to_string()})
+        let [unfinished, reached] = [json!(unfinished), json!(reached)].map(|it| it.to_string());
+        json!({STATE_KEY: claimant.state, UNFINISHED_KEY: unfinished, REACHED_KEY: reached})
     }
 
     fn why_lost(&self) -> String {

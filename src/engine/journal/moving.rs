@@ -114,14 +114,8 @@ impl Move {
             let path = to.path().join(name);
             write_atomically(&path, &std::fs::read(file).doing("read", file)?)?;
             if from.bucket().is_none() && to.bucket().is_some() && !name.starts_with("campaigns") {
-                clear_files::seal(&path, key.map_or(&to.vault, |(vault, _)| vault)).map_err(
-                    |error| Error {
-                        message: error
-                            .message
-                            .replace(&*path.to_string_lossy(), &file.to_string_lossy()),
-                        ..error
-                    },
-                )?;
+                let vault = key.map_or(&to.vault, |(vault, _)| vault);
+                clear_files::seal(&path, vault).map_err(|error| error.about(&path, file))?;
             }
             to.publish(&path).await
         };

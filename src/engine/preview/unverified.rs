@@ -27,7 +27,6 @@ impl Runner<'_> {
         let refused = used.iter().filter(|(_, is_refused)| **is_refused);
         let unread = BTreeSet::from_iter(refused.map(|(right, _)| right.resource.as_str()));
         let may_be_edited = self.maybe_edited.contains(&planned.id);
-
         let nothing = StepPreview { position, ..StepPreview::default() };
         let (mut preview, consequence) = match previewed {
             previewed if unread.is_empty() => (previewed?, String::new()),
@@ -65,7 +64,10 @@ impl Runner<'_> {
         if unread.is_empty() {
             return Ok(preview);
         }
-        let is_about_unread = |finding: &Finding| matches!(&finding.subject, Subject::Object(place) if unread.contains(&*place.0.resource.plural));
+        let is_about_unread = |finding: &Finding| match &finding.subject {
+            Subject::Object(place) => unread.contains(&*place.0.resource.plural),
+            Subject::Name(_) => false,
+        };
         preview.findings.retain(|finding| finding.blocks() || !is_about_unread(finding));
         let is_sure = |finding: &Finding| {
             matches!(&finding.subject, Subject::Object(place) if !place.1.0.is_empty())
