@@ -195,8 +195,8 @@ fn damaged(path: &Path, cause: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::super::rows::{Batch, Rows};
     use super::*;
+    use crate::engine::journal::rows::{Batch, Rows};
     use crate::engine::testing::header;
 
     #[test]

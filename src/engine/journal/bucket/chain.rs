@@ -20,7 +20,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// At this length the chain starts again with a whole journal, so that one request can list it.
 const MAX_PIECES: usize = 128;
 /// The object with which a new bucket is tested.
-const PROBE: &str = "probe";
+const TRIAL: &str = "conditional-put-test";
 
 #[derive(Clone)]
 pub struct Chain {
@@ -174,7 +174,7 @@ impl Chain {
 
     /// Some servers take the condition for a comment, and would let two writers both succeed.
     async fn check_conditional_puts(&self) -> Result<()> {
-        let put = || self.bucket.put_if_absent(PROBE, b"This tests conditional puts.\n");
+        let put = || self.bucket.put_if_absent(TRIAL, b"This tests conditional puts.\n");
         if put().await? && put().await? {
             return Err(Error::new(format!(
                 "the server of {} ignores If-None-Match, so it cannot keep two runs apart",
