@@ -25,12 +25,12 @@ impl History {
     pub fn assume_unedited(&mut self, present: &HashMap<&str, &str>) -> HashSet<String> {
         let mut assumed = HashSet::new();
         for Run { graph, steps, .. } in &mut self.0 {
-            let nodes = graph.iter_mut().map(|node| (&node.id, &mut node.fingerprint));
+            let planned = graph.iter_mut().map(|node| (&node.id, &mut node.fingerprint));
             let completions = steps
                 .iter_mut()
                 .flat_map(|(id, step)| step.completions.iter_mut().map(move |(_, it)| (id, it)));
             for (id, fingerprint) in
-                nodes.chain(completions).filter(|(_, it)| hex::decode(&**it).is_err())
+                planned.chain(completions).filter(|(_, it)| hex::decode(&**it).is_err())
             {
                 *fingerprint = present.get(id.as_str()).copied().unwrap_or_default().to_owned();
                 assumed.insert(id.clone());
