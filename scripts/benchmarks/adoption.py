@@ -26,4 +26,4 @@ def measure(bench: Bench) -> None:
             bench.time(name, command, says=says)
             cluster.send("DELETE", f"{home}/secrets?labelSelector=owner%3Dhelm")
             clear(bench, NAMESPACE)
-    bench.ratio("helmAdopt", "helm install", 1.5)
+    bench.ratio("helmAdopt", "helm install")

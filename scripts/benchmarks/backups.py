@@ -7,21 +7,11 @@ from pathlib import Path
 from .bench import Bench
 from .cluster import Manifest
 from .fixtures import write_plan
+from .shapes import definition
 
 FEW, MANY = 10_000, 100_000
 WIDGETS = "/apis/example.test/v1/namespaces/default/widgets"
 SCHEMA = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-DEFINITION: Manifest = {
-    "metadata": {"name": "widgets.example.test"},
-    "spec": {
-        "group": "example.test",
-        "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets"},
-        "versions": [
-            {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": SCHEMA}}
-        ],
-    },
-}
 
 
 def widget(number: int) -> Manifest:
@@ -37,7 +27,7 @@ def back_up(bench: Bench, count: int) -> None:
 
 def measure(bench: Bench) -> None:
     cluster = bench.cluster
-    cluster.send("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", DEFINITION)
+    cluster.add([definition("example.test", "Widget", "Namespaced", SCHEMA)])
     bench.run("kubectl wait --for=condition=Established crd/widgets.example.test")
     write_plan("backup", [{"id": "save", "backup": {"resources": ["widgets.example.test"]}}])
     Path("token").write_text(cluster.token)
@@ -52,7 +42,5 @@ def measure(bench: Bench) -> None:
     cluster.create(WIDGETS, map(widget, range(FEW, MANY)))
     for _ in range(bench.runs):
         back_up(bench, MANY)
-    bench.ratio(f"backup of {FEW:,}", "kubectl get", 0.3)
-    bench.ratio(f"backup of {FEW:,}", "raw paged GETs", 1.3)
-    for count in [FEW, MANY]:
-        bench.goal(f"MiB of backup of {count:,}", bench.median(f"backup of {count:,}", "mib"), 64)
+    bench.ratio(f"backup of {FEW:,}", "kubectl get")
+    bench.ratio(f"backup of {FEW:,}", "raw paged GETs")

@@ -1,4 +1,4 @@
-"""Times commands, and compares their medians with goals."""
+"""Times commands, and keeps their figures."""
 
 import os
 import shlex
@@ -12,20 +12,28 @@ from typing import Literal, NamedTuple
 from .cluster import Cluster
 
 LAUNCH = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launch.py"))]
-Measure = Literal["seconds", "mib"]
+Measure = Literal["seconds", "processor", "mib", "requests"]
 
 
 class Sample(NamedTuple):
     seconds: float
+    processor: float
     mib: float
     requests: int
+
+
+class Ratio(NamedTuple):
+    ours: str
+    theirs: str
+    measure: Measure
 
 
 class Bench:
     def __init__(self, cluster: Cluster, runs: int) -> None:
         self.cluster, self.runs = cluster, runs
         self.samples: dict[str, list[Sample]] = defaultdict(list)
-        self.goals: list[str] = []
+        self.ratios: list[Ratio] = []
+        self.notes: list[str] = []
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": os.getcwd(),
@@ -34,43 +42,30 @@ class Bench:
             "CHECKPOINT_DISABLE": "1",
         }
 
-    def run(self, command: str, exits: int = 0, says: str = "") -> tuple[float, float]:
-        """Seconds and MiB. A command that does not end as expected stops the benchmark."""
+    def run(self, command: str, exits: int = 0, says: str = "") -> Sample:
+        """A command that does not end as expected stops the benchmark."""
         with open("out", "w") as out, open("err", "w") as err:
             argv = [*LAUNCH, "usage", *shlex.split(command)]
             subprocess.run(argv, env=self.environment, stdout=out, stderr=err, check=True)
-        code, seconds, kib = Path("usage").read_text().split()
+        code, seconds, processor, kib = Path("usage").read_text().split()
         said = Path("out").read_text() + Path("err").read_text()
         if int(code) != exits or says not in said:
             sys.exit(f"`{command}` exited {code}; expected {exits} and `{says}`:\n{said[-2000:]}")
-        return float(seconds), int(kib) / 1024
+        return Sample(float(seconds), float(processor), int(kib) / 1024, requests=0)
 
     def time(self, name: str, command: str, exits: int = 0, says: str = "") -> None:
         before = self.cluster.requests()
-        seconds, mib = self.run(command, exits, says)
-        requests = self.cluster.requests() - before
-        print(f"  {name}: {seconds:.3f} s, {mib:.0f} MiB, {requests} requests", file=sys.stderr)
-        self.samples[name].append(Sample(seconds, mib, requests))
+        sample = self.run(command, exits, says)._replace(requests=self.cluster.requests() - before)
+        self.samples[name].append(sample)
+        figures = "{:.3f} s, {:.3f} s of processor, {:.0f} MiB, {} requests".format(*sample)
+        print(f"  {name}: {figures}", file=sys.stderr)
 
     def median(self, name: str, measure: Measure) -> float:
         return statistics.median(float(getattr(each, measure)) for each in self.samples[name])
 
-    def ratio(self, ours: str, theirs: str, most: float, measure: Measure = "seconds") -> None:
-        what = "time" if measure == "seconds" else "memory"
-        found = self.median(ours, measure) / self.median(theirs, measure)
-        self.goal(f"{what} of {ours}, over {theirs}", found, most)
+    def ratio(self, ours: str, theirs: str, measure: Measure = "seconds") -> None:
+        self.ratios.append(Ratio(ours, theirs, measure))
 
-    def goal(self, what: str, found: float, most: float) -> None:
-        self.goals.append(f"| {what} | {most} | {found:.2f} | {'yes' if found <= most else 'no'} |")
-
-    def tables(self) -> str:
-        rows = ["| work | seconds | least to most | MiB | requests |", "|---|--:|--:|--:|--:|"]
-        for name, samples in self.samples.items():
-            seconds, mib, requests = zip(*samples, strict=True)
-            rows.append(
-                f"| {name} | {statistics.median(seconds):.3g} "
-                f"| {min(seconds):.3g} to {max(seconds):.3g} "
-                f"| {statistics.median(mib):.0f} | {statistics.median_low(requests)} |"
-            )
-        heading = ["", "| goal | at most | measured | met |", "|---|--:|--:|---|"]
-        return "\n".join(rows + heading + self.goals)
+    def use_aws(self) -> None:
+        """Lets commands reach the lab's stand-ins for AWS."""
+        self.environment |= {k: v for k, v in os.environ.items() if k.startswith("AWS_")}

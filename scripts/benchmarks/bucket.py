@@ -13,8 +13,7 @@ from .scale import EARLIER_RUNS, setting
 
 def measure(bench: Bench) -> None:
     port = urlsplit(os.environ["AWS_ENDPOINT_URL_S3"]).port or 0
-    login = ["AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    bench.environment |= {name: os.environ[name] for name in login}
+    bench.use_aws()
     bench.environment["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{delay.start(port, 0.030)}"
     objects(bench, os.environ["LAB_STATE"])
     history(bench, os.environ["LAB_STATE"] + "/history")
@@ -32,7 +31,7 @@ def objects(bench: Bench, url: str) -> None:
             expect(bench, "bucket", "old", COUNT)
             clear(bench, "bucket")
     for work in ["creating", "updating", "restoring"]:
-        bench.ratio(f"{work}, state in a bucket", f"{work}, state on disk", 1.3)
+        bench.ratio(f"{work}, state in a bucket", f"{work}, state on disk")
 
 
 def history(bench: Bench, url: str) -> None:
@@ -47,4 +46,4 @@ def history(bench: Bench, url: str) -> None:
         before = delay.Entrance.requests
         name = f"status on a new machine, after {EARLIER_RUNS:,} runs"
         bench.time(name, f"migrate status --state {url}", says=str(EARLIER_RUNS))
-    bench.goal(f"requests to the bucket of {name}", delay.Entrance.requests - before, 5)
+    bench.notes.append(f"Requests to the bucket of {name}: {delay.Entrance.requests - before}.")

@@ -6,14 +6,41 @@ import os
 import ssl
 import sys
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 Manifest = dict[str, Any]
+Item = TypeVar("Item")
 COUNTER = 'apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts"'
+
+
+def plural(kind: str) -> str:
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
+def collection(api_version: str, kind: str, namespace: str | None = None) -> str:
+    root = "/apis" if "/" in api_version else "/api"
+    place = f"/namespaces/{namespace}" if namespace else ""
+    return f"{root}/{api_version}{place}/{plural(kind)}"
+
+
+def in_parallel(work: Callable[[Item], object], items: Iterable[Item]) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        for _ in pool.map(lambda item: bool(work(item)), items):
+            pass
+
+
+def await_that(what: str, holds: Callable[[], bool]) -> None:
+    deadline, pause = time.monotonic() + 300, 0.1
+    while not holds():
+        if time.monotonic() > deadline:
+            sys.exit(f"it did not come true that {what}")
+        time.sleep(pause)
+        pause = min(2 * pause, 1)
 
 
 class Cluster:
@@ -54,7 +81,8 @@ class Cluster:
     def send(self, method: str, path: str, body: Manifest | None = None) -> str:
         connection = getattr(self.local, "connection", None) or self.connect()
         token = self.config["users"][0]["user"]["token"]
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        form = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{form}"}
         data = json.dumps(body) if body else None
         try:
             connection.request(method, path, data, headers)
@@ -75,9 +103,20 @@ class Cluster:
         return connection
 
     def create(self, path: str, objects: Iterable[Manifest]) -> None:
-        with ThreadPoolExecutor(8) as pool:
-            for _ in pool.map(lambda body: len(self.send("POST", path, body)), objects):
-                pass
+        in_parallel(lambda body: self.send("POST", path, body), objects)
+
+    def add(self, objects: Iterable[Manifest]) -> None:
+        """Creates objects of any kinds, under kubectl's name as their field manager."""
+
+        def post(each: Manifest) -> None:
+            path = collection(each["apiVersion"], each["kind"], each["metadata"].get("namespace"))
+            self.send("POST", f"{path}?fieldManager=kubectl-client-side-apply", each)
+
+        in_parallel(post, objects)
+
+    def items(self, path: str) -> list[Manifest]:
+        found: list[Manifest] = json.loads(self.send("GET", path))["items"]
+        return found
 
     def add_namespace(self, name: str) -> None:
         self.send("POST", "/api/v1/namespaces", {"metadata": {"name": name}})

@@ -11,7 +11,7 @@ COUNT = 1000
 MINE = "labelSelector=app%3Dbench"
 
 
-def config_maps(namespace: str, version: str) -> list[Manifest]:
+def config_maps(namespace: str, version: str, count: int = COUNT) -> list[Manifest]:
     """Each of about 1 KB."""
     return [
         {
@@ -20,7 +20,7 @@ def config_maps(namespace: str, version: str) -> list[Manifest]:
             "metadata": {"name": f"c-{n}", "namespace": namespace, "labels": {"app": "bench"}},
             "data": {"version": version, "settings": f"setting-{n} " * 80},
         }
-        for n in range(COUNT)
+        for n in range(count)
     ]
 
 
@@ -29,7 +29,7 @@ def write_objects(path: str, objects: list[Manifest]) -> None:
     Path(path).write_text("".join(f"---\n{json.dumps(each)}\n" for each in objects))
 
 
-def write_plan(name: str, steps: list[Manifest], **header: object) -> None:
+def write_plan(name: str, /, steps: list[Manifest], **header: object) -> None:
     plan = {"version": 1, "name": name, **header, "steps": steps}
     Path(f"{name}.yaml").write_text(json.dumps(plan))
 

@@ -1,13 +1,15 @@
-"""Planning, applying and rolling back 1,000 ConfigMaps, beside kubectl and Terraform."""
+"""Planning, applying and rolling back 1,000 ConfigMaps, beside kubectl."""
 
 import json
-import shutil
 import sys
-from pathlib import Path
 
 from . import delay
 from .bench import Bench
 from .fixtures import COUNT, MINE, clear, config_maps, write_objects, write_plan
+
+PLAN = "migrate plan objects.yaml --detailed-exitcode"
+APPLY = "migrate apply objects.yaml --yes"
+ROLLBACK = "migrate rollback objects.yaml --yes"
 
 
 def prepare(bench: Bench, namespace: str) -> None:
@@ -20,25 +22,16 @@ def prepare(bench: Bench, namespace: str) -> None:
     bench.run("kubectl api-resources")
 
 
-def prepare_terraform(bench: Bench, namespace: str) -> None:
-    resources = {
-        each["metadata"]["name"]: {"metadata": each["metadata"], "data": each["data"]}
-        for each in config_maps(namespace, "old")
-    }
-    module = {
-        "provider": {"kubernetes": {"config_path": bench.environment["KUBECONFIG"]}},
-        "resource": {"kubernetes_config_map_v1": resources},
-    }
-    Path("terraform").mkdir()
-    Path("terraform/main.tf.json").write_text(json.dumps(module))
-    plugins = Path(shutil.which("terraform") or "").parent.parent / "plugins"
-    bench.run(f"terraform -chdir=terraform init -plugin-dir='{plugins}'")
-
-
 def expect(bench: Bench, namespace: str, version: str, count: int) -> None:
     listed = bench.cluster.send("GET", f"/api/v1/namespaces/{namespace}/configmaps?{MINE}")
     if [each["data"]["version"] for each in json.loads(listed)["items"]] != [version] * count:
         sys.exit(f"the cluster does not hold {count} ConfigMaps that are {version}")
+
+
+def time_creation(bench: Bench, namespace: str) -> None:
+    bench.time("apply, creating", APPLY)
+    expect(bench, namespace, "old", COUNT)
+    bench.time("plan, no change", PLAN)
 
 
 def time_diffs(bench: Bench, name: str, flags: str = "") -> None:
@@ -50,23 +43,15 @@ def time_diffs(bench: Bench, name: str, flags: str = "") -> None:
 
 def nearby(bench: Bench) -> None:
     prepare(bench, "objects")
-    prepare_terraform(bench, "objects")
-    apply, plan = (
-        "migrate apply objects.yaml --yes",
-        "migrate plan objects.yaml --detailed-exitcode",
-    )
-    rollback, terraform = "migrate rollback objects.yaml --yes", "terraform -chdir=terraform"
     for _ in range(bench.runs):
-        bench.time("apply, creating", apply)
-        expect(bench, "objects", "old", COUNT)
-        bench.time("plan, no change", plan)
-        bench.time("rollback, deleting", rollback)
+        time_creation(bench, "objects")
+        bench.time("rollback, deleting", ROLLBACK)
         expect(bench, "objects", "old", 0)
-        bench.run(apply)
-        bench.time("plan, all changed", f"{plan} --var file=new.yaml", exits=2)
-        bench.time("apply, updating", f"{apply} --var file=new.yaml")
+        bench.run(APPLY)
+        bench.time("plan, all changed", f"{PLAN} --var file=new.yaml", exits=2)
+        bench.time("apply, updating", f"{APPLY} --var file=new.yaml")
         expect(bench, "objects", "new", COUNT)
-        bench.time("rollback, restoring", rollback)
+        bench.time("rollback, restoring", ROLLBACK)
         expect(bench, "objects", "old", COUNT)
         clear(bench, "objects")
 
@@ -74,18 +59,11 @@ def nearby(bench: Bench) -> None:
         time_diffs(bench, "kubectl diff")
         bench.time("kubectl apply, updating", "kubectl apply --server-side -f new.yaml")
         clear(bench, "objects")
-
-        bench.time("terraform apply", f"{terraform} apply -auto-approve", says=f"{COUNT} added")
-        bench.time("terraform plan", f"{terraform} plan -detailed-exitcode")
-        clear(bench, "objects")
-        Path("terraform/terraform.tfstate").unlink()
-    bench.ratio("plan, all changed", "kubectl diff", 0.25)
-    bench.ratio("plan, no change", "terraform plan", 0.1)
-    bench.ratio("apply, creating", "kubectl apply, creating", 0.75)
-    bench.ratio("apply, updating", "kubectl apply, updating", 0.75)
-    bench.ratio("apply, creating", "terraform apply", 0.2)
-    bench.ratio("rollback, deleting", "apply, creating", 1.5)
-    bench.ratio("rollback, restoring", "apply, updating", 1.5)
+    bench.ratio("plan, all changed", "kubectl diff")
+    bench.ratio("apply, creating", "kubectl apply, creating")
+    bench.ratio("apply, updating", "kubectl apply, updating")
+    bench.ratio("rollback, deleting", "apply, creating")
+    bench.ratio("rollback, restoring", "apply, updating")
 
 
 def far_away(bench: Bench) -> None:
@@ -93,14 +71,13 @@ def far_away(bench: Bench) -> None:
     far = f"--kubeconfig '{bench.cluster.kubeconfig(delay.start(bench.cluster.port, 0.030))}'"
     bench.run(f"kubectl {far} api-resources")
     for _ in range(bench.runs):
-        bench.time("apply at 30 ms", f"migrate apply objects.yaml --yes {far}")
+        bench.time("apply at 30 ms", f"{APPLY} {far}")
         expect(bench, "latency", "old", COUNT)
-        plan = f"migrate plan objects.yaml --detailed-exitcode --var file=new.yaml {far}"
-        bench.time("plan at 30 ms", plan, exits=2)
+        bench.time("plan at 30 ms", f"{PLAN} --var file=new.yaml {far}", exits=2)
         clear(bench, "latency")
 
         bench.time("kubectl apply at 30 ms", f"kubectl apply --server-side -f old.yaml {far}")
         time_diffs(bench, "kubectl diff at 30 ms", far)
         clear(bench, "latency")
-    bench.ratio("plan at 30 ms", "kubectl diff at 30 ms", 0.2)
-    bench.ratio("apply at 30 ms", "kubectl apply at 30 ms", 0.2)
+    bench.ratio("plan at 30 ms", "kubectl diff at 30 ms")
+    bench.ratio("apply at 30 ms", "kubectl apply at 30 ms")

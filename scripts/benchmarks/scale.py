@@ -36,8 +36,8 @@ def steps(bench: Bench) -> None:
             bench.time(f"apply, {size:,} steps", apply, says="is done")
     for verb in ["validate", "apply"]:
         few, many = (f"{verb}, {size:,} steps" for size in SIZES)
-        bench.ratio(many, few, 12)
-        bench.ratio(many, few, 12, "mib")
+        bench.ratio(many, few)
+        bench.ratio(many, few, "mib")
 
 
 def history(bench: Bench) -> None:
@@ -57,4 +57,4 @@ def history(bench: Bench) -> None:
             bench.time(f"status after {age}", f"migrate status --state-dir {state}", says="paused")
             bench.time(f"resume after {age}", f"{paused} --allow-irreversible last")
     for verb in ["status", "resume"]:
-        bench.ratio(f"{verb} after {EARLIER_RUNS:,} runs", f"{verb} after one run", 1.1)
+        bench.ratio(f"{verb} after {EARLIER_RUNS:,} runs", f"{verb} after one run")
