@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Failed,
     /// Another run holds the state directory or the cluster.
     Locked,
+    /// Another run has taken over from one that had begun. To try again unasked could undo its work.
+    Overtaken,
     /// The user lacks a permission in the cluster.
     Forbidden,
     /// The cluster has no such thing, or has it no longer.

@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
 /// Shows an error, and gives the exit code for it.
 fn fail(terminal: &Terminal, error: &Error) -> Exit {
     let exit = match error.kind {
-        ErrorKind::Locked => Exit::Locked,
+        ErrorKind::Locked | ErrorKind::Overtaken => Exit::Locked,
         ErrorKind::RollbackBlocked => Exit::RollbackIncomplete,
         ErrorKind::Failed
         | ErrorKind::Forbidden

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::journal::{RunId, StepOutcome};
 use crate::model::finding::Finding;
+use crate::support::tally::Tally;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
@@ -14,6 +15,8 @@ pub enum Event {
     },
     StepStarted {
         step: String,
+        #[serde(skip)]
+        tally: Tally,
     },
     /// What a step is doing this moment.
     Working {

@@ -14,7 +14,7 @@ use super::{Action, Change, Effect, Event, Session};
 use crate::clients::command::Launcher;
 use crate::clients::k8s::MAX_IN_FLIGHT;
 use crate::clients::k8s::lease::{HeldLease, Notes, Reached, Unfinished};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::model::object::config::secret_hashes;
 use crate::support::digest::file_name;
@@ -64,6 +64,7 @@ impl<'a> LockedSession<'a> {
         let journal = Journal::open(state, &session.reading, session.writer(lock))?;
         // The Lease comes first, since a put by a command that it refuses would stop its holder.
         let lease = session.lease.clone().acquire(&session.lease_holder(lock)).await?;
+        session.live.forget_shared();
         let locked = Self {
             session,
             journal,
@@ -252,7 +253,9 @@ impl<'a> LockedSession<'a> {
             log: env.state.logs(cx.run).join(file_name(&step) + ".log"),
         };
         let limit = cx.deadline.saturating_duration_since(Instant::now());
-        let Performed { outcomes, saved, error } = performer.perform(change, limit).await?;
+        let performed = performer.perform(change, limit).await;
+        self.session.live.note_performed(change);
+        let Performed { outcomes, saved, error } = performed?;
         if let Some(intent) = intent {
             let quiet_at = Timestamp::now() + clients.api.request_timeout();
             self.record(run, Record::Settled { intent, outcomes, quiet_at }).await?;
@@ -277,6 +280,11 @@ impl<'a> LockedSession<'a> {
         let change = intent.and_then(|intent| history.run(run)?.changes.get(&intent));
         Ok(change.map(|change| change.effects.values().cloned().collect()).unwrap_or_default())
     }
+}
+
+/// Marks an error from a run that had the locks, so that it is not taken for a reason to wait.
+pub(super) fn once_begun(error: Error) -> Error {
+    if error.kind == ErrorKind::Locked { error.with_kind(ErrorKind::Overtaken) } else { error }
 }
 
 fn reached(session: &Session, (entry, at): (Seq, Timestamp)) -> Reached {

@@ -57,8 +57,8 @@ pub use rules::Rules;
 pub use runner::Runner;
 pub use session::{Environment, Session};
 pub use step::{
-    Compile, CompileContext, Context, Decision, GrantContext, Hold, Placed, Role, Step, StepKind,
-    StepReference, Turn, place,
+    Attempt, Compile, CompileContext, Context, Decision, GrantContext, Hold, Placed, Role, Step,
+    StepKind, StepReference, Turn, place,
 };
 pub use verdict::Scene;
 pub use view::{

@@ -10,7 +10,7 @@ use super::codes::{SERVER_WARNING, STATE_STEP_EDITED};
 use super::journal::{Run, RunHeader, Seq, StepNode};
 use super::plan::{Ancestry, Body, Plan};
 
-use super::step::{ReadOnlyHistory, Shared};
+use super::step::{Attempt, ReadOnlyHistory, Shared};
 use super::{Change, Context, Decision, Effect, Session, Step, View, lockout};
 use crate::clients::k8s::approval::{self};
 use crate::error::{ErrorKind, Result};
@@ -181,15 +181,16 @@ impl<'a> Runner<'a> {
         position: usize,
         step: &dyn Step,
         view: &View,
-        started: Timestamp,
+        attempt: &Attempt,
     ) -> Result<Decision> {
         let planned = &self.plan.steps[position];
+        let view = &view.looking_once();
         let cx = Context {
             step: &planned.id,
             view,
             shared: &self.shared,
             accept: &planned.accept,
-            started,
+            attempt,
             timeout: planned.timeout,
         };
         let mut tries_left = STALE_RETRIES;
@@ -202,7 +203,8 @@ impl<'a> Runner<'a> {
                 Err(CheckError::Error(error))
                     if error.kind == ErrorKind::Stale && tries_left > 0 =>
                 {
-                    tries_left -= 1
+                    tries_left -= 1;
+                    view.look_again();
                 }
                 Err(CheckError::Error(error)) => return Err(error),
             }

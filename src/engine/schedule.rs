@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
 use super::plan::Plan;
+use crate::support::tally::Count;
 
 /// Visits the selected steps, at most `parallelism` at a time. `visit` says whether the step's
 /// dependents may start. Once `halt` is cancelled nothing starts, but what has started is awaited.
@@ -26,6 +27,7 @@ pub(super) async fn walk(
     let mut ready: BTreeSet<_> = selected.ones().filter(|&step| unmet[step] == 0).collect();
     let mut running = FuturesUnordered::new();
     let visit = &visit;
+    let count = Count::start(selected.count_ones(..));
     loop {
         while running.len() < parallelism
             && !halt.is_cancelled()
@@ -34,6 +36,7 @@ pub(super) async fn walk(
             running.push(async move { (step, visit(step).await) });
         }
         let Some((step, succeeded)) = running.next().await else { return };
+        count.add(1);
         if !succeeded {
             continue;
         }

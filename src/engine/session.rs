@@ -26,6 +26,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::model::object::ObjectRef;
 use crate::support::secrets::{mask, passphrase};
+use crate::support::tally::Tally;
 
 /// What the command line decides.
 pub struct Environment {
@@ -214,6 +215,13 @@ impl Session {
 
     pub(super) fn emit(&self, event: Event) {
         (self.env.events)(event);
+    }
+
+    /// Announces a step, and returns the tally by which its progress is shown.
+    pub(super) fn start_step(&self, step: &str) -> Tally {
+        let tally = Tally::default();
+        self.emit(Event::StepStarted { step: step.to_owned(), tally: tally.clone() });
+        tally
     }
 
     pub(super) fn lease_location(&self) -> ObjectRef {

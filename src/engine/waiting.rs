@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::locked_session::LockedSession;
 use super::{Event, Hold, View, Wait};
 use crate::error::{Error, Result};
 use crate::model::object::health::{Progress, not_ready_reason};
+use crate::support::tally::Count;
 
 pub(super) enum Waited {
     Over,
@@ -35,20 +36,26 @@ impl LockedSession<'_> {
         let (_, since) = poll_state.0.get_or_insert_with(|| (message.clone(), Instant::now()));
         let pause =
             (since.elapsed() / 5).clamp(Duration::from_millis(150), Duration::from_secs(15));
-        self.report_and_sleep(step, message, deadline.min(Instant::now() + pause)).await?;
+        self.report_and_sleep(step, message, sleep_until(deadline.min(Instant::now() + pause)))
+            .await?;
         Ok(if self.halt.is_cancelled() { Waited::Halted } else { Waited::Over })
     }
 
-    async fn report_and_sleep(&self, step: &str, message: String, until: Instant) -> Result<()> {
+    async fn report_and_sleep(
+        &self,
+        step: &str,
+        message: String,
+        sleep: impl Future,
+    ) -> Result<()> {
         self.session.emit(Event::Waiting { step: step.to_owned(), message });
         if let Some(reason) = self.lost_lease() {
             return Err(Error::new(reason));
         }
-        self.halt.run_until_cancelled(tokio::time::sleep_until(until)).await;
+        self.halt.run_until_cancelled(sleep).await;
         Ok(())
     }
 
-    /// Polls until every wait is over, and reports what it is waiting for.
+    /// Waits until every wait is over, and reports what for. It polls what it cannot watch.
     pub async fn wait(
         &self,
         step: &str,
@@ -56,9 +63,18 @@ impl LockedSession<'_> {
         mut waits: Vec<Wait>,
         deadline: Instant,
     ) -> Result<Waited> {
-        let mut pause = Duration::from_millis(50);
+        let view = view.following();
+        let count = Count::start(waits.len());
+        let mut pause = FIRST_PAUSE;
+        let mut trouble = None;
+        let mut trouble_due = Instant::now() + TROUBLE_INTERVAL / 2;
         loop {
-            let Some(unmet) = self.halt.run_until_cancelled(view.unmet(waits)).await.transpose()?
+            let began = Instant::now();
+            let out_of_time = began >= deadline;
+            // A watch that has fallen behind must not be the reason to give up.
+            let asked = if out_of_time { &view.not_following() } else { &view };
+            let Some(unmet) =
+                self.halt.run_until_cancelled(asked.unmet(waits)).await.transpose()?
             else {
                 return Ok(Waited::Halted);
             };
@@ -69,14 +85,17 @@ impl LockedSession<'_> {
             else {
                 return Ok(Waited::Over);
             };
-            let out_of_time = Instant::now() >= deadline;
-            let mut state = state.clone();
-            if failing.is_some() || out_of_time || pause >= LONGEST_PAUSE / 2 {
+            let took = began.elapsed();
+            count.leave(unmet.len());
+            if failing.is_some() || out_of_time || began >= trouble_due {
                 let pods = view.unready_pods(&wait.target).await.unwrap_or_default();
-                state.extend(
-                    pods.iter().find_map(not_ready_reason).map(|trouble| format!("; {trouble}")),
-                );
+                trouble = pods.iter().find_map(not_ready_reason).map(|it| (wait.clone(), it));
+                trouble_due = Instant::now() + TROUBLE_INTERVAL;
             }
+            let state = match &trouble {
+                Some((of, trouble)) if of == wait => format!("{state}; {trouble}"),
+                _ => state.clone(),
+            };
             if failing.is_some() || out_of_time {
                 let gave_up = if failing.is_some() { "gave up" } else { "timed out" };
                 let hint = format!("see `kubectl describe {}`", wait.target.for_kubectl());
@@ -88,11 +107,26 @@ impl LockedSession<'_> {
                 String::new()
             };
             let message = format!("waiting for {wait}: {state}{more}");
-            self.report_and_sleep(step, message, deadline.min(Instant::now() + pause)).await?;
             waits = unmet.into_iter().map(|(wait, _)| wait).collect();
+            let next_look = async {
+                let targets = || waits.iter().map(|wait| &wait.target);
+                // Many waits are over at the second look, and need no watch.
+                if pause > FIRST_PAUSE {
+                    view.follow(targets()).await;
+                }
+                if !targets().all(|target| view.is_following(target)) {
+                    return sleep(pause).await;
+                }
+                // However fast the changes come, looking at them takes a tenth of the time at most.
+                tokio::join!(sleep(took * 10), timeout(pause, view.changed())).1.ok();
+            };
+            self.report_and_sleep(step, message, timeout_at(deadline, next_look)).await?;
             pause = pause.mul_f32(1.4).min(LONGEST_PAUSE);
         }
     }
 }
 
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How often the pods of a workload are asked why they are not ready.
+const TROUBLE_INTERVAL: Duration = Duration::from_secs(5);

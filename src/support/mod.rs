@@ -7,6 +7,7 @@ pub mod fuzz;
 pub mod input;
 pub mod limits;
 pub mod secrets;
+pub mod tally;
 pub mod template;
 pub mod text;
 pub mod timeout;

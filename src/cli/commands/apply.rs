@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::{compile, environment, identify, rerun_args, rollback, when_unlocked};
-use crate::cli::Exit;
 use crate::cli::args::{ApplyArgs, FleetArgs, Format, PlanArgs, RollbackArgs, RunArgs, VarArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
@@ -13,6 +12,7 @@ use crate::cli::render::page::Page;
 use crate::cli::render::{progress, report};
 use crate::cli::terminal;
 use crate::cli::terminal::Terminal;
+use crate::cli::{Exit, signals};
 use crate::engine::journal::Retention;
 use crate::engine::plan::{ClusterChoice, Plan};
 use crate::engine::{ApplyOptions, Report};
@@ -128,11 +128,13 @@ pub async fn execute(
     let options = &ApplyOptions { allow_irreversible: args.allow_irreversible.clone() };
     let prompt = Prompt { terminal, options, is_confirmed: args.yes };
     let apply = Apply { plan, targets, expected, options };
-    let attempt = async |stop| {
-        let env = environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop);
+    let stop = signals::pause_on_signal(terminal)?;
+    let attempt = async || {
+        let env =
+            environment((&args.cluster, &args.state), &plan.header.cluster, terminal, stop.clone());
         apply.run(env, &prompt).await
     };
-    let (applied, context) = when_unlocked(&args.cluster, terminal, attempt).await?;
+    let (applied, context) = when_unlocked(&args.cluster, terminal, &stop, attempt).await?;
     let conclusion = match applied {
         Applied::Stopped => Conclusion::stopped(terminal),
         Applied::Refused(error) => Conclusion::or_print_error(Err(error), terminal),

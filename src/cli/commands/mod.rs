@@ -26,10 +26,10 @@ use futures::future::LocalBoxFuture;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+use super::Exit;
 use super::args::{Cli, ClusterArgs, Command, PlanArgs, StateArgs, VarArgs};
 use super::render::progress::ProgressPrinter;
 use super::terminal::Terminal;
-use super::{Exit, signals};
 use crate::clients::aws::{AwsOptions, BucketUrl};
 use crate::clients::k8s::{ConnectOptions, lease};
 use crate::engine::plan::{ClusterChoice, Identifier, Plan, PlanFile};
@@ -203,15 +203,15 @@ fn scratch_folder() -> Result<TempDir> {
 pub async fn when_unlocked<T>(
     cluster: &ClusterArgs,
     terminal: &Terminal,
-    attempt: impl AsyncFn(CancellationToken) -> Result<T>,
+    stop: &CancellationToken,
+    attempt: impl AsyncFn() -> Result<T>,
 ) -> Result<T> {
     const PAUSE: Duration = Duration::from_secs(2);
-    let stop = signals::pause_on_signal(terminal)?;
     let started = Instant::now();
     let mut is_first = true;
     loop {
         // A whole run is nested too deeply for the compiler to lay it out in its caller.
-        let running: LocalBoxFuture<'_, _> = Box::pin(attempt(stop.clone()));
+        let running: LocalBoxFuture<'_, _> = Box::pin(attempt());
         match running.await {
             Err(error)
                 if error.kind == ErrorKind::Locked

@@ -6,12 +6,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::{environment, identify, rerun_args, when_unlocked};
-use crate::cli::Exit;
 use crate::cli::args::{Format, RollbackArgs};
 use crate::cli::conclusion::{Conclusion, RunResult};
 use crate::cli::fleet::{self, Selection};
 use crate::cli::render::{ending, progress, report};
 use crate::cli::terminal::Terminal;
+use crate::cli::{Exit, signals};
 use crate::engine::{Environment, PlanFolder, Report, RollbackOptions};
 use crate::error::{Error, Result};
 use crate::features::REGISTRY;
@@ -40,8 +40,9 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
         allow_irreversible: args.allow_irreversible.clone(),
     };
     let prompt = Prompt { args, terminal };
-    let attempt = async |stop| {
-        let env = environment((&args.cluster, &args.state), &choice, terminal, stop);
+    let stop = signals::pause_on_signal(terminal)?;
+    let attempt = async || {
+        let env = environment((&args.cluster, &args.state), &choice, terminal, stop.clone());
         ops::rollback::run(
             &name,
             &options,
@@ -51,7 +52,7 @@ pub async fn on_one(args: &RollbackArgs, terminal: &Terminal) -> Result<Conclusi
         )
         .await
     };
-    let (outcome, in_place) = match when_unlocked(&args.cluster, terminal, attempt).await? {
+    let (outcome, in_place) = match when_unlocked(&args.cluster, terminal, &stop, attempt).await? {
         RolledBack::Stopped => return Ok(Conclusion::stopped(terminal)),
         RolledBack::Ran(outcome) => (Some(*outcome), None),
         RolledBack::NothingToDo(run) if !args.dry_run || terminal.format == Format::Text => {

@@ -61,8 +61,9 @@ pub async fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Exit> {
         let status = progress::Spinner::new(terminal, "drafting");
         let progress = |message: &str, is_news| status.say(message, is_news);
         let drafts;
-        (drafts, undrafted) =
-            draft::all(&scan, &Drafter { view: &view, helm: &helm, progress: &progress }).await;
+        (drafts, undrafted) = status
+            .during(draft::all(&scan, &Drafter { view: &view, helm: &helm, progress: &progress }))
+            .await;
         let write = |draft| write(draft, cluster, folder);
         written = Some(drafts.iter().map(write).collect::<Result<Vec<_>>>()?);
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use futures::StreamExt;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::{MemberArgs, one_at_a_time};
 use crate::cli::args::{
@@ -15,6 +16,7 @@ use crate::cli::render::report::summary_line;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Exit, signals};
 use crate::engine::Report;
+use crate::engine::journal::{Claim, StateDir};
 use crate::engine::report::FORMAT_VERSION;
 use crate::error::{Error, Result};
 use crate::ops::expected::Expected;
@@ -119,8 +121,7 @@ impl Fleet {
         }
         let name = self.plan_name(&args.plan)?;
         let state = args.run.state.dir();
-        let claim =
-            when_unlocked(&args.run.cluster, terminal, async |_| state.claim(&name).await).await?;
+        let claim = claim(&state, &name, &args.run.cluster, terminal).await?;
         let flags_of = |member: &Member| {
             let ApplyArgs { plan, run, .. } = args.clone().at(member);
             (plan, run.cluster, run.state)
@@ -195,9 +196,11 @@ impl Fleet {
         let name =
             self.plan_name(&PlanArgs { plan: args.plan.clone(), vars: args.vars.clone() })?;
         let state = args.state.dir();
-        let claim =
-            async |_| if args.dry_run { Ok(None) } else { state.claim(&name).await.map(Some) };
-        let claim = when_unlocked(&args.cluster, terminal, claim).await?;
+        let claim = if args.dry_run {
+            None
+        } else {
+            Some(claim(&state, &name, &args.cluster, terminal).await?)
+        };
         let rollout = FleetRollout::read(&state, &name).await?.ok_or_else(|| {
             Error::new(format!(
                 "no `apply --fleet` of `{name}` has changed anything from {state}"))
@@ -300,6 +303,17 @@ impl Fleet {
         }
         Ok(identify(plan, &vars)?.0)
     }
+}
+
+/// Takes the fleet's lock. Nothing has been changed yet, so a signal may still end the process.
+async fn claim(
+    state: &StateDir,
+    plan: &str,
+    cluster: &ClusterArgs,
+    terminal: &Terminal,
+) -> Result<Claim> {
+    when_unlocked(cluster, terminal, &CancellationToken::new(), async || state.claim(plan).await)
+        .await
 }
 
 fn not_started(member: &str, reason: &str) -> Conclusion {

@@ -2,19 +2,25 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::findings::findings;
 use super::page::{BOLD, DIM, PLAIN, Page, YELLOW, fits, outcome_style};
 use crate::cli::args::Format;
 use crate::cli::terminal::Terminal;
 use crate::engine::Event;
+use crate::support::tally::Tally;
 use crate::support::text::printable;
 
 /// In a log, a waiting step prints at most one line in this time.
 const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Work that is over sooner gets no bar, which would only flicker.
+const BAR_DELAY: Duration = Duration::from_secs(1);
+const BAR_WIDTH: usize = 20;
 
 pub struct ProgressPrinter {
     terminal: Terminal,
@@ -26,8 +32,18 @@ struct Running {
     last_wait: Option<(String, Instant)>,
 }
 
-fn spinner(terminal: &Terminal, name: &str) -> Option<ProgressBar> {
-    let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {msg}").ok()?;
+/// Starts a live line, which gets a bar and a count once its work has taken a while.
+fn spinner(terminal: &Terminal, name: &str, tally: &Tally) -> Option<ProgressBar> {
+    let tally = tally.clone();
+    let count = move |state: &ProgressState, line: &mut dyn Write| {
+        if let Some((done, total)) = tally.largest().filter(|_| state.elapsed() >= BAR_DELAY) {
+            let bar = "#".repeat(BAR_WIDTH * done / total);
+            write!(line, "[{bar:-<BAR_WIDTH$}] {done}/{total} ").ok();
+        }
+    };
+    let style =
+        ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {count}{msg}").ok()?;
+    let style = style.with_key("count", count);
     let bar = terminal
         .bars
         .as_ref()?
@@ -38,19 +54,24 @@ fn spinner(terminal: &Terminal, name: &str) -> Option<ProgressBar> {
 
 /// Shows a spinner while `work` goes on.
 pub async fn during<T>(terminal: &Terminal, name: &str, work: impl Future<Output = T>) -> T {
-    let _bar = spinner(terminal, name);
-    work.await
+    Spinner::new(terminal, name).during(work).await
 }
 
 /// A spinner that says what is being done. A log gets only the messages marked `is_news`.
 pub struct Spinner<'a> {
     terminal: &'a Terminal,
     bar: Option<ProgressBar>,
+    tally: Tally,
 }
 
 impl<'a> Spinner<'a> {
     pub fn new(terminal: &'a Terminal, name: &str) -> Self {
-        Self { terminal, bar: spinner(terminal, name) }
+        let tally = Tally::default();
+        Self { terminal, bar: spinner(terminal, name, &tally), tally }
+    }
+
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+        self.tally.of(work).await
     }
 
     pub fn say(&self, message: &str, is_news: bool) {
@@ -82,10 +103,10 @@ impl ProgressPrinter {
                     )],
                 );
             }
-            Event::StepStarted { step } => {
+            Event::StepStarted { step, tally } => {
                 running.insert(
                     step.clone(),
-                    Running { bar: spinner(&self.terminal, step), last_wait: None },
+                    Running { bar: spinner(&self.terminal, step, tally), last_wait: None },
                 );
             }
             Event::Working { step, message } => set_message(&running, step, message),

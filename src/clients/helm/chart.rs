@@ -98,9 +98,19 @@ impl Chart {
 
     /// Whether a render may depend on the cluster's objects. A packed subchart counts as yes.
     pub fn may_look_up(&self, values: &Value) -> Result<bool> {
-        let may =
-            |(name, text): &(String, String)| name.ends_with(".tgz") || text.contains("lookup");
-        Ok(self.files()?.iter().any(may) || values.to_string().contains("lookup"))
+        self.may_mention(values, &["lookup"])
+    }
+
+    /// Whether a render without the cluster may differ from the install's. Such a render also claims
+    /// every API version that Helm has heard of, served or not.
+    pub fn may_ask_cluster(&self, values: &Value) -> Result<bool> {
+        self.may_mention(values, &["lookup", "Capabilities"])
+    }
+
+    fn may_mention(&self, values: &Value, words: &[&str]) -> Result<bool> {
+        let mentions = |text: &str| words.iter().any(|word| text.contains(word));
+        let may = |(name, text): &(String, String)| name.ends_with(".tgz") || mentions(text);
+        Ok(self.files()?.iter().any(may) || mentions(&values.to_string()))
     }
 
     /// Whether there may be a `crds` folder, in a packed subchart too.

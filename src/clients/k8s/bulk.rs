@@ -10,7 +10,7 @@ use crate::model::object::{Object, ObjectRef, Resource};
 pub const WORTH_LISTING: usize = 16;
 
 /// A listing is given up once it is known to hold this many objects for each that is wanted.
-const MAX_PER_WANTED: usize = 8;
+pub(super) const MAX_PER_WANTED: usize = 8;
 
 /// The objects that were found or proved absent, by their position among the targets.
 type Found = HashMap<usize, Option<Object>>;

@@ -11,18 +11,24 @@ pub mod keys;
 pub mod lease;
 mod list;
 mod login;
+mod mirror;
 mod permit;
 mod rate_limiter;
 mod request;
 mod rights;
 mod transport;
 
+use futures::StreamExt;
+
+use crate::support::tally::Count;
+
 pub use api::{Accepted, Api, LogTail, WriteError};
 pub use bulk::WORTH_LISTING;
 pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
 pub use discovery::{Catalog, Served};
 pub use error::ApiError;
-pub use list::{Page, Query};
+pub use list::{Chunk, PAGE_SIZE, Page, Query};
+pub use mirror::Mirror;
 pub use permit::Permit;
 pub use request::{Method, Request};
 pub use rights::{Right, RightsLog};
@@ -35,6 +41,8 @@ pub async fn each<I: IntoIterator, F: Future>(
     items: I,
     request: impl FnMut(I::Item) -> F,
 ) -> Vec<F::Output> {
-    use futures::StreamExt;
-    futures::stream::iter(items).map(request).buffered(MAX_IN_FLIGHT).collect().await
+    let items = items.into_iter();
+    let count = Count::start(items.size_hint().0);
+    let replies = futures::stream::iter(items).map(request).buffered(MAX_IN_FLIGHT);
+    replies.inspect(|_| count.add(1)).collect().await
 }

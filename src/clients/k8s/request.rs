@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::transport::{Call, JSON};
-use crate::model::object::{FieldPath, Object, ObjectRef, Resource, in_place};
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource, content_of, in_place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -64,6 +64,7 @@ impl Request {
             Method::Apply => in_place::is_applied(&self.body, &self.manager, live),
             Method::Merge => in_place::is_merged(&self.body, live),
             Method::Strategic => !replaces_maps && in_place::is_merged(&self.body, live),
+            Method::Replace => content_of(self.body.clone()) == live.content(),
             _ => false,
         }
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::AsyncBufRead;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, RETRY_AFTER, WARNING};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -45,6 +46,18 @@ impl Call {
         let separator = if self.url.contains('?') { '&' } else { '?' };
         self.url += &format!("{separator}{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
         self
+    }
+
+    fn request(&self, login: &Credentials) -> Result<http::Request<Vec<u8>>, ApiError> {
+        let mut request = http::Request::builder()
+            .method(&self.method)
+            .uri(&self.url)
+            .header(ACCEPT, self.accept)
+            .header(CONTENT_TYPE, self.content_type)
+            .body(self.body.clone())
+            .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
+        request.headers_mut().extend(login.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        Ok(request)
     }
 }
 
@@ -152,15 +165,19 @@ impl Transport {
         }
     }
 
+    /// Opens a reply that keeps coming. It is not tried again, and once open it is not in flight.
+    pub async fn stream(&self, call: &Call) -> Option<impl AsyncBufRead + use<>> {
+        let _slot = self.rate_limiter.turn().await;
+        let login = self.login.credentials().await.ok()?;
+        let opening = login.client.request_stream(call.request(&login).ok()?);
+        let stream = tokio::time::timeout(self.timeout, opening).await.ok().and_then(Result::ok);
+        let outcome = if stream.is_some() { "open" } else { "failed" };
+        tracing::debug!("{} {} -> {outcome}", call.method, call.url);
+        stream
+    }
+
     async fn attempt(&self, call: &Call, login: &Credentials) -> Result<Reply, ApiError> {
-        let mut request = http::Request::builder()
-            .method(&call.method)
-            .uri(&call.url)
-            .header(ACCEPT, call.accept)
-            .header(CONTENT_TYPE, call.content_type)
-            .body(call.body.clone().into())
-            .map_err(|cause| ApiError { code: 400, ..no_answer(&cause) })?;
-        request.headers_mut().extend(login.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        let request = call.request(login)?.map(Into::into);
         let (head, body) =
             login.client.send(request).await.map_err(|cause| no_answer(&cause))?.into_parts();
         if head.status == http::StatusCode::UNAUTHORIZED {

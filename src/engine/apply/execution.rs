@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
-
 use tokio::time::{Instant, timeout_at};
 
 use super::guard::PreviewGuard;
-
 use crate::engine::journal::{Record, StepOutcome};
 use crate::engine::locked_session::{ChangeContext, LockedSession};
 use crate::engine::plan::{Body, PlanStep};
 use crate::engine::preview::StepPreview;
 use crate::engine::runner::STALE_RETRIES;
+use crate::engine::step::Attempt;
 use crate::engine::waiting::{PollState, Waited};
-use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Runner, Step};
+use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Role, Runner, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
+use crate::support::tally::Count;
 use crate::support::text;
 
 const FINAL_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -70,7 +70,7 @@ impl Execution<'_> {
         let planned = self.planned();
         let run = self.runner.shared.run.id;
         let started = Instant::now();
-        self.emit(|step| Event::StepStarted { step });
+        let tally = self.runner.session.start_step(&planned.id);
         let result = async {
             self.locked.record(run, Record::StepBegan { step: planned.id.clone() }).await?;
             self.note(&self.preview.findings).await?;
@@ -79,7 +79,11 @@ impl Execution<'_> {
                 Body::Run(step) => self.with_retries(step.as_ref()).await.map(StepOutcome::Done),
             }
         };
-        let result = result.await;
+        let result = tally.of(result).await;
+        // What this step has done or waited for may be what the next one has to see.
+        if planned.role != Role::Deletes {
+            self.runner.session.live.forget_shared();
+        }
         let needs_consent = matches!(result, Err(Stop::NeedsConsent(_)));
         let mut outcome = result.unwrap_or_else(|stop| self.describe(stop));
         let step = planned.id.clone();
@@ -155,7 +159,8 @@ impl Execution<'_> {
     async fn converge(&self, step: &dyn Step, guard: &mut PreviewGuard) -> Result<String, Stop> {
         let planned = self.planned();
         let position = self.preview.position;
-        let started = jiff::Timestamp::now();
+        let attempt = Attempt::start();
+        let count = Count::start(self.preview.changes().count());
         let deadline = Instant::now() + planned.timeout;
         let view = self.runner.view(position, step);
         let mut first_view = Some(view.reusing_dry_runs(&self.preview.dry_runs));
@@ -169,7 +174,7 @@ impl Execution<'_> {
             // One check is allowed after the deadline, so work that ended just in time counts.
             let asking = timeout_at(
                 deadline.max(Instant::now() + FINAL_CHECK_TIMEOUT),
-                self.runner.ask(position, step, first_view.as_ref().unwrap_or(&view), started),
+                self.runner.ask(position, step, first_view.as_ref().unwrap_or(&view), &attempt),
             );
             let decision = self
                 .locked
@@ -190,7 +195,7 @@ impl Execution<'_> {
             }
             if !decision.changes.is_empty() {
                 guard.check(&decision.changes)?;
-                match self.perform_all(&decision.changes, guard, deadline).await {
+                match self.perform_all(&decision.changes, guard, deadline, &count).await {
                     Err(Stop::Failed(error))
                         if error.kind == ErrorKind::Stale && stale_retries > 0 =>
                     {
@@ -203,7 +208,8 @@ impl Execution<'_> {
             drop(decision.turn);
             let waited = match (decision.hold, decision.pause) {
                 _ if !decision.waits.is_empty() => {
-                    self.locked.wait(&planned.id, &view, decision.waits, deadline).await?
+                    let view = decision.following.as_ref().unwrap_or(&view);
+                    self.locked.wait(&planned.id, view, decision.waits, deadline).await?
                 }
                 (Some(hold), _) => {
                     self.locked.hold(&planned.id, hold, &mut poll_state, deadline).await?
@@ -249,6 +255,7 @@ impl Execution<'_> {
         changes: &[Change],
         guard: &mut PreviewGuard,
         deadline: Instant,
+        count: &Count,
     ) -> Result<(), Stop> {
         let step = self.planned().id.as_str();
         let verdicts = Vec::from_iter(changes.iter().map(|change| &change.reversibility));
@@ -272,28 +279,24 @@ impl Execution<'_> {
                 Ok(stop.borrow().is_none())
             }
         };
-        let attempt = async |index: usize, change: &Change| {
+        let attempt = async |change: &Change| {
             let begin = || {
-                let position = if changes.len() > 1 {
-                    format!(" ({} of {})", index + 1, changes.len())
-                } else {
-                    String::new()
-                };
                 let is_wanted = matches!(may_go_on(), Ok(true));
                 if is_wanted {
-                    self.emit(|step| Event::Working { step, message: change.title() + &position });
+                    self.emit(|step| Event::Working { step, message: change.title() });
                 }
                 is_wanted
             };
             if may_go_on()?
                 && let Some(effects) = self.perform_if(change, &cx, begin).await?
             {
+                count.add(1);
                 return Ok(guard.borrow_mut().performed(change, &effects)?);
             }
             may_go_on().map(drop)
         };
-        let perform = async |(index, change): (usize, &Change)| {
-            let result = attempt(index, change).await;
+        let perform = async |change: &Change| {
+            let result = attempt(change).await;
             // A real failure tells the operator more than a pause or a write conflict does.
             let is_failure =
                 |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);
@@ -301,9 +304,7 @@ impl Execution<'_> {
                 stop.replace(result.err());
             }
         };
-        futures::stream::iter(changes.iter().enumerate())
-            .for_each_concurrent(self.locked.width(), perform)
-            .await;
+        futures::stream::iter(changes).for_each_concurrent(self.locked.width(), perform).await;
         stop.take().map_or(Ok(()), Err)
     }
 }

@@ -8,29 +8,49 @@ use crate::engine::preview::StepPreview;
 use crate::engine::{Change, Effect, Key, Verb};
 use crate::error::{Error, Result};
 use crate::model::object::ownership::{is_controller, is_ours, owners};
-use crate::model::object::{FieldPath, Object, ObjectRef};
+use crate::model::object::{FieldPath, Object, ObjectRef, PathSet};
 use crate::support::text::some_of;
 
-type Writes = HashMap<ObjectRef, Vec<(Verb, FieldPath)>>;
+/// The fields that are written, by object.
+#[derive(Default)]
+struct Writes(HashMap<ObjectRef, ObjectWrites>);
 
-fn add(writes: &mut Writes, effect: &Effect) {
-    let paths = effect.paths().into_iter().map(|path| (effect.field_verb(), path));
-    writes.entry(effect.target.clone()).or_default().extend(paths);
+#[derive(Default)]
+struct ObjectWrites {
+    /// The paths of each verb, in the order of [`Verb`].
+    paths: [PathSet; 3],
+    latest: Option<Verb>,
 }
 
-fn includes(writes: &Writes, effect: &Effect, path: &FieldPath) -> bool {
-    overlapping(writes, effect, path).next().is_some()
-}
+impl Writes {
+    fn add(&mut self, effect: &Effect) {
+        self.add_paths(&effect.target, effect.field_verb(), effect.paths());
+    }
 
-fn overlapping<'a>(
-    writes: &'a Writes,
-    effect: &'a Effect,
-    path: &'a FieldPath,
-) -> impl Iterator<Item = &'a FieldPath> {
-    let known = writes.get(&effect.target).into_iter().flatten();
-    known
-        .filter(|(verb, known)| *verb == effect.field_verb() && known.overlaps(path))
-        .map(|(_, known)| known)
+    fn add_anything(&mut self, target: &ObjectRef, verb: Verb) {
+        self.add_paths(target, verb, vec![FieldPath::default()]);
+    }
+
+    fn add_paths(&mut self, target: &ObjectRef, verb: Verb, paths: Vec<FieldPath>) {
+        let writes = self.0.entry(target.clone()).or_default();
+        for path in paths {
+            writes.paths[verb as usize].insert(path);
+            writes.latest = Some(verb);
+        }
+    }
+
+    fn has(&self, target: &ObjectRef) -> bool {
+        self.0.contains_key(target)
+    }
+
+    /// Returns the paths that are written on an effect's object with its verb.
+    fn like(&self, effect: &Effect) -> Option<&PathSet> {
+        Some(&self.0.get(&effect.target)?.paths[effect.field_verb() as usize])
+    }
+
+    fn includes(&self, effect: &Effect, path: &FieldPath) -> bool {
+        self.like(effect).is_some_and(|paths| paths.overlaps(path))
+    }
 }
 
 /// Returns a key that is equal for two effects that make the same change to the same object.
@@ -60,11 +80,11 @@ const MAX_ROUNDS: usize = 100;
 
 impl PreviewGuard {
     pub fn of(preview: &StepPreview, foreseen: &HashSet<&str>) -> Self {
-        let mut shown = Writes::new();
+        let mut shown = Writes::default();
         let mut shown_values = HashMap::new();
         for change in preview.changes() {
             for effect in &change.effects {
-                add(&mut shown, effect);
+                shown.add(effect);
                 if change.unverified.is_none() {
                     for field in effect.fields() {
                         shown_values
@@ -73,10 +93,7 @@ impl PreviewGuard {
                     }
                 } else if effect.verb() == Verb::Update {
                     // The server may add defaults that could not be predicted.
-                    shown
-                        .entry(effect.target.clone())
-                        .or_default()
-                        .push((Verb::Update, FieldPath::default()));
+                    shown.add_anything(&effect.target, Verb::Update);
                 }
             }
         }
@@ -92,7 +109,7 @@ impl PreviewGuard {
             shown_values,
             is_partial: preview.is_deferred(),
             scopes: preview.changes().filter_map(|change| change.scope.clone()).collect(),
-            written: Writes::new(),
+            written: Writes::default(),
             scoped_effects: HashMap::new(),
             rounds: 0,
         }
@@ -100,13 +117,13 @@ impl PreviewGuard {
 
     /// Resets the guard for a retry, which may update or delete what the failed attempt created.
     pub fn retry(&mut self, made: impl IntoIterator<Item = Effect>) {
-        self.written = Writes::new();
+        self.written = Writes::default();
         self.rounds = 0;
         self.scoped_effects.clear();
         for effect in made.into_iter().filter(|effect| effect.verb() == Verb::Create) {
-            let anything = [Verb::Update, Verb::Delete].map(|verb| (verb, FieldPath::default()));
             self.shown_uids.remove(&effect.target);
-            self.shown.entry(effect.target).or_default().extend(anything);
+            self.shown.add_anything(&effect.target, Verb::Update);
+            self.shown.add_anything(&effect.target, Verb::Delete);
         }
     }
 
@@ -135,7 +152,7 @@ impl PreviewGuard {
             for path in effect.paths() {
                 let rewrites = effect.verb() == Verb::Update
                     && self.created(effect)
-                    && !includes(&self.shown, effect, &path);
+                    && !self.shown.includes(effect, &path);
                 if self.is_fully_written(effect, &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
@@ -153,8 +170,8 @@ impl PreviewGuard {
                     );
                     return Err(Error::new(message).hint(RETRY_HINT));
                 }
-                let was_deferred = self.is_partial && !self.shown.contains_key(&effect.target);
-                if !was_deferred && !includes(&self.shown, effect, &path) {
+                let was_deferred = self.is_partial && !self.shown.has(&effect.target);
+                if !was_deferred && !self.shown.includes(effect, &path) {
                     let message = format!(
                         "it would {} {}, which the preview did not show",
                         effect.verb().name(),
@@ -169,9 +186,9 @@ impl PreviewGuard {
 
     /// Whether a field has been written as often as the preview showed, which is usually once.
     fn is_fully_written(&self, effect: &Effect, path: &FieldPath) -> bool {
-        let written = overlapping(&self.written, effect, path).count();
-        let shown = || overlapping(&self.shown, effect, path).filter(|it| !it.0.is_empty()).count();
-        written > 0 && written >= shown()
+        let written = self.written.like(effect).map_or(0, |it| it.count_overlapping(path));
+        let shown = |it: &PathSet| it.count_overlapping(path) - it.count_whole();
+        written > 0 && written >= self.shown.like(effect).map_or(0, shown)
     }
 
     fn deletes_another(&self, effect: &Effect) -> bool {
@@ -201,22 +218,19 @@ impl PreviewGuard {
     }
 
     fn created(&self, effect: &Effect) -> bool {
-        self.written
-            .get(&effect.target)
-            .and_then(|writes| writes.last())
-            .is_some_and(|(verb, _)| *verb == Verb::Create)
+        self.written.0.get(&effect.target).is_some_and(|it| it.latest == Some(Verb::Create))
     }
 
     /// Notes a change as made, and fails if it did more than was predicted for it.
     pub fn performed(&mut self, change: &Change, actual: &[Effect]) -> Result<()> {
-        let mut predicted = Writes::new();
+        let mut predicted = Writes::default();
         for effect in &change.effects {
             // A write to a new object is progress, so it resets the count of rounds.
-            if !effect.is_transient() && !self.written.contains_key(&effect.target) {
+            if !effect.is_transient() && !self.written.has(&effect.target) {
                 self.rounds = 0;
             }
-            add(&mut self.written, effect);
-            add(&mut predicted, effect);
+            self.written.add(effect);
+            predicted.add(effect);
             // An eviction that a webhook has put off leaves its pod, and may be sent again.
             let is_put_off = effect.after.is_none() && actual.iter().all(|it| it.after.is_some());
             if change.scope.is_some() && !is_put_off {
@@ -225,7 +239,7 @@ impl PreviewGuard {
         }
         let surprises = actual.iter().flat_map(|effect| {
             let unforeseen =
-                effect.paths().into_iter().filter(|path| !includes(&predicted, effect, path));
+                effect.paths().into_iter().filter(|path| !predicted.includes(effect, path));
             unforeseen.map(|path| effect.target.field(&path)).collect::<Vec<_>>()
         });
         match surprises.collect::<Vec<_>>() {

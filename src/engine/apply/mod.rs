@@ -13,7 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::journal::{Ending, Record, Run, StateLock, StepNode, StepOutcome};
-use super::locked_session::LockedSession;
+use super::locked_session::{LockedSession, once_begun};
 use super::plan::{Opening, PlanStep, names_step};
 use super::preview::{Preview, StepPreview};
 use super::schedule::walk;
@@ -79,7 +79,7 @@ impl Runner<'_> {
         };
         let dropped = locked.drop_redundant_run().await;
         let ended = locked.end().await;
-        outcome.and_then(|outcome| dropped.and(ended).map(|()| Some(outcome)))
+        outcome.and_then(|outcome| dropped.and(ended).map(|()| Some(outcome))).map_err(once_begun)
     }
 
     /// Halts the run when the window closes. Polls the clock, as timers stop during system sleep.

@@ -10,7 +10,7 @@ use crate::engine::backup_file::Save;
 use crate::engine::change::settle::WriteOutcome;
 use crate::engine::{Effect, Purpose, Reversibility};
 use crate::model::finding::{Acceptance, Subject};
-use crate::model::object::{FieldPath, text};
+use crate::model::object::{FieldPath, ObjectRef, text};
 
 #[derive(Clone, Debug)]
 pub struct RunHeader {
@@ -98,6 +98,9 @@ pub struct Run {
     /// What its rollbacks have had to leave, at any time.
     pub left_subjects: Vec<Subject>,
     applied: bool,
+    /// The changes of each step, and those of each object, oldest first.
+    by_step: HashMap<String, Vec<Seq>>,
+    by_target: HashMap<ObjectRef, Vec<Seq>>,
 }
 
 impl Run {
@@ -113,6 +116,8 @@ impl Run {
             rollback_steps: None,
             left_subjects: Vec::new(),
             applied: false,
+            by_step: HashMap::new(),
+            by_target: HashMap::new(),
         }
     }
 
@@ -163,6 +168,12 @@ impl Run {
                 self.steps.entry(step).or_default().saved.push((save, objects));
             }
             Record::Intent { step, batch, effects, undoing, verdict, .. } => {
+                self.by_step.entry(step.clone()).or_default().push(seq);
+                for effect in &effects {
+                    let changes = self.by_target.entry(effect.target.clone()).or_default();
+                    changes.push(seq);
+                    changes.dedup();
+                }
                 let effects = effects
                     .into_iter()
                     .map(|effect| Effect { is_unconfirmed: true, ..effect })
@@ -283,8 +294,21 @@ impl Run {
         &'a self,
         step: &'a str,
     ) -> impl Iterator<Item = (&'a JournaledChange, &'a Effect)> {
-        let changes = self.changes.values().filter(move |change| change.step == step);
-        changes
+        self.changes_at(self.by_step.get(step))
             .flat_map(|change| change.effects_in_place().map(move |(_, effect)| (change, effect)))
+    }
+
+    /// Returns the effects on one object that are still in place, oldest first.
+    pub fn effects_on<'a>(&'a self, target: &'a ObjectRef) -> impl Iterator<Item = &'a Effect> {
+        let changes = self.changes_at(self.by_target.get(target));
+        let effects = changes.flat_map(JournaledChange::effects_in_place).map(|(_, effect)| effect);
+        effects.filter(move |effect| effect.target == *target)
+    }
+
+    fn changes_at<'a>(
+        &'a self,
+        entries: Option<&'a Vec<Seq>>,
+    ) -> impl Iterator<Item = &'a JournaledChange> {
+        entries.into_iter().flatten().filter_map(|seq| self.changes.get(seq))
     }
 }

@@ -13,12 +13,12 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
-use jiff::Timestamp;
 
 use super::codes::{CLUSTER_EKS_UNCHECKED, WAIT_HOPELESS};
 use super::connect::AccountProblem;
 use super::plan::Body;
 use super::schedule::walk;
+use super::step::Attempt;
 use super::view::{DryRuns, Forecast};
 use super::{Action, Change, Effect, Runner, Step, View, Wait};
 use crate::clients::helm::values::CommentedValues;
@@ -134,6 +134,7 @@ impl Runner<'_> {
         }
 
         let forecast = Rc::new(Forecast::default());
+        let look = Rc::default();
         let done = RefCell::new(BTreeMap::new());
         let access = AccessChecker::default();
         let errors = RefCell::new(Vec::new());
@@ -149,8 +150,10 @@ impl Runner<'_> {
                 Body::Run(step) => {
                     let earlier = self.ancestry.ancestors(position);
                     let dry_runs = DryRuns::default();
-                    let mut view =
-                        self.view(position, step.as_ref()).after(&forecast, earlier.clone());
+                    let mut view = self
+                        .view(position, step.as_ref())
+                        .after(&forecast, earlier.clone())
+                        .within(&look);
                     if altering.borrow().is_disjoint(earlier) {
                         view = view.recording_dry_runs(&dry_runs);
                     }
@@ -178,6 +181,7 @@ impl Runner<'_> {
         })
         .await;
         self.shared.foreseen_backups.take();
+        drop(look);
         Error::gather(errors.take())?;
 
         let mut steps: Vec<_> = done.take().into_values().collect();
@@ -292,9 +296,9 @@ impl Runner<'_> {
     ) -> Result<StepPreview> {
         let mut preview = StepPreview { position, ..StepPreview::default() };
         let mut reported = HashSet::new();
-        let started = Timestamp::now();
+        let attempt = Attempt::start();
         for _ in 0..MAX_ROUNDS {
-            let mut decision = self.ask(position, step, &view, started).await?;
+            let mut decision = self.ask(position, step, &view, &attempt).await?;
             let mut finished = !decision.has_work();
             if decision.changes.is_empty() {
                 decision.findings.extend(hopeless_waits(&view, &decision.waits).await?);

@@ -12,10 +12,11 @@ use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::Record;
 use crate::engine::locked_session::ChangeContext;
 use crate::engine::waiting::PollState;
-use crate::engine::{Change, Decision, Event, UndoDecision, UndoItem, View};
+use crate::engine::{Action, Change, Decision, Effect, Event, UndoDecision, UndoItem, View};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, Object};
+use crate::support::tally::Count;
 
 /// What remains of an item: nothing, or some fields with the reason for each.
 type Unrestored = Vec<(FieldPath, Finding)>;
@@ -57,7 +58,9 @@ impl RunRollback<'_> {
             let seen = items.iter().zip(undo::read_live(&view, &items).await);
             let rounds = futures::stream::iter(seen)
                 .map(|(item, live)| self.shared_round(&view, item, live));
-            let rounds: Vec<_> = rounds.buffered(self.locked.width()).collect().await;
+            let count = Count::start(items.len());
+            let rounds = rounds.buffered(self.locked.width()).inspect(|_| count.add(1));
+            let rounds: Vec<_> = rounds.collect().await;
             for (at, round) in std::mem::take(&mut pending).into_iter().zip(rounds) {
                 match round {
                     RoundResult::Wrote => pending.push(at),
@@ -104,14 +107,19 @@ impl RunRollback<'_> {
         let mut rounds = 0;
         let mut poll_state = PollState::default();
         let mut reported = HashSet::new();
+        let mut written = None;
         while rounds < MAX_ROUNDS {
             rounds += 1;
             if self.locked.halt.is_cancelled() {
                 return Ok(None);
             }
             let round = async {
-                let live = undo::read_live(self.view, &[item]).await.pop().transpose()?.flatten();
-                match self.undoer.decide(self.view, item, live).await? {
+                let view = self.view.looking_once();
+                let live = match written.take() {
+                    None => undo::read_live(&view, &[item]).await.pop().transpose()?.flatten(),
+                    written => written,
+                };
+                match self.undoer.decide(&view, item, live).await? {
                     UndoDecision::Done => return Ok(Some(Unrestored::new())),
                     UndoDecision::Left(left) => return Ok(Some(left)),
                     UndoDecision::Wait(wait) => {
@@ -130,7 +138,14 @@ impl RunRollback<'_> {
                         self.work(*work, &cx, &mut poll_state).await?;
                     }
                     UndoDecision::Change(change, note) => {
-                        self.perform_change(&change, note, &cx).await?
+                        let effects = self.perform_change(&change, note, &cx).await?;
+                        // The reply stands in for a read, since the end looks at the object again.
+                        if matches!(change.action, Action::Write(_)) && self.is_checked_again(item)
+                        {
+                            let own =
+                                effects.into_iter().find(|it| it.target == item.effect.target);
+                            written = own.and_then(|effect| effect.after);
+                        }
                     }
                 }
                 Ok::<_, Error>(None)
@@ -165,14 +180,14 @@ impl RunRollback<'_> {
         change: &Change,
         note: Option<Finding>,
         cx: &ChangeContext<'_>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Effect>> {
         let performed = self.locked.perform_if(change, cx, || !self.locked.halt.is_cancelled());
-        let Some(effects) = performed.await? else { return Ok(()) };
+        let Some(effects) = performed.await? else { return Ok(Vec::new()) };
         self.undoer.note(&effects);
         if let Some(finding) = note {
             self.rollback.session.emit(Event::Finding { step: cx.step.to_owned(), finding });
         }
-        Ok(())
+        Ok(effects)
     }
 
     pub(super) async fn work(

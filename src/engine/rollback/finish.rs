@@ -11,7 +11,7 @@ use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::StepOutcome;
 use crate::engine::locked_session::ChangeContext;
 use crate::engine::waiting::PollState;
-use crate::engine::{Effect, Event, Outcome};
+use crate::engine::{Effect, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::model::object::Object;
@@ -37,7 +37,7 @@ impl RunRollback<'_> {
                     return Ok(false);
                 }
                 if !std::mem::replace(&mut has_begun, true) {
-                    self.rollback.session.emit(Event::StepStarted { step: PODS.to_owned() });
+                    self.rollback.session.start_step(PODS);
                 }
                 self.work(work, &cx, &mut poll_state).await.map(|()| true)
             };
@@ -65,20 +65,21 @@ impl RunRollback<'_> {
         left
     }
 
+    /// Whether [`Self::look_again`] can tell how an item's object should end.
+    pub(super) fn is_checked_again(&self, item: &UndoItem) -> bool {
+        let Effect { target, before, .. } = &item.effect;
+        let is_controlled = before.as_ref().and_then(Object::controller).is_some();
+        target.resource.is_in_cluster() && !is_controlled && !self.undoer.is_claimed(item)
+    }
+
     /// Finds objects whose undo has not lasted, as when a controller has put the run's value back.
     /// `undone` has the items in the order of the rollback, each with whether nothing was left.
     pub(super) async fn look_again(&self, undone: Vec<(&UndoItem, bool)>) -> Result<Vec<Finding>> {
         // Only an object's oldest effect says how it should end.
         let oldest: HashMap<_, _> =
             undone.into_iter().map(|it| (&it.0.effect.target, it)).collect();
-        let is_due = |(item, is_whole): &(&UndoItem, bool)| {
-            let Effect { target, before, .. } = &item.effect;
-            let is_controlled = before.as_ref().and_then(Object::controller).is_some();
-            *is_whole
-                && target.resource.is_in_cluster()
-                && !is_controlled
-                && !self.undoer.is_claimed(item)
-        };
+        let is_due =
+            |(item, is_whole): &(&UndoItem, bool)| *is_whole && self.is_checked_again(item);
         let items: Vec<_> = oldest.into_values().filter(is_due).map(|(item, _)| item).collect();
         if self.locked.halt.is_cancelled() {
             return Ok(Vec::new());

@@ -1,6 +1,6 @@
 //! Ends a rollback by checking that the restored workloads have healthy pods again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,11 +10,12 @@ use super::unwind::RunRollback;
 use crate::engine::codes::ROLLBACK_UNHEALTHY;
 use crate::engine::journal::StepOutcome;
 use crate::engine::waiting::Waited;
-use crate::engine::{Event, Outcome, UndoItem, Wait};
+use crate::engine::{Outcome, UndoItem, View, Wait};
 use crate::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::object::health::{Condition, Progress, keeps_old_pods};
 use crate::model::object::{FieldPath, ObjectRef};
+use crate::support::tally::Count;
 use crate::support::text::count;
 
 const HEALTH: &str = "health";
@@ -26,22 +27,26 @@ impl RunRollback<'_> {
         if workloads.is_empty() || self.locked.halt.is_cancelled() {
             return Vec::new();
         }
-        self.rollback.session.emit(Event::StepStarted { step: HEALTH.to_owned() });
+        let tally = self.rollback.session.start_step(HEALTH);
         let started = Instant::now();
         let mut left = Vec::new();
-        for workload in &workloads {
+        let (view, unready) = self.follow_unready(&workloads).await;
+        let progress = tally.of(async { Count::start(workloads.len()) }).await;
+        progress.leave(unready.len());
+        for workload in &unready {
             // One that may stay as it is gets a look, but no time.
             let is_kept = self.undoer.may_keep(&workload.into());
             let limit =
                 if is_kept { Duration::ZERO } else { self.rollback.timeout_or(DEFAULT_TIMEOUT) };
             if let Err(Error { message, hint, .. }) =
-                self.await_recovery(workload, started + limit).await
+                self.await_recovery(&view, workload, started + limit).await
             {
                 let mut finding =
                     Finding::new(ROLLBACK_UNHEALTHY, workload, message, hint.unwrap_or_default());
                 self.undoer.apply_keep(None, &mut finding);
                 left.push(finding);
             }
+            progress.add(1);
         }
         let result = match left.iter().filter(|finding| !finding.accepted).count() {
             _ if self.locked.halt.is_cancelled() => StepOutcome::halted(),
@@ -64,11 +69,25 @@ impl RunRollback<'_> {
         };
         let deadline = Instant::now() + self.rollback.timeout_or(DEFAULT_TIMEOUT);
         if wave.iter().any(may_tighten) {
-            for workload in self.restored_workloads() {
+            let (view, unready) = self.follow_unready(&self.restored_workloads()).await;
+            for workload in unready {
                 // The check at the end reports one that fails.
-                self.await_recovery(&workload, deadline).await.ok();
+                self.await_recovery(&view, &workload, deadline).await.ok();
             }
         }
+    }
+
+    /// Returns the workloads that may not be rolled out, and a view that follows them.
+    async fn follow_unready(&self, workloads: &[ObjectRef]) -> (View, Vec<ObjectRef>) {
+        let view = self.view.following();
+        let waits = workloads.iter().map(|workload| Wait::new(workload, Condition::Rollout));
+        let unready = match view.unmet(waits).await {
+            Ok(unmet) => unmet.into_iter().map(|(wait, _)| wait.target).collect(),
+            // Each one's own wait finds out which of them cannot be read.
+            Err(_) => workloads.to_vec(),
+        };
+        view.follow(&unready).await;
+        (view, unready)
     }
 
     fn restored_workloads(&self) -> Vec<ObjectRef> {
@@ -81,6 +100,7 @@ impl RunRollback<'_> {
             first.entry(&effect.target).or_insert(&effect.before);
         }
         let mut workloads = Vec::new();
+        let mut seen = HashSet::new();
         for effect in changes
             .iter()
             .filter(|change| change.undoing)
@@ -95,7 +115,7 @@ impl RunRollback<'_> {
             if effect.target.resource.is_workload()
                 && was_healthy
                 && moves_pods
-                && !workloads.contains(&effect.target)
+                && seen.insert(&effect.target)
             {
                 workloads.push(effect.target.clone());
             }
@@ -103,9 +123,14 @@ impl RunRollback<'_> {
         workloads
     }
 
-    async fn await_recovery(&self, workload: &ObjectRef, deadline: Instant) -> Result<Waited> {
+    async fn await_recovery(
+        &self,
+        view: &View,
+        workload: &ObjectRef,
+        deadline: Instant,
+    ) -> Result<Waited> {
         let waits = vec![Wait::new(workload, Condition::Rollout)];
-        self.locked.wait(HEALTH, self.view, waits, deadline).await.map_err(|error| {
+        self.locked.wait(HEALTH, view, waits, deadline).await.map_err(|error| {
             match workload.resource.kind.as_str() {
                 "StatefulSet" => error.hint(
                     "a StatefulSet does not replace a pod that never became ready; delete that pod",

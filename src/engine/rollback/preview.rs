@@ -12,6 +12,7 @@ use crate::engine::report::{Report, StepReport};
 use crate::engine::{Change, Decision, View};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
+use crate::support::tally::Count;
 use crate::support::text::suggest;
 
 /// A rollback whose preview has no blocker. Only this can be run.
@@ -42,7 +43,12 @@ impl Rollback<'_> {
     pub async fn preview(&self) -> Result<RollbackPreview<'_>> {
         let mut report = Report::new(&self.session.plan, &self.session.cluster);
         report.rolls_back = self.targets.iter().map(|target| target.run.id).collect();
-        let view = self.session.live.clone().after(&Rc::default(), FixedBitSet::new());
+        let view = self
+            .session
+            .live
+            .clone()
+            .after(&Rc::default(), FixedBitSet::new())
+            .within(&Rc::default());
         let undoer = self.undoer();
         let effects = self.effects_in_place();
         for feature in undoer.features() {
@@ -51,8 +57,16 @@ impl Rollback<'_> {
         if report.findings.is_empty() && !self.is_empty() {
             let mut forecast = Forecast { view: view.recording_dry_runs(&self.dry_runs), undoer };
             for target in &self.targets {
-                for wave in self.waves(target, &forecast.undoer) {
+                let waves = self.waves(target, &forecast.undoer);
+                // A few listings now spare each small wave its own reads.
+                let in_cluster =
+                    waves.iter().flatten().filter(|it| it.effect.target.resource.is_in_cluster());
+                undo::read_live(&forecast.view, &Vec::from_iter(in_cluster)).await;
+                let count = Count::start(waves.iter().map(Vec::len).sum());
+                for wave in waves {
+                    let size = wave.len();
                     self.preview_wave(wave, &mut forecast, &mut report).await?;
+                    count.add(size);
                 }
             }
             let mut last = StepReport::new(super::finish::PODS, "rollback");
@@ -72,13 +86,19 @@ impl Rollback<'_> {
         report: &mut Report,
     ) -> Result<()> {
         for _ in 0..MAX_ROUNDS {
+            if wave.is_empty() {
+                break;
+            }
             let Forecast { view, undoer } = &*forecast;
             let live = undo::read_live(view, &Vec::from_iter(&wave)).await;
             let decide =
                 async |(item, live): (_, Result<_>)| undoer.decide(view, item, live?).await;
             let decisions = k8s::each(wave.iter().zip(live), decide).await;
             for (item, decision) in std::mem::take(&mut wave).into_iter().zip(decisions) {
-                if forecast.add(self.section(report, &item), decision?).await? {
+                if decision.as_ref().is_err_and(|error| error.kind == ErrorKind::Stale) {
+                    forecast.view.look_again();
+                    wave.push(item);
+                } else if forecast.add(self.section(report, &item), decision?).await? {
                     wave.push(item);
                 }
             }
@@ -122,7 +142,7 @@ impl Rollback<'_> {
     fn section<'r>(&self, report: &'r mut Report, item: &UndoItem) -> &'r mut StepReport {
         let UndoItem { run, step, .. } = item;
         let position =
-            report.steps.iter().position(|known| known.id == *step).unwrap_or_else(|| {
+            report.steps.iter().rposition(|known| known.id == *step).unwrap_or_else(|| {
                 let history = self.session.history.borrow();
                 let node = history
                     .run(*run)

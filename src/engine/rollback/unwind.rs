@@ -6,14 +6,16 @@ use tokio::time::Instant;
 
 use super::preview::ClearRollback;
 use super::{Rollback, TargetRun};
+use crate::clients::k8s::WORTH_LISTING;
 use crate::engine::codes::ROLLBACK_FAILED;
 use crate::engine::journal::{Ending, Record, StateLock, StepOutcome};
-use crate::engine::locked_session::LockedSession;
+use crate::engine::locked_session::{LockedSession, once_begun};
 use crate::engine::session::operator;
 use crate::engine::{Event, Outcome, UndoItem, Undoer, View, backup_file};
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::support::secrets::mask;
+use crate::support::tally::Tally;
 
 impl ClearRollback<'_> {
     /// Returns `None` if there was nothing to undo.
@@ -31,7 +33,7 @@ impl Rollback<'_> {
         let mut outcome = Outcome::new(newest.run.id, Ending::Complete);
         let result = self.undo_runs(&locked, &mut outcome).await;
         outcome.lost_lease = locked.lost_lease();
-        result.and(locked.end().await).map(|()| Some(outcome))
+        result.and(locked.end().await).map(|()| Some(outcome)).map_err(once_begun)
     }
 
     async fn undo_runs(&self, locked: &LockedSession<'_>, outcome: &mut Outcome) -> Result<()> {
@@ -94,19 +96,19 @@ impl RunRollback<'_> {
         let mut keeps_some = HashSet::new();
         let session = self.rollback.session;
         let mut unrestored = Vec::new();
-        let mut steps: HashMap<&str, (Instant, usize)> = HashMap::new();
+        let mut steps: HashMap<&str, (Instant, usize, Tally)> = HashMap::new();
         let mut is_blocked = false;
+        let last_waves: HashMap<_, _> =
+            waves.iter().enumerate().map(|(at, wave)| (&*wave[0].step, at)).collect();
         for (index, wave) in waves.iter().enumerate() {
             if is_blocked || self.locked.halt.is_cancelled() {
                 break;
             }
             self.await_pods_before(wave).await;
-            let step = wave.first().map_or("", |item| &item.step);
-            let (started, left_of_step) = steps.entry(step).or_insert_with(|| {
-                session.emit(Event::StepStarted { step: step.to_owned() });
-                (Instant::now(), 0)
-            });
-            for (item, left) in wave.iter().zip(self.undo_all(wave).await) {
+            let step = &*wave[0].step;
+            let (started, left_of_step, tally) =
+                steps.entry(step).or_insert_with(|| (Instant::now(), 0, session.start_step(step)));
+            for (item, left) in wave.iter().zip(tally.of(self.undo_all(wave)).await) {
                 let Some(left) = left? else { continue };
                 undone.push((item, left.is_empty()));
                 if !left.is_empty() {
@@ -120,8 +122,7 @@ impl RunRollback<'_> {
                     findings.push(finding);
                 }
             }
-            let is_last =
-                is_blocked || waves[index + 1..].iter().all(|later| later[0].step != step);
+            let is_last = is_blocked || last_waves[step] == index;
             if is_last && !self.locked.halt.is_cancelled() {
                 let result = match left_of_step {
                     0 if keeps_some.contains(step) => {
@@ -160,8 +161,10 @@ impl RunRollback<'_> {
         {
             findings.extend(self.finish(outcome).await);
         }
-        // The last wave has only just been looked at, unless there was a wait since.
-        let just_seen = waves.last().filter(|_| outcome.steps.len() == ended).into_iter().flatten();
+        // A large last wave has only just been listed, unless there was a wait since.
+        let is_just_seen =
+            |wave: &&Vec<_>| wave.len() >= WORTH_LISTING && outcome.steps.len() == ended;
+        let just_seen = waves.last().filter(is_just_seen).into_iter().flatten();
         let just_seen: HashSet<_> = just_seen.map(|item| &item.effect.target).collect();
         undone.retain(|(item, _)| !just_seen.contains(&item.effect.target));
         findings.extend(self.look_again(undone).await?);

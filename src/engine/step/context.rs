@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Step, Turn};
+use super::{Attempt, Step, Turn};
 use crate::clients::helm::{Helm, Installation, Rendered};
 use crate::clients::k8s::approval::Approval;
 use crate::engine::backup_file::Save;
@@ -24,7 +24,7 @@ use crate::error::Result;
 use crate::model::finding::Acceptance;
 use crate::model::object::diff::leaves;
 use crate::model::object::document::Document;
-use crate::model::object::{FieldPath, ObjectRef};
+use crate::model::object::{FieldPath, Object, ObjectRef};
 use crate::support::secrets::public_digest::PublicDigest;
 use crate::support::secrets::vault::Vault;
 
@@ -83,8 +83,7 @@ pub struct Context<'a> {
     pub view: &'a View,
     pub shared: &'a Shared<'a>,
     pub accept: &'a [Acceptance],
-    /// When the present attempt at this step began.
-    pub started: Timestamp,
+    pub attempt: &'a Attempt,
     /// How long the attempt may take.
     pub timeout: Duration,
 }
@@ -140,18 +139,24 @@ impl Context<'_> {
         if self.view.is_preview() {
             return None;
         }
-        Some(Rc::new(self.shared.turns.clone().lock_owned().await))
+        let turn = self.shared.turns.clone().lock_owned().await;
+        self.view.look_again();
+        Some(Rc::new(turn))
     }
 
     /// Whether this run has changed more than an object's metadata, or will before this step.
     pub fn run_changes_data(&self, target: &ObjectRef) -> bool {
         let changes_data =
             |effect: &Effect| effect.paths().iter().any(|path| !path.is_under(&["metadata"]));
-        let has_changed = |run: &Run| {
-            let mut effects = run.changes.values().flat_map(|change| change.effects_in_place());
-            effects.any(|(_, effect)| effect.target == *target && changes_data(effect))
-        };
+        let has_changed = |run: &Run| run.effects_on(target).any(changes_data);
         self.view.foreseen(target).iter().any(changes_data) || self.read_run(has_changed)
+    }
+
+    /// Returns an object as this run has last written it, if it has.
+    pub fn last_written(&self, target: &ObjectRef) -> Option<Object> {
+        self.read_run(|run| {
+            run.effects_on(target).filter(|it| !it.is_unconfirmed).last()?.after.clone()
+        })
     }
 
     /// Returns the deletion of each target that the run has deleted, or will have by this step.
@@ -165,12 +170,8 @@ impl Context<'_> {
         }
         let is_deletion = |effect: &Effect| effect.verb() == Verb::Delete && effect.is_lasting();
         let mut effects: Vec<_> = self.read_run(|run| {
-            let in_place = run
-                .changes
-                .values()
-                .flat_map(|change| change.effects_in_place())
-                .map(|(_, effect)| effect);
-            in_place.filter(|it| is_deletion(it) && targets.contains(&it.target)).cloned().collect()
+            let in_place = targets.iter().flat_map(|target| run.effects_on(target));
+            in_place.filter(|it| is_deletion(it)).cloned().collect()
         });
         effects.extend(
             targets.iter().flat_map(|target| self.view.foreseen(target)).filter(is_deletion),
@@ -219,17 +220,18 @@ impl Context<'_> {
         named.filter(|document| document.is(target))
     }
 
-    /// Renders a chart against the cluster, or offline if it uses kinds that are not served yet.
-    /// The flag is true if it was rendered offline.
+    /// Renders a chart as its install will. The flag is true if it needed the cluster for that and
+    /// had to do without, as when it uses kinds that are not served yet.
     pub async fn render(&self, what: &Installation) -> Result<(Rendered, bool)> {
         let helm = self.shared.helm;
-        if !self.view.is_read_only() {
+        let needs_cluster = what.chart.may_ask_cluster(&what.values)?;
+        if needs_cluster && !self.view.is_read_only() {
             match helm.render(what, None).await {
                 Err(error) if error.message.contains("no matches for kind") => {}
                 rendered => return Ok((rendered?, false)),
             }
         }
-        Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, true))
+        Ok((helm.render(what, Some(&self.view.capabilities().await?)).await?, needs_cluster))
     }
 
     fn read_run<T: Default>(&self, read: impl FnOnce(&Run) -> T) -> T {

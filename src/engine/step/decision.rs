@@ -42,6 +42,8 @@ pub struct Decision {
     /// These may be made in any order, and at the same time.
     pub changes: Vec<Change>,
     pub waits: Vec<Wait>,
+    /// A view that is following what `waits` are for, so that they need no watch of their own.
+    pub following: Option<View>,
     pub hold: Option<Hold>,
     /// What a person has to do before the run can go on.
     pub pause: Option<String>,

@@ -1,5 +1,6 @@
 //! What a step is. A step looks at the cluster and decides; it cannot write, and keeps no progress.
 
+mod attempt;
 mod compile_context;
 mod context;
 mod decision;
@@ -21,6 +22,7 @@ use crate::model::finding::{Checked, Finding};
 use crate::model::object::document::Document;
 use crate::support::timeout::Timeout;
 
+pub use attempt::Attempt;
 pub use compile_context::CompileContext;
 pub use context::{Context, ReadOnlyHistory, Shared};
 pub use decision::{Decision, Hold, Turn};

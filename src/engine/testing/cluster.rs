@@ -17,7 +17,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use crate::clients::k8s::{
-    Accepted, Api, Catalog, LogTail, Page, Query, Request, RightsLog, Served, WriteError,
+    Accepted, Api, Catalog, Chunk, LogTail, Page, Query, Request, RightsLog, Served, WriteError,
 };
 use crate::engine::view::{ClusterReader, composed_object};
 use crate::error::Result;
@@ -148,8 +148,8 @@ impl ClusterReader for FakeCluster {
         Ok(())
     }
 
-    async fn finds_any(&self, query: &Query) -> Result<bool> {
-        Ok(!self.list(query).is_empty())
+    async fn first(&self, query: &Query, _: usize) -> Result<Chunk> {
+        Ok(Chunk { objects: self.list(query), ..Chunk::default() })
     }
 
     async fn catalog(&self, _: &dyn for<'c> Fn(&'c Catalog) -> bool) -> Result<Arc<Catalog>> {

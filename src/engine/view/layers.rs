@@ -2,24 +2,28 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 
 use crate::engine::Effect;
 use crate::model::object::{ObjectRef, Resource};
 
+/// A copy shares them until it gets one of its own.
 #[derive(Clone)]
-pub(super) struct Layers<T>(HashMap<Resource, HashMap<ObjectRef, Vec<T>>>);
+pub(super) struct Layers<T>(Rc<HashMap<Resource, HashMap<ObjectRef, Vec<T>>>>);
 
 impl<T> Default for Layers<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(Rc::default())
     }
 }
 
-impl<T> Layers<T> {
+impl<T: Clone> Layers<T> {
     pub fn push(&mut self, target: ObjectRef, layer: T) {
-        self.0.entry(target.resource.clone()).or_default().entry(target).or_default().push(layer);
+        let objects = Rc::make_mut(&mut self.0).entry(target.resource.clone()).or_default();
+        // Most objects get one layer, and a vector would make room for four.
+        objects.entry(target).or_insert_with(|| Vec::with_capacity(1)).push(layer);
     }
 
     pub fn of(&self, target: &ObjectRef) -> &[T] {
@@ -33,11 +37,11 @@ impl<T> Layers<T> {
         self.0.values().flat_map(HashMap::values).flatten()
     }
 
-    pub fn targets<'a>(
-        &'a self,
-        resource: &Resource,
-    ) -> impl Iterator<Item = &'a ObjectRef> + use<'a, T> {
-        self.0.get(resource).into_iter().flat_map(HashMap::keys)
+    /// Returns the objects of one kind, or of all.
+    pub fn targets(&self, resource: Option<&Resource>) -> impl Iterator<Item = &ObjectRef> {
+        let of_kind = resource.and_then(|resource| self.0.get(resource));
+        let of_all = resource.is_none().then(|| self.0.values()).into_iter().flatten();
+        of_kind.into_iter().chain(of_all).flat_map(HashMap::keys)
     }
 }
 
@@ -45,6 +49,8 @@ impl<T> Layers<T> {
 #[derive(Default)]
 pub struct Forecast {
     effects: RefCell<Layers<(usize, Effect)>>,
+    /// The steps with any effect.
+    acting: RefCell<FixedBitSet>,
     /// The steps with effects that last.
     changing: RefCell<FixedBitSet>,
 }
@@ -53,6 +59,7 @@ impl Forecast {
     pub fn add<'a>(&self, step: usize, effects: impl IntoIterator<Item = &'a Effect>) {
         for effect in effects {
             self.effects.borrow_mut().push(effect.target.clone(), (step, effect.clone()));
+            self.acting.borrow_mut().grow_and_insert(step);
             if !effect.is_transient() {
                 self.changing.borrow_mut().grow_and_insert(step);
             }
@@ -69,10 +76,20 @@ impl Forecast {
         visible.map(|(_, effect)| effect.clone()).collect()
     }
 
-    pub(super) fn targets(&self, resource: &Resource, steps: &FixedBitSet) -> Vec<ObjectRef> {
+    /// Returns the chosen objects that these steps change, of one kind or of any.
+    pub(super) fn targets(
+        &self,
+        resource: Option<&Resource>,
+        steps: &FixedBitSet,
+        chosen: impl Fn(&ObjectRef) -> bool,
+    ) -> Vec<ObjectRef> {
+        if self.acting.borrow().is_disjoint(steps) {
+            return Vec::new();
+        }
         let layers = self.effects.borrow();
-        let visible =
-            |target: &&ObjectRef| layers.of(target).iter().any(|(step, _)| steps.contains(*step));
+        let visible = |target: &&ObjectRef| {
+            chosen(target) && layers.of(target).iter().any(|(step, _)| steps.contains(*step))
+        };
         layers.targets(resource).filter(visible).cloned().collect()
     }
 }

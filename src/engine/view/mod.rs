@@ -4,16 +4,21 @@
 //! steps are laid over it, because dry runs do not stack. For a step that has finished before, what
 //! its dependents did afterwards is taken off, so that "scale to 0, then to 3" does not flap.
 
+mod addresses;
 mod admission;
 mod dry_runs;
+mod follow;
+mod inventory;
 mod kinds;
 mod layers;
+mod look;
 mod predict;
 mod read_only;
 mod reader;
 mod recreate;
 mod refresh;
 mod removal;
+mod shared;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -31,16 +36,19 @@ use super::remote::{Remote, RemoteView, Remotes};
 use super::{Action, Change, Effect, Key, Registry};
 use crate::clients::Clients;
 use crate::clients::aws::Aws;
-use crate::clients::k8s::{LogTail, Page, Query, RightsLog};
+use crate::clients::k8s::{Chunk, LogTail, Page, Query, RightsLog};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::{Object, ObjectRef, Resource};
 use crate::support::input;
 use dry_runs::DryRunCache;
+use follow::Follower;
 use layers::Layers;
+use shared::SharedReads;
 
 pub use dry_runs::DryRuns;
 pub use layers::Forecast;
+pub use look::Look;
 pub use predict::{composed_object, rejection, replacing};
 pub use reader::ClusterReader;
 pub use recreate::dropped_by_schema;
@@ -58,7 +66,7 @@ pub struct View {
     /// The plan's forecast, and the steps in it that come before this one.
     inherited: Option<(Rc<Forecast>, FixedBitSet)>,
     assumed: Layers<Effect>,
-    assumed_met: HashSet<Wait>,
+    assumed_met: Rc<HashSet<Wait>>,
     ended_holds: HashSet<Key>,
     exported: HashMap<PathBuf, String>,
     /// The effects that this view hides, oldest first.
@@ -66,6 +74,9 @@ pub struct View {
     /// Whether a step that this one needs has changed anything since this one was last done.
     upstream_changed: bool,
     dry_run_cache: DryRunCache,
+    look: Option<Rc<Look>>,
+    follower: Option<Rc<Follower>>,
+    shared: Rc<SharedReads>,
     is_read_only: bool,
 }
 
@@ -87,12 +98,15 @@ impl View {
             rights_log: None,
             inherited: None,
             assumed: Layers::default(),
-            assumed_met: HashSet::new(),
+            assumed_met: Rc::default(),
             ended_holds: HashSet::new(),
             exported: HashMap::new(),
             rewound: Layers::default(),
             upstream_changed: false,
             dry_run_cache: DryRunCache::None,
+            look: None,
+            follower: None,
+            shared: Rc::default(),
             is_read_only: false,
         }
     }
@@ -199,7 +213,7 @@ impl View {
 
     /// Reads an object as the cluster has it now, with no layer on top.
     pub async fn get_live(&self, target: &ObjectRef) -> Result<Option<Object>> {
-        Ok(self.reader.get_all(&[target]).await.pop().transpose()?.flatten())
+        Ok(self.read_all(&[target]).await.pop().transpose()?.flatten())
     }
 
     /// Returns what `get` would for each target, in fewer requests.
@@ -208,12 +222,12 @@ impl View {
         targets: impl IntoIterator<Item = &'a ObjectRef>,
     ) -> Vec<Result<Option<Object>>> {
         let targets = Vec::from_iter(targets);
-        let live = targets.iter().zip(self.reader.get_all(&targets).await);
+        let live = targets.iter().zip(self.read_all(&targets).await);
         live.map(|(target, live)| Ok(self.rewind(target, self.foresee(target, live?)))).collect()
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Object>> {
-        let mut objects = match self.fold(query, Vec::push).await {
+        let mut objects = match self.list_live(query).await {
             Err(error)
                 if error.kind == ErrorKind::NotFound
                     && self.is_layered(&query.resource.definition()) =>
@@ -223,8 +237,10 @@ impl View {
             listed => listed?,
         };
         let layered = self.layered(query);
-        objects.retain(|object| !layered.contains(&query.resource.reference(object)));
-        for object in self.get_all(&layered).await {
+        if !layered.is_empty() {
+            objects.retain(|object| !layered.contains(&query.resource.reference(object)));
+        }
+        for object in self.get_all(layered.iter().filter(|it| !self.shows_gone(it))).await {
             objects.extend(object?.filter(|object| query.selects(object)));
         }
         objects.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
@@ -255,19 +271,37 @@ impl View {
         if self.is_layered(&query.resource.definition()) {
             return Ok(true);
         }
-        Ok(self.reader.finds_any(query).await? || !self.layered(query).is_empty())
+        let first = match self.reader.first(query, 1).await {
+            Err(error) if self.is_read_only && error.kind == ErrorKind::Forbidden => {
+                Chunk::default()
+            }
+            first => first?,
+        };
+        Ok(!first.objects.is_empty() || !first.next.is_empty() || !self.layered(query).is_empty())
     }
 
     /// Returns the objects that a query could match and that this view shows differently.
     pub fn layered(&self, query: &Query) -> HashSet<ObjectRef> {
-        let own =
-            self.assumed.targets(&query.resource).chain(self.rewound.targets(&query.resource));
-        let mut targets: HashSet<_> = own.cloned().collect();
+        self.layered_among(Some(&query.resource), |target| query.reaches(target))
+    }
+
+    fn layered_among(
+        &self,
+        resource: Option<&Resource>,
+        chosen: impl Fn(&ObjectRef) -> bool,
+    ) -> HashSet<ObjectRef> {
+        let own = self.assumed.targets(resource).chain(self.rewound.targets(resource));
+        let mut targets: HashSet<_> = own.filter(|target| chosen(target)).cloned().collect();
         if let Some((forecast, steps)) = &self.inherited {
-            targets.extend(forecast.targets(&query.resource, steps));
+            targets.extend(forecast.targets(resource, steps, chosen));
         }
-        targets.retain(|target| query.reaches(target));
         targets
+    }
+
+    /// Whether the layers alone say that an object is not there, so that it need not be read.
+    fn shows_gone(&self, target: &ObjectRef) -> bool {
+        let is_deletion = |effect: &Effect| effect.after.is_none() && effect.reader.is_none();
+        !self.is_rewound(target) && self.foreseen(target).last().is_some_and(is_deletion)
     }
 
     /// Whether a change to this object has been predicted but not made.

@@ -12,7 +12,7 @@ use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 
 use super::{ClusterReader, View};
 use crate::clients::k8s::{
-    Accepted, ApiError, Catalog, LogTail, Page, Query, Request, Right, RightsLog, WriteError,
+    Accepted, ApiError, Catalog, Chunk, LogTail, Page, Query, Request, Right, RightsLog, WriteError,
 };
 use crate::engine::journal::History;
 use crate::error::{ErrorKind, Result};
@@ -63,8 +63,8 @@ impl ClusterReader for ReadOnly {
         or_nothing(self.reader.pages(query, take).await)
     }
 
-    async fn finds_any(&self, query: &Query) -> Result<bool> {
-        or_nothing(self.reader.finds_any(query).await)
+    async fn first(&self, query: &Query, size: usize) -> Result<Chunk> {
+        self.reader.first(query, size).await
     }
 
     async fn catalog(

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::authentication::v1::UserInfo;
+use tokio::sync::Notify;
 
 use crate::clients::Clients;
 use crate::clients::k8s::{
-    Accepted, Catalog, LogTail, Page, Query, Request, RightsLog, WriteError,
+    Accepted, Catalog, Chunk, LogTail, Mirror, Page, Query, Request, RightsLog, WriteError,
 };
 use crate::error::Result;
 use crate::model::object::{Object, ObjectRef};
@@ -17,7 +18,17 @@ use crate::model::object::{Object, ObjectRef};
 pub trait ClusterReader {
     async fn get_all(&self, targets: &[&ObjectRef]) -> Vec<Result<Option<Object>>>;
     async fn pages(&self, query: &Query, take: &mut dyn FnMut(Page)) -> Result<()>;
-    async fn finds_any(&self, query: &Query) -> Result<bool>;
+    /// Returns the start of a listing.
+    async fn first(&self, query: &Query, size: usize) -> Result<Chunk>;
+    /// Returns a listing that stays up to date, if that can be had and is worth it for `wanted` objects.
+    async fn mirror(
+        &self,
+        _query: &Query,
+        _wanted: usize,
+        _on_change: &Arc<Notify>,
+    ) -> Option<Mirror> {
+        None
+    }
     /// Returns the kinds that the cluster serves. They are read again unless `is_enough` holds.
     async fn catalog(
         &self,
@@ -57,9 +68,17 @@ impl ClusterReader for Clients {
             .await
     }
 
-    async fn finds_any(&self, query: &Query) -> Result<bool> {
-        let first = self.api.chunk(query, "", 1).await?;
-        Ok(!first.objects.is_empty() || !first.next.is_empty())
+    async fn first(&self, query: &Query, size: usize) -> Result<Chunk> {
+        Ok(self.api.chunk(query, "", size).await?)
+    }
+
+    async fn mirror(
+        &self,
+        query: &Query,
+        wanted: usize,
+        on_change: &Arc<Notify>,
+    ) -> Option<Mirror> {
+        self.api.mirror(query, wanted, on_change).await
     }
 
     async fn catalog(

@@ -5,32 +5,47 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::View;
-use crate::clients::k8s::{Method, Query, Request};
+use crate::clients::k8s::{Method, Request};
 use crate::engine::codes::SERVICE_NEW_ADDRESS;
 use crate::engine::{Action, Change, Effect};
 use crate::error::{ErrorKind, Result};
 use crate::model::finding::{Checked, Finding};
 use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::merge::overlay;
-use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, items, text};
+use crate::model::object::{FieldPath, Object, ObjectRef, allocated, items, text};
 
 impl View {
     /// Returns the object that now has the kind and name in one of `dependent`'s owner references.
     pub async fn owner(&self, dependent: &ObjectRef, reference: &Value) -> Result<Option<Object>> {
+        match self.locate_owner(dependent.namespace.as_deref(), reference).await? {
+            Some(owner) => self.get(&owner).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Reads the controllers of many objects together, so that this view's look has them. Returns
+    /// those that it finds. A failure is left for whoever asks for that one.
+    pub async fn read_controllers<'a>(
+        &self,
+        objects: impl IntoIterator<Item = &'a Object>,
+    ) -> Vec<Object> {
+        let mut owners = HashSet::new();
+        for object in objects {
+            let Some(reference) = object.controller_reference() else { continue };
+            owners.extend(self.locate_owner(object.namespace(), reference).await.ok().flatten());
+        }
+        self.get_all(&owners).await.into_iter().flatten().flatten().collect()
+    }
+
+    async fn locate_owner(
+        &self,
+        namespace: Option<&str>,
+        reference: &Value,
+    ) -> Result<Option<ObjectRef>> {
         let group = text(&reference["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
         let served =
             self.served(|served| served.resource.is(group, &[text(&reference["kind"])])).await?;
-        match served.first() {
-            Some(served) => {
-                self.get(
-                    &served
-                        .resource
-                        .named(dependent.namespace.as_deref(), text(&reference["name"])),
-                )
-                .await
-            }
-            None => Ok(None),
-        }
+        Ok(served.first().map(|served| served.resource.named(namespace, text(&reference["name"]))))
     }
 
     /// Whether an object names owners, none of which exists, so that Kubernetes deletes it. An owner
@@ -59,8 +74,10 @@ impl View {
         let mut renewed = allocated::fields(&target.resource, &body);
         let is_service = target.resource.is("", &["Service"]);
         if is_service {
-            let taken = self.taken_addresses(&target.resource).await;
-            renewed.retain(|field| field.get(&body).is_some_and(|address| taken.contains(address)));
+            let wanted = renewed.iter().filter_map(|field| field.get(&body)).collect();
+            let taken = self.taken_addresses(wanted).await;
+            renewed
+                .retain(|field| field.get(&body).is_some_and(|address| taken.contains(&address)));
         }
         renewed.iter().for_each(|field| field.set(&mut body, None));
         let note = (is_service && !renewed.is_empty()).then(|| {
@@ -75,18 +92,6 @@ impl View {
         });
         let request = Request::new(Method::Post, target, body, manager).lenient();
         Ok((self.predict(request, None).await?, note))
-    }
-
-    /// Lists used IPs and node ports, which dry runs ignore. If it cannot, the create checks them.
-    async fn taken_addresses(&self, services: &Resource) -> HashSet<Value> {
-        let all = self.list(&Query::new(services, None)).await.unwrap_or_default();
-        let addresses = |service: &Object| -> Vec<_> {
-            allocated::fields(services, service)
-                .iter()
-                .filter_map(|field| field.get(service).cloned())
-                .collect()
-        };
-        all.iter().flat_map(addresses).collect()
     }
 
     /// Restores a custom resource's status, since a new one lacks it and may have no controller.

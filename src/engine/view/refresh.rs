@@ -9,7 +9,7 @@ use crate::engine::{Action, Change, Effect};
 use crate::error::Result;
 use crate::model::object::diff::{diff, leaves};
 use crate::model::object::merge::{Prefer, replay};
-use crate::model::object::{FieldPath, Object, content_of};
+use crate::model::object::{FieldPath, Object, PathSet, content_of};
 
 impl View {
     /// Sends a dry run. If the object has moved on, both arguments follow it.
@@ -60,7 +60,7 @@ impl View {
         request: &Request,
         seen: &Object,
     ) -> Result<Option<(Request, Object)>> {
-        let fresh = self.get_live(&request.target).await?;
+        let fresh = self.read_anew(&[&request.target]).await.pop().transpose()?.flatten();
         let Some(fresh) = fresh.filter(|it| it.uid() == seen.uid() && !it.is_terminating()) else {
             return Ok(None);
         };
@@ -76,9 +76,8 @@ impl View {
             }
             Method::Post | Method::Status | Method::Evict => return Ok(None),
         };
-        let is_relied_on =
-            |path: &FieldPath| relied_on.iter().any(|it| it.outermost_list().overlaps(path));
-        if diff(&old, &new).iter().any(|field| is_relied_on(&field.path)) {
+        let relied_on = PathSet::from_iter(relied_on.iter().map(FieldPath::outermost_list));
+        if diff(&old, &new).iter().any(|field| relied_on.overlaps(&field.path)) {
             return Ok(None);
         }
         let request = match request.method {

@@ -1,89 +1,106 @@
-//! Lists everything in a namespace or in the cluster, to see what depends on what.
+//! Everything in a namespace or in the cluster as a view has it, to see what depends on what.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::rc::Rc;
 
 use super::View;
-use crate::clients::k8s::{self, Query};
-use crate::error::{ErrorKind, Result};
+use super::inventory::{Found, Indexed, Inventory, is_surveyed};
+use crate::error::Result;
 use crate::model::object::ownership::Ownership;
-use crate::model::object::{Object, ObjectRef, Resource, Selector, text};
+use crate::model::object::{Object, ObjectRef, Selector};
 
 /// The metadata of every object in a namespace, or in the cluster.
-#[derive(Default)]
 pub struct Survey {
-    pub objects: Vec<(ObjectRef, Object)>,
+    live: Rc<Inventory>,
+    /// The objects that the view shows differently.
+    layered: HashSet<ObjectRef>,
+    /// Those of them that it has.
+    shown: Indexed,
     /// The kinds and API groups that could not be listed.
     pub unchecked: Vec<String>,
-    /// The positions of each owner's dependents, by its UID.
-    dependents: HashMap<String, Vec<usize>>,
 }
 
 impl View {
+    /// Makes a survey, or shares one of the last few seconds, since which the run has only deleted.
     pub async fn survey(&self, namespace: Option<&str>) -> Result<Survey> {
-        self.survey_with(namespace, None).await
+        let live = self.shared_inventory(namespace).await?;
+        Ok(self.lay_over(live, namespace, None).await)
     }
 
-    pub async fn survey_with(
+    /// Makes a survey that is shared with no one.
+    pub async fn survey_anew(
         &self,
         namespace: Option<&str>,
-        labels: Option<Selector>,
+        labels: Option<&Selector>,
     ) -> Result<Survey> {
-        // The catalog is read again, since objects of a missed kind would be lost silently.
-        let catalog = self.reader.catalog(&|_| false).await?;
-        let served = self.served(|served| served.stored).await?;
-        let mut seen = HashSet::new();
-        let resources: Vec<_> = (served.iter().map(|served| &served.resource))
-            .filter(|resource| {
-                resource.kind != "Event" && (resource.namespaced || namespace.is_none())
-            })
-            .filter(|resource| seen.insert(*resource))
-            .collect();
-        let list = async |resource: &&Resource| {
-            self.list(&Query::new(resource, namespace).selecting(labels.clone()).metadata_only())
-                .await
-        };
-        // A metrics API only shows figures, so no object is missed while it is down.
-        let broken = catalog.broken.iter().filter(|version| !version.contains("metrics.k8s.io/"));
-        let mut survey = Survey { unchecked: broken.cloned().collect(), ..Survey::default() };
-        for (resource, listed) in resources.iter().zip(k8s::each(&resources, list).await) {
-            match listed {
-                Ok(objects) => {
-                    survey.objects.extend(objects.into_iter().map(|o| (resource.reference(&o), o)))
+        let live = Rc::new(self.inventory(namespace, labels).await?);
+        Ok(self.lay_over(live, namespace, labels).await)
+    }
+
+    async fn lay_over(
+        &self,
+        live: Rc<Inventory>,
+        namespace: Option<&str>,
+        labels: Option<&Selector>,
+    ) -> Survey {
+        self.log_rights_to(&live, namespace);
+        let layered = self.layered_among(None, |target| {
+            is_surveyed(&target.resource)
+                && (namespace.is_none() || target.namespace.as_deref() == namespace)
+        });
+        let mut targets = Vec::from_iter(layered.iter().filter(|target| !self.shows_gone(target)));
+        targets.sort_by_cached_key(ToString::to_string);
+        let mut unchecked = live.unchecked.clone();
+        let mut shown = Vec::new();
+        for (target, object) in targets.iter().zip(self.get_all(targets.iter().copied()).await) {
+            match object {
+                Ok(object) => {
+                    let object = object.filter(|it| labels.is_none_or(|labels| labels.matches(it)));
+                    shown.extend(object.map(|object| ((*target).clone(), object)));
                 }
-                Err(error) if error.kind == ErrorKind::NotFound => {}
-                Err(_) => survey.unchecked.push(resource.to_string()),
+                Err(_) if unchecked.contains(&target.resource.to_string()) => {}
+                Err(_) => unchecked.push(target.resource.to_string()),
             }
         }
-        for (at, (_, object)) in survey.objects.iter().enumerate() {
-            for owner in object.owner_references() {
-                survey.dependents.entry(text(&owner["uid"]).to_owned()).or_default().push(at);
-            }
-        }
-        Ok(survey)
+        Survey { live, layered, shown: Indexed::new(shown), unchecked }
     }
 }
 
 impl Survey {
-    pub fn dependents_of(
-        &self,
+    fn merged<'a>(
+        &'a self,
+        live: impl Iterator<Item = &'a Found>,
+        shown: impl Iterator<Item = &'a Found>,
+    ) -> impl Iterator<Item = &'a Found> {
+        live.filter(|(target, _)| !self.layered.contains(target)).chain(shown)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Found> {
+        self.merged(self.live.found.objects.iter(), self.shown.objects.iter())
+    }
+
+    pub fn dependents_of<'a>(
+        &'a self,
         owner: &Object,
-    ) -> impl Iterator<Item = &(ObjectRef, Object)> + use<'_> {
-        self.dependents.get(owner.uid()).into_iter().flatten().map(|&at| &self.objects[at])
+    ) -> impl Iterator<Item = &'a Found> + use<'a> {
+        self.merged(
+            self.live.found.dependents_of(owner.uid()),
+            self.shown.dependents_of(owner.uid()),
+        )
     }
 
     /// Returns the objects in a Namespace, or those of a CRD's kind.
-    pub fn inside(&self, container: &ObjectRef) -> impl Iterator<Item = &(ObjectRef, Object)> {
-        let all = if container.resource.deletes_contents() { &self.objects[..] } else { &[] };
-        all.iter().filter(move |(target, _)| {
+    pub fn inside(&self, container: &ObjectRef) -> impl Iterator<Item = &Found> {
+        let all = container.resource.deletes_contents().then(|| self.objects());
+        all.into_iter().flatten().filter(move |(target, _)| {
             target.parent_namespace().as_ref() == Some(container)
                 || target.resource.definition() == *container
         })
     }
 
     /// Returns the objects that Kubernetes did not create by itself and is not already deleting.
-    pub fn user_objects(&self) -> impl Iterator<Item = &(ObjectRef, Object)> {
-        self.objects
-            .iter()
+    pub fn user_objects(&self) -> impl Iterator<Item = &Found> {
+        self.objects()
             .filter(|(target, object)| !is_automatic(target, object) && !object.is_terminating())
     }
 }

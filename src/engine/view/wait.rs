@@ -1,6 +1,7 @@
 //! Waits as data: the engine polls them, and the preview lists them.
 
 use std::fmt;
+use std::rc::Rc;
 
 use super::View;
 use crate::clients::k8s::{Catalog, Query};
@@ -45,7 +46,7 @@ impl fmt::Display for Wait {
 
 impl View {
     pub fn assume_met(&mut self, waits: impl IntoIterator<Item = Wait>) {
-        self.assumed_met.extend(waits);
+        Rc::make_mut(&mut self.assumed_met).extend(waits);
     }
 
     pub fn assume_over(&mut self, hold: &Hold) {
@@ -71,8 +72,7 @@ impl View {
         let is_over =
             |wait: &Wait| self.assumed_met.contains(wait) || self.is_superseded(&wait.target);
         let waits: Vec<_> = waits.into_iter().filter(|wait| !is_over(wait)).collect();
-        let live =
-            self.reader.get_all(&Vec::from_iter(waits.iter().map(|wait| &wait.target))).await;
+        let live = self.read_all(&Vec::from_iter(waits.iter().map(|wait| &wait.target))).await;
         let mut unmet = Vec::new();
         for (wait, live) in waits.into_iter().zip(live) {
             let progress = self.progress(&wait, live?).await?;

@@ -121,7 +121,7 @@ impl AddonRelease {
             addon: before?.into(),
             is_confirmed: !effect.is_unconfirmed,
             is_of_this_run: run == cx.shared.run.id,
-            is_of_this_attempt: at >= cx.started,
+            is_of_this_attempt: at >= cx.attempt.started,
         })
     }
 

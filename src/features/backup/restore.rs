@@ -130,8 +130,18 @@ impl Step for Restore {
             .map(|(_, e)| e.target)
             .collect();
         for wave in &self.waves {
+            let mut located = Vec::new();
+            for saved in wave {
+                let target =
+                    decision.collect_finding(cx.view.locate(&saved.document, None).await)?;
+                located.extend(target.map(|target| (saved, target)));
+            }
+            let live = cx.view.get_all(located.iter().map(|(_, target)| target)).await;
+            let restore = async |((saved, target), live): ((&Saved, ObjectRef), Result<_>)| {
+                self.restore(cx, saved, (target, live?), &made).await
+            };
             let mut targets = Vec::new();
-            for outcome in k8s::each(wave, |saved| self.restore(cx, saved, &made)).await {
+            for outcome in k8s::each(located.into_iter().zip(live), restore).await {
                 let Some((target, change, mut notes)) = decision.collect_finding(outcome)? else {
                     continue;
                 };
@@ -153,11 +163,10 @@ impl Restore {
         &self,
         cx: &Context<'_>,
         saved: &Saved,
+        (target, live): (ObjectRef, Option<Object>),
         made: &HashSet<ObjectRef>,
     ) -> Checked<(ObjectRef, Option<Change>, Vec<Finding>)> {
         let Saved { document, object } = saved;
-        let target = cx.view.locate(document, None).await?;
-        let live = cx.view.get(&target).await?;
         // A live CRD may be newer than the saved one, and others' objects depend on it.
         let is_left = self.only_missing
             || object.uid().is_empty()

@@ -4,6 +4,7 @@ mod checks;
 mod checksum;
 pub mod codes;
 mod need;
+mod queue;
 mod stale_pods;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ use crate::support::text::count;
 use codes::CONFIG_NONE;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use need::PendingPatch;
+use queue::Queue;
 use workload::Workload;
 
 pub const FEATURE: Feature = Feature {
@@ -106,16 +108,84 @@ impl Compile for Spec {
 #[async_trait(?Send)]
 impl Step for Spec {
     async fn decide(&self, cx: &Context<'_>) -> Checked<Decision> {
+        if let Some(decision) = self.carry_on(cx).await? {
+            return Ok(decision);
+        }
+        // The step begins and ends with a look at every workload, which no watch stands in for.
         let mut decision = Decision::default();
         let found = self.find(cx, &mut decision).await?;
         let workloads = Workload::read_all(cx.view, found).await?;
-        let touched: HashSet<_> =
-            cx.done_so_far().into_iter().map(|effect| effect.target).collect();
+        let started = cx.done_so_far().into_iter().map(|effect| effect.target).collect();
+        let put_off = self.decide_on(cx, &workloads, &started, &mut decision).await?;
+        if !put_off.is_empty() && !cx.view.is_preview() {
+            let mut queue = Queue::new(cx.view, &workloads, started);
+            queue.advance(&mut decision, put_off);
+            queue.follow().await;
+            cx.attempt.keep(queue);
+        }
+        Ok(decision)
+    }
+
+    /// Lists the write rights too: a preview may try no write, and a later run may need to.
+    fn rights(&self) -> Vec<Right> {
+        let on_all =
+            |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
+        let writes = workload_kinds().map(|kind| {
+            ["get", "list", "watch", "patch", "update"].map(|verb| on_all(verb, &kind))
+        });
+        writes
+            .into_iter()
+            .flatten()
+            .chain([
+                on_all("list", &Resource::pods()),
+                on_all("create", &Resource::pods()),
+                on_all("create", &Resource::pods()).within("eviction"),
+                on_all("get", &Resource::of::<ReplicaSet>()),
+            ])
+            .collect()
+    }
+
+    fn is_per_run(&self) -> bool {
+        self.restart
+    }
+}
+
+impl Spec {
+    fn at_once(&self) -> usize {
+        self.at_once.map_or(AT_ONCE, NonZeroUsize::get)
+    }
+
+    /// Decides on the workloads that come next, if an earlier round has left some.
+    async fn carry_on(&self, cx: &Context<'_>) -> Checked<Option<Decision>> {
+        let Some(mut queue) = cx.attempt.take::<Queue>() else { return Ok(None) };
+        while !queue.is_empty()
+            && let Some(workloads) = queue.next_round(cx, self.at_once()).await?
+        {
+            let mut decision = Decision::default();
+            let round = Context { view: &queue.view, ..*cx };
+            let put_off = self.decide_on(&round, &workloads, &queue.started, &mut decision).await?;
+            queue.advance(&mut decision, put_off);
+            if decision.has_work() {
+                cx.attempt.keep(queue);
+                return Ok(Some(decision));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds the next changes or waits for these workloads. Returns those that have to come later.
+    async fn decide_on(
+        &self,
+        cx: &Context<'_>,
+        workloads: &[Workload],
+        started: &HashSet<ObjectRef>,
+        decision: &mut Decision,
+    ) -> Checked<Vec<ObjectRef>> {
         let mut due = Vec::new();
         let mut rolling = Vec::new();
         let mut kept = 0;
-        for workload in &workloads {
-            self.note_inputs(workload, &mut decision);
+        for workload in workloads {
+            self.note_inputs(workload, decision);
             let keeps_pods = checks::keeps_pods(workload)?;
             if let Some(need) = self.need(cx, workload, &mut decision.findings)? {
                 if need.rolls {
@@ -141,40 +211,21 @@ impl Step for Spec {
         decision.summary = summary(workloads.len(), kept);
 
         // Start no more rollouts until those that this run started have finished.
-        rolling.retain(|wait| due.is_empty() || touched.contains(&wait.target));
+        rolling.retain(|wait| due.is_empty() || started.contains(&wait.target));
         decision.wait_for(cx.view, rolling).await?;
-        if decision.waits.is_empty() {
-            // A workload that failed before goes first, so that a second failure does not spread.
-            due.sort_by_key(|(workload, _)| !touched.contains(&workload.target));
-            self.propose(cx, due, &mut decision).await?;
-        }
-        Ok(decision)
+        // A workload that failed before goes first, so that a second failure does not spread.
+        due.sort_by_key(|(workload, _)| !started.contains(&workload.target));
+        let mut restarts = 0;
+        let (now, later): (Vec<_>, Vec<_>) = due.into_iter().partition(|(_, need)| {
+            restarts += usize::from(need.rolls);
+            // Baselines have no limit, and a preview shows all restarts at once.
+            decision.waits.is_empty()
+                && (!need.rolls || restarts <= self.at_once() || cx.view.is_preview())
+        });
+        self.propose(cx, now, decision).await?;
+        Ok(later.into_iter().map(|(workload, _)| workload.target.clone()).collect())
     }
 
-    /// Lists the write rights too: a preview may try no write, and a later run may need to.
-    fn rights(&self) -> Vec<Right> {
-        let on_all =
-            |verb, resource: &Resource| Right::on_all(verb, resource, Some(&self.namespace));
-        let writes =
-            workload_kinds().map(|kind| ["get", "patch", "update"].map(|verb| on_all(verb, &kind)));
-        writes
-            .into_iter()
-            .flatten()
-            .chain([
-                on_all("list", &Resource::pods()),
-                on_all("create", &Resource::pods()),
-                on_all("create", &Resource::pods()).within("eviction"),
-                on_all("get", &Resource::of::<ReplicaSet>()),
-            ])
-            .collect()
-    }
-
-    fn is_per_run(&self) -> bool {
-        self.restart
-    }
-}
-
-impl Spec {
     fn checksum_field(&self) -> FieldPath {
         FieldPath::of(["spec", "template", "metadata", "annotations", &self.annotation])
     }
@@ -210,25 +261,35 @@ impl Spec {
                 return Err(Finding::new(OBJECT_MISSING, subject, cause, remedy).into());
             }
         }
-        for named in k8s::each(&self.workloads, |typed| self.find_named(cx, typed)).await {
-            let named = decision.collect_finding(named)?;
-            found
-                .extend(named.filter(|(target, _)| found.iter().all(|(known, _)| known != target)));
+        let mut targets = Vec::new();
+        let mut seen = HashSet::new();
+        for typed in &self.workloads {
+            let target = decision.collect_finding(self.locate(cx, typed).await)?;
+            targets.extend(target.filter(|target| seen.insert(target.clone())));
+        }
+        for (target, object) in targets.iter().zip(cx.view.get_all(&targets).await) {
+            let remedy = "correct the name, or make this step need the one that creates it";
+            match object? {
+                Some(object) => found.push((target.clone(), object)),
+                None => decision.findings.push(Finding::new(
+                    OBJECT_MISSING,
+                    target,
+                    "it does not exist",
+                    remedy,
+                )),
+            }
         }
         Ok(found)
     }
 
-    async fn find_named(&self, cx: &Context<'_>, typed: &str) -> Checked<(ObjectRef, Object)> {
+    async fn locate(&self, cx: &Context<'_>, typed: &str) -> Checked<ObjectRef> {
         let (kind, name) = typed.split_once('/').unwrap_or_default();
         let target = cx.view.find(kind, Some(&self.namespace), name).await?;
         if !target.resource.is_workload() {
             let cause = "only Deployments, StatefulSets and DaemonSets roll out";
             return Err(Finding::new(OBJECT_INVALID, target, cause, "leave it out").into());
         }
-        let remedy = "correct the name, or make this step need the one that creates it";
-        let missing = || Finding::new(OBJECT_MISSING, &target, "it does not exist", remedy);
-        let object = cx.view.get(&target).await?.ok_or_else(missing)?;
-        Ok((target, object))
+        Ok(target)
     }
 
     fn note_inputs(&self, workload: &Workload, decision: &mut Decision) {
@@ -244,22 +305,12 @@ impl Spec {
         }
     }
 
-    /// Proposes the next `atOnce` restarts, or all of them in a preview. Baselines have no limit.
     async fn propose(
         &self,
         cx: &Context<'_>,
-        mut due: Vec<(&Workload, PendingPatch)>,
+        due: Vec<(&Workload, PendingPatch)>,
         decision: &mut Decision,
     ) -> Result<()> {
-        let mut restarts = 0;
-        let at_once = self.at_once.map_or(AT_ONCE, NonZeroUsize::get);
-        due.retain(|(_, need)| {
-            if !need.rolls {
-                return true;
-            }
-            restarts += 1;
-            restarts <= at_once || cx.view.is_preview()
-        });
         let propose = async |(workload, need): (&Workload, PendingPatch)| {
             let Workload { target, object, .. } = workload;
             let change = cx.view.propose_merge(target, object, need.patch, cx.manager()).await?;

@@ -15,7 +15,7 @@ use crate::engine::{Decision, Effect, Undo, UndoItem, Undoer, Verb, View};
 use crate::error::Result;
 use crate::features::nodes::drain::refused_pod;
 use crate::model::finding::Finding;
-use crate::model::object::config::SOURCE_HASHES;
+use crate::model::object::config::{SOURCE_HASHES, used_by};
 use crate::model::object::diff::FieldChange;
 use crate::model::object::health::{Condition, Progress};
 use crate::model::object::{Object, ObjectRef};
@@ -125,19 +125,23 @@ impl Undo for ConfigUndo {
         if old == new || now != new || Condition::Rollout.check(live) != Progress::Met {
             return Ok(None);
         }
-        let found = Workload::read_all(view, vec![(target.clone(), before.clone())]).await?;
-        let Some(workload) = found.first() else { return Ok(None) };
         let unchanged: HashSet<_> =
             old.split(',').filter(|entry| new.split(',').any(|it| it == *entry)).collect();
-        let differing = workload.contents.changed_since(old, &undoer.vault);
-        let is_stuck = |source: &&ObjectRef| {
+        let may_be_stuck = |source: &ObjectRef| {
             let name = short_name(source);
             let has_hash = |entry: &str| entry.split_once('=').is_some_and(|(it, _)| it == name);
             let caused_it =
                 old.split(',').any(|entry| has_hash(entry) && !unchanged.contains(entry));
-            caused_it && differing.contains(&name) && undoer.effects_on(source).is_empty()
+            caused_it && undoer.effects_on(source).is_empty()
         };
-        let stuck: Vec<_> = workload.sources.iter().filter(is_stuck).collect();
+        let mut stuck: Vec<_> =
+            used_by(before).into_iter().map(|it| it.source).filter(may_be_stuck).collect();
+        if !stuck.is_empty() {
+            let found = Workload::read_all(view, vec![(target.clone(), before.clone())]).await?;
+            let differing: HashSet<_> =
+                found.iter().flat_map(|it| it.contents.changed_since(old, &undoer.vault)).collect();
+            stuck.retain(|source| differing.contains(&short_name(source)));
+        }
         Ok((!stuck.is_empty()).then(|| {
             let cause = format!("its pods cannot get their old configuration, as this rollback does not restore {}", some_of(stuck, 3));
             let remedy = "if an earlier run changed that, add `--run ID`; otherwise put it back, and roll back again";

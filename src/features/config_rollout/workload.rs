@@ -17,6 +17,8 @@ pub struct Workload {
     pub target: ObjectRef,
     pub object: Object,
     pub sources: Vec<ObjectRef>,
+    /// The resource version of each source, if it exists.
+    pub versions: Vec<(ObjectRef, Option<String>)>,
     pub contents: ConfigContents,
     /// A finding for each missing object or key that new pods need in order to start.
     pub missing_config: Vec<Finding>,
@@ -32,6 +34,7 @@ impl Workload {
 
     fn new(target: ObjectRef, object: Object, config: &HashMap<ObjectRef, Object>) -> Self {
         let mut sources = Vec::new();
+        let mut versions = Vec::new();
         let mut contents = ConfigContents::default();
         let mut missing_config = Vec::new();
         for used in used_by(&object) {
@@ -40,9 +43,10 @@ impl Workload {
                 contents.add(&used.source, found);
             }
             missing_config.extend(find_missing(&target, &used, found));
+            versions.push((used.source.clone(), found.map(|it| it.resource_version().to_owned())));
             sources.push(used.source);
         }
-        Self { target, object, sources, contents, missing_config }
+        Self { target, object, sources, versions, contents, missing_config }
     }
 
     pub fn template_annotation(&self, key: &str) -> Option<&str> {

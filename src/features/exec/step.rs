@@ -177,7 +177,7 @@ impl Exec {
             vault: cx.shared.vault,
         };
         let has_run = cx.own_effects().last().is_some_and(|(at, effect)| {
-            *at >= cx.started
+            *at >= cx.attempt.started
                 && effect.after.as_ref().map(command::ending_of) == Some(CommandEnding::Succeeded)
         });
         match launcher.run(unless, cx.timeout, None).await? {

@@ -64,6 +64,7 @@ impl CapacityUndo {
         let done = self.done.borrow().clone();
         DrainContext {
             view,
+            attempt: None,
             manager: UNDO_MANAGER,
             accept: [&self.accepted, undoer.accepted()].concat(),
             surge: self.may_surge,

@@ -101,7 +101,13 @@ impl Undo for ObjectUndo {
     ) -> Result<Option<String>> {
         let resource = &target.resource;
         let held = if *resource == Resource::namespaces() {
-            let survey = view.survey(Some(&target.name)).await?;
+            let namespace = Some(target.name.as_str());
+            // Whatever has come since a survey would be lost, so the deletion itself gets its own.
+            let survey = if view.is_preview() {
+                view.survey(namespace).await?
+            } else {
+                view.survey_anew(namespace, None).await?
+            };
             if !survey.unchecked.is_empty() {
                 return Ok(Some(format!(
                     "{} could not be listed to prove it empty",

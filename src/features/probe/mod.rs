@@ -171,7 +171,7 @@ impl ProbeHistory {
                 continue;
             };
             let is_recent =
-                record.started.get(pod.uid()).is_some_and(|started| *started >= cx.started);
+                record.started.get(pod.uid()).is_some_and(|started| *started >= cx.attempt.started);
             if verb == Verb::Create {
                 record.started.insert(pod.uid().to_owned(), at);
             } else if is_recent || expect.judge(&pod).is_none() {
@@ -261,7 +261,8 @@ impl Spec {
         let mut ended = Vec::new();
         for pod in pods {
             let target = Resource::pods().reference(pod);
-            let started = record.started.get(pod.uid()).filter(|started| **started >= cx.started);
+            let started =
+                record.started.get(pod.uid()).filter(|started| **started >= cx.attempt.started);
             let finished = started
                 .and_then(|at| at.checked_add(self.pod_timeout(cx)).ok())
                 .map(|by| Condition::Finished { container: pod::CONTAINER, by });

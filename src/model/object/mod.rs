@@ -6,15 +6,16 @@
 pub mod allocated;
 pub mod config;
 pub mod container;
-
 pub mod diff;
 pub mod document;
 pub mod health;
 pub mod in_place;
+mod label_index;
 pub mod meaning;
 pub mod merge;
 pub mod ownership;
 mod path;
+mod path_set;
 pub mod provenance;
 pub mod quantity;
 mod reference;
@@ -30,7 +31,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use label_index::{LabelIndex, SelectorIndex};
 pub use path::{FieldPath, Segment};
+pub use path_set::PathSet;
 pub use reference::{Name, ObjectRef, Resource};
 pub use selector::Selector;
 

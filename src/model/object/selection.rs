@@ -51,8 +51,7 @@ pub fn selects(resource: &Resource, object: &Value, pod: &Value) -> bool {
 }
 
 fn matches(spec: &Value, pod: &Value) -> bool {
-    let labelled = Object::from(json!({"metadata": {"labels": pod["metadata"]["labels"]}}));
-    Selector::from_spec(spec).matches(&labelled)
+    Selector::from_spec(spec).matches_labels(&pod["metadata"]["labels"])
 }
 
 pub fn template(workload: &Value) -> &Value {

@@ -4,14 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Expression, SelectorExt};
+use kube::core::Expression;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Object;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selector(kube::core::Selector);
+pub struct Selector(Vec<Expression>);
 
 impl Selector {
     pub fn equals<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
@@ -24,18 +24,39 @@ impl Selector {
     }
 
     pub fn from_typed(spec: Option<&LabelSelector>) -> Self {
-        Self(spec.and_then(|spec| spec.clone().try_into().ok()).unwrap_or_default())
+        let selector = spec.and_then(|spec| kube::core::Selector::try_from(spec.clone()).ok());
+        Self(selector.into_iter().flatten().collect())
     }
 
     pub fn matches(&self, object: &Object) -> bool {
-        let labels = serde_json::from_value(object["metadata"]["labels"].clone());
-        self.0.matches(&labels.unwrap_or_default())
+        self.matches_labels(&object["metadata"]["labels"])
+    }
+
+    pub fn matches_labels(&self, labels: &Value) -> bool {
+        let of = |key: &String| labels[key].as_str();
+        self.0.iter().all(|expression| match expression {
+            Expression::In(key, values) => of(key).is_some_and(|it| values.contains(it)),
+            Expression::NotIn(key, values) => of(key).is_none_or(|it| !values.contains(it)),
+            Expression::Equal(key, value) => of(key) == Some(value),
+            Expression::NotEqual(key, value) => of(key) != Some(value),
+            Expression::Exists(key) => of(key).is_some(),
+            Expression::DoesNotExist(key) => of(key).is_none(),
+        })
+    }
+
+    /// Returns the labels that every match has.
+    pub(super) fn required(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|expression| match expression {
+            Expression::Equal(key, value) => Some((key.as_str(), value.as_str())),
+            Expression::In(key, values) if values.len() == 1 => Some((key, values.first()?)),
+            _ => None,
+        })
     }
 }
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        kube::core::Selector::from_iter(self.0.iter().cloned()).fmt(f)
     }
 }
 

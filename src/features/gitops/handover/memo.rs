@@ -42,5 +42,5 @@ impl<T> Memo<T> {
 
 /// Returns a digest of `key` that holds for this attempt at the step alone.
 pub(super) fn attempt_key(cx: &Context<'_>, key: &impl Serialize) -> String {
-    digest(&json!([cx.started, cx.view.is_preview(), key]))
+    digest(&json!([cx.attempt.started, cx.view.is_preview(), key]))
 }

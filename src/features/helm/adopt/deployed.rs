@@ -1,5 +1,7 @@
 //! Checks and completes the release after the install, without trusting Helm's report of success.
 
+use std::collections::HashSet;
+
 use super::HelmAdopt;
 use super::leftovers::Leftovers;
 use crate::clients::helm::{MANAGER, Recipe, ReleaseRecord, Rendered};
@@ -44,7 +46,7 @@ impl HelmAdopt {
                 it.writer == cx.manager()
                     && (it.verb() == Verb::Create || it.paths().iter().any(is_data))
             };
-            let made: Vec<_> =
+            let made: HashSet<_> =
                 cx.done_so_far().into_iter().filter(is_ours).map(|it| it.target).collect();
             let transfer_ownership =
                 |it: &Placed<'_>| self.transfer_ownership(cx, it, made.contains(&it.target));

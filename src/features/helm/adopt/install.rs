@@ -1,5 +1,6 @@
 //! Everything up to and including `helm install`.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -241,11 +242,11 @@ impl HelmAdopt {
 
 impl Preparation {
     fn add(&mut self, round: Vec<Change>, objects: &mut [Placed<'_>]) {
-        for effect in round.iter().flat_map(|change| &change.effects) {
-            self.view.assume([effect]);
-            for placed in objects.iter_mut().filter(|placed| placed.target == effect.target) {
-                placed.live.clone_from(&effect.after);
-            }
+        let effects = || round.iter().flat_map(|change| &change.effects);
+        self.view.assume(effects());
+        let results: HashMap<_, _> = effects().map(|it| (&it.target, &it.after)).collect();
+        for placed in objects {
+            results.get(&placed.target).inspect(|after| placed.live.clone_from(after));
         }
         self.rounds.extend((!round.is_empty()).then_some(round));
     }

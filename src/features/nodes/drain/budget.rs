@@ -1,6 +1,6 @@
 //! PodDisruptionBudgets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use k8s_openapi::api::policy::v1::{PodDisruptionBudgetSpec, PodDisruptionBudgetStatus};
@@ -16,7 +16,7 @@ use crate::features::nodes::codes::{
 };
 use crate::model::finding::Finding;
 use crate::model::object::health::{find_condition, is_ready};
-use crate::model::object::{Object, ObjectRef, Resource, Selector, selection, text};
+use crate::model::object::{Object, ObjectRef, Resource, Selector, SelectorIndex, selection, text};
 use crate::support::text::some_of;
 
 pub struct Budget {
@@ -34,27 +34,8 @@ impl Budget {
         selection::budgets()
     }
 
-    /// Lists the budgets in the namespaces of these pods.
-    pub async fn for_pods(view: &View, pods: &[&Pod]) -> Result<Vec<Self>> {
-        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace()).collect();
-        let list = async |namespace| view.list(&Query::new(&Self::resource(), namespace)).await;
-        let mut budgets = Vec::new();
-        for listed in k8s::each(namespaces, list).await {
-            for budget in listed? {
-                budgets.push(Self::new(budget)?);
-            }
-        }
-        Ok(budgets)
-    }
-
-    /// Reports why `budgets` would not let a pod of the workload `name` be evicted.
-    pub fn problem(
-        budgets: &[Self],
-        pod: &Object,
-        name: &str,
-        replicas: Option<usize>,
-    ) -> Option<Finding> {
-        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+    /// Reports why the budgets `covering` a pod of the workload `name` would not let it be evicted.
+    pub fn problem(covering: &[&Self], name: &str, replicas: Option<usize>) -> Option<Finding> {
         let [budget] = covering[..] else {
             return (!covering.is_empty()).then(|| {
                 let cause = format!(
@@ -93,8 +74,7 @@ impl Budget {
     }
 
     /// Whether Kubernetes evicts this pod whatever its budget allows, since it serves nobody.
-    pub fn exempt(budgets: &[Self], pod: &Object) -> bool {
-        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+    pub fn exempt(covering: &[&Self], pod: &Object) -> bool {
         let spares_unready = |budget: &Self| {
             let [healthy, needed] = budget.health();
             budget.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
@@ -104,12 +84,9 @@ impl Budget {
             || (!is_ready(pod) && matches!(covering[..], [budget] if spares_unready(budget)))
     }
 
-    /// Whether it covers the pod. An empty selector covers all, and an absent one covers none.
-    pub fn covers(&self, pod: &Object) -> bool {
-        let selector = self.spec.selector.as_ref();
-        self.object.namespace() == pod.namespace()
-            && selector.is_some()
-            && Selector::from_typed(selector).matches(pod)
+    /// An empty selector covers all pods, and an absent one covers none.
+    fn selector(&self) -> Option<Selector> {
+        self.spec.selector.as_ref().map(|spec| Selector::from_typed(Some(spec)))
     }
 
     pub fn allowed_now(&self) -> usize {
@@ -152,6 +129,40 @@ impl Budget {
 
     fn target(&self) -> ObjectRef {
         Self::resource().reference(&self.object)
+    }
+}
+
+/// Budgets, by their namespace and the pods that they cover.
+pub struct Budgets(HashMap<String, (Vec<Budget>, SelectorIndex)>);
+
+impl Budgets {
+    pub fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
+        let mut by_namespace: HashMap<_, Vec<_>> = HashMap::new();
+        for budget in budgets {
+            let namespace = budget.object.namespace().unwrap_or_default().to_owned();
+            by_namespace.entry(namespace).or_default().push(budget);
+        }
+        let indexed = |(namespace, budgets): (_, Vec<Budget>)| {
+            let index = SelectorIndex::new(budgets.iter().map(Budget::selector));
+            (namespace, (budgets, index))
+        };
+        Self(by_namespace.into_iter().map(indexed).collect())
+    }
+
+    /// Lists the budgets in the namespaces of these pods.
+    pub async fn for_pods(view: &View, pods: &[&Pod]) -> Result<Self> {
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace()).collect();
+        let list = async |namespace| view.list(&Query::new(&Budget::resource(), namespace)).await;
+        let listed: Result<Vec<_>> = k8s::each(namespaces, list).await.into_iter().collect();
+        let budgets: Result<Vec<_>> = listed?.into_iter().flatten().map(Budget::new).collect();
+        Ok(Self::new(budgets?))
+    }
+
+    pub fn covering(&self, pod: &Object) -> Vec<&Budget> {
+        let Some((budgets, index)) = pod.namespace().and_then(|it| self.0.get(it)) else {
+            return Vec::new();
+        };
+        index.selecting(pod).into_iter().map(|at| &budgets[at]).collect()
     }
 }
 

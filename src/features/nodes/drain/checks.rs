@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::budget::Budget;
+use super::budget::{Budget, Budgets};
 use super::pods::{self, Pod};
 use super::workload::{Workload, Workloads};
 use super::{Drain, fit, losses, missing_config};
@@ -21,17 +21,18 @@ pub async fn all(drain: &Drain<'_>, nodes: &[Object], pods: &[Pod]) -> Result<Ve
     findings.extend(leaving.iter().filter_map(|pod| losses::running_job(pod, &workloads)));
     leaving.retain(|pod| !losses::is_left_to_finish(cx, pod, &workloads));
 
-    let budgets = Budget::for_pods(cx.view, &leaving).await?;
+    let budgets = Budgets::for_pods(cx.view, &leaving).await?;
     let has_begun = !cx.evictions.is_empty() || drain.evictions().next().is_some();
     for pod in &leaving {
         findings.extend(losses::of(pod, &workloads));
         let workload = workloads.of(pod);
         let surges = workload.is_some_and(|workload| workload.will_surge);
         let replicas = if surges { Some(2) } else { workload.and_then(Workload::replicas) };
-        let problem = Budget::problem(&budgets, pod, &workloads.name_of(pod), replicas);
+        let covering = budgets.covering(pod);
+        let problem = Budget::problem(&covering, &workloads.name_of(pod), replicas);
         // The run's own evictions use up a budget, and a surge makes room in one.
         let is_passing = |it: &Finding| it.code == DRAIN_BUDGET_EXHAUSTED && (has_begun || surges);
-        findings.extend(problem.filter(|it| !is_passing(it) && !Budget::exempt(&budgets, pod)));
+        findings.extend(problem.filter(|it| !is_passing(it) && !Budget::exempt(&covering, pod)));
     }
     findings.extend(fit::check(cx.view, nodes, &drain.expected, &leaving, &workloads).await?);
     findings.extend(missing_config::check(cx.view, &leaving, &workloads).await?);

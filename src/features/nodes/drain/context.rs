@@ -1,11 +1,13 @@
 //! Who drains, what they have agreed to, and what the run has done so far.
 
-use crate::engine::{Context, Effect, Turn, View};
+use crate::engine::{Attempt, Context, Effect, Turn, View};
 use crate::model::finding::Acceptance;
 
 pub struct DrainContext<'a> {
     pub view: &'a View,
     pub manager: &'a str,
+    /// The step's attempt. An undo has none.
+    pub attempt: Option<&'a Attempt>,
     pub accept: Vec<Acceptance>,
     /// Whether a Deployment of one pod gets a second before that one is evicted.
     pub surge: bool,
@@ -24,6 +26,7 @@ impl<'a> DrainContext<'a> {
         Self {
             view: cx.view,
             manager: cx.manager(),
+            attempt: Some(cx.attempt),
             accept: cx.accept.to_vec(),
             surge,
             done: cx.done_so_far(),

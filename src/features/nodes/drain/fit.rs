@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::{
     PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, PodSpec,
 };
 
-use super::placement::{Node, PodOnNode, why_excluded};
+use super::neighbours::{Neighbours, Place};
+use super::placement::{Node, why_excluded};
 use super::pods::{self, Pod, node_of};
 use super::ports::HostPorts;
 use super::requests::ResourceAmounts;
@@ -21,7 +22,7 @@ use crate::error::Result;
 use crate::features::nodes::codes::{DRAIN_FITS_NOWHERE, DRAIN_NO_ROOM};
 use crate::model::finding::Finding;
 use crate::model::object::health::is_ready;
-use crate::model::object::{Object, Resource};
+use crate::model::object::{Object, ObjectRef, Resource};
 use crate::support::text::some_of;
 
 struct FreeCapacity<'a> {
@@ -84,10 +85,6 @@ pub async fn check(
         by_node.entry(node_of(pod)).or_default().push(pod);
     }
     let pods_on = |node: &str| by_node.get(node).into_iter().flatten().copied();
-    let mut placed: Vec<PodOnNode<'_>> = (present.iter().map(|node| &node.object))
-        .filter(|node| !drained.contains(node.name()))
-        .flat_map(|node| pods_on(node.name()).map(move |pod| (pod, node)))
-        .collect();
     let mut rooms = Vec::new();
     for node in present.iter().filter(|node| !node.is_closed) {
         rooms.push(FreeCapacity::new(node, pods_on(node.object.name()))?);
@@ -97,17 +94,24 @@ pub async fn check(
         rooms.push(FreeCapacity::new(node, daemons)?);
     }
     let homes: HashMap<_, _> = present.iter().map(|it| (it.object.name(), &it.object)).collect();
+    // Pods move one at a time, so the later ones still count where they are.
+    let waiting = moving.iter().map(|(pod, _)| {
+        (&pod.object, homes.get(node_of(pod)).map_or(Place::Nowhere, |home| Place::Waiting(home)))
+    });
+    let staying = (present.iter().map(|node| &node.object))
+        .filter(|node| !drained.contains(node.name()))
+        .flat_map(|node| pods_on(node.name()).map(move |pod| (pod, Place::Settled(node))));
+    let mut placed = Neighbours::new(waiting.chain(staying));
+    let view = &view.looking_once();
+    read_volumes(view, leaving).await;
     let mut findings = Vec::new();
     for (at, (pod, needs)) in moving.iter().enumerate() {
         let volumes = volumes_of(view, pod).await?;
         // A pod that surges stays where it is until its successor is ready.
         let surges = workloads.of(pod).is_some_and(|workload| workload.will_surge);
         let home = homes.get(node_of(pod)).filter(|_| surges);
-        placed.extend(home.map(|home| (&pod.object, *home)));
-        // Pods move one at a time, so the later ones still count where they are.
-        let waiting = moving[at + 1..].iter();
-        let waiting = waiting.filter_map(|(it, _)| Some((&it.object, *homes.get(node_of(it))?)));
-        let spread = Spread::of(pod, &all_nodes, placed.iter().copied().chain(waiting));
+        placed.put(at, home.map_or(Place::Nowhere, |home| Place::Settled(home)));
+        let spread = Spread::of(pod, &all_nodes, &placed);
         let is_pinned = workloads.of(pod).is_some_and(Workload::is_pinned);
         let why_excluded = |node: &Node| {
             if is_pinned {
@@ -117,11 +121,8 @@ pub async fn check(
                 .or_else(|| spread.iter().find_map(|it| it.why_excluded(&node.object)))
         };
         let chosen = choose(&mut rooms, needs, why_excluded);
-        placed.pop_if(|_| home.is_some());
-        match chosen {
-            Ok(node) => placed.push((pod, node)),
-            Err(misfit) => findings.push(misfit.finding(workloads.name_of(pod))),
-        }
+        placed.put(at, chosen.as_ref().map_or(Place::Nowhere, |node| Place::Settled(node)));
+        findings.extend(chosen.err().map(|misfit| misfit.finding(workloads.name_of(pod))));
     }
     Ok(findings)
 }
@@ -138,12 +139,13 @@ pub async fn stranded(view: &View, nodes: &[Object]) -> Result<Vec<Finding>> {
     let workloads = Workloads::for_pods(view, moving.iter().map(|pod| &pod.object), false).await?;
     let mut open = self::nodes(view, &HashSet::new()).await?;
     open.retain(|node| !node.is_closed);
+    let nobody = Neighbours::new([]);
     let mut findings = Vec::new();
     for pod in &moving {
         let home = node_of(pod);
         let volumes = volumes_of(view, pod).await?;
         let suits = |node: &Node| {
-            node.object.name() != home && why_excluded(pod, &volumes, node, &[]).is_none()
+            node.object.name() != home && why_excluded(pod, &volumes, node, &nobody).is_none()
         };
         if !open.iter().any(suits) {
             let cause = format!("only {home} suits its pod, and that is replaced once it is empty");
@@ -217,15 +219,30 @@ fn choose<'a>(
     Err(misfit)
 }
 
+fn claims_of(pod: &Pod) -> impl Iterator<Item = ObjectRef> {
+    let sources = pod.volumes().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    sources.map(|it| Resource::of::<PersistentVolumeClaim>().named(pod.namespace(), &it.claim_name))
+}
+
+fn volume_of(claim: &Object) -> Result<Option<ObjectRef>> {
+    let name = claim.spec::<PersistentVolumeClaimSpec>()?.volume_name;
+    Ok(name.map(|name| Resource::of::<PersistentVolume>().named(None, &name)))
+}
+
+/// Reads the claims and volumes of all pods together, so that the view's look has them.
+async fn read_volumes(view: &View, pods: &[&Pod]) {
+    let claims = Vec::from_iter(pods.iter().flat_map(|pod| claims_of(pod)));
+    let claims = view.get_all(&claims).await.into_iter().flatten().flatten();
+    view.get_all(&Vec::from_iter(claims.filter_map(|claim| volume_of(&claim).ok()?))).await;
+}
+
 /// Returns the PersistentVolumes that the pod's replacement will have to attach.
 async fn volumes_of(view: &View, pod: &Pod) -> Result<Vec<PersistentVolume>> {
-    let claims = Resource::of::<PersistentVolumeClaim>();
-    let volumes = Resource::of::<PersistentVolume>();
     let mut bound = Vec::new();
-    for source in pod.volumes().filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
-        if let Some(claim) = view.get(&claims.named(pod.namespace(), &source.claim_name)).await?
-            && let Some(name) = claim.spec::<PersistentVolumeClaimSpec>()?.volume_name
-            && let Some(volume) = view.get(&volumes.named(None, &name)).await?
+    for claim in claims_of(pod) {
+        if let Some(claim) = view.get(&claim).await?
+            && let Some(volume) = volume_of(&claim)?
+            && let Some(volume) = view.get(&volume).await?
         {
             bound.push(volume.typed()?);
         }

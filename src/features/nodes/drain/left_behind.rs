@@ -5,6 +5,7 @@ use k8s_openapi::api::batch::v1::CronJob;
 use serde_json::json;
 
 use super::Takeover;
+use super::neighbours::Neighbours;
 use super::placement::{Node, why_excluded};
 use super::pods::{self, Pod};
 use super::workload::has_made;
@@ -46,7 +47,7 @@ pub async fn check(view: &View, Takeover { from, to, .. }: &Takeover<'_>) -> Res
     for kind in kinds() {
         for workload in view.list(&Query::new(&kind, None)).await? {
             let pod = Pod::new(json!({"spec": pod_spec(&workload)}).into())?;
-            let why_not = |node| why_excluded(&pod, &[], node, &[]);
+            let why_not = |node| why_excluded(&pod, &[], node, &Neighbours::new([]));
             let suits = |node| why_not(node).is_none();
             let why = new
                 .first()

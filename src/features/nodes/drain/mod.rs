@@ -16,10 +16,12 @@ pub mod left_behind;
 mod losses;
 pub mod machines;
 mod missing_config;
+mod neighbours;
 mod placement;
 mod pods;
 mod pool;
 mod ports;
+mod remaining;
 mod requests;
 mod roll;
 mod round;
@@ -49,7 +51,7 @@ use pods::Pod;
 use round::Round;
 use workload::Workloads;
 
-pub use budget::Budget;
+pub use budget::{Budget, Budgets};
 pub use context::DrainContext;
 pub use eviction::{evicted_pod, eviction, refused_pod, why_not_yet};
 pub use expected_node::{ARCHITECTURE_LABEL, ExpectedNode};
@@ -108,12 +110,14 @@ impl Drain<'_> {
         let view = self.cx.view;
         let mut decision = Decision::done(format!("{} drained", count(nodes.len(), "node")));
         decision.turn.clone_from(&self.cx.turn);
-        let pods = pods::on(view, nodes).await?;
         let open: Vec<_> = nodes.iter().filter(|node| !is_cordoned(node)).collect();
-        if !open.is_empty() || view.is_preview() {
+        let leaving = if !open.is_empty() || view.is_preview() {
+            let pods = pods::on(view, nodes).await?;
             decision.findings = checks::all(self, nodes, &pods).await?;
-        }
-        let leaving: Vec<_> = pods.into_iter().filter(|pod| !pods::tolerates_cordon(pod)).collect();
+            pods.into_iter().filter(|pod| !pods::tolerates_cordon(pod)).collect()
+        } else {
+            remaining::on(view, self.cx.attempt, nodes, self.at_once).await?
+        };
         for cordon in k8s::each(open.iter(), |node| self.cordon(node)).await {
             let cordon = decision.collect_finding(cordon)?;
             decision.changes.extend(cordon.flatten());

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{
     PersistentVolume, PodAffinityTerm, Taint,
 };
 
+use super::neighbours::{Neighbours, PodOnNode};
 use super::pods::Pod;
 use super::requests::ResourceAmounts;
 use crate::error::Result;
@@ -33,15 +34,12 @@ impl Node {
     }
 }
 
-/// A pod, and the node that it is on or is expected to move to.
-pub type PodOnNode<'a> = (&'a Object, &'a Object);
-
 /// Says why `pod` may not run on `node`, whatever room there is.
 pub fn why_excluded(
     pod: &Pod,
     volumes: &[PersistentVolume],
     candidate: &Node,
-    neighbours: &[PodOnNode<'_>],
+    neighbours: &Neighbours<'_>,
 ) -> Option<String> {
     let node = &candidate.object;
     if let Some(why) = why_unselected(pod, node).or_else(|| why_repelled(pod, candidate)) {
@@ -115,17 +113,17 @@ pub fn tolerates(pod: &Pod, taint: &Taint) -> bool {
 fn matching<'a>(
     pod: &Object,
     term: &PodAffinityTerm,
-    neighbours: &'a [PodOnNode<'a>],
-) -> impl Iterator<Item = &'a PodOnNode<'a>> {
+    neighbours: &Neighbours<'a>,
+) -> impl Iterator<Item = PodOnNode<'a>> {
     let selector = Selector::from_typed(term.label_selector.as_ref());
     let is_in_scope = |other: &Object| match term.namespaces.as_deref().unwrap_or_default() {
         _ if term.namespace_selector.is_some() => true,
         [] => other.namespace() == pod.namespace(),
         named => named.iter().any(|name| Some(name.as_str()) == other.namespace()),
     };
-    neighbours.iter().filter(move |(other, _)| {
-        term.label_selector.is_some() && is_in_scope(other) && selector.matches(other)
-    })
+    neighbours
+        .settled(&selector)
+        .filter(move |(other, _)| term.label_selector.is_some() && is_in_scope(other))
 }
 
 /// Whether a selector is absent, or has a term that the node meets.
@@ -161,6 +159,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::features::nodes::drain::neighbours::Place;
 
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -198,7 +197,13 @@ mod tests {
     fn a_toleration_has_to_match_key_value_and_effect() {
         let tainted = node("n1", json!([{"key": "team", "value": "db", "effect": "NoSchedule"}]));
         let fits = |toleration: Value| {
-            why_excluded(&pod(json!({"tolerations": [toleration]})), &[], &tainted, &[]).is_none()
+            why_excluded(
+                &pod(json!({"tolerations": [toleration]})),
+                &[],
+                &tainted,
+                &Neighbours::new([]),
+            )
+            .is_none()
         };
         assert!(fits(json!({"operator": "Exists"})) && fits(json!({"key": "team", "value": "db"})));
         assert!(!fits(json!({"key": "team", "value": "web"})));
@@ -208,7 +213,10 @@ mod tests {
     #[test]
     fn the_taint_of_a_lifted_cordon_repels_nothing() {
         let taints = json!([{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]);
-        assert_eq!(why_excluded(&pod(json!({})), &[], &node("n1", taints), &[]), None);
+        assert_eq!(
+            why_excluded(&pod(json!({})), &[], &node("n1", taints), &Neighbours::new([])),
+            None
+        );
     }
 
     #[test]
@@ -218,7 +226,13 @@ mod tests {
             let term =
                 json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": key});
             let pod = pod(json!({"affinity": {kind: {REQUIRED: [term]}}}));
-            why_excluded(&pod, &[], &here, &[(&pod, &there.object)]).is_none()
+            why_excluded(
+                &pod,
+                &[],
+                &here,
+                &Neighbours::new([(&*pod, Place::Settled(&there.object))]),
+            )
+            .is_none()
         };
         assert!(fits("podAntiAffinity", "host") && !fits("podAntiAffinity", "zone"));
         assert!(fits("podAffinity", "zone") && !fits("podAffinity", "host"));

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Taint, Volume};
 use serde_json::json;
@@ -10,17 +11,19 @@ use super::placement::tolerates;
 use crate::clients::k8s::{self, Query};
 use crate::engine::View;
 use crate::error::Result;
+use crate::model::object::health::is_ready;
 use crate::model::object::{Object, Resource, text};
 
 /// A pod, with its spec as the checks read it.
+#[derive(Clone)]
 pub struct Pod {
     pub object: Object,
-    pub spec: PodSpec,
+    pub spec: Rc<PodSpec>,
 }
 
 impl Pod {
     pub fn new(object: Object) -> Result<Self> {
-        Ok(Self { spec: object.spec()?, object })
+        Ok(Self { spec: Rc::new(object.spec()?), object })
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
@@ -45,7 +48,7 @@ pub async fn on(view: &View, nodes: &[Object]) -> Result<Vec<Pod>> {
     let everywhere = Query::new(&Resource::pods(), None);
     let mut pods = Vec::new();
     if view.is_preview() && !nodes.is_empty() {
-        // In a preview each listing rechecks every pod evicted so far, so list only once.
+        // The check for room needs this listing too, and a preview reads it only once.
         let names: HashSet<_> = nodes.iter().map(Object::name).collect();
         pods = view.list(&everywhere).await?;
         pods.retain(|pod| names.contains(node_of(pod)));
@@ -56,8 +59,12 @@ pub async fn on(view: &View, nodes: &[Object]) -> Result<Vec<Pod>> {
         }
     }
     pods.retain(|pod| !has_finished(pod) && !belongs_to_its_node(pod));
+    Ok(sorted(pods.into_iter().map(Pod::new).collect::<Result<_>>()?))
+}
+
+pub fn sorted(mut pods: Vec<Pod>) -> Vec<Pod> {
     pods.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
-    pods.into_iter().map(Pod::new).collect()
+    pods
 }
 
 pub fn node_of(pod: &Object) -> &str {
@@ -86,6 +93,11 @@ pub fn tolerates_cordon(pod: &Pod) -> bool {
 /// Whether the pod is meant to keep running, unlike a Job's pod.
 pub fn is_service(pod: &Pod) -> bool {
     pod.spec.restart_policy.as_deref() == Some("Always")
+}
+
+/// Whether the pod should be serving, and is not.
+pub fn is_ailing(pod: &Pod) -> bool {
+    is_service(pod) && !is_ready(pod) && !pod.is_terminating()
 }
 
 /// Returns what the journal keeps of an evicted pod: enough to know when it has been replaced.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::ExpectedNode;
 use super::expected_node::like;
 use super::machines::{instance_of, scaling_group};
+use super::neighbours::Neighbours;
 use super::placement::{Node, why_excluded};
 use super::pods::{Pod, belongs_to_its_node};
 use crate::clients::aws::Aws;
@@ -31,7 +32,7 @@ pub fn why_not_on_spot(pod: &Object, node: &Object) -> Result<Option<String>> {
     let tie = terms["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
     let name = tie.filter(|_| belongs_to_its_node(pod)).unwrap_or("coming");
     let spot_node = Node::new(like(node, name, &labels).into())?;
-    Ok(why_excluded(&Pod::new(pod.clone())?, &[], &spot_node, &[]))
+    Ok(why_excluded(&Pod::new(pod.clone())?, &[], &spot_node, &Neighbours::new([])))
 }
 
 pub struct NodePool {

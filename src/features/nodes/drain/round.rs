@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::budget::Budget;
+use super::budget::{Budget, Budgets};
 use super::eviction::{evicted_pod, why_not_yet};
-use super::pods::{self, Pod, node_of};
+use super::pods::{self, Pod, is_ailing, node_of};
 use super::workload::{Workload, Workloads, has_made};
 use super::{Drain, losses, surge};
 use crate::engine::{Decision, Hold, Key};
@@ -136,13 +136,13 @@ impl<'a> Round<'a> {
     async fn evict(&self, candidates: &[&Pod], decision: &mut Decision) -> Checked<()> {
         let cx = self.drain.cx;
         let workloads = self.drain.workloads(candidates).await?;
-        let budgets = Budget::for_pods(cx.view, candidates).await?;
+        let budgets = Budgets::for_pods(cx.view, candidates).await?;
         let mut disturbed = HashSet::new();
         let mut evicted: HashMap<String, usize> = HashMap::new();
         for pod in candidates {
             let name = workloads.name_of(pod);
-            let budget = budgets.iter().find(|budget| budget.covers(pod));
-            let budget = budget.filter(|_| !Budget::exempt(&budgets, pod));
+            let covering = budgets.covering(pod);
+            let budget = covering.first().copied().filter(|_| !Budget::exempt(&covering, pod));
             // A dry run uses up nothing, so the server cannot count this round's other evictions.
             let is_used_up = |budget: &Budget| {
                 evicted.get(&budget.to_string()).is_some_and(|used| *used >= budget.allowed_now())
@@ -209,10 +209,6 @@ impl<'a> Round<'a> {
             format!("{remedy}, and {RESUME}"),
         )
     }
-}
-
-fn is_ailing(pod: &Pod) -> bool {
-    pods::is_service(pod) && !is_ready(pod) && !pod.is_terminating()
 }
 
 /// Returns the end of a sentence that says why these pods do not count yet.

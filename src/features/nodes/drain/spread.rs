@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::TopologySpreadConstraint;
 
-use super::placement::{Node, PodOnNode, why_repelled, why_unselected};
+use super::neighbours::Neighbours;
+use super::placement::{Node, why_repelled, why_unselected};
 use super::pods::Pod;
 use crate::model::object::{Object, Selector};
 
@@ -18,11 +19,7 @@ pub struct Spread<'a> {
 
 impl<'a> Spread<'a> {
     /// `nodes` includes the cordoned ones, which count as empty domains unless the pod says not to.
-    pub fn of(
-        pod: &'a Pod,
-        nodes: &[&'a Node],
-        others: impl Iterator<Item = PodOnNode<'a>> + Clone,
-    ) -> Vec<Self> {
+    pub fn of(pod: &'a Pod, nodes: &[&'a Node], others: &Neighbours<'_>) -> Vec<Self> {
         let constraints = pod.spec.topology_spread_constraints.iter().flatten();
         let hard: Vec<_> =
             constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").collect();
@@ -43,7 +40,7 @@ impl<'a> Spread<'a> {
                 pod,
                 rule,
                 &nodes.iter().filter(counts_in).filter_map(domain).collect(),
-                others.clone(),
+                others,
             )
         };
         hard.iter().copied().map(of_one).collect()
@@ -53,7 +50,7 @@ impl<'a> Spread<'a> {
         pod: &Object,
         rule: &'a TopologySpreadConstraint,
         domains: &HashMap<&str, &'a str>,
-        others: impl Iterator<Item = PodOnNode<'a>>,
+        others: &Neighbours<'_>,
     ) -> Self {
         let selector = Selector::from_typed(rule.label_selector.as_ref());
         let is_counted = |other: &Object| {
@@ -65,7 +62,7 @@ impl<'a> Spread<'a> {
                 && rule.match_label_keys.iter().flatten().all(is_alike)
         };
         let mut counts: HashMap<_, _> = domains.values().map(|domain| (*domain, 0)).collect();
-        for (_, node) in others.filter(|(other, _)| is_counted(other)) {
+        for (_, node) in others.present(&selector).filter(|(other, _)| is_counted(other)) {
             if let Some(domain) = domains.get(node.name()) {
                 *counts.entry(*domain).or_default() += 1;
             }

@@ -107,6 +107,10 @@ impl Workloads {
     ) -> Result<Self> {
         let samples: HashMap<_, _> =
             pods.into_iter().filter_map(|pod| Some((controller_uid(pod)?, pod))).collect();
+        let view = &view.looking_once();
+        let mut controllers = view.read_controllers(samples.values().copied()).await;
+        controllers.retain(|it| ["ReplicaSet", "Job"].contains(&text(&it["kind"])));
+        view.read_controllers(&controllers).await;
         let found = k8s::each(samples.values(), |pod| Workload::of(view, pod, may_surge)).await;
         let mut workloads = HashMap::new();
         for (uid, workload) in samples.keys().zip(found) {

@@ -18,7 +18,7 @@ pub async fn tokens_deleted(scene: &Scene<'_>, account: &Object) -> Result<Vec<E
             && secret.annotation(TOKEN_ACCOUNT) == Some(account.name())
     };
     let mut effects = Vec::new();
-    for (target, _) in survey.objects.iter().filter(names_it) {
+    for (target, _) in survey.objects().filter(names_it) {
         let token = scene.view.get(target).await?.filter(|it| token_account(it).is_some());
         effects.extend(token.map(|token| Effect::new(target, Some(token), None, "")));
     }

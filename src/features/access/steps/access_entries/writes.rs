@@ -140,5 +140,5 @@ pub fn was_just_sent(cx: &Context<'_>, change: &Change) -> bool {
     };
     cx.own_effects()
         .iter()
-        .any(|(at, done)| *at >= cx.started && !done.is_unconfirmed && is_same(done))
+        .any(|(at, done)| *at >= cx.attempt.started && !done.is_unconfirmed && is_same(done))
 }

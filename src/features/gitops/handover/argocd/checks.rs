@@ -199,13 +199,13 @@ impl ArgoCd {
             return Ok(findings);
         }
         let survey =
-            cx.view.survey_with(None, Some(Selector::equals([(key, app.name.as_str())]))).await?;
+            cx.view.survey_anew(None, Some(&Selector::equals([(key, app.name.as_str())]))).await?;
         let is_ours = |target: &ObjectRef| {
             objects.iter().any(|placed| placed.target == *target)
                 || hooks.iter().any(|hook| hook.is(target))
         };
         let remedy = "choose another `application`, or have Argo CD track by annotation";
-        for (target, object) in &survey.objects {
+        for (target, object) in survey.objects() {
             if object.owner_references().is_empty()
                 && !is_automatic(target, object)
                 && !is_ours(target)

@@ -40,7 +40,7 @@ pub(super) fn progress(
     let counts = asked.is_some()
         || (is_automated(application) && operation["initiatedBy"]["automated"] == true)
         || (hub.is_some() && is_whole);
-    if result["phase"] != "Succeeded" && asked.is_some_and(|(_, at)| at >= cx.started) {
+    if result["phase"] != "Succeeded" && asked.is_some_and(|(_, at)| at >= cx.attempt.started) {
         let hint = format!(
             "see `kubectl describe {}`; apply again to retry, or roll back",
             target.for_kubectl()
@@ -127,8 +127,7 @@ pub(super) async fn request(
         [revision] if items(&spec["sources"]).is_empty() => sync["revision"] = json!(revision),
         several => sync["revisions"] = json!(several),
     }
-    let info =
-        json!({"name": kinds::REQUEST, "value": format!("{}@{}", cx.shared.run.uid, cx.started)});
+    let info = json!({"name": kinds::REQUEST, "value": format!("{}@{}", cx.shared.run.uid, cx.attempt.started)});
     let patch = json!({
         "operation": {"initiatedBy": {"username": cx.manager()}, "info": [info], "sync": sync},
         "status": {"operationState": null},

@@ -37,11 +37,11 @@ impl Selection {
         let namespace = self.namespace.as_str();
         let cron_jobs = Query::new(&Resource::of::<CronJob>(), Some(namespace));
         let (survey, mut inventory, cron_jobs) = futures::try_join!(
-            view.survey_with(Some(namespace), self.selector.clone()),
+            view.survey_anew(Some(namespace), self.selector.as_ref()),
             Inventory::read(view, namespace),
             view.list(&cron_jobs),
         )?;
-        let mut unchecked = survey.unchecked;
+        let mut unchecked = survey.unchecked.clone();
         unchecked.extend(inventory.unreadable.iter().map(Resource::to_string));
         let cluster_wide = self.cluster_wide(view, &mut unchecked).await?;
 
@@ -57,7 +57,7 @@ impl Selection {
         let related = related
             .filter(|(_, it)| managing_tool(it).is_none() && Release::claiming(it).is_none());
 
-        let found = survey.objects.iter().chain(&workloads).chain(related);
+        let found = survey.objects().chain(&workloads).chain(related);
         let found = found.filter(|(target, object)| is_written_by_people(target, object));
         let mut targets: Vec<_> = found.map(|(target, _)| target).collect();
         targets.sort_by_cached_key(|it| (it.to_string(), it.resource.group.clone()));

@@ -76,7 +76,7 @@ impl TeardownContext<'_> {
         );
         if cx.view.is_preview() {
             decision.findings.extend(self.diagnose(&stuck).await?);
-        } else if since(cx.started) > DIAGNOSE_AFTER.min(cx.timeout / 2) {
+        } else if since(cx.attempt.started) > DIAGNOSE_AFTER.min(cx.timeout / 2) {
             // The delete has been sent, so a blocker can now only explain the wait.
             let findings = self.diagnose(&stuck).await?;
             let logged = || findings.iter().find(|finding| finding.code == INGRESS_STUCK);
@@ -120,7 +120,7 @@ impl TeardownContext<'_> {
     }
 
     fn is_out_of_time(&self) -> bool {
-        let started = self.cx.started;
+        let started = self.cx.attempt.started;
         let deletions =
             self.cx.own_effects().into_iter().filter(|(_, effect)| !effect.has_no_undo());
         let waited = since(deletions.map(|(at, _)| at).fold(started, Timestamp::max));

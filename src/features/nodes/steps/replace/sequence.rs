@@ -238,7 +238,7 @@ impl Replace {
             return Ok(());
         }
         let is_deletion = |(at, effect): &(_, Effect)| {
-            *at >= cx.started
+            *at >= cx.attempt.started
                 && effect.target == old.group.target()
                 && effect.verb() == Verb::Delete
         };
