@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import growth, tables
+from . import draft, growth, tables
 from .bench import Bench
 from .cluster import Cluster
 from .groups import GROUPS, Growth, cases_of, choose
@@ -16,7 +16,7 @@ def arguments() -> argparse.Namespace:
     listed = [f"  {title:<10} {' '.join(cases_of(group))}" for title, group in GROUPS.items()]
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        epilog="\n".join(["groups, and their cases:", *listed]),
+        epilog="\n".join(["groups, and their cases:", *listed, "", f"draft: {draft.__doc__}"]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
@@ -24,7 +24,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--crds", type=int, default=300, help="how many CRDs the cases run beside")
     parser.add_argument("names", nargs="*", help="groups or cases; by default all")
     args = parser.parse_args()
-    args.names = args.names or list(GROUPS)
+    args.names = args.names or [
+        name for name in GROUPS if name != "draft" or draft.VARIABLE in os.environ
+    ]
     for name in args.names:
         if not choose([name]):
             parser.error(f"there is no group or case {name}")

@@ -1,9 +1,7 @@
 """Adopting a chart of 1,000 ConfigMaps that were made by hand, beside bare Helm."""
 
-from pathlib import Path
-
 from .bench import Bench
-from .fixtures import COUNT, clear, config_maps, write_objects, write_plan
+from .fixtures import COUNT, clear, config_maps, write_chart, write_plan
 
 NAMESPACE = "adoption"
 
@@ -11,8 +9,7 @@ NAMESPACE = "adoption"
 def measure(bench: Bench) -> None:
     cluster, objects = bench.cluster, config_maps(NAMESPACE, "old")
     cluster.add_namespace(NAMESPACE)
-    write_objects("chart/templates/all.yaml", objects)
-    Path("chart/Chart.yaml").write_text("apiVersion: v2\nname: many\nversion: 1.0.0\n")
+    write_chart(objects)
     adopt = {"release": "many", "namespace": NAMESPACE, "chart": "./chart"}
     write_plan("adoption", [{"id": "adopt", "helmAdopt": adopt}])
     home = f"/api/v1/namespaces/{NAMESPACE}"

@@ -7,11 +7,10 @@ from pathlib import Path
 from .bench import Bench
 from .cluster import Manifest
 from .fixtures import write_plan
-from .shapes import definition
+from .shapes import ANY_FIELDS, definition
 
 FEW, MANY = 10_000, 100_000
 WIDGETS = "/apis/example.test/v1/namespaces/default/widgets"
-SCHEMA = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
 def widget(number: int) -> Manifest:
@@ -27,7 +26,7 @@ def back_up(bench: Bench, count: int) -> None:
 
 def measure(bench: Bench) -> None:
     cluster = bench.cluster
-    cluster.add([definition("example.test", "Widget", "Namespaced", SCHEMA)])
+    cluster.add([definition("example.test", "Widget", "Namespaced", ANY_FIELDS)])
     bench.run("kubectl wait --for=condition=Established crd/widgets.example.test")
     write_plan("backup", [{"id": "save", "backup": {"resources": ["widgets.example.test"]}}])
     Path("token").write_text(cluster.token)

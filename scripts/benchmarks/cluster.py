@@ -118,6 +118,9 @@ class Cluster:
         found: list[Manifest] = json.loads(self.send("GET", path))["items"]
         return found
 
+    def namespaces(self) -> set[str]:
+        return {each["metadata"]["name"] for each in self.items("/api/v1/namespaces")}
+
     def add_namespace(self, name: str) -> None:
         self.send("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
 

@@ -6,6 +6,15 @@ from .shapes import as_applied, definition, path
 PODS_AT_ONCE = 250
 
 
+def await_definitions(cluster: Cluster) -> None:
+    def is_established(each: Manifest) -> bool:
+        conditions = each["status"].get("conditions") or []
+        return any((it["type"], it["status"]) == ("Established", "True") for it in conditions)
+
+    url = collection("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    await_that("the CRDs are established", lambda: all(map(is_established, cluster.items(url))))
+
+
 def add_definitions(cluster: Cluster, count: int) -> None:
     """Ten kinds to an API group. One in five is cluster-wide, and none has objects."""
     field = {"type": "string", "description": "What this setting does, at the usual length. " * 3}
@@ -16,14 +25,8 @@ def add_definitions(cluster: Cluster, count: int) -> None:
         definition(group, kind, "Namespaced" if n % 5 else "Cluster", schema)
         for n, (group, kind) in enumerate(kinds)
     )
-
-    def are_established() -> bool:
-        found = cluster.items(collection("apiextensions.k8s.io/v1", "CustomResourceDefinition"))
-        states = [each["status"].get("conditions") or [] for each in found]
-        return all(any(c["type"] == "Established" for c in each) for each in states)
-
-    await_that("the CRDs are established", are_established)
-    # The server sets a kind's storage up at its first request, which no measured command should pay for.
+    await_definitions(cluster)
+    # The server sets a kind's storage up at its first request, which must not be a timed one.
     in_parallel(
         lambda url: cluster.send("GET", url),
         [f"{collection(f'{g}/v1', k)}?limit=1" for g, k in kinds],

@@ -29,6 +29,11 @@ def write_objects(path: str, objects: list[Manifest]) -> None:
     Path(path).write_text("".join(f"---\n{json.dumps(each)}\n" for each in objects))
 
 
+def write_chart(objects: list[Manifest]) -> None:
+    write_objects("chart/templates/all.yaml", objects)
+    Path("chart/Chart.yaml").write_text("apiVersion: v2\nname: many\nversion: 1.0.0\n")
+
+
 def write_plan(name: str, /, steps: list[Manifest], **header: object) -> None:
     plan = {"version": 1, "name": name, **header, "steps": steps}
     Path(f"{name}.yaml").write_text(json.dumps(plan))

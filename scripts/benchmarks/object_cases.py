@@ -67,7 +67,7 @@ def keys(trial: Trial) -> None:
 def namespaces(trial: Trial) -> None:
     """The namespaces stay for the next run, since deleting them would take long."""
     places = [f"tenant-{number}" for number in range(trial.size)]
-    known = {each["metadata"]["name"] for each in trial.cluster.items("/api/v1/namespaces")}
+    known = trial.cluster.namespaces()
     missing = [{"metadata": {"name": name}} for name in places if name not in known]
     trial.cluster.create("/api/v1/namespaces", missing)
     roots = f"{shapes.path('ConfigMap')}?fieldSelector=metadata.name%3Dkube-root-ca.crt"

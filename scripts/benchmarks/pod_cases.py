@@ -1,7 +1,8 @@
-"""Cases for the steps that restart or run pods."""
+"""Cases for the steps that restart pods, and for the scan of them."""
 
 from . import shapes
 from .cluster import Manifest
+from .scan import expect_components
 from .trial import Trial
 
 
@@ -22,3 +23,9 @@ def rollout_named(trial: Trial) -> None:
 
 def rollout_selector(trial: Trial) -> None:
     roll(trial, trial.everything)
+
+
+def scan_workloads(trial: Trial) -> None:
+    trial.install(trial.each(shapes.application))
+    trial.time("scan", "scan -o json")
+    expect_components(trial.size)

@@ -1,10 +1,12 @@
 """Objects that are shaped like those of real components."""
 
 import json
+from base64 import b64encode
 
 from .cluster import Manifest, collection, plural
 
 RBAC = "rbac.authorization.k8s.io"
+ANY_FIELDS = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 VERSIONS = {
     "Ingress": "networking.k8s.io/v1",
     "Deployment": "apps/v1",
@@ -25,7 +27,7 @@ def path(kind: str, namespace: str | None = None) -> str:
 
 
 def labels(name: str) -> dict[str, str]:
-    usual = {"name": name, "component": "server", "part-of": "shop", "version": "1.0"}
+    usual = {"name": name, "instance": name, "component": "server", "version": "1.0"}
     return {"app": "bench"} | {f"app.kubernetes.io/{key}": text for key, text in usual.items()}
 
 
@@ -82,7 +84,7 @@ def workload(name: str, namespace: str, replicas: int = 1, version: str = "old")
     parts: dict[str, Manifest] = {
         "ServiceAccount": {},
         "ConfigMap": {"data": {"version": version, "app.yaml": settings}},
-        "Secret": {"stringData": {"PASSWORD": f"made-up-for-{name}-0123456789"}},
+        "Secret": {"data": {"PASSWORD": b64encode(f"made-up-for-{name}".encode()).decode()}},
         "Deployment": {"spec": chosen | {"replicas": replicas, "template": template}},
         "PodDisruptionBudget": {"spec": chosen | {"maxUnavailable": 1}},
     }
@@ -92,6 +94,16 @@ def workload(name: str, namespace: str, replicas: int = 1, version: str = "old")
 def service(name: str, namespace: str) -> Manifest:
     ports = [{"name": n, "port": p, "targetPort": n} for n, p in [("http", 80), ("stats", 9090)]]
     return manifest("Service", name, namespace, spec={"selector": selector(name), "ports": ports})
+
+
+def ingress(name: str, namespace: str) -> Manifest:
+    """For an ALB, and still on the class annotation."""
+    backend = {"service": {"name": name, "port": {"name": "http"}}}
+    paths = [{"path": "/", "pathType": "Prefix", "backend": backend}]
+    rules = [{"host": f"{name}.example.test", "http": {"paths": paths}}]
+    made = manifest("Ingress", name, namespace, spec={"rules": rules})
+    made["metadata"]["annotations"] = {"kubernetes.io/ingress.class": "alb"}
+    return made
 
 
 def rights(name: str, namespace: str) -> list[Manifest]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import filling
 from .bench import Bench
-from .cluster import Manifest
+from .cluster import Manifest, await_that
 from .fixtures import MINE, write_plan
 from .shapes import VERSIONS, path
 from .tables import at_size
@@ -21,6 +21,8 @@ class Trial:
         self.namespace = f"{case}-{size}-{run}"
         self.names = [f"app-{number}" for number in range(size)]
         self.everything = {"namespace": self.namespace, "selector": "app=bench"}
+        # What its progress counts once the plan has run.
+        self.total = size
         self.works: list[str] = []
 
     def each(self, shape: Callable[[str, str], list[Manifest]]) -> list[Manifest]:
@@ -56,7 +58,7 @@ class Trial:
         self.preview(detail)
         self.expect(progress(), 0, "after the preview")
         self.time(f"apply{detail}", f"apply plan.yaml --yes {flags}")
-        self.expect(progress(), self.size, "after the run")
+        self.expect(progress(), self.total, "after the run")
 
     def roll_back(self, progress: Progress, detail: str = "", flags: str = "") -> None:
         self.time(f"rollback{detail}", f"rollback plan.yaml --yes {flags}")
@@ -71,6 +73,7 @@ class Trial:
         """The namespace stays, since its deletion would keep the server busy with every kind."""
         for kind in VERSIONS:
             self.cluster.send("DELETE", f"{path(kind, self.namespace)}?gracePeriodSeconds=0")
+        await_that("the pods have gone", lambda: not self.items("Pod"))
 
 
 class Case(NamedTuple):
