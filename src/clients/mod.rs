@@ -9,10 +9,25 @@ pub mod process;
 
 use std::rc::Rc;
 
+use futures::StreamExt;
+
 use crate::error::{Error, Result};
 use crate::model::object::{Object, ObjectRef};
+use crate::support::tally::Count;
 use aws::Aws;
 use k8s::Api;
+
+/// Maps items to requests, `most` at a time, and keeps their order.
+async fn at_once<I: IntoIterator, F: Future>(
+    most: usize,
+    items: I,
+    request: impl FnMut(I::Item) -> F,
+) -> Vec<F::Output> {
+    let items = items.into_iter();
+    let count = Count::start(items.size_hint().0);
+    let replies = futures::stream::iter(items).map(request).buffered(most);
+    replies.inspect(|_| count.add(1)).collect().await
+}
 
 /// The cluster and its AWS account.
 #[derive(Clone)]
@@ -38,7 +53,7 @@ impl Clients {
         let (inside, outside): (Vec<_>, Vec<_>) =
             targets.iter().partition(|target| target.resource.is_in_cluster());
         let mut inside = self.api.get_all(&inside).await.into_iter().map(|reply| Ok(reply?));
-        let mut outside = k8s::each(outside, |target| self.get(target)).await.into_iter();
+        let mut outside = aws::each(outside, |target| self.get(target)).await.into_iter();
         let next = |target: &&ObjectRef| {
             if target.resource.is_in_cluster() { inside.next() } else { outside.next() }
         };

@@ -8,9 +8,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::change::{Performed, Performer};
-use super::journal::{Journal, Record, RunHeader, RunId, Seq, StateLock, Upgrade};
+use super::journal::{Journal, JournaledChange, Record, RunHeader, RunId, Seq, StateLock, Upgrade};
 use super::session::operator;
 use super::{Action, Change, Effect, Event, Session};
+use crate::clients::aws;
 use crate::clients::command::Launcher;
 use crate::clients::k8s::MAX_IN_FLIGHT;
 use crate::clients::k8s::lease::{HeldLease, Notes, Reached, Unfinished};
@@ -35,6 +36,7 @@ pub(super) struct LockedSession<'a> {
     announced: OnceCell<()>,
     /// The turns of single requests. Those that wait for one can still be withdrawn.
     senders: Semaphore,
+    aws_senders: Semaphore,
     /// This is cancelled when work has to stop at the next checkpoint.
     pub halt: CancellationToken,
 }
@@ -72,7 +74,8 @@ impl<'a> LockedSession<'a> {
             mark: working_on.map(|(run, _)| session.mark(run)),
             newest: RefCell::default(),
             announced: OnceCell::new(),
-            senders: Semaphore::new(MAX_IN_FLIGHT),
+            senders: Semaphore::new(session.clients.api.most_in_flight()),
+            aws_senders: Semaphore::new(aws::MAX_IN_FLIGHT),
             halt: session.env.stop.child_token(),
         };
         let opening = async {
@@ -123,9 +126,9 @@ impl<'a> LockedSession<'a> {
         closed
     }
 
-    /// Returns how many small changes to work on at a time.
+    /// Returns how many small changes to work on at a time, so that none waits for the journal.
     pub fn width(&self) -> usize {
-        if self.journal.is_remote { INTENTS_AHEAD } else { MAX_IN_FLIGHT }
+        if self.journal.is_remote { INTENTS_AHEAD } else { 2 * MAX_IN_FLIGHT }
     }
 
     pub fn lost_lease(&self) -> Option<String> {
@@ -170,8 +173,11 @@ impl<'a> LockedSession<'a> {
         is_still_wanted: impl FnOnce() -> bool,
     ) -> Result<Option<Vec<Effect>>> {
         let intent = self.intend(change, cx).await?;
-        let is_request = matches!(change.action, Action::Write(_) | Action::Aws);
-        let _turn = if is_request { self.senders.acquire().await.ok() } else { None };
+        let _turn = match change.action {
+            Action::Write(_) => self.senders.acquire().await.ok(),
+            Action::Aws => self.aws_senders.acquire().await.ok(),
+            _ => None,
+        };
         self.journal.check()?;
         if !is_still_wanted() {
             return self.withdraw(intent, cx).await.map(|()| None);
@@ -276,9 +282,17 @@ impl<'a> LockedSession<'a> {
         if let Some((save, objects)) = saved {
             self.record(run, Record::Saved { step, save, objects }).await?;
         }
-        let history = history.borrow();
-        let change = intent.and_then(|intent| history.run(run)?.changes.get(&intent));
-        Ok(change.map(|change| change.effects.values().cloned().collect()).unwrap_or_default())
+        let mut history = history.borrow_mut();
+        let Some((run, intent)) = history.run_mut(run).zip(intent) else { return Ok(Vec::new()) };
+        let effects = run
+            .changes
+            .get(&intent)
+            .into_iter()
+            .flat_map(JournaledChange::effects)
+            .cloned()
+            .collect();
+        run.pack(intent);
+        Ok(effects)
     }
 }
 

@@ -356,9 +356,8 @@ impl Runner<'_> {
             |step: &StepPreview| step.effects().any(|effect| effect.delegated_to().is_some());
         // Once a controller manages a release, no one should upgrade it by hand.
         let is_helms = !preview.steps.iter().any(delegates);
-        let busy =
-            preview.steps.iter().filter(|step| is_helms && (self.resumes || !step.work.is_empty()));
-        let command = |step: &StepPreview| match &self.plan.steps[step.position].body {
+        let busy = self.busy_steps(preview).into_iter().filter(|_| is_helms);
+        let command = |position: usize| match &self.plan.steps[position].body {
             Body::Run(step) => step.upgrade_command(&self.session.cluster.context),
             Body::Skipped(_) => None,
         };
@@ -366,17 +365,22 @@ impl Runner<'_> {
     }
 
     /// Returns what people have to change elsewhere after the previewed run.
-    pub fn reminders(&self, preview: &Preview) -> Vec<String> {
+    /// Returns the positions of the steps that this run has work for, or has had.
+    pub fn busy_steps(&self, preview: &Preview) -> Vec<usize> {
         let busy = preview.steps.iter().filter(|step| self.resumes || !step.work.is_empty());
+        busy.map(|step| step.position).collect()
+    }
+
+    pub fn reminders(&self, busy_steps: &[usize]) -> Vec<String> {
         let history = self.session.history.borrow();
         let eks_name = self.session.cluster.eks.as_ref().map_or("", |eks| &eks.name);
-        let reminder = |step: &StepPreview| {
-            let planned = &self.plan.steps[step.position];
+        let reminder = |&position: &usize| {
+            let planned = &self.plan.steps[position];
             let Body::Run(body) = &planned.body else { return None };
             let made = history.run(self.shared.run.id)?.effects_of(&planned.id);
             body.reminder(eks_name, &Vec::from_iter(made.map(|(_, effect)| effect)))
         };
-        busy.filter_map(reminder).collect()
+        busy_steps.iter().filter_map(reminder).collect()
     }
 
     pub fn report(&self, preview: &Preview) -> Report {

@@ -57,7 +57,7 @@ fn the_findings_page_is_what_the_features_declare() {
 fn no_name_is_registered_twice() {
     let mut seen = HashSet::new();
     let steps = REGISTRY.step_kinds().map(|kind| kind.name.to_owned());
-    let aws = REGISTRY.aws_kinds().into_iter().map(|kind| kind.resource().kind);
+    let aws = REGISTRY.aws_kinds().into_iter().map(|kind| kind.resource().kind.clone());
     for name in steps.chain(aws).chain(REGISTRY.codes().map(|code| code.to_string())) {
         assert!(seen.insert(name.clone()), "{name}");
     }

@@ -54,11 +54,12 @@ impl Apply<'_> {
             Some(Ok((preview, Some(opening)))) if !runner.is_idle(&preview) => {
                 Applied::OutsideWindow(opening)
             }
-            Some(Ok((preview, _))) => Applied::Ran {
-                outcome: runner.apply(&preview, &lock, self.options).await?.map(Box::new),
-                upgrade_commands: runner.upgrade_commands(&preview),
-                reminders: runner.reminders(&preview),
-            },
+            Some(Ok((preview, _))) => {
+                let upgrade_commands = runner.upgrade_commands(&preview);
+                let busy_steps = runner.busy_steps(&preview);
+                let outcome = runner.apply(preview, &lock, self.options).await?.map(Box::new);
+                Applied::Ran { outcome, upgrade_commands, reminders: runner.reminders(&busy_steps) }
+            }
         };
         Ok((applied, session.cluster.context.clone()))
     }

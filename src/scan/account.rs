@@ -7,8 +7,7 @@ use serde::Serialize;
 use super::pods::PodGroups;
 use super::reader::Reader;
 use super::workloads::WorkloadSummary;
-use crate::clients::aws::Aws;
-use crate::clients::k8s;
+use crate::clients::aws::{self, Aws};
 use crate::features::access::aws::{AuthMode, auth_mode};
 use crate::features::nodes::aws::nodegroup::{Nodegroup, ON_DEMAND};
 use crate::features::nodes::drain::why_not_on_spot;
@@ -93,7 +92,7 @@ async fn groups(reader: &Reader<'_>, aws: &Aws) -> Option<Vec<Nodegroup>> {
         return None;
     }
     let names = reader.attempt(GROUPS, aws.nodegroup_names().await)?;
-    let described = k8s::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
+    let described = aws::each(&names, async |name| aws.get(&Nodegroup::named(name)).await).await;
     let described = reader.attempt(GROUPS, described.into_iter().collect::<Result<Vec<_>, _>>())?;
     Some(described.iter().flatten().map(Nodegroup::from).collect())
 }

@@ -4,14 +4,18 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::files::entries;
 use crate::error::{IoContext, Result};
 
 /// Returns the SHA-256 of a JSON value. Its maps are sorted, so equal values have equal digests.
-pub fn digest(value: &serde_json::Value) -> String {
-    hex::encode(Sha256::digest(value.to_string()))
+pub fn digest(value: &(impl Serialize + ?Sized)) -> String {
+    let mut hasher = Sha256::new();
+    // A hasher takes all that it is given, and JSON values always serialize.
+    serde_json::to_writer(&mut hasher, value).ok();
+    hex::encode(hasher.finalize())
 }
 
 /// Hashes a file, or a folder's names and contents without hidden entries such as `.git`.
@@ -41,7 +45,7 @@ pub fn file_name(name: &str) -> String {
     }
     let stem: String =
         name.chars().take(100).map(|c| if safe(c) && c != '.' { c } else { '_' }).collect();
-    format!("{stem}-{}", &digest(&name.into())[..8])
+    format!("{stem}-{}", &digest(name)[..8])
 }
 
 #[cfg(test)]

@@ -134,10 +134,12 @@ impl Operator for Prompt<'_> {
 /// Fails for an unknown plan, so that a wrong name or folder does not look like a done rollback.
 async fn check_known(args: &RollbackArgs, name: &str) -> Result<()> {
     let state = args.state.dir();
+    if args.plan.is_file() && state.path().exists() {
+        return Ok(());
+    }
     let runs = state.read().await?.headers(None)?;
     let plans: BTreeSet<_> = runs.iter().map(|run| run.plan.as_str()).collect();
-    if plans.contains(name) || (args.plan.is_file() && (state.path().exists() || !runs.is_empty()))
-    {
+    if plans.contains(name) || (args.plan.is_file() && !runs.is_empty()) {
         return Ok(());
     }
     let hint = if plans.is_empty() {

@@ -87,17 +87,15 @@ impl Runs {
         let reading = state.read().await?;
         let mut runs = Vec::new();
         if let Some(store) = &reading.store {
-            let mut headers = Vec::new();
-            for header in store.headers(plan.as_ref().map(|(name, _)| name.as_str()))? {
+            let mut headers = store.headers(plan.as_ref().map(|(name, _)| name.as_str()))?;
+            headers.reverse();
+            if latest_only {
                 // Sort by last activity, since a rollback may skip later runs that changed nothing.
-                headers.push((
-                    if latest_only { store.last_activity(header.id)? } else { header.id },
-                    header,
-                ));
+                let activity = store.last_activity()?;
+                headers.sort_by_key(|header| Reverse(activity.get(&header.id)));
             }
-            headers.sort_by_key(|(position, _)| Reverse(*position));
             let mut seen = HashSet::new();
-            for (_, header) in headers {
+            for header in headers {
                 if seen.insert((header.plan.clone(), header.cluster.uid.clone())) || !latest_only {
                     let is_active = reading.active_plan.as_ref() == Some(&header.plan);
                     runs.push(describe(&store.load(header)?, is_active));

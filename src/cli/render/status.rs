@@ -94,7 +94,7 @@ pub fn describe(run: &Run, is_active: bool) -> RunStatus {
         started: run.header.started,
         updated: run.updated,
         by: run.by.clone(),
-        changed: objects(changes().flat_map(|change| change.effects.values())),
+        changed: objects(changes().flat_map(|change| change.effects())),
         in_place: objects(
             changes().flat_map(|change| change.effects_in_place()).map(|(_, effect)| effect),
         ),

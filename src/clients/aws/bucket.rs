@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{ATTEMPTS, AwsError, FIRST_PAUSE, IamContext, LONGEST_PAUSE, load_config};
-use crate::clients::k8s::MAX_IN_FLIGHT;
+
 use crate::error::{Error, Result};
 
 pub const SCHEME: &str = "s3://";
@@ -176,7 +176,7 @@ impl Bucket {
         };
         futures::stream::iter(names)
             .map(Ok)
-            .try_for_each_concurrent(4 * MAX_IN_FLIGHT, delete)
+            .try_for_each_concurrent(4 * super::MAX_IN_FLIGHT, delete)
             .await
     }
 

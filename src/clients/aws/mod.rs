@@ -57,6 +57,17 @@ pub trait AwsKind {
     ) -> Result<(), AwsError>;
 }
 
+/// How many calls one batch has in flight at most.
+pub const MAX_IN_FLIGHT: usize = 16;
+
+/// Maps items to calls, a bounded number at a time, and keeps their order.
+pub async fn each<I: IntoIterator, F: Future>(
+    items: I,
+    call: impl FnMut(I::Item) -> F,
+) -> Vec<F::Output> {
+    super::at_once(MAX_IN_FLIGHT, items, call).await
+}
+
 pub fn resource(kind: &str, plural: &str) -> Resource {
     Resource::custom(&format!("{AWS_GROUP}/v1"), kind, plural).cluster_wide()
 }

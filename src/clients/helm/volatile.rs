@@ -55,7 +55,7 @@ impl Volatile {
             new.iter().chain(old.iter().filter(|(key, _)| !new.contains_key(*key)))
         {
             let [before, after] =
-                [&old, &new].map(|side| side.get(key).map(|document| &document.body));
+                [&old, &new].map(|side| side.get(key).map(|document| &*document.body));
             let fields = match (before, after) {
                 (Some(before), Some(after)) => diff(before, after),
                 _ => vec![FieldChange {

@@ -97,6 +97,10 @@ impl Api {
         }
     }
 
+    pub fn most_in_flight(&self) -> usize {
+        self.transport.rate_limiter.most_in_flight()
+    }
+
     pub fn request_timeout(&self) -> Duration {
         self.transport.timeout
     }

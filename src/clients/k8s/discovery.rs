@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::transport::Call;
 use super::{Api, ApiError};
-use crate::model::object::{Object, Resource, items, text};
+use crate::model::object::{Object, Resource, ResourceNames, items, text};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
@@ -42,7 +42,7 @@ impl Served {
 
     /// Whether kubectl would take `typed` for this: `deploy`, `Deployment`, `deployments.v1.apps`.
     pub fn matches_name(&self, typed: &str) -> bool {
-        let Resource { group, version, kind, plural, .. } = &self.resource;
+        let ResourceNames { group, version, kind, plural, .. } = &*self.resource;
         let (name, suffix) = typed.split_once('.').unwrap_or((typed, group));
         (suffix == group || suffix.split_once('.') == Some((version, group)))
             && [kind, plural].into_iter().chain(&self.aliases).any(|n| n.eq_ignore_ascii_case(name))
@@ -67,7 +67,7 @@ impl Catalog {
                 continue;
             }
             for entry in items(&version["resources"]) {
-                let resource = Resource {
+                let resource = ResourceNames {
                     group: name.to_owned(),
                     version: text(&version["version"]).to_owned(),
                     kind: text(&entry["responseKind"]["kind"]).to_owned(),
@@ -78,7 +78,7 @@ impl Catalog {
                     items(&entry["shortNames"]).iter().chain([&entry["singularResource"]]);
                 let can = |verb: &str| items(&entry["verbs"]).iter().any(|known| known == verb);
                 self.served.push(Served {
-                    resource,
+                    resource: resource.into(),
                     aliases: aliases.map(|alias| text(alias).to_owned()).collect(),
                     stored: can("list") && can("delete"),
                     has_status: items(&entry["subresources"])

@@ -18,10 +18,6 @@ mod request;
 mod rights;
 mod transport;
 
-use futures::StreamExt;
-
-use crate::support::tally::Count;
-
 pub use api::{Accepted, Api, LogTail, WriteError};
 pub use bulk::WORTH_LISTING;
 pub use connect::{Cluster, ConnectOptions, Eks, Endpoint, connect};
@@ -33,16 +29,13 @@ pub use permit::Permit;
 pub use request::{Method, Request};
 pub use rights::{Right, RightsLog};
 
-/// How many requests are in flight at most, whatever the number of running steps.
-pub const MAX_IN_FLIGHT: usize = 16;
+/// How many requests are in flight at most, however many steps run and however far the server is.
+pub const MAX_IN_FLIGHT: usize = 32;
 
 /// Maps items to requests, a bounded number at a time, and keeps their order.
 pub async fn each<I: IntoIterator, F: Future>(
     items: I,
     request: impl FnMut(I::Item) -> F,
 ) -> Vec<F::Output> {
-    let items = items.into_iter();
-    let count = Count::start(items.size_hint().0);
-    let replies = futures::stream::iter(items).map(request).buffered(MAX_IN_FLIGHT);
-    replies.inspect(|_| count.add(1)).collect().await
+    super::at_once(MAX_IN_FLIGHT, items, request).await
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::transport::{Call, JSON};
-use crate::model::object::{FieldPath, Object, ObjectRef, Resource, content_of, in_place};
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource, in_place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -32,15 +32,21 @@ impl Method {
 pub struct Request {
     pub target: ObjectRef,
     pub method: Method,
-    pub body: Value,
+    pub body: Object,
     pub manager: String,
     /// Whether an unknown field is an error. If not, the server drops it.
     pub strict: bool,
 }
 
 impl Request {
-    pub fn new(method: Method, target: &ObjectRef, body: Value, manager: &str) -> Self {
-        Self { target: target.clone(), method, body, manager: manager.to_owned(), strict: true }
+    pub fn new(method: Method, target: &ObjectRef, body: impl Into<Object>, manager: &str) -> Self {
+        Self {
+            target: target.clone(),
+            method,
+            body: body.into(),
+            manager: manager.to_owned(),
+            strict: true,
+        }
     }
 
     /// Lets the server drop unknown fields. This is for objects that were not written in the plan.
@@ -64,7 +70,7 @@ impl Request {
             Method::Apply => in_place::is_applied(&self.body, &self.manager, live),
             Method::Merge => in_place::is_merged(&self.body, live),
             Method::Strategic => !replaces_maps && in_place::is_merged(&self.body, live),
-            Method::Replace => content_of(self.body.clone()) == live.content(),
+            Method::Replace => self.body.content() == live.content(),
             _ => false,
         }
     }
@@ -126,7 +132,7 @@ impl Request {
             let policy = self.body["propagationPolicy"].as_str().unwrap_or("Background");
             return json!({"propagationPolicy": policy, "preconditions": guards, "dryRun": dry_run});
         }
-        let mut body = self.body.clone();
+        let mut body = self.body.to_value();
         for (field, value) in guards {
             FieldPath::of(["metadata", field]).set(&mut body, Some(value.into()));
         }

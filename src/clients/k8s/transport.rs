@@ -69,7 +69,7 @@ pub(super) struct Reply {
 pub(super) struct Transport {
     login: Login,
     pub timeout: Duration,
-    rate_limiter: RateLimiter,
+    pub rate_limiter: RateLimiter,
     /// Seconds by which the server's clock is ahead of ours.
     skew: AtomicI64,
 }
@@ -178,8 +178,10 @@ impl Transport {
 
     async fn attempt(&self, call: &Call, login: &Credentials) -> Result<Reply, ApiError> {
         let request = call.request(login)?.map(Into::into);
+        let sent = Instant::now();
         let (head, body) =
             login.client.send(request).await.map_err(|cause| no_answer(&cause))?.into_parts();
+        self.rate_limiter.note_delay(sent.elapsed());
         if head.status == http::StatusCode::UNAUTHORIZED {
             login.mark_refused();
         }

@@ -15,6 +15,7 @@ use crate::engine::plan::{Body, PlanStep};
 use crate::engine::preview::StepPreview;
 use crate::engine::runner::STALE_RETRIES;
 use crate::engine::step::Attempt;
+use crate::engine::view::DryRuns;
 use crate::engine::waiting::{PollState, Waited};
 use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Role, Runner, Step};
 use crate::error::{Error, ErrorKind, Result};
@@ -40,19 +41,32 @@ impl From<Error> for Stop {
     }
 }
 
+/// What a step keeps of its preview. The objects themselves are let go, since they may be many.
+struct Shown {
+    guard: PreviewGuard,
+    findings: Vec<Finding>,
+    changes: usize,
+    dry_runs: DryRuns,
+}
+
+impl Shown {
+    fn of(preview: StepPreview, foreseen: &HashSet<String>) -> Self {
+        let (guard, changes) = (PreviewGuard::of(&preview, foreseen), preview.changes().count());
+        Self { guard, findings: preview.findings, changes, dry_runs: preview.dry_runs }
+    }
+}
+
 /// A step that is running.
 pub(super) struct Execution<'a> {
     pub runner: &'a Runner<'a>,
     pub locked: &'a LockedSession<'a>,
-    pub preview: &'a StepPreview,
-    /// The UIDs of objects that the preview showed before they existed.
-    pub foreseen: &'a HashSet<&'a str>,
+    pub position: usize,
     pub options: &'a ApplyOptions,
 }
 
 impl Execution<'_> {
     fn planned(&self) -> &PlanStep {
-        &self.runner.plan.steps[self.preview.position]
+        &self.runner.plan.steps[self.position]
     }
 
     fn emit(&self, event: impl FnOnce(String) -> Event) {
@@ -66,17 +80,25 @@ impl Execution<'_> {
     }
 
     /// Runs the step. Returns its outcome, and whether it paused for `--allow-irreversible`.
-    pub async fn run(&self) -> (StepOutcome, bool) {
+    /// `foreseen` has the UIDs of objects that the preview showed before they existed.
+    pub async fn run(
+        &self,
+        preview: StepPreview,
+        foreseen: &HashSet<String>,
+    ) -> (StepOutcome, bool) {
         let planned = self.planned();
         let run = self.runner.shared.run.id;
         let started = Instant::now();
         let tally = self.runner.session.start_step(&planned.id);
         let result = async {
             self.locked.record(run, Record::StepBegan { step: planned.id.clone() }).await?;
-            self.note(&self.preview.findings).await?;
+            self.note(&preview.findings).await?;
             match &planned.body {
                 Body::Skipped(reason) => Ok(StepOutcome::Skipped((*reason).to_owned())),
-                Body::Run(step) => self.with_retries(step.as_ref()).await.map(StepOutcome::Done),
+                Body::Run(step) => self
+                    .with_retries(step.as_ref(), Shown::of(preview, foreseen))
+                    .await
+                    .map(StepOutcome::Done),
             }
         };
         let result = tally.of(result).await;
@@ -127,15 +149,15 @@ impl Execution<'_> {
         StepOutcome::Failed(message)
     }
 
-    async fn with_retries(&self, step: &dyn Step) -> Result<String, Stop> {
+    async fn with_retries(&self, step: &dyn Step, mut shown: Shown) -> Result<String, Stop> {
         let planned = self.planned();
         let backoff = ExponentialBuilder::new()
             .with_max_delay(Duration::from_secs(60))
             .with_max_times(planned.retries as usize);
         let mut pauses = backoff.build();
-        let mut guard = PreviewGuard::of(self.preview, self.foreseen);
+
         loop {
-            let result = self.converge(step, &mut guard).await;
+            let result = self.converge(step, &mut shown).await;
             let (cause, pause) = match (&result, pauses.next()) {
                 (Err(Stop::Failed(error)), Some(pause)) => (error.to_string(), pause),
                 (Err(Stop::Blocked(blockers)), Some(pause)) => (blocked_by(blockers), pause),
@@ -152,21 +174,21 @@ impl Execution<'_> {
                 .run(self.runner.shared.run.id)
                 .into_iter()
                 .flat_map(|run| run.effects_of(&planned.id));
-            guard.retry(made.map(|(_, effect)| effect.clone()));
+            shown.guard.retry(made.map(|(_, effect)| effect.clone()));
         }
     }
 
-    async fn converge(&self, step: &dyn Step, guard: &mut PreviewGuard) -> Result<String, Stop> {
+    async fn converge(&self, step: &dyn Step, shown: &mut Shown) -> Result<String, Stop> {
         let planned = self.planned();
-        let position = self.preview.position;
+        let position = self.position;
+        let Shown { guard, findings, changes, dry_runs } = shown;
         let attempt = Attempt::start();
-        let count = Count::start(self.preview.changes().count());
+        let count = Count::start(*changes);
         let deadline = Instant::now() + planned.timeout;
         let view = self.runner.view(position, step);
-        let mut first_view = Some(view.reusing_dry_runs(&self.preview.dry_runs));
+        let mut first_view = Some(view.reusing_dry_runs(dry_runs));
         let mut stale_retries = STALE_RETRIES;
-        let mut reported: HashSet<_> =
-            self.preview.findings.iter().map(Finding::identity).collect();
+        let mut reported: HashSet<_> = findings.iter().map(Finding::identity).collect();
         let mut poll_state = PollState::default();
         self.emit(|step| Event::Working { step, message: "checking".to_owned() });
         loop {
@@ -183,6 +205,7 @@ impl Execution<'_> {
                 .await
                 .ok_or(Stop::Halted)?
                 .map_err(|_| self.timed_out())??;
+            drop(first_view);
             let (blockers, warnings): (Vec<_>, Vec<_>) =
                 decision.findings.into_iter().partition(Finding::blocks);
             if !blockers.is_empty() {
@@ -195,7 +218,7 @@ impl Execution<'_> {
             }
             if !decision.changes.is_empty() {
                 guard.check(&decision.changes)?;
-                match self.perform_all(&decision.changes, guard, deadline, &count).await {
+                match self.perform_all(decision.changes, guard, deadline, &count).await {
                     Err(Stop::Failed(error))
                         if error.kind == ErrorKind::Stale && stale_retries > 0 =>
                     {
@@ -252,7 +275,7 @@ impl Execution<'_> {
     /// Performs the changes. It can stop between two changes, but never during one.
     async fn perform_all(
         &self,
-        changes: &[Change],
+        changes: Vec<Change>,
         guard: &mut PreviewGuard,
         deadline: Instant,
         count: &Count,
@@ -295,8 +318,8 @@ impl Execution<'_> {
             }
             may_go_on().map(drop)
         };
-        let perform = async |change: &Change| {
-            let result = attempt(change).await;
+        let perform = async |change: Change| {
+            let result = attempt(&change).await;
             // A real failure tells the operator more than a pause or a write conflict does.
             let is_failure =
                 |stop: &Stop| matches!(stop, Stop::Failed(error) if error.kind != ErrorKind::Stale);

@@ -17,8 +17,7 @@ struct Writes(HashMap<ObjectRef, ObjectWrites>);
 
 #[derive(Default)]
 struct ObjectWrites {
-    /// The paths of each verb, in the order of [`Verb`].
-    paths: [PathSet; 3],
+    paths: Vec<(Verb, PathSet)>,
     latest: Option<Verb>,
 }
 
@@ -33,9 +32,16 @@ impl Writes {
 
     fn add_paths(&mut self, target: &ObjectRef, verb: Verb, paths: Vec<FieldPath>) {
         let writes = self.0.entry(target.clone()).or_default();
-        for path in paths {
-            writes.paths[verb as usize].insert(path);
-            writes.latest = Some(verb);
+        if paths.is_empty() {
+            return;
+        }
+        writes.latest = Some(verb);
+        match writes.paths.iter_mut().find(|(known, _)| *known == verb) {
+            Some((_, known)) => paths.into_iter().for_each(|path| known.insert(path)),
+            None => {
+                writes.paths.reserve_exact(1);
+                writes.paths.push((verb, PathSet::from_iter(paths)));
+            }
         }
     }
 
@@ -45,7 +51,13 @@ impl Writes {
 
     /// Returns the paths that are written on an effect's object with its verb.
     fn like(&self, effect: &Effect) -> Option<&PathSet> {
-        Some(&self.0.get(&effect.target)?.paths[effect.field_verb() as usize])
+        let verb = effect.field_verb();
+        self.0
+            .get(&effect.target)?
+            .paths
+            .iter()
+            .find(|(known, _)| *known == verb)
+            .map(|(_, paths)| paths)
     }
 
     fn includes(&self, effect: &Effect, path: &FieldPath) -> bool {
@@ -79,7 +91,7 @@ const RETRY_HINT: &str = "run the same command again to see how things stand now
 const MAX_ROUNDS: usize = 100;
 
 impl PreviewGuard {
-    pub fn of(preview: &StepPreview, foreseen: &HashSet<&str>) -> Self {
+    pub fn of(preview: &StepPreview, foreseen: &HashSet<String>) -> Self {
         let mut shown = Writes::default();
         let mut shown_values = HashMap::new();
         for change in preview.changes() {
@@ -100,7 +112,7 @@ impl PreviewGuard {
         let mut shown_uids: HashMap<_, Vec<_>> = HashMap::new();
         for effect in preview.effects().filter(|it| it.after.is_none() && !it.is_consequence()) {
             let stored =
-                effect.before.iter().map(Object::uid).filter(|uid| !foreseen.contains(uid));
+                effect.before.iter().map(Object::uid).filter(|uid| !foreseen.contains(*uid));
             shown_uids.entry(effect.target.clone()).or_default().extend(stored.map(str::to_owned));
         }
         Self {

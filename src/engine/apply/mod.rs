@@ -6,7 +6,7 @@ mod guard;
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -61,12 +61,12 @@ impl Runner<'_> {
     /// Runs the plan. If there is nothing to do, it records no run and returns `None`.
     pub async fn apply(
         &self,
-        preview: &ClearPreview,
+        preview: ClearPreview,
         lock: &StateLock,
         options: &ApplyOptions,
     ) -> Result<Option<Outcome>> {
         let session = self.session;
-        if self.is_idle(preview) {
+        if self.is_idle(&preview) {
             return LockedSession::catch_up(session, lock).await.map(|()| None);
         }
         let locked =
@@ -75,7 +75,7 @@ impl Runner<'_> {
         let outcome = tokio::select! {
             biased;
             never = self.halt_when_closed(&locked) => match never {},
-            outcome = self.run(&locked, preview, options) => outcome,
+            outcome = self.run(&locked, preview.0, options) => outcome,
         };
         let dropped = locked.drop_redundant_run().await;
         let ended = locked.end().await;
@@ -94,7 +94,7 @@ impl Runner<'_> {
     async fn run(
         &self,
         locked: &LockedSession<'_>,
-        preview: &Preview,
+        preview: Preview,
         options: &ApplyOptions,
     ) -> Result<Outcome> {
         let session = self.session;
@@ -116,14 +116,14 @@ impl Runner<'_> {
         session.emit(Event::RunStarted { run, resumed: self.resumes });
 
         let foreseen = &Preview::foreseen_uids(&preview.steps);
+        let previews: HashMap<_, _> =
+            preview.steps.into_iter().map(|step| (step.position, step)).collect();
+        let previews = RefCell::new(previews);
         let outcome = RefCell::new(Outcome::new(run, Ending::Complete));
         walk(self.plan, &self.selected, session.env.parallelism, &locked.halt, async |position| {
-            let Ok(at) = preview.steps.binary_search_by_key(&position, |step| step.position) else {
-                return false;
-            };
-            let execution =
-                Execution { runner: self, locked, preview: &preview.steps[at], foreseen, options };
-            let (result, needs_consent) = execution.run().await;
+            let Some(preview) = previews.borrow_mut().remove(&position) else { return false };
+            let (result, needs_consent) =
+                Execution { runner: self, locked, position, options }.run(preview, foreseen).await;
             let mut outcome = outcome.borrow_mut();
             let id = &steps[position].id;
             if needs_consent {

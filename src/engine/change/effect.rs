@@ -12,7 +12,7 @@ use crate::engine::Remote;
 use crate::model::object::diff::{FieldChange, diff};
 use crate::model::object::merge::{Prefer, replay};
 use crate::model::object::ownership::{Ownership, owners};
-use crate::model::object::{FieldPath, Object, ObjectRef, health};
+use crate::model::object::{FieldPath, Object, ObjectRef, health, read_packed};
 use crate::support::secrets::mask;
 
 /// Marks a new object as ours when it has no field that a field manager could own.
@@ -39,7 +39,9 @@ impl Verb {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Effect {
     pub target: ObjectRef,
+    #[serde(default, deserialize_with = "read_packed")]
     pub before: Option<Object>,
+    #[serde(default, deserialize_with = "read_packed")]
     pub after: Option<Object>,
     /// The field manager that writes it.
     pub writer: String,
@@ -177,10 +179,12 @@ impl Effect {
     }
 
     pub fn restarts_pods(&self) -> bool {
-        let rolls = matches!((&self.before, &self.after), (Some(before), Some(after))
+        let rolls = || {
+            matches!((&self.before, &self.after), (Some(before), Some(after))
             if before["spec"]["template"] != after["spec"]["template"]
-                && !health::keeps_old_pods(after));
-        self.target.resource.is_workload() && (rolls || self.replaces.is_some())
+                && !health::keeps_old_pods(after))
+        };
+        self.target.resource.is_workload() && (rolls() || self.replaces.is_some())
     }
 
     pub fn holds_secret(&self) -> bool {
@@ -203,8 +207,11 @@ impl Effect {
         let (Some(before), Some(after)) = (&self.before, &self.after) else {
             return self.after.clone();
         };
-        let content =
-            replay(&before.content(), &after.content(), &current?.content(), Prefer::Edit);
+        let current = current?;
+        if current == *before {
+            return Some(after.clone());
+        }
+        let content = replay(&before.content(), &after.content(), &current.content(), Prefer::Edit);
         Some(after.with_content(content.value))
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Verb};
 use crate::clients::{Clients, aws};
 use crate::error::Result;
-use crate::model::object::Object;
+use crate::model::object::{Object, read_packed};
 
 /// One read from AWS may miss a write that has landed, so the verdict that it has not takes several.
 const SECOND_LOOKS: [Duration; 3] =
@@ -15,7 +15,7 @@ const SECOND_LOOKS: [Duration; 3] =
 
 /// What became of one of a change's effects. One that did not happen has no entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "camelCase")]
+#[serde(tag = "state", rename_all = "camelCase", from = "StoredOutcome")]
 pub enum WriteOutcome {
     Landed {
         index: usize,
@@ -26,6 +26,31 @@ pub enum WriteOutcome {
     Unconfirmed {
         index: usize,
     },
+}
+
+/// serde reads a tagged enum through a copy of its content, which could not stay packed.
+#[derive(Deserialize)]
+struct StoredOutcome {
+    state: StoredState,
+    index: usize,
+    #[serde(default, deserialize_with = "read_packed")]
+    after: Option<Object>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum StoredState {
+    Landed,
+    InDoubt,
+}
+
+impl From<StoredOutcome> for WriteOutcome {
+    fn from(StoredOutcome { state, index, after }: StoredOutcome) -> Self {
+        match state {
+            StoredState::Landed => Self::Landed { index, after },
+            StoredState::InDoubt => Self::Unconfirmed { index },
+        }
+    }
 }
 
 /// Looks in the cluster for the effects that are unconfirmed, each given with its index.

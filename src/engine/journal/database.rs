@@ -74,7 +74,7 @@ impl Database {
     }
 
     pub fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
-        let opened = Connection::open_with_flags(path, flags)
+        let opened = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)
             .and_then(|connection| connection.busy_timeout(LONGEST_TURN).map(|()| connection));
         Ok(Self {
             connection: opened.map_err(|cause| describe(path, &cause))?,

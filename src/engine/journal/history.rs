@@ -87,7 +87,7 @@ impl History {
     /// Returns every effect that is known to have happened, those of rollbacks included.
     pub fn confirmed_effects(&self) -> impl Iterator<Item = &Effect> {
         let changes = self.0.iter().flat_map(|run| run.changes.values());
-        changes.flat_map(|change| change.effects.values()).filter(|effect| !effect.is_unconfirmed)
+        changes.flat_map(|change| change.effects()).filter(|effect| !effect.is_unconfirmed)
     }
 
     pub fn last_rollback_of(&self, step: &str) -> Option<Timestamp> {
@@ -115,7 +115,7 @@ impl History {
     pub fn changed_after(&self, since: Seq, chosen: impl Fn(&str) -> bool) -> bool {
         let mut changes = self.0.iter().flat_map(|run| run.changes.range(since..));
         changes.any(|(_, change)| {
-            chosen(&change.step) && change.effects.values().any(|effect| !effect.is_transient())
+            chosen(&change.step) && change.effects().any(|effect| !effect.is_transient())
         })
     }
 

@@ -32,7 +32,7 @@ pub struct JournaledChange {
     pub undoing: bool,
     pub verdict: Reversibility,
     /// The effects by index. One that turned out not to have happened is removed.
-    pub effects: BTreeMap<usize, Effect>,
+    pub effects: BTreeMap<usize, Box<Effect>>,
     /// When no write can still land. This is `None` until the effects have been checked.
     pub quiet_at: Option<Timestamp>,
     /// For each effect that a rollback has dealt with, the fields that it had to leave.
@@ -40,11 +40,15 @@ pub struct JournaledChange {
 }
 
 impl JournaledChange {
+    pub fn effects(&self) -> impl DoubleEndedIterator<Item = &Effect> + Clone {
+        self.effects.values().map(Box::as_ref)
+    }
+
     pub fn unconfirmed(&self) -> impl Iterator<Item = (usize, &Effect)> {
         self.effects
             .iter()
             .filter(|(_, effect)| effect.is_unconfirmed)
-            .map(|(index, effect)| (*index, effect))
+            .map(|(index, effect)| (*index, &**effect))
     }
 
     /// Returns the effects that are still in place, wholly or in part.
@@ -55,7 +59,7 @@ impl JournaledChange {
         self.effects
             .iter()
             .filter(move |(index, _)| is_in_place(index))
-            .map(|(index, effect)| (*index, effect))
+            .map(|(index, effect)| (*index, &**effect))
     }
 }
 
@@ -176,7 +180,7 @@ impl Run {
                 }
                 let effects = effects
                     .into_iter()
-                    .map(|effect| Effect { is_unconfirmed: true, ..effect })
+                    .map(|effect| Box::new(Effect { is_unconfirmed: true, ..effect }))
                     .enumerate();
                 let effects = effects.collect();
                 let left = HashMap::new();
@@ -244,11 +248,23 @@ impl Run {
         change.quiet_at = Some(quiet_at);
     }
 
+    /// Packs the objects of a settled change, if the run is large enough for its memory to matter.
+    pub fn pack(&mut self, intent: Seq) {
+        const LARGE: usize = 100;
+        let is_large = self.changes.len() > LARGE;
+        let Some(change) = self.changes.get_mut(&intent).filter(|_| is_large) else { return };
+        for effect in change.effects.values_mut().filter(|effect| !effect.is_unconfirmed) {
+            for object in effect.before.iter_mut().chain(&mut effect.after) {
+                *object = object.packed();
+            }
+        }
+    }
+
     /// Whether it has had, or may have had, any effect on the cluster.
     pub fn changed_something(&self) -> bool {
-        self.changes.values().any(|change| {
-            !change.undoing && change.effects.values().any(|effect| !effect.is_transient())
-        })
+        self.changes
+            .values()
+            .any(|change| !change.undoing && change.effects().any(|effect| !effect.is_transient()))
     }
 
     /// Returns the workloads that it deleted without their pods, and has not yet recreated.

@@ -1,5 +1,6 @@
 //! The reading end of the journal.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -124,10 +125,10 @@ impl Store {
         })
     }
 
-    /// Returns the position of a run's newest entry, or zero.
-    pub fn last_activity(&self, run: RunId) -> Result<Seq> {
-        let query = "SELECT coalesce(max(seq), 0) FROM entries WHERE run = ?1";
-        self.db.sql(|db| db.prepare_cached(query)?.query_row([run], |row| row.get(0)))
+    /// Returns the position of each run's newest entry.
+    pub fn last_activity(&self) -> Result<HashMap<RunId, Seq>> {
+        let query = "SELECT run, max(seq) FROM entries GROUP BY run";
+        self.db.sql(|db| db.prepare(query)?.query_map([], |row| row.try_into())?.collect())
     }
 
     pub fn next_run_id(&self) -> Result<RunId> {

@@ -18,10 +18,19 @@ struct Claim {
 impl Runner<'_> {
     /// Finds the conflicts. Each comes with the position of the step that it is reported under.
     pub(super) fn write_conflicts(&self, steps: &[StepPreview]) -> Vec<(usize, Finding)> {
+        // Only an object that several steps have to do with can be fought over.
+        let mut owners: HashMap<&ObjectRef, Option<usize>> = HashMap::new();
+        for preview in steps {
+            for target in preview.targets() {
+                let sole = owners.entry(target).or_insert(Some(preview.position));
+                sole.take_if(|step| *step != preview.position);
+            }
+        }
+        let is_shared = |target| owners[target].is_none();
         let mut claims: HashMap<&ObjectRef, Vec<Claim>> = HashMap::new();
         for preview in steps {
             let step = preview.position;
-            for effect in preview.effects() {
+            for effect in preview.effects().filter(|effect| is_shared(&effect.target)) {
                 let changed = effect.paths().into_iter().map(|mut path| {
                     // Two steps that each take one owner from an object may delete it together.
                     if effect.is_consequence() && path.is_under(&["metadata", "ownerReferences"]) {
@@ -31,12 +40,10 @@ impl Runner<'_> {
                 });
                 claims.entry(&effect.target).or_default().extend(changed);
             }
-            for (target, path) in &preview.claims {
-                claims.entry(target).or_default().push(Claim {
-                    step,
-                    path: path.clone(),
-                    changes_it: false,
-                });
+            for (target, paths) in preview.claims.iter().filter(|(target, _)| is_shared(target)) {
+                let kept =
+                    paths.iter().map(|path| Claim { step, path: path.clone(), changes_it: false });
+                claims.entry(target).or_default().extend(kept);
             }
         }
         let mut findings: Vec<_> = claims

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::{StepPreview, Work};
 use crate::engine::{Effect, Runner, Verb};
 use crate::model::finding::{EarlierSteps, Severity, Subject};
-use crate::model::object::Resource;
+use crate::model::object::{FieldPath, Resource};
 
 struct Prerequisites<'a> {
     positions: &'a FixedBitSet,
@@ -32,7 +32,9 @@ impl EarlierSteps for Prerequisites<'_> {
 
     fn remove(&self, subject: &Subject) -> bool {
         let mut claims = self.steps().flat_map(|step| &step.claims);
-        claims.any(|(target, field)| field.0.is_empty() && subject.is_about(target))
+        claims.any(|(target, fields)| {
+            fields.contains(&FieldPath::default()) && subject.is_about(target)
+        })
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Preview {
 }
 
 /// A preview that has no blocker. Only this can be applied.
-pub struct ClearPreview(Preview);
+pub struct ClearPreview(pub(super) Preview);
 
 impl Preview {
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
@@ -52,8 +52,13 @@ impl Preview {
     }
 
     /// Returns the UIDs that the preview has given to objects which do not exist yet.
-    pub(super) fn foreseen_uids(steps: &[StepPreview]) -> HashSet<&str> {
-        steps.iter().flat_map(StepPreview::effects).filter_map(Effect::made_uid).collect()
+    pub(super) fn foreseen_uids(steps: &[StepPreview]) -> HashSet<String> {
+        steps
+            .iter()
+            .flat_map(StepPreview::effects)
+            .filter_map(Effect::made_uid)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn into_clear(self) -> Result<ClearPreview> {
@@ -83,7 +88,7 @@ pub(super) struct StepPreview {
     pub position: usize,
     pub work: Vec<Work>,
     pub findings: Vec<Finding>,
-    pub claims: Vec<(ObjectRef, FieldPath)>,
+    pub claims: Vec<(ObjectRef, Vec<FieldPath>)>,
     pub suggested_values: Option<CommentedValues>,
     pub summary: String,
     pub used: UsedRights,
@@ -108,6 +113,12 @@ impl StepPreview {
 
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
         self.changes().flat_map(|change| &change.effects)
+    }
+
+    /// Returns each object that it writes, or would if that were not done already. One may repeat.
+    fn targets(&self) -> impl Iterator<Item = &ObjectRef> {
+        let claimed = self.claims.iter().map(|(target, _)| target);
+        self.effects().map(|effect| &effect.target).chain(claimed)
     }
 
     /// Whether the cluster may be different after this step, if only because time has passed.

@@ -105,10 +105,8 @@ impl StepPreview {
         registry: Registry,
         ask: impl Fn(&dyn Rules, &ObjectRef) -> Vec<T>,
     ) -> Vec<T> {
-        let claimed = self.claims.iter().map(|(target, _)| target);
         let mut seen = HashSet::new();
-        let targets = self.effects().map(|effect| &effect.target).chain(claimed);
-        let targets = targets.filter(|target| seen.insert(*target));
+        let targets = self.targets().filter(|target| seen.insert(*target));
         let ask = &ask;
         targets.flat_map(|target| registry.rules().flat_map(move |it| ask(it, target))).collect()
     }
@@ -224,6 +222,8 @@ impl Runner<'_> {
             if planned.role == Role::Runs {
                 own.insert(Right::on("get", &self.shared.approvals));
             }
+            let claimed: Rights =
+                step.claims.iter().map(|(target, _)| Right::on("get", target)).collect();
             // What a step finds by listing may have other names by the time that it runs.
             let is_found = |right: &Right| {
                 let lists = |namespace| {
@@ -231,10 +231,7 @@ impl Runner<'_> {
                         .contains_key(&Right { namespace, ..right.unnamed().with_verb("list") })
                 };
                 (lists(None) || lists(right.namespace.clone()))
-                    && !step
-                        .claims
-                        .iter()
-                        .any(|(target, _)| Right::on(right.verb, target) == *right)
+                    && !claimed.contains(&right.with_verb("get"))
             };
             rights.extend(
                 own.into_iter().map(|right| if is_found(&right) { right.unnamed() } else { right }),

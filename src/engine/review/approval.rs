@@ -92,7 +92,7 @@ impl Reviewed<'_> {
         step: &StepPreview,
         own: &HashSet<&str>,
     ) -> Approvable {
-        let values = self.new_values(step);
+        let values = Vec::from_iter(self.new_values(step));
         let is_secret = planned.holds_secret || step.effects().any(overwrites_secret);
         let runs = step.changes().any(|change| matches!(change.action, Action::Run(_)));
         let sources = step.changes().flat_map(|change| &change.sources);

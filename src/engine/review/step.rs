@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use crate::clients::k8s::Method;
@@ -17,17 +18,17 @@ use crate::support::secrets::public_digest::PublicDigest;
 
 pub(in crate::engine) struct Reviewed<'a> {
     pub(super) runner: &'a Runner<'a>,
-    foreseen: HashSet<&'a str>,
+    foreseen: HashSet<String>,
     /// The UIDs of the objects that this run has made so far.
     made: HashSet<String>,
 }
 
 impl<'a> Reviewed<'a> {
-    pub fn new(runner: &'a Runner<'a>, steps: &'a [StepPreview]) -> Self {
+    pub fn new(runner: &'a Runner<'a>, steps: &[StepPreview]) -> Self {
         let history = runner.session.history.borrow();
         let changes =
             history.run(runner.shared.run.id).into_iter().flat_map(|run| run.changes.values());
-        let made = changes.flat_map(|it| it.effects.values()).filter_map(Effect::made_uid);
+        let made = changes.flat_map(|it| it.effects()).filter_map(Effect::made_uid);
         Self {
             runner,
             foreseen: Preview::foreseen_uids(steps),
@@ -61,8 +62,20 @@ impl<'a> Reviewed<'a> {
         let is_secret = |change: &Change| {
             matches!(change.action, Action::Run(_)) || change.effects.iter().any(overwrites_secret)
         };
-        let input = json!([self.definition(planned), changes, self.new_values(step)]);
-        self.publish(&input, planned.holds_secret || step.changes().any(is_secret))
+        let mut is_secret = planned.holds_secret || step.changes().any(is_secret);
+        // The parts are as large as the step's objects, so only their text is kept.
+        let mut text = |part: Value| {
+            is_secret = is_secret || mask::holds_secret("", &part);
+            to_raw_value(&part).ok()
+        };
+        let definition = text(self.definition(planned));
+        let changes = Vec::from_iter(changes.into_iter().map(&mut text));
+        let values = Vec::from_iter(self.new_values(step).map(&mut text));
+        PublicDigest::new(
+            &(definition, changes, values),
+            &self.runner.session.cluster.uid,
+            is_secret,
+        )
     }
 
     pub fn definition_digest(&self, step: &PlanStep) -> PublicDigest {
@@ -78,12 +91,13 @@ impl<'a> Reviewed<'a> {
     }
 
     /// Returns what the step writes. It takes what is asked for, since the server may add to that.
-    pub(super) fn new_values(&self, step: &StepPreview) -> Vec<Value> {
+    pub(super) fn new_values(&self, step: &StepPreview) -> impl Iterator<Item = Value> {
         let run = &self.runner.shared.run;
         let marks = [run.uid.clone(), format!("{:.3}", run.started)];
-        let mut all = Vec::new();
         let mut basis = None;
-        for change in step.changes().filter(|it| !it.is_transient() && it.scope.is_none()) {
+        let changes = step.changes().filter(|it| !it.is_transient() && it.scope.is_none());
+        changes.flat_map(move |change| {
+            let mut all = Vec::new();
             if change.basis.is_some() && change.basis != basis {
                 basis.clone_from(&change.basis);
                 all.push(json!(basis.as_deref()));
@@ -98,8 +112,8 @@ impl<'a> Reviewed<'a> {
                 blank(&mut values, &marks);
                 all.push(json!([effect.target.to_string(), effect.verb(), values]));
             }
-        }
-        all
+            all
+        })
     }
 
     /// Returns the UID of what an effect deletes. It is empty if the plan is still to make that.
@@ -128,7 +142,7 @@ fn written(change: &Change, effect: &Effect) -> Value {
     let has_values = change.basis.is_none() && !matches!(change.action, Action::Expect(_));
     let asked = match &change.action {
         Action::Write(request) if request.method != Method::Status && effect.reader.is_none() => {
-            Some(&request.body)
+            Some(&*request.body)
         }
         _ => None,
     };

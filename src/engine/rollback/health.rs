@@ -96,15 +96,13 @@ impl RunRollback<'_> {
             history.run(self.target.run.id).into_iter().flat_map(|run| run.changes.values());
         let changes: Vec<_> = changes.filter(|change| self.target.includes(&change.step)).collect();
         let mut first = HashMap::new();
-        for effect in changes.iter().flat_map(|change| change.effects.values()) {
+        for effect in changes.iter().flat_map(|change| change.effects()) {
             first.entry(&effect.target).or_insert(&effect.before);
         }
         let mut workloads = Vec::new();
         let mut seen = HashSet::new();
-        for effect in changes
-            .iter()
-            .filter(|change| change.undoing)
-            .flat_map(|change| change.effects.values())
+        for effect in
+            changes.iter().filter(|change| change.undoing).flat_map(|change| change.effects())
         {
             let was_healthy = first[&effect.target].as_ref().is_some_and(|original| {
                 !keeps_old_pods(original)

@@ -62,6 +62,10 @@ pub struct Rollback<'a> {
 
 /// Returns the effects with which later runs of other plans have brought deleted objects back.
 fn restored_by_others(session: &Session, since: RunId) -> Result<Vec<Effect>> {
+    let own = session.history.borrow().0.iter().filter(|run| run.header.id > since).count();
+    if (since + 1..session.next_run).count() == own {
+        return Ok(Vec::new());
+    }
     let Some(store) = session.env.state.local_store()? else { return Ok(Vec::new()) };
     let mut restored = Vec::new();
     for header in store.headers(None)? {

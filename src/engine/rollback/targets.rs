@@ -107,8 +107,7 @@ fn oldest_for_step<'h>(history: &'h History, name: &str) -> Option<&'h Run> {
 }
 
 fn acting_steps(run: &Run) -> impl Iterator<Item = &String> {
-    let lasts =
-        |change: &&JournaledChange| change.effects.values().any(|effect| !effect.is_transient());
+    let lasts = |change: &&JournaledChange| change.effects().any(|effect| !effect.is_transient());
     run.changes.values().filter(lasts).map(|change| &change.step)
 }
 

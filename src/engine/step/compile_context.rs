@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::error::{Error, Result, Source};
 use crate::support::digest::digest;
@@ -42,7 +42,7 @@ impl<'a> CompileContext<'a> {
 
     /// Returns a digest that changes whenever the step's fields or files do.
     pub fn fingerprint(&self, kind: &str) -> String {
-        digest(&json!([kind, *self.inputs.borrow()]))
+        digest(&(kind, &self.inputs))
     }
 
     /// Makes something that was read from a file part of the fingerprint.

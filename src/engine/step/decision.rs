@@ -49,7 +49,7 @@ pub struct Decision {
     pub pause: Option<String>,
     pub findings: Vec<Finding>,
     /// The fields that the step cares about, whether or not they need changing now.
-    pub claims: Vec<(ObjectRef, FieldPath)>,
+    pub claims: Vec<(ObjectRef, Vec<FieldPath>)>,
     /// Helm values that would fix some of the findings.
     pub suggested_values: Option<CommentedValues>,
     /// A description of the state once the step is done.
@@ -119,6 +119,6 @@ impl Decision {
     }
 
     pub fn claim(&mut self, target: &ObjectRef, fields: Vec<FieldPath>) {
-        self.claims.extend(fields.into_iter().map(|field| (target.clone(), field)));
+        self.claims.extend((!fields.is_empty()).then(|| (target.clone(), fields)));
     }
 }

@@ -86,7 +86,7 @@ impl Harness {
         let allow_irreversible = allow_irreversible.iter().map(ToString::to_string).collect();
         runner
             .apply(
-                &runner.preview().await?.into_clear()?,
+                runner.preview().await?.into_clear()?,
                 &lock,
                 &ApplyOptions { allow_irreversible },
             )

@@ -70,7 +70,7 @@ fn is_safe_unseen(
     if request.target.resource.is_built_on() || !seen.is_empty() {
         return !survey.unchecked.contains(&Resource::of::<PersistentVolumeClaim>().to_string());
     }
-    request.body = json!({"propagationPolicy": "Orphan"});
+    request.body = json!({"propagationPolicy": "Orphan"}).into();
     true
 }
 

@@ -82,7 +82,13 @@ impl View {
         let result = self.reader.dry_run(request, current).await?;
         if let DryRunCache::Recording(known) = &self.dry_run_cache {
             let answer = Answer { request: request.clone(), version, at, result: result.clone() };
-            known.0.borrow_mut().writes.entry(request.target.clone()).or_default().push(answer);
+            known
+                .0
+                .borrow_mut()
+                .writes
+                .entry(request.target.clone())
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(answer);
         }
         Ok(result)
     }

@@ -12,9 +12,7 @@ use crate::engine::{Action, Change, Effect};
 use crate::model::finding::{CheckError, Checked, Finding, Subject};
 use crate::model::object::meaning::respelled_as;
 use crate::model::object::merge::{Prefer, overlay, replay};
-use crate::model::object::{
-    FieldPath, Object, ObjectRef, Resource, allocated, content_of, health, text,
-};
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource, allocated, health, text};
 
 impl View {
     /// Returns the change that `request` makes to `seen`, or `None` if it makes none.
@@ -149,7 +147,9 @@ impl View {
         let local = composed_object(request, base.as_ref());
         let check = match &live {
             Some(live) => replacing(request, live, local.content()),
-            None => Request { method: Method::Post, body: local.content(), ..request.clone() },
+            None => {
+                Request { method: Method::Post, body: local.content().into(), ..request.clone() }
+            }
         };
         let attempt = match self.reader.dry_run(&check, live.as_ref()).await {
             Ok(checked) if base.is_none() => Ok(checked),
@@ -175,8 +175,10 @@ impl View {
         let body = local.with(&name, Some(target.name.as_str().into())).content();
         // Other kinds take defaults from their names, or hold values that must be unique.
         if target.resource.is_workload()
-            && let Ok(checked) =
-                self.reader.dry_run(&Request { target, body, ..creation.clone() }, None).await
+            && let Ok(checked) = self
+                .reader
+                .dry_run(&Request { target, body: body.into(), ..creation.clone() }, None)
+                .await
         {
             return checked.object.with(&name, name.get(local).cloned());
         }
@@ -244,7 +246,10 @@ impl View {
         let body = local.with(&namespace, Some("default".into())).content();
         match self
             .reader
-            .dry_run(&Request { target, body, method: Method::Post, ..request.clone() }, None)
+            .dry_run(
+                &Request { target, body: body.into(), method: Method::Post, ..request.clone() },
+                None,
+            )
             .await
         {
             Ok(checked) => Ok(checked.object.with(&namespace, namespace.get(&local).cloned())),
@@ -259,12 +264,12 @@ impl View {
 /// Builds a PUT of `content` over `current`.
 pub fn replacing(like: &Request, current: &Object, content: Value) -> Request {
     let body = current.with_content(content).without_ownership();
-    Request { method: Method::Replace, body: body.to_value(), ..like.clone() }
+    Request { method: Method::Replace, body, ..like.clone() }
 }
 
 /// Returns the content that a request leads to, without the server's defaults.
 fn compose(request: &Request, current: Option<&Object>) -> Value {
-    let mut body = content_of(request.body.clone());
+    let mut body = request.body.content();
     strip_directives(&mut body);
     match (request.method, current.map(Object::content)) {
         (Method::Merge, Some(mut content)) => {

@@ -9,7 +9,7 @@ use crate::engine::{Action, Change, Effect};
 use crate::error::Result;
 use crate::model::object::diff::{diff, leaves};
 use crate::model::object::merge::{Prefer, replay};
-use crate::model::object::{FieldPath, Object, PathSet, content_of};
+use crate::model::object::{FieldPath, Object, PathSet};
 
 impl View {
     /// Sends a dry run. If the object has moved on, both arguments follow it.
@@ -65,7 +65,7 @@ impl View {
             return Ok(None);
         };
         let (old, new) = (seen.content(), fresh.content());
-        let wanted = content_of(request.body.clone());
+        let wanted = request.body.content();
         let relied_on: Vec<_> = match request.method {
             _ if request.body["metadata"]["managedFields"].is_array() => return Ok(None),
             Method::Apply | Method::Merge | Method::Strategic => leaves(&wanted),

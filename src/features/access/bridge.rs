@@ -22,7 +22,7 @@ pub(super) fn bindings() -> Resource {
 
 /// Returns the reference to a plan's binding. The group that it binds has the same name.
 pub fn of(plan: &str) -> ObjectRef {
-    bindings().named(None, &format!("{PREFIX}{}", &digest(&plan.into())[..8]))
+    bindings().named(None, &format!("{PREFIX}{}", &digest(plan)[..8]))
 }
 
 pub fn is_group(name: &str) -> bool {

@@ -10,7 +10,8 @@ use super::caller;
 use super::codes::{AWSAUTH_CALLER, AWSAUTH_CALLER_UNKNOWN, AWSAUTH_LAST_ADMIN, AWSAUTH_NODE_ROLE};
 use super::entries::ExistingEntries;
 use super::node_roles::relying_on;
-use crate::clients::k8s::{self, Query, Right};
+use crate::clients::aws;
+use crate::clients::k8s::{Query, Right};
 use crate::engine::View;
 use crate::model::finding::{Code, Finding};
 use crate::model::object::{FieldPath, Resource, items, text};
@@ -137,7 +138,7 @@ impl<'a> LockoutCheck<'a> {
     async fn has_admin_entry(&self) -> bool {
         let policies: Vec<_> =
             self.entries.principals.iter().map(|arn| AdminPolicy::of(arn)).collect();
-        let found = k8s::each(&policies, |policy| self.view.get(policy)).await;
+        let found = aws::each(&policies, |policy| self.view.get(policy)).await;
         found.iter().any(|policy| matches!(policy, Ok(Some(_))))
     }
 }

@@ -37,8 +37,7 @@ impl ConfigUndo {
             let is_closed =
                 matches!(run.state, RunState::Rollback { ending: Some(Ending::Complete), .. });
             for change in run.changes.values().filter(|change| !(change.undoing && is_closed)) {
-                let effects =
-                    change.effects.values().filter(|it| !it.is_unconfirmed && matters(it));
+                let effects = change.effects().filter(|it| !it.is_unconfirmed && matters(it));
                 for effect in effects {
                     let list = if change.undoing {
                         &mut undone

@@ -98,7 +98,7 @@ impl Compile for Spec {
         }
         let mut inputs = vec![json!(self.command), json!(self.triggers)];
         inputs.extend((!self.env.is_empty()).then(|| json!(self.env)));
-        let inputs = digest(&inputs.into());
+        let inputs = digest(&inputs);
         if cx.holds_secret() {
             // The journal has this digest, against which a reader could test guesses.
             mask::learn(&inputs, mask::Origin::Seen);
@@ -141,7 +141,7 @@ impl Exec {
         let history = cx.shared.history.borrow();
         let mut changes =
             history.run(cx.shared.run.id).into_iter().flat_map(|run| run.changes.values());
-        let has_run = changes.any(|it| it.at > *at && it.effects.values().any(Effect::is_command));
+        let has_run = changes.any(|it| it.at > *at && it.effects().any(Effect::is_command));
         match previewed.iter().find(|file| !has_run && !now.contains(file)) {
             Some((name, _)) => Err(Error::new(format!("{name} has been edited since the preview"))
                 .hint("run the same command again, if that was meant")),

@@ -40,7 +40,8 @@ pub struct CommandUndo(RefCell<HashSet<String>>);
 impl CommandUndo {
     pub fn new(history: &History) -> Self {
         let succeeded = history.confirmed_effects().filter(|effect| {
-            effect.after.as_ref().map(command::ending_of) == Some(CommandEnding::Succeeded)
+            effect.is_command()
+                && effect.after.as_ref().map(command::ending_of) == Some(CommandEnding::Succeeded)
         });
         Self(RefCell::new(succeeded.filter_map(undone_by).collect()))
     }

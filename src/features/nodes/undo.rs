@@ -43,16 +43,15 @@ impl CapacityUndo {
         let mut undo = Self::default();
         for run in history.0.iter().filter(|run| run.has_changes_in_place()) {
             for change in run.changes.values().filter(|change| !change.undoing) {
-                let ends =
-                    change.effects.values().filter(|it| it.has_no_undo() && surge::scales(it));
+                let ends = change.effects().filter(|it| it.has_no_undo() && surge::scales(it));
                 undo.surged.extend(ends.map(|it| (change.step.clone(), it.target.clone())));
             }
-            let moves = run.changes.values().filter(|it| it.effects.values().any(moves_capacity));
+            let moves = run.changes.values().filter(|it| it.effects().any(moves_capacity));
             let steps: HashSet<_> = moves.map(|change| &change.step).collect();
             let histories = steps.iter().filter_map(|step| run.steps.get(*step));
             undo.accepted.extend(histories.flat_map(|step| &step.accepted).cloned());
             for change in run.changes.values().filter(|change| steps.contains(&change.step)) {
-                let confirmed = change.effects.values().filter(|effect| !effect.is_unconfirmed);
+                let confirmed = change.effects().filter(|effect| !effect.is_unconfirmed);
                 undo.may_surge |= confirmed.clone().any(surge::is_surge);
                 undo.done.get_mut().extend(confirmed.filter(|_| change.undoing).cloned());
             }

@@ -95,7 +95,7 @@ impl Compile for Spec {
                         Error::new(format!("{kind} `{name}` is given twice")).hint(hint),
                     ));
                 }
-                cx.depend_on(document.body.clone());
+                cx.depend_on(document.body.to_value());
                 documents.push(document);
             }
         }
@@ -125,8 +125,11 @@ impl Step for Manifest {
             let mut targets = Vec::new();
             for (Placed { document, target, .. }, outcome) in objects.into_iter().zip(outcomes) {
                 let Some(change) = decision.collect_finding(outcome)? else { continue };
-                let claimed = leaves(&document.body).into_iter().filter(|field| !self.cedes(field));
-                decision.claim(&target, claimed.collect());
+                if cx.view.is_preview() {
+                    let claimed =
+                        leaves(&document.body).into_iter().filter(|field| !self.cedes(field));
+                    decision.claim(&target, claimed.collect());
+                }
                 decision.changes.extend(change);
                 targets.push(target);
             }
@@ -165,6 +168,8 @@ impl Manifest {
                 }
             }
         }
+        // Most requests are the document as it stands, and then need no copy of it.
+        let body = if body == *document.body { document.body.clone() } else { body.into() };
         let request = Request::new(Method::Apply, target, body, cx.manager());
         match live {
             Some(live) if takeover::is_needed(cx.view, &request, live) => {

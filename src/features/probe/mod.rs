@@ -238,12 +238,12 @@ impl Spec {
     }
 
     async fn start(&self, cx: &Context<'_>, planned: &PlannedPod) -> Checked<Change> {
-        let mut request =
-            Request::new(Method::Post, &planned.target, self.pod(cx, planned), cx.manager());
-        let change = match cx.view.predict(request.clone(), None).await {
+        let request = |pod| Request::new(Method::Post, &planned.target, pod, cx.manager());
+        let mut pod = self.pod(cx, planned);
+        let change = match cx.view.predict(request(pod.clone()), None).await {
             Err(CheckError::Finding(refusal)) if refusal.code == OBJECT_REFUSED => {
-                pod::restrict(&mut request.body);
-                cx.view.predict(request, None).await
+                pod::restrict(&mut pod);
+                cx.view.predict(request(pod), None).await
             }
             predicted => predicted,
         };

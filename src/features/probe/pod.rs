@@ -17,7 +17,7 @@ pub fn label_value(cx: &Context<'_>) -> String {
 }
 
 pub fn name(cx: &Context<'_>, node: Option<&str>) -> String {
-    let suffix = node.map(|node| format!("-{}", &digest(&node.into())[..10]));
+    let suffix = node.map(|node| format!("-{}", &digest(node)[..10]));
     format!("migrate-probe-{}{}", label_value(cx), suffix.unwrap_or_default())
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{FieldPath, Name, ObjectRef, content_of, items, secret, text};
+use super::{FieldPath, Name, Object, ObjectRef, content_of, items, secret, text};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -13,7 +13,7 @@ pub struct Document {
     pub namespace: Option<String>,
     pub name: String,
     /// The object without status or server fields, so that a dump from kubectl is a manifest too.
-    pub body: Value,
+    pub body: Object,
 }
 
 impl Document {
@@ -40,12 +40,9 @@ impl Document {
 
     /// Removes kubectl's last-applied annotation, which a dump has and kubectl never applies.
     pub fn forget_last_applied(&mut self) {
-        if let Some(metadata) = self.body["metadata"].as_object_mut()
-            && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
-            && annotations.remove(secret::LAST_APPLIED).is_some()
-            && annotations.is_empty()
-        {
-            metadata.remove("annotations");
+        if self.body.annotation(secret::LAST_APPLIED).is_some() {
+            self.body =
+                self.body.with(&FieldPath::annotation(secret::LAST_APPLIED), None).content().into();
         }
     }
 
@@ -71,7 +68,7 @@ impl Document {
         if api_version == "v1" && kind == "Secret" {
             secret::fold_string_data(&mut body);
         }
-        Ok(Self { api_version, kind, namespace, name, body })
+        Ok(Self { api_version, kind, namespace, name, body: body.into() })
     }
 
     pub fn group(&self) -> &str {
@@ -95,7 +92,7 @@ impl Document {
 
     /// Returns the body to send for `target`, whose namespace may have come from a default.
     pub fn body_for(&self, target: &ObjectRef) -> Value {
-        let mut body = self.body.clone();
+        let mut body = self.body.to_value();
         let namespace = target.namespace.as_deref().map(Value::from);
         FieldPath::of(["metadata", "namespace"]).set(&mut body, namespace);
         body

@@ -22,20 +22,22 @@ mod reference;
 pub mod secret;
 pub mod selection;
 mod selector;
+mod storage;
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use label_index::{LabelIndex, SelectorIndex};
 pub use path::{FieldPath, Segment};
 pub use path_set::PathSet;
-pub use reference::{Name, ObjectRef, Resource};
+pub use reference::{Name, ObjectRef, Resource, ResourceNames};
 pub use selector::Selector;
+use storage::Storage;
+pub use storage::read_packed;
 
 /// The API groups of things that are shown as objects, but are in AWS or on this machine.
 pub const AWS_GROUP: &str = "aws";
@@ -60,23 +62,9 @@ const SERVER_ANNOTATIONS: [&str; 3] = [
 ];
 
 /// An object as the server returned it, or as it is expected to. Cheap to clone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Object(Arc<Value>);
-
-impl From<Value> for Object {
-    fn from(value: Value) -> Self {
-        Self(Arc::new(value))
-    }
-}
-
-impl Deref for Object {
-    type Target = Value;
-
-    fn deref(&self) -> &Value {
-        &self.0
-    }
-}
+#[derive(Clone, Deserialize)]
+#[serde(from = "Value")]
+pub struct Object(Arc<Storage>);
 
 impl Object {
     pub fn to_value(&self) -> Value {
@@ -141,11 +129,13 @@ impl Object {
             let kept = fields.iter().filter(|(key, _)| !left_out.contains(&key.as_str()));
             kept.map(|(key, value)| (key.clone(), value.clone())).collect()
         }
-        let mut copy = without(self, &["status", "metadata"]);
-        if let Some(metadata) = self.get("metadata") {
-            copy["metadata"] = without(metadata, &SERVER_METADATA);
-        }
-        content_of(copy)
+        self.peek(|object| {
+            let mut copy = without(object, &["status", "metadata"]);
+            if let Some(metadata) = object.get("metadata") {
+                copy["metadata"] = without(metadata, &SERVER_METADATA);
+            }
+            content_of(copy)
+        })
     }
 
     /// Returns this object with other content. Its status and the server's metadata stay.

@@ -3,7 +3,9 @@
 use std::any::TypeId;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -16,9 +18,13 @@ use super::{FieldPath, Object, items, text};
 
 const URL_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// A kind of object, at one API version. Two versions of a kind are equal.
+/// A kind of object, at one API version. Two versions of a kind are equal. Cheap to clone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Resource {
+#[serde(transparent)]
+pub struct Resource(Arc<ResourceNames>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResourceNames {
     pub group: String,
     pub version: String,
     pub kind: String,
@@ -26,27 +32,42 @@ pub struct Resource {
     pub namespaced: bool,
 }
 
+impl From<ResourceNames> for Resource {
+    fn from(names: ResourceNames) -> Self {
+        Self(Arc::new(names))
+    }
+}
+
+impl Deref for Resource {
+    type Target = ResourceNames;
+
+    fn deref(&self) -> &ResourceNames {
+        &self.0
+    }
+}
+
 impl Resource {
     /// Returns a kind that is built into Kubernetes.
     pub fn of<K: k8s_openapi::Resource<Scope: 'static>>() -> Self {
         let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        Self { namespaced, ..Self::custom(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT) }
+        let resource = Self::custom(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT);
+        if namespaced { resource } else { resource.cluster_wide() }
     }
 
     /// Returns a namespaced kind that is not built in.
     pub fn custom(api_version: &str, kind: &str, plural: &str) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        Self {
+        Self::from(ResourceNames {
             group: group.into(),
             version: version.into(),
             kind: kind.into(),
             plural: plural.into(),
             namespaced: true,
-        }
+        })
     }
 
     pub fn cluster_wide(self) -> Self {
-        Self { namespaced: false, ..self }
+        ResourceNames { namespaced: false, ..Arc::unwrap_or_clone(self.0) }.into()
     }
 
     pub fn config_maps() -> Self {
@@ -91,14 +112,14 @@ impl Resource {
         let mut versions: Vec<_> =
             items(&spec["versions"]).iter().filter(|version| version["served"] == true).collect();
         versions.sort_by_key(|version| version["storage"] != true);
-        let resource = |version: &serde_json::Value| Self {
+        let resource = |version: &serde_json::Value| ResourceNames {
             group: text(&spec["group"]).into(),
             version: text(&version["name"]).into(),
             kind: text(&spec["names"]["kind"]).into(),
             plural: text(&spec["names"]["plural"]).into(),
             namespaced: spec["scope"] == "Namespaced",
         };
-        versions.into_iter().map(resource).collect()
+        versions.into_iter().map(resource).map(Self::from).collect()
     }
 
     /// Returns a reference to this kind's CustomResourceDefinition, which may not exist.
@@ -138,7 +159,8 @@ impl Resource {
 
     /// Whether deleting one also deletes other objects, as for a namespace or a CRD.
     pub fn deletes_contents(&self) -> bool {
-        *self == Self::namespaces() || *self == Self::definitions()
+        self.is("", &["Namespace"])
+            || self.is("apiextensions.k8s.io", &["CustomResourceDefinition"])
     }
 
     /// Whether Kubernetes defines this kind, as opposed to a CRD or an extension server.
@@ -284,7 +306,7 @@ impl FromStr for Name {
     }
 }
 
-impl std::ops::Deref for Name {
+impl Deref for Name {
     type Target = str;
 
     fn deref(&self) -> &str {

@@ -7,7 +7,6 @@ use std::cell::OnceCell;
 
 use argon2::Argon2;
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 
 use crate::support::digest::digest;
 
@@ -22,8 +21,8 @@ pub struct PublicDigest {
 }
 
 impl PublicDigest {
-    pub fn new(value: &Value, salt: &str, is_secret: bool) -> Self {
-        Self { plain: digest(value), salt: digest(&salt.into()), is_secret, slow: OnceCell::new() }
+    pub fn new(value: &impl Serialize, salt: &str, is_secret: bool) -> Self {
+        Self { plain: digest(value), salt: digest(salt), is_secret, slow: OnceCell::new() }
     }
 
     pub fn text(&self) -> &str {
@@ -65,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_secret_one_is_salted_and_either_form_can_be_compared() {
-        let of = |value: &str, salt, is_secret| PublicDigest::new(&value.into(), salt, is_secret);
+        let of = |value: &str, salt, is_secret| PublicDigest::new(&value, salt, is_secret);
         let (secret, plain) = (of("a", "x", true), of("a", "x", false));
         assert!(!secret.text().contains(plain.text()));
         assert!(plain.matches(secret.text()) && secret.matches(plain.text()));

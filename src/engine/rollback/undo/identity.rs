@@ -22,8 +22,8 @@ impl Identities {
     pub fn of(history: &History) -> Self {
         let mut identities = Self::default();
         for change in history.0.iter().flat_map(|run| run.changes.values()) {
-            let states = change.effects.values().flat_map(|it| it.before.iter().chain(&it.after));
-            let uids = states.map(|object| object.uid().to_owned());
+            let states = change.effects().flat_map(|it| it.before.iter().chain(&it.after));
+            let uids = states.map(|object| object.peek(|it| it.uid().to_owned()));
             if change.undoing {
                 identities.undone.extend(uids)
             } else {

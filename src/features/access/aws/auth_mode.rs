@@ -10,7 +10,6 @@ use aws_sdk_eks::types::{Update, UpdateAccessConfigRequest, UpdateStatus};
 use serde_json::json;
 
 use crate::clients::aws::{self, Aws, AwsError, AwsKind, IamContext, object};
-use crate::clients::k8s;
 use crate::model::object::{Object, ObjectRef, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +115,7 @@ async fn latest_switch(aws: &Aws, mode: AuthMode) -> Result<Option<Update>, AwsE
     let pages = aws.eks.list_updates().name(&aws.cluster).into_paginator();
     let ids = pages.items().send().try_collect().await.for_action("eks:ListUpdates")?;
     let mut updates = Vec::new();
-    for update in k8s::each(ids, |id| describe_update(aws, id)).await {
+    for update in aws::each(ids, |id| describe_update(aws, id)).await {
         updates.extend(update?);
     }
     let is_switch = |update: &Update| {

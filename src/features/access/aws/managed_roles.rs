@@ -4,8 +4,7 @@ use std::fmt;
 
 use aws_sdk_eks::types::{FargateProfile, Nodegroup};
 
-use crate::clients::aws::{Aws, AwsError, IamContext};
-use crate::clients::k8s;
+use crate::clients::aws::{self, Aws, AwsError, IamContext};
 use crate::features::access::aws_auth::NodeKind;
 
 pub struct ManagedRole {
@@ -33,7 +32,7 @@ pub async fn nodegroup_roles(aws: &Aws) -> Result<Vec<ManagedRole>, AwsError> {
         Some(ManagedRole { owner: group.nodegroup_name?, arn: group.node_role?, kind })
     };
     let mut roles = Vec::new();
-    for reply in k8s::each(aws.nodegroup_names().await?, describe).await {
+    for reply in aws::each(aws.nodegroup_names().await?, describe).await {
         roles.extend(reply.found("eks:DescribeNodegroup")?.and_then(|it| role(it.nodegroup?)));
     }
     Ok(roles)
@@ -48,7 +47,7 @@ pub async fn fargate_roles(aws: &Aws) -> Result<Vec<ManagedRole>, AwsError> {
         Some(ManagedRole { owner, arn, kind: NodeKind::Fargate })
     };
     let mut roles = Vec::new();
-    for reply in k8s::each(names, |name| call.clone().fargate_profile_name(name).send()).await {
+    for reply in aws::each(names, |name| call.clone().fargate_profile_name(name).send()).await {
         let reply = reply.found("eks:DescribeFargateProfile")?;
         roles.extend(reply.and_then(|it| role(it.fargate_profile?)));
     }

@@ -78,7 +78,7 @@ impl Trials<'_> {
         }
         let volatile = self.volatile().await;
         let steady = |Placed { document, target, .. }: &Placed<'_>| {
-            let mut body = document.body.clone();
+            let mut body = document.body.to_value();
             for path in leaves(&document.body) {
                 if volatile.includes(target, &path) || path.get(&body).is_some_and(tells_the_time) {
                     path.set(&mut body, Some(Value::Null));

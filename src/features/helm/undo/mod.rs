@@ -125,7 +125,7 @@ fn expected_revisions(history: &History) -> HashMap<Release, u32> {
             ReleaseRecord(effect.after.clone().filter(|_| is_expected && effect.before.is_none())?);
         Some((effect.release.clone()?, record.revision()))
     };
-    in_place.flat_map(|change| change.effects.values()).filter_map(revision).collect()
+    in_place.flat_map(|change| change.effects()).filter_map(revision).collect()
 }
 
 /// Whether `live` is the release record `made`, which another plan's handover has deleted and

@@ -2,8 +2,7 @@
 
 use super::lookup::{Identity, MappingLookup, look_up};
 use super::{mode, overrides};
-use crate::clients::aws::{Aws, RUN_TAG};
-use crate::clients::k8s;
+use crate::clients::aws::{self, Aws, RUN_TAG};
 use crate::engine::View;
 use crate::error::{Error, Result};
 use crate::features::access::aws::{
@@ -56,7 +55,7 @@ impl Comparison {
         }
         let mut comparison = Self::default();
         for lookup_result in
-            k8s::each(mappings, |mapping| look_up(view, aws, entries, &login, mapping)).await
+            aws::each(mappings, |mapping| look_up(view, aws, entries, &login, mapping)).await
         {
             comparison.judge(lookup_result?, &managed, goal);
         }

@@ -8,7 +8,7 @@ use crate::features::gitops::handover::Handover;
 use crate::features::gitops::handover::first_sync::Syncer;
 use crate::features::gitops::handover::owners::Inherits;
 use crate::model::object::provenance::{ARGO_MANAGER, INSTALLATION_ID, TRACKING_ID};
-use crate::model::object::{FieldPath, Object, ObjectRef, Resource};
+use crate::model::object::{FieldPath, Object, ObjectRef, Resource, ResourceNames};
 
 pub(super) struct Tracking<'a> {
     pub handover: &'a Handover,
@@ -18,7 +18,7 @@ pub(super) struct Tracking<'a> {
 
 impl Tracking<'_> {
     fn id(&self, target: &ObjectRef) -> String {
-        let Resource { group, kind, .. } = &target.resource;
+        let ResourceNames { group, kind, .. } = &*target.resource;
         let namespace = target.namespace.as_deref().unwrap_or(self.handover.namespace());
         format!("{}:{group}/{kind}:{namespace}/{}", self.handover.app.name, target.name)
     }
