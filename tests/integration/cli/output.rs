@@ -1,6 +1,6 @@
 //! What the main commands say on a terminal of 80 columns, pinned as snapshots.
 //!
-//! `INSTA_UPDATE=always scripts/test voice::` writes them anew.
+//! `INSTA_UPDATE=always scripts/test cli::output` writes them anew.
 
 use std::process::Command;
 
@@ -9,12 +9,12 @@ use crate::common::{World, config_map};
 use crate::features::objects::web;
 use crate::lab::tool;
 
-/// Gives a program a terminal as its stdout. Progress, which has times in it, stays on stderr.
+/// Gives a program a terminal as the stream that is named first, and copies that to stdout.
 const TERMINAL: &str = "
 import fcntl, os, pty, struct, subprocess, sys, termios
 ours, theirs = pty.openpty()
 fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack('4H', 24, 80, 0, 0))
-child = subprocess.Popen(sys.argv[1:], stdout=theirs)
+child = subprocess.Popen(sys.argv[2:], **{sys.argv[1]: theirs})
 os.close(theirs)
 try:
     while text := os.read(ours, 4096):
@@ -24,10 +24,15 @@ except OSError:
 sys.exit(child.wait())
 ";
 
+/// Progress, which has times in it, stays on stderr.
 fn on_terminal(world: &World, args: &str) -> Outcome {
+    with_terminal_as("stdout", world, args)
+}
+
+fn with_terminal_as(stream: &str, world: &World, args: &str) -> Outcome {
     let migrate = world.migrate_command(args);
     let mut command = Command::new(tool("venv", "python"));
-    command.args(["-c", TERMINAL]).arg(migrate.get_program()).args(migrate.get_args());
+    command.args(["-c", TERMINAL, stream]).arg(migrate.get_program()).args(migrate.get_args());
     command.env_clear().envs(migrate.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let Outcome { code, stdout, stderr } =
         Outcome::of(command.env("TERM", "xterm").current_dir(world.path("")));
@@ -108,4 +113,19 @@ fn a_run_from_its_preview_to_its_rollback() {
         said += &transcript(&world, args);
     }
     insta::assert_snapshot!(said);
+}
+
+#[test]
+fn long_work_shows_a_bar_with_a_count() {
+    let world = World::new();
+    let objects = Vec::from_iter((0..20).map(|n| config_map(&format!("c{n}"), "{a: b}")));
+    world.plan(&format!("- {{id: all, manifest: {{objects: [{}]}}}}", objects.join(", ")));
+    for (command, label) in [("apply", "previewing"), ("rollback", "all")] {
+        let shown =
+            with_terminal_as("stderr", &world, &format!("{command} plan.yaml --yes --qps 10"))
+                .exits(0);
+        let is_bar =
+            |line: &str| line.contains(label) && line.contains("#-") && line.contains("/20");
+        assert!(shown.stdout.split(['\r', '\n']).any(is_bar), "{}", shown.stdout);
+    }
 }

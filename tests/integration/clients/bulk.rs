@@ -8,9 +8,7 @@ use serde_json::json;
 use crate::common::harness::Scenario;
 use crate::common::proxy::Fate;
 use crate::common::{World, config_map, deployment};
-
-/// The fewest that are read by listing.
-const MANY: usize = 16;
+use crate::engine::growth::MANY;
 
 fn many(data: &str) -> String {
     (0..MANY).map(|n| format!("---\n{}\n", config_map(&format!("c{n}"), data))).collect()

@@ -118,6 +118,19 @@ impl Proxy {
         });
     }
 
+    /// Returns the method and URL of each request that `work` makes.
+    pub fn record<T>(&self, work: impl FnOnce() -> T) -> Vec<String> {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let shared = requests.clone();
+        self.rule(move |seen| {
+            shared.lock().unwrap().push(format!("{} {}", seen.method, seen.url));
+            Fate::Pass
+        });
+        work();
+        self.behave();
+        requests.lock().unwrap().clone()
+    }
+
     pub fn keep_aws_auth_in(&self, namespace: &str) {
         self.state.aws_auth_home.get_or_init(|| namespace.to_owned());
     }

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod faults;
+pub mod growth;
 pub mod kept_state;
 pub mod locks;
 pub mod losses;
@@ -11,3 +12,4 @@ pub mod random_plans;
 pub mod read_only;
 pub mod rollback;
 pub mod rollback_result;
+pub mod watching;

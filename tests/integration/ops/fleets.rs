@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 use crate::common::outcome::{Outcome, each};
-use crate::common::proxy::Fate;
+use crate::common::proxy::{Fate, signal};
 use crate::common::{World, making, private_cluster};
 use crate::lab::bucket::Server;
 
@@ -175,4 +175,21 @@ fn with_a_bucket_its_state_moves_whole_and_its_jobs_share_no_volume() {
             .says("-wave-1")
             .never_says("ReadWriteMany");
     });
+}
+
+#[test]
+fn one_ctrl_c_ends_a_preview() {
+    let world = World::new();
+    world.write("fleet.yaml", "clusters: [{name: only, context: NS}]").plan(&making("a", "1", ""));
+    let (process, waiting) = std::sync::mpsc::channel();
+    world.proxy.once(
+        |seen| seen.url.contains("dryRun"),
+        move || {
+            signal(waiting.recv().unwrap(), "INT");
+            Fate::Pass
+        },
+    );
+    let running = world.start("apply plan.yaml --fleet fleet.yaml --yes");
+    process.send(running.id()).unwrap();
+    assert_eq!(world.finish(running).never_says("Pausing").code, None);
 }

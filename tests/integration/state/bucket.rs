@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use serde_json::{Value, json};
 
 use super::{GATE, SECRET, mixed, progress, statuses};
-use crate::common::proxy::{Fate, signal};
+use crate::common::proxy::{Fate, Seen, signal};
 use crate::common::runner::{on_both_servers, unpacked};
 use crate::common::{World, config_map, making};
 use crate::engine::apply::gate;
@@ -251,4 +251,19 @@ fn with_a_passphrase_no_object_is_in_clear() {
     world.runner(&bucket).rollback().exits(1).says("is encrypted");
     with("rollback plan.yaml --yes").exits(0);
     assert_eq!(progress(&world), [false; 3]);
+}
+
+#[test]
+fn a_run_that_is_overtaken_does_not_start_again_by_itself() {
+    let world = World::new();
+    let bucket = world.bucket(Server::Seaweed);
+    world.plan(&(making("a", "1", "") + &making("b", "1", "needs: [a]")));
+    let other = world.clone();
+    let is_late = move |seen: &Seen| seen.puts("/journal/") && other.find("configmaps/a").is_some();
+    world
+        .proxy
+        .once(is_late, || Fate::Reply(412, "<Error><Code>PreconditionFailed</Code></Error>"));
+    let overtaken = world.runner(&bucket).migrate("apply plan.yaml --yes --lock-timeout 1m");
+    overtaken.exits(4).says("since this one read it").never_says("waiting for it");
+    assert_eq!(world.find("configmaps/b"), None);
 }

@@ -1,5 +1,6 @@
 //! `configRollout`.
 
+mod many;
 mod real_pods;
 
 use serde_json::{Value, json};

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::common::harness::Scenario;
 use crate::common::outcome::each;
+use crate::common::proxy::Fate;
 use crate::common::snapshot::Snapshot;
 use crate::common::{Helm, World, config_map, on_both_helms, repository_file};
 
@@ -184,5 +185,23 @@ on_both_helms! {
         apply.envs([("HELM_KUBECONTEXT", "other"), ("HELM_NAMESPACE", "other"), ("HELM_DRIVER", "memory"), ("HELM_KUBEASUSER", "nobody")]);
         world.finish(apply.spawn().unwrap()).exits(0);
         assert_eq!(release_status(&world), Some(json!("deployed")));
+    }
+}
+
+on_both_helms! {
+    fn only_a_chart_that_asks_about_the_cluster_is_rendered_against_it(helm) {
+        let world = World::with_helm(helm);
+        world.by_hand(&config_map("beacon", "{a: live}"));
+        adopt(&world, "", "");
+        chart(&world, &config_map("beacon", "{a: live}"));
+        world.proxy.rule(|seen| if seen.from_helm { Fate::Reply(400, "no") } else { Fate::Pass });
+        world.preview().exits(0).never_says("without the cluster");
+
+        // Without a cluster, Helm claims this version, which no server has had for years.
+        world.proxy.behave();
+        let beta = r#"{a: live, beta: '{{ .Capabilities.APIVersions.Has "policy/v1beta1" }}'}"#;
+        chart(&world, &config_map("beacon", beta));
+        world.preview().exits(0).says("data.beta").says("false");
+        world.helm("template chart").exits(0).says("beta: 'true'");
     }
 }

@@ -4,8 +4,8 @@ mod reluctant;
 mod surge;
 mod together;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
 
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ use crate::common::harness::Scenario;
 use crate::common::nodes::{BUDGETS, is_eviction, pod_spec};
 use crate::common::outcome::each;
 use crate::common::proxy::Fate;
+use crate::engine::growth::MANY;
 use crate::lab::{eventually, kubelet};
 
 const PLAN: &str = "- {id: empty, drain: {selector: 'world=NS,pool=old'}}";
@@ -257,4 +258,25 @@ fn a_node_that_a_later_step_uncordons_is_not_drained_again() {
     world.apply().exits(0);
     world.run_service("later", 2, &json!({"nodeName": "NS-a"}));
     world.without_changes(|| world.apply().exits(0));
+}
+
+#[test]
+fn many_nodes_are_not_each_listed_in_every_round_and_a_late_pod_is_still_found() {
+    let world = World::without_nodes();
+    for number in 0..MANY {
+        world.add_node(&format!("n{number:02}"), &old());
+    }
+    world.run_service("web", 6, &json!({})).add_node("spare", &json!({})).plan(PLAN);
+    let (other, lists, arrived) = (world.clone(), Arc::new(AtomicUsize::new(0)), Once::new());
+    let counter = lists.clone();
+    world.proxy.rule(move |seen| {
+        counter.fetch_add(usize::from(seen.url.contains("nodeName")), Ordering::SeqCst);
+        if is_eviction(seen) {
+            arrived.call_once(|| pod(&other, "late", "late", &json!({"nodeName": "NS-n15"})));
+        }
+        Fate::Pass
+    });
+    let lowest = world.fewest_ready("web", || drop(world.apply().exits(1).says("/late")));
+    assert_eq!(lowest, 5);
+    assert!(lists.load(Ordering::SeqCst) < 7 * MANY, "{lists:?}");
 }
