@@ -2,6 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock README.md LICENSE ./
+COPY .cargo .cargo
 COPY src src
 COPY templates templates
 COPY tests tests
