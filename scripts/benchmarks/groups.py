@@ -77,11 +77,11 @@ GROUPS: dict[str, Comparison | Growth] = {
         ],
     ),
     "releases": Growth(
-        PODS,
+        ["--flux"],
         [
             Case(release_cases.helm_adopt, 3, APPLICATIONS),
             Case(release_cases.argocd_handover, 2, APPLICATIONS),
-            Case(release_cases.flux_preview, 2, APPLICATIONS),
+            Case(release_cases.flux_handover, 2, APPLICATIONS),
         ],
     ),
     "commands": Growth(

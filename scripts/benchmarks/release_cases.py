@@ -8,14 +8,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from . import shapes
-from .filling import await_definitions
 from .fixtures import write_chart
 from .trial import Progress, Trial
-
-FLUX_KINDS = [
-    ("helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases"),
-    ("source.toolkit.fluxcd.io", "v1", "HelmRepository", "helmrepositories"),
-]
 
 
 class Files(SimpleHTTPRequestHandler):
@@ -40,7 +34,9 @@ def published_release(trial: Trial) -> Iterator[dict[str, str]]:
 
 
 def annotated(trial: Trial, key: str) -> Progress:
-    return lambda: trial.count("Deployment", lambda it: key in it["metadata"]["annotations"])
+    return lambda: trial.count(
+        "Deployment", lambda it: key in it["metadata"]["annotations"]
+    )
 
 
 def helm_adopt(trial: Trial) -> None:
@@ -58,20 +54,11 @@ def argocd_handover(trial: Trial) -> None:
         trial.cycle(annotated(trial, "argocd.argoproj.io/tracking-id"))
 
 
-def add_flux_kinds(trial: Trial) -> None:
-    trial.cluster.add_namespace("flux-system")
-    for group, version, kind, plural in FLUX_KINDS:
-        made = shapes.definition(group, kind, "Namespaced", shapes.ANY_FIELDS)
-        made["metadata"]["name"], made["spec"]["names"]["plural"] = f"{plural}.{group}", plural
-        made["spec"]["versions"][0]["name"] = version
-        trial.cluster.add([made])
-    await_definitions(trial.cluster)
+def flux_handover(trial: Trial) -> None:
+    def labelled() -> int:
+        key = "helm.toolkit.fluxcd.io/name"
+        return trial.count("Deployment", lambda it: key in it["metadata"]["labels"])
 
-
-def flux_preview(trial: Trial) -> None:
-    """No Flux runs in this lab, so the handover itself could not end."""
-    if "flux-system" not in trial.cluster.namespaces():
-        add_flux_kinds(trial)
     with published_release(trial) as release:
         trial.write_plan({"id": "hand-over", "fluxHandover": release})
-        trial.preview()
+        trial.cycle(labelled)

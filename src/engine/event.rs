@@ -13,6 +13,11 @@ pub enum Event {
         run: RunId,
         resumed: bool,
     },
+    /// The work of all steps begins. Only a terminal shows how far it has come.
+    Counting {
+        #[serde(skip)]
+        tally: Tally,
+    },
     StepStarted {
         step: String,
         #[serde(skip)]

@@ -217,6 +217,13 @@ impl Session {
         (self.env.events)(event);
     }
 
+    /// Does the work of a run or of a rollback, under a bar of its own.
+    pub(super) async fn counting<T>(&self, work: impl Future<Output = T>) -> T {
+        let tally = Tally::default();
+        self.emit(Event::Counting { tally: tally.clone() });
+        tally.of(work).await
+    }
+
     /// Announces a step, and returns the tally by which its progress is shown.
     pub(super) fn start_step(&self, step: &str) -> Tally {
         let tally = Tally::default();

@@ -117,8 +117,10 @@ impl LockedSession<'_> {
                 if !targets().all(|target| view.is_following(target)) {
                     return sleep(pause).await;
                 }
-                // However fast the changes come, looking at them takes a tenth of the time at most.
-                tokio::join!(sleep(took * 10), timeout(pause, view.changed())).1.ok();
+                // However fast the changes come, looking at them takes only a small part of the time.
+                tokio::join!(sleep(LONGEST_PAUSE.min(took * 10)), timeout(pause, view.changed()))
+                    .1
+                    .ok();
             };
             self.report_and_sleep(step, message, timeout_at(deadline, next_look)).await?;
             pause = pause.mul_f32(1.4).min(LONGEST_PAUSE);

@@ -22,15 +22,16 @@ impl Tally {
         CURRENT.scope(self.clone(), work).await
     }
 
-    /// Returns what is done and the total, of the largest count. The others are parts of that one.
-    pub fn largest(&self) -> Option<(usize, usize)> {
+    /// Returns what is done and the total: of the work as a whole, and of its largest present part.
+    pub fn read(&self) -> [Option<(usize, usize)>; 2] {
         let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let read = |count: Arc<Count>| {
             let total = count.total.load(Ordering::Relaxed);
             (count.done.load(Ordering::Relaxed).min(total), total)
         };
-        let counts = counts.iter().filter_map(Weak::upgrade).map(read);
-        counts.filter(|(_, total)| *total > 0).max_by_key(|(_, total)| *total)
+        let mut counts =
+            counts.iter().filter_map(Weak::upgrade).map(read).filter(|(_, total)| *total > 1);
+        [counts.next(), counts.max_by_key(|(_, total)| *total)]
     }
 }
 
@@ -67,15 +68,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn each_tally_shows_the_largest_count_of_its_own_work_while_that_lasts() {
+    async fn each_tally_shows_the_counts_of_its_own_work_while_that_lasts() {
         let [ours, theirs] = [(); 2].map(|()| Tally::default());
         let few = ours.of(async { Count::start(3) }).await;
         let many = ours.of(async { Count::start(100) }).await;
         let _other = theirs.of(async { Count::start(500) }).await;
         few.add(5);
         many.leave(60);
-        assert_eq!(ours.largest(), Some((40, 100)));
-        drop(many);
-        assert_eq!(ours.largest(), Some((3, 3)));
+        assert_eq!(ours.read(), [Some((3, 3)), Some((40, 100))]);
+        drop(few);
+        assert_eq!(ours.read(), [Some((40, 100)), None]);
     }
 }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{bucket_url, environment, scratch_folder};
 use crate::cli::args::{Format, MoveStateArgs, StateArgs};
 use crate::cli::render::page::Page;
+use crate::cli::render::progress;
 use crate::cli::terminal::Terminal;
 use crate::engine::Session;
 use crate::engine::journal::Move;
@@ -38,7 +39,7 @@ pub async fn run(args: &MoveStateArgs, terminal: &Terminal) -> Result<()> {
         let prepare = || Move::prepare(from.dir(), to.dir());
         let moving = prepare().await?;
         (runs, files) = (runs + moving.size().0, files + moving.size().1);
-        match moving.run(None).await {
+        match progress::during(terminal, "moving", moving.run(None)).await {
             Err(missing) if missing.kind == ErrorKind::KeyMissing => {
                 let place = (&args.cluster, &StateArgs::at(scratch.path().join("none")));
                 let env = environment(
@@ -51,7 +52,7 @@ pub async fn run(args: &MoveStateArgs, terminal: &Terminal) -> Result<()> {
                     .await
                     .map_err(|cause| Error { others: vec![cause], ..missing })?;
                 let key = (session.sealing_vault().await?, &*session.cluster.uid);
-                prepare().await?.run(Some(key)).await?;
+                progress::during(terminal, "moving", prepare().await?.run(Some(key))).await?;
             }
             moved => moved?,
         }
@@ -68,11 +69,16 @@ pub async fn run(args: &MoveStateArgs, terminal: &Terminal) -> Result<()> {
     );
     let unset = if to.bucket.is_none() { ", and neither --state nor MIGRATE_STATE" } else { "" };
     page.wrapped(0, &format!("From now on, pass {flag} {}{unset}.", shell_word(&args.to)));
-    page.wrapped(0, &if source.is_working_copy() {
-"A working copy has only the files that its machine has used. Copy backups/, logs/ and leftovers/ from the old prefix too.".to_owned()
-} else {
-format!("Nothing is deleted from {source}, and a command that is given it says where to go.")
-});
+    if source.is_working_copy() {
+        let lacking = "A working copy has only the files that its machine has used. \
+            Copy backups/, logs/ and leftovers/ from the old prefix too.";
+        page.wrapped(0, lacking);
+    } else {
+        let kept = format!(
+            "Nothing is deleted from {source}, and a command that is given it says where to go."
+        );
+        page.wrapped(0, &kept);
+    }
     terminal.out(&page.finish());
     Ok(())
 }

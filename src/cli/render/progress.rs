@@ -25,6 +25,8 @@ const BAR_WIDTH: usize = 20;
 pub struct ProgressPrinter {
     terminal: Terminal,
     running: RefCell<HashMap<String, Running>>,
+    /// The line of the run as a whole.
+    overall: RefCell<Option<ProgressBar>>,
 }
 
 struct Running {
@@ -36,9 +38,12 @@ struct Running {
 fn spinner(terminal: &Terminal, name: &str, tally: &Tally) -> Option<ProgressBar> {
     let tally = tally.clone();
     let count = move |state: &ProgressState, line: &mut dyn Write| {
-        if let Some((done, total)) = tally.largest().filter(|_| state.elapsed() >= BAR_DELAY) {
+        if let [Some((done, total)), part] = tally.read()
+            && state.elapsed() >= BAR_DELAY
+        {
             let bar = "#".repeat(BAR_WIDTH * done / total);
-            write!(line, "[{bar:-<BAR_WIDTH$}] {done}/{total} ").ok();
+            let part = part.map(|(done, total)| format!("({done}/{total}) ")).unwrap_or_default();
+            write!(line, "[{bar:-<BAR_WIDTH$}] {done}/{total} {part}").ok();
         }
     };
     let style =
@@ -87,7 +92,11 @@ impl<'a> Spinner<'a> {
 
 impl ProgressPrinter {
     pub fn new(terminal: &Terminal) -> Self {
-        Self { terminal: terminal.clone(), running: RefCell::default() }
+        Self {
+            terminal: terminal.clone(),
+            running: RefCell::default(),
+            overall: RefCell::default(),
+        }
     }
 
     pub fn show(&self, event: &Event) {
@@ -102,6 +111,9 @@ impl ProgressPrinter {
                         &format!("{} run {run}", if *resumed { "Resuming" } else { "Starting" }),
                     )],
                 );
+            }
+            Event::Counting { tally } => {
+                self.overall.replace(spinner(&self.terminal, "running", tally));
             }
             Event::StepStarted { step, tally } => {
                 running.insert(
@@ -155,7 +167,7 @@ impl ProgressPrinter {
             }
         }
         match (self.terminal.format, event) {
-            (Format::Json, Event::Working { .. }) => {}
+            (Format::Json, Event::Working { .. } | Event::Counting { .. }) => {}
             (Format::Json, _) => self.terminal.event(event),
             (Format::Text, _) if self.terminal.quiet => {}
             (Format::Text, _) => self.terminal.err(&page.finish()),

@@ -1,6 +1,7 @@
 //! Where a chart comes from, and the one copy of it that both the preview and the install use.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
@@ -122,7 +123,8 @@ impl Chart {
     /// Returns a copy of a packed chart with each text rewritten, or `None` if none would change.
     pub(super) fn rewritten(&self, rewrite: impl Fn(&str) -> String) -> Result<Option<Self>> {
         let change = |(name, text): (String, String)| {
-            Some((name, rewrite(&text))).filter(|(_, new)| *new != text)
+            Some((name, rewrite(&text)))
+                .filter(|(_, new)| *new != text && !text.contains(char::REPLACEMENT_CHARACTER))
         };
         let changed: Vec<_> = self.files()?.into_iter().filter_map(change).collect();
         if changed.is_empty() {
@@ -144,7 +146,7 @@ impl Chart {
         Ok(Some(Self { path, name, version, app_version, digest, _download: Some(copy) }))
     }
 
-    /// Returns each file's path within the chart, and its text. That is empty for a binary file.
+    /// Returns each file's path within the chart, and its text. Helm also takes what is not UTF-8.
     fn files(&self) -> Result<Vec<(String, String)>> {
         let mut files = Vec::new();
         if self.path.is_dir() {
@@ -184,8 +186,8 @@ fn read_folder(root: &Path, inside: &Path, files: &mut Vec<(String, String)>) ->
         if entry.is_dir() {
             read_folder(root, &name, files)?;
         } else {
-            let text = std::fs::read_to_string(&entry).unwrap_or_default();
-            files.push((name.display().to_string(), text));
+            let bytes = std::fs::read(&entry).unwrap_or_default();
+            files.push((name.display().to_string(), String::from_utf8_lossy(&bytes).into_owned()));
         }
     }
     Ok(())
@@ -193,10 +195,11 @@ fn read_folder(root: &Path, inside: &Path, files: &mut Vec<(String, String)>) ->
 
 fn read_archive(path: &Path, files: &mut Vec<(String, String)>) -> std::io::Result<()> {
     for entry in tar::Archive::new(GzDecoder::new(std::fs::File::open(path)?)).entries()? {
-        let entry = entry?;
+        let mut entry = entry?;
         let name: PathBuf = entry.path()?.components().skip(1).collect();
-        files
-            .push((name.display().to_string(), std::io::read_to_string(entry).unwrap_or_default()));
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes)?;
+        files.push((name.display().to_string(), String::from_utf8_lossy(&bytes).into_owned()));
     }
     Ok(())
 }

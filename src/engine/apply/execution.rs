@@ -17,7 +17,7 @@ use crate::engine::runner::STALE_RETRIES;
 use crate::engine::step::Attempt;
 use crate::engine::view::DryRuns;
 use crate::engine::waiting::{PollState, Waited};
-use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Role, Runner, Step};
+use crate::engine::{ApplyOptions, Change, Effect, Event, Reversibility, Runner, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::finding::Finding;
 use crate::support::tally::Count;
@@ -102,10 +102,7 @@ impl Execution<'_> {
             }
         };
         let result = tally.of(result).await;
-        // What this step has done or waited for may be what the next one has to see.
-        if planned.role != Role::Deletes {
-            self.runner.session.live.forget_shared();
-        }
+
         let needs_consent = matches!(result, Err(Stop::NeedsConsent(_)));
         let mut outcome = result.unwrap_or_else(|stop| self.describe(stop));
         let step = planned.id.clone();

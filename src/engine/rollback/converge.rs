@@ -39,7 +39,10 @@ impl RunRollback<'_> {
         let items = wave.iter().enumerate().map(|(at, item)| (item, settled.remove(&at)));
         let finish = async |(item, settled): (_, Option<Result<Unrestored>>)| match settled {
             Some(result) => self.record_result(item, result.map(Some)).await,
-            None => self.record_result(item, self.converge(item).await).await,
+            None => {
+                self.record_result(item, self.converge(item, wave.len() < k8s::WORTH_LISTING).await)
+                    .await
+            }
         };
         k8s::each(items, finish).await
     }
@@ -102,7 +105,11 @@ impl RunRollback<'_> {
         })
     }
 
-    async fn converge(&self, item: &UndoItem) -> Result<Option<Unrestored>> {
+    async fn converge(
+        &self,
+        item: &UndoItem,
+        is_in_small_wave: bool,
+    ) -> Result<Option<Unrestored>> {
         let cx = self.change_context(item);
         let mut rounds = 0;
         let mut poll_state = PollState::default();
@@ -140,7 +147,9 @@ impl RunRollback<'_> {
                     UndoDecision::Change(change, note) => {
                         let effects = self.perform_change(&change, note, &cx).await?;
                         // The reply stands in for a read, since the end looks at the object again.
-                        if matches!(change.action, Action::Write(_)) && self.is_checked_again(item)
+                        if matches!(change.action, Action::Write(_))
+                            && is_in_small_wave
+                            && self.is_checked_again(item)
                         {
                             let own =
                                 effects.into_iter().find(|it| it.target == item.effect.target);

@@ -15,7 +15,7 @@ use crate::engine::{Event, Outcome, UndoItem, Undoer, View, backup_file};
 use crate::error::Result;
 use crate::model::finding::Finding;
 use crate::support::secrets::mask;
-use crate::support::tally::Tally;
+use crate::support::tally::{Count, Tally};
 
 impl ClearRollback<'_> {
     /// Returns `None` if there was nothing to undo.
@@ -31,7 +31,7 @@ impl Rollback<'_> {
         };
         let locked = LockedSession::begin(self.session, lock, Some((&newest.run, false))).await?;
         let mut outcome = Outcome::new(newest.run.id, Ending::Complete);
-        let result = self.undo_runs(&locked, &mut outcome).await;
+        let result = self.session.counting(self.undo_runs(&locked, &mut outcome)).await;
         outcome.lost_lease = locked.lost_lease();
         result.and(locked.end().await).map(|()| Some(outcome)).map_err(once_begun)
     }
@@ -98,14 +98,24 @@ impl RunRollback<'_> {
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize, Tally)> = HashMap::new();
         let mut is_blocked = false;
+        let graph = session.history.borrow().run(self.target.run.id).map(|run| run.graph.clone());
+        let needs: HashMap<_, _> =
+            graph.iter().flatten().map(|node| (&*node.id, &node.needs)).collect();
+        let are_siblings =
+            |one: &str, other: &str| one != other && needs.get(one) == needs.get(other);
         let last_waves: HashMap<_, _> =
             waves.iter().enumerate().map(|(at, wave)| (&*wave[0].step, at)).collect();
+        let count = Count::start(waves.iter().map(Vec::len).sum());
         for (index, wave) in waves.iter().enumerate() {
             if is_blocked || self.locked.halt.is_cancelled() {
                 break;
             }
             self.await_pods_before(wave).await;
             let step = &*wave[0].step;
+            // A wave has to see what those before it have caused, unless their order is mere chance.
+            if !waves[..index].last().is_some_and(|last| are_siblings(&last[0].step, step)) {
+                self.view.forget_shared();
+            }
             let (started, left_of_step, tally) =
                 steps.entry(step).or_insert_with(|| (Instant::now(), 0, session.start_step(step)));
             for (item, left) in wave.iter().zip(tally.of(self.undo_all(wave)).await) {
@@ -122,6 +132,7 @@ impl RunRollback<'_> {
                     findings.push(finding);
                 }
             }
+            count.add(wave.len());
             let is_last = is_blocked || last_waves[step] == index;
             if is_last && !self.locked.halt.is_cancelled() {
                 let result = match left_of_step {
@@ -154,6 +165,7 @@ impl RunRollback<'_> {
             session.env.state.publish(&path).await?;
             outcome.saved_copies = Some(session.env.state.shown(&path));
         }
+        drop(count);
         let ended = outcome.steps.len();
         findings.extend(self.check_health(outcome).await);
         if self.rollback.targets.last().is_some_and(|last| last.run.id == self.target.run.id)

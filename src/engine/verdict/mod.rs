@@ -49,6 +49,12 @@ impl Losses {
 impl View {
     /// Gives each of a step's changes its consequences and its verdict.
     pub async fn judge(&self, changes: &mut [Change]) -> Result<()> {
+        let empties =
+            |effect: &Effect| effect.after.is_none() && effect.target.resource.deletes_contents();
+        // Anyone may put something into a namespace at any time, so no earlier listing will do.
+        if !self.is_preview() && changes.iter().flat_map(|change| &change.effects).any(empties) {
+            self.forget_shared();
+        }
         judge(self, changes, false, &Surveys::default()).await
     }
 }

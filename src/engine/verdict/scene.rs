@@ -2,10 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use tokio::sync::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::clients::k8s::Query;
 use crate::engine::{Change, Effect, Survey, View};
@@ -14,14 +13,14 @@ use crate::model::object::{Object, ObjectRef, Resource};
 
 /// The surveys that have been made, by namespace. A rollback shares them between its items.
 #[derive(Default)]
-pub struct Surveys(Mutex<HashMap<Option<String>, Rc<Survey>>>);
+pub struct Surveys(RefCell<HashMap<Option<String>, Rc<SurveySlot>>>);
+
+type SurveySlot = OnceCell<Rc<Survey>>;
 
 impl Surveys {
     pub async fn of(&self, view: &View, namespace: Option<&str>) -> Result<Rc<Survey>> {
-        Ok(match self.0.lock().await.entry(namespace.map(str::to_owned)) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(slot) => slot.insert(Rc::new(view.survey(namespace).await?)).clone(),
-        })
+        let slot = self.0.borrow_mut().entry(namespace.map(str::to_owned)).or_default().clone();
+        slot.get_or_try_init(async || view.survey(namespace).await.map(Rc::new)).await.cloned()
     }
 }
 

@@ -70,14 +70,21 @@ impl View {
     pub(super) async fn shared_inventory(&self, namespace: Option<&str>) -> Result<Rc<Inventory>> {
         let shared = &self.shared;
         shared.namespaces.borrow_mut().extend(namespace.map(str::to_owned));
+        let mut overview = None;
+        if namespace.is_some() && shared.namespaces.borrow().len() >= MANY_NAMESPACES {
+            let recent = shared.overview.borrow().clone();
+            let read = async {
+                // An inventory must not outlast the overview that it was made from.
+                shared.inventories.take();
+                self.overview().await
+            };
+            overview = Some(recent.or_read(read).await?);
+        }
         let read = async {
-            let overview =
-                if namespace.is_some() && shared.namespaces.borrow().len() >= MANY_NAMESPACES {
-                    let recent = shared.overview.borrow().clone();
-                    recent.or_read(self.overview()).await?
-                } else {
-                    Rc::new(self.kinds().await?)
-                };
+            let overview = match overview {
+                Some(overview) => overview,
+                None => Rc::new(self.kinds().await?),
+            };
             Ok(self.inventory_within(overview, namespace, None).await)
         };
         let key = namespace.map(str::to_owned);

@@ -159,7 +159,8 @@ impl Spec {
     async fn carry_on(&self, cx: &Context<'_>) -> Checked<Option<Decision>> {
         let Some(mut queue) = cx.attempt.take::<Queue>() else { return Ok(None) };
         while !queue.is_empty()
-            && let Some(workloads) = queue.next_round(cx, self.at_once()).await?
+            && let Some(workloads) =
+                queue.next_round(cx, self.at_once(), self.selector.as_ref()).await?
         {
             let mut decision = Decision::default();
             let round = Context { view: &queue.view, ..*cx };

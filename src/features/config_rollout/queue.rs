@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::workload::Workload;
 use crate::engine::{Context, Decision, View};
 use crate::error::Result;
-use crate::model::object::ObjectRef;
+use crate::model::object::{Object, ObjectRef, Selector};
 
 pub struct Queue {
     /// It follows the workloads and their configuration.
@@ -50,11 +50,13 @@ impl Queue {
     }
 
     /// Returns the next `size` workloads, and each started one that may not be rolled out. It is
-    /// `None` if one of them is gone or its configuration has changed, which may concern any other.
+    /// `None` if one is gone or no longer selected, or its configuration has changed, which may
+    /// concern any other.
     pub async fn next_round(
         &mut self,
         cx: &Context<'_>,
         size: usize,
+        selector: Option<&Selector>,
     ) -> Result<Option<Vec<Workload>>> {
         for target in &self.open {
             cx.last_written(target).inspect(|written| self.view.note_version(target, written));
@@ -66,7 +68,10 @@ impl Queue {
         let targets: Vec<_> = targets.filter(|target| seen.insert(target.clone())).collect();
         let mut found = Vec::new();
         for (target, object) in targets.iter().zip(self.view.get_all(&targets).await) {
-            let Some(object) = object?.filter(|it| !it.is_terminating()) else { return Ok(None) };
+            let is_meant = |it: &Object| {
+                !it.is_terminating() && selector.is_none_or(|labels| labels.matches(it))
+            };
+            let Some(object) = object?.filter(is_meant) else { return Ok(None) };
             found.push((target.clone(), object));
         }
         let workloads = Workload::read_all(&self.view, found).await?;

@@ -18,6 +18,7 @@ use crate::clients::k8s::Cluster;
 use crate::engine::View;
 use crate::error::{Error, Result};
 use crate::model::object::ObjectRef;
+use crate::support::tally::Count;
 use crate::support::text::count;
 use crate::support::yaml;
 use adoption::Adoptable;
@@ -96,6 +97,7 @@ pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undraft
     let mut drafts = Vec::new();
     let mut undrafted = Vec::new();
     let controllers = Controllers::find(drafter.view).await;
+    let count = Count::start(scan.components.len());
     for it in &scan.components {
         let drafted = match subject(drafter.view, it).await {
             Ok(None) => controllers.draft(it).map_err(|cause| (cause, false)),
@@ -104,6 +106,7 @@ pub async fn all(scan: &Scan, drafter: &Drafter<'_>) -> (Vec<Draft>, Vec<Undraft
             }
             Err(cause) => Err((cause, false)),
         };
+        count.add(1);
         match drafted {
             Ok(draft) => drafts.push(draft),
             Err((cause, failed)) => undrafted.push(Undrafted {

@@ -50,17 +50,11 @@ fn steps_that_delete_share_their_search_for_dependents() {
 }
 
 #[test]
-fn a_dependent_that_an_earlier_step_has_waited_for_is_not_missed_by_a_shared_search() {
+fn a_dependent_that_has_come_with_an_earlier_step_is_not_missed_by_a_shared_search() {
     let world = World::new();
     ["first", "second"].iter().for_each(|name| add_config_map(&world, name, &[]));
-    let wait = "- {id: pause, needs: [first], wait: {resource: cm, name: first, namespace: NS, for: deleted}}\n";
     world.plan(
-        &[
-            deleting("first", "cm/first", ""),
-            wait.to_owned(),
-            deleting("second", "cm/second", "needs: [pause]"),
-        ]
-        .concat(),
+        &(deleting("first", "cm/first", "") + &deleting("second", "cm/second", "needs: [first]")),
     );
     let other = world.clone();
     world.proxy.once(
@@ -72,6 +66,29 @@ fn a_dependent_that_an_earlier_step_has_waited_for_is_not_missed_by_a_shared_sea
     );
     world.apply().exits(1).says("late, which the preview did not show");
     assert!(world.find("configmaps/late").is_some());
+}
+
+#[test]
+fn a_namespace_is_searched_anew_even_by_a_step_that_needs_no_other() {
+    let world = World::new();
+    world.send("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "NS-b"}}));
+    let role = json!({"metadata": {"name": "NS"}});
+    world.send("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", &role);
+    world.plan("- {id: first, delete: {resource: clusterrole, name: NS}}\n- {id: second, delete: {resource: ns, name: NS-b}}");
+    let other = world.clone();
+    world.proxy.once(
+        |seen| seen.writes("/clusterroles/"),
+        move || {
+            other.send(
+                "POST",
+                "/api/v1/namespaces/NS-b/configmaps",
+                &json!({"metadata": {"name": "late"}}),
+            );
+            Fate::Pass
+        },
+    );
+    let run = world.migrate("apply plan.yaml --yes --parallelism 1 --allow-irreversible second");
+    run.exits(1).says("late, which the preview did not show");
 }
 
 #[test]

@@ -91,3 +91,25 @@ fn configuration_that_someone_edits_midway_is_not_rolled_out_to_the_rest() {
     world.apply().exits(1).says("does not hold the value that was just written");
     assert!(!is_stamped(&world, 2));
 }
+
+#[test]
+fn one_that_loses_the_label_midway_is_spared() {
+    let world = world_of(3, "");
+    let label = |world: &World, number, value: Option<&str>| {
+        world.edit(
+            &format!("deployments/{}", name(number)),
+            &json!({"metadata": {"labels": {"roll": value}}}),
+        );
+    };
+    (0..3).for_each(|number| label(&world, number, Some("yes")));
+    let other = world.plan(&change_then_roll("selector: roll=yes, atOnce: 1")).clone();
+    world.proxy.once(
+        |seen| seen.writes("/deployments/w01"),
+        move || {
+            label(&other, 2, None);
+            Fate::Pass
+        },
+    );
+    world.apply().exits(0).says("2 workloads up to date");
+    assert!(is_stamped(&world, 1) && !is_stamped(&world, 2));
+}

@@ -203,5 +203,10 @@ on_both_helms! {
         chart(&world, &config_map("beacon", beta));
         world.preview().exits(0).says("data.beta").says("false");
         world.helm("template chart").exits(0).says("beta: 'true'");
+
+        // Helm renders a template that was saved as Latin-1 like any other.
+        let text = std::fs::read(world.path("chart/templates/all.yaml")).unwrap();
+        std::fs::write(world.path("chart/templates/all.yaml"), [b"{{/* caf\xe9 */}}\n", &text[..]].concat()).unwrap();
+        world.preview().exits(0).says("data.beta").says("false");
     }
 }
