@@ -49,20 +49,20 @@ impl Writes {
         self.0.contains_key(target)
     }
 
-    /// Returns the paths that are written on an effect's object with its verb.
-    fn like(&self, effect: &Effect) -> Option<&PathSet> {
-        let verb = effect.field_verb();
-        self.0
-            .get(&effect.target)?
-            .paths
-            .iter()
-            .find(|(known, _)| *known == verb)
-            .map(|(_, paths)| paths)
+    /// Returns the paths of an object that are written with a verb.
+    fn of(&self, target: &ObjectRef, verb: Verb) -> Option<&PathSet> {
+        self.0.get(target)?.paths.iter().find(|(known, _)| *known == verb).map(|(_, paths)| paths)
     }
+}
 
-    fn includes(&self, effect: &Effect, path: &FieldPath) -> bool {
-        self.like(effect).is_some_and(|paths| paths.overlaps(path))
-    }
+fn includes(paths: Option<&PathSet>, path: &FieldPath) -> bool {
+    paths.is_some_and(|paths| paths.overlaps(path))
+}
+
+/// Whether a field has been written as often as the preview showed, which is usually once.
+fn is_fully_written([shown, written]: [Option<&PathSet>; 2], path: &FieldPath) -> bool {
+    let written = written.map_or(0, |it| it.count_overlapping(path));
+    written > 0 && written >= shown.map_or(0, |it| it.count_overlapping(path) - it.count_whole())
 }
 
 /// Returns a key that is equal for two effects that make the same change to the same object.
@@ -161,11 +161,14 @@ impl PreviewGuard {
             .filter(|change| !change.is_transient())
             .flat_map(|change| &change.effects)
         {
-            for path in effect.paths() {
+            let verb = effect.field_verb();
+            let [shown, written] =
+                [&self.shown, &self.written].map(|it| it.of(&effect.target, verb));
+            for (path, overwritten) in effect.overwrites() {
                 let rewrites = effect.verb() == Verb::Update
                     && self.created(effect)
-                    && !self.shown.includes(effect, &path);
-                if self.is_fully_written(effect, &path) || rewrites {
+                    && !includes(shown, &path);
+                if is_fully_written([shown, written], &path) || rewrites {
                     return Err(reverted(effect, &path));
                 }
                 if self.deletes_another(effect) {
@@ -175,7 +178,7 @@ impl PreviewGuard {
                     );
                     return Err(Error::new(message).hint(RETRY_HINT));
                 }
-                if let Some(writer) = self.newer_writer(effect, &path) {
+                if let Some(writer) = self.newer_writer(effect, &path, overwritten) {
                     let message = format!(
                         "{writer} has changed {} since the preview, and it is not overwritten unseen",
                         effect.target.field(&path)
@@ -183,7 +186,7 @@ impl PreviewGuard {
                     return Err(Error::new(message).hint(RETRY_HINT));
                 }
                 let was_deferred = self.is_partial && !self.shown.has(&effect.target);
-                if !was_deferred && !self.shown.includes(effect, &path) {
+                if !was_deferred && !includes(shown, &path) {
                     let message = format!(
                         "it would {} {}, which the preview did not show",
                         effect.verb().name(),
@@ -194,13 +197,6 @@ impl PreviewGuard {
             }
         }
         Ok(())
-    }
-
-    /// Whether a field has been written as often as the preview showed, which is usually once.
-    fn is_fully_written(&self, effect: &Effect, path: &FieldPath) -> bool {
-        let written = self.written.like(effect).map_or(0, |it| it.count_overlapping(path));
-        let shown = |it: &PathSet| it.count_overlapping(path) - it.count_whole();
-        written > 0 && written >= self.shown.like(effect).map_or(0, shown)
     }
 
     fn deletes_another(&self, effect: &Effect) -> bool {
@@ -217,7 +213,12 @@ impl PreviewGuard {
     }
 
     /// Returns the other field manager that has changed a field since the preview, if any.
-    fn newer_writer<'e>(&self, effect: &'e Effect, path: &FieldPath) -> Option<&'e str> {
+    fn newer_writer<'e>(
+        &self,
+        effect: &'e Effect,
+        path: &FieldPath,
+        overwritten: Option<Value>,
+    ) -> Option<&'e str> {
         let now = effect.before.as_ref()?;
         let shown = self.shown_values.get(&(effect.target.clone(), path.clone()))?;
         let is_other = |owner: &&str| {
@@ -225,8 +226,8 @@ impl PreviewGuard {
                 && !is_ours(owner)
                 && !owner.eq_ignore_ascii_case(crate::clients::helm::MANAGER)
         };
-        let has_changed = !path.is_order() && effect.overwritten(path) != *shown;
-        owners(now, path).into_iter().find(is_other).filter(|_| has_changed)
+        let has_changed = !path.is_order() && overwritten != *shown;
+        has_changed.then(|| owners(now, path).into_iter().find(is_other))?
     }
 
     fn created(&self, effect: &Effect) -> bool {
@@ -250,8 +251,8 @@ impl PreviewGuard {
             }
         }
         let surprises = actual.iter().flat_map(|effect| {
-            let unforeseen =
-                effect.paths().into_iter().filter(|path| !predicted.includes(effect, path));
+            let predicted = predicted.of(&effect.target, effect.field_verb());
+            let unforeseen = effect.paths().into_iter().filter(|path| !includes(predicted, path));
             unforeseen.map(|path| effect.target.field(&path)).collect::<Vec<_>>()
         });
         match surprises.collect::<Vec<_>>() {

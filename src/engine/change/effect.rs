@@ -168,9 +168,14 @@ impl Effect {
 
     /// Returns the paths that it writes. The empty path means the whole object.
     pub fn paths(&self) -> Vec<FieldPath> {
+        self.overwrites().into_iter().map(|(path, _)| path).collect()
+    }
+
+    /// Returns each of its [paths](Self::paths), with the value that an update finds there.
+    pub fn overwrites(&self) -> Vec<(FieldPath, Option<Value>)> {
         match self.field_verb() {
-            Verb::Update => self.fields().into_iter().map(|field| field.path).collect(),
-            Verb::Create | Verb::Delete => vec![FieldPath::default()],
+            Verb::Update => self.fields().into_iter().map(|it| (it.path, it.before)).collect(),
+            Verb::Create | Verb::Delete => vec![(FieldPath::default(), None)],
         }
     }
 

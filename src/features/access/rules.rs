@@ -100,11 +100,8 @@ impl CustomEdit for EntryEdit {
 
     /// Returns the object as the write left it, if `live` shows any of the written entries.
     fn observed(&self, live: &Object) -> Option<Object> {
-        let has_landed = |entry| {
-            changes::has_entry_of(live, &self.after, entry)
-                && !changes::has_entry_of(live, &self.before, entry)
-        };
-        self.entries().any(has_landed).then(|| live.with_content(self.after.clone()))
+        changes::shows_any_of([&self.before, &self.after], live)
+            .then(|| live.with_content(self.after.clone()))
     }
 }
 

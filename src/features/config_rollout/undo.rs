@@ -66,9 +66,8 @@ impl ConfigUndo {
             fields.retain(|field| field.path.is_under(&["data"]));
             let is_undone = |(from, write): &&(Timestamp, Effect)| {
                 let was_overwritten = |field: &FieldChange| {
-                    write.overwritten(&field.path) == field.after
-                        && write.after.as_ref().and_then(|it| field.path.get(it))
-                            != field.after.as_ref()
+                    write.after.as_ref().and_then(|it| field.path.get(it)) != field.after.as_ref()
+                        && write.overwritten(&field.path) == field.after
                 };
                 from < until && fields.iter().any(was_overwritten)
             };

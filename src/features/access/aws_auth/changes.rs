@@ -2,6 +2,8 @@
 //!
 //! Each takes the ConfigMap's content. A key that does not parse is treated as the text it is.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::list::Entry;
@@ -39,11 +41,16 @@ pub fn entry_at(path: &FieldPath) -> Option<(ListName, &str)> {
         .map(|key| (key, arn.as_str()))
 }
 
-/// Whether the entry at `path` grants the same in `content` as in `other`.
-pub fn has_entry_of(content: &Value, other: &Value, path: &FieldPath) -> bool {
-    entry_at(path).is_some_and(|(key, arn)| {
-        let lists = [content, other].map(|content| List::of(key, Some(content)));
-        matches!(lists, [Ok(one), Ok(other)] if grant_alike(&one, &other, arn))
+/// Whether `live` has any entry as the edit `before` → `after` has left it.
+pub fn shows_any_of([before, after]: [&Value; 2], live: &Value) -> bool {
+    ListName::ALL.into_iter().any(|key| {
+        let [Ok(before), Ok(after), Ok(live)] =
+            [before, after, live].map(|it| List::of(key, Some(it)))
+        else {
+            return false;
+        };
+        let has_landed = |arn| grant_alike(&live, &after, arn) && !grant_alike(&live, &before, arn);
+        changed(&before, &after).into_iter().any(has_landed)
     })
 }
 
@@ -64,37 +71,42 @@ pub fn replay([from, to, current]: [&Value; 3], prefer: Prefer, skipped: &[Field
         if entries_without_arn(&from) == entries_without_arn(&to) {
             merged.conflicts.retain(|conflict| *conflict != path);
         }
-        for arn in changed(&from, &to) {
-            let entry = key.entry_path(arn);
-            if skipped.contains(&entry)
-                || grant_alike(&list, &to, arn) && !has_same_entry(&list, &from, arn)
-            {
-                continue;
-            }
-            let is_free = prefer == Prefer::Edit || grant_alike(&list, &from, arn);
-            let edit = || to.find(arn).map_or_else(|| list.without(arn), |entry| list.with(entry));
-            match is_free.then(edit).flatten() {
-                Some(edited) => list = edited,
-                None => merged.conflicts.push(entry),
-            }
-        }
+        let mut due = changed(&from, &to);
+        due.retain(|arn| {
+            let is_done = grant_alike(&list, &to, arn) && !has_same_entry(&list, &from, arn);
+            !is_done && !skipped.contains(&key.entry_path(arn))
+        });
+        let (free, mut stuck): (Vec<_>, Vec<_>) = due
+            .into_iter()
+            .partition(|arn| prefer == Prefer::Edit || grant_alike(&list, &from, arn));
+        stuck.extend(take_entries(&mut list, &to, &free));
+        merged.conflicts.extend(stuck.into_iter().map(|arn| key.entry_path(arn)));
         let is_absent = list.text.is_empty() && (to.text.is_empty() || path.get(current).is_none());
         path.set(&mut merged.value, (!is_absent).then(|| list.text.into()));
     }
     merged
 }
 
+/// Gives these ARNs the entries that they have in `source`. Returns those for which that fails.
+fn take_entries<'a>(list: &mut List, source: &List, arns: &[&'a str]) -> Vec<&'a str> {
+    let absent = Vec::from_iter(arns.iter().copied().filter(|arn| source.find(arn).is_none()));
+    let entries = Vec::from_iter(arns.iter().filter_map(|arn| source.find(arn)));
+    if let Some(edited) = list.without(&absent).and_then(|rest| rest.with(&entries)) {
+        *list = edited;
+        return Vec::new();
+    } else if arns.len() == 1 {
+        return arns.to_vec();
+    }
+    let (first, second) = arns.split_at(arns.len() / 2);
+    [take_entries(list, source, first), take_entries(list, source, second)].concat()
+}
+
 /// Returns the ARNs whose effective entry differs between the two lists.
 fn changed<'a>(before: &'a List, after: &'a List) -> Vec<&'a str> {
-    let mut arns: Vec<&str> = Vec::new();
-    for arn in before.entries.iter().chain(&after.entries).filter_map(Entry::arn) {
-        if !has_same_entry(before, after, arn)
-            && !arns.iter().any(|seen| seen.eq_ignore_ascii_case(arn))
-        {
-            arns.push(arn);
-        }
-    }
-    arns
+    let mut seen = HashSet::new();
+    let arns = before.entries.iter().chain(&after.entries).filter_map(Entry::arn);
+    arns.filter(|arn| !has_same_entry(before, after, arn) && seen.insert(arn.to_lowercase()))
+        .collect()
 }
 
 fn value<'a>(list: &'a List, arn: &str) -> Option<&'a Value> {

@@ -45,35 +45,41 @@ impl Layout {
         Some(lines.map(|line| format!("{}\n", &line[depth(line).min(*indent)..])).collect())
     }
 
-    /// Returns the text with the entry at `position` replaced, or with a new one appended.
-    pub fn put(&self, text: &str, position: Option<usize>, block: &str, value: &Value) -> String {
-        let replaced = position.map(|position| self.items()[position].clone());
+    /// Returns the text with entries added at its end. Each is given as a block and as a value.
+    pub fn append(&self, text: &str, entries: &[(String, &Value)]) -> String {
+        let blocks = || String::from_iter(entries.iter().map(|(block, _)| block.as_str()));
+        let values = entries.iter().map(|(_, value)| yaml::to_json(value));
         match self {
-            Self::Blank => block.to_owned(),
-            Self::Block { indent, end, .. } => {
-                let place = replaced.unwrap_or(*end..*end);
-                let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-                let is_mid_line = place.start > 0 && !text[..place.start].ends_with('\n');
-                let mut new = if is_mid_line { newline.to_owned() } else { String::new() };
-                new.extend(block.lines().map(|line| format!("{:indent$}{line}{newline}", "")));
-                splice(text, place, &new)
-            }
-            Self::Flow { items, start } => {
-                let json = yaml::to_json(value);
-                match (replaced, items.last()) {
-                    (Some(place), _) => splice(text, place, &json),
-                    (None, None) => splice(text, *start..*start, &json),
-                    (None, Some(last)) => {
-                        let before = &text[..last.start];
-                        let gap = &before[before.trim_end().len()..];
-                        splice(text, last.end..last.end, &format!(",{gap}{json}"))
-                    }
+            _ if entries.is_empty() => text.to_owned(),
+            Self::Blank => blocks(),
+            Self::Block { indent, end, .. } => put_lines(text, *end..*end, *indent, &blocks()),
+            Self::Flow { items, start } => match items.last() {
+                None => splice(text, *start..*start, &Vec::from_iter(values).join(",")),
+                Some(last) => {
+                    let before = &text[..last.start];
+                    let gap = &before[before.trim_end().len()..];
+                    let new = String::from_iter(values.map(|json| format!(",{gap}{json}")));
+                    splice(text, last.end..last.end, &new)
                 }
-            }
+            },
         }
     }
 
-    /// Returns the text without the entry at `position`.
+    /// Returns the text with the entry at `position` replaced. What follows it may be edited already.
+    pub fn replace(
+        &self,
+        text: &str,
+        position: usize,
+        (block, value): &(String, &Value),
+    ) -> String {
+        let place = self.items()[position].clone();
+        match self {
+            Self::Block { indent, .. } => put_lines(text, place, *indent, block),
+            Self::Blank | Self::Flow { .. } => splice(text, place, &yaml::to_json(value)),
+        }
+    }
+
+    /// Returns the text without the entry at `position`. What follows it may be edited already.
     pub fn cut(&self, text: &str, position: usize) -> String {
         let item = self.items()[position].clone();
         let Self::Flow { items, .. } = self else { return splice(text, item, "") };
@@ -91,6 +97,14 @@ impl Layout {
             None => splice(text, item, ""),
         }
     }
+}
+
+fn put_lines(text: &str, place: Range<usize>, indent: usize, block: &str) -> String {
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let is_mid_line = place.start > 0 && !text[..place.start].ends_with('\n');
+    let mut new = if is_mid_line { newline.to_owned() } else { String::new() };
+    new.extend(block.lines().map(|line| format!("{:indent$}{line}{newline}", "")));
+    splice(text, place, &new)
 }
 
 fn splice(text: &str, place: Range<usize>, new: &str) -> String {

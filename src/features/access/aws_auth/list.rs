@@ -1,6 +1,6 @@
 //! One key of aws-auth: a YAML or JSON list inside a string.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -129,29 +129,49 @@ impl List {
         self.entries.iter().all(Entry::is_filler)
     }
 
-    /// Returns this list with `entry` replacing the effective one for its ARN, or appended.
-    pub(super) fn with(&self, entry: &Entry) -> Option<Self> {
-        let position = self.position(entry.arn()?);
-        let mut expected = self.values();
-        match position {
-            Some(position) => expected[position] = &entry.value,
-            None => expected.push(&entry.value),
+    /// Returns this list with each entry replacing the effective one for its ARN, or appended.
+    pub(super) fn with(&self, entries: &[&Entry]) -> Option<Self> {
+        if entries.is_empty() {
+            return Some(self.clone());
         }
         let layout = self.layout.as_ref()?;
-        // The entry's original text may refer to a YAML anchor that this list does not have.
-        [entry.block.clone(), block_item(&entry.value)].iter().find_map(|block| {
-            self.checked(&layout.put(&self.text, position, block, &entry.value), &expected)
-        })
+        let mut expected = self.values();
+        let (mut replacing, mut new) = (BTreeMap::new(), Vec::new());
+        for &entry in entries {
+            if let Some(position) = self.position(entry.arn()?) {
+                expected[position] = &entry.value;
+                replacing.insert(position, entry);
+            } else {
+                expected.push(&entry.value);
+                new.push(entry);
+            }
+        }
+        let write = |block: fn(&Entry) -> String| {
+            let new = Vec::from_iter(new.iter().map(|entry| (block(entry), &entry.value)));
+            // The edits go from the end to the start, so that each finds its place unmoved.
+            let text =
+                replacing.iter().rfold(layout.append(&self.text, &new), |text, (at, entry)| {
+                    layout.replace(&text, *at, &(block(entry), &entry.value))
+                });
+            self.checked(&text, &expected)
+        };
+        // An entry's original text may refer to a YAML anchor that this list does not have.
+        write(|entry| entry.block.clone()).or_else(|| write(|entry| block_item(&entry.value)))
     }
 
-    /// Removes all entries for `arn`. Removing only the last would make an earlier one count.
-    pub(super) fn without(&self, arn: &str) -> Option<Self> {
-        let Some(position) = self.position(arn) else {
+    /// Removes all entries for these ARNs. Removing only the last would make an earlier one count.
+    pub(super) fn without(&self, arns: &[&str]) -> Option<Self> {
+        let unwanted: HashSet<_> = arns.iter().map(|arn| arn.to_lowercase()).collect();
+        let is_unwanted =
+            |entry: &Entry| entry.arn().is_some_and(|arn| unwanted.contains(&arn.to_lowercase()));
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            self.entries.iter().enumerate().partition(|(_, entry)| is_unwanted(entry));
+        if gone.is_empty() {
             return Some(self.clone());
-        };
-        let mut expected = self.values();
-        expected.remove(position);
-        self.checked(&self.layout.as_ref()?.cut(&self.text, position), &expected)?.without(arn)
+        }
+        let layout = self.layout.as_ref()?;
+        let text = gone.iter().rfold(self.text.clone(), |text, (at, _)| layout.cut(&text, *at));
+        self.checked(&text, &Vec::from_iter(kept.iter().map(|(_, entry)| &entry.value)))
     }
 
     fn values(&self) -> Vec<&Value> {

@@ -17,6 +17,8 @@ use super::codes::AWSAUTH_NOT_EDITABLE;
 use crate::model::finding::Finding;
 use crate::model::object::{FieldPath, ObjectRef, Resource};
 
+use list::Entry;
+
 pub use arn::{Principal, PrincipalKind, is_account};
 pub use equivalent::{Equivalent, username_fault};
 pub use list::List;
@@ -61,22 +63,25 @@ impl AuthMap {
         })
     }
 
-    /// Makes `mapping` the effective one for its ARN.
-    pub fn put(&mut self, mapping: &Mapping) -> Result<(), Finding> {
-        if self.lookup(&mapping.arn).is_some_and(|known| known.grants_the_same(mapping)) {
-            return Ok(());
-        }
+    /// Makes each mapping the effective one for its ARN. No two may have the same ARN.
+    pub fn put<'a>(
+        &mut self,
+        mappings: impl IntoIterator<Item = &'a Mapping>,
+    ) -> Result<(), Finding> {
+        let is_due =
+            |new: &&Mapping| !self.lookup(&new.arn).is_some_and(|known| known.grants_the_same(new));
+        let due: Vec<_> = mappings.into_iter().filter(is_due).collect();
         self.edit(|list| {
-            if list.key == mapping.key {
-                list.with(&mapping.into())
-            } else {
-                list.without(&mapping.arn)
-            }
+            let (own, others): (Vec<&Mapping>, Vec<_>) =
+                due.iter().partition(|it| it.key == list.key);
+            let entries = Vec::from_iter(own.into_iter().map(Entry::from));
+            list.without(&Vec::from_iter(others.iter().map(|it| &*it.arn)))?
+                .with(&Vec::from_iter(&entries))
         })
     }
 
-    pub fn remove(&mut self, arn: &str) -> Result<(), Finding> {
-        self.edit(|list| list.without(arn))
+    pub fn remove(&mut self, arns: &[&str]) -> Result<(), Finding> {
+        self.edit(|list| list.without(arns))
     }
 
     fn edit(&mut self, edit: impl Fn(&List) -> Option<List>) -> Result<(), Finding> {

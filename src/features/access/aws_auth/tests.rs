@@ -8,6 +8,7 @@ use super::diagnose::diagnose;
 use super::*;
 use crate::features::access::codes::{AWSAUTH_MISSPELT, AWSAUTH_NEVER_MATCHES};
 use crate::model::object::merge::Prefer;
+use crate::model::object::text;
 
 const R: &str = "arn:aws:iam::111122223333:role/";
 
@@ -53,9 +54,9 @@ fn every_valid_form_is_read_and_kept_as_written() {
     for text in FORMS {
         let before = roles(text);
         assert_eq!(read(&before).effective().collect::<Vec<_>>(), [&old], "{text}");
-        let after = edited(&before, |map| map.put(&new));
+        let after = edited(&before, |map| map.put([&new]));
         assert_eq!(read(&after).effective().collect::<Vec<_>>(), [&old, &new], "{text}");
-        let cut = edited(&after, |map| map.remove(&new.arn));
+        let cut = edited(&after, |map| map.remove(&[&new.arn]));
         let [cut, before] =
             [&cut, &before].map(|content| read(content).list(ListName::Roles).text.clone());
         assert_eq!(cut.trim_end(), before.trim_end());
@@ -68,7 +69,7 @@ fn every_way_to_write_nothing_takes_an_entry() {
     for text in ["", " \n", "\"\"", "''", "``", "[]", "[]\n", "[{}]", "null", "# none", "[] # none"]
     {
         assert_eq!(diagnose(&roles(text)), [], "{text}");
-        let after = edited(&roles(text), |map| map.put(&bare));
+        let after = edited(&roles(text), |map| map.put([&bare]));
         assert_eq!(read(&after).effective().collect::<Vec<_>>(), [&bare], "{text}");
         assert_eq!(after.to_string().contains("# none"), text.contains("# none"));
     }
@@ -126,7 +127,7 @@ fn every_mistake_is_named() {
 #[test]
 fn an_edit_that_would_change_another_entry_is_refused() {
     let mut map = read(&roles("- {rolearn: R/a, groups: &g [x]}\n- {rolearn: R/b, groups: *g}"));
-    assert_eq!(map.remove(&format!("{R}a")).unwrap_err().code, AWSAUTH_NOT_EDITABLE);
+    assert_eq!(map.remove(&[&format!("{R}a")]).unwrap_err().code, AWSAUTH_NOT_EDITABLE);
 }
 
 fn any_role(random: &mut Rng, name: &str) -> Mapping {
@@ -174,14 +175,33 @@ fn any_text(random: &mut Rng) -> String {
 }
 
 #[test]
+fn edits_made_together_give_the_text_that_they_would_one_by_one() {
+    for seed in 0..400 {
+        let random = &mut Rng::with_seed(seed);
+        let before = roles(&any_text(random));
+        let wanted = ["new", "a", "other", "c"].map(|name| any_role(random, name));
+        let unwanted = ["b", "d", "e"].map(|name| format!("{R}{name}"));
+        let unwanted = unwanted.each_ref().map(String::as_str);
+        let together = edited(&before, |map| map.remove(&unwanted).and_then(|()| map.put(&wanted)));
+        let singly = edited(&before, |map| {
+            unwanted.iter().try_for_each(|arn| map.remove(&[arn]))?;
+            wanted.iter().try_for_each(|mapping| map.put([mapping]))
+        });
+        let [together, singly] =
+            [together, singly].map(|it| text(&it["data"]["mapRoles"]).replace(' ', ""));
+        assert_eq!(together, singly, "{seed}");
+    }
+}
+
+#[test]
 fn a_merge_and_its_undo_preserve_every_other_mapping() {
     for seed in 0..400 {
         let random = &mut Rng::with_seed(seed);
         let before = roles(&any_text(random));
         let ours = [any_role(random, "A"), any_role(random, "new")];
         let after = edited(&before, |map| {
-            ours.iter().try_for_each(|mapping| map.put(mapping))?;
-            map.remove(&format!("{R}b"))
+            map.put(&ours)?;
+            map.remove(&[&format!("{R}b")])
         });
         let others = |content: &Value| -> Vec<String> {
             let is_other = |arn: &str| ["c", "d", "e"].contains(&&arn[R.len()..]);
@@ -205,7 +225,7 @@ fn a_merge_and_its_undo_preserve_every_other_mapping() {
         assert_eq!(replay([&after, &before, &after], Prefer::Current, &[]).value, before);
 
         let theirs = any_role(random, "theirs");
-        let since = edited(&after, |map| map.put(&theirs));
+        let since = edited(&after, |map| map.put([&theirs]));
         let undone = replay([&after, &before, &since], Prefer::Current, &[]);
         assert_eq!(undone.conflicts, [], "{seed}");
         let left: Vec<_> =
@@ -223,7 +243,7 @@ fn check_edits(text: &str) -> bool {
     for (name, is_put) in [("new", true), ("a", true), ("a", false), ("b", false)] {
         let ours = role(name, "{{SessionName}}", &["on"]);
         let mut map = original.clone();
-        let result = if is_put { map.put(&ours) } else { map.remove(&ours.arn) };
+        let result = if is_put { map.put([&ours]) } else { map.remove(&[&ours.arn]) };
         if result.is_err() {
             is_editable = false;
             continue;

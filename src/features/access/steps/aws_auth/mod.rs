@@ -84,12 +84,10 @@ impl AwsAuth {
         let is_ours =
             |arn: &str| rewound.as_ref().is_none_or(|map| map.lookup(arn) == actual.lookup(arn));
         let mut map = actual.clone();
-        for arn in self.unwanted.iter().filter(|arn| is_ours(arn)) {
-            map.remove(arn)?;
-        }
-        for mapping in self.wanted.iter().filter(|mapping| is_ours(&mapping.arn)) {
-            map.put(mapping)?;
-        }
+        map.remove(&Vec::from_iter(
+            self.unwanted.iter().map(String::as_str).filter(|arn| is_ours(arn)),
+        ))?;
+        map.put(self.wanted.iter().filter(|mapping| is_ours(&mapping.arn)))?;
         Ok(map)
     }
 
