@@ -8,16 +8,14 @@ use jiff::Timestamp;
 
 use super::codes::{SERVER_WARNING, STATE_STEP_EDITED};
 use super::journal::{Run, RunHeader, Seq, StepNode};
-use super::plan::{Ancestry, Body, Plan};
-
-use super::step::{Attempt, ReadOnlyHistory, Shared};
+use super::plan::{Ancestry, Plan};
+use super::step::{Attempt, Declared, ReadOnlyHistory, Shared};
 use super::{Change, Context, Decision, Effect, Session, Step, View, lockout};
 use crate::clients::k8s::approval::{self};
 use crate::error::{ErrorKind, Result};
 use crate::model::finding::{CheckError, Finding};
 use crate::model::object::meaning::respelled_as;
 use crate::model::object::ownership::plan_manager;
-
 use crate::support::text::some_of;
 
 /// How many times an object may change while a step works on it, before the step gives up.
@@ -56,16 +54,6 @@ impl<'a> Runner<'a> {
             cluster: session.cluster.clone(),
             started: Timestamp::now(),
         });
-        let mut declared: HashMap<_, Vec<_>> = HashMap::new();
-
-        for step in &plan.steps {
-            let Body::Run(step) = &step.body else { continue };
-
-            step.declares().iter().for_each(|document| {
-                declared.entry(document.name.as_str()).or_default().push(document)
-            });
-        }
-
         let shared = Shared {
             helm: &session.helm,
             history: ReadOnlyHistory::of(&session.history),
@@ -78,7 +66,7 @@ impl<'a> Runner<'a> {
                 .iter()
                 .map(|step| (step.id.as_str(), step.fingerprint.as_str()))
                 .collect(),
-            declared,
+            declared: Declared::of(plan),
             plan,
             vault: &session.env.state.vault,
             approvals: approval::location(&session.env.lock_namespace),

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Attempt, Step, Turn};
+use super::{Attempt, Declared, Step, Turn};
 use crate::clients::helm::{Helm, Installation, Rendered};
 use crate::clients::k8s::approval::Approval;
 use crate::engine::backup_file::Save;
@@ -55,8 +55,7 @@ pub struct Shared<'a> {
     /// The field manager of the whole plan.
     pub manager: String,
     pub fingerprints: HashMap<&'a str, &'a str>,
-    /// What the plan's steps apply, by object name and in plan order.
-    pub declared: HashMap<&'a str, Vec<&'a Document>>,
+    pub declared: Declared<'a>,
     pub plan: &'a Plan,
     pub vault: &'a Vault,
     /// The ConfigMap that holds people's decisions.
@@ -215,9 +214,8 @@ impl Context<'_> {
     }
 
     /// Returns every document in the plan for one object.
-    pub fn declarations(&self, target: &ObjectRef) -> impl Iterator<Item = &Document> {
-        let named = self.shared.declared.get(target.name.as_str()).into_iter().flatten().copied();
-        named.filter(|document| document.is(target))
+    pub fn declarations<'t>(&'t self, target: &'t ObjectRef) -> impl Iterator<Item = &'t Document> {
+        self.shared.declared.about(target)
     }
 
     /// Renders a chart as its install will. The flag is true if it needed the cluster for that and

@@ -4,6 +4,7 @@ mod attempt;
 mod compile_context;
 mod context;
 mod decision;
+mod declared;
 mod placed;
 
 use std::any::Any;
@@ -26,6 +27,7 @@ pub use attempt::Attempt;
 pub use compile_context::CompileContext;
 pub use context::{Context, ReadOnlyHistory, Shared};
 pub use decision::{Decision, Hold, Turn};
+pub use declared::Declared;
 pub use placed::{Placed, place};
 
 #[async_trait(?Send)]

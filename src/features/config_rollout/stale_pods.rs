@@ -1,6 +1,7 @@
 //! Replaces the pods that read configuration while it had values which a rollback has taken back.
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -14,7 +15,7 @@ use crate::model::finding::Finding;
 use crate::model::object::config::{Reading, Use, as_workload, used_by};
 use crate::model::object::health::is_ready;
 use crate::model::object::ownership::UNDO_MANAGER;
-use crate::model::object::selection::runs;
+use crate::model::object::selection::{runs, workload_name_of};
 use crate::model::object::{Object, ObjectRef, Resource, items, text};
 
 /// A time during which a ConfigMap or a Secret had a run's values.
@@ -25,14 +26,36 @@ pub struct Interlude {
     pub keys: BTreeSet<String>,
     pub from: Timestamp,
     pub until: Timestamp,
-    /// The workloads that the rollback has restarted since it ended.
-    pub restarted: Vec<(Resource, Object)>,
+    /// Its place among the rollback's writes, as in `restarts`.
+    pub ended: usize,
+    pub restarts: Rc<Restarts>,
+}
+
+/// The workloads that the rollback has restarted, by name, each with its place among the writes.
+#[derive(Default)]
+pub struct Restarts(HashMap<String, Vec<(usize, Resource, Object)>>);
+
+impl Restarts {
+    pub fn add(&mut self, at: usize, effect: &Effect) {
+        let restart = effect.after.clone().map(|it| (at, effect.target.resource.clone(), it));
+        self.0.entry(effect.target.name.clone()).or_default().extend(restart);
+    }
+
+    fn has_one_of(&self, pod: &Object, after: usize) -> bool {
+        let is_its = |(at, kind, workload): &(usize, Resource, Object)| {
+            *at > after && runs(kind, workload, pod)
+        };
+        match workload_name_of(pod) {
+            Some((_, name)) => self.0.get(name).into_iter().flatten().any(is_its),
+            None => self.0.values().flatten().any(is_its),
+        }
+    }
 }
 
 impl Interlude {
     /// Whether a container of the pod started within it, and read one of its keys for good.
     fn has_marked(&self, view: &View, pod: &Object, used: &Use) -> bool {
-        let is_restarted = self.restarted.iter().any(|(kind, workload)| runs(kind, workload, pod));
+        let is_restarted = self.restarts.has_one_of(pod, self.ended);
         let [from, until] = [self.from, self.until].map(|at| at.as_second() + view.clock_skew());
         // Start times are in whole seconds. Near the end, only a restart proves a pod to be fresh.
         let until = if is_restarted { until - 1 } else { until + 1 };

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::checksum::short_name;
-use super::stale_pods::{Interlude, replace_next};
+use super::stale_pods::{Interlude, Restarts, replace_next};
 use super::workload::Workload;
 use crate::engine::codes::ROLLBACK_CHANGED;
 use crate::engine::journal::{Ending, History, RunState};
@@ -55,12 +56,13 @@ impl ConfigUndo {
     /// Returns the times during which configuration had the values that are now taken back.
     fn interludes(&self) -> Vec<Interlude> {
         let undone = self.undone.borrow();
-        let restarts: Vec<_> = undone
-            .iter()
-            .map(|(_, it)| it)
-            .enumerate()
-            .filter(|(_, it)| it.target.resource.is_workload())
-            .collect();
+        let mut restarts = Restarts::default();
+        for (at, (_, effect)) in
+            undone.iter().enumerate().filter(|(_, (_, it))| it.target.resource.is_workload())
+        {
+            restarts.add(at, effect);
+        }
+        let restarts = Rc::new(restarts);
         let interlude = |(at, (until, undo)): (usize, &(Timestamp, Effect))| {
             let mut fields = undo.fields();
             fields.retain(|field| field.path.is_under(&["data"]));
@@ -72,16 +74,14 @@ impl ConfigUndo {
                 from < until && fields.iter().any(was_overwritten)
             };
             let (from, write) = self.written.get(&undo.target)?.iter().rfind(is_undone)?;
-            let restarts = restarts.iter().filter(|(later, _)| *later > at).map(|(_, it)| it);
             Some(Interlude {
                 source: undo.target.clone(),
                 written: write.after.clone()?,
                 keys: fields.iter().map(|field| field.path.last_name().to_owned()).collect(),
                 from: *from,
                 until: *until,
-                restarted: restarts
-                    .filter_map(|it| Some((it.target.resource.clone(), it.after.clone()?)))
-                    .collect(),
+                ended: at,
+                restarts: restarts.clone(),
             })
         };
         undone
