@@ -27,17 +27,11 @@ PREFIXES: dict[str, list[str]] = {
 async def main(tools: Path, names: list[str]) -> None:
     for name in names:
         specs = PREFIXES[name]
-        records = await solve(
-            ["conda-forge"], specs, virtual_packages=VirtualPackage.detect()
-        )
-        await install(
-            records, tools / name, cache_dir=tools / "cache", show_progress=False
-        )
+        records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+        await install(records, tools / name, cache_dir=tools / "cache", show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(
-        main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3", "pipeline"])
-    )
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:] or ["cluster", "helm3", "pipeline"]))
     # All is installed. Rattler's threads may still call into Python, which crashes its shutdown.
     os._exit(0)

@@ -13,25 +13,15 @@ from .groups import GROUPS, Growth, cases_of, choose
 
 
 def arguments() -> argparse.Namespace:
-    listed = [
-        f"  {title:<10} {' '.join(cases_of(group))}" for title, group in GROUPS.items()
-    ]
+    listed = [f"  {title:<10} {' '.join(cases_of(group))}" for title, group in GROUPS.items()]
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        epilog="\n".join(
-            ["groups, and their cases:", *listed, "", f"draft: {draft.__doc__}"]
-        ),
+        epilog="\n".join(["groups, and their cases:", *listed, "", f"draft: {draft.__doc__}"]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "--runs", type=int, default=5, help="how many runs each median is of"
-    )
-    parser.add_argument(
-        "--scale", type=float, default=1, help="a factor for the sizes of cases"
-    )
-    parser.add_argument(
-        "--crds", type=int, default=300, help="how many CRDs the cases run beside"
-    )
+    parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
+    parser.add_argument("--scale", type=float, default=1, help="a factor for the sizes of cases")
+    parser.add_argument("--crds", type=int, default=300, help="how many CRDs the cases run beside")
     parser.add_argument("names", nargs="*", help="groups or cases; by default all")
     args = parser.parse_args()
     args.names = args.names or [
@@ -47,9 +37,7 @@ def arguments() -> argparse.Namespace:
 
 def start_lab(title: str, names: list[str], args: argparse.Namespace) -> None:
     print(f"measuring {title}", file=sys.stderr)
-    options = [
-        f"--{name}={value}" for name, value in vars(args).items() if name != "names"
-    ]
+    options = [f"--{name}={value}" for name, value in vars(args).items() if name != "names"]
     suite = [sys.executable, "-B", "-m", "benchmarks", *options, *names]
     if subprocess.run(["lab", *GROUPS[title].lab, *suite], check=False).returncode:
         sys.exit(f"the group {title} failed")

@@ -27,11 +27,7 @@ def call(service: str, method: str, path: str, form: str | None = None) -> str:
 
 
 def add_role(name: str) -> None:
-    fields = {
-        "Version": "2010-05-08",
-        "RoleName": name,
-        "AssumeRolePolicyDocument": "{}",
-    }
+    fields = {"Version": "2010-05-08", "RoleName": name, "AssumeRolePolicyDocument": "{}"}
     call("iam", "POST", "/", f"Action=CreateRole&{urlencode(fields)}")
 
 

@@ -15,11 +15,7 @@ def measure(bench: Bench) -> None:
     home = f"/api/v1/namespaces/{NAMESPACE}"
     contenders = [
         ("helmAdopt", "migrate apply adoption.yaml --yes", f"{COUNT} objects"),
-        (
-            "helm install",
-            f"helm install many ./chart -n {NAMESPACE} --take-ownership",
-            "deployed",
-        ),
+        ("helm install", f"helm install many ./chart -n {NAMESPACE} --take-ownership", "deployed"),
     ]
     for _ in range(bench.runs):
         for name, command, says in contenders:

@@ -32,9 +32,7 @@ def backup_verify(trial: Trial) -> None:
     trial.preview(changes=False)
     trial.time("apply", "apply plan.yaml --yes", says=f"{2 * trial.size} objects")
     trial.time("decrypt", f"decrypt {next(backup_folder().glob('secrets*'))}")
-    trial.expect(
-        Path("out").read_text().count("--- # uid"), trial.size, "in the decrypted file"
-    )
+    trial.expect(Path("out").read_text().count("--- # uid"), trial.size, "in the decrypted file")
 
 
 def restore_services(trial: Trial) -> None:
@@ -54,6 +52,4 @@ def restore_nothing(trial: Trial) -> None:
     install_config_maps(trial)
     folder, before = back_up(trial, "configmaps"), trial.items("ConfigMap")
     trial.time("restore", f"restore {folder} --yes")
-    trial.expect(
-        trial.items("ConfigMap") == before, True, "on whether all is unchanged"
-    )
+    trial.expect(trial.items("ConfigMap") == before, True, "on whether all is unchanged")

@@ -46,38 +46,26 @@ class Bench:
         """A command that does not end as expected stops the benchmark."""
         with open("out", "w") as out, open("err", "w") as err:
             argv = [*LAUNCH, "usage", *shlex.split(command)]
-            subprocess.run(
-                argv, env=self.environment, stdout=out, stderr=err, check=True
-            )
+            subprocess.run(argv, env=self.environment, stdout=out, stderr=err, check=True)
         code, seconds, processor, kib = Path("usage").read_text().split()
         said = Path("out").read_text() + Path("err").read_text()
         if int(code) != exits or says not in said:
-            sys.exit(
-                f"`{command}` exited {code}; expected {exits} and `{says}`:\n{said[-2000:]}"
-            )
+            sys.exit(f"`{command}` exited {code}; expected {exits} and `{says}`:\n{said[-2000:]}")
         return Sample(float(seconds), float(processor), int(kib) / 1024, requests=0)
 
     def time(self, name: str, command: str, exits: int = 0, says: str = "") -> None:
         before = self.cluster.requests()
-        sample = self.run(command, exits, says)._replace(
-            requests=self.cluster.requests() - before
-        )
+        sample = self.run(command, exits, says)._replace(requests=self.cluster.requests() - before)
         self.samples[name].append(sample)
-        figures = "{:.3f} s, {:.3f} s of processor, {:.0f} MiB, {} requests".format(
-            *sample
-        )
+        figures = "{:.3f} s, {:.3f} s of processor, {:.0f} MiB, {} requests".format(*sample)
         print(f"  {name}: {figures}", file=sys.stderr)
 
     def median(self, name: str, measure: Measure) -> float:
-        return statistics.median(
-            float(getattr(each, measure)) for each in self.samples[name]
-        )
+        return statistics.median(float(getattr(each, measure)) for each in self.samples[name])
 
     def ratio(self, ours: str, theirs: str, measure: Measure = "seconds") -> None:
         self.ratios.append(Ratio(ours, theirs, measure))
 
     def use_aws(self) -> None:
         """Lets commands reach the lab's stand-ins for AWS."""
-        self.environment |= {
-            k: v for k, v in os.environ.items() if k.startswith("AWS_")
-        }
+        self.environment |= {k: v for k, v in os.environ.items() if k.startswith("AWS_")}

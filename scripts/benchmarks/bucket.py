@@ -14,9 +14,7 @@ from .scale import EARLIER_RUNS, setting
 def measure(bench: Bench) -> None:
     port = urlsplit(os.environ["AWS_ENDPOINT_URL_S3"]).port or 0
     bench.use_aws()
-    bench.environment["AWS_ENDPOINT_URL_S3"] = (
-        f"http://127.0.0.1:{delay.start(port, 0.030)}"
-    )
+    bench.environment["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{delay.start(port, 0.030)}"
     objects(bench, os.environ["LAB_STATE"])
     history(bench, os.environ["LAB_STATE"] + "/history")
 
@@ -29,10 +27,7 @@ def objects(bench: Bench, url: str) -> None:
             bench.time(f"creating, state {place}", apply)
             bench.time(f"updating, state {place}", f"{apply} --var file=new.yaml")
             expect(bench, "bucket", "new", COUNT)
-            bench.time(
-                f"restoring, state {place}",
-                f"migrate rollback objects.yaml --yes {flag}",
-            )
+            bench.time(f"restoring, state {place}", f"migrate rollback objects.yaml --yes {flag}")
             expect(bench, "bucket", "old", COUNT)
             clear(bench, "bucket")
     for work in ["creating", "updating", "restoring"]:
@@ -51,6 +46,4 @@ def history(bench: Bench, url: str) -> None:
         before = delay.Entrance.requests
         name = f"status on a new machine, after {EARLIER_RUNS:,} runs"
         bench.time(name, f"migrate status --state {url}", says=str(EARLIER_RUNS))
-    bench.notes.append(
-        f"Requests to the bucket of {name}: {delay.Entrance.requests - before}."
-    )
+    bench.notes.append(f"Requests to the bucket of {name}: {delay.Entrance.requests - before}.")

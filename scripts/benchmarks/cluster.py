@@ -15,9 +15,7 @@ from urllib.parse import urlsplit
 
 Manifest = dict[str, Any]
 Item = TypeVar("Item")
-COUNTER = (
-    'apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts"'
-)
+COUNTER = 'apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts"'
 
 
 def plural(kind: str) -> str:
@@ -61,23 +59,16 @@ class Cluster:
         binding = {
             "metadata": {"name": "bench"},
             "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-            "subjects": [
-                {"kind": "ServiceAccount", "name": "bench", "namespace": "default"}
-            ],
+            "subjects": [{"kind": "ServiceAccount", "name": "bench", "namespace": "default"}],
         }
-        self.send(
-            "POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding
-        )
+        self.send("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
         issued = self.send(
             "POST", f"{accounts}/bench/token", {"spec": {"expirationSeconds": 86400}}
         )
         self.token: str = json.loads(issued)["status"]["token"]
 
     def kubeconfig(self, port: int) -> Path:
-        cluster = {
-            "server": f"https://127.0.0.1:{port}",
-            "certificate-authority": self.authority,
-        }
+        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": self.authority}
         config = self.config | {
             "clusters": [{"name": "lab", "cluster": cluster}],
             "users": [{"name": "admin", "user": {"token": self.token}}],
@@ -91,10 +82,7 @@ class Cluster:
         connection = getattr(self.local, "connection", None) or self.connect()
         token = self.config["users"][0]["user"]["token"]
         form = "merge-patch+json" if method == "PATCH" else "json"
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Content-Type": f"application/{form}",
-        }
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{form}"}
         data = json.dumps(body) if body else None
         try:
             connection.request(method, path, data, headers)
@@ -110,9 +98,7 @@ class Cluster:
         return text
 
     def connect(self) -> http.client.HTTPSConnection:
-        connection = http.client.HTTPSConnection(
-            "127.0.0.1", self.port, context=self.tls
-        )
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self.tls)
         self.local.connection = connection
         return connection
 
@@ -123,9 +109,7 @@ class Cluster:
         """Creates objects of any kinds, under kubectl's name as their field manager."""
 
         def post(each: Manifest) -> None:
-            path = collection(
-                each["apiVersion"], each["kind"], each["metadata"].get("namespace")
-            )
+            path = collection(each["apiVersion"], each["kind"], each["metadata"].get("namespace"))
             self.send("POST", f"{path}?fieldManager=kubectl-client-side-apply", each)
 
         in_parallel(post, objects)
@@ -142,6 +126,4 @@ class Cluster:
 
     def requests(self) -> int:
         lines = self.send("GET", "/metrics").splitlines()
-        return sum(
-            int(float(line.split()[-1])) for line in lines if line.startswith(COUNTER)
-        )
+        return sum(int(float(line.split()[-1])) for line in lines if line.startswith(COUNTER))

@@ -10,11 +10,7 @@ from .trial import Trial
 
 def exec_each(trial: Trial) -> None:
     file = "{{ item }}.done"
-    run = {
-        "command": ["touch", file],
-        "unless": ["test", "-e", file],
-        "undo": ["rm", "-f", file],
-    }
+    run = {"command": ["touch", file], "unless": ["test", "-e", file], "undo": ["rm", "-f", file]}
     trial.write_plan({"id": "each", "forEach": trial.names, "exec": run})
     trial.cycle(lambda: len(list(Path().glob("*.done"))))
 
@@ -22,9 +18,7 @@ def exec_each(trial: Trial) -> None:
 def approval(trial: Trial) -> None:
     write_objects("objects.yaml", config_maps(trial.namespace, "new", trial.size))
     behind = {"id": "all", "needs": ["gate"], "manifest": {"files": ["objects.yaml"]}}
-    trial.write_plan(
-        {"id": "gate", "approval": {"message": "Read the preview."}}, behind
-    )
+    trial.write_plan({"id": "gate", "approval": {"message": "Read the preview."}}, behind)
     trial.time("apply, up to the gate", "apply plan.yaml --yes", exits=3)
     trial.time("approve", "approve plan.yaml gate")
     trial.cycle(lambda: trial.count("ConfigMap"), ", approved")
@@ -46,11 +40,7 @@ def long_plan(trial: Trial) -> None:
     """Each step writes one object, and needs one earlier step."""
     trial.write_plan(
         *(
-            {
-                "id": f"s{n}",
-                "needs": [f"s{n // 2}"] if n else [],
-                "manifest": {"objects": [each]},
-            }
+            {"id": f"s{n}", "needs": [f"s{n // 2}"] if n else [], "manifest": {"objects": [each]}}
             for n, each in enumerate(config_maps(trial.namespace, "new", trial.size))
         )
     )

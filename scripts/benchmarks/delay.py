@@ -63,9 +63,7 @@ def start(port: int, round_trip: float) -> int:
 
     async def serve() -> None:
         loop = asyncio.get_running_loop()
-        server = await loop.create_server(
-            lambda: Entrance(round_trip / 2, port), "127.0.0.1"
-        )
+        server = await loop.create_server(lambda: Entrance(round_trip / 2, port), "127.0.0.1")
         listening.set_result(server.sockets[0].getsockname()[1])
         await server.serve_forever()
 

@@ -16,19 +16,13 @@ GROUP = "eks.amazonaws.com/nodegroup"
 SPOT_TYPES = ["m5.large", "m5a.large", "m6i.large"]
 
 
-def write_plan(
-    trial: Trial, kind: str, accept: Sequence[str] = (), /, **fields: object
-) -> None:
+def write_plan(trial: Trial, kind: str, accept: Sequence[str] = (), /, **fields: object) -> None:
     trial.bench.use_aws()
     trial.write_plan({"id": "it", kind: fields}, cluster={"eks": "lab"}, accept=accept)
 
 
 def mapping(role: str) -> Manifest:
-    return {
-        "rolearn": f"{account.ROLES}/{role}",
-        "username": role,
-        "groups": ["developers"],
-    }
+    return {"rolearn": f"{account.ROLES}/{role}", "username": role, "groups": ["developers"]}
 
 
 @contextmanager
@@ -45,9 +39,7 @@ def aws_auth(trial: Trial) -> None:
         text: str = json.loads(trial.cluster.send("GET", AWS_AUTH))["data"]["mapRoles"]
         return text.count("role/new-")
 
-    write_plan(
-        trial, "awsAuth", mapRoles=[mapping(f"new-{name}") for name in trial.names]
-    )
+    write_plan(trial, "awsAuth", mapRoles=[mapping(f"new-{name}") for name in trial.names])
     with mapped(trial, trial.names):
         trial.cycle(added)
 
@@ -63,9 +55,7 @@ def access_entries(trial: Trial) -> None:
     write_plan(trial, "accessEntries", settle="1s")
     # The mode can be switched only once, so that is left out of every run's figures.
     with mapped(trial, []):
-        trial.bench.run(
-            "migrate apply plan.yaml --yes --allow-irreversible it --state-dir switch"
-        )
+        trial.bench.run("migrate apply plan.yaml --yes --allow-irreversible it --state-dir switch")
     with mapped(trial, roles):
         trial.cycle(entries)
 
@@ -97,28 +87,20 @@ def spot_in_place(trial: Trial) -> None:
     install_pods(trial, nodes.named(trial.cluster, GROUP))
     accept = ["spot.no-termination-handler"]
     write_plan(
-        trial,
-        "spotConversion",
-        accept,
-        autoScalingGroup="workers",
-        instanceTypes=SPOT_TYPES,
+        trial, "spotConversion", accept, autoScalingGroup="workers", instanceTypes=SPOT_TYPES
     )
     trial.total = 1
     trial.cycle(lambda: int(account.has_spot_policy("workers")))
 
 
 def install_ingresses(trial: Trial) -> None:
-    trial.install(
-        trial.each(lambda *place: [shapes.service(*place), shapes.ingress(*place)])
-    )
+    trial.install(trial.each(lambda *place: [shapes.service(*place), shapes.ingress(*place)]))
 
 
 def ingress_class(trial: Trial) -> None:
     install_ingresses(trial)
     write_plan(trial, "ingressClass", **trial.everything)
-    trial.cycle(
-        lambda: trial.count("Ingress", lambda it: it["spec"].get("ingressClassName"))
-    )
+    trial.cycle(lambda: trial.count("Ingress", lambda it: it["spec"].get("ingressClassName")))
 
 
 @contextmanager
@@ -145,6 +127,4 @@ def ingress_teardown(trial: Trial) -> None:
         install_ingresses(trial)
         await_that("the Ingresses have addresses", have_addresses)
         write_plan(trial, "ingressTeardown", **trial.everything)
-        trial.cycle(
-            lambda: trial.size - trial.count("Ingress"), flags="--allow-irreversible it"
-        )
+        trial.cycle(lambda: trial.size - trial.count("Ingress"), flags="--allow-irreversible it")

@@ -17,11 +17,7 @@ def config_maps(namespace: str, version: str, count: int = COUNT) -> list[Manife
         {
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {
-                "name": f"c-{n}",
-                "namespace": namespace,
-                "labels": {"app": "bench"},
-            },
+            "metadata": {"name": f"c-{n}", "namespace": namespace, "labels": {"app": "bench"}},
             "data": {"version": version, "settings": f"setting-{n} " * 80},
         }
         for n in range(count)

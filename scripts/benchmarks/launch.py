@@ -12,10 +12,4 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.enviro
 seconds = time.monotonic() - started
 processor = usage.ru_utime + usage.ru_stime
 with open(sys.argv[1], "w") as file:
-    print(
-        os.waitstatus_to_exitcode(status),
-        seconds,
-        processor,
-        usage.ru_maxrss,
-        file=file,
-    )
+    print(os.waitstatus_to_exitcode(status), seconds, processor, usage.ru_maxrss, file=file)

@@ -18,9 +18,7 @@ def install_pods(trial: Trial, avoided: list[str]) -> None:
     with nodes.cordoned(trial.cluster, avoided):
         names = trial.names[::REPLICAS]
         trial.install(
-            it
-            for name in names
-            for it in shapes.workload(name, trial.namespace, REPLICAS)
+            it for name in names for it in shapes.workload(name, trial.namespace, REPLICAS)
         )
 
 
@@ -51,17 +49,9 @@ def drain(trial: Trial) -> None:
 
 def probe(trial: Trial) -> None:
     """A probe leaves nothing to roll back."""
-    pods = {
-        "image": "example.test/tools:1.0",
-        "command": ["true"],
-        "namespace": trial.namespace,
-    }
-    trial.write_plan(
-        {"id": "try", "probe": pods | {"everyNode": True, "nodeSelector": nodes.POOL}}
-    )
+    pods = {"image": "example.test/tools:1.0", "command": ["true"], "namespace": trial.namespace}
+    trial.write_plan({"id": "try", "probe": pods | {"everyNode": True, "nodeSelector": nodes.POOL}})
     with nodes.pool(trial.cluster, trial.size):
         trial.preview(changes=False)
         trial.time("apply", "apply plan.yaml --yes", says=f"{trial.size} ")
-        trial.expect(
-            trial.cluster.items(shapes.path("Pod", trial.namespace)), [], "afterwards"
-        )
+        trial.expect(trial.cluster.items(shapes.path("Pod", trial.namespace)), [], "afterwards")

@@ -9,16 +9,11 @@ NODES, POOL = "/api/v1/nodes", {"pool": "old"}
 
 
 def named(cluster: Cluster, selector: str = "") -> list[str]:
-    return [
-        each["metadata"]["name"]
-        for each in cluster.items(f"{NODES}?labelSelector={selector}")
-    ]
+    return [each["metadata"]["name"] for each in cluster.items(f"{NODES}?labelSelector={selector}")]
 
 
 def patch(cluster: Cluster, names: list[str], spec: Manifest) -> None:
-    in_parallel(
-        lambda name: cluster.send("PATCH", f"{NODES}/{name}", {"spec": spec}), names
-    )
+    in_parallel(lambda name: cluster.send("PATCH", f"{NODES}/{name}", {"spec": spec}), names)
 
 
 @contextmanager

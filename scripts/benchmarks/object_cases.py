@@ -18,10 +18,7 @@ def write_manifest(trial: Trial, objects: list[Manifest]) -> None:
 
 
 def create_and_update(
-    trial: Trial,
-    objects: Callable[[str], list[Manifest]],
-    made: Progress,
-    updated: Progress,
+    trial: Trial, objects: Callable[[str], list[Manifest]], made: Progress, updated: Progress
 ) -> None:
     write_manifest(trial, objects("old"))
     trial.apply(made, ", creating")
@@ -37,16 +34,12 @@ def create_and_update(
 def manifest(trial: Trial) -> None:
     def runs_new_image(deployment: Manifest) -> bool:
         return bool(
-            deployment["spec"]["template"]["spec"]["containers"][0]["image"].endswith(
-                "new"
-            )
+            deployment["spec"]["template"]["spec"]["containers"][0]["image"].endswith("new")
         )
 
     create_and_update(
         trial,
-        lambda version: trial.each(
-            lambda name, place: shapes.application(name, place, version)
-        ),
+        lambda version: trial.each(lambda name, place: shapes.application(name, place, version)),
         lambda: trial.count("Deployment"),
         lambda: trial.count("Deployment", runs_new_image),
     )
@@ -79,9 +72,7 @@ def namespaces(trial: Trial) -> None:
     trial.cluster.create("/api/v1/namespaces", missing)
     roots = f"{shapes.path('ConfigMap')}?fieldSelector=metadata.name%3Dkube-root-ca.crt"
     total = len(known) + len(missing)
-    await_that(
-        "the namespaces are furnished", lambda: len(trial.cluster.items(roots)) == total
-    )
+    await_that("the namespaces are furnished", lambda: len(trial.cluster.items(roots)) == total)
     write_manifest(trial, [config_maps(place, "new", 1)[0] for place in places])
     trial.cycle(lambda: len(trial.cluster.items(f"{shapes.path('ConfigMap')}?{MINE}")))
 
@@ -104,31 +95,21 @@ def delete_each(trial: Trial) -> None:
 
 def delete_selector(trial: Trial) -> None:
     """A budget that is left with no pods would block the plan."""
-    trial.install(
-        it for it in trial.each(shapes.workload) if it["kind"] != "PodDisruptionBudget"
-    )
-    trial.write_plan(
-        {"id": "all", "delete": {"resource": "deployment", **trial.everything}}
-    )
+    trial.install(it for it in trial.each(shapes.workload) if it["kind"] != "PodDisruptionBudget")
+    trial.write_plan({"id": "all", "delete": {"resource": "deployment", **trial.everything}})
     trial.cycle(lambda: trial.size - trial.count("Deployment"))
 
 
 def patch_each(trial: Trial) -> None:
     merge = {"data": {"version": "new"}}
-    for_each(
-        trial, install_config_maps(trial), "patch", resource="configmap", merge=merge
-    )
+    for_each(trial, install_config_maps(trial), "patch", resource="configmap", merge=merge)
     trial.cycle(lambda: trial.count("ConfigMap", is_new))
 
 
 def wait(trial: Trial) -> None:
     """The waits follow a manifest, so they find rollouts that are under way."""
     write_objects("objects.yaml", trial.each(shapes.workload))
-    rollout = {
-        "resource": "deployment",
-        "name": "{{ item }}",
-        "namespace": trial.namespace,
-    }
+    rollout = {"resource": "deployment", "name": "{{ item }}", "namespace": trial.namespace}
     trial.write_plan(
         {"id": "all", "manifest": {"files": ["objects.yaml"]}},
         {
@@ -138,6 +119,4 @@ def wait(trial: Trial) -> None:
             "wait": rollout | {"for": "rollout"},
         },
     )
-    trial.cycle(
-        lambda: trial.count("Deployment", lambda it: it["status"].get("readyReplicas"))
-    )
+    trial.cycle(lambda: trial.count("Deployment", lambda it: it["status"].get("readyReplicas")))

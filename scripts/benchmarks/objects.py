@@ -23,12 +23,8 @@ def prepare(bench: Bench, namespace: str) -> None:
 
 
 def expect(bench: Bench, namespace: str, version: str, count: int) -> None:
-    listed = bench.cluster.send(
-        "GET", f"/api/v1/namespaces/{namespace}/configmaps?{MINE}"
-    )
-    if [each["data"]["version"] for each in json.loads(listed)["items"]] != [
-        version
-    ] * count:
+    listed = bench.cluster.send("GET", f"/api/v1/namespaces/{namespace}/configmaps?{MINE}")
+    if [each["data"]["version"] for each in json.loads(listed)["items"]] != [version] * count:
         sys.exit(f"the cluster does not hold {count} ConfigMaps that are {version}")
 
 
@@ -42,9 +38,7 @@ def time_diffs(bench: Bench, name: str, flags: str = "") -> None:
     """As it comes, and with as many requests in flight as migrate has."""
     diff = f"kubectl diff --server-side -f new.yaml {flags}"
     bench.time(name, diff, exits=1, says="+  ver")
-    bench.time(
-        f"{name}, 16 at once", f"{diff} --concurrency=16", exits=1, says="+  ver"
-    )
+    bench.time(f"{name}, 16 at once", f"{diff} --concurrency=16", exits=1, says="+  ver")
 
 
 def nearby(bench: Bench) -> None:
@@ -82,9 +76,7 @@ def far_away(bench: Bench) -> None:
         bench.time("plan at 30 ms", f"{PLAN} --var file=new.yaml {far}", exits=2)
         clear(bench, "latency")
 
-        bench.time(
-            "kubectl apply at 30 ms", f"kubectl apply --server-side -f old.yaml {far}"
-        )
+        bench.time("kubectl apply at 30 ms", f"kubectl apply --server-side -f old.yaml {far}")
         time_diffs(bench, "kubectl diff at 30 ms", far)
         clear(bench, "latency")
     bench.ratio("plan at 30 ms", "kubectl diff at 30 ms")

@@ -13,9 +13,7 @@ connection = http.client.HTTPSConnection("127.0.0.1", int(port), context=tls)
 headers = {"Authorization": f"Bearer {Path(token_file).read_text()}"}
 token, pages = b"", 0
 while token or not pages:
-    connection.request(
-        "GET", f"{path}?limit=500&continue={quote(token)}", headers=headers
-    )
+    connection.request("GET", f"{path}?limit=500&continue={quote(token)}", headers=headers)
     found = re.search(rb'"continue":"([^"]*)"', connection.getresponse().read())
     token, pages = found[1] if found else b"", pages + 1
 print(pages, "pages")

@@ -7,9 +7,7 @@ from .trial import Trial
 
 
 def has_checksum(deployment: Manifest) -> bool:
-    return "checksum/migrate" in deployment["spec"]["template"]["metadata"].get(
-        "annotations", {}
-    )
+    return "checksum/migrate" in deployment["spec"]["template"]["metadata"].get("annotations", {})
 
 
 def roll(trial: Trial, choice: Manifest) -> None:

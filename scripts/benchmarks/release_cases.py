@@ -34,9 +34,7 @@ def published_release(trial: Trial) -> Iterator[dict[str, str]]:
 
 
 def annotated(trial: Trial, key: str) -> Progress:
-    return lambda: trial.count(
-        "Deployment", lambda it: key in it["metadata"]["annotations"]
-    )
+    return lambda: trial.count("Deployment", lambda it: key in it["metadata"]["annotations"])
 
 
 def helm_adopt(trial: Trial) -> None:

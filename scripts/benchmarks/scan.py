@@ -21,9 +21,7 @@ def measure(bench: Bench) -> None:
     for number in range(NAMESPACES):
         namespace, numbers = f"team-{number}", range(number, WORKLOADS, NAMESPACES)
         bench.cluster.add_namespace(namespace)
-        objects = [
-            each for n in numbers for each in workload(f"app-{n}", namespace, REPLICAS)
-        ]
+        objects = [each for n in numbers for each in workload(f"app-{n}", namespace, REPLICAS)]
         install(bench.cluster, objects, namespace)
     for _ in range(bench.runs):
         bench.time("scan", "migrate scan -o json")

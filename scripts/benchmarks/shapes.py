@@ -28,9 +28,7 @@ def path(kind: str, namespace: str | None = None) -> str:
 
 def labels(name: str) -> dict[str, str]:
     usual = {"name": name, "instance": name, "component": "server", "version": "1.0"}
-    return {"app": "bench"} | {
-        f"app.kubernetes.io/{key}": text for key, text in usual.items()
-    }
+    return {"app": "bench"} | {f"app.kubernetes.io/{key}": text for key, text in usual.items()}
 
 
 def selector(name: str) -> dict[str, str]:
@@ -51,10 +49,7 @@ def as_applied(each: Manifest) -> Manifest:
 
 def container(name: str, version: str) -> Manifest:
     probe = {"httpGet": {"path": "/healthz", "port": "http"}, "periodSeconds": 10}
-    own_name = {
-        "name": "POD_NAME",
-        "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}},
-    }
+    own_name = {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
     return {
         "name": "app",
         "image": f"example.test/app:{version}",
@@ -63,36 +58,22 @@ def container(name: str, version: str) -> Manifest:
             {"name": "http", "containerPort": 8080},
             {"name": "stats", "containerPort": 9090},
         ],
-        "env": [
-            own_name,
-            *({"name": f"SETTING_{n}", "value": "x" * 30} for n in range(12)),
-        ],
+        "env": [own_name, *({"name": f"SETTING_{n}", "value": "x" * 30} for n in range(12))],
         "envFrom": [{"secretRef": {"name": name}}],
         "volumeMounts": [{"name": "config", "mountPath": "/etc/app", "readOnly": True}],
-        "resources": {
-            "requests": {"cpu": "10m", "memory": "16Mi"},
-            "limits": {"memory": "64Mi"},
-        },
+        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "64Mi"}},
         "readinessProbe": probe,
         "livenessProbe": probe | {"initialDelaySeconds": 20},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
 
 
-def workload(
-    name: str, namespace: str, replicas: int = 1, version: str = "old"
-) -> list[Manifest]:
+def workload(name: str, namespace: str, replicas: int = 1, version: str = "old") -> list[Manifest]:
     """A Deployment, with what its pods need and its budget."""
     pod = {
         "serviceAccountName": name,
         "nodeSelector": {"kubernetes.io/os": "linux"},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}],
         "containers": [container(name, version)],
         "volumes": [{"name": "config", "configMap": {"name": name}}],
@@ -103,9 +84,7 @@ def workload(
     parts: dict[str, Manifest] = {
         "ServiceAccount": {},
         "ConfigMap": {"data": {"version": version, "app.yaml": settings}},
-        "Secret": {
-            "data": {"PASSWORD": b64encode(f"made-up-for-{name}".encode()).decode()}
-        },
+        "Secret": {"data": {"PASSWORD": b64encode(f"made-up-for-{name}".encode()).decode()}},
         "Deployment": {"spec": chosen | {"replicas": replicas, "template": template}},
         "PodDisruptionBudget": {"spec": chosen | {"maxUnavailable": 1}},
     }
@@ -113,13 +92,8 @@ def workload(
 
 
 def service(name: str, namespace: str) -> Manifest:
-    ports = [
-        {"name": n, "port": p, "targetPort": n}
-        for n, p in [("http", 80), ("stats", 9090)]
-    ]
-    return manifest(
-        "Service", name, namespace, spec={"selector": selector(name), "ports": ports}
-    )
+    ports = [{"name": n, "port": p, "targetPort": n} for n, p in [("http", 80), ("stats", 9090)]]
+    return manifest("Service", name, namespace, spec={"selector": selector(name), "ports": ports})
 
 
 def ingress(name: str, namespace: str) -> Manifest:
@@ -135,17 +109,9 @@ def ingress(name: str, namespace: str) -> Manifest:
 def rights(name: str, namespace: str) -> list[Manifest]:
     read = ["get", "list", "watch"]
     rules = [
-        {
-            "apiGroups": [""],
-            "resources": ["configmaps", "pods", "services"],
-            "verbs": read,
-        },
+        {"apiGroups": [""], "resources": ["configmaps", "pods", "services"], "verbs": read},
         {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
-        {
-            "apiGroups": ["coordination.k8s.io"],
-            "resources": ["leases"],
-            "verbs": ["get", "update"],
-        },
+        {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "update"]},
     ]
     role = {"apiGroup": RBAC, "kind": "Role", "name": name}
     account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
@@ -165,12 +131,7 @@ def application(name: str, namespace: str, version: str = "old") -> list[Manifes
 
 
 def definition(group: str, kind: str, scope: str, schema: Manifest) -> Manifest:
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": schema},
-    }
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     names = {"kind": kind, "plural": plural(kind)}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

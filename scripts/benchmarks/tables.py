@@ -20,11 +20,7 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
 
 def figure(bench: Bench, name: str, measure: Measure) -> str:
     value = bench.median(name, measure)
-    return (
-        f"{value:,.0f}"
-        if measure in ["mib", "requests"] or value >= 100
-        else f"{value:.3g}"
-    )
+    return f"{value:,.0f}" if measure in ["mib", "requests"] or value >= 100 else f"{value:.3g}"
 
 
 def comparison(bench: Bench) -> str:
@@ -63,9 +59,5 @@ def growth(bench: Bench, works: dict[str, Sizes]) -> str:
             row.append(" → ".join(figure(bench, name, measure) for name in names))
             row.append(f"{factors[measure]:.1f}")
         ranked.append((max(factors[measure] for measure in RANKED), row))
-    headings = [
-        "work",
-        "size",
-        *(each for name in HEADINGS.values() for each in [name, "×"]),
-    ]
+    headings = ["work", "size", *(each for name in HEADINGS.values() for each in [name, "×"])]
     return table(headings, [row for _, row in sorted(ranked, reverse=True)])

@@ -17,12 +17,7 @@ PEERS = SCRIPTS.parent / ".tools/peers"
 def install_terraform() -> None:
     if not (PEERS / "bin/terraform").exists():
         python = PEERS.parent / "venv/bin/python"
-        command: list[Path | str] = [
-            python,
-            SCRIPTS / "install_tools.py",
-            PEERS.parent,
-            "peers",
-        ]
+        command: list[Path | str] = [python, SCRIPTS / "install_tools.py", PEERS.parent, "peers"]
         subprocess.run(command, stdout=sys.stderr, check=True)
 
 
@@ -47,9 +42,7 @@ def measure(bench: Bench) -> None:
     for _ in range(bench.runs):
         time_creation(bench, NAMESPACE)
         clear(bench, NAMESPACE)
-        bench.time(
-            "terraform apply", f"{TERRAFORM} apply -auto-approve", says=f"{COUNT} added"
-        )
+        bench.time("terraform apply", f"{TERRAFORM} apply -auto-approve", says=f"{COUNT} added")
         bench.time("terraform plan", f"{TERRAFORM} plan -detailed-exitcode")
         clear(bench, NAMESPACE)
         Path("terraform/terraform.tfstate").unlink()

@@ -17,12 +17,7 @@ Progress = Callable[[], int]
 
 class Trial:
     def __init__(self, bench: Bench, case: str, size: int, run: int) -> None:
-        self.bench, self.cluster, self.case, self.size = (
-            bench,
-            bench.cluster,
-            case,
-            size,
-        )
+        self.bench, self.cluster, self.case, self.size = bench, bench.cluster, case, size
         self.namespace = f"{case}-{size}-{run}"
         self.names = [f"app-{number}" for number in range(size)]
         self.everything = {"namespace": self.namespace, "selector": "app=bench"}
@@ -54,16 +49,10 @@ class Trial:
 
     def time(self, work: str, arguments: str, exits: int = 0, says: str = "") -> None:
         self.works.append(f"{self.case}: {work}")
-        self.bench.time(
-            at_size(self.works[-1], self.size), f"migrate {arguments}", exits, says
-        )
+        self.bench.time(at_size(self.works[-1], self.size), f"migrate {arguments}", exits, says)
 
     def preview(self, detail: str = "", changes: bool = True) -> None:
-        self.time(
-            f"plan{detail}",
-            "plan plan.yaml --detailed-exitcode",
-            exits=2 if changes else 0,
-        )
+        self.time(f"plan{detail}", "plan plan.yaml --detailed-exitcode", exits=2 if changes else 0)
 
     def apply(self, progress: Progress, detail: str = "", flags: str = "") -> None:
         self.preview(detail)
@@ -83,9 +72,7 @@ class Trial:
     def clear(self) -> None:
         """The namespace stays, since its deletion would keep the server busy with every kind."""
         for kind in VERSIONS:
-            self.cluster.send(
-                "DELETE", f"{path(kind, self.namespace)}?gracePeriodSeconds=0"
-            )
+            self.cluster.send("DELETE", f"{path(kind, self.namespace)}?gracePeriodSeconds=0")
         await_that("the pods have gone", lambda: not self.items("Pod"))
 
 
