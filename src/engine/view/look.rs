@@ -95,7 +95,7 @@ impl View {
     }
 
     /// Notes the right to a request that was spared. A later run may have to send it.
-    pub(super) fn log_right(&self, right: impl FnOnce() -> Right) {
+    pub fn log_right(&self, right: impl FnOnce() -> Right) {
         if let Some(log) = &self.rights_log {
             log.add(vec![right()], false);
         }

@@ -1,7 +1,7 @@
 //! Reads the controllers, classes and Ingresses of a cluster.
 
 use super::alb::{self, AlbInventory, Controller};
-use crate::clients::k8s::{self, ApiError, Method, Query, Request, WriteError};
+use crate::clients::k8s::{self, ApiError, Method, Query, Request, Right, WriteError};
 use crate::engine::View;
 use crate::error::Result;
 use crate::model::object::{Object, ObjectRef, Resource};
@@ -29,6 +29,8 @@ pub async fn alb_namespaces(view: &View, params: &[Object]) -> Result<Vec<Object
 
 /// Reads the IngressClassParams that the controller's classes name.
 pub async fn alb_params(view: &View, classes: &[Object]) -> Result<Vec<Object>> {
+    // A class that is added later may name any of them.
+    view.log_right(|| Right::on_all("get", &alb::class_params(), None));
     let served = classes.iter().filter(|class| alb::is_controllers_class(class));
     let names = served.filter_map(|class| class["spec"]["parameters"]["name"].as_str());
     let params =

@@ -26,6 +26,14 @@ fn moving_to_a_new_class_keeps_every_promise() {
 }
 
 #[test]
+fn a_jobs_role_covers_a_class_that_is_added_later() {
+    let world = web();
+    crate::common::rights::become_job(reclass(&world, "NS-new"), "plan.yaml");
+    add_class(&world, "NS-later", &json!({"scheme": "internal"}));
+    world.preview().exits(0);
+}
+
+#[test]
 fn a_class_that_would_replace_the_load_balancer_blocks() {
     let world = web();
     for (class, params, words) in [
