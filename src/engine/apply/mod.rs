@@ -8,7 +8,7 @@ mod tests;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -119,19 +119,14 @@ impl Runner<'_> {
         let previews: HashMap<_, _> =
             preview.steps.into_iter().map(|step| (step.position, step)).collect();
         let previews = RefCell::new(previews);
-        let ended_at = RefCell::new(vec![None; steps.len()]);
+
         let outcome = RefCell::new(Outcome::new(run, Ending::Complete));
         walk(self.plan, &self.selected, session.env.parallelism, &locked.halt, async |position| {
             let Some(preview) = previews.borrow_mut().remove(&position) else { return false };
-            // A step has to see all that the steps before it have done, caused or waited for.
-            if let Some(moment) =
-                steps[position].needs.iter().filter_map(|&need| ended_at.borrow()[need]).max()
-            {
-                session.live.forget_shared_before(moment);
-            }
+            // A step has to see all that has happened before its start.
+            session.live.forget_shared();
             let (result, needs_consent) =
                 Execution { runner: self, locked, position, options }.run(preview, foreseen).await;
-            ended_at.borrow_mut()[position] = Some(Instant::now());
             let mut outcome = outcome.borrow_mut();
             let id = &steps[position].id;
             if needs_consent {

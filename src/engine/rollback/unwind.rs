@@ -98,11 +98,6 @@ impl RunRollback<'_> {
         let mut unrestored = Vec::new();
         let mut steps: HashMap<&str, (Instant, usize, Tally)> = HashMap::new();
         let mut is_blocked = false;
-        let graph = session.history.borrow().run(self.target.run.id).map(|run| run.graph.clone());
-        let needs: HashMap<_, _> =
-            graph.iter().flatten().map(|node| (&*node.id, &node.needs)).collect();
-        let are_siblings =
-            |one: &str, other: &str| one != other && needs.get(one) == needs.get(other);
         let last_waves: HashMap<_, _> =
             waves.iter().enumerate().map(|(at, wave)| (&*wave[0].step, at)).collect();
         let count = Count::start(waves.iter().map(Vec::len).sum());
@@ -112,10 +107,8 @@ impl RunRollback<'_> {
             }
             self.await_pods_before(wave).await;
             let step = &*wave[0].step;
-            // A wave has to see what those before it have caused, unless their order is mere chance.
-            if !waves[..index].last().is_some_and(|last| are_siblings(&last[0].step, step)) {
-                self.view.forget_shared();
-            }
+            // A wave has to see all that has happened before its start.
+            self.view.forget_shared();
             let (started, left_of_step, tally) =
                 steps.entry(step).or_insert_with(|| (Instant::now(), 0, session.start_step(step)));
             for (item, left) in wave.iter().zip(tally.of(self.undo_all(wave)).await) {

@@ -2,10 +2,10 @@
 //!
 //! Without this, a plan that deletes many objects would list every kind for each of them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::Mutex;
 
@@ -28,8 +28,6 @@ pub(super) struct SharedReads {
     /// Every namespace that has been surveyed.
     pub namespaces: RefCell<HashSet<String>>,
     pub addresses: RefCell<Recent<Addresses>>,
-    /// When all of them were last forgotten, so that none is older.
-    forgotten: Cell<Option<Instant>>,
 }
 
 /// The result of a read, until it is too old. Those who ask at the same time wait for one read.
@@ -79,14 +77,6 @@ impl View {
     pub(in crate::engine) fn forget_shared(&self) {
         self.forget_inventories();
         self.shared.addresses.take();
-        self.shared.forgotten.set(Some(Instant::now()));
-    }
-
-    /// Forgets the shared reads if any may have begun before `moment`.
-    pub(in crate::engine) fn forget_shared_before(&self, moment: Instant) {
-        if self.shared.forgotten.get().is_none_or(|forgotten| forgotten <= moment) {
-            self.forget_shared();
-        }
     }
 
     fn forget_inventories(&self) {
